@@ -1,0 +1,150 @@
+"""The ledger: per branch, in order, everything that makes the surface differ from history."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from sessions.engine.messages import Message
+from sessions.engine.ranges import Ranges, unpack
+
+
+class Fold(Struct, frozen=True, omit_defaults=True):
+    """Old messages replaced by one text: an extractive index or, with `summary`, a model's words."""
+
+    span: Ranges  # the slots that this fold is the first to hide; its tier index lists them
+    covers: Ranges  # every slot hidden once it applies
+    cut: int  # the slot of the first message of the tail
+    text: str
+    tokens: int
+    older: tuple[str, ...] = ()  # the tiers whose text it replaces, and to which its tier index points
+    summary: bool = False
+
+    @property
+    def tier(self) -> str:
+        return tier_name(self.span)
+
+
+def tier_name(span: Ranges) -> str:
+    return f"f{span[0][0]}-{span[-1][1]}"
+
+
+class Release(Struct, frozen=True):
+    item: int
+    text: str  # the placeholder
+    tokens: int
+
+
+class Change(Struct, frozen=True, omit_defaults=True):
+    """What one revision does."""
+
+    fold: Fold | None = None
+    releases: tuple[Release, ...] = ()
+
+
+class Tools(Struct, frozen=True, tag="tools"):
+    declarations: dict[str, bytes]  # by name, in the branch's protocol
+    tokens: int
+
+
+class Note(Struct, frozen=True, tag="note"):
+    """An id notice, perhaps with a reminder, that follows a message."""
+
+    after: int
+    text: str
+    tokens: int
+
+
+class Rounds(Struct, frozen=True, tag="rounds"):
+    """The hidden tool rounds, and the reply as the model made it, that stand for what the client was shown."""
+
+    replaces: tuple[int, ...]
+    messages: tuple[int, ...]
+
+
+class DroppedThinking(Struct, frozen=True, tag="dropped-thinking"):
+    slots: Ranges
+
+
+class Edited(Struct, frozen=True, tag="edited"):
+    """The client now sends message `seq` in the place of an earlier one."""
+
+    slot: int
+    seq: int
+
+
+class Applied(Struct, frozen=True, tag="applied"):
+    revision: int
+    change: Change
+
+
+class Undone(Struct, frozen=True, tag="undone"):
+    revision: int
+
+
+Entry = Tools | Note | Rounds | DroppedThinking | Edited | Applied | Undone
+TIMELESS = (Tools, DroppedThinking, Edited)  # a branch inherits these wherever it leaves its parent
+
+
+class Ledger:
+    """The state that a list of entries adds up to. `archive` is the session's messages, indexed by seq."""
+
+    def __init__(self, archive: Sequence[Message], entries: Iterable[Entry] = ()) -> None:
+        self.archive = archive
+        self.entries: list[Entry] = []
+        self.tools: Tools | None = None
+        self.notes: dict[int, list[Note]] = {}
+        self.rounds: dict[int, tuple[int, ...]] = {}
+        self.dropped: set[int] = set()
+        self.edits: dict[int, int] = {}
+        self.revisions: list[Applied] = []
+        self.version = 0  # counts revisions applied and undone; a plan holds only for the version it was made on
+        self.folds: list[Fold] = []  # those whose text is on the surface, oldest first
+        self.covered: frozenset[int] = frozenset()
+        self.released: dict[int, Release] = {}
+        for entry in entries:
+            self._record(entry)
+        self._settle()
+
+    def add(self, entry: Entry) -> None:
+        self._record(entry)
+        if isinstance(entry, Applied | Undone):
+            self._settle()
+
+    def plus(self, *entries: Entry) -> "Ledger":
+        return Ledger(self.archive, [*self.entries, *entries])
+
+    @property
+    def tiers(self) -> dict[str, Fold]:
+        return {fold.tier: fold for applied in self.revisions if (fold := applied.change.fold)}
+
+    def history(self, slots: Iterable[int]) -> list[Message]:
+        return [self.archive[self.edits.get(slot, slot)] for slot in slots]
+
+    def _record(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        match entry:
+            case Tools():
+                self.tools = entry
+            case Note():
+                self.notes.setdefault(entry.after, []).append(entry)
+            case Rounds():
+                self.rounds |= dict.fromkeys(entry.replaces, ()) | {entry.replaces[0]: entry.messages}
+            case DroppedThinking():
+                self.dropped.update(unpack(entry.slots))
+            case Edited():
+                self.edits[entry.slot] = entry.seq
+            case Applied():
+                self.revisions = [*self.revisions, entry]
+                self.version += 1
+            case Undone():
+                self.revisions = [applied for applied in self.revisions if applied.revision != entry.revision]
+                self.version += 1
+
+    def _settle(self) -> None:
+        folds: list[Fold] = []
+        for applied in self.revisions:
+            if fold := applied.change.fold:
+                folds = [*(older for older in folds if older.tier not in fold.older), fold]
+        self.folds = folds
+        self.covered = frozenset(unpack(folds[-1].covers) if folds else ())
+        self.released = {release.item: release for applied in self.revisions for release in applied.change.releases}

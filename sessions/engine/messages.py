@@ -1,0 +1,125 @@
+"""Messages as the engine sees them, whatever protocol they came in."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+Role = Literal["system", "user", "assistant", "tool"]  # "system" includes developer messages
+Kind = Literal["text", "thinking", "call", "result", "image", "file", "other"]
+ATTACHMENTS = ("image", "file")
+
+
+class Block(Struct, gc=False):
+    """One piece of a message, with its content. A result's attachments follow it as blocks that share its `call`."""
+
+    kind: Kind
+    text: str = ""  # for a call, its arguments as JSON with sorted keys; for an attachment, its name or address
+    call: str = ""  # the id that pairs a call with its result
+    tool: str = ""
+    error: bool = False
+    data: str = ""  # an attachment's base64, or the signature of a thought
+    media_type: str = ""
+    standing: str = ""  # names what this block declares, where the protocol says so (loaded tool definitions)
+
+
+class Identity(Struct, frozen=True, gc=False):
+    """What stays the same when a client serialises a message anew."""
+
+    role: Role
+    key: bytes  # of the content
+    mark: bytes  # of what survives pruning: the call ids, or else the content without its thinking
+
+
+class Parsed(Struct, gc=False):
+    role: Role
+    blocks: list[Block]
+
+    def identity(self, protocol: str) -> Identity:
+        # Clients drop empty text and send parallel results in any order.
+        blocks = sorted((b for b in self.blocks if b.kind != "text" or b.text.strip()), key=lambda b: b.call)
+        prints = [digest(b.kind, b.call, b.tool, b.text.strip(), b.data, "!" * b.error) for b in blocks]
+        key = digest(protocol, self.role, b"".join(prints))
+        calls = sorted({b.call for b in blocks if b.call})
+        if calls and (self.role != "assistant" or all(map(is_issued, calls))):
+            return Identity(self.role, key, digest(protocol, self.role, *calls))
+        said = [print_ for print_, b in zip(prints, blocks, strict=True) if b.kind != "thinking"]
+        return Identity(self.role, key, digest(protocol, self.role, b"".join(said or prints)))
+
+
+class Part(Struct, array_like=True, omit_defaults=True, gc=False):
+    """A block without its content: all that planning needs, and small enough to keep in memory."""
+
+    kind: Kind
+    tokens: int
+    item: int = 0
+    call: str = ""
+    tool: str = ""
+    nth: int = 0  # an attachment's place among those with the same `call`
+    size: int = 0  # bytes, for results and attachments
+    error: bool = False
+    injected: bool = False  # text that the client added in the user's name
+    standing: str = ""  # the name of the standing instruction that this part carries or loads
+
+
+class Message(Struct, gc=False):
+    seq: int  # unique in the session, in order of arrival
+    slot: int  # the seq of the first message that stood in this place; differs once the client has edited it
+    role: Role
+    parts: list[Part]
+    key: bytes
+    mark: bytes
+    tokens: int
+    size: int
+    at: float
+    made_on: bytes = b""  # for a reply that passed through us, the chain of the surface that it answered
+
+    @property
+    def speaks(self) -> bool:
+        """Whether this holds the user's own words."""
+        return self.role == "user" and any(p.kind == "text" and not p.injected for p in self.parts)
+
+    @property
+    def paired(self) -> bool:
+        return any(part.call for part in self.parts)
+
+    @property
+    def thinking(self) -> int:
+        return sum(part.tokens for part in self.parts if part.kind == "thinking")
+
+
+class Head(Struct, frozen=True, gc=False):
+    """The system prompt and tool definitions that a request carries outside its messages."""
+
+    key: bytes = b""
+    tokens: int = 0
+    size: int = 0
+
+
+class Texts(Protocol):
+    """The engine's way to content, which it neither holds nor loads."""
+
+    def read(self, messages: Sequence[Message]) -> list[list[Block]]:
+        """Each message's blocks, parallel to its parts. One call is one query, so ask for many at once."""
+
+    def count(self, text: str) -> int: ...
+
+
+def digest(*fields: str | bytes) -> bytes:
+    hashed = hashlib.sha256()
+    for field in fields:
+        data = field.encode(errors="surrogatepass") if isinstance(field, str) else field
+        hashed.update(b"%d:" % len(data))
+        hashed.update(data)
+    return hashed.digest()[:16]
+
+
+def is_issued(call: str) -> bool:
+    """Whether a call id is unique enough to identify a reply. Local servers number theirs from `call_0`."""
+    return len(call) >= 16
+
+
+def clean(text: str) -> str:
+    """Text that every database and page can hold: no NUL, no lone surrogate."""
+    return text.encode(errors="replace").decode().replace("\0", "\ufffd")

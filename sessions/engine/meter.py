@@ -1,0 +1,51 @@
+"""What a branch's requests so far have shown: real sizes, the cache's age, and the counters of each schedule."""
+
+from msgspec import Struct, field
+
+from sessions.engine.schedules import Reminding, Verifying
+
+LOWEST_SCALE, HIGHEST_SCALE = 0.5, 4.0
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    """A provider's report. `prompt` includes both cache counts."""
+
+    prompt: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0
+
+
+class Meter(Struct, omit_defaults=True):
+    model: str = ""
+    reported: int = 0  # the provider's count of the last prompt
+    local: int = 0  # ours, of the same prompt
+    scale: float = 1.0
+    at: float = 0.0  # when that prompt was sent
+    ttl: float = 300.0  # seconds for which the provider caches it
+    caches: bool = False  # whether any usage has shown a cache
+    chain: bytes = b""  # of that prompt
+    version: int = 0  # of the ledger, then
+    steps: int = 0  # replies that did the user's work; calls to the context tools alone do not count
+    revised_step: int | None = None
+    wasted: float = 0.0  # removable tokens sent again since the last revision
+    baseline: int = 0  # the last prompt, had foldctl not been there
+    compacted: int = 0  # tokens that the client's own compactions would have removed by now
+    held: bool = False  # a person undid or rejected a revision, so only the limit may force another
+    reason: str = ""  # of the last decision
+    reminding: Reminding = field(default_factory=Reminding)
+    verifying: Verifying = field(default_factory=Verifying)
+
+    def estimate(self, local: int) -> int:
+        """The provider's last count plus our calibrated count of what changed."""
+        scaled = local * self.scale
+        return round(max(scaled, self.reported + (local - self.local) * self.scale))
+
+    def calibrate(self, local: int, usage: Usage) -> None:
+        if usage.prompt > 0 and local > 0:
+            self.reported, self.local = usage.prompt, local
+            self.scale = min(max(usage.prompt / local, LOWEST_SCALE), HIGHEST_SCALE)
+        self.caches = self.caches or usage.cache_read + usage.cache_write > 0
+
+    def is_cold(self, now: float) -> bool:
+        return now - self.at > self.ttl

@@ -1,0 +1,54 @@
+"""Taking in a provider's report on a request: calibration, the cache, and the baseline."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from sessions.engine import timing
+from sessions.engine.economics import advance_baseline
+from sessions.engine.items import CONTROL_TOOLS
+from sessions.engine.messages import Message
+from sessions.engine.meter import Meter, Usage
+from sessions.engine.situation import Situation
+
+HIT_SHARE = 0.9  # providers cache in whole units, so a hit can fall a little short of the last prompt
+
+
+class Observation(Struct, frozen=True):
+    miss: str  # why the cache missed: revision, expiry, client or provider; "" for a hit or a first request
+    baseline: list[Usage]  # the calls that the client would have made without foldctl
+
+
+def observe(situation: Situation, model: str, usage: Usage, ttl: float, hidden: bool = False) -> Observation:
+    """Update the meter for a request sent at `situation.now`. Without us, a `hidden` round would not have been made."""
+    meter, surface = situation.meter, situation.surface
+    miss = _miss(situation, model, usage)
+    meter.calibrate(surface.tokens, usage)
+    line = situation.bounds.client_line or situation.lines.limit
+    hit = bool(meter.at) and miss in ("", "revision")
+    baseline = [] if hidden else advance_baseline(meter, surface, usage, line, hit)
+    timing.accrue(situation)
+    meter.model, meter.at, meter.ttl = model, situation.now, ttl
+    meter.chain, meter.version = surface.chain, surface.ledger.version
+    return Observation(miss, baseline)
+
+
+def _miss(situation: Situation, model: str, usage: Usage) -> str:
+    meter, surface = situation.meter, situation.surface
+    if not meter.at or not meter.caches or usage.cache_read >= HIT_SHARE * min(meter.reported, usage.prompt):
+        return ""
+    if situation.cold:
+        return "expiry"
+    if meter.version != surface.ledger.version:
+        return "revision"
+    extends = model == meter.model and any(piece.chain == meter.chain for piece in reversed(surface.pieces))
+    return "provider" if extends else "client"
+
+
+def count_step(meter: Meter, reply: Sequence[Message]) -> None:
+    tools = {part.tool for message in reply for part in message.parts if part.kind == "call"}
+    meter.steps += not tools or not tools <= set(CONTROL_TOOLS)
+
+
+def mark_revised(meter: Meter) -> None:
+    meter.revised_step, meter.wasted = meter.steps, 0.0

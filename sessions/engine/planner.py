@@ -1,0 +1,113 @@
+"""The planner: one function for the live path, the dry run and the simulation."""
+
+from sessions.engine.cuts import Cuts, Selection
+from sessions.engine.economics import price_change
+from sessions.engine.foldtext import Files, make_fold
+from sessions.engine.ledger import Applied, Change, Fold
+from sessions.engine.messages import Texts
+from sessions.engine.releases import make_releases
+from sessions.engine.situation import MARGIN, URGENT, Cause, Decision, Plan, Situation
+from sessions.engine.tiers import sampled_index
+
+CHARS_PER_TOKEN = 3  # of an index, which is dense with ids and paths
+INDEX_SHARE = 0.1  # of the limit, at most
+BYSTANDER_TOKENS = 500
+
+
+def plan(
+    situation: Situation, cause: Cause, texts: Texts, cut_at: int | None = None, files: Files | None = None
+) -> Plan | Decision:
+    """A priced revision, or the reason why there is none. `cut_at` is a slot that a person chose to start the tail."""
+    if cause == "release":
+        return revise(situation, cause, texts)
+    selection = choose(situation, cause, cut_at)
+    if isinstance(selection, Decision):
+        return selection
+    policy = situation.policy
+    body = sampled_index(selection.span, texts, _index_chars(situation, selection.tokens), policy.index_line_chars)
+    fold = make_fold(selection, body, situation.surface.ledger, texts, files)
+    return revise(situation, cause, texts, selection, fold)
+
+
+def choose(situation: Situation, cause: Cause, cut_at: int | None = None) -> Selection | Decision:
+    """The first cut that reaches the target and the minimums, or else the deepest that is safe."""
+    policy, cuts = situation.policy, Cuts(situation)
+    if cut_at is not None:
+        chosen = cuts.before(cut_at)
+        valid = chosen is not None and any(cut == chosen for cut, _, _ in cuts.walk(chosen))
+        return cuts.select(chosen) if chosen and valid else Decision("no-safe-cut", "nothing_before_cut")
+    keep, least_messages, least_tokens = policy.keep_recent, policy.min_fold_messages, policy.min_fold_tokens
+    if cause in URGENT:
+        keep = min(keep, policy.emergency_keep_recent)
+        least_messages = min(least_messages, policy.emergency_min_fold_messages)
+        least_tokens = min(least_tokens, policy.emergency_min_fold_tokens)
+    forced = cause in ("limit", "overflow") or situation.over_limit
+    if forced or cause in ("person", "compact"):
+        least_messages = least_tokens = 1
+    excess, must_go = _excess(situation, cause), _excess_over_limit(situation) if forced else 0
+    deepest, best = cuts.last(keep), None
+    if cause in ("person", "compact") and deepest < cuts.first:
+        deepest = cuts.last(min(keep, policy.emergency_keep_recent, 2))
+    for cut, messages, tokens in cuts.walk(cuts.last(1)):
+        if cut > deepest and (not forced or (best and best[1] >= must_go)):
+            break
+        if messages >= least_messages and tokens * situation.meter.scale >= least_tokens:
+            best = cut, tokens
+            if tokens >= excess:
+                break
+    if best is None:
+        return Decision("no-safe-cut", "below_minimum" if any(cuts.walk(deepest)) else "all_recent")
+    return cuts.select(best[0])
+
+
+def revise(
+    situation: Situation, cause: Cause, texts: Texts, selection: Selection | None = None, fold: Fold | None = None
+) -> Plan | Decision:
+    """Add the releases that share this cache break, and price the whole."""
+    surface, items = situation.surface, set(situation.queued)
+    if selection:
+        items |= _bystanders(selection)
+        items -= {part.item for message in selection.covered for part in message.parts if part.kind != "call"}
+    change = Change(fold, make_releases(situation, items, texts))
+    if not fold and not change.releases:
+        return Decision("idle", "nothing_to_release")
+    after = surface.under(surface.ledger.plus(Applied(0, change)))
+    if fold and cause != "person" and after.tokens >= surface.tokens and after.size >= surface.size:
+        return Decision("no-safe-cut", "no_saving")
+    return Plan(cause, change, price_change(surface, after, situation.meter, situation.prices), surface.ledger.version)
+
+
+def _bystanders(selection: Selection) -> set[int]:
+    """Large results that stay only because they share a step with something that must."""
+    parts = [part for message in selection.kept for part in message.parts]
+    needed = {part.call for part in parts if part.standing}
+    return {p.item for p in parts if p.kind == "result" and p.call not in needed and p.tokens >= BYSTANDER_TOKENS}
+
+
+def _index_chars(situation: Situation, span_tokens: int | None = None) -> int:
+    """The policy's budget, less for a small window or a span that the index would not shrink."""
+    caps = [situation.policy.index_max_chars]
+    if situation.lines.limit:
+        caps.append(int(situation.lines.limit * INDEX_SHARE / situation.meter.scale * CHARS_PER_TOKEN))
+    if span_tokens is not None:
+        caps.append(span_tokens * CHARS_PER_TOKEN // 3)
+    return min(caps)
+
+
+def _index_growth(situation: Situation) -> float:
+    return _index_chars(situation) / CHARS_PER_TOKEN - sum(fold.tokens for fold in situation.surface.ledger.folds)
+
+
+def _excess(situation: Situation, cause: Cause) -> float:
+    """Tokens, on our scale, that a span must hold to reach the target."""
+    size, limit = situation.size, situation.lines.limit
+    tight_on_tokens = limit is not None and size / limit >= situation.fullness
+    if size <= situation.lines.target or cause == "compact" or (situation.over_limit and not tight_on_tokens):
+        return float("inf")  # the target says nothing about this fold, so it goes as deep as it may
+    return (size - situation.lines.target) / situation.meter.scale + _index_growth(situation)
+
+
+def _excess_over_limit(situation: Situation) -> float:
+    """Tokens that must go even from the recent messages, for the request to fit with some room."""
+    room = MARGIN * 0.9 / max(situation.fullness, MARGIN)
+    return situation.surface.tokens * (1 - room) + _index_growth(situation)

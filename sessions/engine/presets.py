@@ -1,0 +1,30 @@
+"""Named starting points for a policy, as their differences from its defaults."""
+
+from typing import Any
+
+DEFAULT_PRESET = "balanced"
+PRESETS: dict[str, dict[str, Any]] = {
+    "balanced": {},
+    "history-fold": {
+        "timing": "threshold",
+        "index": "sampled",
+        "keep_recent": 60,
+        "min_fold_messages": 20,
+        "min_fold_tokens": 20_000,
+        "turn_start_only": True,
+        "archive_files": True,
+    },
+    "fold-context": {
+        "timing": "threshold",
+        "index": "sampled",
+        "trigger_ratio": 0.8,
+        "emergency_ratio": 0.9,
+        "keep_recent": 2,
+        "min_fold_messages": 2,
+        "min_fold_tokens": 2_048,
+        "notice_min_tokens": 0,
+        "release_at_once": True,
+        "reminders": True,
+        "summaries": True,
+    },
+}

@@ -1,0 +1,79 @@
+"""Everything that the planner looks at, and the decisions that it returns."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from sessions.engine.economics import Figures, Prices
+from sessions.engine.ledger import Change
+from sessions.engine.meter import Meter
+from sessions.engine.policy import Policy
+from sessions.engine.surface import Surface
+from sessions.engine.thresholds import Bounds, Thresholds
+
+Cause = Literal[
+    "trigger",  # the prompt passed the trigger
+    "emergency",  # and then the second gate
+    "limit",  # the request in hand would not fit
+    "overflow",  # the provider refused it as too long
+    "waste",  # removable tokens have cost as much as a rebuild would
+    "cold",  # the cache has expired, or is about to
+    "release",  # queued releases alone
+    "tidy",  # an early summary that pays for itself
+    "person",  # a dry run asked for on the page or by the API
+    "compact",  # a person's "Compact now"
+]
+URGENT = ("emergency", "limit", "overflow")
+MARGIN = 0.98  # our size is an estimate, so the limit is met a little early
+
+
+class Situation(Struct, frozen=True, kw_only=True):
+    surface: Surface
+    policy: Policy
+    bounds: Bounds
+    lines: Thresholds
+    meter: Meter
+    prices: Prices
+    now: float
+    pinned: frozenset[int] = frozenset()
+    queued: frozenset[int] = frozenset()  # items whose release has been asked for
+    summary_asked: bool = False  # the model called context_compact
+    can_summarize: bool = False  # the operator has set a summary model
+
+    @property
+    def size(self) -> int:
+        return self.meter.estimate(self.surface.tokens)
+
+    @property
+    def cold(self) -> bool:
+        return self.meter.is_cold(self.now)
+
+    @property
+    def between_turns(self) -> bool:
+        """Whether the agent has finished its turn, or is about to begin one."""
+        last = next((message for message in reversed(self.surface.line) if message.role != "system"), None)
+        return last is None or last.speaks or (last.role == "assistant" and not last.paired)
+
+    @property
+    def fullness(self) -> float:
+        """The surface over the tightest of its limits: tokens, bytes and images."""
+        surface, bounds = self.surface, self.bounds
+        uses = (self.size, self.lines.limit), (surface.size, bounds.max_bytes), (surface.images, bounds.max_images)
+        return max((used / limit for used, limit in uses if limit), default=0.0)
+
+    @property
+    def over_limit(self) -> bool:
+        return self.fullness > MARGIN
+
+
+class Decision(Struct, frozen=True):
+    mark: str  # idle, no-safe-cut, or due
+    reason: str
+    cause: Cause | None = None  # set when a revision should be prepared
+
+
+class Plan(Struct, frozen=True):
+    cause: Cause
+    change: Change
+    figures: Figures
+    version: int  # of the ledger that it was made on

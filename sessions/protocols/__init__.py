@@ -1,0 +1,16 @@
+"""The wire protocols, by name."""
+
+from sessions.protocols import anthropic
+from sessions.protocols.wire import Endpoint, Wire
+
+WIRES: dict[str, Wire] = {anthropic.NAME: anthropic}
+
+
+def route(path: str) -> tuple[Wire, Endpoint] | None:
+    return next(((wire, endpoint) for wire in WIRES.values() if (endpoint := wire.endpoint(path))), None)
+
+
+def likeliest(upstream: str, path: str) -> Wire:
+    """The protocol in whose format our own error on this path should be written."""
+    found = route(path)
+    return found[0] if found else WIRES["anthropic"]

@@ -1,0 +1,144 @@
+"""What a protocol module provides. Each one is the only place that knows its provider's JSON."""
+
+from collections.abc import Collection, Sequence
+from typing import Literal, Protocol
+
+from msgspec import Struct, field
+
+from sessions.engine.messages import Block, Parsed, Role
+from sessions.engine.meter import Usage
+from sessions.engine.surface import Rewrite
+from sessions.protocols.jsonbytes import Bytes, Json
+from sessions.protocols.sse import Event
+
+# generate: a model call, archived. view: counts tokens or compacts, so it sees the surface and changes nothing.
+Endpoint = Literal["generate", "view"]
+
+
+class Envelope(Struct, kw_only=True):
+    """A request, split but not parsed."""
+
+    fields: dict[str, Bytes]  # everything but the messages, as the client wrote it
+    messages: list[Bytes]
+    head: bytes  # a JSON object of the fields that hold the system prompt and tools
+    model: str
+    stream: bool = False
+    max_output: int = 0
+    server_held: bool = False  # the provider holds the history, so there is nothing for us to fold
+    cache_ttl: float = 300.0
+    session_hint: str = ""  # a session id that the client put in the body
+
+
+class Outgoing(Struct, gc=False):
+    role: Role
+    raw: Bytes
+    index: bool = False  # a fold's text: worth a cache mark, if the client uses marks and one is free
+
+
+class Tool(Struct, frozen=True):
+    name: str
+    description: str
+    schema: Json
+
+
+class Answer(Struct):
+    """The gateway's result for one call."""
+
+    call: str
+    blocks: list[Block]  # text, and perhaps an image or a file
+    error: bool = False
+
+
+class Refusal(Struct, frozen=True):
+    """A provider's error that we can mend."""
+
+    kind: Literal["overflow", "too_large", "thinking"]  # tokens; bytes; reasoning that it will not take back
+    limit: int | None = None  # the longest prompt that it takes, the output allowance already deducted
+    size: int | None = None  # the prompt's length by its count
+
+
+class Reply(Struct, kw_only=True):
+    """One upstream round."""
+
+    messages: list[bytes] = field(default_factory=list)  # as the provider made them, in the form that a request takes
+    usage: Usage = Usage()
+    id: str = ""
+    complete: bool = False  # false for a stream that broke off or ended in an error
+    cut_short: bool = False  # stopped by a length limit or a filter, so its calls may be unfinished
+    refusal: Refusal | None = None  # an error inside a stream, of which the client has been sent nothing
+
+
+class Relay(Protocol):
+    """Turns one or more upstream rounds into one reply for the client, without the calls to `hidden` tools.
+
+    A single round with no such call reaches the client byte for byte.
+    """
+
+    def feed(self, event: Event) -> bytes:
+        """What the client may have now. The events that end a reply are held for `finish`."""
+
+    def take(self, body: bytes) -> None:
+        """A round that was not streamed."""
+
+    def end_round(self) -> Reply:
+        """Close the round that was fed or taken. Another may follow."""
+
+    def visible(self) -> list[bytes]:
+        """The reply as the client has seen it over all rounds, in the form in which it will send it back."""
+
+    def finish(self) -> bytes:
+        """The held events, or the whole plain body, with the last round's usage."""
+
+    def fail(self, body: bytes) -> bytes:
+        """An error body as the last event of a stream that has begun."""
+
+
+class Wire(Protocol):
+    NAME: str
+    MAX_BYTES: int | None
+    MAX_IMAGES: int | None
+
+    def endpoint(self, path: str) -> Endpoint | None: ...
+
+    def split(self, body: bytes) -> Envelope:
+        """Raises Malformed."""
+
+    def parse(self, raw: Bytes) -> Parsed:
+        """Raises Malformed. Blocks that it does not know become `other`."""
+
+    def parse_head(self, head: bytes) -> list[Block]:
+        """What the model reads of the head: text blocks, and an `other` block with its `tool` for each tool."""
+
+    def binds(self, model: str) -> bool:
+        """Whether the model refuses thinking that was made on another prefix."""
+
+    def rewrite(self, raw: Bytes, rewrite: Rewrite) -> bytes | None:
+        """None if nothing of the message remains."""
+
+    def user_text(self, text: str) -> bytes: ...
+
+    def declare(self, tool: Tool) -> bytes: ...
+
+    def answer(self, answers: Sequence[Answer]) -> list[bytes]:
+        """The messages that carry these results. The client's own results may follow them."""
+
+    def assemble(
+        self, envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[bytes], no_calls: bool = False
+    ) -> bytes:
+        """The body to forward, with `tools` added. `no_calls` makes the model answer in words."""
+
+    def relay(self, envelope: Envelope, hidden: Collection[str]) -> Relay: ...
+
+    def refusal(self, status: int, body: bytes, envelope: Envelope) -> Refusal | None: ...
+
+    def error(self, status: int, message: str) -> bytes:
+        """Our own error, in the provider's format."""
+
+    def ask(self, model: str, key: str, system: str, blocks: Sequence[Block], max_tokens: int) -> "Question":
+        """A plain request of our own, for a summary."""
+
+
+class Question(Struct, frozen=True):
+    path: str  # below the upstream's base URL
+    headers: dict[str, str]
+    body: bytes
