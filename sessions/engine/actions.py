@@ -1,0 +1,120 @@
+"""What a call did, told from the shape of its arguments and never from the tool's name."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from sessions.engine.messages import Block
+
+PATH_KEY = re.compile(r"path|file(?:_?name)?$", re.IGNORECASE)
+OLD_KEY = re.compile(r"old|search|find|original", re.IGNORECASE)
+NEW_KEY = re.compile(r"new|replace", re.IGNORECASE)
+FILE = re.compile(r"(?<![\w./@~-])[\w./@~-]{0,250}[\w]\.[A-Za-z]\w{0,7}(?![\w./(-])")
+PATCHED_FILE = re.compile(r"^(?:\*\*\* \w+ File: |\+\+\+ (?:b/)?)(\S+)[^\n]*\n", re.MULTILINE)
+HUNK = re.compile(r"^@@.*\n", re.MULTILINE)
+SWAP_START, SWAP_MIDDLE = re.compile(r"^[<-]{5,9} SEARCH\n", re.MULTILINE), re.compile(r"^={5,9}\n", re.MULTILINE)
+SWAP_END = re.compile(r"^[>+]{5,9} REPLACE", re.MULTILINE)
+HEREDOC = re.compile(r"\b(?:cat|tee) [^\n]{0,300}?<<-? ?['\"]?(\w+)[^\n]*\n")
+LINE_NUMBER = re.compile(r"^ {0,8}(\d{1,7})(?:[\t→:-]| ?\| ?|$)", re.MULTILINE)
+ACTION_END = re.compile(r"(?:```|</[\w:-]{1,40}>)\s*\Z")
+COMMAND_CHARS = 2_000  # files are looked for in the start of a command, not in the script that follows
+
+
+class Edit(Struct, frozen=True):
+    path: str
+    old: str  # what the model had to quote; "" where it wrote text afresh
+    new: str
+
+
+class Action(Struct, frozen=True):
+    arguments: list[tuple[str, str]]  # each value with its innermost key
+    edits: list[Edit]
+    files: list[str]  # that it edits or else names
+
+    @property
+    def text(self) -> str:
+        return "\n".join(value for _, value in self.arguments)
+
+
+def action_of(block: Block) -> Action:
+    """A call, or the command that ends the reply of an agent that has no tools."""
+    arguments = _flatten(block.text) if block.kind == "call" else [("", _command(block.text))]
+    paths = [value for key, value in arguments if PATH_KEY.search(key) and value and "\n" not in value]
+    named = paths + [path for _, value in arguments for path in FILE.findall(value[:COMMAND_CHARS])]
+    edits = list(_edits(arguments, named[0] if named else "", bool(paths)))
+    return Action(arguments, edits, list(dict.fromkeys([edit.path for edit in edits] or named)))
+
+
+def acts_in_text(replies: Sequence[list[Block]]) -> bool:
+    """Whether this agent writes its commands as text, and gets their output back as user messages."""
+    if any(block.kind == "call" for blocks in replies for block in blocks):
+        return False
+    return len(replies) >= 3 and sum(map(ends_in_action, replies)) >= 0.7 * len(replies)
+
+
+def ends_in_action(reply: list[Block]) -> bool:
+    return bool(reply) and reply[-1].kind == "text" and bool(ACTION_END.search(reply[-1].text[-80:]))
+
+
+def unnumbered(text: str) -> str:
+    """A listing without the line numbers that a tool put in front of it."""
+    return LINE_NUMBER.sub("", text)
+
+
+def _command(reply: str) -> str:
+    fenced = reply.rstrip().removesuffix("```").rpartition("```")
+    return fenced[2].partition("\n")[2] if fenced[1] and reply.rstrip().endswith("```") else reply
+
+
+def _flatten(text: str) -> list[tuple[str, str]]:
+    try:
+        waiting = [("", json.loads(text))]
+    except (ValueError, RecursionError):
+        return [("", text)]
+    found = []
+    while waiting:
+        key, value = waiting.pop()
+        if isinstance(value, dict):
+            waiting += reversed(value.items())
+        elif isinstance(value, list):
+            waiting += [(key, member) for member in reversed(value)]
+        elif value is not None:
+            found.append((key, value if isinstance(value, str) else json.dumps(value)))
+    return found
+
+
+def _edits(arguments: list[tuple[str, str]], path: str, has_path: bool) -> Iterator[Edit]:
+    texts = [(key, value) for key, value in arguments if value not in ("true", "false") and not PATH_KEY.search(key)]
+    olds = [value for key, value in texts if OLD_KEY.match(key)]
+    news = [value for key, value in texts if NEW_KEY.match(key)]
+    if has_path and olds and news:
+        yield from (Edit(path, old, new) for old, new in zip(olds, news, strict=False))
+        return
+    for _, value in texts:
+        if "\n" not in value:
+            continue
+        if SWAP_START.search(value):
+            yield from _swaps(value, path)
+        elif has_path and not value.startswith(("@@", "*** ", "--- ")):
+            yield Edit(path, "", value)
+        elif PATCHED_FILE.search(value):
+            yield from _hunks(value)
+        elif (start := HEREDOC.search(value)) and (target := FILE.search(start[0])):
+            yield Edit(target[0], "", value[start.end() :].partition(f"\n{start[1]}")[0])
+
+
+def _swaps(text: str, path: str) -> Iterator[Edit]:
+    for swap in SWAP_START.split(text)[1:]:
+        old, *new = SWAP_MIDDLE.split(SWAP_END.split(swap)[0], 1)
+        yield Edit(path, old, "".join(new))
+
+
+def _hunks(patch: str) -> Iterator[Edit]:
+    pieces = PATCHED_FILE.split(patch)
+    for path, changes in zip(pieces[1::2], pieces[2::2], strict=True):
+        for hunk in filter(None, HUNK.split(changes)):
+            lines = [line for line in hunk.split("\n") if not line.startswith(("--- a/", "--- /"))]
+            old, new = ("\n".join(line[1:] for line in lines if line[:1] in (" ", sign)) for sign in "-+")
+            yield Edit(path, old, new)

@@ -1,0 +1,28 @@
+"""Names that a model cannot guess and must copy: files, identifiers, hashes."""
+
+import re
+from functools import lru_cache
+
+RUN = re.compile(r"[\w.-]{5,}", re.ASCII)
+LONGEST = 96  # a longer run is encoded data
+COMPOUND = re.compile(r"[a-z\d][A-Z]|[A-Z]{2}[a-z]{2}|[A-Za-z\d]_+[A-Za-z\d]|\w-\w+-\w")
+DIGEST = re.compile(r"(?=.*\d)(?=.*[a-f])[\da-f]{7,}")
+ENDING = re.compile(r"[a-z][a-z\d]{0,4}")
+LETTERS = re.compile(r"[A-Za-z]{2}")
+
+
+def names_in(text: str) -> set[str]:
+    return set().union(*map(_names, set(RUN.findall(text))))
+
+
+@lru_cache(maxsize=1 << 16)
+def _names(run: str) -> tuple[str, ...]:
+    """`cfg.retryLimit` gives `retryLimit`. A short last member may be a file's ending, so `store.py` stays whole."""
+    if len(run) > LONGEST:
+        return ()
+    members = [member.strip("-") for member in run.strip(".").split(".")]
+    found = []
+    if len(members) > 1 and ENDING.fullmatch(members[-1]) and LETTERS.search(members[-2]):
+        found.append(".".join(members))
+    found += [m for m in members if len(m) >= 5 and (DIGEST.fullmatch(m) or (COMPOUND.search(m) and LETTERS.search(m)))]
+    return tuple(found)

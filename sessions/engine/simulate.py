@@ -1,0 +1,188 @@
+"""Replaying a history under a policy, through the calls that the live path makes, against a model of the cache."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import groupby
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from sessions.engine import planner, timing
+from sessions.engine.economics import Prices
+from sessions.engine.ledger import Applied, Change, Ledger, Tools
+from sessions.engine.messages import Head, Message, Texts
+from sessions.engine.meter import Meter, Usage
+from sessions.engine.needs import Lack, Needs
+from sessions.engine.observe import count_step, mark_revised, observe
+from sessions.engine.policy import Resolved
+from sessions.engine.situation import Cause, Plan, Situation
+from sessions.engine.surface import Surface
+from sessions.engine.thresholds import Bounds, thresholds
+
+
+class Recording(Struct, kw_only=True, dict=True):
+    """One line of a session and the conditions that it ran under. Replay the same one under several policies."""
+
+    history: Sequence[Message]
+    texts: Texts
+    head: Head = Head()
+    system: str = ""  # the text of the head
+    bounds: Bounds = Bounds()
+    prices: Prices = Prices()
+    ttl: float = 300.0
+    caches: bool = True
+    binds: bool = False
+    scale: float = 1.0  # the provider's tokens to one of ours
+    tools_tokens: int = 0  # what declaring the context tools adds to each prompt
+
+    @cached_property
+    def needs(self) -> Needs:
+        return Needs(self.history, self.texts, self.system)
+
+
+class Step(Struct, frozen=True):
+    """One request. Tokens are on the provider's scale."""
+
+    seq: int  # of the reply
+    at: float
+    prompt: int
+    baseline: int  # the prompt without foldctl, compacted where the client would have compacted it
+    cost: float
+    baseline_cost: float
+    cold: bool  # the pause before it outlasted the cache
+
+
+class Revised(Struct, frozen=True):
+    step: int  # the place in `Outcome.steps` of the first request that carried it
+    seq: int
+    cause: Cause
+    before: int
+    after: int
+
+
+class BlindStep(Struct, frozen=True):
+    step: int
+    seq: int
+    lacks: list[Lack]
+
+
+class Outcome(Struct, frozen=True):
+    """Bills include output. They are dollars if `priced`, and otherwise good only for comparing."""
+
+    steps: list[Step]
+    revisions: list[Revised]
+    blind: list[BlindStep]
+    priced: bool
+
+    @property
+    def bill(self) -> float:
+        return sum(step.cost for step in self.steps)
+
+    @property
+    def baseline_bill(self) -> float:
+        return sum(step.baseline_cost for step in self.steps)
+
+    @property
+    def mean_prompt(self) -> int:
+        return round(sum(step.prompt for step in self.steps) / (len(self.steps) or 1))
+
+    @property
+    def peak_prompt(self) -> int:
+        return max((step.prompt for step in self.steps), default=0)
+
+
+def simulate(recording: Recording, resolved: Resolved) -> Outcome:
+    """The replies are the recorded ones: the model never reacts, expands or releases, and nobody rejects a revision."""
+    return Replay(recording, resolved).run()
+
+
+class Replay:
+    def __init__(self, recording: Recording, resolved: Resolved) -> None:
+        self.recording, self.policy = recording, resolved.policy
+        self.lines = thresholds(resolved, recording.bounds)
+        declared = recording.tools_tokens and self.policy.tools != "never"
+        ledger = Ledger((), [Tools({}, recording.tools_tokens)] if declared else [])
+        self.surface = Surface(ledger, recording.head, recording.binds)
+        self.meter = Meter(scale=recording.scale, ttl=recording.ttl)
+        self.waiting: Plan | None = None
+        self.now = 0.0
+        self.outcome = Outcome([], [], [], recording.prices.known)
+
+    def run(self) -> Outcome:
+        for is_reply, group in groupby(self.recording.history, lambda message: message.role == "assistant"):
+            messages = list(group)
+            if is_reply:
+                self._request(messages)
+            else:
+                self.now = max(self.now, messages[-1].at)  # a log's clock can run backwards
+                self._wait()
+                self.surface.extend(messages)
+        return self.outcome
+
+    def _situation(self, now: float) -> Situation:
+        recording = self.recording
+        return Situation(
+            surface=self.surface, policy=self.policy, bounds=recording.bounds, lines=self.lines,
+            meter=self.meter, prices=recording.prices, now=now,
+        )  # fmt: skip
+
+    def _wait(self) -> None:
+        """What the worker would have prepared between the last reply and the next request."""
+        if not self.outcome.steps:
+            return
+        replied = min(max(self.meter.at, self.surface.history[-1].at), self.now)
+        situation = self._situation(replied)
+        if cause := timing.assess(situation).cause:
+            self._prepare(situation, cause)
+        elif (delay := timing.idle_delay(situation)) is not None and replied + delay <= self.now:
+            self._prepare(self._situation(replied + delay), "cold")
+
+    def _prepare(self, situation: Situation, cause: Cause) -> None:
+        plan = planner.plan(situation, cause, self.recording.texts)
+        self.waiting = plan if isinstance(plan, Plan) else None
+
+    def _request(self, reply: list[Message]) -> None:
+        self.revise(reply[0].seq)
+        situation, outcome, prices = self._situation(self.now), self.outcome, self.recording.prices
+        usage, cold = self._usage(situation, reply), bool(outcome.steps) and situation.cold
+        baseline = observe(situation, "", usage, self.recording.ttl).baseline
+        if outcome.revisions and (lacks := self.recording.needs.lacking(reply, self.surface)):
+            outcome.blind.append(BlindStep(len(outcome.steps), reply[0].seq, lacks))
+        costs = prices.cost(usage), sum(map(prices.cost, baseline))
+        outcome.steps.append(Step(reply[0].seq, self.now, usage.prompt, baseline[-1].prompt, *costs, cold))
+        for message in reply:
+            self.surface.extend([replace(message, made_on=self.surface.chain)])
+        count_step(self.meter, reply)
+
+    def revise(self, seq: int) -> None:
+        """Take up the waiting revision if its moment has come, and fold inline if the request would not fit."""
+        if self.waiting and timing.moment_has_come(self._situation(self.now), self.waiting.cause):
+            self.apply(self.waiting.change, self.waiting.cause, seq)
+        if self.policy.mode != "off" and (situation := self._situation(self.now)).over_limit:
+            self._prepare(situation, "limit")
+            if self.waiting:
+                self.apply(self.waiting.change, "limit", seq)
+
+    def apply(self, change: Change, cause: Cause, seq: int) -> None:
+        ledger, before = self.surface.ledger, self.meter.estimate(self.surface.tokens)
+        ledger.add(Applied(ledger.version, change))
+        self.surface, self.waiting = self.surface.under(ledger), None
+        mark_revised(self.meter)
+        after = self.meter.estimate(self.surface.tokens)
+        self.outcome.revisions.append(Revised(len(self.outcome.steps), seq, cause, before, after))
+
+    def _usage(self, situation: Situation, reply: list[Message]) -> Usage:
+        recording = self.recording
+        prompt = round(self.surface.tokens * recording.scale)
+        output = round(sum(message.tokens for message in reply) * recording.scale)
+        if not recording.caches:
+            return Usage(prompt, output=output)
+        read = 0 if situation.cold or not self.outcome.steps else round(self._cached() * recording.scale)
+        return Usage(prompt, read, prompt - read, output)
+
+    def _cached(self) -> int:
+        """A warm cache holds the last prompt, and after a revision what precedes a mark: the head, or an index."""
+        surface, meter = self.surface, self.meter
+        if meter.version == surface.ledger.version:
+            return meter.local
+        return surface.fixed
