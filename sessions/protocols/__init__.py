@@ -1,9 +1,9 @@
 """The wire protocols, by name."""
 
-from sessions.protocols import anthropic
+from sessions.protocols import anthropic, chat, responses
 from sessions.protocols.wire import Endpoint, Wire
 
-WIRES: dict[str, Wire] = {anthropic.NAME: anthropic}
+WIRES: dict[str, Wire] = {anthropic.NAME: anthropic, chat.NAME: chat, responses.NAME: responses}
 
 
 def route(path: str) -> tuple[Wire, Endpoint] | None:
@@ -13,4 +13,4 @@ def route(path: str) -> tuple[Wire, Endpoint] | None:
 def likeliest(upstream: str, path: str) -> Wire:
     """The protocol in whose format our own error on this path should be written."""
     found = route(path)
-    return found[0] if found else WIRES["anthropic"]
+    return found[0] if found else anthropic if upstream == "anthropic" or "/messages" in path else chat

@@ -6,9 +6,11 @@ from typing import Any
 
 from sessions.engine.messages import ATTACHMENTS, Block, Parsed
 from sessions.engine.surface import Rewrite
+from sessions.protocols import bodies, refusals
 from sessions.protocols.anthropic_relay import MessagesRelay
-from sessions.protocols.jsonbytes import Bytes, Json, Malformed, Splitter, array, canonical, dumps, join_object, loads
-from sessions.protocols.wire import Answer, Endpoint, Envelope, Outgoing, Question, Refusal, Relay, Tool
+from sessions.protocols.bodies import parts, text, value, without
+from sessions.protocols.jsonbytes import Bytes, Json, Malformed, Splitter, canonical, dumps, join_object, loads
+from sessions.protocols.wire import Answer, Endpoint, Envelope, Outgoing, Question, Relay, Tool
 
 NAME = "anthropic"
 MAX_BYTES: int | None = 32_000_000
@@ -17,9 +19,8 @@ MAX_MARKS = 4
 MARK = b'"cache_control"'
 HOUR = re.compile(rb'"ttl":\s*"1h"')
 MODEL_VERSION = re.compile(r"(fable|mythos|opus|sonnet|haiku)-(\d{1,2})(?!\d)(?:[-.](\d{1,2})(?!\d))?")
-TOO_LONG = re.compile(r"prompt is too long(?:: (\d+) tokens > (\d+))?")
-WITH_OUTPUT = re.compile(r"exceed context limit: (\d+) \+ (\d+) > (\d+)")
-ELSEWHERE = re.compile(r"maximum context length is (\d+)")  # DeepSeek and others that serve this protocol
+PATH = re.compile(r"(?:^/?|/v\d+/)messages(/count_tokens)?$")  # an upstream's base URL may hold the version
+RESULT = re.compile(rb'"tool_result"')
 ERROR_TYPES = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -28,81 +29,71 @@ ERROR_TYPES = {
     413: "request_too_large",
     415: "invalid_request_error",
     426: "invalid_request_error",
+    429: "rate_limit_error",
 }
 THINKING = ("thinking", "redacted_thinking")
+ATTACHED = ("image", "document")
 _splitter = Splitter("messages")
+refusal = refusals.refusal
 
 
 def endpoint(path: str) -> Endpoint | None:
-    if path.endswith("/v1/messages"):
-        return "generate"
-    return "view" if path.endswith("/v1/messages/count_tokens") else None
+    found = PATH.search(path)
+    return None if not found else "view" if found[1] else "generate"
 
 
 def split(body: bytes) -> Envelope:
-    fields, messages = _splitter(body)
-    model, max_tokens = loads(fields.get("model", b"null")), loads(fields.get("max_tokens", b"0"))
-    if messages is None or not isinstance(model, str):
-        raise Malformed("The request needs `model`, a string, and `messages`, a list.")
-    head = b'{"system":%s,"tools":%s}' % (fields.get("system", b"null"), fields.get("tools", b"null"))
-    marked = (fields.get("cache_control", b""), *messages[-2:]) if messages else ()
+    fields, messages, model = bodies.open_body(_splitter, body)
+    if messages is None:
+        raise Malformed("The request needs `messages`, a list.")
+    ttl = 3600 if any(map(HOUR.search, (fields.get("cache_control", b""), *messages[-2:]))) else 300
     return Envelope(
         fields=fields,
         messages=messages,
-        head=head,
+        head=b'{"system":%s,"tools":%s}' % (fields.get("system", b"null"), fields.get("tools", b"null")),
         model=model,
-        stream=loads(fields.get("stream", b"false")) is True,
-        max_output=max_tokens if isinstance(max_tokens, int) else 0,
-        server_held=bytes(fields.get("thread", b"null")) != b"null",
-        cache_ttl=3600 if any(HOUR.search(raw) for raw in marked) else 300,
+        stream=value(fields, "stream") is True,
+        max_output=bodies.allowance(fields, "max_tokens"),
+        server_held=value(fields, "thread") is not None,
+        cache_ttl=bodies.DEEPSEEK_TTL if model.startswith("deepseek") else ttl,
     )
 
 
 def parse(raw: Bytes) -> Parsed:
     message = loads(raw)
-    try:
+    with bodies.expecting("a message in the Messages format"):
         if (role := message["role"]) not in ("user", "assistant", "system"):
             raise Malformed(f"Unknown role {role!r}.")
-        blocks = [block for content in _content(message) for block in _blocks(content)]
-        if role == "system" and (rest := _unmarked(message, "role", "content")):
+        blocks = [block for content in parts(message.get("content")) for block in _blocks(content)]
+        if role == "system" and (rest := without(message, "role", "content")):
             blocks.append(Block("other", canonical(rest)))  # such as an effort level
-    except (AttributeError, KeyError, TypeError) as error:
-        raise Malformed(f"A message is not in the Messages format: {error!r}") from None
     return Parsed(role, blocks)
-
-
-def _content(holder: Json, key: str = "content") -> list[Json]:
-    content = holder.get(key) or []
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
-
-
-def _unmarked(value: Json, *without: str) -> Json:
-    return {key: member for key, member in value.items() if key != "cache_control" and key not in without}
 
 
 def _blocks(block: Json) -> Iterator[Block]:
     match block["type"]:
         case "text":
-            yield Block("text", "" + block["text"])
+            yield Block("text", text(block["text"]))
         case "thinking" | "redacted_thinking":
-            yield Block("thinking", block.get("thinking") or "", data=block.get("signature") or block.get("data") or "")
+            signature = block.get("signature") or block.get("data") or ""
+            yield Block("thinking", text(block.get("thinking") or ""), data=text(signature))
         case "tool_use" | "server_tool_use" | "mcp_tool_use":
-            yield Block("call", canonical(block.get("input")), "" + block["id"], "" + block["name"])
+            yield Block("call", canonical(block.get("input")), text(block["id"]), text(block["name"]))
         case "tool_result":
             yield from _result(block)
         case "image" | "document":
             yield _attachment(block)
         case kind if "tool_use_id" in block:  # the result of a tool that the provider runs
             loaded = f"tools:{block['tool_use_id']}" if kind.startswith("tool_search") else ""
-            yield Block("result", canonical(block.get("content")), "" + block["tool_use_id"], standing=loaded)
+            yield Block("result", canonical(block.get("content")), text(block["tool_use_id"]), standing=loaded)
         case _:
-            yield Block("other", canonical(_unmarked(block)))
+            yield Block("other", canonical(without(block)))
 
 
 def _result(block: Json) -> Iterator[Block]:
-    call, inner = "" + block["tool_use_id"], _content(block)
-    attached = [member for member in inner if member["type"] in ("image", "document")]
-    said = [m["text"] if m["type"] == "text" else canonical(_unmarked(m)) for m in inner if m not in attached]
+    call, inner = text(block["tool_use_id"]), parts(block.get("content"))
+    attached = [member for member in inner if member["type"] in ATTACHED]
+    said = [m["text"] if m["type"] == "text" else canonical(without(m)) for m in inner if m["type"] not in ATTACHED]
     loaded = sorted(member["tool_name"] for member in inner if member["type"] == "tool_reference")
     standing = "tools:" + ",".join(loaded) if loaded else ""
     yield Block("result", "\n".join(said), call, error=bool(block.get("is_error")), standing=standing)
@@ -111,24 +102,22 @@ def _result(block: Json) -> Iterator[Block]:
 
 def _attachment(block: Json, call: str = "") -> Block:
     kind: Any = "image" if block["type"] == "image" else "file"
-    source = block["source"]
+    source, title = block["source"], text(block.get("title") or "")
     if source.get("type") == "base64":
-        return Block(kind, block.get("title") or "", call, data=source["data"], media_type=source["media_type"])
+        return Block(kind, title, call, data=text(source["data"]), media_type=text(source["media_type"]))
     if source.get("type") == "text":
-        return Block(kind, source["data"], call, media_type="text/plain")
+        return Block(kind, text(source["data"]), call, media_type="text/plain")
     return Block(kind, canonical(source), call)
 
 
 def parse_head(head: bytes) -> list[Block]:
     fields = loads(head)
-    try:
-        texts = [block["text"] for block in _content(fields, "system")]
+    with bodies.expecting("`system` and `tools` in the Messages format"):
+        said = [block["text"] for block in parts(fields["system"])]
         tools = [tool for tool in fields["tools"] or () if not tool.get("defer_loading")]
         # The provider strips Claude Code's billing line before the model or the cache sees it.
-        blocks = [Block("text", text) for text in texts if not text.startswith("x-anthropic-billing-header:")]
-        return blocks + [Block("other", canonical(_unmarked(t)), tool=t.get("name") or t["type"]) for t in tools]
-    except (AttributeError, KeyError, TypeError) as error:
-        raise Malformed(f"`system` or `tools` is not in the Messages format: {error!r}") from None
+        blocks = [Block("text", each) for each in said if not each.startswith("x-anthropic-billing-header:")]
+        return blocks + [Block("other", canonical(without(t)), tool=text(t.get("name") or t["type"])) for t in tools]
 
 
 def binds(model: str) -> bool:
@@ -138,26 +127,15 @@ def binds(model: str) -> bool:
 
 
 def rewrite(raw: Bytes, rewrite: Rewrite) -> bytes | None:
-    message = loads(raw)
-    results, attachments = dict(rewrite.results), {(call, nth): text for call, nth, text in rewrite.attachments}
-    content = [b for b in _content(message) if not (rewrite.drop_thinking and b["type"] in THINKING)]
-    for block in content:
-        if block["type"] == "tool_result":
-            call = block["tool_use_id"]
-            if call in results:
-                block["content"] = results[call]
-            elif isinstance(block.get("content"), list):
-                block["content"] = _detach(block["content"], call, attachments)
-    return dumps(message | {"content": _detach(content, "", attachments)}) if content else None
-
-
-def _detach(content: list[Json], call: str, placeholders: dict[tuple[str, int], str]) -> list[Json]:
-    places = [n for n, block in enumerate(content) if block["type"] in ("image", "document")]
-    for nth, place in enumerate(places):
-        if text := placeholders.get((call, nth)):
-            mark = {key: value for key, value in content[place].items() if key == "cache_control"}
-            content[place] = {"type": "text", "text": text} | mark
-    return content
+    message, results = loads(raw), dict(rewrite.results)
+    content = [b for b in parts(message.get("content")) if not (rewrite.drop_thinking and b["type"] in THINKING)]
+    for block in (block for block in content if block["type"] == "tool_result"):
+        call, inner = block["tool_use_id"], block.get("content")
+        if call in results:
+            block |= {"content": results[call]} | (bodies.mark(parts(inner)[-1]) if inner else {})
+        elif isinstance(inner, list):
+            bodies.detach(inner, ATTACHED, call, rewrite)
+    return dumps(message | {"content": bodies.detach(content, ATTACHED, "", rewrite)}) if content else None
 
 
 def user_text(text: str) -> bytes:
@@ -187,18 +165,28 @@ def _written(block: Block) -> Json:
 def assemble(envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[bytes], no_calls: bool = False) -> bytes:
     fields = dict(envelope.fields)
     if tools:
-        own = bytes(fields.get("tools", b"")).strip()
-        fields["tools"] = array([*filter(None, [own[1:-1].strip()] if own[:1] == b"[" else []), *tools])
-    if no_calls:
+        fields["tools"] = bodies.with_tools(fields.get("tools", b""), tools)
+    if no_calls and "tools" in fields:
         fields["tool_choice"] = b'{"type":"none"}'
     raws: list[Bytes] = []
     waiting: list[Bytes] = []  # a system message is legal only just before a reply, or last
+    before = ""
     for message in _with_index_mark(envelope, messages):
         if message.role == "assistant" and waiting:
             raws += waiting
             waiting = []
-        (waiting if message.role == "system" else raws).append(message.raw)
+        if message.role == before == "user" and RESULT.search(message.raw):
+            raws[-1] = _joined(raws[-1], message.raw)
+        else:
+            (waiting if message.role == "system" else raws).append(message.raw)
+        before = message.role
     return join_object(fields, "messages", raws + waiting)
+
+
+def _joined(first: Bytes, second: Bytes) -> bytes:
+    """Our results and the client's in one message, ahead of any text: not every server merges neighbours."""
+    content = [*parts(loads(first)["content"]), *parts((message := loads(second))["content"])]
+    return dumps(message | {"content": sorted(content, key=lambda block: block["type"] != "tool_result")})
 
 
 def _with_index_mark(envelope: Envelope, messages: Sequence[Outgoing]) -> Sequence[Outgoing]:
@@ -221,22 +209,7 @@ def _with_index_mark(envelope: Envelope, messages: Sequence[Outgoing]) -> Sequen
 
 
 def relay(envelope: Envelope, hidden: Collection[str]) -> Relay:
-    return MessagesRelay(hidden)
-
-
-def refusal(status: int, body: bytes, envelope: Envelope) -> Refusal | None:
-    if status == 413:
-        return Refusal("too_large")
-    text = body.decode(errors="replace") if status == 400 else ""
-    if "bound to a different conversation" in text:
-        return Refusal("thinking")
-    if found := TOO_LONG.search(text):
-        return Refusal("overflow", int(found[2]), int(found[1])) if found[1] else Refusal("overflow")
-    if found := WITH_OUTPUT.search(text):
-        return Refusal("overflow", int(found[3]) - int(found[2]), int(found[1]))
-    if found := ELSEWHERE.search(text):
-        return Refusal("overflow", int(found[1]) - envelope.max_output)
-    return None
+    return MessagesRelay(envelope, hidden)
 
 
 def error(status: int, message: str) -> bytes:

@@ -20,7 +20,8 @@ class Envelope(Struct, kw_only=True):
 
     fields: dict[str, Bytes]  # everything but the messages, as the client wrote it
     messages: list[Bytes]
-    head: bytes  # a JSON object of the fields that hold the system prompt and tools
+    preamble: list[Bytes] = field(default_factory=list)  # system messages that open the list; they count as head
+    head: bytes  # a JSON object of what holds the system prompt and tools
     model: str
     stream: bool = False
     max_output: int = 0
@@ -33,6 +34,7 @@ class Outgoing(Struct, gc=False):
     role: Role
     raw: Bytes
     index: bool = False  # a fold's text: worth a cache mark, if the client uses marks and one is free
+    note: bool = False  # an id notice or a reminder, which a protocol may join to the message before it
 
 
 class Tool(Struct, frozen=True):

@@ -1,0 +1,74 @@
+"""What the three protocols' request bodies have in common."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from sessions.engine.surface import Rewrite
+from sessions.protocols.jsonbytes import Bytes, Json, Malformed, Splitter, array, loads
+
+# DSH adds its whole event log to each request, which would carry the unfolded history upstream.
+WITHHELD = ("dsh_session_log", "dsh_plugin_packages")
+MARKS = ("cache_control", "prompt_cache_breakpoint")
+MISSHAPEN = (AttributeError, LookupError, TypeError)  # what reading JSON of the wrong shape raises
+DEEPSEEK_TTL = 7200.0  # it keeps a prefix for "hours to days"
+
+
+def open_body(splitter: Splitter, body: bytes) -> tuple[dict[str, Bytes], list[Bytes] | None, str]:
+    """The fields that may go upstream, the messages and the model."""
+    fields, messages = splitter(body)
+    if not isinstance(model := value(fields, "model"), str):
+        raise Malformed("The request needs `model`, a string.")
+    return {key: raw for key, raw in fields.items() if key not in WITHHELD}, messages, model
+
+
+def value(fields: Mapping[str, Bytes], name: str) -> Any:
+    return loads(fields[name]) if name in fields else None
+
+
+def allowance(fields: Mapping[str, Bytes], *names: str) -> int:
+    return next((tokens for name in names if isinstance(tokens := value(fields, name), int)), 0)
+
+
+@contextmanager
+def expecting(what: str) -> Iterator[None]:
+    try:
+        yield
+    except MISSHAPEN as error:
+        raise Malformed(f"This is not {what}: {error!r}") from None
+
+
+def text(member: object) -> str:
+    if not isinstance(member, str):
+        raise TypeError(f"{type(member).__name__} in the place of a string")
+    return member
+
+
+def parts(content: Any, kind: str = "text") -> list[Json]:
+    """A string stands for one text part."""
+    return [{"type": kind, "text": content}] if content and isinstance(content, str) else content or []
+
+
+def without(holder: Json, *keys: str) -> Json:
+    """Cache marks move between requests, so they always go."""
+    return {key: member for key, member in holder.items() if key not in keys and key not in MARKS}
+
+
+def mark(holder: Json) -> Json:
+    return {key: holder[key] for key in MARKS if key in holder}
+
+
+def with_tools(own: Bytes, tools: Sequence[bytes]) -> bytes:
+    """The client's list, byte for byte, with ours at its end."""
+    listed = bytes(own).strip()
+    inner = listed[1:-1].strip() if listed.startswith(b"[") else b""
+    return array([inner, *tools] if inner else tools)
+
+
+def detach(content: list[Json], kinds: Iterable[str], call: str, rewrite: Rewrite, kind: str = "text") -> list[Json]:
+    """Put placeholders where the released attachments of this call, or of the message itself, stood."""
+    placeholders = {nth: placeholder for owner, nth, placeholder in rewrite.attachments if owner == call}
+    for nth, place in enumerate([n for n, part in enumerate(content) if part["type"] in kinds]):
+        if nth in placeholders:
+            content[place] = {"type": kind, "text": placeholders[nth]} | mark(content[place])
+    return content

@@ -1,0 +1,171 @@
+"""OpenAI Chat Completions, also as DeepSeek and local servers speak it: requests, messages and errors."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from itertools import groupby
+
+from sessions.engine.messages import ATTACHMENTS, Block, Parsed, Role
+from sessions.engine.surface import Rewrite
+from sessions.protocols import bodies, openai, refusals
+from sessions.protocols.bodies import parts, text, value, without
+from sessions.protocols.chat_relay import THOUGHTS, ChatRelay, asks_for_usage
+from sessions.protocols.jsonbytes import Bytes, Json, Malformed, Splitter, canonical, dumps, join_object, loads
+from sessions.protocols.wire import Answer, Endpoint, Envelope, Outgoing, Question, Relay, Tool
+
+NAME = "chat"
+MAX_BYTES: int | None = None
+MAX_IMAGES: int | None = None
+ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "assistant": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
+ATTACHED = ("image_url", "file", "input_audio")
+REASONING_MODEL = re.compile(r"gpt-[5-9]|o\d")  # these refuse `max_tokens`, the only name that some others know
+_splitter = Splitter("messages")
+binds, user_text, error, refusal = openai.binds, openai.user_text, openai.error, refusals.refusal
+
+
+def endpoint(path: str) -> Endpoint | None:
+    return "generate" if f"/{path}".endswith("/chat/completions") else None
+
+
+def split(body: bytes) -> Envelope:
+    fields, messages, model = bodies.open_body(_splitter, body)
+    if messages is None:
+        raise Malformed("The request needs `messages`, a list.")
+    return openai.envelope(fields, messages, model, "max_completion_tokens", "max_tokens")
+
+
+def parse(raw: Bytes) -> Parsed:
+    message = loads(raw)
+    with bodies.expecting("a message in the Chat Completions format"):
+        if message["role"] not in ROLES:
+            raise Malformed(f"Unknown role {message['role']!r}.")
+        return Parsed(ROLES[message["role"]], list(_blocks(message)))
+
+
+def _blocks(message: Json) -> Iterator[Block]:
+    call = text(message["tool_call_id"]) if message["role"] == "tool" else ""
+    content = [_part(part, call) for part in parts(message.get("content"))]
+    if message["role"] == "tool":
+        yield Block("result", "\n".join(block.text for block in content if block.kind not in ATTACHMENTS), call)
+        yield from (block for block in content if block.kind in ATTACHMENTS)
+        return
+    if thought := next(filter(None, map(message.get, THOUGHTS)), None):
+        yield Block("thinking", text(thought))
+    yield from content
+    if refused := message.get("refusal"):
+        yield Block("text", text(refused))
+    for made in message.get("tool_calls") or ():
+        tool = made.get("function") or made["custom"]
+        given = text(tool["input"]) if "input" in tool else openai.arguments(tool.get("arguments"))
+        yield Block("call", given, text(made["id"]), text(tool["name"]))
+    if unpaired := message.get("function_call"):  # the older form, which has no ids
+        yield Block("other", canonical(unpaired))
+
+
+def _part(part: Json, call: str) -> Block:
+    inner = part.get(part["type"])
+    match part["type"]:
+        case "text" | "refusal":
+            return Block("text", text(inner))
+        case "image_url":
+            return openai.attachment("image", inner["url"] if isinstance(inner, dict) else text(inner), call=call)
+        case "file":
+            file = part["file"]
+            return openai.attachment("file", file.get("file_data") or file["file_id"], file.get("filename") or "", call)
+        case "input_audio":
+            audio = part["input_audio"]
+            return Block("file", call=call, data=text(audio["data"]), media_type=f"audio/{audio['format']}")
+    return Block("other", canonical(without(part)))
+
+
+def parse_head(head: bytes) -> list[Block]:
+    fields = loads(head)
+    with bodies.expecting("system messages and `tools` in the Chat Completions format"):
+        blocks = [block for message in fields["preamble"] for block in _blocks(message)]
+        names = [(tool, text(tool.get(tool["type"], {}).get("name") or tool["type"])) for tool in fields["tools"] or ()]
+        return blocks + [Block("other", canonical(without(tool)), tool=name) for tool, name in names]
+
+
+def rewrite(raw: Bytes, rewrite: Rewrite) -> bytes | None:
+    message, results = loads(raw), dict(rewrite.results)
+    call = message.get("tool_call_id") or ""
+    if rewrite.drop_thinking:
+        # DeepSeek refuses a reply that lacks the field, but takes an empty one.
+        emptied = {"reasoning_content": ""} if "reasoning_content" in message else {}
+        message = without(message, *THOUGHTS, "reasoning_details") | emptied
+    if call in results:
+        message["content"] = results[call]
+    elif isinstance(message.get("content"), list):
+        bodies.detach(message["content"], ATTACHED, call, rewrite)
+    return dumps(message)
+
+
+def declare(tool: Tool) -> bytes:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
+    return dumps({"type": "function", "function": function})
+
+
+def answer(answers: Sequence[Answer]) -> list[bytes]:
+    """A tool message holds only text, so attachments follow in a user message."""
+    said = [(each.call, [block.text for block in each.blocks if block.kind not in ATTACHMENTS]) for each in answers]
+    messages = [dumps({"role": "tool", "tool_call_id": call, "content": "\n\n".join(texts)}) for call, texts in said]
+    attached = [_written(block) for each in answers for block in each.blocks if block.kind in ATTACHMENTS]
+    return [*messages, dumps({"role": "user", "content": attached})] if attached else messages
+
+
+def _written(block: Block) -> Json:
+    if block.kind == "image":
+        return {"type": "image_url", "image_url": {"url": openai.data_url(block)}}
+    if block.kind == "file":
+        return {"type": "file", "file": {"filename": block.text or "file", "file_data": openai.data_url(block)}}
+    return {"type": "text", "text": block.text}
+
+
+def assemble(envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[bytes], no_calls: bool = False) -> bytes:
+    fields = dict(envelope.fields)
+    if tools and value(fields, "n") in (None, 1):  # only one choice can be answered and continued
+        fields["tools"] = bodies.with_tools(fields.get("tools", b""), tools)
+    if no_calls and "tools" in fields:
+        fields["tool_choice"] = b'"none"'
+    if envelope.stream and not asks_for_usage(envelope):
+        options = value(fields, "stream_options")
+        fields["stream_options"] = dumps((options if isinstance(options, dict) else {}) | {"include_usage": True})
+    raws = list(envelope.preamble)
+    for _, run in groupby(messages, key=lambda message: message.role == "assistant"):
+        # Nothing may stand between calls and their results.
+        raws += (message.raw for message in sorted(_without_extra_turns(run), key=lambda each: each.role != "tool"))
+    return join_object(fields, "messages", raws)
+
+
+def _without_extra_turns(messages: Iterator[Outgoing]) -> list[Outgoing]:
+    """Our texts join their neighbours.
+
+    Many chat templates refuse two user messages in a row, and others discard all reasoning before the last one.
+    """
+    turns: list[Outgoing] = []
+    folded = False
+    for message in messages:
+        folded |= message.index
+        before = turns[-1].role if turns else ""
+        if (message.note and before in ("user", "tool")) or (folded and message.role == before == "user"):
+            turns[-1] = Outgoing(turns[-1].role, openai.joined(turns[-1].raw, message.raw))
+        else:
+            turns.append(message)
+    return turns
+
+
+def relay(envelope: Envelope, hidden: Collection[str]) -> Relay:
+    return ChatRelay(envelope, hidden)
+
+
+def ask(model: str, key: str, system: str, blocks: Sequence[Block], max_tokens: int) -> Question:
+    content = openai.only_text(blocks) or list(map(_written, blocks))
+    messages = [{"role": "system", "content": system}, {"role": "user", "content": content}]
+    allowance = "max_completion_tokens" if REASONING_MODEL.match(model) else "max_tokens"
+    return openai.question("/chat/completions", key, {"model": model, allowance: max_tokens, "messages": messages})

@@ -1,0 +1,104 @@
+"""What OpenAI's two protocols, Chat Completions and Responses, have in common."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from sessions.engine.messages import Block
+from sessions.engine.meter import Usage
+from sessions.protocols import bodies
+from sessions.protocols.bodies import parts, value
+from sessions.protocols.jsonbytes import Bytes, Json, Malformed, array, canonical, dumps, loads
+from sessions.protocols.wire import Envelope, Question
+
+SYSTEM_ROLES = ("system", "developer")
+DATA_URL = re.compile(r"data:([\w.+/-]{0,100})(?:;[\w=.-]{1,100}){0,5};base64,")
+LONG_CACHE = re.compile(r"gpt-(?:5\.[5-9]|[6-9])")
+ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+def envelope(fields: dict[str, Bytes], messages: list[Bytes], model: str, *allowances: str) -> Envelope:
+    """The system messages that open the list go into the head: clients reword them, as with today's date."""
+    opening = next((n for n, raw in enumerate(messages[:-1]) if not _is_system(raw)), max(len(messages) - 1, 0))
+    preamble, named = messages[:opening], (fields.get(name, b"null") for name in ("instructions", "tools"))
+    return Envelope(
+        fields=fields,
+        messages=messages[opening:],
+        preamble=preamble,
+        head=b'{"preamble":%s,"instructions":%s,"tools":%s}' % (array(preamble), *named),
+        model=model,
+        stream=value(fields, "stream") is True,
+        max_output=bodies.allowance(fields, *allowances),
+        cache_ttl=_cache_ttl(fields, model),
+    )
+
+
+def _is_system(raw: Bytes) -> bool:
+    return isinstance(message := loads(raw), dict) and message.get("role") in SYSTEM_ROLES
+
+
+def _cache_ttl(fields: Mapping[str, Bytes], model: str) -> float:
+    options = value(fields, "prompt_cache_options")
+    if isinstance(options, dict) and options.get("ttl") == "12h":
+        return 12 * 3600
+    if model.startswith("deepseek"):
+        return bodies.DEEPSEEK_TTL
+    return 1800 if LONG_CACHE.search(model) or value(fields, "prompt_cache_retention") == "24h" else 300
+
+
+def binds(model: str) -> bool:
+    """Neither protocol is known to tie reasoning to the history, whatever the model."""
+    return False
+
+
+def arguments(spelled: object) -> str:
+    """Clients parse a call's arguments and write them anew."""
+    if not isinstance(spelled, str):
+        return canonical(spelled or {})
+    try:
+        return canonical(loads(spelled.encode(errors="backslashreplace") or b"{}"))
+    except Malformed:
+        return spelled
+
+
+def attachment(kind: Literal["image", "file"], source: str, name: str = "", call: str = "") -> Block:
+    """`source` is a data URL, an address or a file id."""
+    if found := DATA_URL.match(source):
+        return Block(kind, bodies.text(name), call, data=source[found.end() :], media_type=found[1])
+    return Block(kind, source, call)
+
+
+def data_url(block: Block) -> str:
+    return f"data:{block.media_type};base64,{block.data}"
+
+
+def joined(first: Bytes, second: Bytes, key: str = "content", kind: str = "text") -> bytes:
+    """The first message with the second's content after its own. Some servers take only strings, so those stay."""
+    message, added = loads(first), loads(second)["content"]
+    own = message.get(key) or ""
+    both = isinstance(own, str) and isinstance(added, str)
+    return dumps(message | {key: f"{own}\n\n{added}" if both else parts(own, kind) + parts(added, kind)})
+
+
+def user_text(text: str) -> bytes:
+    return dumps({"role": "user", "content": text})
+
+
+def usage(reported: Json, prompt: str, output: str) -> Usage:
+    details = reported.get(f"{prompt}_details") or {}
+    read = details.get("cached_tokens") or reported.get("prompt_cache_hit_tokens") or 0  # the second is DeepSeek's
+    counts = reported.get(prompt), read, details.get("cache_write_tokens"), reported.get(output)
+    return Usage(*(count if isinstance(count, int) else 0 for count in counts))
+
+
+def error(status: int, message: str) -> bytes:
+    kind = ERROR_TYPES.get(status, "invalid_request_error" if status < 500 else "server_error")
+    return dumps({"error": {"message": message, "type": kind, "param": None, "code": None}})
+
+
+def question(path: str, key: str, body: Json) -> Question:
+    return Question(path, {"authorization": f"Bearer {key}"} if key else {}, dumps(body))
+
+
+def only_text(blocks: Sequence[Block]) -> str | None:
+    return "\n\n".join(block.text for block in blocks) if all(block.kind == "text" for block in blocks) else None

@@ -1,0 +1,42 @@
+"""Recognising the errors that we can mend. Gateways serve any model on any protocol, so all wordings count for all."""
+
+import re
+
+from sessions.protocols.wire import Envelope, Refusal
+
+STATUSES = (400, 413, 422, 500)  # older llama.cpp and Ollama report an overflow as their own fault
+LONGEST = 20_000  # some servers quote the whole request after their message
+THINKING = re.compile(r"bound to a different conversation|invalid_encrypted_content")
+# `limit` is the longest prompt, `window` includes the output allowance, and `size` is this prompt.
+OVERFLOWS = [
+    re.compile(pattern.replace("#", r"\d[\d,]{0,12}"), re.IGNORECASE)
+    for pattern in (
+        r"prompt is too long: (?P<size>#) tokens (?:>|\\u003e) (?P<limit>#)",  # Anthropic
+        r"exceed context limit: (?P<size>#) \+ (?P<output>#) (?:>|\\u003e) (?P<window>#)",
+        r"configured limit of (?P<limit>#) tokens(?:.{0,40}resulted in (?P<size>#))?",  # OpenAI
+        # DeepSeek, vLLM, OpenRouter, older OpenAI
+        r"context length is (?P<window>#).{0,80}\((?P<size>#) in the messages, (?P<output>#) in the completion",
+        r"context length is (?P<window>#)(?:.{0,80}(?:resulted in|request has|contains at least) (?P<size>#))?",
+        r"length \(?(?P<size>#)\)? (?:exceeds|is longer than).{0,40}length (?:of |\()(?P<window>#)",
+        r'"n_prompt_tokens":\s*(?P<size>#),\s*"n_ctx":\s*(?P<limit>#)',  # llama.cpp
+        r"\((?P<size>#) tokens\) exceeds the available context size \((?P<limit>#) tokens",
+        r"maximum prompt length is (?P<limit>#)",  # xAI
+        r"input token count \((?P<size>#)\) exceeds the maximum.{0,40}\((?P<limit>#)\)",  # Gemini
+        r"context[_ ](?:length|window)[_ ]exceeded|(?:prompt|input) (?:is )?too long"  # Ollama, Bedrock, LM Studio
+        r"|(?:exceeds|greater than) the (?:available )?context (?:window|length|size)",
+    )
+]
+
+
+def refusal(status: int, body: bytes, envelope: Envelope) -> Refusal | None:
+    said = body[:LONGEST].decode(errors="replace") if status in STATUSES else ""
+    if THINKING.search(said):
+        return Refusal("thinking")
+    if not (found := next(filter(None, (pattern.search(said) for pattern in OVERFLOWS)), None)):
+        return Refusal("too_large") if status == 413 else None
+    counts = {name: int(digits.replace(",", "")) for name, digits in found.groupdict().items() if digits}
+    if "window" not in counts:
+        return Refusal("overflow", counts.get("limit"), counts.get("size"))
+    # If the output allowance alone fills the window, no fold can help.
+    limit = counts["window"] - counts.get("output", envelope.max_output)
+    return Refusal("overflow", limit, counts.get("size")) if limit > 0 else None

@@ -1,0 +1,129 @@
+"""OpenAI Responses: requests, items and errors."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+from sessions.engine.messages import Block, Parsed
+from sessions.engine.surface import Rewrite
+from sessions.protocols import bodies, openai, refusals, responses_items
+from sessions.protocols.bodies import value, without
+from sessions.protocols.jsonbytes import Bytes, Json, Malformed, Splitter, dumps, join_object, loads
+from sessions.protocols.responses_relay import ResponsesRelay
+from sessions.protocols.wire import Answer, Endpoint, Envelope, Outgoing, Question, Relay, Tool
+
+NAME = "responses"
+MAX_BYTES: int | None = None
+MAX_IMAGES: int | None = None
+PATH = re.compile(r"(?:^|/)responses(/input_tokens|/compact)?$")
+HELD_BY_PROVIDER = ("previous_response_id", "conversation", "background")
+TAKES_TEXT = re.compile(rb'"type":\s*"(?:function_call|custom_tool_call)_output"')
+TOOL_ITEM = re.compile(rb'"type":\s*"additional_tools"')
+# Stands for reasoning that is gone, until `assemble` has taken the ids off the items that depended on it.
+DROPPED = b'{"type":"reasoning","summary":[]}'
+_splitter = Splitter("input")
+binds, user_text, error, refusal = openai.binds, openai.user_text, openai.error, refusals.refusal
+
+
+def endpoint(path: str) -> Endpoint | None:
+    found = PATH.search(path)
+    return None if not found else "view" if found[1] else "generate"
+
+
+def split(body: bytes) -> Envelope:
+    fields, items, model = bodies.open_body(_splitter, body)
+    held = any(value(fields, name) for name in HELD_BY_PROVIDER) or b'"item_reference"' in body
+    if items is None:
+        said = value(fields, "input")
+        if not isinstance(said, str) and not (held and said is None):
+            raise Malformed("The request needs `input`, a string or a list.")
+        fields.pop("input", None)
+        items = [] if said is None else [user_text(said)]
+    envelope = openai.envelope(fields, items, model, "max_output_tokens")
+    envelope.server_held = held
+    return envelope
+
+
+def parse(raw: Bytes) -> Parsed:
+    with bodies.expecting("an item in the Responses format"):
+        return responses_items.parse(loads(raw))
+
+
+def parse_head(head: bytes) -> list[Block]:
+    fields = loads(head)
+    with bodies.expecting("`instructions` and `tools` in the Responses format"):
+        blocks = [Block("text", bodies.text(fields["instructions"]))] if fields["instructions"] else []
+        for item in fields["preamble"]:
+            blocks += responses_items.tools(item["tools"]) if "tools" in item else responses_items.parse(item).blocks
+        return [*blocks, *responses_items.tools(fields["tools"] or ())]
+
+
+def rewrite(raw: Bytes, rewrite: Rewrite) -> bytes | None:
+    item = loads(raw)
+    if rewrite.drop_thinking:
+        return DROPPED if item.get("type") == "reasoning" else bytes(raw)
+    return dumps(responses_items.release(item, rewrite))
+
+
+def declare(tool: Tool) -> bytes:
+    # Strict mode, the default here, would make every optional argument required.
+    described = {"name": tool.name, "description": tool.description, "parameters": tool.schema, "strict": False}
+    return dumps({"type": "function"} | described)
+
+
+def answer(answers: Sequence[Answer]) -> list[bytes]:
+    return [dumps({"type": "function_call_output", "call_id": a.call, "output": _content(a.blocks)}) for a in answers]
+
+
+def _content(blocks: Sequence[Block]) -> str | list[Json]:
+    return openai.only_text(blocks) or list(map(_written, blocks))
+
+
+def _written(block: Block) -> Json:
+    if block.kind == "image":
+        return {"type": "input_image", "image_url": openai.data_url(block), "detail": "auto"}
+    if block.kind == "file":
+        return {"type": "input_file", "filename": block.text or "file", "file_data": openai.data_url(block)}
+    return {"type": "input_text", "text": block.text}
+
+
+def assemble(envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[bytes], no_calls: bool = False) -> bytes:
+    fields, raws = dict(envelope.fields), list(envelope.preamble)
+    listing = next((n for n, raw in enumerate(raws) if TOOL_ITEM.search(raw)), None)
+    if tools and listing is not None and not value(fields, "tools"):  # ours go wherever the client puts its own
+        item = loads(raws[listing])
+        raws[listing] = dumps(item | {"tools": [*item["tools"], *map(loads, tools)]})
+    elif tools:
+        fields["tools"] = bodies.with_tools(fields.get("tools", b""), tools)
+    if no_calls:
+        fields["tool_choice"] = b'"none"'
+    before = ""
+    for message in _without_dropped(messages):
+        # A user message would start a new turn, and models before GPT-5.6 read only the current turn's reasoning.
+        if message.note and before == "tool" and TAKES_TEXT.search(raws[-1]):
+            raws[-1] = openai.joined(raws[-1], message.raw, "output", "input_text")
+        else:
+            raws.append(message.raw)
+            before = message.role
+    return join_object(fields, "input", raws)
+
+
+def _without_dropped(messages: Sequence[Outgoing]) -> Iterator[Outgoing]:
+    """The provider refuses an item that comes with its id but without the reasoning that led to it."""
+    orphaned = False
+    for message in messages:
+        orphaned = message.role == "assistant" and (orphaned or message.raw == DROPPED)
+        if not orphaned:
+            yield message
+        elif message.raw != DROPPED:
+            item = loads(message.raw)
+            optional = item.get("type") in ("message", "function_call", "custom_tool_call")
+            yield Outgoing(message.role, dumps(without(item, "id"))) if optional else message
+
+
+def relay(envelope: Envelope, hidden: Collection[str]) -> Relay:
+    return ResponsesRelay(envelope, hidden)
+
+
+def ask(model: str, key: str, system: str, blocks: Sequence[Block], max_tokens: int) -> Question:
+    body = {"model": model, "max_output_tokens": max_tokens, "store": False, "instructions": system}
+    return openai.question("/responses", key, body | {"input": [{"role": "user", "content": _content(blocks)}]})

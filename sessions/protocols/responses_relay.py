@@ -1,0 +1,98 @@
+"""OpenAI Responses: passing a reply to the client while putting it together for the archive."""
+
+from collections.abc import Collection
+
+from sessions.protocols import openai, sse
+from sessions.protocols.jsonbytes import Json, dumps
+from sessions.protocols.relaying import RoundRelay, error_in
+from sessions.protocols.wire import Envelope, Reply
+
+OPENINGS = ("response.created", "response.queued", "response.in_progress")
+ENDINGS = ("response.completed", "response.incomplete", "response.done")
+FAILURES = ("response.failed", "error")
+
+
+class ResponsesRelay(RoundRelay):
+    """An overflow may come as an event after the opening ones, so those wait until the first item."""
+
+    def __init__(self, envelope: Envelope, hidden: Collection[str]) -> None:
+        super().__init__(envelope, hidden)
+        self.shown: list[Json] = []  # the items of finished rounds that the client has
+        self.first: Json = {}  # the response whose opening the client has had; SDKs insist that its id stays
+        self.sequence = 0
+
+    def reset(self) -> None:
+        self.response: Json = {}
+        self.items: dict[int, Json] = {}
+        self.places: dict[int, int | None] = {}  # an item's index upstream, and for the client unless it is hidden
+
+    def pass_on(self, event: sse.Event, data: Json) -> bytes:
+        kind = data.get("type", "")
+        self.response = dict(data.get("response") or self.response)
+        if kind in OPENINGS and not self.places:
+            return b"" if self.first else self.hold(event)
+        if kind in FAILURES:
+            self.failed = True
+            if not self.places:
+                self.refuses(dumps(self.response.get("error") or data))
+        self.ended |= kind in ENDINGS
+        if self.ended or self.failed:
+            return self.hold(event)
+        if "output_index" not in data:  # a keep-alive, or news of the account's limits
+            return self.hold(event) if self.held and kind else self._numbered(event, data)
+        opening, self.held = b"".join(self._numbered(each, each.json()) for each in self.held), []
+        self.first = self.first or self.response
+        place = self._place(data["output_index"], data.get("item") or {})
+        if kind == "response.output_item.done":
+            self.items[data["output_index"]] = dict(data["item"])
+        return opening if place is None else opening + self._numbered(event, data | {"output_index": place})
+
+    def _place(self, index: int, item: Json) -> int | None:
+        if index not in self.places:
+            before = len(self.shown) + sum(place is not None for place in self.places.values())
+            self.altered |= self._is_hidden(item)
+            self.places[index] = None if self._is_hidden(item) else before if self.altered else index
+        return self.places[index]
+
+    def _is_hidden(self, item: Json) -> bool:
+        # Tools outside any namespace are in the one called `functions`.
+        ours = item.get("type") == "function_call" and item.get("namespace") in (None, "", "functions")
+        return ours and item["name"] in self.hidden
+
+    def _numbered(self, event: sse.Event, data: Json) -> bytes:
+        if "sequence_number" in data:
+            number = self.sequence if self.altered else data["sequence_number"]
+            self.sequence, data = number + 1, data | {"sequence_number": number}
+        return sse.encode(data) if self.altered and "type" in data else event.raw
+
+    def read(self, body: Json) -> None:
+        self.response, self.failed = dict(body), body.get("status") == "failed" or "output" not in body
+
+    def close(self) -> Reply:
+        # Only the `done` events carry whole reasoning, and Codex's backend leaves the last event's list empty.
+        items = [self.items[index] for index in sorted(self.items)] or self.response.get("output") or []
+        self.altered |= any(map(self._is_hidden, items))
+        self.shown += [item for item in items if not self._is_hidden(item)]
+        return Reply(
+            messages=list(map(dumps, items)),
+            usage=openai.usage(self.response.get("usage") or {}, "input_tokens", "output_tokens"),
+            id=self.response.get("id") or "",
+            cut_short=self.response.get("status") == "incomplete",
+        )
+
+    def visible(self) -> list[bytes]:
+        return list(map(dumps, self.shown))
+
+    def last_body(self) -> Json:
+        return self.response | {"output": self.shown} | ({"id": self.first["id"]} if "id" in self.first else {})
+
+    def last_event(self, event: sse.Event) -> bytes:
+        data = event.json()
+        ends = data.get("type") not in OPENINGS and "response" in data
+        return self._numbered(event, data | {"response": self.last_body()} if ends else data)
+
+    def fail(self, body: bytes) -> bytes:
+        error = error_in(body)
+        failure = {"code": error.get("code") or "server_error", "message": error.get("message", "")}
+        response = self.first | {"status": "failed", "output": self.shown, "error": failure}
+        return sse.encode({"type": "response.failed", "sequence_number": self.sequence, "response": response})
