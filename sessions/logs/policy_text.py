@@ -1,0 +1,82 @@
+"""A policy file's text as plain values: JSON, or YAML 1.2 as DSH reads it, where `off` is a word and 010 is ten."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import yaml
+
+MAX_POLICY_BYTES = 500_000
+SCALARS = {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?\d[\d_]{0,30}",
+    "float": r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?",
+}
+
+
+class BadPolicy(ValueError):
+    def __init__(self, *problems: str) -> None:
+        super().__init__("\n".join(problems))
+        self.problems = list(problems)
+
+
+class Expression(str):
+    """A value with a tag such as `!!js`, which only DSH can work out."""
+
+
+class Loader(yaml.BaseLoader):
+    def mapping(self, node: yaml.MappingNode) -> dict[str, Any]:
+        return _unique((str(key.value), self.construct_object(value, deep=True)) for key, value in node.value)
+
+
+for _name, _pattern in SCALARS.items():
+    Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_name}", re.compile(rf"(?:{_pattern})\Z"), None)
+for _name, _make in {
+    "null": lambda loader, node: None,
+    "bool": lambda loader, node: node.value.lower() == "true",
+    "int": lambda loader, node: int(node.value),
+    "float": lambda loader, node: float(node.value),
+    "js": lambda loader, node: Expression(node.value),
+    "map": Loader.mapping,
+}.items():
+    Loader.add_constructor(f"tag:yaml.org,2002:{_name}", _make)
+
+
+def load(data: bytes) -> Any:
+    if len(data) > MAX_POLICY_BYTES:
+        raise BadPolicy(f"The file has {len(data):,} bytes, and the limit for a policy is {MAX_POLICY_BYTES:,}.")
+    try:
+        text = data.decode(json.detect_encoding(data))
+        try:
+            return json.loads(text, object_pairs_hook=_unique)
+        except json.JSONDecodeError as error:
+            if re.match(r'\s*\{\s*("|//|/\*)', text):
+                raise BadPolicy(f"Invalid JSON at line {error.lineno}, column {error.colno}: {error.msg}.") from None
+        documents = [each for each in yaml.load_all(text, Loader) if each is not None]
+    except BadPolicy:
+        raise
+    except UnicodeError as error:
+        raise BadPolicy(f"The file is not UTF-8 text ({error}). Save it as UTF-8.") from None
+    except RecursionError:
+        raise BadPolicy("The file is nested too deeply to be a policy.") from None
+    except yaml.MarkedYAMLError as error:
+        where = (
+            f" at line {error.problem_mark.line + 1}, column {error.problem_mark.column + 1}"
+            if error.problem_mark
+            else ""
+        )
+        raise BadPolicy(f"Invalid YAML{where}: {error.problem}.") from None
+    except (yaml.YAMLError, AttributeError, TypeError, ValueError) as error:
+        raise BadPolicy(f"Invalid YAML: {str(error).partition(chr(10))[0]}.") from None
+    return documents[0] if len(documents) == 1 else documents
+
+
+def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise BadPolicy(f"`{key}` is set twice. Keep one of the two.")
+        mapping[key] = value
+    return mapping

@@ -1,0 +1,105 @@
+"""Small logs in each agent's format, written record by record."""
+
+import json
+from datetime import UTC, datetime
+
+from sessions.logs.reading import opened, read_logs
+
+START = 1_780_000_000
+
+
+def iso(second):
+    return datetime.fromtimestamp(START + second, UTC).isoformat().replace("+00:00", "Z")
+
+
+def lines(records):
+    return "".join((each if isinstance(each, str) else json.dumps(each)) + "\n" for each in records)
+
+
+def write(path, records):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(lines(records))
+    return path
+
+
+def read(path):
+    with opened(path) as source:
+        return list(read_logs(source, source.records()))
+
+
+def said(branch):
+    """Each message as its role and its blocks' texts."""
+    return [f"{e.parsed.role}: " + "|".join(block.text for block in e.parsed.blocks) for e in branch.entries]
+
+
+def calls(log):
+    return [call for branch in log.branches for call in branch.calls]
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def use(call):
+    return {"type": "tool_use", "id": call, "name": "Read", "input": {}}
+
+
+def result(call, output):
+    return {"type": "tool_result", "tool_use_id": call, "content": output}
+
+
+class Claude:
+    """Each method adds a record after the last, or after `parentUuid`, and returns its uuid."""
+
+    def __init__(self, session="claude-session", **fields):
+        self.session, self.fields, self.records, self.last = session, fields, [], None
+
+    def add(self, kind, **fields):
+        n = len(self.records)
+        own = {"type": kind, "uuid": f"{self.session}-{n}", "parentUuid": self.last, "timestamp": iso(n)}
+        self.records.append(own | {"sessionId": self.session, "cwd": "/projects/shop"} | self.fields | fields)
+        self.last = self.records[-1]["uuid"]
+        return self.last
+
+    def user(self, content, **fields):
+        return self.add("user", message={"role": "user", "content": content}, **fields)
+
+    def reply(self, name, *content, output=7, model="claude-opus-4-5", **fields):
+        usage = {"input_tokens": 10, "cache_read_input_tokens": 900, "cache_creation_input_tokens": 90}
+        message = {"id": f"msg_{name:_>20}", "role": "assistant", "model": model, "content": list(content)}
+        return self.add("assistant", message=message | {"usage": usage | {"output_tokens": output}}, **fields)
+
+    def step(self, name, output="fine"):
+        self.reply(name, use(f"toolu_{name:_>20}"))
+        return self.user([result(f"toolu_{name:_>20}", output)])
+
+    def compact(self, summary, **fields):
+        self.add("system", subtype="compact_boundary", parentUuid=None, **{"logicalParentUuid": self.last} | fields)
+        return self.user(summary, isCompactSummary=True)
+
+
+class Codex:
+    def __init__(self, thread="codex-thread", **header):
+        self.records, self.total = [], 0
+        self.add("session_meta", id=thread, cwd="/projects/shop", base_instructions={"text": "Be exact."}, **header)
+        self.add("turn_context", model="gpt-5.5")
+
+    def add(self, kind, **payload):
+        self.records.append({"timestamp": iso(len(self.records)), "type": kind, "payload": payload})
+
+    def say(self, role, words):
+        kind = "output_text" if role == "assistant" else "input_text"
+        self.add("response_item", type="message", role=role, content=[{"type": kind, "text": words}])
+        self.add("event_msg", type="user_message" if role == "user" else "agent_message", message=words)
+
+    def call(self, name):
+        self.add("response_item", type="function_call", name="shell", arguments="{}", call_id=name)
+
+    def output(self, name, words):
+        self.add("response_item", type="function_call_output", call_id=name, output=words)
+
+    def count(self, prompt):
+        self.total += prompt
+        last = {"input_tokens": prompt, "cached_input_tokens": prompt // 2, "output_tokens": 5}
+        info = {"last_token_usage": last, "total_token_usage": {"input_tokens": self.total}}
+        self.add("event_msg", type="token_count", info=info)
