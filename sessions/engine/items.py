@@ -52,9 +52,9 @@ def _tokens(block: Block, count: Callable[[str], int]) -> int:
     return count(block.text) + count(block.tool)
 
 
-def number(role: Role, parts: list[Part], before: Sequence[Message], was: Message | None, ids: Iterator[int]) -> None:
+def number(role: Role, parts: list[Part], before: Sequence[Message], was: Iterable[Part], ids: Iterator[int]) -> None:
     """Give parts their item numbers: a result takes its call's, and an edited message keeps those of `was`."""
-    known = {_place(part): part.item for part in was.parts} if was else {}
+    known = {_place(part): part.item for part in was}
     for part in parts:
         if role == "system" or part.kind in ("thinking", "other"):
             continue

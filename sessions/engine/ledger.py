@@ -1,5 +1,6 @@
 """The ledger: per branch, in order, everything that makes the surface differ from history."""
 
+import copy
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
@@ -81,7 +82,20 @@ class Undone(Struct, frozen=True, tag="undone"):
     revision: int
 
 
-Entry = Tools | Note | Rounds | DroppedThinking | Edited | Applied | Undone
+class Asked(Struct, frozen=True, tag="asked"):
+    """A wish that waits for a revision: to release these items or, with none, to summarise."""
+
+    items: tuple[int, ...]
+    reason: str
+    by: str  # "model", or a person's name
+
+
+class Withdrawn(Struct, frozen=True, tag="withdrawn"):
+    items: tuple[int, ...]
+    summary: bool = False
+
+
+Entry = Tools | Note | Rounds | DroppedThinking | Edited | Applied | Undone | Asked | Withdrawn
 TIMELESS = (Tools, DroppedThinking, Edited)  # a branch inherits these wherever it leaves its parent
 
 
@@ -101,6 +115,8 @@ class Ledger:
         self.folds: list[Fold] = []  # those whose text is on the surface, oldest first
         self.covered: frozenset[int] = frozenset()
         self.released: dict[int, Release] = {}
+        self.queued: dict[int, Asked] = {}
+        self.summary_asked: Asked | None = None
         for entry in entries:
             self._record(entry)
         self._settle()
@@ -111,7 +127,15 @@ class Ledger:
             self._settle()
 
     def plus(self, *entries: Entry) -> "Ledger":
-        return Ledger(self.archive, [*self.entries, *entries])
+        twin = self.copy()
+        for entry in entries:
+            twin.add(entry)
+        return twin
+
+    def copy(self) -> "Ledger":
+        twin = copy.copy(self)
+        vars(twin).update({name: copy.copy(value) for name, value in vars(self).items() if name != "archive"})
+        return twin
 
     @property
     def tiers(self) -> dict[str, Fold]:
@@ -126,7 +150,7 @@ class Ledger:
             case Tools():
                 self.tools = entry
             case Note():
-                self.notes.setdefault(entry.after, []).append(entry)
+                self.notes[entry.after] = [*self.notes.get(entry.after, ()), entry]
             case Rounds():
                 self.rounds |= dict.fromkeys(entry.replaces, ()) | {entry.replaces[0]: entry.messages}
             case DroppedThinking():
@@ -135,10 +159,23 @@ class Ledger:
                 self.edits[entry.slot] = entry.seq
             case Applied():
                 self.revisions = [*self.revisions, entry]
+                self._withdraw([release.item for release in entry.change.releases], entry.change.fold is not None)
                 self.version += 1
             case Undone():
                 self.revisions = [applied for applied in self.revisions if applied.revision != entry.revision]
                 self.version += 1
+            case Asked(items=()):
+                self.summary_asked = entry
+            case Asked():
+                self.queued |= dict.fromkeys(entry.items, entry)
+            case Withdrawn():
+                self._withdraw(entry.items, entry.summary)
+
+    def _withdraw(self, items: Iterable[int], summary: bool) -> None:
+        for item in items:
+            self.queued.pop(item, None)
+        if summary:
+            self.summary_asked = None
 
     def _settle(self) -> None:
         folds: list[Fold] = []

@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from sessions.engine import timing
 from sessions.engine.economics import advance_baseline
-from sessions.engine.items import CONTROL_TOOLS
 from sessions.engine.messages import Message
 from sessions.engine.meter import Meter, Usage
+from sessions.engine.reminders import is_business
 from sessions.engine.situation import Situation
 
 HIT_SHARE = 0.9  # providers cache in whole units, so a hit can fall a little short of the last prompt
@@ -46,8 +46,7 @@ def _miss(situation: Situation, model: str, usage: Usage) -> str:
 
 
 def count_step(meter: Meter, reply: Sequence[Message]) -> None:
-    tools = {part.tool for message in reply for part in message.parts if part.kind == "call"}
-    meter.steps += not tools or not tools <= set(CONTROL_TOOLS)
+    meter.steps += is_business(reply)
 
 
 def mark_revised(meter: Meter) -> None:

@@ -11,7 +11,7 @@ from sessions.engine.situation import Situation
 from sessions.engine.surface import Surface
 
 KEEP_CHOICES = (20, 40, 80, 160)
-KINDS = ("system", "user", "assistant", "thinking", "call", "result", "attachment", "other", "foldctl")
+KINDS = ("system", "user", "assistant", "thinking", "call", "result", "image", "file", "other", "foldctl")
 
 
 class Largest(Struct, frozen=True):
@@ -45,12 +45,7 @@ class Profile(Struct, frozen=True):
 
 def tokens_by_kind(surface: Surface, scale: float) -> dict[str, int]:
     """`foldctl` is our own text: tool definitions, indexes, notices and placeholders."""
-    kinds = Counter({"system": surface.head.tokens})
-    for piece in surface.pieces:
-        for part in surface.shown(piece):
-            kind = {"text": piece.role, "image": "attachment", "file": "attachment"}.get(part.kind, part.kind)
-            kinds["system" if piece.role == "system" else kind] += part.tokens
-    kinds["foldctl"] = surface.tokens - kinds.total()
+    kinds = surface.kinds + Counter(foldctl=surface.tokens - surface.kinds.total())
     return {kind: round(kinds[kind] * scale) for kind in KINDS if kinds[kind]}
 
 

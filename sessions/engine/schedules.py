@@ -22,3 +22,4 @@ class Verifying(Struct, omit_defaults=True):
     penalty: int = 0
     still_above: bool = False
     failed_step: int | None = None
+    folded_step: int | None = None

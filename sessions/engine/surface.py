@@ -1,6 +1,7 @@
 """The surface: what the model is sent, as a pure function of history and the ledger."""
 
 import copy
+from collections import Counter
 from collections.abc import Iterable
 
 from msgspec import Struct
@@ -40,6 +41,7 @@ class Surface:
         self.unbound: list[int] = []  # slots whose thinking no longer holds, and which the ledger does not list yet
         self.fixed = head.tokens + (ledger.tools.tokens if ledger.tools else 0)
         self.tokens, self.size, self.images = self.fixed, head.size, 0
+        self.kinds = Counter({"system": head.tokens})  # tokens of the client's content that is still shown
         self.unfolded = head.tokens  # what the client sent
         self.chain = digest(head.key, *(ledger.tools.declarations.values() if ledger.tools else ()))
         self._as_sent = ledger.tools is None
@@ -71,7 +73,7 @@ class Surface:
     def copy(self) -> "Surface":
         twin = copy.copy(self)
         twin.history, twin.line, twin.pieces = self.history[:], self.line[:], self.pieces[:]
-        twin.unbound = self.unbound[:]
+        twin.unbound, twin.kinds = self.unbound[:], self.kinds.copy()
         return twin
 
     def shown(self, piece: Piece) -> list[Part]:
@@ -95,7 +97,9 @@ class Surface:
             placeholders = {p.item: r.tokens for p in message.parts if (r := self._placeholder(p, rewrite))}
             tokens = sum(part.tokens for part in parts) + sum(placeholders.values())
             size -= sum(part.size for part in message.parts) - sum(part.size for part in parts)
-        self.images += sum(part.kind == "image" for part in parts)
+        for part in parts:
+            self.kinds[message.role if part.kind == "text" or message.role == "system" else part.kind] += part.tokens
+            self.images += part.kind == "image"
         changes = (str(rewrite.drop_thinking), *map(str, rewrite.results + rewrite.attachments)) if rewrite else ()
         chain = digest(self.chain, message.key, *changes)
         self._append(Piece(message.role, tokens, chain, message, position, rewrite), size)

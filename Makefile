@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: run test test-agents test-faults check bench screenshot translations lock
+
+$(READY): pyproject.toml requirements.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable '.[dev]'
+	touch $@
+
+run: $(READY)
+	$(BIN)/foldctl serve
+
+test: $(READY)
+	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -rs tests/browser
+
+test-agents: $(READY)
+	$(BIN)/pytest -q tests/agents
+
+test-faults: $(READY)
+	$(BIN)/pytest -q tests/faults
+
+check: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks.gateway
+
+lock:
+	$(PYTHON) -m venv --clear .venv/lock
+	.venv/lock/bin/pip install --quiet '.[dev]'
+	.venv/lock/bin/pip freeze --exclude foldctl > requirements.lock

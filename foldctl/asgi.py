@@ -1,0 +1,44 @@
+"""One ASGI application: the gateway under /g/, MCP at /mcp, and Django for the rest."""
+
+import asyncio
+import gc
+import os
+import sys
+from contextlib import AsyncExitStack
+from typing import Any
+
+from django.conf import settings
+from django.core.asgi import get_asgi_application
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "foldctl.settings")
+pages: Any = get_asgi_application()
+
+from foldctl.celery import embedded_worker  # noqa: E402
+from sessions.gateway.app import PREFIX, Gateway  # noqa: E402
+from sessions.gateway.asgi import Receive, Scope, Send  # noqa: E402
+from sessions.services import catalog  # noqa: E402
+
+gateway = Gateway()
+
+
+async def application(scope: Scope, receive: Receive, send: Send) -> None:
+    if scope["type"] == "lifespan":
+        await _lifespan(receive, send)
+    elif scope["path"].startswith(PREFIX):
+        await gateway(scope, receive, send)
+    else:
+        await pages(scope, receive, send)
+
+
+async def _lifespan(receive: Receive, send: Send) -> None:
+    await receive()
+    async with AsyncExitStack() as stack:
+        await asyncio.to_thread(catalog.warm_up)
+        if not settings.REDIS_URL:
+            stack.enter_context(embedded_worker())
+        await stack.enter_async_context(gateway.running())
+        gc.freeze()  # what start-up made lives for good; a collection need not walk it while a stream waits
+        sys.setswitchinterval(0.0005)  # a busy job or page gives way to a stream this soon
+        await send({"type": "lifespan.startup.complete"})
+        await receive()
+    await send({"type": "lifespan.shutdown.complete"})

@@ -1,0 +1,27 @@
+"""The `foldctl` command. Each module here has a Typer `app`, and loads Django only inside its commands."""
+
+import pkgutil
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from sessions.errors import Refused
+
+UserName = Annotated[str | None, typer.Option("--user", help="Whose data; by default the first admin's.")]
+
+
+def main() -> None:
+    app = typer.Typer(
+        help="Keep long AI-agent sessions small, and lose nothing.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    for module in pkgutil.iter_modules(__path__):
+        app.add_typer(import_module(f"{__name__}.{module.name}").app)
+    try:
+        app(prog_name="foldctl")
+    except Refused as refusal:
+        sys.exit(f"foldctl: {refusal}")

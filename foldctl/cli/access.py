@@ -1,0 +1,32 @@
+from typing import Annotated
+
+import typer
+
+from foldctl import boot, home
+from foldctl.cli import UserName
+
+app = typer.Typer()
+
+
+@app.command()
+def login(user: UserName = None) -> None:
+    """Print a new one-time sign-in link."""
+    boot.open_store()
+
+    from sessions.services import people
+
+    typer.echo(home.address() + people.sign_in_path(people.local_user(user)))
+
+
+@app.command()
+def url(
+    provider: Annotated[str, typer.Argument(help="anthropic, openai, deepseek, or an upstream that you added.")],
+    user: UserName = None,
+) -> None:
+    """Print the base URL to give a provider's client."""
+    boot.open_store()
+
+    from sessions.services import people, upstreams
+
+    path = upstreams.gateway_path(people.local_user(user), provider)
+    typer.echo(home.address() + path)

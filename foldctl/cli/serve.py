@@ -1,0 +1,79 @@
+import os
+import socket
+from typing import Annotated
+
+import typer
+from filelock import Timeout
+
+from foldctl import boot, home
+from sessions.errors import Refused
+
+app = typer.Typer()
+DRAIN_SECONDS = 600
+
+
+@app.command()
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")] = home.DEFAULT_PORT,
+) -> None:
+    """Start the dashboard, the gateway and the worker."""
+    os.umask(0o077)
+    alone = home.lock("serve", timeout=0)
+    try:
+        if not os.environ.get("REDIS_URL"):  # the in-memory queue serves one process
+            alone.acquire()
+    except Timeout:
+        raise Refused(f"A server is already running on {home.folder()}, at {home.address()}.") from None
+    listener = _listen(host, port)
+    boot.open_store()
+
+    import uvicorn
+
+    from sessions.services import people
+
+    typer.echo(f"foldctl is at {home.address()}, with its data in {home.folder()}")
+    if not os.environ.get("FOLDCTL_URL"):  # a team's log is no place for a way in
+        typer.echo(f"Sign in (this link works once): {home.address()}{people.sign_in_path(people.local_user())}")
+    config = uvicorn.Config(
+        "foldctl.asgi:application",
+        ws="none",
+        lifespan="on",
+        log_config=None,
+        access_log=False,  # gateway paths carry tokens
+        server_header=False,
+        date_header=False,
+        timeout_keep_alive=120,
+        timeout_graceful_shutdown=DRAIN_SECONDS,
+    )
+    uvicorn.Server(config).run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    """Listening before the slow imports lets a client that starts with us wait instead of fail."""
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise Refused(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another with --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    name = "127.0.0.1" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    os.environ["FOLDCTL_ALLOWED_HOSTS"] = f"{os.environ.get('FOLDCTL_ALLOWED_HOSTS', '')} {name}"
+    home.set_address(f"http://{name}:{listener.getsockname()[1]}")
+    return listener
+
+
+@app.command()
+def worker(
+    concurrency: Annotated[int, typer.Option(min=1)] = 2,
+    scheduler: Annotated[bool, typer.Option(help="Also sweep for lost jobs. One process should.")] = True,
+) -> None:
+    """Run a Celery worker on the Redis at REDIS_URL."""
+    if not os.environ.get("REDIS_URL"):
+        raise Refused("A standalone worker needs REDIS_URL. Without Redis, `foldctl serve` runs its own.")
+    os.umask(0o077)
+    boot.open_store()
+
+    from foldctl.celery import app as celery
+
+    beat = ["--beat", "--scheduler=celery.beat:Scheduler"] if scheduler else []
+    celery.worker_main(["worker", f"--concurrency={concurrency}", "--loglevel=WARNING", *beat])

@@ -1,0 +1,50 @@
+"""The data folder. Importing this is cheap: it needs no Django."""
+
+import os
+import secrets
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_data_path
+
+DEFAULT_PORT = 8750
+
+
+def folder() -> Path:
+    """Private to its user: it holds every transcript."""
+    path = Path(os.environ.get("FOLDCTL_HOME") or user_data_path("foldctl", appauthor=False)).expanduser().absolute()
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if path.stat().st_mode & 0o077:
+        path.chmod(0o700)
+    return path
+
+
+def lock(name: str, timeout: float = -1) -> FileLock:
+    return FileLock(folder() / f"{name}.lock", timeout=timeout, mode=0o600)
+
+
+def secret_key() -> str:
+    path = folder() / "secret-key"
+    if not path.exists():
+        with lock("secret-key"):
+            if not path.exists():
+                _write(path, secrets.token_urlsafe(50))
+    return path.read_text().strip()
+
+
+def address() -> str:
+    """Where people and agents reach the server: FOLDCTL_URL, or else where `foldctl serve` last listened."""
+    path = folder() / "address"
+    last = path.read_text().strip() if path.exists() else f"http://127.0.0.1:{DEFAULT_PORT}"
+    return os.environ.get("FOLDCTL_URL", last).rstrip("/")
+
+
+def set_address(url: str) -> None:
+    _write(folder() / "address", url)
+
+
+def _write(path: Path, text: str) -> None:
+    draft = path.with_suffix(f".{os.getpid()}")
+    draft.touch(mode=0o600)
+    draft.write_text(text + "\n")
+    draft.replace(path)

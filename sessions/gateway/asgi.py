@@ -1,0 +1,61 @@
+"""The client's side of one request, over bare ASGI."""
+
+from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from typing import Any
+
+Scope = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
+Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
+Headers = Iterable[tuple[bytes, bytes]]
+
+
+class Failure(Exception):
+    """An error of the gateway's own, for the client to read."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(f"foldctl: {message}")
+        self.status = status
+
+
+class ClientLeft(Exception):
+    pass
+
+
+class Downstream:
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.receive, self._send = receive, send
+        self.method: str = scope["method"]
+        self.query: str = scope["query_string"].decode("latin-1")
+        self.raw_headers: list[tuple[str, str]] = [
+            (n.decode(), v.decode(errors="replace")) for n, v in scope["headers"]
+        ]
+        self.headers = dict(self.raw_headers)
+        self.started = self.ended = False
+
+    async def read(self, limit: int) -> bytes:
+        too_large = Failure(413, f"The request body is over the limit of {limit >> 20} MB (FOLDCTL_MAX_BODY_MB).")
+        if int(self.headers.get("content-length", 0)) > limit:
+            raise too_large
+        chunks, size = [], 0
+        while True:
+            message = await self.receive()
+            if message["type"] == "http.disconnect":
+                raise ClientLeft
+            chunks.append(message["body"])
+            if (size := size + len(chunks[-1])) > limit:
+                raise too_large
+            if not message.get("more_body"):
+                return b"".join(chunks)
+
+    async def start(self, status: int, headers: Headers) -> None:
+        if not self.started:
+            self.started = True
+            await self._send({"type": "http.response.start", "status": status, "headers": list(headers)})
+
+    async def write(self, data: bytes, last: bool = False) -> None:
+        self.ended = last
+        await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+
+    async def respond(self, status: int, headers: Headers, body: bytes) -> None:
+        await self.start(status, [*headers, (b"content-length", b"%d" % len(body))])
+        await self.write(body, last=True)

@@ -1,0 +1,44 @@
+"""What a user has set, and what providers have taught us."""
+
+from django.contrib.auth.models import User
+from django.db import models
+
+from sessions.models.archive import Session
+
+
+class PolicyLayer(models.Model):
+    """Settings for a user, for the models that match a pattern, or for one session."""
+
+    owner = models.ForeignKey(User, models.CASCADE, related_name="policy_layers")
+    model = models.CharField(max_length=200, blank=True)
+    session = models.OneToOneField(Session, models.CASCADE, null=True, related_name="policy_layer")
+    settings = models.JSONField(default=dict)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["owner", "model"], condition=models.Q(session=None), name="one_layer")
+        ]
+
+
+class Learned(models.Model):
+    """What a provider's errors showed about a model."""
+
+    owner = models.ForeignKey(User, models.CASCADE, related_name="learned")
+    upstream = models.CharField(max_length=100)
+    model = models.CharField(max_length=200)
+    limit = models.BigIntegerField(null=True)
+    binds = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["owner", "upstream", "model"], name="one_lesson")]
+
+
+class Upstream(models.Model):
+    """A provider's address that the operator added by command. A name never comes to mean another address."""
+
+    owner = models.ForeignKey(User, models.CASCADE, related_name="upstreams")
+    name = models.CharField(max_length=100)
+    url = models.TextField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["owner", "name"], name="one_upstream")]

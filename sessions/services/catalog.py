@@ -1,0 +1,62 @@
+"""Models' windows and prices, from genai-prices, which works offline."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from msgspec import structs
+
+from sessions import vocab
+from sessions.engine.economics import Prices
+from sessions.engine.policy import Policy
+
+PRICE_STEP = 4_000  # prices change with the prompt's size only at multiples of this
+TAKES_IMAGES = re.compile(r"claude|gemini|gpt-(?:4o|4\.1|[5-9])|\bo[34]\b|vision|-vl\b")
+
+
+def warm_up() -> None:
+    """Load the tables now, not during somebody's first request."""
+    window("claude")
+    with suppress(vocab.NoMeter):  # each fold that this prevents says so
+        vocab.encoding()
+
+
+@lru_cache(maxsize=512)
+def window(model: str) -> int | None:
+    from genai_prices import Usage, calc_price
+
+    try:
+        return calc_price(Usage(input_tokens=1), model).model.context_window
+    except LookupError:
+        return None
+
+
+def prices(model: str, policy: Policy, prompt: int, at: float, cache_ttl: float = 300) -> Prices:
+    listed = _listed(model, (prompt // PRICE_STEP + 1) * PRICE_STEP, int(at // 1800), cache_ttl == 3600)
+    if policy.price_input is not None and not listed.known:
+        listed = Prices(*(ratio * policy.price_input for ratio in structs.astuple(listed)[:4]), known=True)  # type: ignore[misc]
+    overrides = {name: getattr(policy, f"price_{name}") for name in ("input", "output", "cache_read", "cache_write")}
+    return structs.replace(listed, **{name: price for name, price in overrides.items() if price is not None})
+
+
+def takes_images(model: str, policy: Policy) -> bool:
+    return bool(TAKES_IMAGES.search(model)) if policy.takes_images is None else policy.takes_images
+
+
+@lru_cache(maxsize=4096)
+def _listed(model: str, prompt: int, half_hour: int, long_cache: bool) -> Prices:
+    from genai_prices import Usage, calc_price
+
+    when = datetime.fromtimestamp(half_hour * 1800, UTC)
+
+    def per_million(**usage: int) -> float:
+        price = calc_price(Usage(input_tokens=prompt, **usage), model, genai_request_timestamp=when)
+        return float(price.output_price if "output_tokens" in usage else price.input_price) * 1e6 / prompt
+
+    written = {"cache_write_tokens": prompt} | ({"cache_write_1h_tokens": prompt} if long_cache else {})
+    try:
+        plain, output = per_million(), per_million(output_tokens=prompt)
+        return Prices(plain, output, per_million(cache_read_tokens=prompt), per_million(**written), known=True)
+    except LookupError:
+        return Prices()

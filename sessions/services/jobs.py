@@ -1,0 +1,139 @@
+"""Jobs: rows that a worker leases. Handlers are idempotent, so a lost or repeated delivery does no harm."""
+
+import logging
+import time
+import uuid
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from functools import partial
+from typing import Any
+
+from celery import current_app
+from django.db import transaction
+from django.db.models import F, QuerySet
+from django.utils import timezone
+from django.utils.module_loading import import_string
+
+from sessions.engine.messages import clean
+from sessions.errors import Refused
+from sessions.models import Job
+from sessions.services import rows
+
+logger = logging.getLogger(__name__)
+PACKAGE = "sessions.services."
+LEASE = timedelta(seconds=30)
+GRACE = timedelta(seconds=0.5)  # before a queued job is taken for lost
+KEPT = timedelta(days=14)
+_publisher = ThreadPoolExecutor(1, "publish")  # a broker that hangs must not hold up a request
+
+
+class TryAgain(Exception):
+    """A failure that may pass. Its text is shown on the job."""
+
+
+def enqueue(
+    handler: Callable[..., object],
+    owner_id: int,
+    session_id: int | None = None,
+    key: str = "",
+    most_attempts: int = 3,
+    **arguments: Any,
+) -> int:
+    """Have a worker call `handler(job, **arguments)` and keep its JSON result. Returns the job's id.
+
+    While a job with this `key` is unfinished, that one stands for this.
+    """
+    kind = f"{handler.__module__.removeprefix(PACKAGE)}.{handler.__name__}"
+    key = f"{kind}:{key or uuid.uuid4().hex}"
+    with rows.writing():
+        job_id = rows.insert(
+            Job, "ON CONFLICT DO NOTHING", owner_id=owner_id, session_id=session_id, kind=kind, key=key,
+            arguments=arguments, most_attempts=most_attempts, state=Job.State.QUEUED.value,
+        )  # fmt: skip
+        if job_id:
+            transaction.on_commit(partial(_publisher.submit, _publish, job_id))
+            return job_id
+        twins = Job.objects.filter(key=key, state__in=Job.UNFINISHED)
+        return twins.values_list("pk", flat=True).first() or 0
+
+
+def run(job_id: int) -> None:
+    now = timezone.now()
+    with rows.writing():
+        due = Job.objects.filter(pk=job_id, state=Job.State.QUEUED, due_at__lte=now + GRACE)
+        if not due.update(state=Job.State.RUNNING, due_at=now + LEASE, attempts=F("attempts") + 1):
+            return
+        job = Job.objects.get(pk=job_id)
+    try:
+        result = import_string(PACKAGE + job.kind)(job, **job.arguments)
+    except Exception as error:
+        _fail(job, error)
+    else:
+        _settle(job, state=Job.State.DONE, result=result, error="", finished_at=timezone.now())
+
+
+def progress(job: Job, done: int = 0, total: int = 0, seconds: float = 0) -> None:
+    """Report progress and renew the lease, for `seconds` more than usual. Call it at least every 20 seconds."""
+    _settle(job, done=done, total=total, due_at=timezone.now() + LEASE + timedelta(seconds=seconds))
+
+
+def wait(job_id: int, seconds: float) -> bool:
+    """Whether the job ended in time."""
+    deadline = time.monotonic() + seconds
+    while Job.objects.filter(pk=job_id, state__in=Job.UNFINISHED).exists():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.05)
+    return True
+
+
+def retry(job: Job) -> int:
+    """Run a failed job again, as a new one."""
+    if job.state != Job.State.FAILED:
+        raise Refused("Only a failed job can be retried.")
+    handler, key = import_string(PACKAGE + job.kind), job.key.removeprefix(f"{job.kind}:")
+    return enqueue(handler, job.owner_id, job.session_id, key, job.most_attempts, **job.arguments)
+
+
+def sweep(restarted: bool = False) -> None:
+    """Send again what a broker or a worker lost. After a restart of the only worker, no lease holds."""
+    now = timezone.now()
+    running = Job.objects.filter(state=Job.State.RUNNING)
+    for job in running if restarted else running.filter(due_at__lt=now):
+        _fail(job, TryAgain("The worker stopped before the job was done."), delay=timedelta())
+    queued = Job.objects.filter(state=Job.State.QUEUED, due_at__lte=now if restarted else now - GRACE)
+    for job_id in queued.order_by("due_at").values_list("pk", flat=True)[:200]:
+        _publish(job_id)
+    if (old := Job.objects.filter(state=Job.State.DONE, due_at__lt=now - KEPT)).exists():
+        with rows.writing():
+            old.delete()
+
+
+def _fail(job: Job, error: Exception, delay: timedelta | None = None) -> None:
+    expected = isinstance(error, Refused | TryAgain)
+    if not expected:
+        logger.error("Job %s (%s) failed", job.pk, job.kind, exc_info=error)
+    text = clean(str(error))[:2000] if expected else f"{type(error).__name__}: the server's log has the details."
+    if isinstance(error, Refused) or job.attempts >= job.most_attempts:
+        _settle(job, state=Job.State.FAILED, error=text, finished_at=timezone.now())
+    else:
+        pause = timedelta(seconds=4 ** (job.attempts - 1) - 1) if delay is None else delay
+        _settle(job, state=Job.State.QUEUED, error=text, due_at=timezone.now() + pause)
+
+
+def _settle(job: Job, **values: object) -> None:
+    with rows.writing():
+        _leased(job).update(**values)
+
+
+def _leased(job: Job) -> QuerySet[Job]:
+    """Empty once the lease has passed to another attempt."""
+    return Job.objects.filter(pk=job.pk, state=Job.State.RUNNING, attempts=job.attempts)
+
+
+def _publish(job_id: int) -> None:
+    try:
+        current_app.send_task("sessions.tasks.run_job", [job_id])
+    except Exception as error:
+        logger.warning("Job %s waits for the sweep: the broker is unreachable (%s)", job_id, type(error).__name__)

@@ -1,0 +1,30 @@
+"""How bytes and the engine's values are held in binary columns."""
+
+from functools import cache
+from typing import Any
+
+import msgspec
+import zstandard
+
+Blob = bytes | memoryview
+
+
+def squeeze(raw: bytes) -> bytes:
+    return zstandard.ZstdCompressor(level=1, write_checksum=True).compress(raw)
+
+
+def unsqueeze(packed: Blob) -> bytes:
+    return zstandard.decompress(packed)
+
+
+def pack(value: object) -> bytes:
+    return msgspec.msgpack.encode(value)
+
+
+def unpack(packed: Blob, kind: Any) -> Any:
+    return _decoder(kind).decode(packed)
+
+
+@cache
+def _decoder(kind: Any) -> "msgspec.msgpack.Decoder[Any]":
+    return msgspec.msgpack.Decoder(kind)

@@ -1,0 +1,65 @@
+"""Write transactions, and the few statements of the request path, where the ORM would cost more than the database."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cache
+from typing import Any
+
+from django.db import DEFAULT_DB_ALIAS, connection, connections, models, transaction
+
+_sqlite_writer = threading.RLock()  # SQLite's own waiting sleeps in long steps; a lock wakes the next writer at once
+NEEDS_ADAPTING = (models.JSONField, models.DateTimeField)
+
+
+@contextmanager
+def writing() -> Iterator[None]:
+    """Keep it short: on SQLite, every other writer waits."""
+    with _sqlite_writer if connection.vendor == "sqlite" else nullcontext(), transaction.atomic():
+        yield
+
+
+def reconnect() -> None:
+    """After an error: a database server that restarted has closed this thread's connection."""
+    if not connection.in_atomic_block and connection.connection and not connection.is_usable():
+        connection.close()
+
+
+def fetch(sql: str, parameters: Sequence[Any]) -> tuple[Any, ...] | None:
+    with connection.cursor() as cursor:
+        cursor.execute(sql, parameters)
+        return next(iter(cursor.fetchall()), None)
+
+
+def insert(model: type[models.Model], on_conflict: str = "", /, **values: Any) -> int:
+    """The new row's id. Fields are named by their columns, and those left out take their defaults."""
+    sql, fields = _insert(model, on_conflict)
+    row = fetch(sql, _adapted(fields, [values[f.attname] if f.attname in values else f.get_default() for f in fields]))
+    return int(row[0]) if row else 0
+
+
+def update(model: type[models.Model], pk: int, add: dict[str, float] | None = None, /, **values: Any) -> None:
+    """Set `values` and increase the columns in `add`."""
+    sql, fields = _update(model, tuple(values), tuple(add or ()))
+    with connection.cursor() as cursor:
+        cursor.execute(sql, [*_adapted(fields, list(values.values())), *(add or {}).values(), pk])
+
+
+def _adapted(fields: Sequence[Any], values: Sequence[Any]) -> list[Any]:
+    database = connections[DEFAULT_DB_ALIAS]
+    pairs = zip(fields, values, strict=True)
+    return [f.get_db_prep_save(value, database) if isinstance(f, NEEDS_ADAPTING) else value for f, value in pairs]
+
+
+@cache
+def _insert(model: type[models.Model], on_conflict: str) -> tuple[str, list[Any]]:
+    fields = [field for field in model._meta.fields if not field.primary_key]
+    columns, marks = ", ".join(f'"{field.column}"' for field in fields), ", ".join(["%s"] * len(fields))
+    return f"INSERT INTO {model._meta.db_table} ({columns}) VALUES ({marks}) {on_conflict} RETURNING id", fields
+
+
+@cache
+def _update(model: type[models.Model], names: tuple[str, ...], added: tuple[str, ...]) -> tuple[str, list[Any]]:
+    changes = [f'"{name}" = %s' for name in names] + [f'"{name}" = "{name}" + %s' for name in added]
+    sql = f"UPDATE {model._meta.db_table} SET {', '.join(changes)} WHERE id = %s"
+    return sql, [model._meta.get_field(name) for name in names]

@@ -1,0 +1,106 @@
+"""Tests share one real server and its database, and each has a user of its own.
+
+Nothing is rolled back, since the server must see what a test writes: do not use the `django_db` mark.
+"""
+
+import os
+import subprocess
+import sys
+import uuid
+
+import pytest
+from django.conf import settings
+
+from tests.server import Server
+from tests.standin import Agent, Provider
+
+
+@pytest.fixture(scope="session", autouse=True)
+def database(django_db_blocker):
+    from foldctl import boot
+
+    with django_db_blocker.unblock():
+        boot.open_store()
+        yield
+
+
+@pytest.fixture(scope="session")
+def standins():
+    with Provider() as provider, Provider() as summarizer:
+        yield provider, summarizer
+
+
+@pytest.fixture
+def provider(standins):
+    standins[0].reset()
+    return standins[0]
+
+
+@pytest.fixture
+def summarizer(standins):
+    """The summary model's provider, and the memory store at /memory."""
+    standins[1].reset(default="The work so far, in brief.")
+    return standins[1]
+
+
+@pytest.fixture(scope="session")
+def server(standins):
+    provider, summarizer = standins
+    env = provider.env | {
+        "FOLDCTL_UPSTREAM_SUMMARY": summarizer.url,
+        "FOLDCTL_SUMMARY_UPSTREAM": "summary",
+        "FOLDCTL_SUMMARY_PROTOCOL": "anthropic",
+        "FOLDCTL_SUMMARY_MODEL": "claude-haiku-4-5",
+        "FOLDCTL_SUMMARY_KEY": "summary-key",
+        "FOLDCTL_SUMMARY_TIMEOUT": "2",
+    }
+    with Server(**env) as running:
+        command = [sys.executable, "-m", "foldctl", "worker"]
+        worker = subprocess.Popen(command, env=running.env) if os.environ.get("REDIS_URL") else None
+        yield running
+        if worker:
+            worker.terminate()
+            worker.wait()
+
+
+@pytest.fixture
+def make_user():
+    from django.contrib.auth.models import User
+
+    return lambda **fields: User.objects.create(**{"username": f"user-{uuid.uuid4().hex[:10]}"} | fields)
+
+
+@pytest.fixture
+def user(make_user):
+    return make_user()
+
+
+@pytest.fixture
+def policy(user):
+    """Sets the user's own layer."""
+    from sessions.services import policies
+
+    return lambda **values: policies.save(user.pk, policies.layer(user.pk) | values)
+
+
+@pytest.fixture
+def gateway(server, provider, user):
+    """The user's base URL for an upstream."""
+    from sessions.services import upstreams
+
+    assert settings.FOLDCTL_HOME == server.home
+    return lambda upstream="anthropic": server.url + upstreams.gateway_path(user, upstream)
+
+
+@pytest.fixture
+def make_agent(gateway):
+    def make(protocol="anthropic", **options):
+        options.setdefault("session", uuid.uuid4().hex)
+        return Agent(gateway("anthropic" if protocol == "anthropic" else "openai"), protocol, **options)
+
+    return make
+
+
+@pytest.fixture
+def agent(make_agent):
+    return make_agent()
