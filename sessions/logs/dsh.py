@@ -40,7 +40,7 @@ class Reader:
             self._start(record)
             return
         # Test snapshots leave out `seq`, and a packed row of chunks stands for several events.
-        seq = record.get("seq", record.get("seq0", self.seq))
+        seq: int = next((record[name] for name in ("seq", "seq0") if name in record), self.seq)
         self.seq = seq + (len(data.get("texts") or data.get("args") or "-") if kind.endswith("-chunks") else 1)
         self.at = seconds(record.get("time")) or self.at
         if operation := record.get("surfaceOp") or (kind in MESSAGES and "append"):
@@ -86,7 +86,7 @@ class Reader:
             self.nodes.append((seq, entries))
             return
         seqs = [node[0] for node in self.nodes]
-        ends = [operation.get(f"{end}Seq", operation.get(end)) for end in ("start", "end")]
+        ends = [operation[f"{end}Seq" if f"{end}Seq" in operation else end] for end in ("start", "end")]
         if not set(ends) <= set(seqs):
             raise ValueError(f"it replaces events {ends[0]} to {ends[1]}, which the log does not hold")
         first, last = map(seqs.index, ends)

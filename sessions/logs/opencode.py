@@ -76,7 +76,7 @@ class Reader:
                 groups.append([])
             if part["type"] not in ("patch", "snapshot"):
                 groups[-1].append(part)
-        entries = []
+        entries: list[Entry] = []
         for n, group in enumerate(groups):
             figures = next((part.get("tokens") for part in group if part["type"] == "step-finish"), info.get("tokens"))
             call = Call(id=made_id(info.get("id"), at, n), model=word(info, "modelID"), usage=_usage(figures or {}))

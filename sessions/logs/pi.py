@@ -1,5 +1,7 @@
 """pi: a list of entries in version 1, a tree of them since."""
 
+from typing import Any
+
 from sessions.logs import blocks
 from sessions.logs.blocks import Step
 from sessions.logs.log import Call, Entry, Log, Place, made_id, seconds, usage_of, word
@@ -93,7 +95,9 @@ class Reader:
 
     def _compact(self, record: Json, place: Place, at: float, line: int) -> Place:
         summary = blocks.user([blocks.text(COMPACTED.format(record["summary"]))], at, line, injected=True)
-        first = self.numbers.get(word(record, "firstKeptEntryId") or "-", record.get("firstKeptEntryIndex", self.count))
+        first: Any = self.numbers.get(
+            word(record, "firstKeptEntryId") or "-", record.get("firstKeptEntryIndex", self.count)
+        )
         kept = [entry for entry in place.branch.entries[: place.length] if self.number_of.get(entry, -1) >= first]
         return self.log.leave(place.branch, "compaction", [summary, *kept])
 

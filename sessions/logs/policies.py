@@ -76,7 +76,7 @@ class Reading:
             self.file.ignored.append("`archive: false` stops only the copy on disk: the archive itself is always kept.")
 
     def fold_context(self, options: Settings) -> None:
-        flat = {}
+        flat: Settings = {}
         for group, members in options.items():
             if group in keys.FOLD_CONTEXT_GROUPS:
                 flat |= {f"{group}.{key}": value for key, value in self._group(group, members).items()}

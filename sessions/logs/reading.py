@@ -37,11 +37,13 @@ class NotALog(Unreadable):
 
 
 @contextmanager
-def opened(path: Path, name: str = "", alone: bool = False) -> Iterator[Source]:
-    """A file that came `alone`, by upload, may not refer to others."""
+def opened(path: Path, uploaded_as: str = "") -> Iterator[Source]:
+    """An upload may not refer to other files of this machine."""
     try:
         with unpacked(path) as (stream, broken):
-            source = Source(stream, name or path.name, path.stat().st_mtime, None if alone else path.resolve().parent)
+            source = Source(
+                stream, uploaded_as or path.name, path.stat().st_mtime, None if uploaded_as else path.resolve().parent
+            )
             if broken:
                 source.report(0, broken, b"")
             yield source

@@ -163,10 +163,12 @@ def _split(text: str) -> Iterator[tuple[int, int, Any]]:
 
 
 def _too_deep(value: Any, text: str) -> bool:
-    if text.count("{") + text.count("[") <= MAX_DEPTH or not isinstance(value, dict | list):
-        return False
-    level = [value]
-    for _ in range(MAX_DEPTH):
+    return text.count("{") + text.count("[") > MAX_DEPTH and nests_deeper(value, MAX_DEPTH)
+
+
+def nests_deeper(value: Any, depth: int) -> bool:
+    level: list[Any] = [[value]]
+    for _ in range(depth + 1):
         members = (member for each in level for member in (each.values() if type(each) is dict else each))
         if not (level := [member for member in members if type(member) in (dict, list)]):
             return False

@@ -1,0 +1,42 @@
+from typing import Annotated
+
+import typer
+
+from foldctl import boot
+from foldctl.cli import UserName
+
+app = typer.Typer()
+SHOWN = 20
+
+
+@app.command()
+def verify(
+    session: Annotated[str | None, typer.Argument(help="Its number, or the agent's own id. By default, all.")] = None,
+    user: UserName = None,
+) -> None:
+    """Rebuild sessions from the store and check that they are whole. Exits with 1 if one is not."""
+    boot.open_store()
+
+    from sessions.models import Session
+    from sessions.services import naming, people, verifying
+
+    if session is not None:
+        sessions = [naming.session_named(people.local_user(user).pk, session)]
+    else:
+        sessions = list((people.local_user(user).agent_sessions if user else Session.objects).order_by("pk"))
+    broken = messages = branches = requests = 0
+    for each in sessions:
+        verdict = verifying.verify(each)
+        for problem in verdict.problems[:SHOWN]:
+            typer.echo(f"Session {each.pk}: {problem}")
+        if len(verdict.problems) > SHOWN:
+            typer.echo(f"Session {each.pk}: {len(verdict.problems) - SHOWN:,} more problems.")
+        broken += bool(verdict.problems)
+        messages, branches, requests = (
+            messages + verdict.messages,
+            branches + verdict.branches,
+            requests + verdict.requests,
+        )
+    counts = f"sessions {len(sessions):,}, branches {branches:,}, messages {messages:,}, requests {requests:,}"
+    typer.echo(f"Not whole: {broken:,} of the sessions ({counts})." if broken else f"Whole: {counts}.")
+    raise typer.Exit(bool(broken))

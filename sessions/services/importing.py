@@ -1,0 +1,147 @@
+"""Importing logs: one file after another, so that memory holds one log and a bad file costs no other."""
+
+import logging
+import os
+from collections.abc import Callable, Iterable
+from itertools import chain, islice
+from pathlib import Path
+
+from msgspec import Struct, field
+
+from sessions.engine.messages import clean
+from sessions.errors import Refused
+from sessions.logs.reading import NotALog, opened, read_logs
+from sessions.logs.unpacking import Unreadable
+from sessions.models import Damaged, Session
+from sessions.services import restoring, store
+from sessions.services.storing_logs import Progress, Stored, store_log
+
+logger = logging.getLogger(__name__)
+SUFFIXES = {".json", ".jsonl", ".ndjson", ".traj", ".xz", ".gz", ".zst", ".zstd"}
+
+
+class Imported(Struct, kw_only=True):
+    """A session as it stands after an import, and what that added to it."""
+
+    session: int
+    key: str
+    title: str
+    format: str
+    model_calls: int
+    tool_calls: int
+    tokens: int
+    skipped: int  # damaged lines, which are kept raw
+    added_messages: int
+    added_calls: int
+
+
+class Problem(Struct):
+    file: str
+    line: int  # 0 if it is about the whole file
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.file}{f':{self.line}' if self.line else ''}: {self.reason}"
+
+
+class Report(Struct):
+    sessions: dict[int, Imported] = field(default_factory=dict)
+    failed: list[Problem] = field(default_factory=list)
+    damaged: list[Problem] = field(default_factory=list)
+    passed_over: int = 0  # files in a folder that are not logs
+
+    def add(self, imported: Imported) -> None:
+        if earlier := self.sessions.get(imported.session):
+            imported.added_messages += earlier.added_messages
+            imported.added_calls += earlier.added_calls
+        self.sessions[imported.session] = imported
+
+
+class File(Struct, frozen=True):
+    path: Path
+    size: int
+    changed: int
+    named: bool  # by the user, who then wants to hear why it is not a log
+    uploaded_as: str = ""
+
+
+def find(paths: Iterable[Path], report: Report) -> list[File]:
+    """The files named and those below the folders named. By name, which puts most parents before their forks."""
+
+    def unreadable(error: OSError) -> None:
+        report.failed.append(Problem(str(error.filename), 0, f"{error.strerror}."))
+
+    files = []
+    for root in paths:
+        named = not root.is_dir()
+        below = (Path(folder, name) for folder, _, names in os.walk(root, onerror=unreadable) for name in names)
+        for path in [root] if named else sorted((p for p in below if p.suffix.lower() in SUFFIXES), key=_order):
+            try:
+                if (facts := path.stat()) and path.is_file():
+                    files.append(File(path, facts.st_size, facts.st_mtime_ns, named))
+                elif named:
+                    report.failed.append(Problem(str(path), 0, "It is not a regular file. Save it as one first."))
+            except OSError as error:
+                unreadable(error)
+    return files
+
+
+def _order(path: Path) -> tuple[int, Path]:
+    return len(path.parts), path  # sub-agents lie below their session
+
+
+def import_files(owner_id: int, files: list[File], report: Report, progress: Callable[[int, int], None]) -> None:
+    """`progress` is called with the bytes done and their total."""
+    done, total = 0, sum(file.size for file in files)
+    progress(done, total)
+    for file in files:
+        name = clean(file.uploaded_as or str(file.path))
+
+        def tick(share: float, start: int = done, size: int = file.size) -> None:
+            progress(start + int(size * share), total)
+
+        try:
+            _import_file(owner_id, file, name, report, tick)
+        except (Unreadable, Refused) as error:
+            if isinstance(error, NotALog) and not file.named:
+                report.passed_over += 1
+            else:
+                report.failed.append(Problem(name, 0, clean(str(error))))
+        except Exception as error:
+            logger.exception("Importing %s failed", name)
+            report.failed.append(Problem(name, 0, f"foldctl failed on it ({type(error).__name__})."))
+        done += file.size
+        progress(done, total)
+
+
+def _import_file(owner_id: int, file: File, name: str, report: Report, progress: Progress) -> None:
+    with opened(file.path, file.uploaded_as) as source:
+        records = source.records()
+        first = list(islice(records, 1))
+        if first and restoring.is_export(first[0][1]):
+            for stored in restoring.restore(owner_id, source, chain(first, records), progress):
+                report.add(_standing(stored, "foldctl"))
+            return
+        for log in read_logs(source, chain(first, records)):
+            report.add(_standing(store_log(owner_id, log, name, progress), log.format))
+            report.damaged += [Problem(name, damage.line, clean(damage.reason)) for damage in log.damage]
+
+
+def _standing(stored: Stored, format_: str) -> Imported:
+    session_id = stored.session_id
+    with store.reading(session_id) as state:
+        messages = {message.slot: message for message in state.messages}.values()
+    store.forget(session_id)
+    session = Session.objects.get(pk=session_id)
+    return Imported(
+        session=session_id,
+        key=session.key,
+        title=session.title,
+        format=format_,
+        model_calls=session.calls + stored.inherited_calls,
+        tool_calls=sum(part.kind == "call" for message in messages for part in message.parts),
+        tokens=sum(message.tokens for message in messages),
+        skipped=Damaged.objects.filter(session=session_id).count(),
+        added_messages=stored.messages,
+        added_calls=stored.calls,
+    )
