@@ -3,35 +3,50 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from msgspec import Struct
 
 from sessions.engine.messages import Block
+from sessions.engine.passages import distinct_lines
 
 PATH_KEY = re.compile(r"path|file(?:_?name)?$", re.IGNORECASE)
 OLD_KEY = re.compile(r"old|search|find|original", re.IGNORECASE)
 NEW_KEY = re.compile(r"new|replace", re.IGNORECASE)
+WHOLE_KEY = re.compile(r"contents?|file_?text", re.IGNORECASE)
 FILE = re.compile(r"(?<![\w./@~-])[\w./@~-]{0,250}[\w]\.[A-Za-z]\w{0,7}(?![\w./(-])")
 PATCHED_FILE = re.compile(r"^(?:\*\*\* \w+ File: |\+\+\+ (?:b/)?)(\S+)[^\n]*\n", re.MULTILINE)
 HUNK = re.compile(r"^@@.*\n", re.MULTILINE)
 SWAP_START, SWAP_MIDDLE = re.compile(r"^[<-]{5,9} SEARCH\n", re.MULTILINE), re.compile(r"^={5,9}\n", re.MULTILINE)
 SWAP_END = re.compile(r"^[>+]{5,9} REPLACE", re.MULTILINE)
 HEREDOC = re.compile(r"\b(?:cat|tee) [^\n]{0,300}?<<-? ?['\"]?(\w+)[^\n]*\n")
-LINE_NUMBER = re.compile(r"^ {0,8}(\d{1,7})(?:[\t→:-]| ?\| ?|$)", re.MULTILINE)
 ACTION_END = re.compile(r"(?:```|</[\w:-]{1,40}>)\s*\Z")
 COMMAND_CHARS = 2_000  # files are looked for in the start of a command, not in the script that follows
 
 
-class Edit(Struct, frozen=True):
+class Edit(Struct, frozen=True, dict=True):
     path: str
     old: str  # what the model had to quote; "" where it wrote text afresh
     new: str
+    whole: bool = False  # the file holds `new` and nothing else
+
+    @cached_property
+    def quoted(self) -> set[str]:
+        return distinct_lines(self.old.split("\n"))
 
 
 class Action(Struct, frozen=True):
     arguments: list[tuple[str, str]]  # each value with its innermost key
     edits: list[Edit]
     files: list[str]  # that it edits or else names
+    path: str  # the file or folder that has an argument to itself, if one has
+
+    @property
+    def brief(self) -> str:
+        """The two longest arguments, which are usually the command or pattern and its place or purpose."""
+        return " | ".join(
+            sorted((value for _, value in self.arguments if not value.isdigit()), key=len, reverse=True)[:2]
+        )
 
     @property
     def text(self) -> str:
@@ -44,7 +59,7 @@ def action_of(block: Block) -> Action:
     paths = [value for key, value in arguments if PATH_KEY.search(key) and value and "\n" not in value]
     named = paths + [path for _, value in arguments for path in FILE.findall(value[:COMMAND_CHARS])]
     edits = list(_edits(arguments, named[0] if named else "", bool(paths)))
-    return Action(arguments, edits, list(dict.fromkeys([edit.path for edit in edits] or named)))
+    return Action(arguments, edits, list(dict.fromkeys([edit.path for edit in edits] or named)), "".join(paths[:1]))
 
 
 def acts_in_text(replies: Sequence[list[Block]]) -> bool:
@@ -56,11 +71,6 @@ def acts_in_text(replies: Sequence[list[Block]]) -> bool:
 
 def ends_in_action(reply: list[Block]) -> bool:
     return bool(reply) and reply[-1].kind == "text" and bool(ACTION_END.search(reply[-1].text[-80:]))
-
-
-def unnumbered(text: str) -> str:
-    """A listing without the line numbers that a tool put in front of it."""
-    return LINE_NUMBER.sub("", text)
 
 
 def _command(reply: str) -> str:
@@ -92,17 +102,18 @@ def _edits(arguments: list[tuple[str, str]], path: str, has_path: bool) -> Itera
     if has_path and olds and news:
         yield from (Edit(path, old, new) for old, new in zip(olds, news, strict=False))
         return
-    for _, value in texts:
+    for key, value in texts:
         if "\n" not in value:
             continue
         if SWAP_START.search(value):
             yield from _swaps(value, path)
         elif has_path and not value.startswith(("@@", "*** ", "--- ")):
-            yield Edit(path, "", value)
+            yield Edit(path, "", value, whole=bool(WHOLE_KEY.fullmatch(key)))
         elif PATCHED_FILE.search(value):
             yield from _hunks(value)
         elif (start := HEREDOC.search(value)) and (target := FILE.search(start[0])):
-            yield Edit(target[0], "", value[start.end() :].partition(f"\n{start[1]}")[0])
+            appends = ">>" in start[0] or " -a " in start[0]
+            yield Edit(target[0], "", value[start.end() :].partition(f"\n{start[1]}")[0], whole=not appends)
 
 
 def _swaps(text: str, path: str) -> Iterator[Edit]:

@@ -9,6 +9,7 @@ from sessions.engine.situation import Situation
 from sessions.engine.standing import READ_PREFIX
 
 Step = list[Message]  # a reply, the results of its calls, and whatever else came before the next reply
+EXPANDED_STEPS = 8
 
 
 class Selection(Struct):
@@ -66,6 +67,22 @@ class Cuts:
             cut -= 1
             left += len(self.steps[cut])
         return cut
+
+    def within(self, tokens: int) -> int:
+        """The shallowest cut whose tail holds no more than `tokens`, or else the last two steps."""
+        cut = len(self.steps)
+        while cut > 0:
+            tokens -= sum(self.tokens.get(message.slot, 0) for message in self.steps[cut - 1])
+            if tokens < 0 and cut <= len(self.steps) - 2:
+                break
+            cut -= 1
+        return cut
+
+    def before_expanded(self) -> int:
+        """The deepest cut that leaves what `context_expand` brought back in the last few steps."""
+        recent = range(max(0, len(self.steps) - EXPANDED_STEPS), len(self.steps))
+        tools = ((n, part.tool) for n in recent for message in self.steps[n] for part in message.parts)
+        return next((n for n, tool in tools if tool == "context_expand"), len(self.steps))
 
     def walk(self, last: int) -> Iterator[tuple[int, int, int]]:
         """Each cut up to `last`, oldest first, with the messages and tokens that it would remove."""

@@ -28,6 +28,7 @@ class Meter(Struct, omit_defaults=True):
     version: int = 0  # of the ledger, then
     steps: int = 0  # replies that did the user's work; calls to the context tools alone do not count
     revised_step: int | None = None
+    removable: int = 0  # about what a fold would have taken off the last prompt, on our scale
     wasted: float = 0.0  # removable tokens sent again since the last revision
     baseline: int = 0  # the last prompt, had foldctl not been there
     compacted: int = 0  # tokens that the client's own compactions would have removed by now

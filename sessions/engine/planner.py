@@ -1,17 +1,23 @@
 """The planner: one function for the live path, the dry run and the simulation."""
 
+from sessions.engine.budgets import budgets
 from sessions.engine.cuts import Cuts, Selection
 from sessions.engine.economics import price_change
 from sessions.engine.foldtext import Files, make_fold
+from sessions.engine.gists import Gists
 from sessions.engine.ledger import Applied, Change, Fold
+from sessions.engine.lookback import look_back
 from sessions.engine.messages import Texts
 from sessions.engine.releases import make_releases
 from sessions.engine.situation import MARGIN, URGENT, Cause, Decision, Plan, Situation
 from sessions.engine.tiers import sampled_index
+from sessions.engine.working import working_index
 
 CHARS_PER_TOKEN = 3  # of an index, which is dense with ids and paths
 INDEX_SHARE = 0.1  # of the limit, at most
 BYSTANDER_TOKENS = 500
+FRAME_TOKENS = 220  # what stands around an index, and the titles in it
+DEEP = ("compact", "waste", "cold")
 
 
 def plan(
@@ -24,8 +30,11 @@ def plan(
     if isinstance(selection, Decision):
         return selection
     policy = situation.policy
-    body = sampled_index(selection.span, texts, _index_chars(situation, selection.tokens), policy.index_line_chars)
-    fold = make_fold(selection, body, situation.surface.ledger, texts, files)
+    if policy.index == "working":
+        fold = _working_fold(situation, selection, texts, files)
+    else:
+        body = sampled_index(selection.span, texts, _index_chars(situation, selection.tokens), policy.index_line_chars)
+        fold = make_fold(selection, body, situation.surface.ledger, texts, files)
     return revise(situation, cause, texts, selection, fold)
 
 
@@ -37,6 +46,8 @@ def choose(situation: Situation, cause: Cause, cut_at: int | None = None) -> Sel
         valid = chosen is not None and any(cut == chosen for cut, _, _ in cuts.walk(chosen))
         return cuts.select(chosen) if chosen and valid else Decision("no-safe-cut", "nothing_before_cut")
     keep, least_messages, least_tokens = policy.keep_recent, policy.min_fold_messages, policy.min_fold_tokens
+    if policy.timing == "economic":
+        least_tokens = round(budgets(situation).least * situation.meter.scale)
     if cause in URGENT:
         keep = min(keep, policy.emergency_keep_recent)
         least_messages = min(least_messages, policy.emergency_min_fold_messages)
@@ -46,8 +57,11 @@ def choose(situation: Situation, cause: Cause, cut_at: int | None = None) -> Sel
         least_messages = least_tokens = 1
     excess, must_go = _excess(situation, cause), _excess_over_limit(situation) if forced else 0
     deepest, best = cuts.last(keep), None
+    if policy.timing == "economic":
+        deepest = max(deepest, cuts.within(budgets(situation).tail))
     if cause in ("person", "compact") and deepest < cuts.first:
         deepest = cuts.last(min(keep, policy.emergency_keep_recent, 2))
+    deepest = min(deepest, cuts.before_expanded())
     for cut, messages, tokens in cuts.walk(cuts.last(1)):
         if cut > deepest and (not forced or (best and best[1] >= must_go)):
             break
@@ -77,6 +91,24 @@ def revise(
     return Plan(cause, change, price_change(surface, after, situation.meter, situation.prices), surface.ledger.version)
 
 
+def _working_fold(situation: Situation, selection: Selection, texts: Texts, files: Files | None) -> Fold:
+    ledger, sizes = situation.surface.ledger, budgets(situation)
+    items = look_back(situation, selection, texts if isinstance(texts, Gists) else Gists(texts))
+    most = tokens = min(sizes.index, sum(fold.tokens for fold in ledger.folds) + selection.tokens // 2)
+    while True:
+        fold = make_fold(
+            selection,
+            working_index(items, texts.count, max(0, tokens - FRAME_TOKENS), sizes.detail),
+            ledger,
+            texts,
+            files,
+        )
+        if fold.tokens <= most or tokens <= FRAME_TOKENS:
+            return fold
+        # The sections go by estimates, which dense text can exceed.
+        tokens = int(0.9 * tokens * most / fold.tokens)
+
+
 def _bystanders(selection: Selection) -> set[int]:
     """Large results that stay only because they share a step with something that must."""
     parts = [part for message in selection.kept for part in message.parts]
@@ -95,14 +127,16 @@ def _index_chars(situation: Situation, span_tokens: int | None = None) -> int:
 
 
 def _index_growth(situation: Situation) -> float:
-    return _index_chars(situation) / CHARS_PER_TOKEN - sum(fold.tokens for fold in situation.surface.ledger.folds)
+    working = situation.policy.index == "working"
+    most = budgets(situation).index if working else _index_chars(situation) / CHARS_PER_TOKEN
+    return most - sum(fold.tokens for fold in situation.surface.ledger.folds)
 
 
 def _excess(situation: Situation, cause: Cause) -> float:
     """Tokens, on our scale, that a span must hold to reach the target."""
     size, limit = situation.size, situation.lines.limit
     tight_on_tokens = limit is not None and size / limit >= situation.fullness
-    if size <= situation.lines.target or cause == "compact" or (situation.over_limit and not tight_on_tokens):
+    if size <= situation.lines.target or cause in DEEP or (situation.over_limit and not tight_on_tokens):
         return float("inf")  # the target says nothing about this fold, so it goes as deep as it may
     return (size - situation.lines.target) / situation.meter.scale + _index_growth(situation)
 

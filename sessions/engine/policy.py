@@ -23,14 +23,17 @@ class Policy(Struct, frozen=True, kw_only=True):
     mode: Mode = "auto"
     emergency_folds: bool = False
 
-    timing: Literal["threshold", "economic"] = "threshold"
+    timing: Literal["threshold", "economic"] = "economic"
     trigger_ratio: Ratio | None = 0.75
     trigger_tokens: Positive | None = None
     target_ratio: Ratio | None = 0.18
     target_tokens: Positive | None = None
-    keep_recent: Positive = 60
-    min_fold_messages: Count = 20
-    min_fold_tokens: Count = 20_000
+    keep_recent: Positive = 4
+    keep_recent_tokens: Count = 6_000
+    min_fold_messages: Count = 4
+    min_fold_tokens: Count = 10_000
+    revision_cost_tokens: Count = 20_000
+    short_session_steps: Count = 30
     turn_start_only: bool = False
     standing_read_tokens: Count = 12_000
 
@@ -40,7 +43,9 @@ class Policy(Struct, frozen=True, kw_only=True):
     emergency_min_fold_messages: Count = 4
     emergency_min_fold_tokens: Count = 2_000
 
-    index: Literal["sampled", "working"] = "sampled"
+    index: Literal["sampled", "working"] = "working"
+    index_tokens: Annotated[int, Meta(ge=200, le=10**6)] = 28_000
+    index_detail: Annotated[float, Meta(ge=0.01, le=100)] = 1.0
     index_max_chars: Annotated[int, Meta(ge=200, le=10**7)] = 30_000
     index_line_chars: Annotated[int, Meta(ge=10, le=10**4)] = 160
     archive_files: bool = False

@@ -5,6 +5,15 @@ from typing import Any
 DEFAULT_PRESET = "balanced"
 PRESETS: dict[str, dict[str, Any]] = {
     "balanced": {},
+    "thrifty": {"index_tokens": 14_000, "index_detail": 0.5, "revision_cost_tokens": 14_000},
+    "cautious": {
+        "index_tokens": 48_000,
+        "index_detail": 2.5,
+        "keep_recent": 20,
+        "keep_recent_tokens": 16_000,
+        "revision_cost_tokens": 50_000,
+        "short_session_steps": 50,
+    },
     "history-fold": {
         "timing": "threshold",
         "index": "sampled",

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from sessions.engine import planner, timing
 from sessions.engine.economics import Prices
+from sessions.engine.gists import Gists
 from sessions.engine.ledger import Applied, Change, Ledger, Tools
 from sessions.engine.messages import Head, Message, Texts
 from sessions.engine.meter import Meter, Usage
@@ -36,8 +37,12 @@ class Recording(Struct, kw_only=True, dict=True):
     tools_tokens: int = 0  # what declaring the context tools adds to each prompt
 
     @cached_property
+    def gists(self) -> Gists:
+        return Gists(self.texts)
+
+    @cached_property
     def needs(self) -> Needs:
-        return Needs(self.history, self.texts, self.system)
+        return Needs(self.history, self.gists, self.system)
 
 
 class Step(Struct, frozen=True):
@@ -138,7 +143,7 @@ class Replay:
             self._prepare(self._situation(replied + delay), "cold")
 
     def _prepare(self, situation: Situation, cause: Cause) -> None:
-        plan = planner.plan(situation, cause, self.recording.texts)
+        plan = planner.plan(situation, cause, self.recording.gists)
         self.waiting = plan if isinstance(plan, Plan) else None
 
     def _request(self, reply: list[Message]) -> None:
@@ -181,8 +186,5 @@ class Replay:
         return Usage(prompt, read, prompt - read, output)
 
     def _cached(self) -> int:
-        """A warm cache holds the last prompt, and after a revision what precedes a mark: the head, or an index."""
-        surface, meter = self.surface, self.meter
-        if meter.version == surface.ledger.version:
-            return meter.local
-        return surface.fixed
+        """A warm cache holds the last prompt, of which a revision leaves only the system prompt and the tools."""
+        return self.meter.local if self.meter.version == self.surface.ledger.version else self.surface.fixed

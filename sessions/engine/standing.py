@@ -12,7 +12,11 @@ IN_USER_TEXT = re.compile(
     re.MULTILINE,
 )
 IN_RESULT = re.compile(rf"<system-reminder>\s*(?:Contents of|Instructions from:) (\S{{0,300}}{RULE_FILE})")
-READS_RULES = re.compile(rf"[\w./~@-]*{RULE_FILE}")
+# The file as an argument of its own, or after a command that prints it. A search or a diff that names it is no read.
+READS_RULES = re.compile(
+    r'(?:"[\w-]*(?:[Pp]ath|[Ff]ile(?:name)?)": ?"[^"]*'
+    rf"|\b(?:cat|sed|nl|head|tail|bat|type|Get-Content)\b[^|;&]*){RULE_FILE}"
+)
 INJECTED = re.compile(
     r"\s*(?:<(system-reminder|environment_context|user_instructions|skill|local-command-stdout|task-notification)"
     r"[ >].*</\1>\s*\Z|# AGENTS\.md instructions|Base directory for this skill:)",
@@ -32,7 +36,7 @@ def standing_name(role: Role, block: Block) -> str:
         return "text:" + digest(found[1]).hex()[:12]
     if block.kind == "call" and block.tool.casefold() in ("skill", "load_skill", "use_skill"):
         return "skill:" + digest(block.text).hex()[:12]
-    if block.kind == "call" and len(block.text) < SHORT_CALL and (found := READS_RULES.search(block.text)):
+    if block.kind == "call" and len(block.text) < SHORT_CALL and READS_RULES.search(block.text):
         return READ_PREFIX + digest(block.text).hex()[:12]
     return ""
 

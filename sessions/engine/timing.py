@@ -1,6 +1,14 @@
 """When to prepare a revision, and when an automatic one takes effect. Cheap enough to run on every request."""
 
+from itertools import islice, pairwise
+
+from sessions.engine.budgets import budgets, cache_prices
+from sessions.engine.ledger import Fold
 from sessions.engine.situation import URGENT, Cause, Decision, Situation
+
+MID_TURN = 2.0  # a revision in mid-turn must be worth this much more: it takes the thinking and files in use
+FIRST_INDEX = 0.43  # of its budget: the guess until there is an index to measure
+LEAD_SHARE, LONGEST_LEAD = 0.3, 20.0  # how long before the cache expires its fold is prepared: of its life; seconds
 
 
 def assess(situation: Situation) -> Decision:
@@ -12,16 +20,25 @@ def assess(situation: Situation) -> Decision:
         return Decision("due", "above_emergency", "emergency")
     if situation.meter.held:
         return Decision("idle", "held")
-    if size <= lines.trigger:
+    if size <= lines.trigger and policy.timing == "threshold":
         return Decision("idle", "below_trigger")
     if policy.turn_start_only and not situation.between_turns:
         return Decision("idle", "mid_turn")
-    return Decision("due", "above_trigger", "trigger")
+    if size > lines.trigger:
+        return Decision("due", "above_trigger", "trigger")
+    reason = _why_wait(situation, cold=False)
+    return Decision("idle", reason) if reason else Decision("due", "paid_back", "waste")
 
 
 def idle_delay(situation: Situation) -> float | None:
     """Seconds of silence after which a fold is worth preparing for the cache's expiry, or None if it is not."""
-    return None
+    policy, meter = situation.policy, situation.meter
+    # Under review, a proposal for every pause would fill the queue with folds that are cheap only if taken at once.
+    if policy.timing != "economic" or policy.mode != "auto" or meter.held or not meter.caches:
+        return None
+    if (policy.turn_start_only and not situation.between_turns) or _why_wait(situation, cold=True):
+        return None
+    return max(0.0, meter.at + meter.ttl - min(meter.ttl * LEAD_SHARE, LONGEST_LEAD) - situation.now)
 
 
 def moment_has_come(situation: Situation, cause: Cause) -> bool:
@@ -35,3 +52,63 @@ def moment_has_come(situation: Situation, cause: Cause) -> bool:
 
 def accrue(situation: Situation) -> None:
     """Count a request that was sent towards the economic timing."""
+    if situation.policy.timing == "economic" and situation.policy.mode != "off":
+        meter = situation.meter
+        meter.removable = _removable(situation)
+        meter.wasted += meter.removable
+
+
+def _why_wait(situation: Situation, cold: bool) -> str:
+    """Rent or buy: revise once keeping the removable tokens has cost what the revision will. "" means now."""
+    policy, meter, surface = situation.policy, situation.meter, situation.surface
+    if meter.removable < max(1, budgets(situation).least):
+        return "too_little_to_remove"
+    if _is_short(situation):
+        return "short_session"
+    read, write = cache_prices(situation)
+    rent, price = meter.wasted * read, float(policy.revision_cost_tokens)
+    if cold:
+        rent += meter.removable * write
+    else:
+        price += (meter.local - surface.fixed - meter.removable) * (write - read)
+    if rent < price:
+        return "not_paid_back"
+    return "mid_turn" if not cold and rent < price * MID_TURN and not situation.between_turns else ""
+
+
+def _is_short(situation: Situation) -> bool:
+    """Counted in history, since a session may have come to us midway."""
+    steps = situation.policy.short_session_steps
+    if situation.meter.steps >= steps:
+        return False
+    history = situation.surface.history
+    replies = (a.role != "assistant" and b.role == "assistant" for a, b in pairwise(history))
+    return len(list(islice(filter(None, replies), steps))) < steps
+
+
+def _removable(situation: Situation) -> int:
+    """About how much smaller a fold would make the surface. The planner finds the exact figure, at more cost."""
+    surface, sizes, pinned = situation.surface, budgets(situation), situation.pinned
+    cut = surface.ledger.folds[-1].cut if surface.ledger.folds else None
+    removable = step = tail_messages = tail_tokens = 0
+    replied = task_found = survived = False
+    for piece in reversed(surface.pieces):
+        if (message := piece.message) is None:
+            if isinstance(piece.ours, Fold):  # it stands between the opening and all else
+                removable += step
+                break
+            continue
+        # What the last fold had to leave will be left again, unless it was the task of that time.
+        stays = survived or message.role == "system"
+        if message.role == "user" and message.speaks:
+            stays, task_found = not task_found, True
+        for part in message.parts:
+            if part.item in pinned or (part.standing and part.kind != "call"):
+                stays = True
+        tail_messages, tail_tokens = tail_messages + 1, tail_tokens + piece.tokens
+        if replied and not stays and (tail_messages >= situation.policy.keep_recent or tail_tokens > sizes.tail):
+            step += piece.tokens
+        if message.role == "assistant":  # what precedes the first reply is the opening, and is never added
+            removable, step, replied = removable + step, 0, True
+        survived = survived or message.slot == cut
+    return removable if cut is not None else max(0, removable - int(sizes.index * FIRST_INDEX))

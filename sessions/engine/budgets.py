@@ -1,0 +1,40 @@
+"""The policy's sizes, fitted to this model's window and prices. Token counts are on our scale."""
+
+from msgspec import Struct
+
+from sessions.engine.economics import Prices
+from sessions.engine.situation import Situation
+
+# Each is at most this share of the room that the limit leaves beside the system prompt and the tools.
+INDEX_SHARE, TAIL_SHARE, LEAST_SHARE = 0.25, 0.15, 0.15
+STAY = 40  # requests for which an index usually stands
+USUAL_CARRY = 0.05 * STAY + 1.25  # what a token of index costs over that time where caching is cheapest
+
+
+class Budgets(Struct, frozen=True):
+    index: int  # the most that a working index takes
+    detail: float  # how readily it takes a name or an excerpt
+    tail: int  # the most that `keep_recent` holds back from an economic fold
+    least: int  # the smallest saving that is worth one
+
+
+def budgets(situation: Situation) -> Budgets:
+    policy, limit, scale = situation.policy, situation.lines.limit, situation.meter.scale
+    room = max(0, limit / scale - situation.surface.fixed) if limit else float("inf")
+    read, write = cache_prices(situation)
+    # Where tokens are dear, so is the extra request that fetches one back: detail gives way slowly.
+    thrift = min(1, USUAL_CARRY / (read * STAY + write or 1)) ** 0.125
+    return Budgets(
+        index=int(min(policy.index_tokens, room * INDEX_SHARE)),
+        detail=policy.index_detail * thrift,
+        tail=int(min(policy.keep_recent_tokens, room * TAIL_SHARE)),
+        least=int(min(policy.min_fold_tokens / scale, room * LEAST_SHARE)),
+    )
+
+
+def cache_prices(situation: Situation) -> tuple[float, float]:
+    """What it costs to send a token again, and to send it for the first time, in uncached input tokens."""
+    prices = situation.prices if situation.prices.input else Prices()  # a free model still takes time to read
+    if not situation.meter.caches:
+        return 1.0, 1.0
+    return prices.cache_read / prices.input, max(1.0, prices.cache_write / prices.input)

@@ -1,0 +1,59 @@
+"""The names that the agent may use next, grouped by an item that it can expand to see them in place."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Sequence
+
+from sessions.engine.lookback import Item
+from sessions.engine.names import DIGEST
+from sessions.engine.quoting import fence
+
+OWN = 3  # a name that the agent or the user wrote counts as this many that a tool printed
+WORTH = 0.0002  # the score for each token at which a name repays its place
+LABEL_TOKENS, LABEL_SHARE = 17, 0.18
+FEW = 5  # names; fewer of the agent's own do not repay a label
+CHARS_PER_TOKEN = 4.6
+
+
+def glossary(items: Sequence[Item], shown: set[str], tokens: float, detail: float) -> list[str]:
+    """`shown` are the names that the rest of the index holds already."""
+    folded = [item for item in items if item.folded and item.gist.names]
+    shown = shown.union(*(item.gist.names for item in items if not item.folded))
+    scores = defaultdict[str, float](float)
+    for item in folded:
+        # One name among the hundreds of a listing is less likely to matter than one of three in a command.
+        weight = (1 if item.voice == "output" else OWN) / (item.age + 5) / len(item.gist.names) ** 0.25
+        for name in item.gist.names - shown:
+            scores[name] += weight
+    files = {name.rpartition(".")[0]: name for name in sorted(scores) if "." in name}
+    chosen, left = set[str](), tokens * (1 - LABEL_SHARE)
+    for value, name in sorted(((score / _cost(name), name) for name, score in scores.items()), reverse=True):
+        if left < _cost(name) or value < WORTH / detail:
+            break
+        if files.get(name) not in chosen:
+            chosen.add(name)
+            left -= _cost(name)
+    return _group(folded, chosen, int((left + tokens * LABEL_SHARE) / LABEL_TOKENS) - 1)
+
+
+def _cost(name: str) -> float:
+    return 0.3 + len(name) / (CHARS_PER_TOKEN / 2.5 if DIGEST.match(name) else CHARS_PER_TOKEN)
+
+
+def _group(items: Sequence[Item], left: set[str], labels: int) -> list[str]:
+    """A label costs as much as four names, so the items that hold most of those still left are taken first."""
+    own = set[str]().union(*(item.gist.names for item in items if item.voice != "output"))
+    queue = [(-len(item.gist.names & left), -n) for n, item in enumerate(items)]
+    heapq.heapify(queue)
+    lines: dict[int, str] = {}
+    while queue and len(lines) < labels:
+        counted, n = heapq.heappop(queue)
+        names = items[-n].gist.names & left
+        if len(names) < -counted:
+            heapq.heappush(queue, (-len(names), n))
+        elif len(names) >= FEW or not names <= own:
+            left -= names
+            lines[-n] = f"{items[-n].label} {fence(' '.join(sorted(names)))}"
+    # These are no tool's output, so they can do without an item and a time.
+    strays = [f"Elsewhere in your calls and the dialogue: {fence(' '.join(sorted(left & own)))}"] if left & own else []
+    return [*(lines[n] for n in sorted(lines)), *strays]

@@ -1,0 +1,186 @@
+"""The working set: the passages of files that the agent is likely to edit next without reading them again."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import groupby, pairwise
+
+from msgspec import Struct
+
+from sessions.engine.lookback import Item
+from sessions.engine.passages import Passage, follows
+from sessions.engine.quoting import excerpt as one_line
+from sessions.engine.quoting import fence
+
+FAR = 10  # steps: an edit that quotes text older than this was made from memory
+HABIT_HALF_LIFE, TALK_HALF_LIFE, FRESH_HALF_LIFE = 80, 10, 8  # steps
+WRITTEN = 2.5  # how much likelier the agent is to return to lines that it wrote than to lines that it read
+WORTH = 0.17  # the score at which a passage repays its tokens
+LABEL_TOKENS, GAP_TOKENS = 16, 8
+COMMAND_CHARS = 100
+
+
+class Source(Struct):
+    """Some of a file's text, as one call read it or left it."""
+
+    item: Item
+    path: str
+    passages: list[Passage]
+    old: set[str]  # the lines that an edit quoted
+    whole: bool = False
+    command: str = ""  # it may print several files, or none, so its output is not passed off as the text of one
+
+    @property
+    def file(self) -> str:
+        """One file is named by a relative path in one call and an absolute path in the next."""
+        return self.path.rpartition("/")[2]
+
+
+class Excerpt(Struct, dict=True):
+    order: int  # of its source
+    source: Source
+    passage: Passage
+    live: set[str]  # its distinct lines that nothing newer shows or has replaced
+    changes: dict[str, str]  # those that an edit replaced, with that edit's id
+    score: float
+
+    @cached_property
+    def bounds(self) -> tuple[int, int]:
+        """The lines left once those that are not live are taken off both ends. None is taken from the middle."""
+        stale, lines = self.passage.distinct - self.live, self.passage.lines
+        if not stale:
+            return 0, len(lines)
+        bare = [line.strip() for line in lines]
+        live = [n for n, line in enumerate(bare) if line in self.live]
+        first = max((n + 1 for n in range(live[0]) if bare[n] in stale), default=0)
+        return first, next((n for n in range(live[-1], len(bare)) if bare[n] in stale), len(bare))
+
+    @property
+    def lines(self) -> list[str]:
+        return self.passage.lines[slice(*self.bounds)]
+
+
+def working_set(items: Sequence[Item], tokens: float, detail: float) -> tuple[list[str], float]:
+    """The lines, and about how many tokens they hold."""
+    sources = [source for item in items for source in _sources(item)]
+    chosen, spent, headed = [], 0.0, set[int | str]()
+    for excerpt in sorted(_excerpts(sources, _talk(items), WORTH / detail), key=lambda excerpt: -excerpt.score):
+        source, lines = excerpt.source, excerpt.lines
+        cost = (sum(map(len, lines)) + len(lines)) * source.item.gist.density + GAP_TOKENS
+        cost += (excerpt.order not in headed) * (LABEL_TOKENS + len(source.command) / 3)
+        cost += (source.path not in headed) * (LABEL_TOKENS + len(source.path) / 3)
+        if spent + cost <= tokens:
+            spent += cost
+            headed |= {excerpt.order, source.path}
+            chosen.append(excerpt)
+        elif tokens - spent < 4 * LABEL_TOKENS:
+            break
+    edits = {source.path: source.item.id for source in sources if source.item.voice == "call"}
+    return list(_render(chosen, edits)), spent
+
+
+def _sources(item: Item) -> Iterator[Source]:
+    if item.failed:
+        return
+    if item.voice == "call":
+        for edit, passages in zip(item.gist.action.edits, item.gist.written, strict=True):
+            yield Source(item, edit.path, passages, edit.quoted, edit.whole)
+    elif item.call and not item.call.action.edits and item.call.action.files:
+        action = item.call.action
+        command = "" if action.path else next(value for _, value in action.arguments if action.files[0] in value)
+        yield Source(item, action.files[0], item.gist.listed, set(), command=one_line(command, COMMAND_CHARS))
+
+
+def _talk(items: Sequence[Item]) -> dict[str, float]:
+    """How much each name has come up of late in what the user and the agent wrote."""
+    talk = defaultdict[str, float](float)
+    for item in items:
+        if item.voice != "output" and item.age < 6 * TALK_HALF_LIFE:
+            weight = 0.5 ** (item.age / TALK_HALF_LIFE) / max(1, len(item.gist.names) / 8) ** 0.5
+            for name in item.gist.names:
+                talk[name] += weight
+    return talk
+
+
+def _habit(sources: Sequence[Source]) -> float:
+    """The share of recent edits that were made from memory. Some agents read a file before each edit, some never."""
+    shown: dict[str, int] = {}
+    quoted = set[str]().union(*(source.old for source in sources))
+    far, edits = 0.5, 2.0  # one in four, until the session shows otherwise
+    for source in sources:
+        age = source.item.age
+        if ages := [shown[line] for line in source.old if line in shown]:
+            weight = 0.5 ** (age / HABIT_HALF_LIFE)
+            far, edits = far + weight * (max(ages) - age > FAR), edits + weight
+        for passage in source.passages:
+            if not quoted.isdisjoint(passage.distinct):
+                shown.update(dict.fromkeys(passage.distinct, age))
+    return far / edits
+
+
+def _excerpts(sources: Sequence[Source], talk: dict[str, float], worth: float) -> Iterator[Excerpt]:
+    """Newest first, so that a line is taken from the last call that showed it and dropped once an edit replaced it.
+
+    The score stands for the chance that an edit will quote the passage. Its exponents were fitted to recorded sessions.
+    """
+    habit = _habit(sources) ** 0.75
+    written = set[str]().union(*(p.distinct for s in sources if s.item.voice == "call" for p in s.passages))
+    quoted = Counter(line for source in sources for line in source.old)
+    known, rewritten = defaultdict[str, set[str]](set), set[str]()
+    replaced = defaultdict[str, dict[str, str]](dict)
+    for order, source in reversed(list(enumerate(sources))):
+        if source.path in rewritten:
+            continue
+        stale, changes, age = known[source.file], replaced[source.file], source.item.age
+        weight = habit * (1 + 0.5 ** (age / FRESH_HALF_LIFE)) / (age + 3) ** 0.4
+        hottest = _heat(source.item.gist.names, talk)
+        for passage in source.passages if source.item.folded else ():
+            if not (live := passage.distinct - stale):
+                continue
+            score = weight * (1 + WRITTEN * len(live & written) / len(live))
+            if again := quoted.keys() & live:
+                score *= (1 + 5 * sum(map(quoted.__getitem__, again)) / len(live)) ** 0.5
+            if score * hottest >= worth and (score := score * _heat(passage.names, talk)) >= worth:
+                changed = {line: changes[line] for line in changes.keys() & passage.distinct}
+                yield Excerpt(order, source, passage, live, changed, score)
+        shown = set[str]().union(*(passage.distinct for passage in source.passages))
+        changes.update(dict.fromkeys(source.old - shown - stale, source.item.id))
+        stale |= shown | source.old
+        if source.whole:
+            rewritten.add(source.path)
+
+
+def _heat(names: set[str], talk: dict[str, float]) -> float:
+    return math.pow(1 + 10 * max(map(talk.__getitem__, talk.keys() & names), default=0), 0.2)
+
+
+def _render(excerpts: list[Excerpt], last_edits: dict[str, str]) -> Iterator[str]:
+    excerpts.sort(key=lambda excerpt: (excerpt.source.path, excerpt.order, excerpt.passage.start))
+    for path, of_file in groupby(excerpts, lambda excerpt: excerpt.source.path):
+        yield f"### {fence(path)}" + (f" last changed by {last_edits[path]}" if path in last_edits else "")
+        for _, of_source in groupby(of_file, lambda excerpt: excerpt.order):
+            runs = list(_runs(list(of_source)))
+            source = runs[0][0].source
+            origin = f" from {fence(source.command)}:" if source.command else ""
+            yield f"{source.item.label}{origin} " + "\n… ".join(map(_quote, runs))
+
+
+def _runs(excerpts: list[Excerpt]) -> Iterator[list[Excerpt]]:
+    """Neighbours joined, unless the file's own numbers show a gap between them."""
+    run = excerpts[:1]
+    for before, after in pairwise(excerpts):
+        touches = before.passage.start + before.bounds[1] == after.passage.start + after.bounds[0]
+        if not touches or not follows(*before.passage.numbers[-1:], *after.passage.numbers[:1]):
+            yield run
+            run = []
+        run.append(after)
+    yield run
+
+
+def _quote(run: list[Excerpt]) -> str:
+    numbers = run[0].passage.numbers[run[0].bounds[0] :]
+    notes = [f"from line {numbers[0]}"] if numbers and numbers[0] else []
+    edits = {each.changes.get(line.strip()) for each in run if each.changes for line in each.lines}
+    notes += [f"partly changed by {edit}" for edit in sorted(filter(None, edits))]
+    return " ".join([*notes, fence("\n".join(line for each in run for line in each.lines).rstrip())])
