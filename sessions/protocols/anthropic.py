@@ -62,8 +62,7 @@ def split(body: bytes) -> Envelope:
 def parse(raw: Bytes) -> Parsed:
     message = loads(raw)
     with bodies.expecting("a message in the Messages format"):
-        if (role := message["role"]) not in ("user", "assistant", "system"):
-            raise Malformed(f"Unknown role {role!r}.")
+        role = bodies.role_of(message)
         blocks = [block for content in parts(message.get("content")) for block in _blocks(content)]
         if role == "system" and (rest := without(message, "role", "content")):
             blocks.append(Block("other", canonical(rest)))  # such as an effort level

@@ -4,11 +4,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from sessions.engine.messages import Role
 from sessions.engine.surface import Rewrite
 from sessions.protocols.jsonbytes import Bytes, Json, Malformed, Splitter, array, loads
 
 # DSH adds its whole event log to each request, which would carry the unfolded history upstream.
 WITHHELD = ("dsh_session_log", "dsh_plugin_packages")
+ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "assistant": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
 MARKS = ("cache_control", "prompt_cache_breakpoint")
 MISSHAPEN = (AttributeError, LookupError, TypeError)  # what reading JSON of the wrong shape raises
 DEEPSEEK_TTL = 7200.0  # it keeps a prefix for "hours to days"
@@ -17,8 +25,9 @@ DEEPSEEK_TTL = 7200.0  # it keeps a prefix for "hours to days"
 def open_body(splitter: Splitter, body: bytes) -> tuple[dict[str, Bytes], list[Bytes] | None, str]:
     """The fields that may go upstream, the messages and the model."""
     fields, messages = splitter(body)
-    if not isinstance(model := value(fields, "model"), str):
-        raise Malformed("The request needs `model`, a string.")
+    model = value(fields, "model") if "model" in fields else ""  # a local server, or a stored prompt, supplies it
+    if not isinstance(model, str):
+        raise Malformed("`model` must be a string.")
     return {key: raw for key, raw in fields.items() if key not in WITHHELD}, messages, model
 
 
@@ -42,6 +51,11 @@ def text(member: object) -> str:
     if not isinstance(member, str):
         raise TypeError(f"{type(member).__name__} in the place of a string")
     return member
+
+
+def role_of(message: Json) -> Role:
+    """A role that we do not know may be one that the provider does."""
+    return ROLES.get(text(message["role"]), "user")
 
 
 def parts(content: Any, kind: str = "text") -> list[Json]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 
-from sessions.engine.messages import ATTACHMENTS, Block, Parsed, Role
+from sessions.engine.messages import ATTACHMENTS, Block, Parsed
 from sessions.engine.surface import Rewrite
 from sessions.protocols import bodies, openai, refusals
 from sessions.protocols.bodies import parts, text, value, without
@@ -15,14 +15,6 @@ from sessions.protocols.wire import Answer, Endpoint, Envelope, Outgoing, Questi
 NAME = "chat"
 MAX_BYTES: int | None = None
 MAX_IMAGES: int | None = None
-ROLES: dict[str, Role] = {
-    "system": "system",
-    "developer": "system",
-    "user": "user",
-    "assistant": "assistant",
-    "tool": "tool",
-    "function": "tool",
-}
 ATTACHED = ("image_url", "file", "input_audio")
 REASONING_MODEL = re.compile(r"gpt-[5-9]|o\d")  # these refuse `max_tokens`, the only name that some others know
 _splitter = Splitter("messages")
@@ -43,9 +35,7 @@ def split(body: bytes) -> Envelope:
 def parse(raw: Bytes) -> Parsed:
     message = loads(raw)
     with bodies.expecting("a message in the Chat Completions format"):
-        if message["role"] not in ROLES:
-            raise Malformed(f"Unknown role {message['role']!r}.")
-        return Parsed(ROLES[message["role"]], list(_blocks(message)))
+        return Parsed(bodies.role_of(message), list(_blocks(message)))
 
 
 def _blocks(message: Json) -> Iterator[Block]:

@@ -52,8 +52,8 @@ def array(items: Iterable[Bytes]) -> bytes:
 def join_object(fields: Mapping[str, Bytes], name: str, items: Iterable[Bytes]) -> bytes:
     """An object of raw fields and one raw list, copied once."""
     chunks: list[Bytes] = [b"{"]
-    for key, value in fields.items():
-        chunks += dumps(key), b":", value, b","
+    for key in sorted(fields):  # the order in which `Splitter` gives them depends on what it has met
+        chunks += dumps(key), b":", fields[key], b","
     chunks += dumps(name), b":["
     for n, item in enumerate(items):
         chunks += (b",", item) if n else (item,)

@@ -11,7 +11,7 @@ from sessions.protocols.bodies import parts, value
 from sessions.protocols.jsonbytes import Bytes, Json, Malformed, array, canonical, dumps, loads
 from sessions.protocols.wire import Envelope, Question
 
-SYSTEM_ROLES = ("system", "developer")
+SYSTEM_ROLES = [name for name, role in bodies.ROLES.items() if role == "system"]
 DATA_URL = re.compile(r"data:([\w.+/-]{0,100})(?:;[\w=.-]{1,100}){0,5};base64,")
 LONG_CACHE = re.compile(r"gpt-(?:5\.[5-9]|[6-9])")
 ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}

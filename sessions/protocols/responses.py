@@ -15,7 +15,7 @@ NAME = "responses"
 MAX_BYTES: int | None = None
 MAX_IMAGES: int | None = None
 PATH = re.compile(r"(?:^|/)responses(/input_tokens|/compact)?$")
-HELD_BY_PROVIDER = ("previous_response_id", "conversation", "background")
+HELD_BY_PROVIDER = ("previous_response_id", "conversation", "background", "prompt")
 TAKES_TEXT = re.compile(rb'"type":\s*"(?:function_call|custom_tool_call)_output"')
 TOOL_ITEM = re.compile(rb'"type":\s*"additional_tools"')
 # Stands for reasoning that is gone, until `assemble` has taken the ids off the items that depended on it.
@@ -91,7 +91,9 @@ def assemble(envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[b
     listing = next((n for n, raw in enumerate(raws) if TOOL_ITEM.search(raw)), None)
     if tools and listing is not None and not value(fields, "tools"):  # ours go wherever the client puts its own
         item = loads(raws[listing])
-        raws[listing] = dumps(item | {"tools": [*item["tools"], *map(loads, tools)]})
+        default = (each for each in item["tools"] if (each["type"], each.get("name")) == ("namespace", "functions"))
+        next(default, item)["tools"] += map(loads, tools)
+        raws[listing] = dumps(item)
     elif tools:
         fields["tools"] = bodies.with_tools(fields.get("tools", b""), tools)
     if no_calls:

@@ -6,9 +6,8 @@ from sessions.engine.messages import ATTACHMENTS, Block, Parsed, Role
 from sessions.engine.surface import Rewrite
 from sessions.protocols import bodies, openai
 from sessions.protocols.bodies import parts, text, without
-from sessions.protocols.jsonbytes import Json, Malformed, canonical
+from sessions.protocols.jsonbytes import Json, canonical
 
-ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 # Any other item without a role is taken for part of a reply, so that no cut parts it from its reasoning.
 ROLE_OF_KIND: dict[str, Role] = {
     "configuration_update": "system",
@@ -19,6 +18,8 @@ ROLE_OF_KIND: dict[str, Role] = {
     "reasoning_deadline": "user",
 }
 HOSTED_OUTPUTS = ("program_output", "clock_call_output")
+# Clients drop or add these when they send an item back, as they do nulls.
+UNSTABLE = ("id", "status", "call_id", "internal_chat_message_metadata_passthrough")
 ATTACHED = ("input_image", "input_file", "computer_screenshot")
 BLANK_SCREEN = (
     "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGP4DwABAQEAsTj2FAAAAABJRU5ErkJggg=="
@@ -28,9 +29,7 @@ BLANK_SCREEN = (
 def parse(item: Json) -> Parsed:
     kind = item.get("type") or "message"
     if kind == "message":
-        if item["role"] not in ROLES:
-            raise Malformed(f"Unknown role {item['role']!r}.")
-        return Parsed(ROLES[item["role"]], [_part(part) for part in parts(item["content"])])
+        return Parsed(bodies.role_of(item), [_part(part) for part in parts(item["content"])])
     if kind == "reasoning":
         thought = "\n\n".join(part["text"] for key in ("summary", "content") for part in item.get(key) or ())
         signature = item.get("encrypted_content") or ("" if thought else item.get("id") or "")
@@ -38,7 +37,7 @@ def parse(item: Json) -> Parsed:
     if kind.endswith("_output"):
         hosted = kind in HOSTED_OUTPUTS or item.get("execution") == "server"
         return Parsed("assistant" if hosted else "tool", list(_output(item)))
-    return Parsed(ROLES.get(item.get("role", "")) or ROLE_OF_KIND.get(kind, "assistant"), list(_other(item)))
+    return Parsed(bodies.role_of(item) if item.get("role") else ROLE_OF_KIND.get(kind, "assistant"), list(_other(item)))
 
 
 def _part(part: Json, call: str = "") -> Block:
@@ -78,8 +77,7 @@ def _other(item: Json) -> Iterator[Block]:
 
 
 def _rest(item: Json) -> Json:
-    """Clients drop ids, statuses and nulls."""
-    return {key: member for key, member in without(item, "id", "status", "call_id").items() if member is not None}
+    return {key: member for key, member in without(item, *UNSTABLE).items() if member is not None}
 
 
 def _name(item: Json) -> str:

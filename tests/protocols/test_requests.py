@@ -80,7 +80,7 @@ def test_a_body_that_is_no_request_is_named(protocol, body):
 
 @each_protocol
 @pytest.mark.parametrize(
-    "message", [3, {}, {"role": "wizard", "content": "x"}, {"role": "user", "content": [{"type": "text", "text": 1}]}]
+    "message", [3, {}, {"role": 7, "content": "x"}, {"role": "user", "content": [{"type": "text", "text": 1}]}]
 )
 def test_a_message_of_the_wrong_shape_is_named(protocol, message):
     with pytest.raises(Malformed):

@@ -1,0 +1,79 @@
+import os
+import signal
+import subprocess
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from foldctl import boot, home
+from foldctl.cli import UserName
+from sessions.errors import Refused
+
+app = typer.Typer()
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def run(
+    agent: Annotated[str, typer.Argument(help="claude, codex, opencode, pi or dsh.")],
+    args: Annotated[list[str] | None, typer.Argument(help="Passed to the agent.")] = None,
+    user: UserName = None,
+) -> None:
+    """Start an agent through the gateway, leaving its configuration files alone."""
+    from foldctl.agents import PLANNERS, server
+    from foldctl.agents.call import Call, Gateway, past_proxy
+    from sessions.protocols.setups import Routes
+
+    call = Call.of(agent, args or [])
+    plan = PLANNERS[agent](call)
+    if pid := server.ensure(plan.network):
+        typer.echo(
+            f"foldctl: started the server at {home.address()} (process {pid}). `foldctl login` signs in.", err=True
+        )
+    boot.open_store()
+
+    from sessions.services import connecting, people
+
+    owner, address = people.local_user(user), home.address()
+    known = connecting.usual_routes(owner, address)
+    if not server.takes_token(next(iter(known.values()))):
+        raise Refused(f"The server at {address} uses another database. Copy the set-up from its Connect page.")
+    resolver = [*server.FOLDCTL, "route", "--home", str(home.folder()), "--user", owner.username, address]
+    with tempfile.TemporaryDirectory(prefix="foldctl-") as folder, server.kept_alive(plan.network):
+        setup = plan.setup(Gateway(partial(connecting.gateway_url, owner, address), Routes(known, resolver), folder))
+        for name, text in setup.files.items():
+            Path(folder, name).write_text(text, "utf-8")
+        command = [call.program, *plan.args[: plan.place], *setup.args, *plan.args[plan.place :]]
+        code = _wait_for(command, call.env | past_proxy(call.env, address) | setup.env)
+    raise typer.Exit(code)
+
+
+def _wait_for(command: list[str], env: dict[str, str]) -> int:
+    try:
+        agent = subprocess.Popen(command, env=env, close_fds=False)
+    except OSError as error:
+        raise Refused(f"Cannot start {command[0]}: {error.strerror}.") from None
+
+    def forward(number: int, _frame: object) -> None:
+        # A terminal sends its own keys to the agent too, and a second Ctrl-C would end it.
+        if number in (signal.SIGTERM, getattr(signal, "SIGHUP", None)) or not any(map(os.isatty, (0, 1, 2))):
+            agent.send_signal(number)
+
+    for name in ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), forward)
+    code = agent.wait()
+    return code if code >= 0 else 128 - code
+
+
+@app.command(hidden=True)
+def route(address: str, endpoint: str, folder: Annotated[str, typer.Option("--home")], user: UserName = None) -> None:
+    """Print the gateway URL that stands for an endpoint. The hook inside an agent asks this."""
+    os.environ["FOLDCTL_HOME"] = folder
+    boot.open_store()
+
+    from sessions.services import connecting, people
+
+    typer.echo(connecting.gateway_url(people.local_user(user), address, endpoint))

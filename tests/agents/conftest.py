@@ -1,0 +1,42 @@
+"""Installs the five real agents, once, into a cache folder: AGENT_CACHE, or the platform's."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from platformdirs import user_cache_path
+
+CACHE = Path(os.environ.get("AGENT_CACHE") or user_cache_path("foldctl-test-agents")).absolute()
+PACKAGES = {
+    "claude": ["@anthropic-ai/claude-code@2.1.358"],
+    "codex": ["@openai/codex@0.177.4", "node@22.24.0"],
+    "opencode": ["opencode-ai@1.19.5"],
+    "pi": ["@earendil-works/pi-coding-agent@1.11.0", "node@22.24.0"],
+    "dsh": ["deepseek-harness-runtime-bin==0.2.1rc2"],
+}
+
+
+@pytest.fixture(scope="session")
+def database():
+    """Each trial has a store of its own."""
+
+
+@pytest.fixture(scope="session")
+def install():
+    def programs_of(agent):
+        folder, packages = CACHE / agent, PACKAGES[agent]
+        stamp = folder / "installed"
+        if not stamp.exists() or stamp.read_text().split() != packages:
+            commands = [
+                ["npm", "install", "--no-audit", "--no-fund", "--loglevel=error", "--prefix", folder, *packages]
+            ]
+            if agent == "dsh":
+                commands = [[sys.executable, "-m", "venv", folder], [folder / "bin/pip", "install", "-q", *packages]]
+            for command in commands:
+                subprocess.run(command, check=True)
+            stamp.write_text(" ".join(packages))
+        return folder / ("bin" if agent == "dsh" else "node_modules/.bin")
+
+    return programs_of

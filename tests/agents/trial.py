@@ -1,0 +1,147 @@
+"""One agent's long session through `foldctl run`. `test_real_agents` starts this in isolation."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.agents.recipes import RECIPES
+from tests.standin import Call, Provider, Reply
+
+RULE = "Never rename the zebra module."
+STEPS, LINES = 7, 400  # before the resume and after it; each step's output is about 4,000 tokens
+FOLD_AFTER = 15_000  # tokens beyond the agent's first request
+POLICY = {"timing": "threshold", "keep_recent": 4, "keep_recent_tokens": 0, "min_fold_messages": 2}
+POLICY |= {"min_fold_tokens": 1_000, "release_at_once": True, "notice_min_tokens": 1_000}
+HOME = Path.home()
+
+
+class Model:
+    """Plays its part to requests that offer the agent's tools, and a title to the rest."""
+
+    def __init__(self, recipe, user):
+        self.recipe, self.user, self.requests, self.others = recipe, user, [], []
+        self.part = self._part()
+        next(self.part)
+
+    def __call__(self, request):
+        if not request.tools:
+            self.others.append(request)
+            return "A title"
+        self.requests.append(request)
+        return self.part.send(request)
+
+    def _print(self, topic):
+        call = self.recipe.shell(f"seq -f '{topic} line %g: all is well' {LINES}")
+        return Reply(f"Reading {topic}.", f"I need {topic}.", [call])
+
+    def _part(self):
+        request = yield
+        _set_policy(self.user, request.tokens)
+        yield self.recipe.load
+        request = yield self._print("bulky")
+        item = re.findall(r"§T\d+§", request.fresh[-1].text + request.text)[-1]
+        mixed = self._print("early0")
+        mixed.calls.insert(0, Call("context_release", {"ids": [item], "reason": "Read."}))
+        yield mixed
+        for n in range(1, STEPS):
+            yield self._print(f"early{n}")
+        yield Reply("The first half is done.", "Stop here.")
+        for n in range(STEPS):
+            yield self._print(f"late{n}")
+        request = yield Reply("Let me look.", "It was folded.", [Call("context_search", {"query": "early1 line 200:"})])
+        item = re.search(r"§T\d+§", request.results_of("context_search")[-1])[0]
+        yield Reply(thinking="Open it.", calls=[Call("context_expand", {"id": item, "limit": 16_000})])
+        yield self._print("last")
+        yield Reply("All of it is done.", "Stop here.")
+
+
+def _set_policy(user, first):
+    from concurrent.futures import ThreadPoolExecutor
+
+    from sessions.services import policies
+
+    settings = POLICY | {"trigger_tokens": first + FOLD_AFTER, "target_tokens": first + 5_000, "index_tokens": 2_000}
+    with ThreadPoolExecutor(1) as thread:  # Django will not query on the stand-in's event loop
+        thread.submit(policies.save, user.pk, settings).result()
+
+
+def run(recipe, args, env, prompt):
+    command = [sys.executable, "-m", "foldctl", "run", recipe.agent, *args, prompt]
+    done = subprocess.run(
+        command, env=env, cwd=HOME / "project", stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+    return done.stdout
+
+
+def check(recipe, model, provider):
+    from sessions.models import Event, Session
+    from sessions.services import verifying
+
+    session, last = Session.objects.get(), model.requests[-1]
+    applied = list(session.revisions.filter(state="applied").values_list("kind", flat=True))
+    kinds = list(session.branches.filter(aside=False).values_list("kind", flat=True))
+    assert provider.refusals == [], provider.refusals
+    assert (session.agent, kinds) == (recipe.agent, ["main"]), (session.agent, kinds)
+    assert applied.count("fold") >= 2 and "release" in applied, applied
+    assert not Event.objects.filter(mark__in=("error", "archive-failed", "passed-through")).exists()
+    assert not any("bulky line 200:" in request.text for request in model.requests[4:])
+    assert "early1 line 399:" not in model.requests[-3].text
+    assert "early1 line 399:" in model.requests[-2].results_of("context_expand")[-1]
+    assert all(RULE in request.text for request in model.requests), "the project's instructions were lost"
+    assert all(map(recipe.loaded, model.requests[1:])), [recipe.loaded(request) for request in model.requests]
+    assert not any("early0" in request.text for request in model.others), "the agent compacted by itself"
+    assert not any(b"dsh_session_log" in request.raw for request in provider.requests)
+    assert verifying.verify(session).problems == []
+    cached = sum(request.usage.read for request in model.requests) / sum(request.tokens for request in model.requests)
+    assert cached > 0.5, cached
+    figures = f"{len(model.requests)} calls, {applied.count('fold')} folds, {applied.count('release')} releases"
+    print(f"{last.protocol}: {figures}, {last.tokens} of {session.unfolded} tokens sent last, {cached:.0%} cached")
+
+
+def main(name):
+    recipe = RECIPES[name]
+    with (
+        Provider(flavour=recipe.flavour, binds="claude-haiku-4-5" not in recipe.start) as provider,
+        Provider() as vendor,
+    ):
+        own = name.endswith("own-endpoint")
+        os.environ |= (vendor if own else provider).env | {"FOLDCTL_HOME": str(HOME / "foldctl")}
+
+        def filled(text):
+            return text.replace("{url}", provider.url).replace("{home}", str(HOME))
+
+        files = {HOME / path: filled(text) for path, text in recipe.files.items()}
+        files[HOME / "project" / ("CLAUDE.md" if recipe.agent == "claude" else "AGENTS.md")] = RULE
+        for path, text in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+
+        from foldctl import boot
+
+        env = os.environ | {key: filled(value) for key, value in recipe.env.items()}
+        boot.open_store()
+
+        from sessions.models import Session
+        from sessions.services import people
+
+        provider.default = model = Model(recipe, people.local_user())
+        try:
+            assert "The first half is done." in run(recipe, recipe.start, env, "Read the logs.")
+            resume = [arg.replace("{session}", Session.objects.get().key) for arg in recipe.resume]
+            assert "All of it is done." in run(recipe, resume, env, "Read the rest.")
+            check(recipe, model, provider)
+        except AssertionError:
+            print("Refused:", provider.refusals, (HOME / "foldctl/server.log").read_text()[-3000:], file=sys.stderr)
+            raise
+        finally:
+            os.kill(int((HOME / "foldctl/server.pid").read_text()), signal.SIGKILL)
+        assert vendor.requests == [], "a call went to the default vendor"
+        assert not any("/g/" in path.read_text() for path in files), "a configuration file was changed"
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
