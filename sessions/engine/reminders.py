@@ -19,6 +19,7 @@ class Candidate(Struct, frozen=True):
     id: str
     tool: str
     tokens: int
+    large: bool
 
 
 class Reminder(Struct, frozen=True):
@@ -30,7 +31,7 @@ class Reminder(Struct, frozen=True):
 
     @property
     def text(self) -> str:
-        listed = ", ".join(f"{each.id} {word(each.tool)} ~{each.tokens:,}" for each in self.candidates)
+        listed = ", ".join(f"{c.id} {word(c.tool)} ~{c.tokens:,}{' (large)' * c.large}" for c in self.candidates)
         return (
             f"About {self.pool_tokens:,} tokens of older tool results are still in context. Largest: {listed}. "
             "Call context_release on those that you have finished with, or carry on if you still need them."
@@ -102,4 +103,7 @@ def _pool(situation: Situation) -> list[Candidate]:
         and piece.message.slot not in young
     ]
     found.sort(key=lambda entry: entry[:2], reverse=True)
-    return [Candidate(item_id("tool", part), part.tool, tokens) for tokens, _, part in found]
+    return [
+        Candidate(item_id("tool", part), part.tool, tokens, tokens >= policy.reminder_large_tokens)
+        for tokens, _, part in found
+    ]

@@ -62,12 +62,14 @@ def _write_files(snapshot: Snapshot, plan: Plan, files: Files) -> Plan | Decisio
     return plan
 
 
-def prepare(job: Job, branch: int, cause: Cause, version: int, sent_at: float = 0, person: int | None = None) -> object:
-    """The job. A person's "Compact now" is approved by their asking, unless the mode is `review`."""
+def prepare(
+    job: Job, branch: int, cause: Cause, version: int, at: float | None = None, person: int | None = None
+) -> object:
+    """The job. It plans as of the moment `at` that called for it, or for a `person`'s "Compact now"."""
     assert job.session_id is not None
-    snapshot = situations.snapshot(job.session_id, branch)
+    snapshot = situations.snapshot(job.session_id, branch, at)
     situation = snapshot.situation
-    if version != situation.surface.ledger.version or (cause == "cold" and sent_at != situation.meter.at):
+    if version != situation.surface.ledger.version or (cause == "cold" and situation.now < situation.meter.at):
         return {"outcome": "overtaken"}
     outcome = draw_up(snapshot, cause, renew=partial(jobs.progress, job, seconds=settings.FOLDCTL_SUMMARY_TIMEOUT))
     with store.editing(job.session_id) as state:
@@ -96,7 +98,7 @@ def after_reply(state: SessionState, branch: BranchState, situation: Situation) 
     if not free:
         decision = Decision("idle", "awaiting_approval" if waiting and waiting.state == "proposed" else "prepared")
     if decision.cause:
-        _enqueue(state.owner_id, state.id, branch.number, decision.cause, branch.ledger.version)
+        _enqueue(state.owner_id, state.id, branch.number, decision.cause, branch.ledger.version, situation.now)
     elif decision.reason != branch.meter.reason:
         events.log(state, branch.number, "idle", decision.reason, situation)
     if not _may_force(situation) and situation.size >= situation.lines.emergency:
@@ -105,8 +107,8 @@ def after_reply(state: SessionState, branch: BranchState, situation: Situation) 
     return decision.reason, timing.idle_delay(situation) if free and not decision.cause else None
 
 
-def when_idle(owner_id: int, session_id: int, branch: int, version: int, sent_at: float) -> None:
-    _enqueue(owner_id, session_id, branch, "cold", version, sent_at=sent_at)
+def when_idle(owner_id: int, session_id: int, branch: int, version: int, at: float) -> None:
+    _enqueue(owner_id, session_id, branch, "cold", version, at)
 
 
 def take_up(state: SessionState, branch: BranchState, caller: Caller, now: float, at: int | None = None) -> Situation:
@@ -139,12 +141,12 @@ def must_force(situation: Situation) -> bool:
 
 def force(session_id: int, number: int, caller: Caller, cause: Cause, now: float) -> bool:
     """Shrink a branch for the request in hand, if its mode allows. Returns whether it was revised."""
-    snapshot = situations.snapshot(session_id, number)
+    snapshot = situations.snapshot(session_id, number, now)
     situation, version = snapshot.situation, snapshot.surface.ledger.version
     if not _may_force(situation):
         return False
     if summaries.wants_summary(situation, cause):
-        job = _enqueue(caller.user_id, session_id, number, cause, version)
+        job = _enqueue(caller.user_id, session_id, number, cause, version, now)
         jobs.wait(job, settings.FOLDCTL_SUMMARY_TIMEOUT + 5)
         with store.editing(session_id) as state:
             if take_up(state, state.branch(number), caller, now).surface.ledger.version != version:
@@ -163,9 +165,9 @@ def force(session_id: int, number: int, caller: Caller, cause: Cause, now: float
     return True
 
 
-def _enqueue(owner_id: int, session_id: int, branch: int, cause: Cause, version: int, **more: float) -> int:
+def _enqueue(owner_id: int, session_id: int, branch: int, cause: Cause, version: int, at: float) -> int:
     key = f"{session_id}:{branch}:{version}"
-    return jobs.enqueue(prepare, owner_id, session_id, key, branch=branch, cause=cause, version=version, **more)  # type: ignore[arg-type]
+    return jobs.enqueue(prepare, owner_id, session_id, key, branch=branch, cause=cause, version=version, at=at)
 
 
 def _may_force(situation: Situation) -> bool:

@@ -59,7 +59,7 @@ def plan_next(state: SessionState, branch: BranchState, caller: Caller, sent: Se
         asked = sent.situation
         kinds = tokens_by_kind(asked.surface, branch.meter.scale)
         events.log(state, branch.number, "profile", reason, asked, request=sent.request_id, by_kind=kinds)
-    job = (caller.user_id, state.id, branch.number, branch.ledger.version, branch.meter.at)
+    job = (caller.user_id, state.id, branch.number, branch.ledger.version, now)
     return None if delay is None else (delay, job)
 
 

@@ -80,8 +80,8 @@ def situate(state: SessionState, branch: BranchState, caller: Caller, now: float
     )
 
 
-def freeze(state: SessionState, branch: BranchState, caller: Caller) -> Snapshot:
-    situation = situate(state, branch, caller)
+def freeze(state: SessionState, branch: BranchState, caller: Caller, now: float | None = None) -> Snapshot:
+    situation = situate(state, branch, caller, now)
     surface = situation.surface.copy()
     surface.ledger = surface.ledger.copy()
     situation = structs.replace(situation, surface=surface, meter=copy.deepcopy(situation.meter))
@@ -91,10 +91,10 @@ def freeze(state: SessionState, branch: BranchState, caller: Caller) -> Snapshot
     )
 
 
-def snapshot(session_id: int, branch: int | None = None) -> Snapshot:
+def snapshot(session_id: int, branch: int | None = None, now: float | None = None) -> Snapshot:
     """A branch as it is now; by default the main conversation's latest."""
     with store.reading(session_id) as state:
-        return freeze(state, state.branch(branch), people.caller(state.owner_id))
+        return freeze(state, state.branch(branch), people.caller(state.owner_id), now)
 
 
 def as_of(session_id: int, branch: int, length: int, entries: int, head: Head | None = None) -> Snapshot:

@@ -1,0 +1,121 @@
+"""Playing an invented session through the real engine, as both the agent and the model, on a clock of its own."""
+
+import re
+import secrets
+import time
+from datetime import UTC, datetime
+
+from sessions.engine.meter import Usage
+from sessions.logs import blocks
+from sessions.models import Event, Job, Session
+from sessions.protocols import WIRES
+from sessions.protocols.clients import Client
+from sessions.protocols.jsonbytes import Json, dumps
+from sessions.protocols.wire import Reply
+from sessions.services import contents, jobs, people, planning, policies, receiving, rows
+from sessions.services.arrivals import Arrival
+from sessions.services.demo.projects import Project
+from sessions.services.demo.scenes import Scene, Workbench
+from sessions.services.exchange import Exchange
+
+WIRE = WIRES["anthropic"]
+CACHE_SECONDS = 300
+RULES = "".join(
+    f"{n}. Read before you edit, keep each change small, and run the tests that cover it.\n" for n in range(300)
+)
+TOOLS = [{"name": name, "description": name, "input_schema": {"type": "object"}} for name in ("bash", "read", "edit")]
+
+
+class Player:
+    def __init__(self, owner_id: int, project: Project) -> None:
+        self.owner_id, self.project, self.bench = owner_id, project, Workbench(project)
+        self.now = time.time() - project.hours_ago * 3600
+        self.history: list[Json] = []
+        self.cached: tuple[bytes, int, float] = (b"", 0, 0.0)  # the last prompt's chain, size and time
+        self.wake: receiving.Wake | None = None
+        self.noted: list[str] = []
+
+    def play(self) -> int:
+        project, chance, at = self.project, self.bench.chance, datetime.fromtimestamp(self.now, UTC)
+        with rows.writing():
+            self.session = Session.objects.create(
+                owner_id=self.owner_id, key=f"demo-{secrets.token_hex(8)}", agent=project.agent, format="demo",
+                created_at=at, active_at=at,
+            )  # fmt: skip
+        policies.save(
+            self.owner_id, {"preset": "balanced", "mode": "auto"} | project.policy, session_id=self.session.pk
+        )
+        for number, task in enumerate(project.tasks):
+            self._pause(chance.choice((40, 90, 200, 900, 5400) if project.hours_ago > 24 else (40, 120)))
+            self.history.append({"role": "user", "content": [blocks.text(task)]})
+            for step, scene in enumerate(self.bench.turn(number)):
+                self._step(scene, self._context_calls(number) if step == 0 and number else [])
+                self._pause(chance.uniform(2, 25))
+        return self.session.pk
+
+    def _context_calls(self, turn: int) -> list[tuple[str, Json]]:
+        """What a model does that has taken to the context tools."""
+        if self.project.policy.get("preset") == "fold-context" and self.noted:
+            finished, self.noted = self.noted[:6], []
+            release = {"ids": finished, "reason": "That task is done, and its findings are in my last reply."}
+            return [("context_status", {"limit": 5})] * (turn == 1) + [("context_release", release)]
+        if turn == len(self.project.tasks) - 1:
+            return [("context_search", {"query": "AssertionError", "limit": 3}), ("context_expand", {"id": "§T3§"})]
+        return [("context_compact", {"reason": "The investigation is over."})] * (turn == 4)
+
+    def _step(self, scene: Scene, context_calls: list[tuple[str, Json]]) -> None:
+        project, key = self.project, self.session.key
+        system = f"You are a coding agent.\nWorking directory: {project.folder}\n{RULES}"
+        body = {
+            "model": project.model,
+            "max_tokens": 16_000,
+            "system": system,
+            "tools": TOOLS,
+            "messages": self.history,
+        }
+        envelope, client = WIRE.split(dumps(body)), Client(project.agent, key, key)
+        exchange = Exchange(
+            Arrival(people.caller(self.owner_id), WIRE, "demo", envelope, client, self.now), lambda: self.now
+        )
+        exchange.open()
+        if exchange.outgoing[-1].note:
+            self.noted += re.findall(r"§T\d+§", bytes(exchange.outgoing[-1].raw).decode())[:1]
+        for name, arguments in context_calls:
+            self._reply(exchange, [blocks.tool_use(_call_id(), name, arguments)])
+        call = _call_id()
+        content = [blocks.text(scene.says)] * bool(scene.says)
+        content += [blocks.tool_use(call, scene.tool, scene.arguments)] * bool(scene.tool)
+        self._reply(exchange, content)
+        self.history.append({"role": "assistant", "content": content})
+        if scene.tool:
+            self.history.append({"role": "user", "content": [blocks.tool_result(call, scene.result, scene.failed)]})
+        self.wake = exchange.wake
+
+    def _reply(self, exchange: Exchange, content: list[Json]) -> None:
+        if exchange.sent is None:
+            raise jobs.TryAgain("The demo's requests could not be archived.")
+        surface, (chain, size, at) = exchange.sent.situation.surface, self.cached
+        warm, extends = self.now - at < CACHE_SECONDS, any(piece.chain == chain for piece in surface.pieces)
+        read = 0 if not warm else size if extends else surface.fixed
+        raw, self.cached = dumps({"role": "assistant", "content": content}), (surface.chain, surface.tokens, self.now)
+        usage = Usage(surface.tokens, read, surface.tokens - read, contents.count(raw.decode()))
+        self.now += 1 + usage.output / 60
+        exchange.conclude(Reply(messages=[raw], usage=usage, id=f"msg_{secrets.token_hex(12)}", complete=True), [raw])
+
+    def _pause(self, seconds: float) -> None:
+        """Time passes, and the planner's jobs get done, here if no worker has taken them."""
+        if self.wake and self.wake[0] < seconds:
+            planning.when_idle(*self.wake[1])
+        self.wake = None
+        for job in self.session.jobs.filter(state__in=Job.UNFINISHED).values_list("pk", flat=True):
+            jobs.run(job)
+            jobs.wait(job, 20)
+        now = datetime.fromtimestamp(self.now, UTC)
+        if (late := Event.objects.filter(session=self.session, at__gt=now)).exists():
+            with rows.writing():
+                late.update(at=now)
+        self.now += seconds
+
+
+def _call_id() -> str:
+    return f"toolu_{secrets.token_hex(12)}"
