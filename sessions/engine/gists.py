@@ -55,6 +55,10 @@ class Gists:
         self._texts = texts
         self._known: dict[int, list[Gist]] = {}
 
+    @classmethod
+    def around(cls, texts: Texts) -> "Gists":
+        return texts if isinstance(texts, Gists) else cls(texts)
+
     def read(self, messages: Sequence[Message]) -> list[list[Block]]:
         return self._texts.read(messages)
 

@@ -93,7 +93,7 @@ def revise(
 
 def _working_fold(situation: Situation, selection: Selection, texts: Texts, files: Files | None) -> Fold:
     ledger, sizes = situation.surface.ledger, budgets(situation)
-    items = look_back(situation, selection, texts if isinstance(texts, Gists) else Gists(texts))
+    items = look_back(situation, selection, Gists.around(texts))
     most = tokens = min(sizes.index, sum(fold.tokens for fold in ledger.folds) + selection.tokens // 2)
     while True:
         fold = make_fold(

@@ -26,6 +26,8 @@ class Recording(Struct, kw_only=True, dict=True):
 
     history: Sequence[Message]
     texts: Texts
+    branch: int = 0
+    inherited: frozenset[int] = frozenset()  # slots of replies that were made, and are billed, on another line
     head: Head = Head()
     system: str = ""  # the text of the head
     bounds: Bounds = Bounds()
@@ -38,7 +40,7 @@ class Recording(Struct, kw_only=True, dict=True):
 
     @cached_property
     def gists(self) -> Gists:
-        return Gists(self.texts)
+        return Gists.around(self.texts)
 
     @cached_property
     def needs(self) -> Needs:
@@ -49,6 +51,7 @@ class Step(Struct, frozen=True):
     """One request. Tokens are on the provider's scale."""
 
     seq: int  # of the reply
+    branch: int
     at: float
     prompt: int
     baseline: int  # the prompt without foldctl, compacted where the client would have compacted it
@@ -96,16 +99,32 @@ class Outcome(Struct, frozen=True):
         return max((step.prompt for step in self.steps), default=0)
 
 
-def simulate(recording: Recording, resolved: Resolved) -> Outcome:
-    """The replies are the recorded ones: the model never reacts, expands or releases, and nobody rejects a revision."""
-    return Replay(recording, resolved).run()
+def simulate(recordings: Sequence[Recording], resolved: Resolved) -> Outcome:
+    """The lines of a session, one after another.
+
+    The replies are the recorded ones: the model never reacts, expands or releases, and nobody rejects a revision.
+    """
+    billed = [recording for recording in recordings if recording.prices.known]
+    whole = Outcome([], [], [], priced=bool(billed))
+    for recording in recordings:
+        part, before = Replay(recording, resolved).run(), len(whole.steps)
+        # Bare ratios must not be added to dollars.
+        free = billed and not part.priced
+        whole.steps.extend(replace(step, cost=0, baseline_cost=0) if free else step for step in part.steps)
+        whole.revisions.extend(replace(revised, step=revised.step + before) for revised in part.revisions)
+        whole.blind.extend(replace(blind, step=blind.step + before) for blind in part.blind)
+    return whole
 
 
 class Replay:
     def __init__(self, recording: Recording, resolved: Resolved) -> None:
         self.recording, self.policy = recording, resolved.policy
+        if self.policy.mode == "review":  # the reviewer is taken to approve at once
+            self.policy = replace(self.policy, mode="auto")
         self.lines = thresholds(resolved, recording.bounds)
-        declared = recording.tools_tokens and self.policy.tools != "never"
+        own_tools = any(message.paired for message in recording.history)
+        wanted = self.policy.tools == "always" or (self.policy.tools == "auto" and own_tools)
+        declared = wanted and recording.tools_tokens and self.policy.mode != "off"
         ledger = Ledger((), [Tools({}, recording.tools_tokens)] if declared else [])
         self.surface = Surface(ledger, recording.head, recording.binds)
         self.meter = Meter(scale=recording.scale, ttl=recording.ttl)
@@ -116,7 +135,7 @@ class Replay:
     def run(self) -> Outcome:
         for is_reply, group in groupby(self.recording.history, lambda message: message.role == "assistant"):
             messages = list(group)
-            if is_reply:
+            if is_reply and self.surface.history and messages[0].slot not in self.recording.inherited:
                 self._request(messages)
             else:
                 self.now = max(self.now, messages[-1].at)  # a log's clock can run backwards
@@ -154,7 +173,9 @@ class Replay:
         if outcome.revisions and (lacks := self.recording.needs.lacking(reply, self.surface)):
             outcome.blind.append(BlindStep(len(outcome.steps), reply[0].seq, lacks))
         costs = prices.cost(usage), sum(map(prices.cost, baseline))
-        outcome.steps.append(Step(reply[0].seq, self.now, usage.prompt, baseline[-1].prompt, *costs, cold))
+        outcome.steps.append(
+            Step(reply[0].seq, self.recording.branch, self.now, usage.prompt, baseline[-1].prompt, *costs, cold)
+        )
         for message in reply:
             self.surface.extend([replace(message, made_on=self.surface.chain)])
         count_step(self.meter, reply)
