@@ -1,11 +1,59 @@
+"""What surrounds every page: its security policy, the viewer's time zone, and errors fit to read."""
+
 from collections.abc import Callable
+from datetime import UTC, tzinfo
+from urllib.parse import unquote
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
+from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.utils import timezone
+from django.utils.cache import add_never_cache_headers
+
+from sessions.errors import NotFound, Refused, Stale
+from sessions.views.pages import back
+
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self';"
+    " form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+THEMES = ("light", "dark")
 
 
-def dashboard(get_response: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
-    return get_response
+class Dashboard:
+    def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
+        self.get_response = get_response
+
+    def __call__(self, request: HttpRequest) -> HttpResponse:
+        with timezone.override(_zone(request)):
+            response = self.get_response(request)
+        response.headers.setdefault("Content-Security-Policy", POLICY)
+        if "Cache-Control" not in response:
+            add_never_cache_headers(response)
+        return response
+
+    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+        if not isinstance(error, Refused):
+            return None
+        if request.method == "POST" and "Referer" in request.headers:
+            messages.error(request, str(error))
+            return back(request)
+        status = 404 if isinstance(error, NotFound) else 409 if isinstance(error, Stale) else 400
+        template = "parts/refusal.html" if "HX-Request" in request.headers else "refused.html"
+        return render(request, template, {"reason": str(error), "status": status}, status=status)
 
 
 def frame(request: HttpRequest) -> dict[str, object]:
-    return {}
+    theme = request.COOKIES.get("foldctl_theme")
+    return {"theme": theme if theme in THEMES else "system"}
+
+
+def _zone(request: HttpRequest) -> tzinfo:
+    try:
+        return ZoneInfo(unquote(request.COOKIES.get("foldctl_zone", "UTC")))
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        return UTC
+
+
+dashboard = Dashboard
