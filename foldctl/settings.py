@@ -65,7 +65,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    "sessions.views.middleware.dashboard",
+    "sessions.views.middleware.Dashboard",
 ]
 ROOT_URLCONF = "foldctl.urls"
 TEMPLATES = [
@@ -106,7 +106,7 @@ SQLITE = {
 DATABASES: dict[str, Any] = {"default": dj_database_url.config() if env("DATABASE_URL") else SQLITE}
 
 REDIS_URL = env("REDIS_URL", "")
-CELERY_BROKER_URL = REDIS_URL or "memory://"
+CELERY_BROKER_URL = REDIS_URL or "memory://localhost/"
 CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_connect_timeout": 2} if REDIS_URL else {"polling_interval": 0.02}
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_TASK_IGNORE_RESULT = True

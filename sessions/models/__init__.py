@@ -1,11 +1,13 @@
 from sessions.models.archive import Branch, Content, Damaged, Entry, Message, Request, Session
 from sessions.models.jobs import Job
-from sessions.models.people import Account, SignInLink, Token
+from sessions.models.people import Account, Act, Share, SignInAttempt, SignInLink, Token
 from sessions.models.policies import Learned, PolicyLayer, Upstream
+from sessions.models.removals import Secret, Tombstone
 from sessions.models.revisions import Event, Revision
 
 __all__ = [
     "Account",
+    "Act",
     "Branch",
     "Content",
     "Damaged",
@@ -17,8 +19,12 @@ __all__ = [
     "PolicyLayer",
     "Request",
     "Revision",
+    "Secret",
     "Session",
+    "Share",
+    "SignInAttempt",
     "SignInLink",
     "Token",
+    "Tombstone",
     "Upstream",
 ]

@@ -66,6 +66,7 @@ class Message(models.Model):
     role = models.CharField(max_length=9)
     clue = models.BigIntegerField(null=True)  # from a reply's mark: finds its session when no header does
     shape = models.BinaryField()  # the engine's Message
+    redacted = models.BooleanField(default=False)  # by a purge or a deletion; `shape` describes it as it was sent
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["session", "seq"], name="one_message")]

@@ -1,13 +1,16 @@
-"""Who may come in, and their settings."""
+"""Who may come in, what they may see, and what they did."""
 
 from django.contrib.auth.models import User
 from django.db import models
 from django.utils import timezone
 
+from sessions.models.archive import Session
+
 
 class Account(models.Model):
     user = models.OneToOneField(User, models.CASCADE, primary_key=True)
     version = models.BigIntegerField(default=0)  # changes with anything that a process caches about this user
+    retention_days = models.PositiveIntegerField(null=True)  # sessions idle for longer are deleted
 
 
 class Token(models.Model):
@@ -29,3 +32,36 @@ class SignInLink(models.Model):
     user = models.ForeignKey(User, models.CASCADE, related_name="+")
     digest = models.CharField(max_length=64, unique=True)
     expires_at = models.DateTimeField()
+
+
+class SignInAttempt(models.Model):
+    """A password that was tried and has not proved right."""
+
+    name = models.BigIntegerField()  # a keyed hash: people type passwords into the wrong field
+    address = models.CharField(max_length=64)
+    at = models.DateTimeField(default=timezone.now, db_index=True)
+
+
+class Share(models.Model):
+    class Level(models.TextChoices):
+        VIEW = "view"
+        APPROVE = "approve"
+
+    session = models.ForeignKey(Session, models.CASCADE, related_name="shares", db_index=False)
+    user = models.ForeignKey(User, models.CASCADE, related_name="shares")
+    level = models.CharField(max_length=8, choices=Level)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["session", "user"], name="one_share")]
+
+
+class Act(models.Model):
+    """One line of the audit trail. It outlives its session and its people, and holds none of a session's text."""
+
+    at = models.DateTimeField(default=timezone.now)
+    action = models.CharField(max_length=24)
+    actor = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")
+    by = models.CharField(max_length=150, blank=True)  # the actor's name; empty for a command or for retention
+    owner = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")  # whose data or account
+    session = models.BigIntegerField(null=True)
+    detail = models.JSONField(default=dict)

@@ -3,22 +3,41 @@
 from typing import Literal
 
 from django.contrib.auth.models import User
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from sessions.errors import NotFound
-from sessions.models import Revision, Session
+from sessions.models import Revision, Session, Share
 
 # view: read it. approve: also decide on revisions, pin and release. own: also rename, share, set its policy, delete.
 Level = Literal["view", "approve", "own"]
 
 
+class NotAllowed(NotFound):
+    """The person may know of the thing, but may not do this to it."""
+
+
 def sessions_for(user: User, level: Level = "view") -> QuerySet[Session]:
-    return Session.objects.filter(owner=user)
+    """Being an admin opens nobody's sessions."""
+    if level == "own":
+        return Session.objects.filter(owner=user)
+    shared = Share.objects.filter(user=user, level__in=(level, Share.Level.APPROVE))
+    return Session.objects.filter(Q(owner=user) | Q(pk__in=shared.values("session_id")))
+
+
+def may(user: User, session: Session, level: Level) -> bool:
+    return session.owner_id == user.pk or sessions_for(user, level).filter(pk=session.pk).exists()
+
+
+def require_admin(user: User) -> None:
+    if not user.is_superuser:
+        raise NotAllowed("Only an admin can do this.")
 
 
 def session_for(user: User, session_id: int, level: Level = "view") -> Session:
     if session := sessions_for(user, level).filter(pk=session_id).first():
         return session
+    if level != "view" and sessions_for(user).filter(pk=session_id).exists():
+        raise NotAllowed(f"Session {session_id} is shared with you, but not for this. Ask its owner.")
     raise NotFound(f"There is no session {session_id}.")
 
 

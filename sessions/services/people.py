@@ -6,13 +6,15 @@ from datetime import timedelta
 from functools import lru_cache
 
 from django.contrib.auth.models import User
+from django.db.models import QuerySet
 from django.utils import timezone
 from django.utils.crypto import constant_time_compare, salted_hmac
 from msgspec import Struct
 
-from sessions.errors import NotFound
+from sessions.engine.messages import clean
+from sessions.errors import NotFound, Refused
 from sessions.models import Account, SignInLink, Token
-from sessions.services import rows
+from sessions.services import audit, rows
 
 FIRST_USER = "admin"
 LINK_LIFETIME = timedelta(hours=1)
@@ -69,14 +71,33 @@ def redeem_link(secret: str) -> User | None:
 
 
 def create_token(user: User, kind: Token.Kind, name: str) -> Token:
+    if kind not in PREFIXES:
+        raise Refused("A token is for the gateway or for the API.")
+    if not 0 < len(name := clean(name).strip()) <= 100:
+        raise Refused("Give the token a name of at most 100 characters.")
     with rows.writing():
-        return Token.objects.create(user=user, kind=kind, name=name, nonce=secrets.token_hex(8))
+        token = Token.objects.create(user=user, kind=kind, name=name, nonce=secrets.token_hex(8))
+        audit.record(user, "token-created", token=token.pk, name=name, kind=kind)
+    return token
+
+
+def tokens(user: User) -> QuerySet[Token]:
+    """Those that still work, oldest first."""
+    return user.tokens.filter(revoked_at=None).order_by("pk")
+
+
+def revoke_token(user: User, token_id: int) -> None:
+    """Safe to repeat."""
+    if not (token := user.tokens.filter(pk=token_id).first()):
+        raise NotFound(f"You have no token {token_id}.")
+    with rows.writing():
+        if tokens(user).filter(pk=token_id).update(revoked_at=timezone.now()):
+            audit.record(user, "token-revoked", token=token.pk, name=token.name, kind=token.kind)
 
 
 def gateway_token(user: User) -> Token:
     """The user's oldest gateway token that still works, or a new one."""
-    token = user.tokens.filter(kind=Token.Kind.GATEWAY, revoked_at=None).order_by("pk").first()
-    return token or create_token(user, Token.Kind.GATEWAY, "default")
+    return tokens(user).filter(kind=Token.Kind.GATEWAY).first() or create_token(user, Token.Kind.GATEWAY, "default")
 
 
 def token_text(token: Token) -> str:

@@ -1,0 +1,31 @@
+"""The audit trail: who did what to whose data."""
+
+from typing import Literal
+
+from django.contrib.auth.models import User
+from django.db.models import Q, QuerySet
+
+from sessions.models import Act, Session
+
+Action = Literal[
+    "approved", "rejected", "undone", "policy-changed", "deleted", "purged", "retention-changed", "shared", "unshared",
+    "token-created", "token-revoked", "user-created", "user-changed", "user-deleted", "password-changed", "signed-in",
+]  # fmt: skip
+
+
+def record(
+    actor: User | None, action: Action, session_id: int | None = None, owner: User | None = None, **detail: object
+) -> None:
+    """Call this in the transaction that does the act. `detail` must hold none of a session's text."""
+    whose = owner or actor
+    owner_id = Session.objects.values_list("owner_id", flat=True).get(pk=session_id) if session_id else None
+    Act.objects.create(
+        action=action, actor=actor, by=actor.get_username() if actor else "", session=session_id, detail=detail,
+        owner_id=owner_id or (whose.pk if whose else None),
+    )  # fmt: skip
+
+
+def trail(user: User) -> QuerySet[Act]:
+    """Newest first: everything for an admin; for others, what they did and what was done to their data."""
+    acts = Act.objects.select_related("owner").order_by("-pk")
+    return acts if user.is_superuser else acts.filter(Q(actor=user) | Q(owner=user))
