@@ -48,7 +48,7 @@ def generate(folder: Path, sessions: int, steps: int = 300) -> Path:
 
 
 def measure(task: str, folder: Path) -> dict[str, float]:
-    """In a new process with a new home. Django, the vocabulary and the price list are loaded before the clock starts."""
+    """In a new process with a new home. Django, the vocabulary and the prices load before the clock starts."""
     with tempfile.TemporaryDirectory() as home:
         environment = {key: value for key, value in os.environ.items() if key not in ("DATABASE_URL", "REDIS_URL")}
         command = [sys.executable, "-m", "benchmarks.importing", task, str(folder)]

@@ -19,6 +19,7 @@ MAX_DEPTH = 100
 MAX_DAMAGED = 10_000
 RETRIES = 8
 TOO_DEEP = f"The JSON is nested more than {MAX_DEPTH} levels deep."
+UNFINISHED = "The last line is unfinished."
 NOT_AS_EXPECTED = (AttributeError, LookupError, TypeError, ValueError, OverflowError, msgspec.ValidationError)
 SPACE = re.compile(r"[\s\ufeff]*")
 _decoder = json.JSONDecoder()  # unlike msgspec, it takes half a surrogate pair and stops where a value ends
@@ -103,7 +104,8 @@ class Source:
                 yield value
         except ValueError as error:
             cut, value = _last_record(rest)
-            self.report(self.line, _cause(error), rest[:cut].encode(errors="surrogateescape"))
+            reason = UNFINISHED if whole == line and isinstance(error, json.JSONDecodeError) else _cause(error)
+            self.report(self.line, reason, rest[:cut].encode(errors="surrogateescape"))
             yield from value
 
     def _document(self, text: str) -> Iterator[Any]:

@@ -47,9 +47,9 @@ def usual_folders() -> dict[str, list[Path]]:
     }
 
 
-def usual_places(user: User | None = None) -> list[Place]:
+def usual_places(user: User) -> list[Place]:
     """Those that hold logs. They are the files of the account that runs foldctl, so only an admin is shown them."""
-    if user and not user.is_superuser:
+    if not user.is_superuser:
         return []
     folders = [(agent, path) for agent, paths in usual_folders().items() for path in paths if path.is_dir()]
     found = [(agent, path, importing.find([path], Report())) for agent, path in folders]
@@ -59,7 +59,8 @@ def usual_places(user: User | None = None) -> list[Place]:
 def start_scan(user: User) -> Job:
     if not user.is_superuser:
         raise Refused("Only an admin can import from the server's own folders. Upload your logs instead.")
-    return Job.objects.get(pk=jobs.enqueue(scan, user.pk, key=str(user.pk)))
+    folders = [str(place.path) for place in usual_places(user)]
+    return Job.objects.get(pk=jobs.enqueue(scan, user.pk, key=str(user.pk), folders=folders))
 
 
 def check_upload(size: int) -> None:
@@ -87,9 +88,9 @@ def start_upload(user: User, files: Sequence["UploadedFile[Any]"]) -> Job:
         raise
 
 
-def scan(job: Job) -> Json:
+def scan(job: Job, folders: list[str]) -> Json:
     report = Report()
-    files = importing.find([place.path for place in usual_places()], report)
+    files = importing.find(map(Path, folders), report)
     importing.import_files(job.owner_id, files, report, _progress(job))
     return _result(report)
 

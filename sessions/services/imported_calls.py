@@ -42,6 +42,7 @@ class Calls:
         self.added = self.elsewhere = 0
         self.known: dict[str, tuple[int, int, bool]] = {}  # by response id: request, output tokens, whether imported
         self.replies: dict[str, int] = {}  # by response id, the slot of an imported call's reply
+        self.live_ids: set[str] = set()
         self.answered_live: set[int] = set()
         self.live_usage = defaultdict[tuple[int, int], list[float]](list)
         self.heads: dict[bytes, int] = {}
@@ -56,6 +57,7 @@ class Calls:
             if imported and reply:
                 self.replies[name] = reply[0]
             elif not imported:
+                self.live_ids.add(name)
                 self.answered_live.update(reply)
                 self.live_usage[prompt, output].append(at.timestamp())
         self.in_other_sessions = self._in_other_sessions([label(call.id) for call in calls if is_issued(call.id)])
@@ -72,12 +74,12 @@ class Calls:
             }
         return found
 
-    def is_new(self, call: Call, reply: int | None = None) -> bool:
-        """Most logs have no response ids, so a call seen live is also known by its reply's slot or by its usage."""
-        if label(call.id) in self.known or reply in self.answered_live:
-            return False
+    def came_live(self, call: Call, reply: int | None = None) -> bool:
+        """Most logs have no response ids, so such a call is also known by its reply's slot or by its usage."""
+        if label(call.id) in self.live_ids or reply in self.answered_live:
+            return True
         times = self.live_usage.get((call.usage.prompt, call.usage.output), ())
-        return not any(abs(at - call.at) < SAME_MOMENT for at in times)
+        return any(abs(at - call.at) < SAME_MOMENT for at in times)
 
     def record(
         self, home: BranchState, calls: Sequence[Call], head: bytes, lengths: list[int] | None
@@ -89,9 +91,9 @@ class Calls:
             reply = home.history[length].slot if call.replied and length < len(home.history) else None
             if (label(call.id), call.usage.prompt) in self.in_other_sessions:
                 self.elsewhere += 1
-            elif not self.is_new(call, reply):
+            elif label(call.id) in self.known:
                 self._complete(call)
-            else:
+            elif not self.came_live(call, reply):
                 sent_head = situations.read_head(home.protocol, call.head)[0]
                 if surface is None or surface.head != sent_head:
                     surface = Surface(Ledger(self.state.messages), sent_head, False)

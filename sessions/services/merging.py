@@ -93,24 +93,25 @@ class Merge:
         return [each for each in self.state.branches.values() if each.protocol == self.prepared.protocol]
 
     def _over_live(self, branch: logs.Branch) -> list[Wanted]:
-        """A log does not word every message as the agent sent it. As far as they agree, the live history stands."""
+        """A log has the replies as they were sent, but not always the rest. Up to the last, the live history stands."""
         identities = [self.prepared.identities[entry] for entry in branch.entries]
-        best: tuple[int, list[Message], list[Message | None]] = 0, [], []
+        replies = [n for n, identity in enumerate(identities) if identity.role == "assistant"]
+        pairs: dict[int, Message] = {}
+        history: list[Message] = []
         for live in filter(is_live, self._candidates()):
-            places = align(live.history, identities)
-            end = max((n + 1 for n, found in enumerate(places) if found and found.role == "assistant"), default=0)
-            best = max(best, (end, live.history, places[:end]), key=lambda each: each[0])
-        end, history, places = best
-        if not end:
+            found = align([m for m in live.history if m.role == "assistant"], [identities[n] for n in replies])
+            paired = {n: message for n, message in zip(replies, found, strict=True) if message}
+            if max(paired, default=-1) > max(pairs, default=-1):
+                pairs, history = paired, live.history
+        if not pairs:
             return list(branch.entries)
         position, lengths, reached = {message.slot: n for n, message in enumerate(history)}, [], 0
-        for entry, found in zip(branch.entries, places, strict=False):
-            lengths.append(position[found.slot] if found else reached)
-            if found:
-                reached = lengths[-1] + 1
-                self.stored.setdefault(entry, found)
+        for n in range(end := max(pairs) + 1):
+            lengths.append(position[pairs[n].slot] if n in pairs else reached)
+            if n in pairs:
+                reached, self.stored[branch.entries[n]] = lengths[-1] + 1, pairs[n]
         self.lengths[branch] = [*lengths, *range(reached, reached + len(branch.entries) - end + 1)]
-        # What follows the last reply in both is the live history's to bring.
+        # Without a later call, whatever follows that reply is the live history's to bring.
         more = branch.entries[end:] if any(entry.call for entry in branch.entries[end:]) else []
         return [*history[:reached], *more]
 

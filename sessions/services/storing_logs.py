@@ -10,6 +10,7 @@ from sessions.engine.messages import clean, is_issued
 from sessions.engine.quoting import excerpt
 from sessions.engine.standing import is_injected
 from sessions.logs.log import Log
+from sessions.logs.source import UNFINISHED
 from sessions.models import Branch, Damaged, Event, Message, Session
 from sessions.services import events, people, rows, situations, store
 from sessions.services.arrivals import label
@@ -31,14 +32,17 @@ class Stored(Struct):
 def store_log(owner_id: int, log: Log, name: str, progress: Progress) -> Stored:
     entries = list(dict.fromkeys(entry for branch in log.branches for entry in branch.entries))
     calls = [call for branch in log.branches for call in branch.calls]
-    session_id = _session(owner_id, log)
-    with store.reading(session_id) as state:
-        prepared, count = Prepared(log, set(state.keys)), len(state.messages)
+    prepared, count, had_main = Prepared(log, set()), 0, False
+    if found := _find(owner_id, log):
+        with store.reading(found) as state:
+            prepared, count = Prepared(log, set(state.keys)), len(state.messages)
+            had_main = not all(branch.aside for branch in state.branches.values())
     for n, entry in enumerate(entries):
         prepared.add(entry)
         if n % 200 == 199:
             progress(n / len(entries) / 2)
     prepared.price_reasoning()
+    session_id = found or _create(owner_id, log)
     work: Iterator[None] = iter(())
     last: tuple[SessionState, int] | None = None
     written = added_calls = 0
@@ -52,7 +56,7 @@ def store_log(owner_id: int, log: Log, name: str, progress: Progress) -> Stored:
             added_calls, written = added_calls + known.added, written + rows_now
             if rows_now < ROWS_PER_TRANSACTION:
                 _keep_damage(session_id, log, name)
-                _describe(state, log)
+                _describe(state, log, had_main)
                 added = len(state.messages) - count
                 break
         progress(0.5 + min(written / (len(entries) + len(calls)), 1) / 2)
@@ -61,10 +65,9 @@ def store_log(owner_id: int, log: Log, name: str, progress: Progress) -> Stored:
 
 def _write(state: SessionState, log: Log, prepared: Prepared, calls: Calls) -> Iterator[None]:
     merge = Merge(state, prepared, calls.replies)
-    seen_live = any(is_live(branch) and branch.protocol != log.protocol for branch in state.branches.values())
+    seen_live = any(map(is_live, state.branches.values()))
     for branch in log.branches:
-        # Spoken in another protocol, the same conversation has other bytes. Only new calls make it worth a copy.
-        if seen_live and not any(map(calls.is_new, branch.calls)):
+        if seen_live and all(map(calls.came_live, branch.calls)):
             continue
         yield from merge.branch(branch)
         state.flush()
@@ -84,7 +87,7 @@ def _write(state: SessionState, log: Log, prepared: Prepared, calls: Calls) -> I
             state.events[-1]["at"] = at
 
 
-def _session(owner_id: int, log: Log) -> int:
+def _find(owner_id: int, log: Log) -> int | None:
     own, key = Session.objects.filter(owner_id=owner_id), label(log.session)
     if found := own.filter(key=key).values_list("pk", flat=True).first():
         return found
@@ -93,12 +96,17 @@ def _session(owner_id: int, log: Log) -> int:
     if found := threads.first():
         return found
     nameless = _seen_without_name(owner_id, log) if own.filter(key="").exists() else None
+    if nameless:
+        with rows.writing():
+            own.filter(pk=nameless, key="").update(key=key)
+    return nameless
+
+
+def _create(owner_id: int, log: Log) -> int:
+    began = datetime.fromtimestamp(log.branches[0].entries[0].at, UTC)
+    facts = {"agent": log.agent, "created_at": began, "active_at": began}
     with rows.writing():
-        if nameless and own.filter(pk=nameless, key="").update(key=key):
-            return nameless
-        began = datetime.fromtimestamp(log.branches[0].entries[0].at, UTC)
-        facts = {"agent": log.agent, "created_at": began, "active_at": began}
-        return Session.objects.get_or_create(owner_id=owner_id, key=key, defaults=facts)[0].pk
+        return Session.objects.get_or_create(owner_id=owner_id, key=label(log.session), defaults=facts)[0].pk
 
 
 def _seen_without_name(owner_id: int, log: Log) -> int | None:
@@ -116,9 +124,7 @@ def _keep_damage(session_id: int, log: Log, name: str) -> None:
     kept = {(row.line, bytes(row.raw)): row for row in Damaged.objects.filter(session=session_id)}
     now = {(damage.line, damage.raw): damage for damage in log.damage}
     # A line that the agent was still writing has since become a message.
-    mended = [
-        row.pk for key, row in kept.items() if row.file == name and key not in now and row.reason.startswith("Invalid")
-    ]
+    mended = [row.pk for key, row in kept.items() if (row.file, row.reason) == (name, UNFINISHED) and key not in now]
     if mended:
         Damaged.objects.filter(pk__in=mended).delete()
     Damaged.objects.bulk_create(
@@ -128,14 +134,14 @@ def _keep_damage(session_id: int, log: Log, name: str) -> None:
     )
 
 
-def _describe(state: SessionState, log: Log) -> None:
+def _describe(state: SessionState, log: Log, had_main: bool) -> None:
     session, main = Session.objects.get(pk=state.id), state.branch()
     own = not log.parent_thread and any(not branch.parent_thread for branch in log.branches)
     opening = label(excerpt(_opening(log), 120))
     named = {"title": log.title or opening, "project": log.project, "format": log.format, "model": main.route.model}
     for name, value in named.items():
-        # A title that a person or the gateway gave stays. The opening words give way to the agent's own title.
-        replaceable = name == "title" and own and session.title == opening
+        # A title that a person or the gateway gave stays. The opening words or a sub-agent's title give way.
+        replaceable = name == "title" and own and (session.title == opening or not had_main)
         if value and (replaceable or not getattr(session, name) or (name == "model" and not session.live)):
             state.changes[name] = label(value, 500 if name == "project" else 200)
     state.changes["active_at"] = max(session.active_at, *(branch.active_at for branch in state.branches.values()))
@@ -149,12 +155,10 @@ def _describe(state: SessionState, log: Log) -> None:
 
 def _opening(log: Log) -> str:
     """The user's first words, or failing those, what the agent said in their name."""
-    entries = (
-        entry for branch in log.branches if branch.thread == (log.thread or log.session) for entry in branch.entries
-    )
+    first = min(log.branches, key=lambda branch: bool(branch.parent_thread))
     texts = [
         (entry.injected or is_injected("user", block) or block.text.startswith("<command-"), block.text)
-        for entry in islice(entries, 50)
+        for entry in first.entries[:50]
         if entry.parsed and entry.parsed.role == "user"
         for block in entry.parsed.blocks
         if block.kind == "text" and block.text.strip()

@@ -103,3 +103,22 @@ class Codex:
         last = {"input_tokens": prompt, "cached_input_tokens": prompt // 2, "output_tokens": 5}
         info = {"last_token_usage": last, "total_token_usage": {"input_tokens": self.total}}
         self.add("event_msg", type="token_count", info=info)
+
+
+def eventful():
+    """A Claude Code session with a reply of several lines, parallel calls, a rewind and a compaction."""
+    claude = Claude()
+    claude.user("Fix the prices")
+    claude.reply("a", text("Looking."), output=1)
+    claude.reply("a", use("x"), output=20)
+    claude.user([result("x", "The needle")])
+    claude.reply("a", use("y"), output=30)
+    claude.user([result("y", "Hay")])
+    point = claude.reply("b", text("Which?"))
+    claude.user("Left")
+    claude.step("c")
+    claude.user("Right", parentUuid=point)
+    claude.step("d")
+    claude.compact("So far")
+    claude.step("e")
+    return claude

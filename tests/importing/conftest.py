@@ -1,0 +1,20 @@
+import pytest
+
+from sessions.services import importing
+from tests.logs.samples import write
+
+
+@pytest.fixture
+def load(user, tmp_path):
+    """Imports records, bytes or a path, and returns the report."""
+
+    def run(log, owner=user, name="log.jsonl"):
+        path, report = tmp_path / name, importing.Report()
+        if isinstance(log, bytes):
+            path.write_bytes(log)
+        else:
+            path = write(path, log) if isinstance(log, list) else log
+        importing.import_files(owner.pk, importing.find([path], report), report, lambda done, total: None)
+        return report
+
+    return run
