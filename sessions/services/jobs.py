@@ -1,5 +1,6 @@
 """Jobs: rows that a worker leases. Handlers are idempotent, so a lost or repeated delivery does no harm."""
 
+import json
 import logging
 import time
 import uuid
@@ -105,9 +106,19 @@ def sweep(restarted: bool = False) -> None:
     queued = Job.objects.filter(state=Job.State.QUEUED, due_at__lte=now if restarted else now - GRACE)
     for job_id in queued.order_by("due_at").values_list("pk", flat=True)[:200]:
         _publish(job_id)
-    if (old := Job.objects.filter(state=Job.State.DONE, due_at__lt=now - KEPT)).exists():
-        with rows.writing():
-            old.delete()
+
+
+def forget_old() -> None:
+    with rows.writing():
+        Job.objects.filter(state=Job.State.DONE, due_at__lt=timezone.now() - KEPT).delete()
+
+
+def forget_quoting(owner_id: int, quotes: Callable[[str], bool]) -> None:
+    """Remove finished jobs by the JSON of their reports, which can hold a session's title or lines."""
+    finished = Job.objects.filter(owner_id=owner_id).exclude(state__in=Job.UNFINISHED)
+    for pk, *said in finished.values_list("pk", "arguments", "result", "error"):
+        if quotes(json.dumps(said, ensure_ascii=False)):
+            finished.filter(pk=pk).delete()
 
 
 def _fail(job: Job, error: Exception, delay: timedelta | None = None) -> None:

@@ -1,0 +1,110 @@
+"""Finding purged secrets in text, when all that is kept of them is a keyed hash.
+
+Hashing at every position would take a second a megabyte. So each of a secret's first bytes falls, by the key, into
+one of four groups; the sieve names those groups, and only text that passes it is hashed.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
+from typing import Any
+
+from django.utils.crypto import salted_hmac
+
+from sessions.models import Secret
+from sessions.protocols import blanking
+
+PURGED = "[purged]"
+SHORTEST = 8  # of a secret, and of a piece of one
+OWN_LINE = 16  # a tool may number or indent the lines of a long secret, so one this long is a secret by itself
+SIEVED, GROUPS = 6, 4
+
+
+def keyed(data: bytes, size: int = 16) -> bytes:
+    return hashlib.blake2b(data, digest_size=size, key=_key()).digest()
+
+
+def keyed_number(data: bytes) -> int:
+    return int.from_bytes(keyed(data, 8), signed=True)
+
+
+def spellings(secret: str) -> set[str]:
+    """As typed, and as it stands in JSON that a message quotes, once or twice over."""
+    found = {secret, secret.replace("\r\n", "\n")} | {
+        line.strip() for line in secret.splitlines() if len(line.strip()) >= OWN_LINE
+    }
+    for _ in range(2):
+        found |= {json.dumps(each, ensure_ascii=ascii_only)[1:-1] for each in found for ascii_only in (True, False)}
+    return found | {each.replace("/", "\\/") for each in found}
+
+
+def rules(owner_id: int, secret: str) -> Iterator[Secret]:
+    for data in map(_encoded, spellings(secret)):
+        sieve = bytes(_groups(place)[byte] for place, byte in enumerate(data[:SIEVED]))
+        yield Secret(owner_id=owner_id, digest=keyed(data), length=len(data), sieve=sieve)
+
+
+class Scrubber:
+    """Replaces secrets in texts and JSON. With no rules, it returns what it is given."""
+
+    def __init__(self, secrets: Iterable[Secret] = ()) -> None:
+        longest_first = sorted(secrets, key=lambda secret: -secret.length)
+        self._rules = [(_pattern(bytes(each.sieve)), each.length, bytes(each.digest)) for each in longest_first]
+
+    @classmethod
+    def of(cls, owner_id: int) -> "Scrubber":
+        return cls(Secret.objects.filter(owner_id=owner_id))
+
+    def __bool__(self) -> bool:
+        return bool(self._rules)
+
+    def text(self, text: str) -> str:
+        data = was = _encoded(text)
+        for pattern, length, digest in self._rules:
+            at = 0
+            while (found := pattern.search(data, at)) and found.start() + length <= len(data):
+                at = found.start() + 1
+                if keyed(candidate := data[at - 1 : at - 1 + length]) == digest:
+                    data = data.replace(candidate, PURGED.encode())
+                    break
+        return text if data is was else data.decode(errors="surrogatepass")
+
+    def value(self, value: Any) -> Any:
+        return blanking.map_text(value, self.text) if self else value
+
+
+def without_pieces(secret: str) -> Callable[[str], str]:
+    """For the texts that we made, which quote excerpts and so can hold part of a secret. It needs the secret itself."""
+    forms = spellings(secret) | {" ".join(secret.split())}
+    pieces = {form[at : at + SHORTEST] for form in forms for at in range(len(form) - SHORTEST + 1)}
+
+    def scrub(text: str) -> str:
+        kept, end = list[str](), 0
+        for at in range(len(text) - SHORTEST + 1):
+            if text[at : at + SHORTEST] in pieces:
+                kept += (text[end:at], PURGED) if at > end or not kept else ()
+                end = at + SHORTEST
+        return "".join([*kept, text[end:]])
+
+    return scrub
+
+
+@cache
+def _key() -> bytes:
+    return salted_hmac("foldctl.removal", "", algorithm="sha256").digest()
+
+
+@cache
+def _groups(place: int) -> bytes:
+    return bytes(keyed(bytes([place, byte]))[0] % GROUPS for byte in range(256))
+
+
+def _pattern(sieve: bytes) -> re.Pattern[bytes]:
+    members = (bytes(byte for byte in range(256) if _groups(place)[byte] == group) for place, group in enumerate(sieve))
+    return re.compile(b"".join(b"[%s]" % re.escape(each) for each in members))
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
