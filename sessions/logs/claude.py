@@ -82,6 +82,8 @@ class Reader:
             case "system", "microcompact_boundary":
                 node.kind = "pruning"
                 node.pruned = ["" + call for call in record["microcompactMetadata"]["compactedToolIds"]]
+            case kind, _ if isinstance(record.get("message"), dict):
+                raise ValueError(f"a message in a record of the unknown type {kind!r}")
         self.nodes.setdefault(uuid, node)
 
     def finish(self) -> Log:

@@ -4,6 +4,7 @@ from sessions.engine.meter import Usage
 from sessions.logs.log import Call, Entry, Log, Place, made_id, seconds, tokens, word
 from sessions.logs.source import Source
 from sessions.protocols.jsonbytes import Json, canonical
+from sessions.protocols.responses_items import ROLE_OF_KIND
 
 KINDS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
 
@@ -70,7 +71,7 @@ class Reader:
     def _item(self, entry: Entry) -> None:
         assert entry.message is not None
         kind, role = word(entry.message, "type"), entry.message.get("role")
-        if role == "assistant" or kind == "reasoning" or kind.endswith("_call"):
+        if role == "assistant" or not (role or kind.endswith("_output") or kind in ROLE_OF_KIND):
             if not self.writing:
                 self.reply, self.writing = [], True
                 self.replies.append(self.reply)

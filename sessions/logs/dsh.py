@@ -77,6 +77,8 @@ class Reader:
 
     def _surface(self, kind: str, data: Json, operation: str | Json, seq: int, line: int) -> None:
         message = data.get("message") or data
+        if kind not in (*MESSAGES, "context/message"):
+            raise ValueError(f"a message in an event of the unknown type {kind!r}")
         if kind == "system/message":
             self.head = self.head | {"system": "\n".join(block["text"] for block in blocks.listed(message["content"]))}
             return

@@ -59,6 +59,8 @@ class Reader:
                 entries = [blocks.user([blocks.text(LEFT_BRANCH.format(record["summary"]))], at, line, injected=True)]
             case "compaction":
                 place = self._compact(record, place, at, line)
+            case kind if "message" in record:
+                raise ValueError(f"a message in a record of the unknown type {kind!r}")
         self.number_of |= dict.fromkeys(entries, number)
         self.place = self.log.add(place, *entries) if entries else place
         self.places[name], self.numbers[name] = self.place, number

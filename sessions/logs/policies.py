@@ -14,7 +14,7 @@ from sessions.engine.presets import PRESETS
 from sessions.logs import policy_keys as keys
 from sessions.logs.policy_text import BadPolicy, Expression, load
 
-__all__ = ["BadPolicy", "PolicyFile", "read_policy"]
+__all__ = ["BadPolicy", "PolicyFile", "allowed", "read_policy"]
 
 Settings = dict[str, Any]
 OWN = {name: name for name in SETTINGS}
@@ -140,9 +140,9 @@ class Reading:
             return msgspec.to_builtins(check(name, value))
         except InvalidSetting:
             kind = inspect.type_info(SETTINGS[name])
-            allowed = f"one of {', '.join(PRESETS)}" if name == "preset" else _allowed(kind)
-            bare = isinstance(value, str) and not allowed.startswith("one of")
-            self.problems.append(f"`{place}` is {_shown(value)}. Write {allowed}{', without quotes or units' * bare}.")
+            fix = f"one of {', '.join(PRESETS)}" if name == "preset" else allowed(kind)
+            bare = isinstance(value, str) and not fix.startswith("one of")
+            self.problems.append(f"`{place}` is {_shown(value)}. Write {fix}{', without quotes or units' * bare}.")
             return None
 
 
@@ -184,10 +184,11 @@ def _mounts(node: object, seen: set[int]) -> Iterator[Settings]:
         yield from _mounts(member, seen)
 
 
-def _allowed(kind: inspect.Type) -> str:
+def allowed(kind: inspect.Type) -> str:
+    """What a setting of this type may be, in words."""
     match kind:
         case inspect.UnionType():
-            return _allowed(kind.types[0])
+            return allowed(kind.types[0])
         case inspect.LiteralType():
             return f"one of {', '.join(map(str, kind.values))}"
         case inspect.IntType():
@@ -197,7 +198,7 @@ def _allowed(kind: inspect.Type) -> str:
         case inspect.FloatType():
             return f"a number from {kind.ge:,.0f} to {kind.le:,.0f}"
         case inspect.VarTupleType():
-            return f"a list of up to {kind.max_length} in square brackets, each {_allowed(kind.item_type)}"
+            return f"a list of up to {kind.max_length} in square brackets, each {allowed(kind.item_type)}"
     return "true or false"
 
 

@@ -58,7 +58,7 @@ FOLD_CONTEXT = {
 FOLD_CONTEXT_GROUPS = {key.partition(".")[0] for key in FOLD_CONTEXT}
 
 IN_DATA_FOLDER = "foldctl keeps these files in its own data folder"
-NO_MEMORY = "foldctl feeds no memory store"
+NO_MEMORY = "the memory store is set by FOLDCTL_MEMORY_URL"
 BY_OPERATOR = "the summary model is set by FOLDCTL_SUMMARY_MODEL"
 NOT_CARRIED_OVER = {
     "archiveDir": IN_DATA_FOLDER,

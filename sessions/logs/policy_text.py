@@ -52,7 +52,7 @@ def load(data: bytes) -> Any:
         try:
             return json.loads(text, object_pairs_hook=_unique)
         except json.JSONDecodeError as error:
-            if re.match(r'\s*\{\s*("|//|/\*)', text):
+            if re.match(r'\s*(\{\s*"|\{?\s*/[/*])', text):
                 raise BadPolicy(f"Invalid JSON at line {error.lineno}, column {error.colno}: {error.msg}.") from None
         documents = [each for each in yaml.load_all(text, Loader) if each is not None]
     except BadPolicy:

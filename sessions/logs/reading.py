@@ -49,7 +49,7 @@ def opened(path: Path, uploaded_as: str = "") -> Iterator[Source]:
             yield source
     except OSError as error:
         raise Unreadable(f"{error.strerror or error}.") from None
-    except UnicodeError as error:
+    except UnicodeDecodeError as error:
         raise NotALog(f"It is not text: {error}.") from None
     except MemoryError:
         raise Unreadable("There is not enough memory to read it.") from None

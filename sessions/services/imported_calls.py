@@ -39,12 +39,13 @@ UNPLANNED: dict[str, Any] = {
 class Calls:
     def __init__(self, state: SessionState, agent: str, calls: Sequence[Call]) -> None:
         self.state, self.agent = state, agent
-        self.added = self.elsewhere = 0
+        self.elsewhere = 0
         self.known: dict[str, tuple[int, int, bool]] = {}  # by response id: request, output tokens, whether imported
         self.replies: dict[str, int] = {}  # by response id, the slot of an imported call's reply
         self.live_ids: set[str] = set()
         self.answered_live: set[int] = set()
         self.live_usage = defaultdict[tuple[int, int], list[float]](list)
+        self.waiting: list[dict[str, Any]] = []
         self.heads: dict[bytes, int] = {}
         self.policies: dict[str, Policy] = {}
         paths = {branch.id: ranges.unpack(branch.path) for branch in state.branches.values()}
@@ -103,6 +104,12 @@ class Calls:
         if not is_live(home):
             self._route(home, calls[-1] if calls else None, head)
 
+    def flush(self) -> int:
+        """Write the requests added since the last time, and say how many they were."""
+        waiting, self.waiting = self.waiting, []
+        rows.insert_many(Request, waiting)
+        return len(waiting)
+
     def _add(self, home: BranchState, call: Call, surface: Surface) -> None:
         state, model, live = self.state, label(call.model), is_live(home)
         meter = home.meter if live else state.touch(home).meter
@@ -121,8 +128,8 @@ class Calls:
         if call.head not in self.heads:
             self.heads[call.head] = contents.store(state.owner_id, home.protocol, call.head)
         entries = home.ledger.entries
-        pk = rows.insert(
-            Request, session_id=state.id, branch_id=home.id, purpose="step", imported=True, model=model,
+        request = dict(  # noqa: C408
+            session_id=state.id, branch_id=home.id, purpose="step", imported=True, model=model,
             at=datetime.fromtimestamp(call.at, UTC), status=Request.BROKEN if call.failed else 200,
             milliseconds=round(min(call.answered_at - call.at, SAME_MOMENT) * 1000), response_id=label(call.id),
             head_id=self.heads[call.head], length=len(surface.history),
@@ -130,8 +137,8 @@ class Calls:
             estimated=estimated, prompt=usage.prompt, cache_read=usage.cache_read, cache_write=usage.cache_write,
             output=usage.output, unfolded=usage.prompt, baseline=usage.prompt, cost=cost, baseline_cost=cost, miss=miss,
         )  # fmt: skip
-        self.known[label(call.id)] = pk, usage.output, True
-        self.added += 1
+        self.waiting.append(request)
+        self.known[label(call.id)] = 0, usage.output, False
         self._sum(calls=1, sent=usage.prompt, baseline_sent=usage.prompt, cost=cost or 0, baseline_cost=cost or 0)
 
     def _guess(self, home: BranchState, call: Call, prompt: int, surface: Surface) -> Usage:

@@ -51,9 +51,9 @@ def store_log(owner_id: int, log: Log, name: str, progress: Progress) -> Stored:
             if last != (state, state.version - 1):  # another writer came between, so look again at what is there
                 known = Calls(state, log.agent, calls)
                 work = _write(state, log, prepared, known)
-            last, known.added = (state, state.version), 0
+            last = state, state.version
             rows_now = len(list(islice(work, ROWS_PER_TRANSACTION)))
-            added_calls, written = added_calls + known.added, written + rows_now
+            added_calls, written = added_calls + known.flush(), written + rows_now
             if rows_now < ROWS_PER_TRANSACTION:
                 _keep_damage(session_id, log, name)
                 _describe(state, log, had_main)
@@ -163,4 +163,5 @@ def _opening(log: Log) -> str:
         for block in entry.parsed.blocks
         if block.kind == "text" and block.text.strip()
     ]
-    return min(texts, key=lambda pair: pair[0], default=(True, ""))[1]
+    injected, words = min(texts, key=lambda pair: pair[0], default=(True, ""))
+    return "" if injected and not first.calls else words  # before the first reply, the user's own may yet come
