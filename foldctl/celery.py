@@ -2,33 +2,48 @@
 
 import os
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from celery import Celery
+from celery.schedules import crontab
 from celery.worker import state
 
+SWEEP, TIDY = "sessions.tasks.sweep", "sessions.tasks.tidy"
+SWEEP_SECONDS = 1
+TIDY_SECONDS = 3600
+STOP_SECONDS = 10
+
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "foldctl.settings")
+os.environ.setdefault("CELERY_SKIP_CHECKS", "1")  # Django's checks load every page, which no job needs
 app = Celery("foldctl", include=["sessions.tasks"])
 app.config_from_object("django.conf:settings", namespace="CELERY")
+app.conf.beat_schedule = {
+    "sweep": {"task": SWEEP, "schedule": 2 * SWEEP_SECONDS, "options": {"expires": 5}},
+    "tidy": {"task": TIDY, "schedule": crontab(minute=17), "options": {"expires": TIDY_SECONDS}},
+}
 app.set_default()
-
-SWEEP_SECONDS = 1
-STOP_SECONDS = 10
 
 
 @contextmanager
 def embedded_worker() -> Iterator[None]:
     stopping = threading.Event()
 
-    def schedule() -> None:
-        app.send_task("sessions.tasks.sweep", kwargs={"restarted": True})
-        while not stopping.wait(SWEEP_SECONDS):
-            app.send_task("sessions.tasks.sweep", expires=SWEEP_SECONDS)
+    def work() -> None:
+        # The in-memory transport acknowledges slowly, so a prefetch limit would hold jobs back.
+        app.WorkController(pool_cls="threads", concurrency=6, prefetch_multiplier=0).start()
 
-    # The in-memory transport acknowledges slowly, so a prefetch limit would hold jobs back.
-    worker = app.WorkController(pool_cls="threads", concurrency=6, prefetch_multiplier=0)
-    working = threading.Thread(target=worker.start, name="celery-worker", daemon=True)
+    def schedule() -> None:
+        tidy_at = time.monotonic() + 60
+        while not stopping.wait(SWEEP_SECONDS):
+            app.send_task(SWEEP, expires=SWEEP_SECONDS)
+            if time.monotonic() > tidy_at:
+                tidy_at += TIDY_SECONDS
+                app.send_task(TIDY)
+
+    app.send_task(SWEEP, kwargs={"restarted": True})
+    working = threading.Thread(target=work, name="celery-worker", daemon=True)
     working.start()
     threading.Thread(target=schedule, name="celery-sweep", daemon=True).start()
     try:

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import tempfile
 from pathlib import Path
 
 from filelock import FileLock
@@ -28,15 +29,19 @@ def secret_key() -> str:
     if not path.exists():
         with lock("secret-key"):
             if not path.exists():
-                _write(path, secrets.token_urlsafe(50))
+                set_secret_key(secrets.token_urlsafe(50))
     return path.read_text().strip()
+
+
+def set_secret_key(key: str) -> None:
+    _write(folder() / "secret-key", key)
 
 
 def address() -> str:
     """Where people and agents reach the server: FOLDCTL_URL, or else where `foldctl serve` last listened."""
     path = folder() / "address"
     last = path.read_text().strip() if path.exists() else f"http://127.0.0.1:{DEFAULT_PORT}"
-    return os.environ.get("FOLDCTL_URL", last).rstrip("/")
+    return (os.environ.get("FOLDCTL_URL") or last).rstrip("/")
 
 
 def set_address(url: str) -> None:
@@ -44,7 +49,8 @@ def set_address(url: str) -> None:
 
 
 def _write(path: Path, text: str) -> None:
-    draft = path.with_suffix(f".{os.getpid()}")
-    draft.touch(mode=0o600)
-    draft.write_text(text + "\n")
-    draft.replace(path)
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
+        draft.write(text + "\n")
+        draft.flush()
+        os.fsync(draft.fileno())
+    Path(draft.name).replace(path)

@@ -1,6 +1,6 @@
 from celery import shared_task
 
-from sessions.services import jobs
+from sessions.services import jobs, keeping
 
 
 @shared_task
@@ -11,3 +11,8 @@ def run_job(job_id: int) -> None:
 @shared_task
 def sweep(restarted: bool = False) -> None:
     jobs.sweep(restarted)
+
+
+@shared_task
+def tidy() -> None:
+    keeping.tidy()

@@ -12,7 +12,8 @@ from pathlib import Path
 HOME = tempfile.mkdtemp(prefix="foldctl-tests-")
 atexit.register(shutil.rmtree, HOME, ignore_errors=True)
 for name in [name for name in os.environ if name.startswith("FOLDCTL_") or name in ("DATABASE_URL", "REDIS_URL")]:
-    del os.environ[name]
+    if name != "FOLDCTL_LOG_FORMAT":
+        del os.environ[name]
 os.environ["FOLDCTL_HOME"] = HOME
 for name in ("ANTHROPIC", "OPENAI", "DEEPSEEK"):
     os.environ[f"FOLDCTL_UPSTREAM_{name}"] = "http://127.0.0.1:0"

@@ -1,5 +1,6 @@
 import os
 import socket
+from contextlib import suppress
 from typing import Annotated
 
 import typer
@@ -16,9 +17,12 @@ DRAIN_SECONDS = 600
 def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")] = home.DEFAULT_PORT,
+    processes: Annotated[int, typer.Option(min=1, help="Web processes. More than one needs REDIS_URL.")] = 1,
 ) -> None:
     """Start the dashboard, the gateway and the worker."""
     os.umask(0o077)
+    if processes > 1 and not os.environ.get("REDIS_URL"):
+        raise Refused("More than one web process needs REDIS_URL, and `foldctl worker` beside them.")
     alone = home.lock("serve", timeout=0)
     try:
         if not os.environ.get("REDIS_URL"):  # the in-memory queue serves one process
@@ -29,6 +33,7 @@ def serve(
     boot.open_store()
 
     import uvicorn
+    from uvicorn.supervisors import Multiprocess
 
     from sessions.services import people
 
@@ -45,8 +50,14 @@ def serve(
         date_header=False,
         timeout_keep_alive=120,
         timeout_graceful_shutdown=DRAIN_SECONDS,
+        workers=processes,
+        timeout_worker_healthcheck=60,
     )
-    uvicorn.Server(config).run([listener])
+    if processes > 1:
+        Multiprocess(config, [listener]).run()
+    else:
+        with suppress(KeyboardInterrupt):  # uvicorn raises the signal again once the last stream has ended
+            uvicorn.Server(config).run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -60,20 +71,3 @@ def _listen(host: str, port: int) -> socket.socket:
     os.environ["FOLDCTL_ALLOWED_HOSTS"] = f"{os.environ.get('FOLDCTL_ALLOWED_HOSTS', '')} {name}"
     home.set_address(f"http://{name}:{listener.getsockname()[1]}")
     return listener
-
-
-@app.command()
-def worker(
-    concurrency: Annotated[int, typer.Option(min=1)] = 2,
-    scheduler: Annotated[bool, typer.Option(help="Also sweep for lost jobs. One process should.")] = True,
-) -> None:
-    """Run a Celery worker on the Redis at REDIS_URL."""
-    if not os.environ.get("REDIS_URL"):
-        raise Refused("A standalone worker needs REDIS_URL. Without Redis, `foldctl serve` runs its own.")
-    os.umask(0o077)
-    boot.open_store()
-
-    from foldctl.celery import app as celery
-
-    beat = ["--beat", "--scheduler=celery.beat:Scheduler"] if scheduler else []
-    celery.worker_main(["worker", f"--concurrency={concurrency}", "--loglevel=WARNING", *beat])

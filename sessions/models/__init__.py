@@ -1,6 +1,6 @@
 from sessions.models.archive import Branch, Content, Damaged, Entry, Message, Request, Session
 from sessions.models.jobs import Job
-from sessions.models.people import Account, Act, Share, SignInAttempt, SignInLink, Token
+from sessions.models.people import Account, Act, Installation, Share, SignInAttempt, SignInLink, Token
 from sessions.models.policies import Learned, PolicyLayer, Upstream
 from sessions.models.removals import Secret, Tombstone
 from sessions.models.revisions import Event, Revision
@@ -13,6 +13,7 @@ __all__ = [
     "Damaged",
     "Entry",
     "Event",
+    "Installation",
     "Job",
     "Learned",
     "Message",

@@ -65,3 +65,9 @@ class Act(models.Model):
     owner = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")  # whose data or account
     session = models.BigIntegerField(null=True)
     detail = models.JSONField(default=dict)
+
+
+class Installation(models.Model):
+    """One row, which tells whether a process has the secret key that this database was made with."""
+
+    key_print = models.CharField(max_length=64)

@@ -1,15 +1,20 @@
 """The audit trail: who did what to whose data."""
 
+import logging
+from functools import partial
 from typing import Literal
 
 from django.contrib.auth.models import User
+from django.db import transaction
 from django.db.models import Q, QuerySet
 
 from sessions.models import Act, Session
 
+logger = logging.getLogger(__name__)
 Action = Literal[
     "approved", "rejected", "undone", "policy-changed", "deleted", "purged", "retention-changed", "shared", "unshared",
-    "token-created", "token-revoked", "user-created", "user-changed", "user-deleted", "password-changed", "signed-in",
+    "token-created", "token-revoked", "user-created", "user-changed", "user-deleted", "password-changed",
+    "password-reset", "signed-in", "restored", "key-changed",
 ]  # fmt: skip
 
 
@@ -18,6 +23,8 @@ def record(
 ) -> None:
     """Call this in the transaction that does the act. `detail` must hold none of a session's text."""
     whose = owner or actor
+    line = partial(logger.info, "%s by user %s, in session %s", action, actor and actor.pk, session_id)
+    transaction.on_commit(line)
     owner_id = Session.objects.values_list("owner_id", flat=True).get(pk=session_id) if session_id else None
     Act.objects.create(
         action=action, actor=actor, by=actor.get_username() if actor else "", session=session_id, detail=detail,

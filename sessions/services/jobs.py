@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 PACKAGE = "sessions.services."
 LEASE = timedelta(seconds=30)
 GRACE = timedelta(seconds=0.5)  # before a queued job is taken for lost
+PATIENCE = 2  # seconds
 KEPT = timedelta(days=14)
 _publisher = ThreadPoolExecutor(1, "publish")  # a broker that hangs must not hold up a request
 
@@ -72,6 +73,7 @@ def run(job_id: int) -> None:
         _fail(job, error)
     else:
         _settle(job, state=Job.State.DONE, result=result, error="", finished_at=timezone.now())
+        logger.info("Job %s (%s) took %.2f s", job.pk, job.kind, (timezone.now() - now).total_seconds())
 
 
 def progress(job: Job, done: int = 0, total: int = 0, seconds: float = 0) -> None:
@@ -80,11 +82,13 @@ def progress(job: Job, done: int = 0, total: int = 0, seconds: float = 0) -> Non
 
 
 def wait(job_id: int, seconds: float) -> bool:
-    """Whether the job ended in time."""
-    deadline = time.monotonic() + seconds
-    while Job.objects.filter(pk=job_id, state__in=Job.UNFINISHED).exists():
-        if time.monotonic() > deadline:
+    """Whether the job ended in time. If no worker takes it up, as when the broker is down, it runs here."""
+    start = time.monotonic()
+    while state := Job.objects.filter(pk=job_id, state__in=Job.UNFINISHED).values_list("state", flat=True).first():
+        if (waited := time.monotonic() - start) > seconds:
             return False
+        if state == Job.State.QUEUED and waited > PATIENCE:
+            run(job_id)
         time.sleep(0.05)
     return True
 

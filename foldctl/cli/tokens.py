@@ -1,0 +1,45 @@
+from typing import Annotated, Literal
+
+import typer
+
+from foldctl import boot
+from foldctl.cli import UserName
+
+app, tokens = typer.Typer(), typer.Typer(help="Make and revoke tokens.", no_args_is_help=True)
+app.add_typer(tokens, name="token")
+
+
+@tokens.command()
+def create(
+    name: Annotated[str, typer.Argument(help="What will use it.")],
+    kind: Annotated[Literal["api", "gateway"], typer.Option(help="An API token also opens MCP.")] = "api",
+    user: UserName = None,
+) -> None:
+    """Print a new token."""
+    boot.open_store()
+
+    from sessions.models import Token
+    from sessions.services import people
+
+    typer.echo(people.token_text(people.create_token(people.local_user(user), Token.Kind(kind), name)))
+
+
+@tokens.command("list")
+def list_tokens(user: UserName = None) -> None:
+    """Print the number, kind, date and name of each token that works."""
+    boot.open_store()
+
+    from sessions.services import people
+
+    for token in people.tokens(people.local_user(user)):
+        typer.echo(f"{token.pk}\t{token.kind}\t{token.created_at:%Y-%m-%d}\t{token.name}")
+
+
+@tokens.command()
+def revoke(number: Annotated[int, typer.Argument(help="As `token list` prints it.")], user: UserName = None) -> None:
+    """Make a token stop working at once."""
+    boot.open_store()
+
+    from sessions.services import people
+
+    people.revoke_token(people.local_user(user), number)
