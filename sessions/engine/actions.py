@@ -11,16 +11,18 @@ from sessions.engine.messages import Block
 from sessions.engine.passages import distinct_lines
 
 PATH_KEY = re.compile(r"path|file(?:_?name)?$", re.IGNORECASE)
+FOLDER_KEY = re.compile(r"workdir|cwd|working", re.IGNORECASE)
 OLD_KEY = re.compile(r"old|search|find|original", re.IGNORECASE)
 NEW_KEY = re.compile(r"new|replace", re.IGNORECASE)
+ADDED_KEY = re.compile(r"new|insert|code|text$", re.IGNORECASE)
 WHOLE_KEY = re.compile(r"contents?|file_?text", re.IGNORECASE)
 FILE = re.compile(r"(?<![\w./@~-])[\w./@~-]{0,250}[\w]\.[A-Za-z]\w{0,7}(?![\w./(-])")
-PATCHED_FILE = re.compile(r"^(?:\*\*\* \w+ File: |\+\+\+ (?:b/)?)(\S+)[^\n]*\n", re.MULTILINE)
+PATCHED_FILE = re.compile(r"^(?:\*\*\* \w+ File: |\+\+\+ (?:b/)?)(\S++)[^\n]*\n", re.MULTILINE)
 HUNK = re.compile(r"^@@.*\n", re.MULTILINE)
 SWAP_START, SWAP_MIDDLE = re.compile(r"^[<-]{5,9} SEARCH\n", re.MULTILINE), re.compile(r"^={5,9}\n", re.MULTILINE)
 SWAP_END = re.compile(r"^[>+]{5,9} REPLACE", re.MULTILINE)
 HEREDOC = re.compile(r"\b(?:cat|tee) [^\n]{0,300}?<<-? ?['\"]?(\w+)[^\n]*\n")
-ACTION_END = re.compile(r"(?:```|</[\w:-]{1,40}>)\s*\Z")
+ACTION_END = re.compile(r"(?:```|</[\w:-]{1,40}>|\}|^Action(?: Input)?:.*)\s*\Z", re.MULTILINE)
 COMMAND_CHARS = 2_000  # files are looked for in the start of a command, not in the script that follows
 
 
@@ -44,9 +46,8 @@ class Action(Struct, frozen=True):
     @property
     def brief(self) -> str:
         """The two longest arguments, which are usually the command or pattern and its place or purpose."""
-        return " | ".join(
-            sorted((value for _, value in self.arguments if not value.isdigit()), key=len, reverse=True)[:2]
-        )
+        values = (value for key, value in self.arguments if not value.isdigit() and not FOLDER_KEY.search(key))
+        return " | ".join(sorted(values, key=len, reverse=True)[:2])
 
     @property
     def text(self) -> str:
@@ -70,7 +71,7 @@ def acts_in_text(replies: Sequence[list[Block]]) -> bool:
 
 
 def ends_in_action(reply: list[Block]) -> bool:
-    return bool(reply) and reply[-1].kind == "text" and bool(ACTION_END.search(reply[-1].text[-80:]))
+    return bool(reply) and reply[-1].kind == "text" and bool(ACTION_END.search(reply[-1].text[-400:]))
 
 
 def _command(reply: str) -> str:
@@ -103,11 +104,9 @@ def _edits(arguments: list[tuple[str, str]], path: str, has_path: bool) -> Itera
         yield from (Edit(path, old, new) for old, new in zip(olds, news, strict=False))
         return
     for key, value in texts:
-        if "\n" not in value:
-            continue
         if SWAP_START.search(value):
             yield from _swaps(value, path)
-        elif has_path and not value.startswith(("@@", "*** ", "--- ")):
+        elif has_path and (WHOLE_KEY.fullmatch(key) or ADDED_KEY.match(key)):
             yield Edit(path, "", value, whole=bool(WHOLE_KEY.fullmatch(key)))
         elif PATCHED_FILE.search(value):
             yield from _hunks(value)

@@ -1,5 +1,7 @@
 """The policy's sizes, fitted to this model's window and prices. Token counts are on our scale."""
 
+import math
+
 from msgspec import Struct
 
 from sessions.engine.economics import Prices
@@ -7,6 +9,7 @@ from sessions.engine.situation import Situation
 
 # Each is at most this share of the room that the limit leaves beside the system prompt and the tools.
 INDEX_SHARE, TAIL_SHARE, LEAST_SHARE = 0.25, 0.15, 0.15
+USUAL_TRIGGER = 0.75
 STAY = 40  # requests for which an index usually stands
 USUAL_CARRY = 0.05 * STAY + 1.25  # what a token of index costs over that time where caching is cheapest
 
@@ -20,7 +23,9 @@ class Budgets(Struct, frozen=True):
 
 def budgets(situation: Situation) -> Budgets:
     policy, limit, scale = situation.policy, situation.lines.limit, situation.meter.scale
-    room = max(0, limit / scale - situation.surface.fixed) if limit else float("inf")
+    # A low trigger counts as a low limit, or an index could fill the prompt back up to it.
+    ceiling = min(limit or math.inf, situation.lines.trigger / USUAL_TRIGGER)
+    room = max(0, ceiling / scale - situation.surface.fixed)
     read, write = cache_prices(situation)
     # Where tokens are dear, so is the extra request that fetches one back: detail gives way slowly.
     thrift = min(1, USUAL_CARRY / (read * STAY + write or 1)) ** 0.125

@@ -1,6 +1,7 @@
 """The names that the agent may use next, grouped by an item that it can expand to see them in place."""
 
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -22,17 +23,19 @@ def glossary(items: Sequence[Item], shown: set[str], tokens: float, detail: floa
     scores = defaultdict[str, float](float)
     for item in folded:
         # One name among the hundreds of a listing is less likely to matter than one of three in a command.
-        weight = (1 if item.voice == "output" else OWN) / (item.age + 5) / len(item.gist.names) ** 0.25
+        weight = (OWN if item.own else 1) / (item.age + 5) / len(item.gist.names) ** 0.25
         for name in item.gist.names - shown:
             scores[name] += weight
-    files = {name.rpartition(".")[0]: name for name in sorted(scores) if "." in name}
+    for name in sorted(name for name in scores if "." in name):
+        stem = name.rpartition(".")[0]
+        if scores.get(stem, math.inf) <= scores.get(name, 0):  # it never stood without its ending
+            del scores[stem]
     chosen, left = set[str](), tokens * (1 - LABEL_SHARE)
     for value, name in sorted(((score / _cost(name), name) for name, score in scores.items()), reverse=True):
         if left < _cost(name) or value < WORTH / detail:
             break
-        if files.get(name) not in chosen:
-            chosen.add(name)
-            left -= _cost(name)
+        chosen.add(name)
+        left -= _cost(name)
     return _group(folded, chosen, int((left + tokens * LABEL_SHARE) / LABEL_TOKENS) - 1)
 
 
@@ -42,7 +45,7 @@ def _cost(name: str) -> float:
 
 def _group(items: Sequence[Item], left: set[str], labels: int) -> list[str]:
     """A label costs as much as four names, so the items that hold most of those still left are taken first."""
-    own = set[str]().union(*(item.gist.names for item in items if item.voice != "output"))
+    own = set[str]().union(*(item.gist.names for item in items if item.own))
     queue = [(-len(item.gist.names & left), -n) for n, item in enumerate(items)]
     heapq.heapify(queue)
     lines: dict[int, str] = {}

@@ -1,7 +1,8 @@
 """The part of history that a working index is made from. Its size is bounded, so planning time is too."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise, takewhile
 from typing import Literal
 
 from msgspec import Struct
@@ -13,10 +14,12 @@ from sessions.engine.items import CONTROL_TOOLS, item_id
 from sessions.engine.messages import Message
 from sessions.engine.quoting import moment, word
 from sessions.engine.situation import Situation
+from sessions.engine.standing import REPORT
 
-Voice = Literal["user", "agent", "call", "output"]
+Voice = Literal["user", "agent", "call", "output", "report"]
 STEPS = 600
 OUTPUT_TOKENS, REPLY_TOKENS, USER_TOKENS = 160_000, 150_000, 100_000
+FRAME_CHARS, AT_ONCE = 6, 2.0  # characters; seconds
 USER_MESSAGES = 1_000
 ONE_MESSAGE = 60_000  # tokens; no more of one is looked at, so a giant does not use up the look-back
 
@@ -34,6 +37,11 @@ class Item(Struct):
         return item_id(self.gist.message.role, self.gist.part)
 
     @property
+    def own(self) -> bool:
+        """Whether the user or the agent wrote it."""
+        return self.voice not in ("output", "report")
+
+    @property
     def label(self) -> str:
         """What every quotation of a tool's output must carry: its item and its time."""
         return " ".join(filter(None, (self.id, word(self.gist.part.tool), moment(self.gist.message.at))))
@@ -45,11 +53,16 @@ def look_back(situation: Situation, selection: Selection, gists: Gists) -> list[
     ages = dict(_ages(line))
     recent = [message for message in reversed(line[-len(ages) :]) if message.role != "system"]
     replies = _newest((message for message in recent if message.role == "assistant"), REPLY_TOKENS)
+    inputs = _newest((message for message in recent if message.role != "assistant"), OUTPUT_TOKENS)
     in_text = acts_in_text([[gist.block for gist in reply] for reply in gists.of(replies)])
-    wanted = replies + _newest((message for message in recent if message.role != "assistant"), OUTPUT_TOKENS)
+    in_text, wanted = in_text and _from_a_program(gists.of(inputs), recent), replies + inputs
     if not in_text:
-        wanted += _newest(islice((message for message in reversed(line) if message.speaks), USER_MESSAGES), USER_TOKENS)
+        said = (message for message in reversed(line) if message.speaks)
+        added = (message for message in recent if any(part.injected and not part.standing for part in message.parts))
+        wanted += _newest(islice(said, USER_MESSAGES), USER_TOKENS) + _newest(added, USER_TOKENS // 2)
     seqs, folded = {message.seq for message in wanted}, {message.seq for message in selection.covered}
+    if in_text:  # an output whose command is out of sight would pass for the user's words
+        seqs -= {message.seq for message in takewhile(lambda m: m not in replies[-1:], reversed(recent))}
     messages = [message for message in line if message.seq in seqs]
     errors = {part.item for message in recent for part in message.parts if part.error}
     items: list[Item] = []
@@ -62,12 +75,20 @@ def look_back(situation: Situation, selection: Selection, gists: Gists) -> list[
                 calls[part.call] = gist
             elif voice == "agent":
                 calls.pop("", None)
-            hidden = part.injected or part.tool in CONTROL_TOOLS or (voice == "output" and part.item in gone)
-            if part.item and not hidden:
+            hidden = part.tool in CONTROL_TOOLS or (voice == "output" and part.item in gone)
+            if part.item and not hidden and (voice == "report" or not part.injected):
                 call = calls.get(part.call) if voice == "output" else None
                 failed = part.item in errors
                 items.append(Item(gist, voice, ages.get(message.seq, STEPS), message.seq in folded, call, failed))
     return items
+
+
+def _from_a_program(inputs: list[list[Gist]], newest_first: list[Message]) -> bool:
+    """A person's chat can end every reply in code too. A program answers in a set frame, or at once."""
+    texts = [parts[-1].text.strip() for parts in inputs if parts]
+    frames = Counter(text[:FRAME_CHARS] for text in texts) | Counter(text[-FRAME_CHARS:] for text in texts)
+    pauses = [answer.at - reply.at for answer, reply in pairwise(newest_first) if reply.role == "assistant"]
+    return 2 * max(frames.values(), default=0) > len(texts) or 2 * sum(0 < p < AT_ONCE for p in pauses) > len(pauses)
 
 
 def _voice(gist: Gist, may_act: bool, calls: dict[str, Gist]) -> Voice:
@@ -75,7 +96,9 @@ def _voice(gist: Gist, may_act: bool, calls: dict[str, Gist]) -> Voice:
     if gist.part.kind != "text":
         return "call" if gist.part.kind == "call" else "output"
     if gist.message.role == "assistant":
-        return "call" if may_act and ends_in_action([gist.block]) else "agent"
+        return "call" if may_act and (ends_in_action([gist.block]) or "```" in gist.text) else "agent"
+    if gist.part.injected and REPORT.match(gist.text):
+        return "report"
     return "user" if gist.message.role == "user" and "" not in calls else "output"
 
 

@@ -7,9 +7,10 @@ from itertools import pairwise
 
 from sessions.engine.names import names_in
 
-NUMBERED = re.compile(r" {0,8}(\d{1,7})(?:[\t→:-]| ?\| ?|$)")
+NUMBERED = re.compile(r" {0,8}(\d{1,7})(?:[\t→]|[:-](?!\d\d[-: ])| ?\| ?|$)")  # but no date or time
 DISTINCT_LINE = 20  # characters; a shorter line, such as a closing bracket, tells one place from no other
 SHORTEST, LONGEST = 200, 500  # characters: a passage ends at a blank line after the first, or at the second
+FRAME_LINES = 6  # that a tool may put around a listing
 LONGEST_LINE = 2_000  # a longer one is generated, and nobody edits it
 
 
@@ -57,7 +58,8 @@ def _take_numbers(lines: list[str]) -> list[int]:
     """Each line's number, or 0. None are taken unless most lines have one and they rise, as data's would not."""
     found = list(map(NUMBERED.match, lines))
     numbers = [int(match[1]) if match else 0 for match in found]
-    if 2 * sum(0 < before < after for before, after in pairwise(numbers)) < len(lines) - 6 or not any(numbers):
+    rising = sum(0 < before < after for before, after in pairwise(numbers))
+    if not rising or 2 * rising < len(lines) - FRAME_LINES:
         return []
     lines[:] = [line[match.end() :] if match else line for line, match in zip(lines, found, strict=True)]
     return numbers

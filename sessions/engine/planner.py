@@ -94,15 +94,15 @@ def revise(
 def _working_fold(situation: Situation, selection: Selection, texts: Texts, files: Files | None) -> Fold:
     ledger, sizes = situation.surface.ledger, budgets(situation)
     items = look_back(situation, selection, Gists.around(texts))
-    most = tokens = min(sizes.index, sum(fold.tokens for fold in ledger.folds) + selection.tokens // 2)
+    replaced = sum(fold.tokens for fold in ledger.folds)
+    most = min(sizes.index, replaced + selection.tokens // 2)
+    if limit := situation.lines.limit:  # a large newest input comes before the index
+        rest = situation.surface.tokens - selection.tokens - replaced
+        most = min(most, int(limit * MARGIN / situation.meter.scale) - rest)
+    tokens = most
     while True:
-        fold = make_fold(
-            selection,
-            working_index(items, texts.count, max(0, tokens - FRAME_TOKENS), sizes.detail),
-            ledger,
-            texts,
-            files,
-        )
+        body = working_index(items, texts.count, max(0, tokens - FRAME_TOKENS), sizes.detail)
+        fold = make_fold(selection, body, ledger, texts, files)
         if fold.tokens <= most or tokens <= FRAME_TOKENS:
             return fold
         # The sections go by estimates, which dense text can exceed.

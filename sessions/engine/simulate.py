@@ -127,6 +127,7 @@ class Replay:
         declared = wanted and recording.tools_tokens and self.policy.mode != "off"
         ledger = Ledger((), [Tools({}, recording.tools_tokens)] if declared else [])
         self.surface = Surface(ledger, recording.head, recording.binds)
+        self.sent = self.surface  # as of the last request
         self.meter = Meter(scale=recording.scale, ttl=recording.ttl)
         self.waiting: Plan | None = None
         self.now = 0.0
@@ -143,7 +144,7 @@ class Replay:
                 self.surface.extend(messages)
         return self.outcome
 
-    def _situation(self, now: float) -> Situation:
+    def situation(self, now: float) -> Situation:
         recording = self.recording
         return Situation(
             surface=self.surface, policy=self.policy, bounds=recording.bounds, lines=self.lines,
@@ -155,11 +156,11 @@ class Replay:
         if not self.outcome.steps:
             return
         replied = min(max(self.meter.at, self.surface.history[-1].at), self.now)
-        situation = self._situation(replied)
+        situation = self.situation(replied)
         if cause := timing.assess(situation).cause:
             self._prepare(situation, cause)
         elif (delay := timing.idle_delay(situation)) is not None and replied + delay <= self.now:
-            self._prepare(self._situation(replied + delay), "cold")
+            self._prepare(self.situation(replied + delay), "cold")
 
     def _prepare(self, situation: Situation, cause: Cause) -> None:
         plan = planner.plan(situation, cause, self.recording.gists)
@@ -167,7 +168,7 @@ class Replay:
 
     def _request(self, reply: list[Message]) -> None:
         self.revise(reply[0].seq)
-        situation, outcome, prices = self._situation(self.now), self.outcome, self.recording.prices
+        situation, outcome, prices = self.situation(self.now), self.outcome, self.recording.prices
         usage, cold = self._usage(situation, reply), bool(outcome.steps) and situation.cold
         baseline = observe(situation, "", usage, self.recording.ttl).baseline
         if outcome.revisions and (lacks := self.recording.needs.lacking(reply, self.surface)):
@@ -179,12 +180,13 @@ class Replay:
         for message in reply:
             self.surface.extend([replace(message, made_on=self.surface.chain)])
         count_step(self.meter, reply)
+        self.sent = self.surface
 
     def revise(self, seq: int) -> None:
         """Take up the waiting revision if its moment has come, and fold inline if the request would not fit."""
-        if self.waiting and timing.moment_has_come(self._situation(self.now), self.waiting.cause):
+        if self.waiting and timing.moment_has_come(self.situation(self.now), self.waiting.cause):
             self.apply(self.waiting.change, self.waiting.cause, seq)
-        if self.policy.mode != "off" and (situation := self._situation(self.now)).over_limit:
+        if self.policy.mode != "off" and (situation := self.situation(self.now)).over_limit:
             self._prepare(situation, "limit")
             if self.waiting:
                 self.apply(self.waiting.change, "limit", seq)
@@ -207,5 +209,12 @@ class Replay:
         return Usage(prompt, read, prompt - read, output)
 
     def _cached(self) -> int:
-        """A warm cache holds the last prompt, of which a revision leaves only the system prompt and the tools."""
-        return self.meter.local if self.meter.version == self.surface.ledger.version else self.surface.fixed
+        """What a warm cache holds of this prompt."""
+        surface, prices = self.surface, self.recording.prices
+        if self.meter.version == surface.ledger.version:
+            return self.meter.local
+        if prices.cache_write > prices.input:  # such a provider caches only up to a mark, which follows the head
+            return surface.fixed
+        chains = [piece.chain for piece in self.sent.pieces]
+        sent = set(chains[: chains.index(self.meter.chain) + 1])
+        return surface.fixed + sum(piece.tokens for piece in surface.pieces if piece.chain in sent)

@@ -18,10 +18,11 @@ READS_RULES = re.compile(
     rf"|\b(?:cat|sed|nl|head|tail|bat|type|Get-Content)\b[^|;&]*){RULE_FILE}"
 )
 INJECTED = re.compile(
-    r"\s*(?:<(system-reminder|environment_context|user_instructions|skill|local-command-stdout|task-notification)"
-    r"[ >].*</\1>\s*\Z|# AGENTS\.md instructions|Base directory for this skill:)",
+    r"\s*(?:<(system-reminder|environment_context|user_instructions|skill|local-command-stdout|task-notification"
+    r"|subagent_notification)[ >].*</\1>\s*\Z|# AGENTS\.md instructions|Base directory for this skill:)",
     re.DOTALL,
 )
+REPORT = re.compile(r"\s*<(?:task-notification|subagent_notification)[ >]")  # a background agent has finished
 READ_PREFIX = "read:"  # a guess from a call's arguments, so the planner keeps these within a budget
 SHORT_CALL = 400  # a longer call that names a rule file writes it
 

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 
+from sessions.engine.items import item_id
 from sessions.engine.lookback import Item
+from sessions.engine.messages import ATTACHMENTS
 from sessions.engine.quoting import excerpt, fence, moment, word
 
 Count = Callable[[str], int]
@@ -15,27 +17,25 @@ CONTINUES = " (continues)"
 
 def user_words(items: Sequence[Item], count: Count, least: float, most: float) -> dict[int, str]:
     """The start of each message within `most` tokens; then whole ones, short and recent first, while under `least`."""
-    said = [(n, item) for n, item in enumerate(items) if item.voice == "user" and item.folded]
-    lines = dict(_within(((n, _said(item, "user", OPENING_CHARS)) for n, item in reversed(said)), count, most))
+    said = [(n, item) for n, item in enumerate(items) if item.voice in ("user", "report") and item.folded]
+    lines = dict(_within(((n, _said(item, OPENING_CHARS)) for n, item in reversed(said)), count, most))
     left = least - sum(map(count, lines.values()))
     cut = [(n, item) for n, item in said if n in lines and len(item.gist.text) > OPENING_CHARS]
     for n, item in sorted(cut, key=lambda pair: pair[1].gist.part.tokens * (pair[1].age + 10)):
         text, had = item.gist.text, count(lines[n])
         chars = int(len(text) * (left + had - 20) / item.gist.part.tokens)
         if chars > OPENING_CHARS:
-            lines[n] = _said(item, "user", chars)
+            lines[n] = _said(item, chars)
             left -= count(lines[n]) - had
     return lines
 
 
 def conclusions(items: Sequence[Item], count: Count, tokens: float) -> dict[int, str]:
     """What the agent said as it ended each turn."""
-    ends = [n for n, (item, after) in enumerate(pairwise(items)) if (item.voice, after.voice) == ("agent", "user")]
+    ends = [n for n, (item, after) in enumerate(pairwise(items)) if item.voice == "agent" and after.voice == "user"]
     ends = [n for n in reversed(ends) if items[n].folded]
     sizes = (int(tokens * CONCLUSION_SIZES[min(rank, len(CONCLUSION_SIZES) - 1)]) for rank in range(len(ends)))
-    return dict(
-        _within(((n, _said(items[n], "you", chars)) for n, chars in zip(ends, sizes, strict=True)), count, tokens)
-    )
+    return dict(_within(((n, _said(items[n], chars)) for n, chars in zip(ends, sizes, strict=True)), count, tokens))
 
 
 def plan(items: Sequence[Item], count: Count, tokens: float) -> list[str]:
@@ -53,7 +53,7 @@ def last_steps(items: Sequence[Item], count: Count, tokens: float, told: Iterabl
     """The newest calls, each with the end of its output, where a verdict stands, and the agent's remarks between."""
     outputs, skip = {id(item.call): item for item in items if item.call}, set(told)
     lines = (
-        (n, _said(item, "you", REMARK_CHARS) if item.voice == "agent" else _did(item, outputs.get(id(item.gist))))
+        (n, _said(item, REMARK_CHARS) if item.voice == "agent" else _did(item, outputs.get(id(item.gist))))
         for n, item in reversed(list(enumerate(items)))
         if item.folded and item.voice in ("agent", "call") and n not in skip
     )
@@ -74,8 +74,11 @@ def changed_files(items: Sequence[Item], count: Count, tokens: float) -> list[st
     return [f"in {fence(folder or './')}: {fence(', '.join(names))}" for folder, names in sorted(folders.items())]
 
 
-def _said(item: Item, who: str, chars: int) -> str:
+def _said(item: Item, chars: int) -> str:
     text = item.gist.text.strip()
+    message = item.gist.message
+    who = {"user": "user", "agent": "you"}.get(item.voice) or f"report of another agent {moment(message.at)}"
+    who += "".join(f" with {item_id(message.role, p)}" for p in message.parts if p.kind in ATTACHMENTS and not p.call)
     return f"{item.id} {who}: {fence(text[:chars])}{CONTINUES * (len(text) > chars)}"
 
 

@@ -1,5 +1,6 @@
 """When to prepare a revision, and when an automatic one takes effect. Cheap enough to run on every request."""
 
+import math
 from itertools import islice, pairwise
 
 from sessions.engine.budgets import budgets, cache_prices
@@ -7,6 +8,7 @@ from sessions.engine.ledger import Fold
 from sessions.engine.situation import URGENT, Cause, Decision, Situation
 
 MID_TURN = 2.0  # a revision in mid-turn must be worth this much more: it takes the thinking and files in use
+USUAL_READ = 0.1  # the price of a cached token, in uncached ones
 FIRST_INDEX = 0.43  # of its budget: the guess until there is an index to measure
 LEAD_SHARE, LONGEST_LEAD = 0.3, 20.0  # how long before the cache expires its fold is prepared: of its life; seconds
 
@@ -66,7 +68,8 @@ def _why_wait(situation: Situation, cold: bool) -> str:
     if _is_short(situation):
         return "short_session"
     read, write = cache_prices(situation)
-    rent, price = meter.wasted * read, float(policy.revision_cost_tokens)
+    # Part of a revision's cost is the requests that fetch things back, and without a cache each is dear.
+    rent, price = meter.wasted * read, policy.revision_cost_tokens * math.sqrt(max(1, read / USUAL_READ))
     if cold:
         rent += meter.removable * write
     else:

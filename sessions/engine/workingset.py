@@ -64,15 +64,16 @@ class Excerpt(Struct, dict=True):
 def working_set(items: Sequence[Item], tokens: float, detail: float) -> tuple[list[str], float]:
     """The lines, and about how many tokens they hold."""
     sources = [source for item in items for source in _sources(item)]
-    chosen, spent, headed = [], 0.0, set[int | str]()
+    chosen, spent, headed = [], 0.0, set[tuple[int, str] | str]()
     for excerpt in sorted(_excerpts(sources, _talk(items), WORTH / detail), key=lambda excerpt: -excerpt.score):
         source, lines = excerpt.source, excerpt.lines
+        heading = source.item.gist.part.item, source.path
         cost = (sum(map(len, lines)) + len(lines)) * source.item.gist.density + GAP_TOKENS
-        cost += (excerpt.order not in headed) * (LABEL_TOKENS + len(source.command) / 3)
+        cost += (heading not in headed) * (LABEL_TOKENS + len(source.command) / 3)
         cost += (source.path not in headed) * (LABEL_TOKENS + len(source.path) / 3)
         if spent + cost <= tokens:
             spent += cost
-            headed |= {excerpt.order, source.path}
+            headed |= {heading, source.path}
             chosen.append(excerpt)
         elif tokens - spent < 4 * LABEL_TOKENS:
             break
@@ -96,7 +97,7 @@ def _talk(items: Sequence[Item]) -> dict[str, float]:
     """How much each name has come up of late in what the user and the agent wrote."""
     talk = defaultdict[str, float](float)
     for item in items:
-        if item.voice != "output" and item.age < 6 * TALK_HALF_LIFE:
+        if item.own and item.age < 6 * TALK_HALF_LIFE:
             weight = 0.5 ** (item.age / TALK_HALF_LIFE) / max(1, len(item.gist.names) / 8) ** 0.5
             for name in item.gist.names:
                 talk[name] += weight
@@ -113,6 +114,8 @@ def _habit(sources: Sequence[Source]) -> float:
         if ages := [shown[line] for line in source.old if line in shown]:
             weight = 0.5 ** (age / HABIT_HALF_LIFE)
             far, edits = far + weight * (max(ages) - age > FAR), edits + weight
+        elif source.whole and not source.item.gist.action.path:  # files written through the shell are seldom edited
+            edits += 0.5 ** (age / HABIT_HALF_LIFE)
         for passage in source.passages:
             if not quoted.isdisjoint(passage.distinct):
                 shown.update(dict.fromkeys(passage.distinct, age))
@@ -159,7 +162,7 @@ def _render(excerpts: list[Excerpt], last_edits: dict[str, str]) -> Iterator[str
     excerpts.sort(key=lambda excerpt: (excerpt.source.path, excerpt.order, excerpt.passage.start))
     for path, of_file in groupby(excerpts, lambda excerpt: excerpt.source.path):
         yield f"### {fence(path)}" + (f" last changed by {last_edits[path]}" if path in last_edits else "")
-        for _, of_source in groupby(of_file, lambda excerpt: excerpt.order):
+        for _, of_source in groupby(of_file, lambda excerpt: excerpt.source.item.id):
             runs = list(_runs(list(of_source)))
             source = runs[0][0].source
             origin = f" from {fence(source.command)}:" if source.command else ""
@@ -170,7 +173,10 @@ def _runs(excerpts: list[Excerpt]) -> Iterator[list[Excerpt]]:
     """Neighbours joined, unless the file's own numbers show a gap between them."""
     run = excerpts[:1]
     for before, after in pairwise(excerpts):
-        touches = before.passage.start + before.bounds[1] == after.passage.start + after.bounds[0]
+        touches = (
+            before.order == after.order
+            and before.passage.start + before.bounds[1] == after.passage.start + after.bounds[0]
+        )
         if not touches or not follows(*before.passage.numbers[-1:], *after.passage.numbers[:1]):
             yield run
             run = []

@@ -75,7 +75,7 @@ def recordings(session: Session) -> list[Recording]:
                 caches=meter.caches or not known,
                 binds=route.binds,
                 scale=scale,
-                tools_tokens=sending._tools(snapshot.protocol).tokens,
+                tools_tokens=sending.context_tools(snapshot.protocol).tokens,
             )
         )
         replayed |= slots

@@ -1,0 +1,113 @@
+"""The presets against each other and against `clearing`, by simulation; and how fast the planner is.
+
+python -m benchmarks.planner LOG...  [--chart FILE]     what each policy would have done to these sessions
+python -m benchmarks.planner                            planning and simulation times, on generated logs
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.importing import generate
+from benchmarks.planner_chart import Point, chart
+from sessions.engine import planner
+from sessions.engine.ledger import Change
+from sessions.engine.policy import resolve
+from sessions.engine.presets import PRESETS
+from sessions.engine.releases import make_releases, releasable
+from sessions.engine.simulate import Outcome, Replay, simulate
+from sessions.engine.situation import Plan
+
+ROUNDS = 3
+
+
+class Clearing(Replay):
+    """The defaults of Anthropic's context editing: above 100k tokens, blank all but the last three results.
+
+    Here it waits for 20k more tokens each time, which spares the cache.
+    """
+
+    def revise(self, seq: int) -> None:
+        situation, done = self.situation(self.now), self.outcome.revisions
+        if situation.size > max(100_000, done[-1].after + 20_000 if done else 0):
+            results = [part.item for _, part in releasable(self.surface) if part.kind == "result"]
+            self.apply(Change(releases=make_releases(situation, results[:-3], self.recording.texts)), "release", seq)
+
+
+def imported(paths: list[Path]) -> list:
+    from sessions.models import Session
+    from sessions.services import importing, people
+
+    report = importing.Report()
+    importing.import_files(people.local_user().pk, importing.find(paths, report), report, lambda done, total: None)
+    assert not report.failed, report.failed
+    return list(Session.objects.filter(pk__in=report.sessions))
+
+
+def compare(paths: list[Path], chart_file: Path | None) -> None:
+    from sessions.services import simulating
+
+    outcomes: dict[str, list[Outcome]] = {name: [] for name in (*PRESETS, "clearing")}
+    for session in imported(paths):
+        lines = simulating.recordings(session)
+        for name in PRESETS:
+            outcomes[name].append(simulate(lines, resolve([("preset", {"preset": name})])))
+        outcomes["clearing"] += [Clearing(line, resolve([("peer", {"mode": "off"})])).run() for line in lines]
+    points = []
+    print("| Policy | Bill | Steps lacking | Revisions | Mean prompt |\n|---|---:|---:|---:|---:|")
+    for name, each in outcomes.items():
+        prompts, priced = [step.prompt for one in each for step in one.steps], [one for one in each if one.priced]
+        bill = sum(one.bill for one in priced) / sum(one.baseline_bill for one in priced)
+        blind, revised = (
+            sum(len(getattr(one, kind)) for one in each) / len(prompts) for kind in ("blind", "revisions")
+        )
+        print(f"| `{name}` | {bill:.1%} | {blind:.2%} | {revised:.1%} | {sum(prompts) // len(prompts):,} |")
+        points.append(Point(name, bill, blind))
+    print(f"{len(prompts):,} steps in {len(outcomes['balanced'])} sessions")
+    if chart_file:
+        chart_file.write_text(chart(points))
+
+
+def speed(scratch: Path) -> None:
+    from sessions.models import Session
+    from sessions.services import catalog, simulating, situations, store
+
+    catalog.warm_up()
+    for steps in (100, 500, 5_000):
+        folder, times = generate(scratch / str(steps), 1, steps), []
+        for _ in range(ROUNDS):
+            start = time.process_time()
+            [session] = imported([folder])
+            stored = time.process_time()
+            simulating.simulate_session(session, {"balanced": {}})
+            simulated = time.process_time()
+            snapshot = situations.snapshot(session.pk)
+            loaded = time.process_time()
+            assert isinstance(planner.plan(snapshot.situation, "compact", snapshot.archive), Plan)
+            times.append((stored - start, simulated - stored, time.process_time() - loaded))
+            Session.objects.all().delete()
+            store.forget()
+        importing, simulation, planning = map(min, zip(*times, strict=True))
+        print(
+            f"{steps:,} steps, {snapshot.surface.unfolded:,} tokens: one plan {planning * 1000:.0f} ms; "
+            f"simulation {simulation:.2f} s, import {importing:.2f} s, ratio {simulation / importing:.2f}"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("logs", nargs="*", type=Path)
+    parser.add_argument("--chart", type=Path, help="write the comparison as SVG")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ.update(FOLDCTL_HOME=scratch, DATABASE_URL="", REDIS_URL="", FOLDCTL_CACHE_TTL="")
+        from foldctl import boot
+
+        boot.open_store()
+        compare(arguments.logs, arguments.chart) if arguments.logs else speed(Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

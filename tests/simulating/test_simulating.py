@@ -1,0 +1,101 @@
+import json
+
+import pytest
+
+from sessions.models import Event, Revision, Session
+from sessions.services import importing, policies, simulating
+from tests.logs.samples import Claude, text, write
+from tests.work import session_of, settle, turn
+
+OFF, BALANCED = {"mode": "off"}, {"preset": "balanced"}
+
+
+def work(log, name, steps):
+    for n in range(steps):
+        log.step(f"{name}{n}", "\n".join(f"case {n} part {line} ran and passed in time" for line in range(80)))
+
+
+def stored(user, tmp_path, log, head=1_000, scale=1.0):
+    """With usage that follows the text, as a provider's does."""
+    prompt = head
+    for record in log.records:
+        if record["type"] == "assistant":
+            record["message"]["usage"] |= {"cache_read_input_tokens": round(prompt) - 100}
+            prompt += scale * 980
+    write(tmp_path / "log.jsonl", log.records)
+    report = importing.Report()
+    importing.import_files(user.pk, importing.find([tmp_path], report), report, lambda done, total: None)
+    return Session.objects.get(owner=user)
+
+
+@pytest.fixture
+def log():
+    log = Claude()
+    log.user("Port the parser.")
+    return log
+
+
+def test_policies_are_compared_on_an_imported_session_and_nothing_is_written(user, tmp_path, log):
+    work(log, "a", 70)
+    session = stored(user, tmp_path, log)
+    events = Event.objects.filter(session=session).count()
+    off, balanced = simulating.simulate_session(session, {"off": OFF, "balanced": BALANCED}).outcomes.values()
+    assert len(off.steps) == len(balanced.steps) == 70 and off.priced
+    assert balanced.revisions and balanced.bill < off.bill == pytest.approx(balanced.baseline_bill, rel=0.02)
+    assert Session.objects.get(pk=session.pk).version == session.version
+    assert Event.objects.filter(session=session).count() == events
+    assert not Revision.objects.filter(session=session).exists()
+
+
+def test_recorded_usage_supplies_the_system_prompt_that_the_log_leaves_out_and_the_scale(user, tmp_path, log):
+    work(log, "a", 20)
+    session = stored(user, tmp_path, log, head=24_000, scale=1.5)
+    [comparison] = simulating.simulate_all(user, {"off": OFF})
+    recorded = list(session.requests.order_by("length").values_list("prompt", flat=True))
+    assert [step.prompt for step in comparison.outcomes["off"].steps] == pytest.approx(recorded, rel=0.01)
+
+
+def test_a_session_is_followed_through_a_compaction_and_past_a_rewind(user, tmp_path, log):
+    work(log, "a", 3)
+    point = log.last
+    work(log, "abandoned", 2)
+    log.user("No, the other way.", parentUuid=point)
+    work(log, "b", 4)
+    log.compact("The work so far.")
+    work(log, "c", 5)
+    log.reply("end", text("Done."))
+    steps = simulating.simulate_session(stored(user, tmp_path, log), {"off": OFF}).outcomes["off"].steps
+    assert len(steps) == len({step.seq for step in steps}) == 3 + 4 + 5 + 1
+
+
+def test_a_bad_setting_is_named(user, tmp_path, log):
+    work(log, "a", 1)
+    with pytest.raises(policies.InvalidPolicy, match="index_tokens"):
+        simulating.simulate_session(stored(user, tmp_path, log), {"mine": {"index_tokens": "many"}})
+
+
+def test_the_simulation_of_a_live_session_revises_where_the_gateway_did(agent, provider, user, policy):
+    policy(short_session_steps=8, revision_cost_tokens=0, index_tokens=2_000, min_fold_tokens=4_000)
+    for n in range(6):
+        turn(agent, provider, f"Wish number {n}.", steps=2, lines=300)
+        settle(user)
+    session = session_of(user)
+    live = list(session.requests.order_by("pk").values_list("revised", "prompt"))
+    outcome = simulating.simulate_session(session, {"now": None}).outcomes["now"]
+    assert provider.refusals == [] and all(f"Wish number {n}." in provider.last.text for n in range(6))
+    # In mid-turn the worker races the next request, so a live revision can come a step later.
+    assert outcome.revisions[0].step == pytest.approx([revised for revised, _ in live].index(True), abs=2)
+    assert outcome.peak_prompt == pytest.approx(max(prompt for _, prompt in live), rel=0.25)
+
+
+def test_the_command_compares_a_preset_with_a_file_and_names_what_it_cannot_read(server, user, tmp_path, log):
+    work(log, "a", 40)
+    session, file = stored(user, tmp_path, log), tmp_path / "mine.json"
+    file.write_text(json.dumps({"trigger_tokens": 15_000}))
+    command = ("simulate", session.pk, "--user", user.username, "--policy", "cautious", "--policy", file)
+    cautious, mine = map(json.loads, server.command(*command, "--json").stdout.splitlines())
+    assert (cautious["revisions"], cautious["steps"]) == ([], 40)
+    assert mine["peak_prompt"] < 18_000 < cautious["peak_prompt"] and mine["revisions"][0]["cause"] == "trigger"
+    assert f"${mine['bill']:.2f}" in server.command(*command).stdout
+    refused = server.command("simulate", "--policy", "blanced", check=False)
+    assert refused.returncode == 1 and "'blanced' is not a preset (balanced, " in refused.stderr
