@@ -60,6 +60,9 @@ class Plan(Struct):
     place: int = 0  # where the set-up's arguments go among them
     network: dict[str, str] = {}  # proxies and certificates from the agent's own settings, for a server that we start
 
+    def command(self, setup: Setup) -> list[str]:
+        return [*self.args[: self.place], *setup.args, *self.args[self.place :]]
+
 
 def read_settings(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
     """A file that cannot be read may name another endpoint, so it stops the run."""

@@ -30,8 +30,7 @@ def plan(call: Call) -> Plan:
     def setup(gateway: Gateway) -> setups.Setup:
         return setups.codex(gateway.url_for(endpoint), provider)
 
-    # The last -c wins, and those after a subcommand replace those before it.
-    place = overrides[-1][0].stop if overrides else 0
+    place = overrides[-1][0].stop if overrides else 0  # the last -c wins
     return Plan(f"{host_of(endpoint)}, from {where}", setup, call.args, place)
 
 

@@ -45,8 +45,7 @@ def run(
         setup = plan.setup(Gateway(partial(connecting.gateway_url, owner, address), Routes(known, resolver), folder))
         for name, text in setup.files.items():
             Path(folder, name).write_text(text, "utf-8")
-        command = [call.program, *plan.args[: plan.place], *setup.args, *plan.args[plan.place :]]
-        code = _wait_for(command, call.env | past_proxy(call.env, address) | setup.env)
+        code = _wait_for([call.program, *plan.command(setup)], call.env | past_proxy(call.env, address) | setup.env)
     raise typer.Exit(code)
 
 

@@ -9,6 +9,7 @@ from sessions.protocols.jsonbytes import Json, Malformed, dumps, loads
 from sessions.protocols.relaying import RoundRelay, error_in
 from sessions.protocols.wire import Envelope, Reply
 
+PROMPT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 CUT_SHORT = ("max_tokens", "refusal", "model_context_window_exceeded")
 
 
@@ -16,7 +17,7 @@ class MessagesRelay(RoundRelay):
     def __init__(self, envelope: Envelope, hidden: Collection[str]) -> None:
         super().__init__(envelope, hidden)
         self.shown: list[Json] = []  # the blocks of finished rounds that the client has
-        self.started = False
+        self.opening: Json | None = None  # the message with which the client's stream began
 
     def reset(self) -> None:
         self.message: Json = {}
@@ -28,8 +29,10 @@ class MessagesRelay(RoundRelay):
         match data.get("type"):
             case "message_start":
                 self.message = dict(data["message"])
-                repeated, self.started = self.started, True
-                return b"" if repeated else event.raw
+                if self.opening is not None:
+                    return b""
+                self.opening = data["message"]
+                return event.raw
             case "content_block_start" | "content_block_delta" | "content_block_stop":
                 self._collect(data)
                 if (place := self.places.get(data["index"])) is None:
@@ -78,11 +81,10 @@ class MessagesRelay(RoundRelay):
             elif text:
                 block["input"] = _arguments(text)
         content, usage = list(self.blocks.values()), self.message.get("usage") or {}
-        read, written = usage.get("cache_read_input_tokens") or 0, usage.get("cache_creation_input_tokens") or 0
-        prompt = (usage.get("input_tokens") or 0) + read + written
+        fresh, read, written = (usage.get(name) or 0 for name in PROMPT)
         reply = Reply(
             messages=_messages(content),
-            usage=Usage(prompt, read, written, usage.get("output_tokens") or 0),
+            usage=Usage(fresh + read + written, read, written, usage.get("output_tokens") or 0),
             id=self.message.get("id") or "",
             cut_short=self.message.get("stop_reason") in CUT_SHORT,
         )
@@ -99,7 +101,19 @@ class MessagesRelay(RoundRelay):
         if (data := event.json()).get("type") != "message_delta":
             return event.raw
         delta = data["delta"] | {"stop_reason": self._reason()}
-        return sse.encode(data | {"delta": delta, "usage": self.message["usage"]})
+        return sse.encode(data | {"delta": delta, "usage": self._usage()})
+
+    def _usage(self) -> Json:
+        """Claude Code takes a zero here for "as at the start", and would compact on the sum of two rounds' counts.
+
+        So a count that has fallen to zero borrows one token from the largest.
+        """
+        usage, first = dict(self.message["usage"]), (self.opening or {}).get("usage") or {}
+        largest = max(PROMPT, key=lambda name: usage.get(name) or 0)
+        for name in PROMPT:
+            if first.get(name) and not usage.get(name) and usage.get(largest):
+                usage |= {name: 1, largest: usage[largest] - 1}
+        return usage
 
     def _reason(self) -> str | None:
         reason: str | None = self.message.get("stop_reason")

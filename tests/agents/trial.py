@@ -7,14 +7,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+from foldctl import boot
 from tests.agents.recipes import RECIPES
-from tests.standin import Call, Provider, Reply
+from tests.standin import Call, Provider, Reply, Status
 
 RULE = "Never rename the zebra module."
 STEPS, LINES = 7, 400  # before the resume and after it; each step's output is about 4,000 tokens
 FOLD_AFTER = 15_000  # tokens beyond the agent's first request
 POLICY = {"timing": "threshold", "keep_recent": 4, "keep_recent_tokens": 0, "min_fold_messages": 2}
-POLICY |= {"min_fold_tokens": 1_000, "release_at_once": True, "notice_min_tokens": 1_000}
+POLICY |= {"min_fold_tokens": 1_000, "release_at_once": True, "notice_min_tokens": 1_000, "index_tokens": 2_000}
 HOME = Path.home()
 
 
@@ -31,39 +32,42 @@ class Model:
             self.others.append(request)
             return "A title"
         self.requests.append(request)
-        return self.part.send(request)
+        return self.part.send(request) if self.part.gi_frame else Status(400)
 
-    def _print(self, topic):
-        call = self.recipe.shell(f"seq -f '{topic} line %g: all is well' {LINES}")
-        return Reply(f"Reading {topic}.", f"I need {topic}.", [call])
+    def _read(self, topic):
+        log = HOME / "project" / f"{topic}.log"
+        log.write_text("".join(f"{topic} line {n + 1}: all is well\n" for n in range(LINES)))
+        return Reply(f"Reading {topic}.", f"I need {topic}.", [self.recipe.read(log.name)])
 
     def _part(self):
         request = yield
-        _set_policy(self.user, request.tokens)
-        yield self.recipe.load
-        request = yield self._print("bulky")
-        item = re.findall(r"§T\d+§", request.fresh[-1].text + request.text)[-1]
-        mixed = self._print("early0")
+        _set_policy(self.user, request.tokens, self.recipe.scale)
+        request = yield self.recipe.load
+        assert self.recipe.loaded(request), request.fresh
+        request = yield self._read("bulky")
+        assert f"bulky line {LINES}" in request.text, request.fresh
+        item = re.findall(r"§T\d+§", request.text)[-1]
+        mixed = self._read("early0")
         mixed.calls.insert(0, Call("context_release", {"ids": [item], "reason": "Read."}))
         yield mixed
         for n in range(1, STEPS):
-            yield self._print(f"early{n}")
+            yield self._read(f"early{n}")
         yield Reply("The first half is done.", "Stop here.")
         for n in range(STEPS):
-            yield self._print(f"late{n}")
+            yield self._read(f"late{n}")
         request = yield Reply("Let me look.", "It was folded.", [Call("context_search", {"query": "early1 line 200:"})])
         item = re.search(r"§T\d+§", request.results_of("context_search")[-1])[0]
-        yield Reply(thinking="Open it.", calls=[Call("context_expand", {"id": item, "limit": 16_000})])
-        yield self._print("last")
+        yield Reply(thinking="Open it.", calls=[Call("context_expand", {"id": item, "offset": 4_000, "limit": 16_000})])
+        yield self._read("last")
         yield Reply("All of it is done.", "Stop here.")
 
 
-def _set_policy(user, first):
+def _set_policy(user, first, scale):
     from concurrent.futures import ThreadPoolExecutor
 
     from sessions.services import policies
 
-    settings = POLICY | {"trigger_tokens": first + FOLD_AFTER, "target_tokens": first + 5_000, "index_tokens": 2_000}
+    settings = POLICY | {"trigger_tokens": first + FOLD_AFTER * scale, "target_tokens": first + 5_000 * scale}
     with ThreadPoolExecutor(1) as thread:  # Django will not query on the stand-in's event loop
         thread.submit(policies.save, user.pk, settings).result()
 
@@ -93,8 +97,9 @@ def check(recipe, model, provider):
     assert "early1 line 399:" in model.requests[-2].results_of("context_expand")[-1]
     assert all(RULE in request.text for request in model.requests), "the project's instructions were lost"
     assert all(map(recipe.loaded, model.requests[1:])), [recipe.loaded(request) for request in model.requests]
+    assert session.unfolded > recipe.window, "the history never outgrew the window, so nothing would have compacted"
     assert not any("early0" in request.text for request in model.others), "the agent compacted by itself"
-    assert not any(b"dsh_session_log" in request.raw for request in provider.requests)
+    assert not any(b'"dsh_' in request.raw for request in provider.requests)
     assert verifying.verify(session).problems == []
     cached = sum(request.usage.read for request in model.requests) / sum(request.tokens for request in model.requests)
     assert cached > 0.5, cached
@@ -102,28 +107,26 @@ def check(recipe, model, provider):
     print(f"{last.protocol}: {figures}, {last.tokens} of {session.unfolded} tokens sent last, {cached:.0%} cached")
 
 
+def furnish(recipe, own, vendor):
+    """Write the agent's files and open the store. Returns the agent's environment."""
+
+    def filled(text):
+        return text.replace("{url}", own.url).replace("{home}", str(HOME))
+
+    rules = "project/CLAUDE.md" if recipe.agent == "claude" else "project/AGENTS.md"
+    for name, text in (recipe.files | {rules: RULE}).items():
+        (HOME / name).parent.mkdir(parents=True, exist_ok=True)
+        (HOME / name).write_text(filled(text))
+    os.environ |= vendor.env | {"FOLDCTL_HOME": str(HOME / "foldctl")}
+    boot.open_store()
+    return os.environ | {key: filled(value) for key, value in recipe.env.items()}
+
+
 def main(name):
     recipe = RECIPES[name]
-    with (
-        Provider(flavour=recipe.flavour, binds="claude-haiku-4-5" not in recipe.start) as provider,
-        Provider() as vendor,
-    ):
-        own = name.endswith("own-endpoint")
-        os.environ |= (vendor if own else provider).env | {"FOLDCTL_HOME": str(HOME / "foldctl")}
-
-        def filled(text):
-            return text.replace("{url}", provider.url).replace("{home}", str(HOME))
-
-        files = {HOME / path: filled(text) for path, text in recipe.files.items()}
-        files[HOME / "project" / ("CLAUDE.md" if recipe.agent == "claude" else "AGENTS.md")] = RULE
-        for path, text in files.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text)
-
-        from foldctl import boot
-
-        env = os.environ | {key: filled(value) for key, value in recipe.env.items()}
-        boot.open_store()
+    settings = {"flavour": recipe.flavour, "scale": recipe.scale, "binds": "opus-5-5" in " ".join(recipe.start)}
+    with Provider(**settings) as provider, Provider() as unused:
+        env = furnish(recipe, provider, unused if name.endswith("own-endpoint") else provider)
 
         from sessions.models import Session
         from sessions.services import people
@@ -135,12 +138,14 @@ def main(name):
             assert "All of it is done." in run(recipe, resume, env, "Read the rest.")
             check(recipe, model, provider)
         except AssertionError:
-            print("Refused:", provider.refusals, (HOME / "foldctl/server.log").read_text()[-3000:], file=sys.stderr)
+            for request in provider.requests:
+                print(request.tokens, request.refused, repr(request.text[-80:]), file=sys.stderr)
+            print((HOME / "foldctl/server.log").read_text()[-3000:], file=sys.stderr)
             raise
         finally:
             os.kill(int((HOME / "foldctl/server.pid").read_text()), signal.SIGKILL)
-        assert vendor.requests == [], "a call went to the default vendor"
-        assert not any("/g/" in path.read_text() for path in files), "a configuration file was changed"
+        assert unused.requests == [], "a call went to the default vendor"
+        assert not any("/g/" in (HOME / name).read_text() for name in recipe.files), "a configuration file was changed"
 
 
 if __name__ == "__main__":

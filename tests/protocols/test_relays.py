@@ -75,6 +75,7 @@ def test_rounds_reach_the_client_as_one_reply_that_comes_back_the_same(standin, 
     assert text.replace("\n", "") == "Checking. 你好Now the work."
     assert [name for _, name, _ in calls] == ["run"]
     assert b"context_status" not in agent.received
+    assert agent.prompt in (standin.last.tokens, None)
     assert list(map(agent.calls_in, agent.replies)) == [["context_status"], ["context_status", "run"]]
     sent_back = agent.wire.split(json.dumps(agent.body()).encode()).messages[1:-1]
     assert agent.keys(sent_back) == agent.keys(agent.relay.visible())

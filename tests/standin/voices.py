@@ -65,7 +65,8 @@ class Messages:
                 else:
                     block[key] += data["delta"][key]
             elif data["type"] == "message_delta":
-                made |= data["delta"] | {"usage": made["usage"] | data["usage"]}
+                counts = {key: count for key, count in data["usage"].items() if count}  # as Claude Code reads them
+                made |= data["delta"] | {"usage": made["usage"] | counts}
         for index, text in arguments.items() if events[-1]["type"] == "message_stop" else ():
             made["content"][index]["input"] = json.loads(text)
         return made if events[-1]["type"] == "message_stop" else None

@@ -1,0 +1,31 @@
+"""One request by the set-up that the Connect page shows. `test_real_agents` starts this in isolation."""
+
+import os
+import shlex
+import subprocess
+import sys
+
+from tests.agents.recipes import RECIPES
+from tests.agents.trial import HOME, furnish
+from tests.server import Server
+from tests.standin import Provider
+
+
+def main(agent):
+    recipe = RECIPES[agent]
+    with Provider(default="Connected.") as provider:
+        env = furnish(recipe, provider, provider)
+
+        from sessions.services import connecting, people
+
+        user = people.local_user()
+        with Server(os.environ["FOLDCTL_HOME"]) as server:
+            (guide,) = (guide for guide in connecting.guides(user, server.url) if guide.agent == agent)
+            script = f"{guide.script.replace(' --profile web', '')} {shlex.join(recipe.start)} Hello."
+            said = subprocess.check_output(["sh", "-c", script], env=env, cwd=HOME / "project", input=b"", timeout=200)
+        assert b"Connected." in said
+        assert list(connecting.last_seen(user)) == [agent]
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,104 @@
+"""Where each agent already sends its calls, and what `foldctl run` makes of that."""
+
+import json
+
+import pytest
+
+from foldctl.agents import PLANNERS, claude, codex
+from foldctl.agents.call import Call, Gateway
+from sessions.errors import Refused
+from sessions.protocols.setups import Routes
+
+OWN = "https://llm.example.com/v1"
+PROVIDER = f'model_provider = "corp"\n[model_providers.corp]\nbase_url = "{OWN}"\n'
+
+
+@pytest.fixture
+def launch(tmp_path, monkeypatch):
+    """Gives the endpoints that became upstreams, the whole command line, and the set-up."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setattr(claude, "MANAGED", {claude.sys.platform: str(tmp_path / "managed")})
+    monkeypatch.setattr(codex, "SYSTEM", tmp_path / "managed")
+
+    def run(agent, args=(), env=None, files=None, login="Not logged in"):
+        script = f"#!/bin/sh\necho '{login}' >&2; exit {int(login.startswith('Not'))}"
+        for name, content in ((files or {}) | {"project/agent": script}).items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(content if isinstance(content, str) else json.dumps(content))
+        (program := tmp_path / "project/agent").chmod(0o700)
+        plan, asked = PLANNERS[agent](Call(str(program), list(args), env or {}, program.parent)), []
+        setup = plan.setup(Gateway(lambda url: asked.append(url) or "http://127.0.0.1:1/g/t/u", Routes({}), "/run"))
+        return asked, plan.command(setup), setup
+
+    return run
+
+
+def with_url(url=OWN):
+    return {"env": {"ANTHROPIC_BASE_URL": url}}
+
+
+@pytest.mark.parametrize(
+    ("agent", "given", "endpoint"),
+    [
+        ("claude", {}, "https://api.anthropic.com"),
+        ("claude", with_url(), OWN),
+        ("claude", with_url("https://old.example") | {"files": {".claude/settings.json": with_url()}}, OWN),
+        ("claude", {"files": {".claude/settings.json": "\ufeff" + json.dumps(with_url())}}, OWN),
+        ("claude", {"files": {".claude.json": with_url()}}, OWN),
+        ("claude", {"args": ["-p"], "files": {"project/.claude/settings.local.json": with_url()}}, OWN),
+        ("claude", {"args": [f"--settings={json.dumps(with_url())}"]}, OWN),
+        ("codex", {}, "https://api.openai.com/v1"),
+        ("codex", {"login": "Logged in using an API key"}, "https://api.openai.com/v1"),
+        ("codex", {"login": "Logged in using ChatGPT"}, codex.CHATGPT),
+        ("codex", {"files": {".codex/config.toml": PROVIDER}}, OWN),
+        ("codex", {"files": {".codex/config.toml": f'openai_base_url = "{OWN}"'}}, OWN),
+        ("codex", {"args": ["-p", "work"], "files": {".codex/work.config.toml": PROVIDER}}, OWN),
+        ("codex", {"args": ["exec", "-c", f"openai_base_url={OWN}"]}, OWN),
+    ],
+)
+def test_the_agents_own_endpoint_becomes_the_upstream(launch, agent, given, endpoint):
+    assert launch(agent, **given)[0] == [endpoint]
+
+
+@pytest.mark.parametrize(
+    ("agent", "given", "why"),
+    [
+        ("claude", {"env": {"CLAUDE_CODE_USE_BEDROCK": "1"}}, "CLAUDE_CODE_USE_BEDROCK is set"),
+        ("claude", {"files": {".claude/settings.json": '{"env": '}}, "settings.json is not valid"),
+        ("claude", {"files": {"managed/managed-settings.json": with_url()}}, "fixes ANTHROPIC_BASE_URL"),
+        ("claude", {"files": {"project/.claude/settings.json": with_url()}}, "trust the folder"),
+        ("claude", {"args": ["--settings", "missing.json"]}, "does not exist"),
+        ("codex", {"args": ["--oss"]}, "Declare the local server"),
+        ("codex", {"env": {"OPENAI_BASE_URL": OWN}}, "OPENAI_BASE_URL is set"),
+        ("codex", {"files": {".codex/config.toml": 'model_provider = "amazon-bedrock"'}}, "no base URL"),
+        ("codex", {"files": {"managed/managed_config.toml": PROVIDER}}, "fixes model_provider"),
+        ("opencode", {"args": ["run", "--pure"]}, "loads no plugin"),
+        ("opencode", {"args": ["attach", "http://localhost:4096"]}, "makes the model calls"),
+    ],
+)
+def test_what_cannot_be_kept_is_refused_with_the_reason(launch, agent, given, why):
+    with pytest.raises(Refused, match=why):
+        launch(agent, **given)
+
+
+def test_claude_keeps_the_users_settings_features_and_proxy(launch):
+    args = ["--settings", '{"model": "opus", "env": {"A": "b"}}', "--", "--settings"]
+    _, command, setup = launch("claude", args, {"HTTPS_PROXY": "http://proxy:1", "NO_PROXY": "corp"})
+    settings = json.loads(setup.files["claude.json"])
+    assert command == ["--settings", "/run/claude.json", "--", "--settings"]
+    assert settings["model"] == "opus"
+    assert {"A": "b", "ENABLE_TOOL_SEARCH": "true", "NO_PROXY": "corp,127.0.0.1"}.items() <= settings["env"].items()
+
+
+def test_claude_gains_no_feature_that_its_own_endpoint_did_not_have(launch):
+    assert "ENABLE_TOOL_SEARCH" not in launch("claude", **with_url())[2].files["claude.json"]
+
+
+def test_codex_gets_our_override_after_the_users(launch):
+    _, command, _ = launch("codex", ["exec", "-c", "a=1", "task"], files={".codex/config.toml": PROVIDER})
+    assert command == ["exec", "-c", "a=1", "-c", 'model_providers.corp.base_url="http://127.0.0.1:1/g/t/u"', "task"]
+
+
+def test_opencode_keeps_the_users_plugins(launch):
+    setup = launch("opencode", env={"OPENCODE_CONFIG_CONTENT": '{"plugin": ["theirs"], "model": "m"}'})[2]
+    assert json.loads(setup.env["OPENCODE_CONFIG_CONTENT"]) == {"plugin": ["theirs", "/run/opencode.mjs"], "model": "m"}
