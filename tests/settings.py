@@ -7,7 +7,6 @@ import atexit
 import os
 import shutil
 import tempfile
-from pathlib import Path
 
 HOME = tempfile.mkdtemp(prefix="foldctl-tests-")
 atexit.register(shutil.rmtree, HOME, ignore_errors=True)
@@ -19,11 +18,9 @@ for name in ("ANTHROPIC", "OPENAI", "DEEPSEEK"):
     os.environ[f"FOLDCTL_UPSTREAM_{name}"] = "http://127.0.0.1:0"
 
 if postgres := os.environ.get("TEST_POSTGRES_URL"):
-    import psycopg
+    from tests.backends import new_database
 
-    with psycopg.connect(f"{postgres}/postgres", autocommit=True) as connection:
-        connection.execute(f'CREATE DATABASE "{Path(HOME).name}"')
-    os.environ["DATABASE_URL"] = f"{postgres}/{Path(HOME).name}"
+    os.environ["DATABASE_URL"] = new_database(postgres)
 if redis := os.environ.get("TEST_REDIS_URL"):
     os.environ["REDIS_URL"] = f"{redis}/{os.environ.get('PYTEST_XDIST_WORKER', 'gw9').removeprefix('gw')}"
 

@@ -18,10 +18,9 @@ def create(
     """Print a new token."""
     boot.open_store()
 
-    from sessions.models import Token
     from sessions.services import people
 
-    typer.echo(people.token_text(people.create_token(people.local_user(user), Token.Kind(kind), name)))
+    typer.echo(people.token_text(people.create_token(people.local_user(user), kind, name)))
 
 
 @tokens.command("list")

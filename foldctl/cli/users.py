@@ -44,7 +44,7 @@ def password(name: str) -> None:
         chosen = typer.prompt("New password", hide_input=True, confirmation_prompt=True)
     else:
         chosen = sys.stdin.readline().rstrip("\r\n")
-    accounts.set_password(None, user, chosen)
+    accounts.set_password(None, user, chosen, chosen)
 
 
 @users.command()

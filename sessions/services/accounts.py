@@ -1,5 +1,6 @@
 """Making, changing and removing users. `by` is the admin who does it, or None for a command on the server."""
 
+from django.contrib.auth.hashers import UNUSABLE_PASSWORD_PREFIX
 from django.contrib.auth.models import User
 from django.contrib.auth.password_validation import validate_password
 from django.contrib.auth.tokens import default_token_generator
@@ -9,7 +10,7 @@ from django.db.models import Count, QuerySet
 
 from sessions.errors import NotFound, Refused
 from sessions.models import SignInLink
-from sessions.services import access, audit, deleting, rows, storage
+from sessions.services import access, audit, deleting, passwords, rows, storage
 
 LONGEST_PASSWORD = 1_000
 
@@ -68,6 +69,7 @@ def change(by: User | None, user: User, admin: bool | None = None, active: bool 
 
 def delete(by: User | None, user: User) -> None:
     """With all their sessions."""
+    _refuse_own(by, user)
     change(by, user, active=False)
     for session in user.agent_sessions.all():
         deleting.remove(session, by)
@@ -80,12 +82,25 @@ def delete(by: User | None, user: User) -> None:
 def reset_password(by: User | None, user: User) -> None:
     """The old password, every sign-in and every earlier link stop working."""
     _permit(by)
+    _refuse_own(by, user)
     user.set_unusable_password()
     _save_password(by, user, "password-reset")
 
 
-def set_password(by: User | None, user: User, password: str) -> None:
+def any_password() -> bool:
+    return User.objects.exclude(password="").exclude(password__startswith=UNUSABLE_PASSWORD_PREFIX).exists()
+
+
+def change_password(user: User, current: str, password: str, again: str, address: str) -> None:
+    if user.has_usable_password() and not passwords.check(user.username, current, address):
+        raise Refused("That is not your current password.")
+    set_password(user, user, password, again)
+
+
+def set_password(by: User | None, user: User, password: str, again: str) -> None:
     """`by` is the user themselves. It ends their other sign-ins."""
+    if password != again:
+        raise Refused("The two passwords differ.")
     if len(password) > LONGEST_PASSWORD:
         raise Refused(f"A password has at most {LONGEST_PASSWORD:,} characters.")
     try:
@@ -116,6 +131,11 @@ def _save_password(by: User | None, user: User, action: audit.Action) -> None:
 def _permit(by: User | None) -> None:
     if by is not None:
         access.require_admin(by)
+
+
+def _refuse_own(by: User | None, user: User) -> None:
+    if by == user:
+        raise Refused("Another admin must do this to your own account.")
 
 
 def _keep_an_admin(leaving: User) -> None:

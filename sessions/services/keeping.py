@@ -33,10 +33,15 @@ def retention(user: User) -> int | None:
     return Account.objects.filter(pk=user.pk).values_list("retention_days", flat=True).first()
 
 
+def checked_retention(days: int) -> int:
+    if not 1 <= days <= LONGEST_RETENTION:
+        raise Refused(f"Retention is from 1 to {LONGEST_RETENTION:,} days.")
+    return days
+
+
 def set_retention(user: User, days: int | None) -> None:
     """None keeps sessions for good."""
-    if days is not None and not 1 <= days <= LONGEST_RETENTION:
-        raise Refused(f"Retention is from 1 to {LONGEST_RETENTION:,} days.")
+    days = None if days is None else checked_retention(days)
     with rows.writing():
         if days != retention(user):
             Account.objects.update_or_create(user=user, defaults={"retention_days": days})
@@ -49,9 +54,10 @@ def expired(user_id: int, days: int) -> QuerySet[Session]:
 
 def tidy() -> None:
     """Every hour: apply retention, and finish whatever a crash or a busy moment left of a removal."""
-    for user_id, days in Account.objects.exclude(retention_days=None).values_list("pk", "retention_days"):
-        for session in expired(user_id, days or LONGEST_RETENTION):
-            deleting.remove(session, None, _days_ago(days or LONGEST_RETENTION))
+    for user_id, days in Account.objects.values_list("pk", "retention_days"):
+        if days:
+            for session in expired(user_id, days):
+                deleting.remove(session, None, _days_ago(days))
     names = (path.name for path in (settings.FOLDCTL_HOME / "history-fold").glob("*/session-*"))
     for session_id in {int(found[1]) for name in names if (found := re.match(r"session-(\d{1,18})", name))}:
         if not Session.objects.filter(pk=session_id).exists():

@@ -70,8 +70,8 @@ def redeem_link(secret: str) -> User | None:
         return link.user if link and link.delete()[0] else None
 
 
-def create_token(user: User, kind: Token.Kind, name: str) -> Token:
-    if kind not in PREFIXES:
+def create_token(user: User, kind: str, name: str) -> Token:
+    if kind not in Token.Kind.values:
         raise Refused("A token is for the gateway or for the API.")
     if not 0 < len(name := clean(name).strip()) <= 100:
         raise Refused("Give the token a name of at most 100 characters.")

@@ -43,7 +43,7 @@ def purge(user: User, secret: str) -> Purged:
     found = set(_holding(user, whole, seen))
     with rows.writing():
         Secret.objects.bulk_create(rules, ignore_conflicts=True)
-        audit.record(user, "purged", contents=len(found))
+        audit.record(user, "purged", messages=len(found))
     with rows.writing():  # from here on, every process scrubs what it stores
         user.agent_sessions.update(epoch=new_epoch(), version=F("version") + 1)
     found.update(_holding(user, whole, seen))

@@ -13,6 +13,11 @@ def shares(session: Session) -> QuerySet[Share]:
     return session.shares.select_related("user").order_by("user__username")
 
 
+def candidates(session: Session) -> list[str]:
+    others = User.objects.filter(is_active=True).exclude(pk=session.owner_id).exclude(shares__session=session)
+    return list(others.order_by("username").values_list("username", flat=True))
+
+
 def share(session: Session, user: User, name: str, level: str) -> None:
     """`user` is the owner, and `name` the other person's."""
     if level not in Share.Level.values:
