@@ -5,38 +5,51 @@ import gc
 import os
 import sys
 from contextlib import AsyncExitStack
+from functools import partial
 from typing import Any
 
 from django.conf import settings
 from django.core.asgi import get_asgi_application
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "foldctl.settings")
-pages: Any = get_asgi_application()
+django: Any = get_asgi_application()
 
 from foldctl.celery import embedded_worker  # noqa: E402
+from sessions.api import mcp_door  # noqa: E402
+from sessions.api.limits import limited  # noqa: E402
 from sessions.gateway.app import PREFIX, Gateway  # noqa: E402
 from sessions.gateway.asgi import Receive, Scope, Send  # noqa: E402
-from sessions.services import catalog  # noqa: E402
+from sessions.services import catalog, import_jobs  # noqa: E402
 
 gateway = Gateway()
+api = limited(django, settings.FOLDCTL_MAX_BODY >> 20, "FOLDCTL_MAX_BODY_MB sets it.")
+pages = limited(
+    django, import_jobs.MAX_UPLOAD_BYTES // 10**6, "Pack the logs, send fewer at once, or use `foldctl import`."
+)
 
 
 async def application(scope: Scope, receive: Receive, send: Send) -> None:
     if scope["type"] == "lifespan":
-        await _lifespan(receive, send)
+        await _lifespan(scope, receive, send)
     elif scope["path"].startswith(PREFIX):
         await gateway(scope, receive, send)
+    elif scope["path"] in mcp_door.PATHS:
+        await mcp_door.application(scope, receive, send)
+    elif scope["path"].startswith("/api/"):
+        await api(scope, receive, send)
     else:
         await pages(scope, receive, send)
 
 
-async def _lifespan(receive: Receive, send: Send) -> None:
+async def _lifespan(scope: Scope, receive: Receive, send: Send) -> None:
     await receive()
     async with AsyncExitStack() as stack:
         await asyncio.to_thread(catalog.warm_up)
         if not settings.REDIS_URL:
             stack.enter_context(embedded_worker())
         await stack.enter_async_context(gateway.running())
+        # The API's `report` runs in a thread, and borrows the gateway's timers.
+        scope["state"]["wake"] = partial(asyncio.get_running_loop().call_soon_threadsafe, gateway.wake)
         gc.freeze()  # what start-up made lives for good; a collection need not walk it while a stream waits
         sys.setswitchinterval(0.0005)  # a busy job or page gives way to a stream this soon
         await send({"type": "lifespan.startup.complete"})

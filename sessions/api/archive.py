@@ -1,0 +1,215 @@
+"""The archive: its messages and requests, and the ways in and out."""
+
+import itertools
+from collections.abc import AsyncIterator, Iterator
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from asgiref.sync import sync_to_async
+from django.db.models import QuerySet
+from django.http import HttpResponse, HttpResponseBase, StreamingHttpResponse
+from ninja import Field, File, Query, Router, Schema, Status
+from ninja.files import UploadedFile
+
+from sessions.api.door import Called, Number, Paging, Text, paged
+from sessions.api.schemas import JobSummary
+from sessions.engine.items import item_id
+from sessions.engine.messages import Message
+from sessions.engine.states import States
+from sessions.errors import NotFound
+from sessions.models import Job, Request
+from sessions.protocols.jsonbytes import Json
+from sessions.services import (
+    access,
+    contents,
+    exporting,
+    finding,
+    import_jobs,
+    inspecting,
+    purging,
+    recollecting,
+    situations,
+    verifying,
+)
+
+router = Router(tags=["archive"])
+LINES_AT_ONCE = 100
+
+
+class Item(Schema):
+    id: str
+    kind: str
+    tool: str
+    tokens: int
+    state: str = Field(description="available, queued, released, folded or summarized.")
+
+
+class MessageOut(Schema):
+    seq: int
+    role: str
+    at: datetime
+    tokens: int
+    items: list[Item]
+
+
+class Messages(Schema):
+    items: list[MessageOut]
+    count: int
+
+
+class Hit(Schema):
+    session: int
+    title: str
+    id: str
+    seq: int
+    role: str
+    tool: str
+    state: str
+    snippet: str
+    offset: int
+
+
+class Hits(Schema):
+    hits: list[Hit]
+    nextCursor: str | None
+
+
+class Search(Schema):
+    query: Text = Field(min_length=1, max_length=200)
+    session: Number | None = None
+    project: Text = recollecting.EVERY_PROJECT
+    role: Literal["user", "assistant", "tool"] | None = None
+    tool: Text = ""
+    state: Literal["available", "queued", "released", "folded", "summarized"] | None = None
+    cursor: Text = ""
+
+
+class RequestOut(Schema):
+    id: int
+    branch: int = Field(alias="branch.number")
+    purpose: str
+    at: datetime
+    model: str
+    status: int = Field(description="The provider's; or 0 while pending, 499 if the client left, 598 if it broke off.")
+    milliseconds: int
+    estimated: bool = Field(description="`prompt` is our count, since the provider gave none.")
+    prompt: int
+    cache_read: int
+    cache_write: int
+    output: int
+    unfolded: int
+    baseline: int
+    cost: float | None
+    baseline_cost: float | None
+    revised: bool
+    miss: str = Field(description="Why the cache missed: revision, expiry, client or provider.")
+
+
+class Inspection(Schema):
+    head: dict[str, Any] = Field(description="The system prompt and the client's tools.")
+    context_tools: list[dict[str, Any]] = Field([], description="Those that foldctl added.")
+    messages: list[dict[str, Any]]
+
+
+class Secret(Schema):
+    secret: str
+
+
+class Purged(Schema):
+    sessions: int
+    messages: int
+    scoured: bool = Field(description="False if SQLite's log keeps old pages until the next hourly tidying.")
+
+
+class Verdict(Schema):
+    messages: int
+    branches: int
+    requests: int
+    problems: list[str]
+
+
+@router.get("/sessions/{int:session}/messages", response=Messages)
+def list_messages(request: Called, session: int, page: Query[Paging.Input], branch: Number | None = None) -> Json:
+    """A branch's history, oldest first, with what has become of each item."""
+    snapshot = situations.snapshot(access.session_for(request.auth, session).pk, branch)
+    states, line = States(snapshot.situation), snapshot.surface.line
+    return {"items": [_listed(states, m) for m in line[page.offset : page.offset + page.limit]], "count": len(line)}
+
+
+@router.get("/sessions/{int:session}/messages/{int:seq}", response=dict[str, Any])
+def get_message(request: Called, session: int, seq: int) -> HttpResponse:
+    """The very bytes that the client sent."""
+    if not (message := access.session_for(request.auth, session).messages.filter(seq=seq).first()):
+        raise NotFound(f"Session {session} has no message {seq}.")
+    return HttpResponse(contents.load([message.content_id])[message.content_id][1], "application/json")
+
+
+@router.get("/search", response=Hits)
+def search(request: Called, ask: Query[Search]) -> Json:
+    """Literal text, ignoring case, in one session or across all, newest first. Read a hit with `context_expand`."""
+    sessions = recollecting.in_project(access.sessions_for(request.auth), ask.project)
+    if ask.session is not None:
+        sessions = sessions.filter(pk=access.session_for(request.auth, ask.session).pk)
+    return recollecting.search(
+        sessions, finding.Query(ask.query, ask.role or "", ask.tool, ask.state or ""), ask.cursor
+    )
+
+
+@router.get("/sessions/{int:session}/requests", response=list[RequestOut])
+@paged
+def list_requests(request: Called, session: int) -> QuerySet[Request]:
+    """Every model call, oldest first."""
+    return access.session_for(request.auth, session).requests.select_related("branch").order_by("pk")
+
+
+@router.get("/sessions/{int:session}/requests/{int:id}", response=Inspection)
+def inspect_request(request: Called, session: int, id: int, side: Literal["seen", "sent"] = "seen") -> HttpResponse:
+    """What the model saw, or what the client sent."""
+    call = inspecting.request_of(access.session_for(request.auth, session), id)
+    return HttpResponse(inspecting.as_json(call, side == "seen"), "application/json")
+
+
+@router.get("/sessions/{int:session}/export", response=str)
+def export(
+    request: Called, session: int, format: Literal["jsonl", "markdown"] = "jsonl", branch: Number | None = None
+) -> HttpResponseBase:
+    """The whole session as JSON Lines, which `import` takes back; or a branch's surface as Markdown."""
+    found = access.session_for(request.auth, session)
+    if format == "markdown":
+        return HttpResponse(exporting.surface_markdown(found, branch), "text/markdown; charset=utf-8")
+    return StreamingHttpResponse(_streamed(exporting.export_lines(found)), "application/jsonl")
+
+
+@router.get("/sessions/{int:session}/verify", response=Verdict)
+def verify(request: Called, session: int) -> verifying.Verdict:
+    """Rebuild each branch from the store and check its hashes, attachments and tiers."""
+    return verifying.verify(access.session_for(request.auth, session))
+
+
+@router.post("/import", response={202: JobSummary})
+def import_logs(request: Called, files: File[list[UploadedFile]]) -> Status[Job]:
+    """Agents' logs or exports, packed or not. The job's result lists the sessions and what could not be read."""
+    return Status(202, import_jobs.start_upload(request.auth, files))
+
+
+@router.post("/purge", response=Purged)
+def purge(request: Called, ask: Secret) -> purging.Purged:
+    """Remove a text from all your sessions and from everything derived from them, for good."""
+    return purging.purge(request.auth, ask.secret)
+
+
+def _listed(states: States, message: Message) -> Json:
+    items = [
+        {"id": item_id(message.role, p), "kind": p.kind, "tool": p.tool, "tokens": p.tokens}
+        | {"state": states.of(message, p).state}
+        for p in message.parts
+        if p.item
+    ]
+    at = datetime.fromtimestamp(message.at, UTC)
+    return {"seq": message.seq, "role": message.role, "at": at, "tokens": message.tokens, "items": items}
+
+
+async def _streamed(lines: Iterator[bytes]) -> AsyncIterator[bytes]:
+    """Under ASGI, Django would read a plain iterator whole before sending any of it."""
+    while chunk := await sync_to_async(lambda: b"".join(itertools.islice(lines, LINES_AT_ONCE)))():
+        yield chunk

@@ -1,0 +1,65 @@
+"""For programs that call their provider themselves."""
+
+from typing import Annotated, Any, Literal, cast
+
+from django.core.handlers.asgi import ASGIRequest
+from django.http import HttpResponse
+from ninja import Field, Query, Router, Schema
+
+from sessions.api.door import Called, Text
+from sessions.protocols.clients import Client
+from sessions.protocols.jsonbytes import dumps
+from sessions.services import reporting
+
+router = Router(tags=["prepare and report"])
+OBJECT = {"schema": {"type": "object"}}
+ANY_REQUEST = {"requestBody": {"required": True, "content": {"application/json": OBJECT}}}
+ANY_REPLY = {
+    "requestBody": {"content": {"application/json": OBJECT, "text/event-stream": {"schema": {"type": "string"}}}}
+}
+
+
+class Sender(Schema):
+    key: Text = Field("", description="Your own id for the conversation. Without one, it is known by its replies.")
+    agent: Text = Field("api", description="The program's name, for the dashboard.")
+    upstream: Text = Field("api", min_length=1, description="The provider's name. Learned limits are kept by it.")
+    view: bool = Field(False, description="Only show the present surface, as for counting tokens. Nothing is stored.")
+
+
+class Prepared(Schema):
+    ticket: str = Field(description="Give it to `report`.")
+    session: int | None
+    branch: int | None = Field(description="Null if the request was not recorded.")
+    prompt: int | None = Field(description="The estimated size of `body`, in tokens.")
+    body: dict[str, Any] = Field(description="The request to send to the provider.")
+
+
+class ContextCall(Schema):
+    id: str
+    name: str
+
+
+class Reported(Schema):
+    recorded: bool
+    retry: bool = Field(description="The provider's refusal was mended: prepare the same body again and send that.")
+    calls: list[ContextCall] = Field(description="The reply's calls to the context tools, for you to answer.")
+
+
+@router.post("/prepare/{protocol}", response=Prepared, openapi_extra=ANY_REQUEST)
+def prepare(
+    request: Called, protocol: Literal["anthropic", "chat", "responses"], sender: Query[Sender]
+) -> HttpResponse:
+    """Archive a provider request, which holds your whole history, and get the one to send in its place."""
+    client = Client(sender.agent.lower(), sender.key, sender.key)
+    made = reporting.prepare(request.auth, protocol, request.read(), client, sender.upstream, sender.view)
+    about = dumps({"ticket": made.ticket, "session": made.session, "branch": made.branch, "prompt": made.prompt})
+    # The body is spliced in unparsed, so that it keeps the client's bytes.
+    return HttpResponse(b'%s,"body":%s}' % (about[:-1], made.body), "application/json")
+
+
+@router.post("/report", response=Reported, openapi_extra=ANY_REPLY)
+def report(request: Called, ticket: Text, status: Annotated[int, Field(ge=200, le=599)] = 200) -> reporting.Reported:
+    """Hand over the provider's answer to a prepared request: its reply, its stream, or its error with `status`."""
+    wake = cast(ASGIRequest, request).scope["state"]["wake"]
+    streamed = request.content_type == "text/event-stream"
+    return reporting.report(request.auth, ticket, status, request.read(), streamed, wake)

@@ -1,0 +1,148 @@
+"""Policies: their layers, what they come to, learned limits, and simulations."""
+
+from typing import Any
+
+import msgspec
+from django.db.models import QuerySet
+from ninja import Body, Field, Query, Router, Schema, Status
+
+from sessions.api.door import Called, Number, Text, paged
+from sessions.api.schemas import JobSummary, Lines
+from sessions.engine.policy import SETTINGS, Policy
+from sessions.errors import Refused
+from sessions.logs.policies import BadPolicy, read_policy
+from sessions.models import Job, Learned, PolicyLayer
+from sessions.protocols.jsonbytes import Json
+from sessions.services import access, comparing, explanations, tuning
+
+router = Router(tags=["policies"])
+Settings = dict[Text, Any]
+A_FILE = {"requestBody": {"required": True, "content": {"text/plain": {"schema": {"type": "string"}}}}}
+
+
+class Where(Schema):
+    """With neither, your own layer."""
+
+    model: Text = Field("", description="A model's name, in which * stands for anything.")
+    session: Number | None = None
+
+
+class PolicyOut(Schema):
+    layer: dict[str, Any] = Field(description="What this layer sets.")
+    values: dict[str, Any] = Field(description="Every setting, as it holds here.")
+    sources: dict[str, str] = Field(description="preset, user, model or session. An absent setting has its default.")
+    lines: Lines
+    warnings: list[str]
+
+
+class Imported(PolicyOut):
+    kind: str
+    models: list[str] = Field(description="The model patterns whose layers were replaced too.")
+    ignored: list[str]
+
+
+class Layer(Schema):
+    model: str
+    session: int | None = Field(alias="session_id")
+    settings: dict[str, Any]
+
+
+class Setting(Schema):
+    name: str
+    default: Any
+    allowed: dict[str, Any] = Field(description="A JSON Schema.")
+    explanation: str
+
+
+class Lesson(Schema):
+    id: int
+    upstream: str
+    model: str
+    limit: int | None
+    binds: bool = Field(description="The model refuses thinking that was made on another prefix.")
+
+
+class Simulation(Schema):
+    session: Number | None = Field(None, description="By default, all of your own.")
+    policies: dict[Text, Settings | None] = Field(
+        description="Settings by label. Null stands for the policy that each session has now.",
+        examples=[{"now": None, "thrifty": {"preset": "thrifty"}}],
+    )
+
+
+@router.get("/policy", response=PolicyOut)
+def get_policy(request: Called, where: Query[Where]) -> Json:
+    return _described(_scope(request, where))
+
+
+@router.put("/policy", response=PolicyOut)
+def replace_layer(request: Called, where: Query[Where], settings: Body[Settings]) -> Json:
+    """With no settings, the layer is removed. It takes effect with the next request."""
+    tuning.save(at := _scope(request, where), settings)
+    return _described(at)
+
+
+@router.patch("/policy", response=PolicyOut)
+def change_layer(request: Called, where: Query[Where], settings: Body[Settings]) -> Json:
+    """Set some settings and leave the others, as in `{"mode": "review"}`."""
+    at = _scope(request, where)
+    tuning.save(at, tuning.stored(at) | settings)
+    return _described(at)
+
+
+@router.post("/policy/import", response=Imported, openapi_extra=A_FILE)
+def import_policy(request: Called, where: Query[Where]) -> Json:
+    """Replace a layer from history-fold's config.json, fold-context's YAML, or a file of foldctl's settings."""
+    at = _scope(request, where)
+    try:
+        file = read_policy(request.body)
+    except BadPolicy as error:
+        raise Refused(" ".join(error.problems)) from None
+    tuning.take_in(at, file)
+    return _described(at) | {"kind": file.kind, "models": list(file.models), "ignored": file.ignored}
+
+
+@router.get("/policy/layers", response=list[Layer])
+@paged
+def list_layers(request: Called) -> QuerySet[PolicyLayer]:
+    return tuning.layers(request.auth)
+
+
+@router.get("/policy/settings", response=list[Setting])
+def list_settings(request: Called) -> list[Json]:
+    return [
+        {"name": name, "default": getattr(Policy(), name), "allowed": msgspec.json.schema(SETTINGS[name])}
+        | {"explanation": str(text)}
+        for name, text in explanations.SETTINGS.items()
+    ]
+
+
+@router.get("/policy/learned", response=list[Lesson])
+@paged
+def list_learned(request: Called) -> QuerySet[Learned]:
+    """What providers' errors have shown about models."""
+    return tuning.lessons(request.auth)
+
+
+@router.delete("/policy/learned/{int:id}", response={204: None})
+def forget_learned(request: Called, id: int) -> Status[None]:
+    tuning.forget(request.auth, id)
+    return Status(204, None)
+
+
+@router.post("/simulations", response={202: JobSummary})
+def simulate(request: Called, ask: Simulation) -> Status[Job]:
+    """Replay sessions under several policies. The job's result has each one's bill, prompts and lacking steps."""
+    session = None if ask.session is None else access.session_for(request.auth, ask.session)
+    return Status(202, comparing.start(request.auth, session, ask.policies))
+
+
+def _scope(request: Called, where: Where) -> tuning.Scope:
+    return tuning.scope(request.auth, where.model, where.session)
+
+
+def _described(at: tuning.Scope) -> Json:
+    layer = tuning.stored(at)
+    outlook = tuning.outlook(at, layer)
+    resolved = {"values": msgspec.to_builtins(outlook.resolved.policy), "sources": outlook.resolved.sources}
+    return {"layer": layer, "lines": outlook.lines, "warnings": outlook.warnings} | resolved
