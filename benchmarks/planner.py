@@ -5,6 +5,7 @@ python -m benchmarks.planner                            planning and simulation 
 """
 
 import argparse
+import gc
 import os
 import tempfile
 import time
@@ -12,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.importing import generate
 from benchmarks.planner_chart import Point, chart
-from sessions.engine import planner
+from sessions.engine import names, planner
 from sessions.engine.ledger import Change
 from sessions.engine.policy import resolve
 from sessions.engine.presets import PRESETS
@@ -75,9 +76,11 @@ def speed(scratch: Path) -> None:
     from sessions.services import catalog, simulating, situations, store
 
     catalog.warm_up()
+    gc.freeze()  # as the server and the command do
     for steps in (100, 500, 5_000):
         folder, times = generate(scratch / str(steps), 1, steps), []
         for _ in range(ROUNDS):
+            names._names.cache_clear()
             start = time.process_time()
             [session] = imported([folder])
             stored = time.process_time()

@@ -1,3 +1,4 @@
+import gc
 import json
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -34,6 +35,7 @@ def simulate(
 
     from sessions.services import naming, people, simulating
 
+    gc.freeze()  # a replay makes many small objects, and each collection would walk all of Django
     owner = people.local_user(user)
     sessions = (
         list(owner.agent_sessions.order_by("pk")) if session is None else [naming.session_named(owner.pk, session)]

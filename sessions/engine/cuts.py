@@ -111,7 +111,10 @@ def _must_stay(steps: list[Step], situation: Situation) -> set[int]:
     kept: set[int] = set()
     seen: set[str | bytes] = set()
     task_found, read_budget = False, situation.policy.standing_read_tokens
+    covered = situation.surface.ledger.covered
     for step in reversed(steps):
+        if not situation.pinned and step[0].slot in covered and all(message.slot in covered for message in step):
+            continue
         results = {part.call: part for message in step for part in message.parts if part.kind == "result"}
         for message in reversed(step):
             stays = message.role == "system" and message.key not in seen

@@ -7,6 +7,7 @@ from sessions.engine.actions import Action, action_of
 from sessions.engine.messages import Block, Message, Part, Texts
 from sessions.engine.names import names_in
 from sessions.engine.passages import Passage, passages_of
+from sessions.engine.quoting import CLOSE
 
 BATCH = 200  # messages asked for at once
 LONGEST_OUTPUT = 200_000  # characters of one result that are looked at
@@ -53,6 +54,7 @@ class Gists:
 
     def __init__(self, texts: Texts) -> None:
         self._texts = texts
+        self._counts: dict[str, int] = {}
         self._known: dict[int, list[Gist]] = {}
 
     @classmethod
@@ -63,7 +65,11 @@ class Gists:
         return self._texts.read(messages)
 
     def count(self, text: str) -> int:
-        return self._texts.count(text)
+        """One index repeats much of the last, so each entry is counted once. A token ends with its line."""
+        *closed, last = text.split(CLOSE + "\n")
+        entries = [*(f"{entry}{CLOSE}\n" for entry in closed), last]
+        self._counts |= {entry: self._texts.count(entry) for entry in entries if entry not in self._counts}
+        return sum(map(self._counts.__getitem__, entries))
 
     def of(self, messages: Sequence[Message]) -> list[list[Gist]]:
         unread = [message for message in messages if message.seq not in self._known]

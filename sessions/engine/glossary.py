@@ -4,6 +4,8 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
+from operator import truediv
 
 from sessions.engine.lookback import Item
 from sessions.engine.names import DIGEST
@@ -31,7 +33,9 @@ def glossary(items: Sequence[Item], shown: set[str], tokens: float, detail: floa
         if scores.get(stem, math.inf) <= scores.get(name, 0):  # it never stood without its ending
             del scores[stem]
     chosen, left = set[str](), tokens * (1 - LABEL_SHARE)
-    for value, name in sorted(((score / _cost(name), name) for name, score in scores.items()), reverse=True):
+    for value, name in sorted(
+        zip(map(truediv, scores.values(), map(_cost, scores)), scores, strict=True), reverse=True
+    ):
         if left < _cost(name) or value < WORTH / detail:
             break
         chosen.add(name)
@@ -39,6 +43,7 @@ def glossary(items: Sequence[Item], shown: set[str], tokens: float, detail: floa
     return _group(folded, chosen, int((left + tokens * LABEL_SHARE) / LABEL_TOKENS) - 1)
 
 
+@lru_cache(maxsize=1 << 15)
 def _cost(name: str) -> float:
     return 0.3 + len(name) / (CHARS_PER_TOKEN / 2.5 if DIGEST.match(name) else CHARS_PER_TOKEN)
 

@@ -17,14 +17,14 @@ from sessions.engine.situation import Situation
 from sessions.engine.standing import REPORT
 
 Voice = Literal["user", "agent", "call", "output", "report"]
-STEPS = 600
+STEPS = 400
 OUTPUT_TOKENS, REPLY_TOKENS, USER_TOKENS = 160_000, 150_000, 100_000
 FRAME_CHARS, AT_ONCE = 6, 2.0  # characters; seconds
 USER_MESSAGES = 1_000
 ONE_MESSAGE = 60_000  # tokens; no more of one is looked at, so a giant does not use up the look-back
 
 
-class Item(Struct):
+class Item(Struct, gc=False):
     gist: Gist
     voice: Voice
     age: int  # in steps

@@ -93,7 +93,8 @@ def revise(
 
 def _working_fold(situation: Situation, selection: Selection, texts: Texts, files: Files | None) -> Fold:
     ledger, sizes = situation.surface.ledger, budgets(situation)
-    items = look_back(situation, selection, Gists.around(texts))
+    texts = Gists.around(texts)
+    items = look_back(situation, selection, texts)
     replaced = sum(fold.tokens for fold in ledger.folds)
     most = min(sizes.index, replaced + selection.tokens // 2)
     if limit := situation.lines.limit:  # a large newest input comes before the index

@@ -149,8 +149,8 @@ def test_the_index_keeps_its_budget_and_its_pointer_over_fifty_folds():
     talk, tiers = Talk(), []
     for n in range(50):
         talk.turn(1, f"第{n}个要求：" + "请保留旧的参数。" * 12)
-        talk.call(path=f"src/part{n}.py", content=source(f"part{n}", 60))
-        talk.work(2)
+        talk.call(path=f"src/part{n}.py", content=source(f"part{n}", 20))
+        talk.work(2, lines=20)
         fold = talk.fold(index_tokens=2_000, **EVERYTHING)
         assert fold.tokens <= 2_000 and fold.older == tuple(tiers[-1:]) and talk.ledger.folds == [fold]
         tiers.append(fold.tier)
@@ -164,7 +164,7 @@ def test_planning_reads_no_more_of_a_longer_history():
         talk.fold()
         return talk.reads
 
-    assert reads(700) == reads(1_400)
+    assert reads(450) == reads(900)
 
 
 def test_what_a_program_answers_to_commands_in_text_is_not_called_the_users():
