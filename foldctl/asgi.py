@@ -5,7 +5,6 @@ import gc
 import os
 import sys
 from contextlib import AsyncExitStack
-from functools import partial
 from typing import Any
 
 from django.conf import settings
@@ -49,7 +48,8 @@ async def _lifespan(scope: Scope, receive: Receive, send: Send) -> None:
             stack.enter_context(embedded_worker())
         await stack.enter_async_context(gateway.running())
         # The API's `report` runs in a thread, and borrows the gateway's timers.
-        scope["state"]["wake"] = partial(asyncio.get_running_loop().call_soon_threadsafe, gateway.wake)
+        loop = asyncio.get_running_loop()
+        scope["state"]["wake"] = lambda delay, job: loop.call_soon_threadsafe(gateway.wake, delay, job)
         gc.freeze()  # what start-up made lives for good; a collection need not walk it while a stream waits
         sys.setswitchinterval(0.0005)  # a busy job or page gives way to a stream this soon
         await send({"type": "lifespan.startup.complete"})

@@ -54,7 +54,11 @@ def read(call):
     if not path.is_relative_to(Path.cwd()) or not path.exists():
         text = "There is no such file below the current folder."
     else:
-        text = "\n".join(sorted(os.listdir(path))) if path.is_dir() else path.read_text(errors="replace")
+        text = (
+            "\n".join(sorted(each.name for each in path.iterdir()))
+            if path.is_dir()
+            else path.read_text(errors="replace")
+        )
     return {"type": "tool_result", "tool_use_id": call["id"], "content": text or "(empty)"}
 
 

@@ -1,4 +1,4 @@
-"""MCP: an agent's way to recall the caller's earlier sessions. Each request stands alone, so any process can serve it."""
+"""MCP: an agent's way to recall the caller's earlier sessions. Each request stands alone: any process serves it."""
 
 from importlib.metadata import version
 from typing import Annotated, Any, Literal

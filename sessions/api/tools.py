@@ -43,7 +43,7 @@ class Answered(Schema):
 
 
 def json_schema(arguments: type) -> Json:
-    return msgspec.json.schema_components([arguments])[1][arguments.__name__]
+    return dict(msgspec.json.schema_components([arguments])[1][arguments.__name__])
 
 
 @router.post("/sessions/{int:session}/calls/{call}", response=Answered)

@@ -57,8 +57,8 @@ door.explain_errors(api)
 for part in (exchange, tools, sessions, revisions, archive, policies, jobs):
     api.add_router("", part.router)
 
-_operations, *_names = api.urls
-for _pattern in _operations:
-    assert isinstance(_pattern, URLPattern)
-    login_not_required(_pattern.callback)
-urlpatterns = [path("", elsewhere), path("", (_operations, *_names)), re_path(r"(?P<rest>.+)", elsewhere)]
+operations = api.urls
+for pattern in operations[0]:
+    assert isinstance(pattern, URLPattern)
+    login_not_required(pattern.callback)
+urlpatterns = [path("", elsewhere), path("", operations), re_path(r"(?P<rest>.+)", elsewhere)]

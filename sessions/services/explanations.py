@@ -1,4 +1,5 @@
 """What each setting, preset and mode means. The editor, the API and docs/policy.md all show these words."""
+# ruff: noqa: E501
 
 from typing import NamedTuple
 
@@ -27,7 +28,6 @@ MODES = {
 BASICS = {
     "preset": _("The starting point for every setting that no layer sets."),
     "mode": _("Who approves a revision: foldctl, you, or nobody."),
-    "emergency_folds": _("Under review, fold without approval when a request would not fit otherwise."),
 }
 
 # fmt: off
@@ -48,6 +48,7 @@ GROUPS = [
         "standing_read_tokens": _("Instruction files that the agent read, such as AGENTS.md, stay through folds up to this many tokens."),
     }),
     Group(_("Emergencies"), _("A second gate, with looser rules, for when a normal fold was not possible."), {
+        "emergency_folds": _("Under review, fold without approval when a request would not fit otherwise."),
         "emergency_ratio": _("Above this share of the limit, fold at once under the rules below. It is never below the trigger."),
         "emergency_tokens": _("The second gate in tokens. It outranks the ratio."),
         "emergency_keep_recent": _("The most recent messages that an emergency fold leaves alone."),

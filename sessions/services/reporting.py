@@ -143,9 +143,9 @@ def _resume(user: User, ticket: Ticket, request: Request) -> tuple[Exchange, Sen
     wire = WIRES[request.branch.protocol]
     exchange = Exchange(Arrival(people.caller(user.pk), wire, ticket.upstream, envelope, Client()))
     situation = structs.replace(_as_sent(request).situation, now=request.at.timestamp())
-    exchange.session_id, exchange.sent = request.session_id, Sent(
-        request.pk, request.session_id, request.branch.number, request.purpose, request.model, ticket.cache_ttl, situation
-    )  # fmt: skip
+    session, branch = request.session_id, request.branch.number
+    exchange.session_id = session
+    exchange.sent = Sent(request.pk, session, branch, request.purpose, request.model, ticket.cache_ttl, situation)
     return exchange, exchange.sent
 
 

@@ -62,6 +62,11 @@ def layers(user: User) -> QuerySet[PolicyLayer]:
     return user.policy_layers.select_related("session").order_by("-model", "session")
 
 
+def other_layers(user: User) -> QuerySet[PolicyLayer]:
+    """Those that outrank the user's own."""
+    return layers(user).exclude(model="", session=None)
+
+
 def lessons(user: User) -> QuerySet[Learned]:
     return user.learned.order_by("model", "upstream")
 
@@ -106,12 +111,21 @@ def adopted(at: Scope, settings: Settings) -> dict[str, object]:
     return {name: value for name, value in stored(at).items() if name in LASTING} | dict(settings)
 
 
+def strategy(at: Scope, settings: Settings) -> dict[str, object]:
+    """What the layers would set if this one had these settings, as one layer that can be simulated or adopted."""
+    resolved = with_layer(at, settings)
+    named = (name for name, by in resolved.sources.items() if by != "preset" and name not in LASTING)
+    return {name: getattr(resolved.policy, name) for name in named}
+
+
 def adopt(at: Scope, settings: Settings) -> None:
     """Make exactly this the strategy here: what a lower layer sets otherwise is set back."""
-    layer, wanted = adopted(at, settings), resolve([("", settings)]).policy
-    got = structs.asdict(with_layer(at, layer).policy)
-    differing = [name for name, value in got.items() if value != getattr(wanted, name) and name not in LASTING]
-    save(at, layer | {name: getattr(wanted, name) for name in differing if name not in layer})
+    layer = adopted(at, {name: value for name, value in settings.items() if name not in LASTING})
+    wanted = structs.asdict(resolve([("", settings)]).policy)
+    for names in (["preset"], [name for name in wanted if name not in LASTING]):
+        got = with_layer(at, layer).policy
+        layer |= {name: wanted[name] for name in names if getattr(got, name) != wanted[name]}
+    save(at, layer)
 
 
 def layers_in(at: Scope, file: PolicyFile) -> list[tuple[Scope, dict[str, object]]]:

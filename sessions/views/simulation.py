@@ -1,0 +1,138 @@
+"""What other policies would have done to one session, or to all of them."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import path, reverse
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+from django.views.decorators.http import require_POST
+
+from sessions.errors import Refused
+from sessions.models import Job, Session
+from sessions.services import access, comparing, explanations, jobs, tuning
+from sessions.services.comparing import Report, Result
+from sessions.services.simulating import Policies
+from sessions.views import charts, figures
+from sessions.views.navigation import Link
+from sessions.views.pages import SignedIn, number
+from sessions.views.policy import url_of
+from sessions.views.tags import title_of
+
+USUAL = ("current", "thrifty", "cautious")
+NAMES = {"current": gettext_lazy("Current policy"), "draft": gettext_lazy("Your draft")}
+PATIENCE = 1.5  # seconds to wait for a result before showing its progress instead
+LISTED_SESSIONS = 25
+
+
+def choose(request: SignedIn, session_id: int | None = None) -> HttpResponse:
+    """The form, with the latest result."""
+    session = None if session_id is None else access.session_for(request.user, session_id)
+    if request.method == "POST":
+        job = comparing.start(request.user, session, _picked(request))
+        jobs.wait(job.pk, PATIENCE)
+        return redirect("simulation-run", job.pk)
+    return _page(request, session, comparing.runs(request.user).filter(session=session).first())
+
+
+def run(request: SignedIn, job_id: int) -> HttpResponse:
+    job = comparing.run_for(request.user, job_id)
+    if "HX-Request" not in request.headers:
+        return _page(request, job.session, job)
+    if job.state in Job.UNFINISHED:
+        return render(request, "simulation/progress.html", {"job": job})
+    return HttpResponse(status=204, headers={"HX-Refresh": "true"})
+
+
+@require_POST
+def adopt(request: SignedIn, job_id: int) -> HttpResponse:
+    job = comparing.run_for(request.user, job_id)
+    if (settings := comparing.candidates_of(job).get(request.POST.get("label", ""))) is None:
+        raise Refused("That simulation has no such policy to adopt.")
+    at = tuning.scope(request.user, session_id=job.session_id if request.POST.get("for") == "session" else None)
+    tuning.adopt(at, settings)
+    messages.success(request, _("Adopted. It takes effect with the next request, and the mode is as it was."))
+    if not at.session and tuning.other_layers(request.user).exists():
+        messages.info(request, _("Your exceptions for models and sessions still outrank it."))
+    return redirect(url_of(at))
+
+
+def _picked(request: SignedIn) -> Policies:
+    if like := number(request.POST.get("like")):
+        return comparing.candidates_of(comparing.run_for(request.user, like))
+    return {name: None if name == "current" else {"preset": name} for name in request.POST.getlist("policy")}
+
+
+def _page(request: SignedIn, session: Session | None, job: Job | None) -> HttpResponse:
+    picked = list(comparing.candidates_of(job)) if job else USUAL
+    offered = {"current": _("What holds now, with all its layers.")} | explanations.PRESETS
+    context: dict[str, Any] = {
+        "session": session, "job": job, "running": job and job.state in Job.UNFINISHED,
+        "start": reverse("session-simulation", args=[session.pk]) if session else reverse("simulation"),
+        "choices": [(name, NAMES.get(name, name), about, name in picked) for name, about in offered.items()],
+        "anything": session or access.sessions_for(request.user, "own").exists(),
+    }  # fmt: skip
+    if job and (report := comparing.report_of(job)) and report.sessions:
+        context |= _totals(job, report) | (_steps(session, report) if session else _sessions(request, report))
+    return render(request, "simulation/page.html", context)
+
+
+def _totals(job: Job, report: Report) -> dict[str, Any]:
+    baseline, candidates = report.total(), comparing.candidates_of(job)
+
+    def row(result: Result, name: object, tone: str, label: str = "") -> dict[str, Any]:
+        return {
+            "result": result, "name": name, "tone": tone, "label": label, "mean": result.sent / report.steps,
+            "saved": _saved(result, baseline), "adoptable": candidates.get(label) is not None,
+        }  # fmt: skip
+
+    rows = [row(report.total(n), NAMES.get(label, label), f"s{n + 1}", label) for n, label in enumerate(report.labels)]
+    return {
+        "report": report, "rows": rows, "baseline": row(baseline, _("Without foldctl"), "muted"),
+        "cheapest": min(rows, key=lambda each: each["result"].bill),
+        "unpriced": sum(not each.priced for each in report.sessions),
+    }  # fmt: skip
+
+
+def _steps(session: Session, report: Report) -> dict[str, Any]:
+    [replayed] = report.sessions
+    names = [NAMES.get(label, label) for label in report.labels]
+    series = [charts.Series(_("Without foldctl"), replayed.baseline.prompts, "muted", dashed=True)]
+    series += [charts.Series(names[n], result.prompts, f"s{n + 1}") for n, result in enumerate(replayed.results)]
+    title = _("Prompt size at each step")
+    chart = charts.lines(title, series, url=lambda step: reverse("message", args=[session.pk, replayed.seqs[step]]))
+    lacking = [(name, result) for name, result in zip(names, replayed.results, strict=True) if result.lacking]
+    return {"chart": chart, "lacking": lacking}
+
+
+def _sessions(request: SignedIn, report: Report) -> dict[str, Any]:
+    shown = figures.money if report.priced else figures.tokens
+    totals: list[tuple[charts.Text, Result, str]] = [(_("Without foldctl"), report.total(), "muted")]
+    totals += [(NAMES.get(label, label), report.total(n), f"s{n + 1}") for n, label in enumerate(report.labels)]
+    bars = [charts.Bar(name, result.bill if report.priced else result.sent, tone) for name, result, tone in totals]
+    largest = sorted(report.sessions, key=lambda each: each.baseline.sent, reverse=True)[:LISTED_SESSIONS]
+    kept = access.sessions_for(request.user).in_bulk([each.session for each in largest])
+    listed = [
+        (each, title_of(kept[each.session]), [(result, _saved(result, each.baseline)) for result in each.results])
+        for each in largest
+        if each.session in kept
+    ]
+    return {"bars": charts.ranked(bars, shown), "listed": listed}
+
+
+def _saved(result: Result, baseline: Result) -> float | None:
+    return 1 - result.bill / baseline.bill if baseline.bill else None
+
+
+urlpatterns = [
+    path("simulation/", choose, name="simulation"),
+    path("simulation/<int:job_id>/", run, name="simulation-run"),
+    path("simulation/<int:job_id>/adopt/", adopt, name="simulation-adopt"),
+    path("sessions/<int:session_id>/simulation/", choose, name="session-simulation"),
+]
+links = [
+    Link("tune", 40, "simulation", gettext_lazy("Simulate"), "flask", also=("simulation-run",)),
+    Link("session", 50, "session-simulation", gettext_lazy("Simulate"), "flask", also=("simulation-run",)),
+]

@@ -1,0 +1,18 @@
+"""Every setting is explained, in the editor and in the manual alike."""
+
+from typing import get_args
+
+from sessions.engine.policy import SETTINGS, Mode
+from sessions.engine.presets import PRESETS
+from sessions.services import explanations
+from tests import policy_reference
+
+
+def test_every_setting_preset_and_mode_has_its_explanation():
+    assert explanations.SETTINGS.keys() == SETTINGS.keys()
+    assert explanations.PRESETS.keys() == PRESETS.keys()
+    assert explanations.MODES.keys() == set(get_args(Mode))
+
+
+def test_the_manual_matches_the_code():
+    assert policy_reference.PAGE.read_text() == policy_reference.current(), "Run python -m tests.policy_reference"
