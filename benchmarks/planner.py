@@ -27,14 +27,15 @@ ROUNDS = 3
 class Clearing(Replay):
     """The defaults of Anthropic's context editing: above 100k tokens, blank all but the last three results.
 
-    Here it waits for 20k more tokens each time, which spares the cache.
+    Here it waits until that removes 20k tokens, which spares the cache.
     """
 
     def revise(self, seq: int) -> None:
-        situation, done = self.situation(self.now), self.outcome.revisions
-        if situation.size > max(100_000, done[-1].after + 20_000 if done else 0):
-            results = [part.item for _, part in releasable(self.surface) if part.kind == "result"]
-            self.apply(Change(releases=make_releases(situation, results[:-3], self.recording.texts)), "release", seq)
+        if (situation := self.situation(self.now)).size > 100_000:
+            old = [part for _, part in releasable(self.surface) if part.kind == "result"][:-3]
+            if sum(part.tokens for part in old) * situation.meter.scale >= 20_000:
+                releases = make_releases(situation, {part.item for part in old}, self.recording.texts)
+                self.apply(Change(releases=releases), "release", seq)
 
 
 def imported(paths: list[Path]) -> list:

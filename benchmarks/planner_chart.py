@@ -22,7 +22,7 @@ class Point(NamedTuple):
 
 
 def chart(points: list[Point]) -> str:
-    low, high = math.floor(min(p.bill for p in points) * 10), math.ceil(max(p.bill for p in points) * 10) + 1
+    low, high = math.floor(min(p.bill for p in points) * 10 - 0.3), math.ceil(max(p.bill for p in points) * 10 + 1)
     most = math.floor(max(p.blind for p in points) * 100) + 1
 
     def x(bill: float) -> int:

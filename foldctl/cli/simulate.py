@@ -44,7 +44,7 @@ def simulate(
         raise Refused("There are no sessions yet. `foldctl import` reads your agents' logs.")
     results: dict[str, list[Outcome]] = {name: [] for name in files}
     for each in sessions:
-        candidates = {name: file and _settings(file, each.model) for name, file in files.items()}
+        candidates = {name: _settings(file, each.model) if file else None for name, file in files.items()}
         for name, outcome in simulating.simulate_session(each, candidates).outcomes.items():
             results[name].append(outcome)
             if as_json:

@@ -16,7 +16,7 @@ from sessions.engine.quoting import fence
 FAR = 10  # steps: an edit that quotes text older than this was made from memory
 HABIT_HALF_LIFE, TALK_HALF_LIFE, FRESH_HALF_LIFE = 80, 10, 8  # steps
 WRITTEN = 2.5  # how much likelier the agent is to return to lines that it wrote than to lines that it read
-WORTH = 0.17  # the score at which a passage repays its tokens
+WORTH = 0.16  # the score at which a passage repays its tokens
 LABEL_TOKENS, GAP_TOKENS = 16, 8
 COMMAND_CHARS = 100
 
@@ -108,7 +108,8 @@ def _habit(sources: Sequence[Source]) -> float:
     """The share of recent edits that were made from memory. Some agents read a file before each edit, some never."""
     shown: dict[str, int] = {}
     quoted = set[str]().union(*(source.old for source in sources))
-    far, edits = 0.5, 2.0  # one in four, until the session shows otherwise
+    last_edit = min((s.item.age for s in sources if s.item.voice == "call" or s is sources[0]), default=0)
+    far, edits = 0.5, 2 + last_edit / 10  # one in four to begin with, and less while the agent only reads
     for source in sources:
         age = source.item.age
         if ages := [shown[line] for line in source.old if line in shown]:

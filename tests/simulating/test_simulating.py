@@ -1,7 +1,10 @@
 import json
 
 import pytest
+from typer.testing import CliRunner
 
+from foldctl.cli.simulate import app
+from sessions.errors import Refused
 from sessions.models import Event, Revision, Session
 from sessions.services import importing, policies, simulating
 from tests.logs.samples import Claude, text, write
@@ -92,10 +95,10 @@ def test_the_command_compares_a_preset_with_a_file_and_names_what_it_cannot_read
     work(log, "a", 40)
     session, file = stored(user, tmp_path, log), tmp_path / "mine.json"
     file.write_text(json.dumps({"trigger_tokens": 15_000}))
-    command = ("simulate", session.pk, "--user", user.username, "--policy", "cautious", "--policy", file)
-    cautious, mine = map(json.loads, server.command(*command, "--json").stdout.splitlines())
+    options = [str(session.pk), "--user", user.username, "--policy", "cautious", "--policy", str(file)]
+    cautious, mine = map(json.loads, server.command("simulate", *options, "--json").stdout.splitlines())
     assert (cautious["revisions"], cautious["steps"]) == ([], 40)
     assert mine["peak_prompt"] < 18_000 < cautious["peak_prompt"] and mine["revisions"][0]["cause"] == "trigger"
-    assert f"${mine['bill']:.2f}" in server.command(*command).stdout
-    refused = server.command("simulate", "--policy", "blanced", check=False)
-    assert refused.returncode == 1 and "'blanced' is not a preset (balanced, " in refused.stderr
+    assert f"${mine['bill']:.2f}" in CliRunner().invoke(app, options).stdout
+    with pytest.raises(Refused, match="'blanced' is not a preset"):
+        CliRunner().invoke(app, ["--policy", "blanced"], catch_exceptions=False)
