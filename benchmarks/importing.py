@@ -14,6 +14,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import tiktoken
+
 ROUNDS = 3
 
 
@@ -73,6 +75,9 @@ def run(task: str, folder: Path) -> None:
             for log in read_logs(source, source.records()):
                 entries = {entry for branch in log.branches for entry in branch.entries}
                 texts += [block.text for entry in entries for block in entry.parsed.blocks]
+    # tiktoken as it comes, with the published pattern.
+    ranks = vocab.encoding()._mergeable_ranks if task == "floor" else {b"a": 0}
+    stock = tiktoken.Encoding("stock", pat_str=vocab.PATTERN, mergeable_ranks=ranks, special_tokens={})
     wall, cpu = time.perf_counter(), time.process_time()
     if task == "import":
         importing.import_files(owner, files, report, lambda done, total: None)
@@ -84,7 +89,7 @@ def run(task: str, folder: Path) -> None:
             for piece in [whole] if whole.startswith(b"{\n") else whole.splitlines():
                 with suppress(ValueError):
                     json.loads(piece)
-        sum(map(vocab.count, texts))
+        sum(len(stock.encode_ordinary(text)) for text in texts)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
     print(json.dumps({"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu, "mb": peak}))
 

@@ -2,14 +2,19 @@
 
 from sessions.logs.log import Branch, Entry, Log, made_id
 from sessions.logs.source import Source
+from sessions.logs.unpacking import Unreadable
 from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import Json, Malformed, dumps, join_object
 from sessions.protocols.wire import Envelope
+
+MAX_MESSAGES = 200_000
 
 
 def finished(log: Log, source: Source) -> list[Log]:
     """The log, if it has any message."""
     entries = list(dict.fromkeys(entry for branch in log.branches for entry in branch.entries))
+    if len(entries) > MAX_MESSAGES:
+        raise Unreadable(f"It has a session of more than {MAX_MESSAGES:,} messages, the limit.")
     at = next((entry.at for entry in entries if entry.at), source.modified)
     for entry in entries:
         at = entry.at = entry.at or at

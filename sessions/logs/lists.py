@@ -4,6 +4,7 @@ from sessions.engine.meter import Usage
 from sessions.logs.claude import anthropic_usage
 from sessions.logs.log import Call, Entry, Log, seconds, tokens, word
 from sessions.logs.source import Source
+from sessions.protocols.bodies import ROLES
 from sessions.protocols.jsonbytes import Json
 
 LISTS = ("messages", "history", "input")
@@ -59,6 +60,8 @@ class Reader:
         role, kind, extra = record.get("role"), word(record, "type"), record.get("extra") or {}
         if role == "exit":
             return
+        if role is not None and role not in (known := ("user", *ROLES)):
+            raise ValueError(f"the role is {role!r}, not one of {', '.join(known)}")
         message = {key: value for key, value in record.items() if key not in BOOKKEEPING}
         if calls := record.get("tool_call_ids"):
             message["tool_call_id"] = calls[0]

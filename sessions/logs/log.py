@@ -7,9 +7,11 @@ from msgspec import Struct, convert, field
 
 from sessions.engine.messages import Parsed, digest
 from sessions.engine.meter import Usage
+from sessions.logs.unpacking import Unreadable
 from sessions.protocols.jsonbytes import Json, canonical
 
 Origin = Literal["start", "rewind", "compaction", "side"]  # the last holds what the agent never sent on
+MAX_REPEATED = 5_000_000
 LAST_SECOND = 32_503_680_000  # the year 3000; a larger number counts milliseconds
 
 
@@ -87,6 +89,7 @@ class Log(Struct, kw_only=True):
     branches: list[Branch] = field(default_factory=list)  # a parent comes before its children
     prunings: list[Pruning] = field(default_factory=list)
     damage: list[Damage] = field(default_factory=list)
+    repeated: int = 0  # entries that branches took over from their parents
 
     def start(self, thread: str = "", parent_thread: str = "") -> Place:
         return self._open(Branch(thread, parent_thread))
@@ -103,6 +106,9 @@ class Log(Struct, kw_only=True):
 
     def _open(self, branch: Branch) -> Place:
         self.branches.append(branch)
+        self.repeated += len(branch.entries)
+        if self.repeated > MAX_REPEATED:
+            raise Unreadable(f"Its branches repeat more than {MAX_REPEATED:,} messages between them, the limit.")
         return end_of(branch)
 
 

@@ -70,8 +70,6 @@ def read_logs(source: Source, records: Iterator[Record]) -> Iterator[Log]:
             reader = make(source)
         try:
             reader.take(record, line)
-        except Unreadable:
-            raise
         except NOT_AS_EXPECTED as error:
             source.report(line, explain(error), dumps(record))
     last = finished(reader.finish(), source)

@@ -15,6 +15,7 @@ from sessions.logs.unpacking import MB, Unreadable
 from sessions.protocols.jsonbytes import Json, dumps
 
 MAX_RECORD = 128 * MB  # characters in one line, or in a file that is one JSON document
+MAX_LINES = 5_000_000
 MAX_DEPTH = 100
 MAX_DAMAGED = 10_000
 RETRIES = 8
@@ -66,6 +67,8 @@ class Source:
         started = False
         while line := self._bounded(self.text.readline):
             self.line += 1
+            if self.line > MAX_LINES:
+                raise Unreadable(f"It has more than {MAX_LINES:,} lines, the limit for one file.")
             if line.isspace():
                 continue
             if not started and _may_open_document(line.strip()):
@@ -102,7 +105,7 @@ class Source:
             for _, end, value in _split(whole := rest):
                 rest = whole[end:]
                 yield value
-        except ValueError as error:
+        except (ValueError, Unreadable) as error:
             cut, value = _last_record(rest)
             reason = UNFINISHED if whole == line and isinstance(error, json.JSONDecodeError) else _cause(error)
             self.report(self.line, reason, rest[:cut].encode(errors="surrogateescape"))
@@ -117,6 +120,8 @@ class Source:
         except json.JSONDecodeError as error:
             where = f"line {first + error.lineno - 1}, column {error.colno}"
             raise Unreadable(f"Invalid JSON at {where}: {error.msg}.") from None
+        except ValueError as error:  # a number of thousands of digits
+            raise Unreadable(f"Invalid JSON: {error}.") from None
 
 
 def explain(error: Exception) -> str:
@@ -125,7 +130,7 @@ def explain(error: Exception) -> str:
     return f"A field has the wrong form ({str(error)[:200]})."
 
 
-def _cause(error: ValueError) -> str:
+def _cause(error: Exception) -> str:
     return (
         f"Invalid JSON at column {error.colno}: {error.msg}." if isinstance(error, json.JSONDecodeError) else str(error)
     )
@@ -141,7 +146,7 @@ def _last_record(line: str) -> tuple[int, list[Any]]:
     for _ in range(RETRIES):
         if len(opening) < 4 or (at := line.rfind(opening, 1, at)) < 0:
             break
-        with suppress(ValueError):
+        with suppress(ValueError, Unreadable):
             if line[at - 1] not in ":[, ":
                 return at, [value for _, _, value in _split(line[at:])]
     return len(line), []

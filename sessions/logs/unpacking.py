@@ -26,7 +26,7 @@ UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 }
 
 
-class Unreadable(ValueError):
+class Unreadable(Exception):
     """A file that cannot be imported at all. The text names the cause."""
 
 
@@ -43,12 +43,13 @@ def unpacked(path: Path) -> Iterator[tuple[IO[bytes], str]]:
             yield file, ""
             return
         with SpooledTemporaryFile(ALWAYS_ALLOWED) as plain, unpacker(file) as packed:
-            broken = _copy(packed, plain, min(max(size * MAX_RATIO, ALWAYS_ALLOWED), MAX_BYTES))
+            broken = _copy(packed, plain, file)
             plain.seek(0)
             yield plain, broken
 
 
-def _copy(packed: Any, plain: IO[bytes], limit: int) -> str:
+def _copy(packed: Any, plain: IO[bytes], file: IO[bytes]) -> str:
+    """The limit grows with what has been read, so that a bomb is stopped at its start."""
     while True:
         try:
             chunk = packed.read1(CHUNK)
@@ -59,8 +60,8 @@ def _copy(packed: Any, plain: IO[bytes], limit: int) -> str:
         if not chunk:
             return ""
         plain.write(chunk)
-        if plain.tell() > limit:
+        if plain.tell() > (limit := min(max(file.tell() * MAX_RATIO, ALWAYS_ALLOWED), MAX_BYTES)):
             raise Unreadable(
-                f"It unpacks to more than {limit // MB:,} MB. A packed log may grow to {MAX_RATIO} times its size, "
-                f"and to {MAX_BYTES // MB:,} MB at most. If you trust it, unpack it first."
+                f"It unpacks to more than {limit // MB:,} MB from {file.tell():,} bytes. A packed log may grow "
+                f"{MAX_RATIO} times, and to {MAX_BYTES // MB:,} MB at most. If you trust it, unpack it first."
             )

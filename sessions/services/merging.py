@@ -33,10 +33,9 @@ class Prepared:
 
     def add(self, entry: logs.Entry) -> None:
         assert entry.parsed
-        identity = entry.parsed.identity(self.protocol) if self._stored_keys else None
-        self.identities[entry] = (
-            identity if identity and identity.key in self._stored_keys else self.fresh(entry).identity
-        )
+        self.identities[entry] = entry.parsed.identity(self.protocol)
+        if self.identities[entry].key not in self._stored_keys:
+            self.fresh(entry)
 
     def price_reasoning(self) -> None:
         """As for a live reply: a provider may show little of its reasoning and still count all of it."""
@@ -50,7 +49,7 @@ class Prepared:
 
     def fresh(self, entry: logs.Entry) -> Fresh:
         if entry not in self._fresh:
-            self._fresh[entry] = Fresh.of(self.protocol, entry.raw, entry.parsed)
+            self._fresh[entry] = Fresh.of(self.protocol, entry.raw, entry.parsed, self.identities[entry])
             for part in self._fresh[entry].parts if entry.injected else ():
                 part.injected = part.kind == "text"
         return self._fresh[entry]
@@ -70,15 +69,7 @@ class Merge:
     def branch(self, branch: logs.Branch) -> Iterator[None]:
         """Yields after each message that it adds."""
         wanted = self._over_live(branch)
-        found = [(self._shared(each, wanted), each) for each in self._candidates()]
-        own = [(n, each) for n, each in found if each.thread == label(branch.thread) or is_live(each)]
-        whole = (each for n, each in own if n == len(wanted))
-        growing = (
-            each for n, each in own if 0 < n == each.length and not is_live(each) and each not in self.homes.values()
-        )
-        home = next(whole, None) or max(growing, key=lambda each: each.length, default=None)
-        if home is None:
-            home = self._open(branch, *max(found, key=lambda pair: pair[0], default=(0, None)))
+        home = self._home(branch, wanted)
         self.homes[branch] = home
         for n, each in enumerate(wanted):
             count = len(self.state.messages)
@@ -88,6 +79,24 @@ class Merge:
         last = datetime.fromtimestamp(max(entry.at for entry in branch.entries), UTC)
         if not is_live(home) and last > home.active_at:
             self.state.touch(home).active_at = last
+
+    def _home(self, branch: logs.Branch, wanted: Sequence[Wanted]) -> BranchState:
+        """The stored branch that has all these messages, or that they continue, or else a new one."""
+        claimed = set(self.homes.values())
+        parent = self.homes.get(branch.parent) if branch.parent else None
+        found, continued = [], []
+        for each in self._candidates():
+            if each in claimed and each is not parent and not is_live(each):
+                continue
+            found.append((shared := self._shared(each, wanted), each))
+            own = each.thread == label(branch.thread)
+            if shared == len(wanted) and (own or is_live(each)):
+                return each
+            if own and 0 < shared == each.length and not is_live(each) and each not in claimed:
+                continued.append(each)
+        if continued:
+            return max(continued, key=lambda each: each.length)
+        return self._open(branch, parent, *max(found, key=lambda pair: pair[0], default=(0, None)))
 
     def _candidates(self) -> list[BranchState]:
         return [each for each in self.state.branches.values() if each.protocol == self.prepared.protocol]
@@ -137,9 +146,10 @@ class Merge:
         old, new = {p.call for p in message.parts if p.call}, {b.call for b in entry.parsed.blocks if b.call}
         return bool(old & new) and (old < new or new < old or (old == new and all(map(is_issued, old))))
 
-    def _open(self, branch: logs.Branch, shared: int, like: BranchState | None) -> BranchState:
+    def _open(
+        self, branch: logs.Branch, parent: BranchState | None, shared: int, like: BranchState | None
+    ) -> BranchState:
         state = self.state
-        parent = self.homes.get(branch.parent) if branch.parent else None
         if branch.origin == "start" and branch.parent_thread:
             kind = Kind.SUBAGENT
             parent = next(

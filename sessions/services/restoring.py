@@ -62,8 +62,6 @@ class Restore:
         try:
             before = self._start(header)
             self._fill(header, records)
-        except Unreadable:
-            raise
         except (*NOT_AS_EXPECTED, ValidationError, IntegrityError, DataError) as error:
             self.refuse_damage()
             raise Unreadable(
