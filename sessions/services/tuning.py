@@ -143,8 +143,9 @@ def take_in(at: Scope, file: PolicyFile) -> None:
 
 
 def _latest(at: Scope) -> Session | None:
+    """For the user's own layer, one on a model whose window is known, since that is the usual case."""
     recent = access.sessions_for(at.user, "own").filter(calls__gt=0).order_by("-active_at")[:RECENT_SESSIONS]
-    return next((each for each in recent if not at.model or fnmatchcase(each.model, at.model)), None)
+    return next((s for s in recent if (fnmatchcase(s.model, at.model) if at.model else catalog.window(s.model))), None)
 
 
 def _floor(situation: Situation) -> int:
@@ -173,7 +174,7 @@ def _warnings(resolved: Resolved, lines: Thresholds, floor: int) -> list[str]:
             "would come first. Lower the trigger."
         ): lines.limit is not None and lines.trigger >= lines.limit,
         _(
-            "No window is known for this model, so the ratios do not apply. Set `window` for it."
+            "No window is known for this model, so the ratios do not apply. Set its window under Fine-tuning."
         ): lines.limit is None and lines.trigger_source == "default",
         _(
             "Summaries are on, but the operator has set no summary model, so foldctl will fold instead."

@@ -80,7 +80,6 @@ def _context(at: Scope, form: LayerForm) -> dict[str, Any]:
     outlook = tuning.outlook(at, form.settings)
     # A blank field stands for what lies below this layer, under the preset that is chosen in it.
     inherited, below = tuning.with_layer(at, {"preset": outlook.resolved.policy.preset}), tuning.with_layer(at, {})
-    form.inherit(inherited.policy)
     lines = outlook.lines
     labels = {"limit": _("Limit"), "trigger": _("Trigger"), "target": _("Target"), "emergency": _("Emergency")}
 
@@ -105,8 +104,8 @@ def _group(form: LayerForm, group: explanations.Group, inherited: Resolved) -> d
 def _row(form: LayerForm, name: str, text: Promise, inherited: Resolved) -> dict[str, Any]:
     is_set = name in form.settings
     source = SOURCES[inherited.sources.get(name, "default")]
-    form.fields[name].widget.attrs["aria-describedby"] = f"about-{name} from-{name}"
     instead = spoken(getattr(inherited.policy, name))
+    form.show_for_blank(name, instead)
     return {"field": form[name], "about": _with_code(text), "set": is_set, "source": source, "instead": instead}
 
 
@@ -122,7 +121,7 @@ def _choices(
 
 
 def _with_code(text: Promise) -> SafeString:
-    return mark_safe(re.sub("`([^`]+)`", r"<code>\1</code>", escape(text)))
+    return mark_safe(re.sub("`([^`]+)`", r"<code>\1</code>", escape(str(text))))
 
 
 urlpatterns = [

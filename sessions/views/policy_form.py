@@ -8,7 +8,7 @@ from django import forms
 from django.utils.translation import gettext as _
 from msgspec import inspect
 
-from sessions.engine.policy import SETTINGS, InvalidSetting, Policy, check
+from sessions.engine.policy import SETTINGS, InvalidSetting, check
 from sessions.engine.presets import PRESETS
 
 NONE = "none"  # sets an optional setting back to having no value, over a layer that gives it one
@@ -31,7 +31,7 @@ def spoken(value: object) -> str:
 
 
 class Setting(forms.CharField):
-    def __init__(self, name: str, inherited: object) -> None:
+    def __init__(self, name: str) -> None:
         self.name, self.kind = name, inspect.type_info(SETTINGS[name])
         self.optional = isinstance(self.kind, inspect.UnionType)
         if isinstance(self.kind, inspect.UnionType):
@@ -40,9 +40,9 @@ class Setting(forms.CharField):
         if isinstance(self.kind, inspect.BoolType):
             values = [True, False, *[None] * self.optional]
         self.values = values
-        choices = [("", f"({spoken(inherited)})"), *((written(value), spoken(value)) for value in values)]
-        text = forms.TextInput({"placeholder": spoken(inherited), "autocomplete": "off"})
-        super().__init__(required=False, widget=forms.Select(choices=choices) if values else text)
+        widget = forms.Select if values else forms.TextInput
+        attributes = {"autocomplete": "off", "aria-describedby": f"about-{name} from-{name}"}
+        super().__init__(required=False, widget=widget(attributes))
 
     def parse(self, text: str) -> object:
         if self.optional and text.lower() in (NONE, _("none")):
@@ -71,17 +71,19 @@ class LayerForm(forms.Form):
     def __init__(self, data: Mapping[str, Any] | None, stored: Mapping[str, object]) -> None:
         super().__init__(data, initial={name: written(value) for name, value in stored.items()})
         self.settings: dict[str, object] = dict(stored) if data is None else {}
-        self.inherit(Policy())
+        self.typed = {name: Setting(name) for name in SETTINGS}
+        self.fields.update(self.typed)
 
-    def inherit(self, policy: Policy) -> None:
-        """Show these values in the fields that are left blank. Call it before the form is drawn."""
-        self.fields = {name: Setting(name, getattr(policy, name)) for name in SETTINGS}
+    def show_for_blank(self, name: str, text: str) -> None:
+        field = self.typed[name]
+        if field.values:
+            field.widget.choices = [("", f"({text})"), *((written(value), spoken(value)) for value in field.values)]
+        else:
+            field.widget.attrs["placeholder"] = text
 
     def clean(self) -> None:
         for name, text in list(self.cleaned_data.items()):
-            field = self.fields[name]
-            assert isinstance(field, Setting)
             try:
-                self.settings |= {name: field.parse(text)} if text else {}
+                self.settings |= {name: self.typed[name].parse(text)} if text else {}
             except forms.ValidationError as error:
                 self.add_error(name, error)

@@ -22,7 +22,7 @@ from sessions.views.policy import url_of
 from sessions.views.tags import title_of
 
 USUAL = ("current", "thrifty", "cautious")
-NAMES = {"current": gettext_lazy("Current policy"), "draft": gettext_lazy("Your draft")}
+NAMES = {"current": gettext_lazy("Current"), "draft": gettext_lazy("Your draft")}
 PATIENCE = 1.5  # seconds to wait for a result before showing its progress instead
 LISTED_SESSIONS = 25
 
@@ -37,12 +37,14 @@ def choose(request: SignedIn, session_id: int | None = None) -> HttpResponse:
     return _page(request, session, comparing.runs(request.user).filter(session=session).first())
 
 
-def run(request: SignedIn, job_id: int) -> HttpResponse:
+def run(request: SignedIn, job_id: int, session_id: int | None = None) -> HttpResponse:
     job = comparing.run_for(request.user, job_id)
+    if job.session_id != session_id:
+        return redirect(_url(job))
     if "HX-Request" not in request.headers:
         return _page(request, job.session, job)
     if job.state in Job.UNFINISHED:
-        return render(request, "simulation/progress.html", {"job": job})
+        return render(request, "simulation/progress.html", {"job": job, "job_url": _url(job)})
     return HttpResponse(status=204, headers={"HX-Refresh": "true"})
 
 
@@ -59,6 +61,12 @@ def adopt(request: SignedIn, job_id: int) -> HttpResponse:
     return redirect(url_of(at))
 
 
+def _url(job: Job) -> str:
+    if job.session_id:
+        return reverse("session-simulation-run", args=[job.session_id, job.pk])
+    return reverse("simulation-run", args=[job.pk])
+
+
 def _picked(request: SignedIn) -> Policies:
     if like := number(request.POST.get("like")):
         return comparing.candidates_of(comparing.run_for(request.user, like))
@@ -69,7 +77,7 @@ def _page(request: SignedIn, session: Session | None, job: Job | None) -> HttpRe
     picked = list(comparing.candidates_of(job)) if job else USUAL
     offered = {"current": _("What holds now, with all its layers.")} | explanations.PRESETS
     context: dict[str, Any] = {
-        "session": session, "job": job, "running": job and job.state in Job.UNFINISHED,
+        "session": session, "job": job, "job_url": job and _url(job), "running": job and job.state in Job.UNFINISHED,
         "start": reverse("session-simulation", args=[session.pk]) if session else reverse("simulation"),
         "choices": [(name, NAMES.get(name, name), about, name in picked) for name, about in offered.items()],
         "anything": session or access.sessions_for(request.user, "own").exists(),
@@ -131,8 +139,9 @@ urlpatterns = [
     path("simulation/<int:job_id>/", run, name="simulation-run"),
     path("simulation/<int:job_id>/adopt/", adopt, name="simulation-adopt"),
     path("sessions/<int:session_id>/simulation/", choose, name="session-simulation"),
+    path("sessions/<int:session_id>/simulation/<int:job_id>/", run, name="session-simulation-run"),
 ]
 links = [
     Link("tune", 40, "simulation", gettext_lazy("Simulate"), "flask", also=("simulation-run",)),
-    Link("session", 50, "session-simulation", gettext_lazy("Simulate"), "flask", also=("simulation-run",)),
+    Link("session", 50, "session-simulation", gettext_lazy("Simulate"), "flask", also=("session-simulation-run",)),
 ]
