@@ -1,4 +1,6 @@
-// Small conveniences, declared by data- attributes. Every page works without them.
+// Conveniences that the pages declare with data- attributes.
+import { complain, send, show, showError } from "./live.js";
+
 const on = (type, selector, act) =>
   document.addEventListener(type, (event) => {
     const found = event.target.closest?.(selector);
@@ -6,5 +8,98 @@ const on = (type, selector, act) =>
   });
 
 on("click", "[data-dismiss]", (button) => button.parentElement.remove());
-on("submit", "form[data-confirm]", (form, event) => confirm(form.dataset.confirm) || event.preventDefault());
+on("click", "[data-url]", (shape, event) => open(shape.dataset.url, event.metaKey || event.ctrlKey ? "_blank" : "_self"));
+on("click", "[data-stay]", (_, event) => event.preventDefault());
+on("htmx:beforeSwap", "[data-keeps]", (holder) => holder.setAttribute("data-kept", ""));
+
+on("click", "[data-copy]", async (button) => {
+  const text = button.previousElementSibling;
+  getSelection().selectAllChildren(text);
+  // Without TLS, only the older way is allowed.
+  await (navigator.clipboard?.writeText(text.textContent) ?? document.execCommand("copy"));
+  showTip(button.dataset.copy, button.getBoundingClientRect());
+});
+
+// Forms
+
 on("change", "form[data-auto]", (form) => form.requestSubmit());
+on("change", "[data-all]", (all) =>
+  all.form.querySelectorAll("[data-row] [type=checkbox]").forEach((box) => (box.checked = all.checked)),
+);
+
+on("submit", "form", (form, event) => {
+  if (form.dataset.confirm && !confirm(form.dataset.confirm)) return event.preventDefault();
+  if (!form.matches("[data-inline], [data-upload]")) return;
+  event.preventDefault();
+  if (form.dataset.upload) upload(form);
+  else send(form, event.submitter);
+});
+
+function upload(form) {
+  const size = [...form.elements.files.files].reduce((sum, file) => sum + file.size, 0);
+  if (size > Number(form.dataset.upload)) return complain(form.dataset.tooLarge);
+  const [bar, button] = ["progress", "button"].map((name) => form.querySelector(name));
+  const request = new XMLHttpRequest(); // fetch cannot report an upload's progress
+  request.upload.onprogress = ({ loaded, total }) => Object.assign(bar, { max: total, value: loaded });
+  request.onloadend = () => {
+    [bar.hidden, button.disabled] = [true, false];
+    if (request.status !== 200) return showError(request.responseText || document.getElementById("offline").innerHTML);
+    form.reset();
+    show(request.responseText, request.responseURL);
+  };
+  [bar.hidden, button.disabled] = [false, true];
+  request.open("POST", form.action);
+  request.send(new FormData(form));
+}
+
+// Menus and tips
+
+const closeMenus = (except) =>
+  document.querySelectorAll("details.menu[open]").forEach((menu) => menu.contains(except) || menu.removeAttribute("open"));
+document.addEventListener("click", (event) => closeMenus(event.target));
+
+const tip = Object.assign(document.createElement("div"), { id: "tip", hidden: true });
+document.querySelector("main").after(tip);
+
+function showTip(text, { x, y }) {
+  Object.assign(tip, { textContent: text, hidden: false });
+  tip.style.left = `${Math.max(8, Math.min(x + 14, innerWidth - tip.offsetWidth - 8))}px`;
+  tip.style.top = `${Math.max(8, y - tip.offsetHeight - 10)}px`;
+}
+
+document.addEventListener("pointermove", (event) => {
+  const text = event.target.dataset?.tip ?? event.target.parentElement?.dataset.tip;
+  if (text) showTip(text, event);
+  else tip.hidden = true;
+});
+document.addEventListener("scroll", () => (tip.hidden = true));
+
+// The keyboard
+
+const TYPING = "input:not([type=checkbox], [type=radio], [type=range]), textarea, select";
+
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Escape") closeMenus(null);
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches(TYPING)) return;
+  const rows = [...document.querySelectorAll("[data-row]")];
+  const row = document.activeElement.closest("[data-row]");
+  const target = [...document.querySelectorAll("[data-key]")].find((one) => one.dataset.key === event.key);
+  if (event.key === "j" || event.key === "k") {
+    rows[row ? rows.indexOf(row) + (event.key === "j" ? 1 : -1) : 0]?.querySelector("a").focus();
+  } else if (event.key === "x") {
+    row?.querySelector("[type=checkbox]")?.click();
+  } else if (event.key === "Enter" && row && event.target.type === "checkbox") {
+    event.preventDefault(); // it would press the form's first button
+    row.querySelector("a").click();
+  } else if (target && !event.repeat) {
+    event.preventDefault();
+    if (target.matches(TYPING)) target.select();
+    else target.click();
+  }
+});
+
+const notify = document.getElementById("notify");
+if (notify && window.Notification?.permission === "default") {
+  notify.hidden = false;
+  notify.addEventListener("click", async () => (notify.hidden = (await Notification.requestPermission()) !== "default"));
+}

@@ -12,7 +12,7 @@ from sessions.views import figures
 
 Text = str | Promise
 Format = Callable[[float], str]
-MOST_POINTS, MOST_STOPS, MOST_MARKS = 600, 120, 120
+MOST_POINTS, MOST_STOPS, MOST_MARKS = 600, 100, 80
 
 
 class Series(NamedTuple):
@@ -75,14 +75,14 @@ def lines(
         line = " ".join(f"{x(position):g},{y(one.values[position]):g}" for position in kept)
         area = f"0,{y(0):g} {line} {x(kept[-1]):g},{y(0):g}" if one.filled and kept else ""
         drawn.append({"series": one, "line": line if count > 1 else f"{line} {line}", "area": area})
-    stops = _spread(count, MOST_STOPS)
+    stops = spread(count, MOST_STOPS)
     width = round(100 / max(len(stops) - 1, 1), 2)
-    marks = [marks[position] for position in _spread(len(marks), MOST_MARKS)]
+    marks = [marks[position] for position in spread(len(marks), MOST_MARKS)]
     return {
         "title": title,
         "lines": drawn,
         "ticks": ticks,
-        "names": [(x(position), name(position)) for position in _spread(count, 5)],
+        "names": [(x(position), name(position)) for position in spread(count, 5)],
         "rules": [(y(rule.value), rule, shown(rule.value)) for rule in rules],
         "marks": [(x(mark.position), y(mark.value), mark) for mark in marks],
         "stops": [(round(x(at) - width / 2, 2), width, tip(at), url(at)) for at in stops],
@@ -99,7 +99,7 @@ def columns(title: Text, bars: Sequence[Bar], shown: Format = figures.tokens) ->
         drawn.append((round((position + 0.18) * step, 2), top, round(0.64 * step, 2), round(bottom - top, 2), bar.tone))
         tip = f"{bar.label}\n{shown(bar.value)}\n{bar.note}".strip()
         stops.append((round(position * step, 2), round(step, 2), tip, bar.url))
-    names = [(round((position + 0.5) * step, 2), bars[position].label) for position in _spread(len(bars), 5)]
+    names = [(round((position + 0.5) * step, 2), bars[position].label) for position in spread(len(bars), 5)]
     return {"title": title, "columns": drawn, "ticks": ticks, "names": names, "stops": stops}
 
 
@@ -109,9 +109,9 @@ def ranked(bars: Sequence[Bar], shown: Format = figures.tokens) -> list[tuple[Ba
     return [(bar, round(100 * max(bar.value, 0) / most, 2) if most > 0 else 0, shown(bar.value)) for bar in bars]
 
 
-def strip(bars: Sequence[Bar]) -> list[tuple[Bar, float, float]]:
-    """For parts/strip.html: the bars end to end, each as wide as its share of the sum."""
-    total, left, placed = sum(bar.value for bar in bars) or 1, 0.0, []
+def strip(bars: Sequence[Bar], total: float = 0) -> list[tuple[Bar, float, float]]:
+    """For parts/strip.html: the bars end to end, each as wide as its share of their sum or a larger `total`."""
+    total, left, placed = max(total, sum(bar.value for bar in bars), 1), 0.0, []
     for bar in bars:
         placed.append((bar, round(left, 2), round(100 * bar.value / total, 2)))
         left += 100 * bar.value / total
@@ -132,7 +132,8 @@ def _scale(values: Sequence[float], shown: Format) -> tuple[list[tuple[float, st
     return [(y(step * tick), shown(step * tick)) for tick in range(first, last + 1)], y
 
 
-def _spread(count: int, most: int) -> list[int]:
+def spread(count: int, most: int) -> list[int]:
+    """At most so many positions, evenly spaced."""
     return list(range(count)) if count <= most else [round(n * (count - 1) / (most - 1)) for n in range(most)]
 
 

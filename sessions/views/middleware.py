@@ -10,14 +10,20 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 from django.utils.cache import add_never_cache_headers
+from django.utils.translation import gettext as _
 
 from sessions.errors import NotFound, Refused, Stale
+from sessions.services.access import NotAllowed
+from sessions.services.reviewing import NothingToFold
 from sessions.views.pages import back
+from sessions.views.refusals import translated
+from sessions.views.words import word
 
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self';"
     " form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
+STATUSES = ((NotAllowed, 403), (NotFound, 404), (Stale, 409))
 THEMES = ("light", "dark")
 
 
@@ -36,12 +42,15 @@ class Dashboard:
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if not isinstance(error, Refused):
             return None
+        reason = translated(str(error))
+        if isinstance(error, NothingToFold):
+            reason = _("Nothing was proposed: %(reason)s.") % {"reason": word(error.decision.reason, "reason")}
         if request.method == "POST" and "Referer" in request.headers:
-            messages.error(request, str(error))
+            messages.error(request, reason)
             return back(request)
-        status = 404 if isinstance(error, NotFound) else 409 if isinstance(error, Stale) else 400
+        status = next((status for kind, status in STATUSES if isinstance(error, kind)), 400)
         template = "parts/refusal.html" if "HX-Request" in request.headers else "refused.html"
-        return render(request, template, {"reason": str(error), "status": status}, status=status)
+        return render(request, template, {"reason": reason, "status": status}, status=status)
 
 
 def frame(request: HttpRequest) -> dict[str, object]:

@@ -1,15 +1,86 @@
-from django.http import HttpResponse
+"""What needs me, and what has been saved."""
+
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from django.http import HttpResponse, JsonResponse
 from django.shortcuts import render
-from django.urls import path
+from django.urls import path, reverse
+from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
+from sessions.services import access, import_jobs, listing, overviews, proposals
+from sessions.services.overviews import Totals
+from sessions.views import charts, figures
 from sessions.views.navigation import Link
-from sessions.views.pages import SignedIn
+from sessions.views.pages import SignedIn, number
+from sessions.views.tags import clock, title_of
+
+PERIODS = {1: gettext_lazy("24 hours"), 7: gettext_lazy("7 days"), 30: gettext_lazy("30 days")}
+SHOWN = 6
 
 
 def overview(request: SignedIn) -> HttpResponse:
-    return render(request, "base.html")
+    user = request.user
+    running = listing.jobs(user).filter(state__in=("queued", "running"), session=None)[:3]
+    if not access.sessions_for(user).exists():
+        return render(request, "welcome.html", {"places": import_jobs.usual_places(user), "running": running})
+    days = next((days for days in PERIODS if days == number(request.GET.get("days"))), 7)
+    course = overviews.running_totals(user, days * 24)
+    totals = course[-1][1]
+    in_money = request.GET.get("unit") != "tokens" and totals.baseline_cost > 0
+    waiting = proposals.waiting(user).filter(session__live=True)
+    live = list(overviews.latest(user, live=True)[:SHOWN])
+    context = {
+        "waiting": waiting[:SHOWN],
+        "waiting_count": waiting.count(),
+        "failures": overviews.failures(user, SHOWN),
+        "failed_jobs": overviews.failed_jobs(user)[:3],
+        "running": running,
+        "live": live,
+        "recent": listing.described(live or list(overviews.latest(user, live=False)[:SHOWN])),
+        "imported": overviews.imported(user),
+        "periods": PERIODS,
+        "days": days,
+        "in_money": in_money,
+        "totals": totals,
+        "chart": _savings(course, in_money) if totals.calls else None,
+    }
+    return render(request, "overview.html", context)
 
 
-urlpatterns = [path("", overview, name="overview")]
+def pulse(request: SignedIn) -> HttpResponse:
+    """Open pages ask this every few seconds. The minute is part of the stamp because pages say how long ago."""
+    waiting = proposals.waiting(request.user).filter(session__live=True)
+    stamp = overviews.stamp(request.user, number(request.GET.get("session")))
+    newest = [
+        {
+            "id": revision.pk,
+            "title": _("A proposal awaits your approval"),
+            "body": title_of(revision.session),
+            "url": reverse("revision", args=[revision.session_id, revision.number]),
+        }
+        for revision in waiting.reverse()[:1]
+    ]
+    return JsonResponse({"stamp": f"{stamp}.{time.time() // 60:.0f}", "waiting": waiting.count(), "newest": newest})
+
+
+def _savings(course: list[tuple[float, Totals]], in_money: bool) -> dict[str, Any]:
+    course = course[max(0, next(at for at, (_, totals) in enumerate(course) if totals.calls) - 2) :]
+    fields = ("baseline_cost", "cost", "saved") if in_money else ("baseline", "sent", "saved_tokens")
+    without, spent, saved = ([getattr(totals, field) for _, totals in course] for field in fields)
+    return charts.lines(
+        _("Spent and saved, added up over time"),
+        [
+            charts.Series(_("Net saved"), saved, "good", filled=True),
+            charts.Series(_("With foldctl"), spent),
+            charts.Series(_("Without foldctl, estimated"), without, "muted", dashed=True),
+        ],
+        name=lambda position: clock(datetime.fromtimestamp(course[position][0], UTC)),
+        shown=figures.money if in_money else figures.tokens,
+    )
+
+
+urlpatterns = [path("", overview, name="overview"), path("pulse/", pulse, name="pulse")]
 links = [Link("work", 10, "overview", gettext_lazy("Overview"), "home")]

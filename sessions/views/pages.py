@@ -1,9 +1,19 @@
 """What every view needs."""
 
+from collections.abc import AsyncIterator, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from asgiref.sync import sync_to_async
 from django.contrib.auth.models import User
-from django.http import HttpRequest, HttpResponse
+from django.core.paginator import Page, Paginator
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect
+from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
+
+from sessions.engine.messages import clean
 
 LARGEST_NUMBER = 2**31 - 1
 
@@ -25,3 +35,36 @@ def number(text: str | None) -> int | None:
     if text and text.isascii() and text.isdigit() and len(text) < 11 and int(text) <= LARGEST_NUMBER:
         return int(text)
     return None
+
+
+def asked(request: HttpRequest, name: str) -> str:
+    """A query's value, as text that any database takes."""
+    return clean(request.GET.get(name, "")[:500]).strip()
+
+
+def page_of(request: HttpRequest, rows: "QuerySet[Any] | Sequence[Any]", size: int) -> "Page[Any]":
+    return Paginator(rows, size).get_page(request.GET.get("page"))
+
+
+def address(name: str, *arguments: object, fragment: str | None = None, **query: object) -> str:
+    """A URL, with those of the query's values that are not None."""
+    given = {key: str(value) for key, value in query.items() if value is not None}
+    return reverse(name, args=arguments, query=given, fragment=fragment)
+
+
+def download(chunks: Iterator[bytes], name: str, content_type: str) -> StreamingHttpResponse:
+    """Under ASGI, Django would read a plain iterator to its end before sending any of it."""
+
+    def take() -> bytes:
+        return b"".join(islice(chunks, 64))
+
+    first = take()  # a refusal must come before the response begins
+
+    async def stream() -> AsyncIterator[bytes]:
+        chunk = first
+        while chunk:
+            yield chunk
+            chunk = await sync_to_async(take)()
+
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return StreamingHttpResponse(stream(), content_type=content_type, headers=headers)

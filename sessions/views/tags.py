@@ -1,6 +1,6 @@
 """Tags and filters that every template has."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
@@ -12,12 +12,19 @@ from django.utils import formats, timezone
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
+from sessions.engine.messages import clean
 from sessions.models import Session
-from sessions.views import figures, navigation
+from sessions.protocols.setups import TITLES
+from sessions.services import access, listing
+from sessions.views import figures, markup, navigation, refusals, words
 
 register = template.Library()
 for shown in (figures.tokens, figures.exact, figures.money, figures.percent, figures.duration):
     register.filter(shown)
+register.filter(words.word)
+register.filter(markup.markdown)
+register.filter(markup.diff)
+register.filter(refusals.translated)
 
 
 @register.simple_tag
@@ -29,6 +36,66 @@ def icon(name: str) -> str:
 @register.filter
 def title_of(session: Session) -> str:
     return session.title or _("Session %(number)s") % {"number": session.pk}
+
+
+@register.filter
+def agent_name(agent: str) -> str:
+    return TITLES.get(agent, agent)
+
+
+@register.filter
+def folder(project: str) -> str:
+    return project.replace("\\", "/").rstrip("/").rpartition("/")[2] or project
+
+
+@register.filter
+def job_name(kind: str) -> words.Word:
+    return words.word(kind.partition(".")[0], "job")
+
+
+@register.filter
+def cleaned(value: object) -> str:
+    """A value out of a model's JSON, which may be of any type or size."""
+    return clean(str(value)[:1000])
+
+
+@register.filter
+def listed(value: object) -> list[object]:
+    return [value]
+
+
+@register.filter
+def item_name(name: object) -> str:
+    """An item's or a tier's id as its address has it, or nothing if this is not one."""
+    bare = str(name).strip("§")
+    return bare if bare.isascii() and bare.replace("-", "").isalnum() else ""
+
+
+@register.filter
+def moment(seconds: float) -> datetime | None:
+    return datetime.fromtimestamp(seconds, UTC) if seconds > 0 else None
+
+
+@register.filter
+def minus(value: float, other: float) -> float:
+    return value - other
+
+
+@register.simple_tag
+def badge(code: str, table: str) -> str:
+    found = words.word(code, table)
+    return format_html('<span class="badge {}">{}{}</span>', found.tone, icon(found.icon), found.label)
+
+
+@register.simple_tag(takes_context=True)
+def session_frame(context: RequestContext) -> dict[str, object]:
+    """What the head of each of a session's pages shows."""
+    session = context["session"]
+    return {
+        "listed": listing.described([session])[0],
+        "damaged": session.damaged.count() if session.format else 0,
+        "may_approve": access.may(context["user"], session, "approve"),
+    }
 
 
 @register.filter

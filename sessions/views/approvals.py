@@ -1,0 +1,117 @@
+"""What will this revision remove? And the queue of those that wait."""
+
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import path
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy, ngettext
+from django.views.decorators.http import require_POST
+
+from sessions.errors import Refused
+from sessions.models import Revision
+from sessions.services import access, proposals, reviewing, revisions, transcripts
+from sessions.views.navigation import Link
+from sessions.views.opening import Opened
+from sessions.views.pages import SignedIn, address, back, number, page_of
+from sessions.views.refusals import translated
+
+LISTED = 25
+SHOWN_CHARS = 110_000  # of a replacement; the default policy's longest index fits
+
+
+def queue(request: SignedIn) -> HttpResponse:
+    page = page_of(request, proposals.waiting(request.user), LISTED)
+    return render(request, "approvals.html", {"page": page, "decided": proposals.decided(request.user)[:10]})
+
+
+@require_POST
+def decide(request: SignedIn) -> HttpResponse:
+    """For one revision or several, each named as session.number."""
+    named = [name.partition(".") for name in request.POST.getlist("revision")]
+    chosen = [access.revision_for(request.user, number(a) or 0, number(b) or 0, "approve") for a, _dot, b in named]
+    if not chosen or (verdict := request.POST.get("verdict")) not in ("approve", "reject"):
+        raise Refused("Choose at least one proposal.")
+    refusals = proposals.decide(chosen, request.user, verdict == "approve")
+    for refusal in refusals:
+        messages.error(request, translated(str(refusal)))
+    if count := len(chosen) - len(refusals):
+        approved = ngettext(
+            "Approved. It applies with the next request.",
+            "Approved %(count)s. Each applies with its next request.",
+            count,
+        )
+        rejected = ngettext("Rejected. Nothing was removed.", "Rejected %(count)s. Nothing was removed.", count)
+        messages.success(request, (approved if verdict == "approve" else rejected) % {"count": count})
+    return back(request, address("approvals"))
+
+
+def review(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
+    found = access.revision_for(request.user, session_id, revision)
+    here, layout = Opened(request, found.session, None), proposals.lay_out(found)
+    fold, outline = layout.change.fold, layout.outline
+    page = page_of(request, layout.leaving, LISTED)
+    total = sum(cell.tokens for cell in layout.before)
+    return here.render(
+        "session/revision.html",
+        revision=found,
+        layout=layout,
+        figures=revisions.figures_of(found),
+        editable=found.state == Revision.State.PROPOSED and access.may(request.user, found.session, "approve"),
+        before=here.strip(layout.before, total),
+        after=here.strip(layout.after, total),
+        page=page,
+        leaving=transcripts.glimpses(outline, list(page)),
+        staying=transcripts.glimpses(outline, layout.staying[:LISTED]),
+        released=transcripts.glimpses(outline, layout.released[:LISTED]),
+        text=transcripts.Page.of(fold.text, 0, SHOWN_CHARS) if fold else None,
+        cut=layout.cuts.index(fold.cut) if fold and fold.cut in layout.cuts else None,
+        undo=_undo(found) if found.state == Revision.State.APPLIED else None,
+        newer=found.branch.revisions.filter(state__in=Revision.OPEN).exclude(pk=found.pk).first(),
+        following=proposals.waiting(request.user).filter(session__live=True).exclude(pk=found.pk).first(),
+    )
+
+
+def replacement(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
+    change = revisions.change_of(access.revision_for(request.user, session_id, revision))
+    texts = [change.fold.text] if change.fold else [release.text for release in change.releases]
+    return HttpResponse("\n".join(texts).encode(errors="replace"), "text/plain; charset=utf-8")
+
+
+@require_POST
+def rework(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
+    found, form = access.revision_for(request.user, session_id, revision, "approve"), request.POST
+    if item := number(form.get("pin") or form.get("unpin")):
+        new = proposals.pin(found, request.user, item, "pin" in form)
+    else:
+        new = proposals.move_cut(found, request.user, number(form.get("cut")) or 0)
+    if new is None:
+        messages.success(request, _("A summary is being written."))
+        return redirect("session", session_id)
+    return redirect(address("revision", session_id, new.number, page=number(form.get("page"))))
+
+
+@require_POST
+def undo(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
+    reviewing.undo(access.revision_for(request.user, session_id, revision, "approve"), request.user)
+    messages.success(request, _("Undone. The next request carries those messages again."))
+    return back(request, address("revision", session_id, revision))
+
+
+def _undo(revision: Revision) -> dict[str, object]:
+    try:
+        return {"figures": proposals.undo_figures(revision)}
+    except Refused as refusal:
+        return {"refusal": str(refusal)}
+
+
+ONE = "sessions/<int:session_id>/revisions/<int:revision>/"
+urlpatterns = [
+    path("approvals/", queue, name="approvals"),
+    path("approvals/decide/", decide, name="decide"),
+    path(ONE, review, name="revision"),
+    path(f"{ONE}text/", replacement, name="replacement"),
+    path(f"{ONE}rework/", rework, name="rework"),
+    path(f"{ONE}undo/", undo, name="undo"),
+]
+links = [Link("work", 20, "approvals", gettext_lazy("Approvals"), "inbox", also=("revision",))]

@@ -1,0 +1,27 @@
+"""How do I put my agent behind foldctl?"""
+
+from django.conf import settings
+from django.http import HttpResponse
+from django.shortcuts import render
+from django.urls import path
+from django.utils.translation import gettext_lazy as _
+
+from sessions.services import connecting, upstreams
+from sessions.views.navigation import Link
+from sessions.views.pages import SignedIn
+
+
+def connect(request: SignedIn) -> HttpResponse:
+    user, address = request.user, settings.FOLDCTL_URL or request.build_absolute_uri("/").rstrip("/")
+    guides, seen = connecting.guides(user, address), connecting.last_seen(user)
+    known = {guide.agent for guide in guides}
+    context = {
+        "guides": guides,
+        "others": [(agent, at) for agent, at in seen.items() if agent not in known][:10],
+        "urls": [(name, address + upstreams.gateway_path(user, name)) for name in settings.FOLDCTL_UPSTREAMS],
+    }
+    return render(request, "connect.html", context)
+
+
+urlpatterns = [path("connect/", connect, name="connect")]
+links = [Link("tune", 10, "connect", _("Connect"), "plug")]

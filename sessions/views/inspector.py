@@ -1,0 +1,97 @@
+"""What did the model see?"""
+
+from django.http import HttpResponse, HttpResponseBase
+from django.urls import path
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
+from sessions.engine.messages import Message
+from sessions.services import inspecting, profiling, transcripts
+from sessions.services.inspecting import Row
+from sessions.services.outlines import Outline
+from sessions.views import archive
+from sessions.views.navigation import Link
+from sessions.views.opening import opened
+from sessions.views.pages import SignedIn, address, download, page_of
+
+ROWS, SHOWN_CHARS = 20, 1_200
+
+
+def requests(request: SignedIn, session_id: int) -> HttpResponse:
+    here = opened(request, session_id)
+    found = profiling.requests_of(here.session, here.branch, request.GET.get("show", ""))
+    return here.render("session/requests.html", page=page_of(request, found, 40))
+
+
+def inspect(request: SignedIn, session_id: int, request_id: int) -> HttpResponse:
+    here = opened(request, session_id)
+    call = inspecting.request_of(here.session, request_id)
+    inspection, every = inspecting.inspect(call), bool(request.GET.get("all"))
+    page = page_of(request, inspection.every if every else inspection.rows, ROWS)
+    surface, scale = inspection.outline.snapshot.surface, inspection.outline.snapshot.situation.meter.scale
+    previous, following = inspecting.neighbours(call)
+    return here.render(
+        "session/request.html",
+        call=call,
+        page=page,
+        rows=_rows(inspection.outline, list(page)),
+        every=every,
+        surface=surface,
+        head_tokens=round(surface.head.tokens * scale),
+        tools_tokens=round((surface.fixed - surface.head.tokens) * scale),
+        previous=previous,
+        following=following,
+    )
+
+
+def head(request: SignedIn, session_id: int, request_id: int) -> HttpResponse:
+    here = opened(request, session_id)
+    text = inspecting.head_text(inspecting.request_of(here.session, request_id), archive.offset(request))
+    return archive.show_text(here, text, _("System and tools"), address("request", session_id, request_id))
+
+
+def added(request: SignedIn, session_id: int, request_id: int, row: int) -> HttpResponse:
+    here = opened(request, session_id)
+    text = inspecting.added_text(inspecting.request_of(here.session, request_id), row, archive.offset(request))
+    return archive.show_text(here, text, _("Added by foldctl"), address("request", session_id, request_id))
+
+
+def body(request: SignedIn, session_id: int, request_id: int, side: str) -> HttpResponseBase:
+    call = inspecting.request_of(opened(request, session_id).session, request_id)
+    return download(inspecting.as_json(call, side == "seen"), f"request-{request_id}-{side}.json", "application/json")
+
+
+def _rows(outline: Outline, rows: list[Row]) -> list[dict[str, object]]:
+    """Each row with a glimpse of its first and last message, and of what stood in their place."""
+    ends = [dict.fromkeys(message.seq for message in row.sent[:1] + row.sent[-1:]) for row in rows]
+    hidden = [row.seen.message if row.kind == "round" else None for row in rows]
+    wanted = [outline.message(seq) for seqs in ends for seq in seqs] + [message for message in hidden if message]
+    read = {one.message.seq: one for one in transcripts.glimpses(outline, [_main(m) for m in wanted if m.parts])}
+    return [
+        {
+            "row": row,
+            "ends": [read[seq] for seq in seqs if seq in read],
+            "between": max(0, len(row.sent) - 2),
+            "round": message and read.get(message.seq),
+            "text": transcripts.Page.of(row.text, 0, SHOWN_CHARS),
+        }
+        for row, seqs, message in zip(rows, ends, hidden, strict=True)
+    ]
+
+
+def _main(message: Message) -> tuple[Message, int]:
+    return message, next((place for place, part in enumerate(message.parts) if part.item and not part.injected), 0)
+
+
+ONE = "sessions/<int:session_id>/requests/<int:request_id>/"
+urlpatterns = [
+    path("sessions/<int:session_id>/requests/", requests, name="requests"),
+    path(ONE, inspect, name="request"),
+    path(f"{ONE}head/", head, name="request-head"),
+    path(f"{ONE}added/<int:row>/", added, name="request-added"),
+    path(f"{ONE}sent.json", body, {"side": "sent"}, name="request-sent"),
+    path(f"{ONE}seen.json", body, {"side": "seen"}, name="request-seen"),
+]
+links = [
+    Link("session", 40, "requests", gettext_lazy("Requests"), "compare", ("request", "request-head", "request-added"))
+]

@@ -1,0 +1,93 @@
+"""Where did the tokens go?"""
+
+from typing import Any
+
+from django.http import HttpResponse
+from django.urls import path
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
+from sessions.engine.messages import Message
+from sessions.engine.profile import Largest
+from sessions.engine.thresholds import Thresholds
+from sessions.models import Revision
+from sessions.services import listing, profiling, transcripts
+from sessions.services.profiling import Course
+from sessions.views import charts, figures, words
+from sessions.views.navigation import Link
+from sessions.views.opening import Opened, opened
+from sessions.views.pages import SignedIn, address
+from sessions.views.tags import clock
+
+SHOWN_TOOLS, SHOWN_QUEUED = 8, 20
+
+
+def profile(request: SignedIn, session_id: int) -> HttpResponse:
+    here = opened(request, session_id)
+    session, outline = here.session, here.outline
+    course, outlook = profiling.course(session, here.branch), profiling.outlook(session, here.branch)
+    situation, found = outline.snapshot.situation, outlook.profile
+    named = (*situation.pinned, *outline.ledger.queued)
+    held = [outline.items[item] for item in sorted(named)[:SHOWN_QUEUED] if item in outline.items]
+    kinds = {words.word(kind, "part").label: tokens for kind, tokens in found.by_kind.items()}
+    return here.render(
+        "session/profile.html",
+        situation=situation,
+        outlook=outlook,
+        next_step=words.NEXT_STEPS.get(outlook.decision.reason),
+        open=session.revisions.filter(branch__number=outline.snapshot.branch, state__in=Revision.OPEN).first(),
+        preparing=listing.jobs(session.owner, kind="planning.").filter(session=session, finished_at=None).exists(),
+        course=course,
+        chart=_chart(here, course, situation.lines) if len(course.points) > 1 else None,
+        keys=[("diamond", "fold", _("Revision")), ("ring", "warn", _("Cache miss"))],
+        strip=here.strip(outline.strip),
+        by_kind=_ranked(kinds, found.tokens),
+        by_tool=_ranked(dict(list(found.by_tool.items())[:SHOWN_TOOLS]), found.tokens),
+        largest=transcripts.glimpses(outline, [_place(outline.message(one.seq), one) for one in found.largest]),
+        held=transcripts.glimpses(outline, held),
+        queued=len(outline.ledger.queued),
+        wait=outline.states.wait,
+    )
+
+
+def _place(message: Message, largest: Largest) -> tuple[Message, int]:
+    return message, [(part.item, part.kind) for part in message.parts].index((largest.item, largest.kind))
+
+
+def _ranked(tokens: dict[Any, int], total: int) -> list[tuple[charts.Bar, float, str]]:
+    rows = sorted(tokens.items(), key=lambda row: -row[1])
+    return charts.ranked([charts.Bar(name, size, note=figures.percent(size / (total or 1))) for name, size in rows])
+
+
+def _chart(here: Opened, course: Course, lines: Thresholds) -> dict[str, Any]:
+    points, requests = course.points, address("requests", here.session.pk)
+    marked = [course.marked[n] for n in charts.spread(len(course.marked), charts.MOST_MARKS)]
+    named = (*marked, *charts.spread(len(points), charts.MOST_STOPS), *charts.spread(len(points), 5))
+    moments = profiling.moments([points[position] for position in named])
+
+    def url(position: int) -> str:
+        return f"{requests}{points[position].pk}/"
+
+    def mark(position: int) -> charts.Mark:
+        point = points[position]
+        said = [_("Revision") if point.revised else _("Cache miss"), clock(moments[point.pk])]
+        said += [_("Cache missed: %(cause)s") % {"cause": words.word(point.miss, "miss")}] if point.miss else []
+        look = ("fold", "diamond") if point.revised else ("warn", "ring")
+        return charts.Mark(position, point.prompt, "\n".join(said), *look, url(position))
+
+    series = [charts.Series(_("Prompt sent"), course.prompts, filled=True)]
+    if here.session.live:
+        series.append(charts.Series(_("Unfolded history"), course.unfolded, "muted", dashed=True))
+    rules = [charts.Rule(_("Trigger"), lines.trigger)]
+    rules += [charts.Rule(_("Limit"), lines.limit, "bad")] if lines.limit else []
+    rules += (
+        [charts.Rule(_("Target"), lines.target)] if here.outline.snapshot.situation.policy.timing == "threshold" else []
+    )
+    return charts.lines(
+        _("Prompt per request"), series, name=lambda position: clock(moments[points[position].pk]), url=url,
+        rules=rules, marks=[mark(position) for position in marked],
+    )  # fmt: skip
+
+
+urlpatterns = [path("sessions/<int:session_id>/", profile, name="session")]
+links = [Link("session", 10, "session", gettext_lazy("Profile"), "chart")]
