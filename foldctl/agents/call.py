@@ -2,13 +2,17 @@
 
 import os
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import urlsplit
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from foldctl import home
+from sessions.engine.messages import digest
 from sessions.errors import Refused
 from sessions.protocols.setups import TITLES, Routes, Setup
 
@@ -50,7 +54,7 @@ class Call(Struct):
 class Gateway(Struct):
     url_for: Callable[[str], str]
     routes: Routes
-    folder: str  # private, and gone after the run
+    folder: str = ""  # private to the user
 
 
 class Plan(Struct):
@@ -59,6 +63,20 @@ class Plan(Struct):
     args: list[str]  # the user's
     place: int = 0  # where the set-up's arguments go among them
     network: dict[str, str] = {}  # proxies and certificates from the agent's own settings, for a server that we start
+    secret: bool = False  # the set-up's files repeat the user's settings, which may hold a key
+
+    @contextmanager
+    def set_up(self, gateway: Gateway) -> Iterator[Setup]:
+        """The files stay if they can: an agent names them in its hint for resuming, and in background sessions."""
+        lasting = home.folder() / "agents" / digest(*self.setup(gateway).files.values()).hex()[:12]
+        with TemporaryDirectory(prefix="foldctl-") if self.secret else nullcontext(str(lasting)) as folder:
+            setup = self.setup(structs.replace(gateway, folder=folder))
+            with home.lock("agents"):
+                for name, text in setup.files.items():
+                    (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+                    if not path.exists() or path.read_text("utf-8") != text:
+                        path.write_text(text, "utf-8")
+            yield setup
 
     def command(self, setup: Setup) -> list[str]:
         return [*self.args[: self.place], *setup.args, *self.args[self.place :]]

@@ -47,7 +47,7 @@ def plan(call: Call) -> Plan:
     for place, _ in reversed(given):
         del args[place]
     network = {name: value for name, value in env.items() if name.upper() in NETWORK}
-    return Plan(f"{host_of(endpoint)}, from {where}", setup, args, network=network)
+    return Plan(f"{host_of(endpoint)}, from {where}", setup, args, network=network, secret=bool(given))
 
 
 def _given_settings(call: Call, value: str) -> dict[str, Any]:

@@ -62,18 +62,14 @@ def ensure(network: Mapping[str, str], port: int | None = None) -> int | None:
     with home.lock("start"):
         started = _start(network, port) if is_ours_to_start() and not is_running() else None
         deadline = time.monotonic() + (START_SECONDS if is_ours_to_start() else 0)
-        while not (_has_listened(started) and _is_ready()):
+        while (status := _has_listened(started) and status_of(f"{home.address()}/healthz")) != 200:
             if started and started.poll() is not None:
                 last = log_path().read_text(errors="replace").strip().rpartition("\n")[2]
                 raise Refused(f"The server did not start: {last.removeprefix('foldctl: ')} (see {log_path()})")
-            if time.monotonic() > deadline:
-                raise Refused(f"The server at {home.address()} does not answer. `foldctl doctor` may tell why.")
+            if status or time.monotonic() > deadline:
+                raise Refused(f"The server at {home.address()} is not ready. `foldctl doctor` may tell why.")
             time.sleep(0.05)
     return started.pid if started else None
-
-
-def _is_ready() -> bool:
-    return status_of(f"{home.address()}/healthz") == 200
 
 
 def _has_listened(started: "subprocess.Popen[bytes] | None") -> bool:

@@ -1,9 +1,7 @@
 import os
 import signal
 import subprocess
-import tempfile
 from functools import partial
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -41,10 +39,8 @@ def run(
     if not server.takes_token(next(iter(known.values()))):
         raise Refused(f"The server at {address} uses another database. Copy the set-up from its Connect page.")
     resolver = [*server.FOLDCTL, "route", "--home", str(home.folder()), "--user", owner.username, address]
-    with tempfile.TemporaryDirectory(prefix="foldctl-") as folder, server.kept_alive(plan.network):
-        setup = plan.setup(Gateway(partial(connecting.gateway_url, owner, address), Routes(known, resolver), folder))
-        for name, text in setup.files.items():
-            Path(folder, name).write_text(text, "utf-8")
+    gateway = Gateway(partial(connecting.gateway_url, owner, address), Routes(known, resolver))
+    with plan.set_up(gateway) as setup, server.kept_alive(plan.network):
         code = _wait_for([call.program, *plan.command(setup)], call.env | past_proxy(call.env, address) | setup.env)
     raise typer.Exit(code)
 

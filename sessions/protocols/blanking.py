@@ -1,5 +1,6 @@
 """Taking text out of a stored message or head, in any protocol, while its blocks stay as they are."""
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -39,6 +40,11 @@ def blank(raw: bytes) -> bytes:
         return dumps(_blank(loads(raw)))
     except (Malformed, RecursionError):
         return dumps(GONE)
+
+
+def types(raw: bytes) -> list[bytes]:
+    """The protocol's own names for the blocks in it."""
+    return re.findall(rb'"type":"([a-z_]+)"', blank(raw))
 
 
 def _blank(value: Any, key: str = "") -> Any:

@@ -11,6 +11,7 @@ class Client(Struct, frozen=True):
     thread: str = ""  # one conversation within it
     parent: str = ""  # the thread that started this one, for a sub-agent
     compacting: bool = False  # the client is asking the model for its own summary
+    errand: bool = False  # for a title, a suggested prompt or the like: neither question nor reply joins the history
 
 
 def identify(headers: Mapping[str, str]) -> Client:
@@ -18,18 +19,17 @@ def identify(headers: Mapping[str, str]) -> Client:
     get = headers.get
     if session := get("x-claude-code-session-id"):
         helper = get("x-claude-code-agent-id")
-        compacting = get("x-claude-code-request-class") == "compaction"
-        return Client(
-            "claude", session, f"{session}/{helper}" if helper else session, session * bool(helper), compacting
-        )
+        thread, kind = f"{session}/{helper}" if helper else session, get("x-claude-code-request-class")
+        return Client("claude", session, thread, session * bool(helper), kind == "compaction", kind == "auxiliary")
     if session := get("x-deepseek-harness-session-id"):
         return Client("dsh", session, session, compacting="x-deepseek-harness-compact" in headers)
     if session := get("x-opencode-session-id"):
         parent = get("x-parent-session-id", "")
         return Client("opencode", parent or session, session, parent)
     if thread := get("thread-id"):
-        compacting = '"compaction"' in get("x-codex-turn-metadata", "")
-        return Client("codex", get("session-id", thread), thread, get("x-codex-parent-thread-id", ""), compacting)
+        about, parent = get("x-codex-turn-metadata", ""), get("x-codex-parent-thread-id", "")
+        compacting, errand = '"request_kind":"compaction"' in about, '"thread_source":"thread_title"' in about
+        return Client("codex", get("session-id", thread), thread, parent, compacting, errand)
     names = ("x-foldctl-session", "session-id", "x-session-id", "x-session-affinity")
     session = next(filter(None, map(get, names)), "")
     agent = get("x-foldctl-agent") or get("user-agent", "").replace("/", " ").partition(" ")[0]

@@ -52,6 +52,7 @@ def claude(model, **files):
 
 def codex(model, read, config=""):
     start = ["exec", "--skip-git-repo-check", "-m", model, "-c", 'sandbox_mode="workspace-write"']
+    quiet = "check_for_update_on_startup = false\nanalytics.enabled = false"
     search = {"type": "tool_search_call", "id": "tsc_1", "call_id": "call_search_for_goal_tools", "execution": "client"}
     return Recipe(
         "codex",
@@ -61,9 +62,7 @@ def codex(model, read, config=""):
         Reply(extra=[search | {"status": "completed", "arguments": {"query": "goal"}}]),
         lambda request: "create_goal" in request.tools,
         {"CODEX_API_KEY": "dummy"},
-        {
-            ".codex/config.toml": f"model_context_window = {WINDOW}\ncheck_for_update_on_startup = false\n{config}\n[analytics]\nenabled = false\n"
-        },
+        {".codex/config.toml": f"model_context_window = {WINDOW}\n{quiet}\n{config}\n"},
     )
 
 

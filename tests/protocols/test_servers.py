@@ -10,7 +10,7 @@ from sessions.engine.messages import Block
 from sessions.protocols import WIRES
 from tests.protocols.sdk import client
 from tests.standin import PROTOCOLS, Agent, Call, Refused, Reply
-from tests.work import SMALL, revisions, session_of, settle, turn
+from tests.work import SMALL, extends, revisions, session_of, settle, turn
 
 
 @pytest.fixture
@@ -59,6 +59,17 @@ def test_a_compressed_body_is_read_and_dshs_log_stays_here(make_agent, provider,
     assert "context_search" in provider.last.tools
     assert "content-encoding" not in provider.last.headers
     assert b"dsh_" not in provider.last.raw
+
+
+def test_a_suggested_prompt_shares_the_surface_and_makes_no_branch(folded, provider, user):
+    agent = folded("anthropic", session=None, headers={"x-claude-code-session-id": "abc"})
+    agent.work()
+    errand = agent.fork()
+    errand.headers["x-claude-code-request-class"] = "auxiliary"
+    errand.say("Suggest the next prompt.")
+    assert extends(provider.last, provider.requests[-2])
+    agent.say("Something else.")
+    assert session_of(user).branches.count() == 1
 
 
 def test_a_websocket_upgrade_gets_426(make_agent, provider):
