@@ -1,5 +1,6 @@
 """Making the store ready, for a command or the server."""
 
+import logging
 import os
 import warnings
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ def open_store(check_key: bool = True) -> None:
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "foldctl.settings")
     warnings.filterwarnings("ignore", message="StreamingHttpResponse must consume")  # WhiteNoise under ASGI
     django.setup()
+    logging.captureWarnings(True)
 
     from sessions.services import installation
 

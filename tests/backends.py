@@ -28,7 +28,8 @@ def free_port():
 
 
 def program(name):
-    assert (found := shutil.which(name, path=PATH)), f"{name} is not installed (Debian: postgresql, redis-server)."
+    found = shutil.which(name, path=PATH)
+    assert found, f"{name} is not installed (Debian: postgresql, redis-server)."
     return found
 
 

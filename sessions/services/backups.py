@@ -1,13 +1,14 @@
 """A backup: every table at one moment, and the history-fold files. SQLite and PostgreSQL write and read the same file.
 
-It is one zstd stream of msgpack frames, each after its length: a Header, Rows and Pieces, and an End.
+After its first line, it is one zstd stream of msgpack frames, each after its length: a Header, Rows and Pieces, and an End.
 """
 
+import hashlib
 import io
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
@@ -18,6 +19,7 @@ from django.apps import apps
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.contrib.sessions.models import Session as SignIn
+from django.core.exceptions import ValidationError
 from django.db import DatabaseError, connection
 from django.db.migrations.recorder import MigrationRecorder
 from django.db.models import Model
@@ -33,6 +35,7 @@ MAGIC = b"foldctl backup 1\n"
 BATCH = 100
 PIECE = 2**22
 FILES = "history-fold"
+DAMAGED = "The backup is damaged or cut short. Nothing was changed."
 
 
 class Header(Struct, tag=True):
@@ -54,7 +57,7 @@ class Piece(Struct, tag=True):
 
 
 class End(Struct, tag=True):
-    pass
+    sha256: bytes  # of the frames before it
 
 
 Frame = Header | Rows | Piece | End
@@ -62,14 +65,15 @@ Frame = Header | Rows | Piece | End
 
 def write(out: IO[bytes], key: str | None) -> int:
     """Returns the number of sessions. Requests go on meanwhile."""
-    sessions, root = 0, settings.FOLDCTL_HOME / FILES
-    with zstandard.ZstdCompressor(write_checksum=True).stream_writer(out, closefd=False) as stream:
+    sessions, root, whole = 0, settings.FOLDCTL_HOME / FILES, hashlib.sha256()
+    out.write(MAGIC)
+    with zstandard.ZstdCompressor().stream_writer(out, closefd=False) as stream:
 
         def put(frame: Frame) -> None:
             data = msgspec.msgpack.encode(frame)
+            whole.update(data)
             stream.write(len(data).to_bytes(8) + data)
 
-        stream.write(MAGIC)
         with _one_moment():
             put(Header(timezone.now(), _migrations(), installation.key_print(), key))
             for model in _tables():
@@ -80,14 +84,16 @@ def write(out: IO[bytes], key: str | None) -> int:
             with path.open("rb") as file:
                 while data := file.read(PIECE):
                     put(Piece(path.relative_to(root).as_posix(), data))
-        put(End())
+        put(End(whole.digest()))
     return sessions
 
 
 def read(source: IO[bytes]) -> tuple[Header, Iterator[Frame]]:
+    if source.read(len(MAGIC)) != MAGIC:
+        raise Refused("This is not a foldctl backup.")
     frames = _frames(source)
     if not isinstance(header := next(frames, None), Header):
-        raise Refused("This is not a foldctl backup.")
+        raise Refused(DAMAGED)
     if header.migrations != _migrations():
         raise Refused("Another version of foldctl made this backup. Restore it with that version, then upgrade.")
     return header, frames
@@ -112,6 +118,8 @@ def restore(header: Header, frames: Iterator[Frame]) -> int:
                     people.settings_changed(user_id)
                 audit.record(None, "restored", made_at=header.made_at.isoformat(timespec="seconds"))
                 sessions = Session.objects.count()
+        except (LookupError, TypeError, ValueError, ValidationError):  # before the hash at its end could tell
+            raise Refused(DAMAGED) from None
         except DatabaseError as error:
             raise Refused(f"The database refused the backup, and is as it was: {str(error).splitlines()[0]}") from None
         shutil.rmtree(root, ignore_errors=True)
@@ -151,15 +159,17 @@ def _batches(model: type[Model]) -> Iterator[Rows]:
 
 def _frames(source: IO[bytes]) -> Iterator[Frame]:
     stream = io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(source))  # type: ignore[type-var]
-    decoder, started = msgspec.msgpack.Decoder(Frame), False
-    try:
-        started = stream.read(len(MAGIC)) == MAGIC
-        while started and not isinstance(frame := decoder.decode(stream.read(int.from_bytes(stream.read(8)))), End):
+    decoder, whole = msgspec.msgpack.Decoder(Frame), hashlib.sha256()
+    with suppress(zstandard.ZstdError, msgspec.DecodeError, ValueError, MemoryError, OverflowError):
+        while True:
+            data = stream.read(int.from_bytes(stream.read(8)))
+            if isinstance(frame := decoder.decode(data), End):
+                if frame.sha256 == whole.digest():
+                    return
+                break
+            whole.update(data)
             yield frame
-        stream.read(1)  # the checksum comes last
-    except (zstandard.ZstdError, msgspec.DecodeError, MemoryError, OverflowError):
-        if started:
-            raise Refused("The backup is damaged or cut short. Nothing was changed.") from None
+    raise Refused(DAMAGED)
 
 
 def _empty(tables: list[str]) -> None:

@@ -93,10 +93,12 @@ def _rewrite(session_id: int, content_ids: set[int], whole: Scrub, pieces: Scrub
     """Returns how many of the session's messages changed."""
     with suppress(NotFound), store.editing(session_id) as state:
         session = Session.objects.get(pk=session_id)
-        changed, unsigned = rewriting.archive(session, content_ids, whole, pieces)
-        rewriting.derived(session, pieces)
+        changed, unsigned = rewriting.messages(session, content_ids, whole, pieces)
         for branch in state.branches.values() if unsigned else ():
             state.enter(branch, DroppedThinking(ranges.pack(unsigned)))
+        state.flush()  # saving a branch later would put its old head back
+        rewriting.heads(session, content_ids, whole)
+        rewriting.derived(session, pieces)
         events.log(state, None, "purged", by=user.get_username(), messages=changed)
         state.changes["epoch"] = new_epoch()
         return changed

@@ -25,7 +25,7 @@ def scrubbed(protocol: str, raw: bytes, scrub: Callable[[str], str]) -> Redacted
     if (changed := blanking.edited(raw, scrub)) == raw:
         return None
     parsed = contents.parse(protocol, changed)
-    if _layout(parsed) != _layout(contents.parse(protocol, raw)):
+    if _layout(parsed, changed) != _layout(contents.parse(protocol, raw), raw):
         raise Structural
     return Redacted(changed, contents.search_text(parsed.blocks))
 
@@ -45,5 +45,5 @@ def of_new(protocol: str, raw: bytes, scrubber: Scrubber, deleted: bool) -> Reda
         return None
 
 
-def _layout(parsed: Parsed) -> list[str]:
-    return [parsed.role, *(block.kind for block in parsed.blocks)]
+def _layout(parsed: Parsed, raw: bytes) -> list[object]:
+    return [parsed.role, *(block.kind for block in parsed.blocks), *blanking.types(raw)]

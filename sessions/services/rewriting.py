@@ -19,8 +19,8 @@ from sessions.services.scrubbing import Scrubber
 Scrub = Callable[[str], str]
 
 
-def archive(session: Session, content_ids: Collection[int], whole: Scrub, pieces: Scrub) -> tuple[int, list[int]]:
-    """Point messages and heads at scrubbed content. Returns how many messages changed, and whose thinking is void."""
+def messages(session: Session, content_ids: Collection[int], whole: Scrub, pieces: Scrub) -> tuple[int, list[int]]:
+    """Point them at scrubbed content. Returns how many changed, and whose thinking is void."""
     hidden, changed, unsigned = _hidden(session), 0, []
     for row in session.messages.order_by("seq"):
         if row.content_id not in content_ids and row.seq not in hidden:
@@ -38,11 +38,14 @@ def archive(session: Session, content_ids: Collection[int], whole: Scrub, pieces
         row.content_id = contents.store(session.owner_id, protocol, *redacted)
         row.shape, row.redacted, changed = pack(message), True, changed + 1
         row.save(update_fields=["content", "shape", "redacted"])
-    for holders in (session.branches, session.requests):
-        heads = {pk for pk in holders.values_list("head", flat=True) if pk in content_ids}
-        for pk, (protocol, raw) in contents.load(heads).items():
-            holders.filter(head=pk).update(head=contents.store(session.owner_id, protocol, blanking.edited(raw, whole)))
     return changed, unsigned
+
+
+def heads(session: Session, content_ids: Collection[int], scrub: Scrub) -> None:
+    for holders in (session.branches, session.requests):
+        held = {pk for pk in holders.values_list("head", flat=True) if pk in content_ids}
+        for pk, (protocol, raw) in contents.load(held).items():
+            holders.filter(head=pk).update(head=contents.store(session.owner_id, protocol, blanking.edited(raw, scrub)))
 
 
 def derived(session: Session, scrub: Scrub, save: bool = True) -> bool:
@@ -61,7 +64,8 @@ def restored(session: Session) -> None:
     if scrubber := Scrubber.of(session.owner_id):
         used = [session.messages.values_list("content"), session.branches.values_list("head")]
         ids = {pk for (pk,) in chain(*used, session.requests.values_list("head")) if pk}
-        archive(session, ids, scrubber.text, scrubber.text)
+        messages(session, ids, scrubber.text, scrubber.text)
+        heads(session, ids, scrubber.text)
         derived(session, scrubber.text)
         storage.remove_unused(session.owner_id)
 

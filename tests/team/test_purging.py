@@ -1,0 +1,122 @@
+import json
+import secrets
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sessions.errors import Refused
+from sessions.models import Act, Damaged, Secret, Session
+from sessions.services import deleting, exporting, importing, purging, reviewing, scrubbing, verifying
+from tests.standin import Call, Reply
+from tests.team.remains import remains_of
+from tests.team.test_deleting import FILES
+from tests.work import SMALL, events, extends, revisions, session_of, settle, turn
+
+
+@pytest.fixture
+def secret():
+    """With signs that JSON escapes, between two halves that can be looked for."""
+    return f'sk-{secrets.token_hex(8)}"é/\\{secrets.token_hex(8)}'
+
+
+def traces(secret):
+    return remains_of(secret[3:15]) | remains_of(secret[-12:])
+
+
+@pytest.mark.parametrize("protocol", ["anthropic", "chat", "responses"])
+def test_a_secret_leaves_everything_and_stays_out_of_a_live_session(
+    protocol, make_agent, provider, policy, user, secret
+):
+    policy(**SMALL | FILES)
+    agent = make_agent(protocol, system=f"The key is {secret}.", drift=True)
+    echo = Call("run", {"output": json.dumps({"key": secret})})
+    provider.script(Reply(f"I will use {secret}.", thinking=f"So {secret}.", calls=[echo]))
+    turn(agent, provider, f"{'Use this key, and more. ' * 4}{secret} It is cut short in the title.", steps=8)
+    search = Call("context_search", {"query": secret[:12]})
+    release = Call("context_release", {"ids": ["T9"], "reason": f"It held {secret}."})
+    provider.script(Reply(thinking=f"Where was {secret}?", calls=[search, release]), Reply("Found.", thinking="Good."))
+    agent.say("Find it.")
+    settle(user)
+    session = session_of(user)
+    Damaged.objects.create(
+        session=session, file="log", line=1, reason="Invalid", raw=json.dumps([secret])[:-1].encode()
+    )
+    assert {"Content.packed", "Content.text", "Entry.packed", "Session.title", "Damaged.raw"} <= traces(secret)
+
+    purged = purging.purge(user, f" {secret}\n")
+    assert (purged.sessions, purged.scoured) == (1, True) and purged.messages >= 4
+    assert traces(secret) == set()
+
+    agent.say(f"Once more: {secret}")
+    before = provider.last
+    assert secret in before.text  # what the client sends is not ours to change
+    provider.script(Reply(f"Again {secret}.", calls=[Call("run", {"output": secret})]))
+    turn(agent, provider, steps=0)
+    assert extends(provider.last, before) or revisions(user, state="applied")[1:]
+    turn(agent, provider, steps=6)
+    make_agent(protocol).say(f"{'A new session with the key. ' * 4}{secret}")
+    settle(user)
+    assert provider.refusals == [] and not events(user, "error")
+    assert traces(secret) == set()
+    assert session.branches.count() == 1
+    assert [verifying.verify(each).problems for each in Session.objects.filter(owner=user)] == [[], []]
+    assert Act.objects.filter(owner=user, action="purged").count() == 1
+
+
+def test_a_waiting_proposal_loses_the_secret_and_can_still_be_approved(agent, provider, policy, user, secret):
+    policy(**SMALL | {"mode": "review"})
+    turn(agent, provider, steps=1)
+    turn(agent, provider, f"Key {secret}", steps=1)
+    turn(agent, provider, steps=7)
+    settle(user)
+    assert "Revision.packed" in traces(secret)
+    purging.purge(user, secret)
+    assert traces(secret) == set()
+    reviewing.approve(revisions(user, state="proposed")[0], user)
+    agent.say("Go on.")
+    assert "[purged]" in provider.last.text and secret[3:15] not in provider.last.text
+
+
+def test_imports_of_an_older_export_and_of_a_log_are_scrubbed(agent, user, secret, tmp_path):
+    agent.say(f"Key {secret}")
+    (tmp_path / "export.jsonl").write_bytes(b"".join(exporting.export_lines(session_of(user))))
+    said = [{"role": "user", "content": f"Also {secret}"}, {"role": "assistant", "content": "Noted."}]
+    (tmp_path / "chat.json").write_text(json.dumps(said))
+    deleting.delete(session_of(user), user)
+    assert purging.purge(user, secret).sessions == 0
+    report = importing.Report()
+    importing.import_files(user.pk, importing.find(sorted(tmp_path.iterdir()), report), report, lambda *_: None)
+    assert (report.failed, len(report.sessions)) == ([], 2)
+    assert not {place for place in traces(secret) if "sqlite" not in place}
+
+
+def test_another_users_archive_is_not_touched(agent, user, make_user, secret):
+    agent.say(f"Key {secret}")
+    assert purging.purge(make_user(), secret).sessions == 0
+    agent.say(f"Again {secret}")
+    assert session_of(user).messages.filter(content__text__contains=secret).count() == 2
+
+
+@pytest.mark.parametrize("text, why", [("short", "from 8"), ("x" * 9_000, "from 8"), ("tool_result", "how messages")])
+def test_what_cannot_be_purged_is_refused_and_changes_nothing(text, why, agent, provider, user):
+    turn(agent, provider, steps=1, lines=1)
+    with pytest.raises(Refused, match=why):
+        purging.purge(user, text)
+    assert not Secret.objects.filter(owner=user).exists()
+    assert not session_of(user).messages.filter(redacted=True).exists()
+
+
+@settings(max_examples=40, deadline=None)
+@given(st.text(min_size=8), st.lists(st.text(), min_size=2, max_size=4))
+def test_the_hashes_find_what_the_text_would(secret, around):
+    scrub = scrubbing.Scrubber(scrubbing.rules(1, secret)).text
+    assert secret not in scrub(secret.join(around)).replace(scrubbing.PURGED, "\ud800")
+    if not any(form in around[0] for form in scrubbing.spellings(secret)):
+        assert scrub(around[0]) == around[0]
+
+
+def test_the_lines_of_a_long_secret_are_found_between_line_numbers():
+    lines = [secrets.token_urlsafe(48) for _ in range(3)]
+    scrub = scrubbing.Scrubber(scrubbing.rules(1, "\r\n".join(lines))).text
+    assert scrub("".join(f"{n}\t{line}\n" for n, line in enumerate(lines))) == "0\t[purged]\n1\t[purged]\n2\t[purged]\n"
