@@ -38,7 +38,7 @@ def provider(standins):
 
 @pytest.fixture
 def summarizer(standins):
-    """The summary model's provider, and the memory store at /memory."""
+    """The summary model's provider."""
     standins[1].reset(default="The work so far, in brief.")
     return standins[1]
 

@@ -20,9 +20,9 @@ def align(history: Sequence[Message], incoming: Sequence[Identity]) -> Alignment
 
 
 def is_distinct(message: Message) -> bool:
-    """Whether finding this message in two histories shows that they are one conversation."""
-    issued = any(is_issued(part.call) or part.kind == "thinking" for part in message.parts)
-    return message.role == "assistant" and (issued or message.tokens >= DISTINCT_TOKENS)
+    """Whether finding this message's mark in two histories shows that they are one conversation."""
+    issued = any(is_issued(part.call) for part in message.parts)
+    return message.role == "assistant" and (issued or message.tokens - message.thinking >= DISTINCT_TOKENS)
 
 
 def _common_prefix(history: Sequence[Message], incoming: Sequence[Identity]) -> int:
@@ -36,14 +36,19 @@ def _pair_by_mark(history: Sequence[Message], incoming: Sequence[Identity], plac
     for place in range(at, len(history)):
         if is_distinct(history[place]):
             replies[history[place].mark].append(place)
-    following = True
+    following, start = True, at
     for n in range(at, len(incoming)):
         if not (following and at < len(history) and history[at].mark == incoming[n].mark):
             later = replies.get(incoming[n].mark, [])
             found = bisect_left(later, at)
             if not (following := found < len(later)):
                 continue
-            at = later[found]
+            skipped, at = at, later[found]
+            # Where a reply is several messages, those before the distinct one belong to it.
+            for back in range(1, min(n - start, at - skipped) + 1):
+                if places[n - back] is not None or history[at - back].mark != incoming[n - back].mark:
+                    break
+                places[n - back] = at - back
         places[n] = at
         at += 1
 

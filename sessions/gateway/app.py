@@ -72,12 +72,12 @@ class Gateway:
                 self.threads.submit(_abandon, opening)
             raise
         if exchange.wake:
-            self._wake(*exchange.wake)
+            self.wake(*exchange.wake)
 
     async def _blocking(self, function: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self.threads, function, *arguments)
 
-    def _wake(self, delay: float, job: tuple[int, int, int, int, float]) -> None:
+    def wake(self, delay: float, job: tuple[int, int, int, int, float]) -> None:
         """The timer is only a hint: if it is lost, or the branch moves on elsewhere, a cheap moment is missed."""
         branch = job[:3]
 
@@ -124,7 +124,8 @@ def _open(
     except Malformed as error:
         raise Failure(400, str(error)) from None
     exchange = Exchange(Arrival(caller, wire, name, envelope, identify(client.headers)))
-    if endpoint == "view" or envelope.max_output == 1:  # one token of output only warms the cache
+    # One token of output only warms the cache.
+    if endpoint == "view" or envelope.max_output == 1 or exchange.arrival.client.errand:
         exchange.view()
         if endpoint == "view" and not exchange.arrival.own_tools:  # such an endpoint may not take tools at all
             exchange.tools = {}

@@ -50,9 +50,10 @@ class Conversation:
                     return await self._streamed(response)
                 return await self._plain(response, await response.read())
             except aiohttp.ClientError:
-                if not self.client.started:
-                    raise Failure(502, "The provider broke off its reply.") from None
                 await self.blocking(self.exchange.close, Request.BROKEN)
+                self.relay.end_round()
+                await self.client.start(response.status, returned(response))
+                await self.client.write(self.relay.finish())  # left unfinished, as the provider left it
                 return False
 
     async def _plain(self, response: aiohttp.ClientResponse, body: bytes) -> bool:

@@ -1,9 +1,11 @@
 """Models' windows and prices, from genai-prices, which works offline."""
 
 import re
+from bisect import bisect_left
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -11,7 +13,10 @@ from sessions import vocab
 from sessions.engine.economics import Prices
 from sessions.engine.policy import Policy
 
-PRICE_STEP = 4_000  # prices change with the prompt's size only at multiples of this
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo
+
+_worked_out: dict[tuple[str, str, int, bool], Prices] = {}
 TAKES_IMAGES = re.compile(r"claude|gemini|gpt-(?:4o|4\.1|[5-9])|\bo[34]\b|vision|-vl\b")
 
 
@@ -22,18 +27,22 @@ def warm_up() -> None:
         vocab.encoding()
 
 
-@lru_cache(maxsize=512)
 def window(model: str) -> int | None:
+    return info.context_window if (info := _model(model)) else None
+
+
+@lru_cache(maxsize=512)
+def _model(model: str) -> "ModelInfo | None":
     from genai_prices import Usage, calc_price
 
     try:
-        return calc_price(Usage(input_tokens=1), model).model.context_window
+        return calc_price(Usage(input_tokens=1), model).model
     except LookupError:
         return None
 
 
 def prices(model: str, policy: Policy, prompt: int, at: float, cache_ttl: float = 300) -> Prices:
-    listed = _listed(model, (prompt // PRICE_STEP + 1) * PRICE_STEP, int(at // 1800), cache_ttl == 3600)
+    listed = _listed(model, prompt, int(at // 1800), cache_ttl == 3600)
     if policy.price_input is not None and not listed.known:
         listed = Prices(*(ratio * policy.price_input for ratio in structs.astuple(listed)[:4]), known=True)  # type: ignore[misc]
     overrides = {name: getattr(policy, f"price_{name}") for name in ("input", "output", "cache_read", "cache_write")}
@@ -44,11 +53,33 @@ def takes_images(model: str, policy: Policy) -> bool:
     return bool(TAKES_IMAGES.search(model)) if policy.takes_images is None else policy.takes_images
 
 
-@lru_cache(maxsize=4096)
 def _listed(model: str, prompt: int, half_hour: int, long_cache: bool) -> Prices:
+    """Working prices out is slow, and they change only with the price list in force and the prompt's tier in it."""
+    name, tiers = _price_list(model, half_hour)
+    key = model, name, bisect_left(tiers, prompt), long_cache
+    if (found := _worked_out.get(key)) is None:
+        found = _work_out(model, max(prompt, 1), datetime.fromtimestamp(half_hour * 1800, UTC), long_cache)
+        if found.known:
+            _worked_out[key] = found
+    return found
+
+
+@lru_cache(maxsize=4096)
+def _price_list(model: str, half_hour: int) -> tuple[str, list[int]]:
+    """The list as text, and the prompt sizes above which its tiers start."""
+    from genai_prices.types import TieredPrices
+
+    info = _model(model)
+    listed = vars(info.get_prices(datetime.fromtimestamp(half_hour * 1800, UTC))) if info else {}
+    tiered = [price for price in listed.values() if isinstance(price, TieredPrices)]
+    return repr(listed), sorted({tier.start for price in tiered for tier in price.tiers})
+
+
+def _work_out(model: str, prompt: int, when: datetime, long_cache: bool) -> Prices:
     from genai_prices import Usage, calc_price
 
-    when = datetime.fromtimestamp(half_hour * 1800, UTC)
+    if _model(model) is None:
+        return Prices()
 
     def per_million(**usage: int) -> float:
         price = calc_price(Usage(input_tokens=prompt, **usage), model, genai_request_timestamp=when)

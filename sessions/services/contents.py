@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from sessions import vocab
 from sessions.engine.messages import Block, Message, Parsed, clean
@@ -13,6 +14,7 @@ from sessions.services.packing import squeeze, unsqueeze
 
 KEEP_EXISTING = "ON CONFLICT (owner_id, digest) DO UPDATE SET size = excluded.size"
 BATCH = 500
+FEW = 16  # below this, looking the ids up costs more than a batch saves
 
 
 def digest_of(protocol: str, raw: bytes) -> bytes:
@@ -48,16 +50,32 @@ def count(text: str) -> int:
 
 
 def store(owner_id: int, protocol: str, raw: bytes, text: str = "") -> int:
-    return rows.insert(
-        Content,
-        KEEP_EXISTING,
-        owner_id=owner_id,
-        digest=digest_of(protocol, raw),
-        protocol=protocol,
-        size=len(raw),
-        text=text,
-        packed=squeeze(raw),
-    )
+    return rows.insert(Content, KEEP_EXISTING, **_row(owner_id, protocol, raw, text))
+
+
+def store_many(owner_id: int, contents: Sequence[tuple[str, bytes, str]]) -> list[int]:
+    """The id of each protocol, bytes and search text."""
+    if len(contents) < FEW:
+        return [store(owner_id, *content) for content in contents]
+    ids: list[int] = []
+    for at in range(0, len(contents), BATCH):
+        batch = [_row(owner_id, *content) for content in contents[at : at + BATCH]]
+        rows.insert_many(Content, batch, KEEP_EXISTING)
+        stored = Content.objects.filter(owner_id=owner_id, digest__in=[row["digest"] for row in batch])
+        found = {bytes(digest): pk for digest, pk in stored.values_list("digest", "pk")}
+        ids += [found[row["digest"]] for row in batch]
+    return ids
+
+
+def _row(owner_id: int, protocol: str, raw: bytes, text: str) -> dict[str, Any]:
+    return {
+        "owner_id": owner_id,
+        "digest": digest_of(protocol, raw),
+        "protocol": protocol,
+        "size": len(raw),
+        "text": text,
+        "packed": squeeze(raw),
+    }
 
 
 def load(ids: Iterable[int]) -> dict[int, tuple[str, bytes]]:

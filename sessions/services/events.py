@@ -52,7 +52,13 @@ def log_fault(session_id: int | None, branch: int | None, error: BaseException, 
     except NotFound:
         pass
     except DatabaseError:
-        event = {"branch": branch, "mark": mark, "reason": during, "data": {"error": detail[:200]}}
+        event = {
+            "at": datetime.now(UTC),
+            "branch": branch,
+            "mark": mark,
+            "reason": during,
+            "data": {"error": detail[:200]},
+        }
         _unwritten[session_id] = [*_unwritten.get(session_id, [])[-50:], event]
 
 

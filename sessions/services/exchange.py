@@ -68,7 +68,12 @@ class Exchange:
                     self._record()
             except Exception as error:
                 self._fail_open(error, "request")
+                as_sent = self.outgoing
                 self.view()
+                # With no ledger to go by, the surface that its thinking was made on cannot be rebuilt.
+                blind = self.outgoing is as_sent or not store.cached(self.session_id or 0).branches
+                if blind and self.wire.binds(self.arrival.model):
+                    self._strip_thinking()
 
     def view(self) -> None:
         """Build the surface that the ledger already gives, and write nothing."""
@@ -225,6 +230,12 @@ class Exchange:
             self.wake = receiving.plan_next(state, branch, self.arrival.caller, sent, self.clock())
 
     def _recover(self, sent: sending.Sent, refusal: Refusal, status: int) -> bool:
+        if (number := self.mend(sent, refusal, status)) is not None:
+            self._reseal(sent.session_id, number, sent.purpose)
+        return number is not None
+
+    def mend(self, sent: sending.Sent, refusal: Refusal, status: int) -> int | None:
+        """Learn from a refusal, and send nothing. Returns the branch's number if its surface changed."""
         self._end(status)
         with store.editing(sent.session_id) as state:
             branch = receiving.branch_of(state, sent)
@@ -232,9 +243,7 @@ class Exchange:
         self.arrival.caller = caller = refusals.remember(self.arrival, refusal)
         if refusal.kind != "thinking":
             mended = planning.force(sent.session_id, branch.number, caller, "overflow", self.clock())
-        if mended:
-            self._reseal(sent.session_id, branch.number, sent.purpose)
-        return mended
+        return branch.number if mended else None
 
     def _strip_thinking(self) -> bool:
         bare = Rewrite(drop_thinking=True)

@@ -50,11 +50,11 @@ def describe(state: SessionState, arrival: Arrival) -> None:
         for b in m.blocks
         if m.role == "user" and b.kind == "text" and not is_injected(m.role, b)
     ]
-    state.changes["title"], state.titled = label(excerpt(next(iter(words), ""), 120)), bool(words)
+    state.changes["title"], state.titled = label(excerpt(state.scrubber.text(next(iter(words), "")), 120)), bool(words)
     head = arrival.envelope.head.decode(errors="replace").replace("\\n", "\n").replace("\\\\", "\\").replace('"', "\n")
     for text in (head, *(block.text for message in opening for block in message.blocks if block.kind == "text")):
         if found := FOLDER.search(text):
-            state.changes["project"] = label(found[1], 500)
+            state.changes["project"] = label(state.scrubber.text(found[1]), 500)
             break
 
 

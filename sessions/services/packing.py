@@ -1,5 +1,6 @@
 """How bytes and the engine's values are held in binary columns."""
 
+import threading
 from functools import cache
 from typing import Any
 
@@ -9,8 +10,18 @@ import zstandard
 Blob = bytes | memoryview
 
 
+class Zstd(threading.local):
+    """Setting a compressor up takes longer than a typical message does, and threads cannot share one."""
+
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+
+
+_zstd = Zstd()
+
+
 def squeeze(raw: bytes) -> bytes:
-    return zstandard.ZstdCompressor(level=1, write_checksum=True).compress(raw)
+    return _zstd.compressor.compress(raw)
 
 
 def unsqueeze(packed: Blob) -> bytes:

@@ -49,8 +49,8 @@ def place(state: SessionState, arrival: Arrival) -> BranchState:
     if not match.extends and not _amend_reply(state, arrival, match):
         branch = _leave(state, arrival, match)
     _take_in(state, branch, arrival, alignment, match.edited)
-    if match.paired > match.shared and not _folds_hold(branch):
-        branch = fork(state, branch, branch.length, Kind.COMPACTION, without_revisions=True)
+    if match.paired > match.shared and not _ledger_holds(branch):
+        branch = fork(state, branch, branch.length, Kind.COMPACTION, afresh=True)
     return branch
 
 
@@ -81,15 +81,18 @@ def fork(
     kind: str,
     thread: str | None = None,
     realigned: bool = False,
-    without_revisions: bool = False,
+    afresh: bool = False,
 ) -> BranchState:
-    """A branch that shares `length` messages and the ledger made by then; if `realigned`, the whole ledger."""
+    """A branch that shares `length` messages and the ledger made by then; if `realigned`, the whole ledger.
+
+    `afresh` leaves out its revisions and hidden rounds.
+    """
     left = parent.history[length].slot if length < parent.length and not realigned else len(state.messages)
     seqs = [
         seq
         for seq in ranges.unpack(parent.entry_seqs)
         if state.entry_ats[seq] <= left or isinstance(state.entries[seq], TIMELESS)
-        if not (without_revisions and isinstance(state.entries[seq], Applied))
+        if not (afresh and isinstance(state.entries[seq], Applied | Rounds))
     ]
     slots = [message.slot for message in parent.history[:length]]
     thread = parent.thread if thread is None else thread
@@ -194,9 +197,12 @@ def _take_in(
     state.extend(branch, history[branch.length :])
 
 
-def _folds_hold(branch: BranchState) -> bool:
-    """Whether the client's changes left each call and its result on the same side of the folds."""
-    covered = branch.ledger.covered
+def _ledger_holds(branch: BranchState) -> bool:
+    """Whether the client's changes left each hidden round's reply whole, and no fold between a call and its result."""
+    covered, slots = branch.ledger.covered, {message.slot for message in branch.history}
+    replies = (entry.replaces for entry in branch.ledger.entries if isinstance(entry, Rounds))
+    if not all(slots.issuperset(reply) or slots.isdisjoint(reply) for reply in replies):
+        return False
     return all(_one_side(step, covered) for step in split_steps(branch.surface.line)[1])
 
 

@@ -1,16 +1,17 @@
 """A user's policy layers: reading them for a request, and changing them without a restart."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
 import msgspec
+from django.contrib.auth.models import User
 
 from sessions.engine import policy
 from sessions.engine.policy import InvalidSetting, Resolved
 from sessions.errors import Refused
 from sessions.models import Learned, PolicyLayer
-from sessions.services import people, rows
+from sessions.services import audit, people, rows
 from sessions.services.people import Caller
 
 
@@ -22,17 +23,22 @@ class InvalidPolicy(Refused):
 
 @lru_cache(maxsize=1024)
 def resolved(caller: Caller, model: str = "", session_id: int | None = None) -> Resolved:
+    return combine(_layers(caller), model, session_id)
+
+
+def combine(layers: Iterable[PolicyLayer], model: str, session_id: int | None) -> Resolved:
     """The user's layer, then those of matching model patterns from the shortest, then the session's."""
-    layers = _layers(caller)
+    layers = sorted(layers, key=lambda layer: (len(layer.model), layer.model))
+    matching = [layer for layer in layers if model == layer.model or fnmatchcase(model, layer.model)]
     own = [("user", layer.settings) for layer in layers if not layer.model and not layer.session_id]
-    by_model = [("model", layer.settings) for layer in layers if layer.model and fnmatchcase(model, layer.model)]
+    by_model = [("model", layer.settings) for layer in matching if layer.model]
     by_session = [("session", layer.settings) for layer in layers if session_id and layer.session_id == session_id]
     return policy.resolve([*own, *by_model, *by_session])
 
 
 @lru_cache(maxsize=256)
 def _layers(caller: Caller) -> list[PolicyLayer]:
-    return sorted(PolicyLayer.objects.filter(owner_id=caller.user_id), key=lambda layer: len(layer.model))
+    return list(PolicyLayer.objects.filter(owner_id=caller.user_id))
 
 
 def layer(owner_id: int, model: str = "", session_id: int | None = None) -> dict[str, object]:
@@ -59,6 +65,9 @@ def save(owner_id: int, settings: Mapping[str, object], model: str = "", session
     checked = validate(settings)
     with rows.writing():
         people.settings_changed(owner_id)
+        was = layer(owner_id, model, session_id)
+        if changes := {name: checked.get(name) for name in was | checked if was.get(name) != checked.get(name)}:
+            audit.record(User.objects.get(pk=owner_id), "policy-changed", session_id, model=model, changes=changes)
         PolicyLayer.objects.filter(owner_id=owner_id, model=model, session=session_id).delete()
         if checked:
             PolicyLayer.objects.create(owner_id=owner_id, model=model, session_id=session_id, settings=checked)

@@ -15,7 +15,7 @@ from sessions.engine.ranges import unpack
 from sessions.engine.situation import MARGIN, Cause, Decision
 from sessions.errors import NotFound, Refused, Stale
 from sessions.models import Revision
-from sessions.services import events, jobs, people, planning, revisions, situations, store
+from sessions.services import audit, events, jobs, people, planning, revisions, situations, store
 from sessions.services.branches import BranchState
 from sessions.services.situations import Snapshot
 from sessions.services.state import SessionState
@@ -74,6 +74,7 @@ def approve(revision: Revision, user: User) -> None:
             return
         revisions.move(state, revision, State.APPROVED, decided_by=user)
         events.log(state, revision.branch.number, "approved", revision=revision.number, by=user.get_username())
+        audit.record(user, "approved", state.id, revision=revision.number)
 
 
 def reject(revision: Revision, user: User) -> None:
@@ -84,6 +85,7 @@ def reject(revision: Revision, user: User) -> None:
         revisions.move(state, revision, State.REJECTED, decided_by=user)
         _leave_alone(state, state.branch(revision.branch.number), revisions.change_of(revision))
         events.log(state, revision.branch.number, "rejected", revision=revision.number, by=user.get_username())
+        audit.record(user, "rejected", state.id, revision=revision.number)
 
 
 def undo_figures(revision: Revision) -> Figures:
@@ -105,6 +107,7 @@ def undo(revision: Revision, user: User) -> None:
         state.enter(branch, Undone(revision.number))
         mark_revised(branch.meter)
         _leave_alone(state, branch, revisions.change_of(revision))
+        audit.record(user, "undone", state.id, revision=revision.number)
         by = user.get_username()
         events.log(
             state, branch.number, "undone", "", None, revision.number, by, before=figures.before, after=figures.after

@@ -1,5 +1,6 @@
 """Write transactions, and the few statements of the request path, where the ORM would cost more than the database."""
 
+import select
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -15,6 +16,7 @@ NEEDS_ADAPTING = (models.JSONField, models.DateTimeField)
 @contextmanager
 def writing() -> Iterator[None]:
     """Keep it short: on SQLite, every other writer waits."""
+    _drop_if_closed()
     with _sqlite_writer if connection.vendor == "sqlite" else nullcontext(), transaction.atomic():
         yield
 
@@ -23,6 +25,16 @@ def reconnect() -> None:
     """After an error: a database server that restarted has closed this thread's connection."""
     if not connection.in_atomic_block and connection.connection and not connection.is_usable():
         connection.close()
+
+
+def _drop_if_closed() -> None:
+    """An idle connection has something to read only if its server has closed it. Looking costs no round trip."""
+    if connection.vendor == "postgresql" and not connection.in_atomic_block and (idle := connection.connection):
+        watch = select.poll()
+        if not idle.closed:
+            watch.register(idle, select.POLLIN)
+        if idle.closed or watch.poll(0):
+            connection.close()
 
 
 def fetch(sql: str, parameters: Sequence[Any]) -> tuple[Any, ...] | None:
@@ -36,6 +48,21 @@ def insert(model: type[models.Model], on_conflict: str = "", /, **values: Any) -
     sql, fields = _insert(model, on_conflict)
     row = fetch(sql, _adapted(fields, [values[f.attname] if f.attname in values else f.get_default() for f in fields]))
     return int(row[0]) if row else 0
+
+
+def insert_many(model: type[models.Model], rows: Sequence[dict[str, Any]], on_conflict: str = "") -> None:
+    """As `insert`, for rows that all name the same columns, and without their ids."""
+    if not rows:
+        return
+    sql, fields = _insert(model, on_conflict)
+    table = [
+        [row[f.attname] for row in rows] if f.attname in rows[0] else [f.get_default()] * len(rows) for f in fields
+    ]
+    for n, field in enumerate(fields):
+        if isinstance(field, NEEDS_ADAPTING):
+            table[n] = _adapted([field] * len(rows), table[n])
+    with connection.cursor() as cursor:
+        cursor.executemany(sql.removesuffix(" RETURNING id"), list(zip(*table, strict=True)))
 
 
 def update(model: type[models.Model], pk: int, add: dict[str, float] | None = None, /, **values: Any) -> None:

@@ -48,11 +48,11 @@ def offer_tools(state: SessionState, branch: BranchState, arrival: Arrival) -> N
     policy = policies.resolved(arrival.caller, arrival.model, state.id).policy
     wanted = policy.tools == "always" or (policy.tools == "auto" and bool(arrival.own_tools))
     if wanted and branch.ledger.tools is None and policy.mode != "off" and arrival.own_tools.isdisjoint(toolbox.TOOLS):
-        state.enter(branch, _tools(branch.protocol))
+        state.enter(branch, context_tools(branch.protocol))
 
 
 @cache
-def _tools(protocol: str) -> Tools:
+def context_tools(protocol: str) -> Tools:
     declarations = {name: WIRES[protocol].declare(tool) for name, tool in toolbox.TOOLS.items()}
     return Tools(declarations, sum(FRAMING + contents.count(raw.decode()) for raw in declarations.values()))
 

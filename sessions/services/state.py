@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from django.utils import timezone
@@ -10,13 +10,15 @@ from msgspec import Struct, structs
 
 from sessions import models
 from sessions.engine import items, ranges
-from sessions.engine.ledger import Entry
+from sessions.engine.ledger import Asked, Entry
 from sessions.engine.messages import Identity, Message, Parsed, Part
 from sessions.engine.meter import Meter
 from sessions.errors import NotFound
-from sessions.services import contents, rows
+from sessions.protocols import blanking
+from sessions.services import contents, redacting, rows, tombstones
 from sessions.services.branches import BranchState, Route, Row
 from sessions.services.packing import pack, squeeze, unpack, unsqueeze
+from sessions.services.scrubbing import Scrubber
 
 FIXED = ("id", "number", "parent", "kind", "aside", "shared", "thread", "protocol")
 
@@ -29,11 +31,19 @@ class Fresh(Struct):
     identity: Identity
     parts: list[Part]
     text: str
+    redacted: bool = False
 
     @classmethod
-    def of(cls, protocol: str, raw: bytes, parsed: Parsed | None = None, identity: Identity | None = None) -> "Fresh":
+    def of(
+        cls,
+        protocol: str,
+        raw: bytes,
+        parsed: Parsed | None = None,
+        identity: Identity | None = None,
+        count: Callable[[str], int] = contents.count,
+    ) -> "Fresh":
         parsed = parsed or contents.parse(protocol, raw)
-        parts = items.measure(parsed, contents.count)
+        parts = items.measure(parsed, count)
         return cls(protocol, raw, identity or parsed.identity(protocol), parts, contents.search_text(parsed.blocks))
 
 
@@ -51,6 +61,7 @@ class SessionState:
     def _clear(self) -> None:
         self.owner_id, self.version, self.epoch, self.next_item, self.live = 0, -1, -1, 1, False
         self.titled = False
+        self.scrubber = Scrubber()
         self.pinned: frozenset[int] = frozenset()
         self.messages: list[Message] = []
         self.content_ids: list[int] = []
@@ -80,6 +91,8 @@ class SessionState:
             self._clear()
         if session is None:
             raise NotFound(f"There is no session {self.id}.")
+        if session.epoch != self.epoch:  # a purge changes the epoch of all its owner's sessions
+            self.scrubber = Scrubber.of(session.owner_id)
         waiting = list(session.revisions.filter(state__in=models.Revision.OPEN))
         changed = list(session.branches.filter(version__gt=self.version).values(*Row.__struct_fields__))
         entries = session.entries.filter(seq__gte=len(self.entries)).order_by("seq")
@@ -151,6 +164,8 @@ class SessionState:
 
     def enter(self, branch: BranchState, entry: Entry, at: int | None = None) -> int:
         """Add to the branch's ledger. A branch that leaves at a message from seq `at` on inherits the entry."""
+        if isinstance(entry, Asked):
+            entry = structs.replace(entry, reason=self.scrubber.text(entry.reason))
         self.entries.append(entry)
         self.entry_ats.append(len(self.messages) if at is None else at)
         self.touch(branch).enter(len(self.entries) - 1)
@@ -171,13 +186,17 @@ class SessionState:
 
     def flush(self) -> None:
         """Write messages, entries and branches, so that other rows can refer to them."""
-        for message, fresh in self._fresh:
-            content_id = contents.store(self.owner_id, fresh.protocol, fresh.raw, fresh.text)
-            self.content_ids.append(content_id)
-            rows.insert(
-                models.Message, session_id=self.id, seq=message.seq, content_id=content_id, role=message.role,
-                clue=clue(message.mark) if message.role == "assistant" else None, shape=pack(message),
-            )  # fmt: skip
+        self._redact()
+        self.content_ids += contents.store_many(self.owner_id, [(f.protocol, f.raw, f.text) for _, f in self._fresh])
+        added = [
+            {
+                "session_id": self.id, "seq": message.seq, "content_id": self.content_ids[message.seq],
+                "role": message.role, "clue": clue(message.mark) if message.role == "assistant" else None,
+                "shape": pack(message), "redacted": fresh.redacted,
+            }
+            for message, fresh in self._fresh
+        ]  # fmt: skip
+        rows.insert_many(models.Message, added)
         for seq in range(self._flushed_entries, len(self.entries)):
             packed = squeeze(pack(self.entries[seq]))
             rows.insert(models.Entry, session_id=self.id, seq=seq, at=self.entry_ats[seq], packed=packed)
@@ -190,7 +209,7 @@ class SessionState:
     def finish(self) -> None:
         self.flush()
         for event in self.events:
-            rows.insert(models.Event, session_id=self.id, **event)
+            rows.insert(models.Event, session_id=self.id, **event | {"data": self.scrubber.value(event["data"])})
         if self.changes or self.sums or self.next_item != self._mark[3]:
             rows.update(models.Session, self.id, self.sums, next_item=self.next_item, **self.changes)
 
@@ -205,6 +224,22 @@ class SessionState:
             else:
                 del self.branches[number]
         self.begin()
+
+    def _redact(self) -> None:
+        """Keep purged secrets, and a deleted conversation that its client sends again, out of the archive."""
+        threads, new = (self.branches[number].thread for number in self._touched), [m for m, _ in self._fresh]
+        deleted = tombstones.deleted_among(self.owner_id, threads, new) if self.live else set()
+        if not deleted and not self.scrubber:
+            return
+        for n, (message, fresh) in enumerate(self._fresh):
+            if kept := redacting.of_new(fresh.protocol, fresh.raw, self.scrubber, message.seq in deleted):
+                self._fresh[n] = message, structs.replace(fresh, raw=kept.raw, text=kept.text, redacted=True)
+        for number, raw in self._heads.items():
+            self._heads[number] = blanking.blank(raw) if deleted else blanking.edited(raw, self.scrubber.text)
+        if deleted:
+            self.events.append({"mark": "withheld", "data": {"messages": len(deleted)}})
+            if "title" in self.changes:
+                self.changes |= {"title": redacting.CONTINUED, "project": ""}
 
     def _save(self, branch: BranchState) -> None:
         row = branch.row()

@@ -1,0 +1,231 @@
+"""Recognising sessions and branches, and staying valid through whatever a client does to its history."""
+
+import json
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from sessions.models import Content, Session
+from sessions.services import recall, reviewing, situations, verifying
+from tests.standin import Broken, Call, Cut, Refused, Reply, Status
+from tests.work import SMALL, extends, revisions, session_of, settle, step, turn
+
+
+@pytest.fixture(autouse=True)
+def valid_throughout(policy, provider, user):
+    policy(**SMALL)
+    yield
+    assert provider.refusals == []
+    for session in Session.objects.filter(owner=user):
+        assert verifying.verify(session).problems == []
+        assert not session.events.filter(mark="error").exists()
+
+
+def kinds(user):
+    return list(session_of(user).branches.order_by("number").values_list("kind", flat=True))
+
+
+def fold(agent, provider, user, topic="early"):
+    for n in range(3):
+        turn(agent, provider, f"Task {n}.", topic=f"{topic}{n}-")
+        settle(user)
+    agent.say("Next.")
+    assert "[fold-index]" in provider.last.text
+
+
+def found(user, text):
+    return recall.search(situations.snapshot(session_of(user).pk), recall.Search(text))["hits"]
+
+
+@pytest.mark.parametrize("session", [None, "with-a-header"])
+def test_respelled_history_is_the_same_branch(make_agent, provider, user, session):
+    agent = make_agent(session=session, drift=True)
+    for _ in range(3):
+        provider.script(Reply(calls=[Call("run", {"topic": "b", "lines": 2}), Call("run", {"output": "a"})]), "Done.")
+        agent.say("Again.")
+    assert kinds(user) == ["main"]
+    assert session_of(user).messages.count() == len(agent.history)
+
+
+def test_identical_openings_without_a_header_are_separate_sessions(make_agent, provider, user):
+    agents = [make_agent(session=None) for _ in range(2)]
+    for text in ("Hello.", "More."):
+        for agent in agents:
+            turn(agent, provider, text, steps=1, lines=1)
+    assert [session.calls for session in Session.objects.filter(owner=user)] == [4, 4]
+
+
+@pytest.mark.parametrize("session", [None, "with-a-header"])
+@pytest.mark.parametrize("fault", [Status(529), Cut()])
+def test_a_retry_after_a_failure_adds_nothing(make_agent, provider, user, session, fault):
+    agent = make_agent(session=session)
+    provider.script(fault)
+    with pytest.raises((Refused, Broken)):
+        agent.say("Hello.")
+    agent.work()
+    assert provider.requests[0].raw == provider.requests[1].raw
+    assert kinds(user) == ["main"]
+    assert session_of(user).messages.count() == 2
+
+
+def test_a_retry_after_a_reply_keeps_both_replies_and_the_fold(agent, provider, user):
+    fold(agent, provider, user)
+    before = provider.last
+    agent.history.pop()
+    agent.work()
+    assert provider.last.raw == before.raw
+    assert kinds(user) == ["main", "retry"]
+
+
+def test_a_rewind_into_a_fold_shows_history_as_it_was(agent, provider, user):
+    fold(agent, provider, user)
+    agent.rewind(3)
+    agent.say("Another way.")
+    assert "early0-0 line 149" in provider.last.text
+    assert "[fold-index]" not in provider.last.text
+    assert len(provider.last.of("thinking")) == 4
+    assert found(user, "early2-0 line 1") == []
+    fold(agent, provider, user, "later")
+    assert kinds(user) == ["main", "rewind"]
+
+
+def test_a_fork_inherits_folds_and_ids_and_then_goes_its_own_way(agent, provider, user):
+    fold(agent, provider, user)
+    before, twin = provider.last, agent.fork(uuid.uuid4().hex)
+    twin.say("On the fork.")
+    assert extends(provider.last, before)
+    agent.say("On the original.")
+    assert extends(provider.last, before)
+    assert "On the fork." not in provider.last.text
+    assert kinds(user) == ["main", "fork"]
+
+
+def test_an_approved_fold_survives_a_side_request_that_extends_the_history(agent, provider, user, policy):
+    policy(mode="review")
+    turn(agent, provider, steps=9)
+    settle(user)
+    reviewing.approve(revisions(user)[0], user)
+    agent.fork().say("Suggest what the user might type next.")
+    agent.say("The real next message.")
+    assert "[fold-index]" in provider.last.text
+
+
+def test_a_proposal_follows_the_conversation_to_its_new_branch(agent, provider, user, policy):
+    policy(mode="review")
+    turn(agent, provider, steps=9)
+    settle(user)
+    agent.history.pop()
+    agent.work()
+    settle(user)
+    [proposal] = revisions(user)
+    reviewing.approve(proposal, user)
+    agent.say("Next.")
+    assert reviewing.preview(proposal).change.fold.text in provider.last.text
+
+
+def test_sub_agents_and_titles_are_branches_apart(make_agent, provider, user):
+    header = {"x-claude-code-session-id": uuid.uuid4().hex}
+    make_agent(session=None, headers=header, tools={}, system="Write a title.").say("Fix the build.")
+    assert provider.last.tools == []
+    main = make_agent(session=None, headers=header)
+    fold(main, provider, user)
+    before = provider.last
+    make_agent(session=None, headers=header | {"x-claude-code-agent-id": "a1"}).say("Look for callers.")
+    assert "[fold-index]" not in provider.last.text
+    main.say("Go on.")
+    assert extends(provider.last, before)
+    assert kinds(user) == ["side", "main", "subagent"]
+    assert session_of(user).title == "Task 0."
+
+
+def test_a_result_pruned_inside_a_fold_changes_nothing_and_stays_whole(agent, provider, user):
+    fold(agent, provider, user)
+    before, [hit] = provider.last, found(user, "early0-0 line 149")
+    agent.prune(agent.calls[0][0])
+    agent.say("Go on.")
+    assert extends(provider.last, before)
+    assert kinds(user) == ["main"]
+    assert found(user, "early0-0 line 149")[0]["id"] == hit["id"]
+    expanded = recall.expand(situations.snapshot(session_of(user).pk), recall.Expand(hit["id"], limit=16_000))
+    assert expanded.fields["text"].endswith("early0-0 line 149: all is well here")
+
+
+def test_a_result_pruned_in_the_tail_drops_only_the_thinking_after_it(agent, provider, user):
+    turn(agent, provider, steps=3)
+    stored = Content.objects.filter(owner=user).count()
+    agent.prune(agent.calls[1][0])
+    agent.say("Go on.")
+    assert len(provider.last.of("thinking")) == 2
+    assert Content.objects.filter(owner=user).count() == stored + 3
+
+
+@pytest.mark.parametrize("keep", [0, 2])
+def test_the_session_carries_on_after_the_clients_own_compaction(agent, provider, user, keep):
+    fold(agent, provider, user)
+    agent.compact("Our own summary.", keep)
+    turn(agent, provider, steps=1)
+    assert "Our own summary." in provider.last.text
+    assert kinds(user) == ["main", "compaction"]
+    assert found(user, "early0-0 line 149")
+    fold(agent, provider, user, "later")
+
+
+def test_words_rewritten_inside_a_fold_reach_the_model(agent, provider, user):
+    fold(agent, provider, user)
+    fold(agent, provider, user, "later")
+    agent.history[agent.turns[1]] = {"role": "user", "content": "Task 1, but in Rust."}
+    agent.say("Go on.")
+    assert "Task 1, but in Rust." in provider.last.text
+
+
+def test_a_client_that_strips_thinking_stays_on_its_branch(agent, provider, user):
+    for _ in range(3):
+        turn(agent, provider, steps=1, lines=1)
+        for message in agent.history:
+            if message["role"] == "assistant":
+                message["content"] = [block for block in message["content"] if block["type"] != "thinking"]
+    agent.say("Go on.")
+    assert kinds(user) == ["main"]
+
+
+def test_a_changed_system_prompt_drops_thinking_for_good(agent, provider):
+    turn(agent, provider, steps=2, lines=1)
+    first, agent.system = agent.system, "Today is another day."
+    agent.say("Go on.")
+    agent.system = first
+    agent.say("And on.")
+    assert provider.last.of("thinking") == []
+
+
+def test_system_messages_stay_in_legal_places(agent, provider, user):
+    for text in ("Start.", "Go on."):
+        agent.add(text)
+        agent.history.append({"role": "system", "content": f"A rule given with {text}"})
+        provider.script(step(), "Done.")
+        agent.work()
+    fold(agent, provider, user)
+    fold(agent, provider, user, "later")
+    assert [piece.text for piece in provider.last.pieces if "A rule given" in piece.text] == [
+        "A rule given with Start.",
+        "A rule given with Go on.",
+    ]
+
+
+def test_counting_tokens_sees_the_surface_and_stores_nothing(agent, provider, user):
+    fold(agent, provider, user)
+    session = session_of(user)
+    agent.add("Not sent yet.")
+    counted = json.loads(agent.post("/v1/messages/count_tokens", json.dumps(agent.body()).encode()))
+    assert session.messages.count() == len(agent.history) - 1
+    agent.work()
+    assert counted["input_tokens"] == provider.last.tokens
+
+
+def test_simultaneous_requests_on_one_history_each_get_a_valid_branch(agent, provider, user):
+    turn(agent, provider, steps=1)
+    provider.delay = 0.01
+    twins = [agent.fork() for _ in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda twin: [twin.say("Same words."), twin.say("More.")], twins))
+    assert len(kinds(user)) == 4
