@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import islice
 
 from msgspec import Struct
 
@@ -23,6 +24,7 @@ SWAP_START, SWAP_MIDDLE = re.compile(r"^[<-]{5,9} SEARCH\n", re.MULTILINE), re.c
 SWAP_END = re.compile(r"^[>+]{5,9} REPLACE", re.MULTILINE)
 HEREDOC = re.compile(r"\b(?:cat|tee) [^\n]{0,300}?<<-? ?['\"]?(\w+)[^\n]*\n")
 ACTION_END = re.compile(r"(?:```|</[\w:-]{1,40}>|\}|^Action(?: Input)?:.*)\s*\Z", re.MULTILINE)
+MOST_EDITS = 500  # of one call; more are a generated patch
 COMMAND_CHARS = 2_000  # files are looked for in the start of a command, not in the script that follows
 
 
@@ -59,7 +61,7 @@ def action_of(block: Block) -> Action:
     arguments = _flatten(block.text) if block.kind == "call" else [("", _command(block.text))]
     paths = [value for key, value in arguments if PATH_KEY.search(key) and value and "\n" not in value]
     named = paths + [path for _, value in arguments for path in FILE.findall(value[:COMMAND_CHARS])]
-    edits = list(_edits(arguments, named[0] if named else "", bool(paths)))
+    edits = list(islice(_edits(arguments, named[0] if named else "", bool(paths)), MOST_EDITS))
     return Action(arguments, edits, list(dict.fromkeys([edit.path for edit in edits] or named)), "".join(paths[:1]))
 
 

@@ -120,7 +120,7 @@ def check(name: str, value: object) -> Any:
         raise InvalidSetting(f"Expected one of: {', '.join(PRESETS)}")
     try:
         return msgspec.convert(value, SETTINGS[name])
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise InvalidSetting(str(error)) from error
 
 
