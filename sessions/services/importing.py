@@ -1,8 +1,10 @@
-"""Importing logs: one file after another, so that memory holds one log and a bad file costs no other."""
+"""Importing logs: one file after another, so that memory holds two logs at most and a bad file costs no other."""
 
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
 
@@ -10,11 +12,15 @@ from msgspec import Struct, field
 
 from sessions.engine.messages import clean
 from sessions.errors import Refused
+from sessions.logs.log import Log
 from sessions.logs.reading import NotALog, opened, read_logs
 from sessions.logs.unpacking import Unreadable
-from sessions.models import Damaged, Session
-from sessions.services import restoring, store
+from sessions.models import Branch, Damaged, Session
+from sessions.services import restoring, store, tombstones
+from sessions.services.arrivals import label
 from sessions.services.storing_logs import Progress, Stored, store_log
+from sessions.vocab import NoMeter
+from sessions.vocab.ahead import count_ahead
 
 logger = logging.getLogger(__name__)
 SUFFIXES = {".json", ".jsonl", ".ndjson", ".traj", ".xz", ".gz", ".zst", ".zstd"}
@@ -64,6 +70,10 @@ class File(Struct, frozen=True):
     named: bool  # by the user, who then wants to hear why it is not a log
     uploaded_as: str = ""
 
+    @property
+    def name(self) -> str:
+        return clean(self.uploaded_as or str(self.path))
+
 
 def find(paths: Iterable[Path], report: Report) -> list[File]:
     """The files named and those below the folders named. By name, which puts most parents before their forks."""
@@ -94,37 +104,75 @@ def import_files(owner_id: int, files: list[File], report: Report, progress: Cal
     """`progress` is called with the bytes done and their total."""
     done, total = 0, sum(file.size for file in files)
     progress(done, total)
+    run = Run(owner_id, report)
     for file in files:
-        name = clean(file.uploaded_as or str(file.path))
 
         def tick(share: float, start: int = done, size: int = file.size) -> None:
             progress(start + int(size * share), total)
 
+        with run.reporting(file):
+            run.read(file, tick)
+        if not run.waiting:
+            tick(1)
+        done += file.size
+    run.store_waiting()
+    progress(total, total)
+
+
+class Run:
+    """Stores each log once the next has been read, so that the tokens of one are counted while the other is written."""
+
+    def __init__(self, owner_id: int, report: Report) -> None:
+        self.owner_id, self.report = owner_id, report
+        self.waiting: tuple[File, Log, Future[dict[str, int]] | None, Progress] | None = None
+
+    def read(self, file: File, progress: Progress) -> None:
+        with opened(file.path, file.uploaded_as) as source:
+            records = source.records()
+            first = list(islice(records, 1))
+            if first and restoring.is_export(first[0][1]):
+                self.store_waiting()
+                for stored in restoring.restore(self.owner_id, source, chain(first, records), progress):
+                    self.report.add(_standing(stored, "foldctl"))
+                return
+            for log in read_logs(source, chain(first, records)):
+                # Naming its file brings a deleted session back; scanning its folder does not.
+                if file.named or not tombstones.was_deleted(self.owner_id, label(log.session)):
+                    counting = self._count(log)
+                    self.store_waiting()
+                    self.waiting = file, log, counting, progress
+
+    def _count(self, log: Log) -> Future[dict[str, int]] | None:
+        """Not for a conversation that is here already, since little of it will be new."""
+        if Branch.objects.filter(thread=label(log.branches[0].thread), session__owner_id=self.owner_id).exists():
+            return None
+        parsed = (entry.parsed for branch in log.branches for entry in branch.entries if entry.parsed)
+        with suppress(NoMeter):
+            return count_ahead(text for each in parsed for block in each.blocks for text in (block.text, block.tool))
+        return None
+
+    def store_waiting(self) -> None:
+        if not self.waiting:
+            return
+        (file, log, counting, progress), self.waiting = self.waiting, None
+        with self.reporting(file):
+            stored = store_log(self.owner_id, log, file.name, counting.result() if counting else {}, progress)
+            self.report.add(_standing(stored, log.format))
+            self.report.damaged += [Problem(file.name, damage.line, clean(damage.reason)) for damage in log.damage]
+        progress(1)
+
+    @contextmanager
+    def reporting(self, file: File) -> Iterator[None]:
         try:
-            _import_file(owner_id, file, name, report, tick)
+            yield
         except (Unreadable, Refused) as error:
             if isinstance(error, NotALog) and not file.named:
-                report.passed_over += 1
+                self.report.passed_over += 1
             else:
-                report.failed.append(Problem(name, 0, clean(str(error))))
+                self.report.failed.append(Problem(file.name, 0, clean(str(error))))
         except Exception as error:
-            logger.exception("Importing %s failed", name)
-            report.failed.append(Problem(name, 0, f"foldctl failed on it ({type(error).__name__})."))
-        done += file.size
-        progress(done, total)
-
-
-def _import_file(owner_id: int, file: File, name: str, report: Report, progress: Progress) -> None:
-    with opened(file.path, file.uploaded_as) as source:
-        records = source.records()
-        first = list(islice(records, 1))
-        if first and restoring.is_export(first[0][1]):
-            for stored in restoring.restore(owner_id, source, chain(first, records), progress):
-                report.add(_standing(stored, "foldctl"))
-            return
-        for log in read_logs(source, chain(first, records)):
-            report.add(_standing(store_log(owner_id, log, name, progress), log.format))
-            report.damaged += [Problem(name, damage.line, clean(damage.reason)) for damage in log.damage]
+            logger.exception("Importing %s failed", file.name)
+            self.report.failed.append(Problem(file.name, 0, f"foldctl failed on it ({type(error).__name__})."))
 
 
 def _standing(stored: Stored, format_: str) -> Imported:

@@ -9,6 +9,7 @@ from sessions.engine.ledger import Edited
 from sessions.engine.messages import Identity, Message, Part, is_issued
 from sessions.logs import log as logs
 from sessions.models import Branch
+from sessions.services import contents
 from sessions.services.arrivals import label
 from sessions.services.branches import BranchState
 from sessions.services.state import Fresh, SessionState
@@ -25,11 +26,12 @@ def is_live(branch: BranchState) -> bool:
 class Prepared:
     """The slow work on a log's messages, done before the session is locked."""
 
-    def __init__(self, log: logs.Log, stored_keys: set[bytes]) -> None:
+    def __init__(self, log: logs.Log, stored_keys: set[bytes], counts: dict[str, int]) -> None:
+        """`counts` has the tokens of the texts that were counted ahead."""
         self.protocol = log.protocol
         self.identities: dict[logs.Entry, Identity] = {}
         self._fresh: dict[logs.Entry, Fresh] = {}
-        self._stored_keys = stored_keys
+        self._stored_keys, self._counts = stored_keys, counts
 
     def add(self, entry: logs.Entry) -> None:
         assert entry.parsed
@@ -49,10 +51,13 @@ class Prepared:
 
     def fresh(self, entry: logs.Entry) -> Fresh:
         if entry not in self._fresh:
-            self._fresh[entry] = Fresh.of(self.protocol, entry.raw, entry.parsed, self.identities[entry])
+            self._fresh[entry] = Fresh.of(self.protocol, entry.raw, entry.parsed, self.identities[entry], self._count)
             for part in self._fresh[entry].parts if entry.injected else ():
                 part.injected = part.kind == "text"
         return self._fresh[entry]
+
+    def _count(self, text: str) -> int:
+        return self._counts[text] if text in self._counts else contents.count(text)
 
 
 class Merge:

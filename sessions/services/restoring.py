@@ -18,7 +18,7 @@ from sessions.logs.unpacking import Unreadable
 from sessions.models.archive import new_epoch
 from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import Json, dumps
-from sessions.services import contents, people, policies, rows, verifying
+from sessions.services import contents, people, policies, rewriting, rows, verifying
 from sessions.services.export_rows import TABLES, VERSION, from_json
 from sessions.services.packing import unpack
 from sessions.services.state import clue
@@ -67,6 +67,7 @@ class Restore:
             raise Unreadable(
                 f"Line {self.source.line}: {explain(error)} Nothing of that session was imported."
             ) from None
+        rewriting.restored(models.Session.objects.get(pk=self.session_id))
         after = self._history()
         if all(before[name][: len(after[name])] == after[name] for name in GROWING) and before["message"]:
             raise NothingNew

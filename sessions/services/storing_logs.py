@@ -12,6 +12,7 @@ from sessions.engine.standing import is_injected
 from sessions.logs.log import Log
 from sessions.logs.source import UNFINISHED
 from sessions.models import Branch, Damaged, Event, Message, Session
+from sessions.protocols import blanking
 from sessions.services import events, people, rows, situations, store
 from sessions.services.arrivals import label
 from sessions.services.imported_calls import Calls
@@ -29,13 +30,13 @@ class Stored(Struct):
     inherited_calls: int = 0  # those that another session has, so that they are billed once
 
 
-def store_log(owner_id: int, log: Log, name: str, progress: Progress) -> Stored:
+def store_log(owner_id: int, log: Log, name: str, counts: dict[str, int], progress: Progress) -> Stored:
     entries = list(dict.fromkeys(entry for branch in log.branches for entry in branch.entries))
     calls = [call for branch in log.branches for call in branch.calls]
-    prepared, count, had_main = Prepared(log, set()), 0, False
+    prepared, count, had_main = Prepared(log, set(), counts), 0, False
     if found := _find(owner_id, log):
         with store.reading(found) as state:
-            prepared, count = Prepared(log, set(state.keys)), len(state.messages)
+            prepared, count = Prepared(log, set(state.keys), counts), len(state.messages)
             had_main = not all(branch.aside for branch in state.branches.values())
     for n, entry in enumerate(entries):
         prepared.add(entry)
@@ -55,7 +56,7 @@ def store_log(owner_id: int, log: Log, name: str, progress: Progress) -> Stored:
             rows_now = len(list(islice(work, ROWS_PER_TRANSACTION)))
             added_calls, written = added_calls + known.flush(), written + rows_now
             if rows_now < ROWS_PER_TRANSACTION:
-                _keep_damage(session_id, log, name)
+                _keep_damage(state, log, name)
                 _describe(state, log, had_main)
                 added = len(state.messages) - count
                 break
@@ -120,15 +121,16 @@ def _seen_without_name(owner_id: int, log: Log) -> int | None:
     return found.values_list("session_id", flat=True).first()
 
 
-def _keep_damage(session_id: int, log: Log, name: str) -> None:
+def _keep_damage(state: SessionState, log: Log, name: str) -> None:
+    session_id, scrub = state.id, state.scrubber.text
     kept = {(row.line, bytes(row.raw)): row for row in Damaged.objects.filter(session=session_id)}
-    now = {(damage.line, damage.raw): damage for damage in log.damage}
+    now = {(damage.line, blanking.edited(damage.raw, scrub)): damage for damage in log.damage}
     # A line that the agent was still writing has since become a message.
     mended = [row.pk for key, row in kept.items() if (row.file, row.reason) == (name, UNFINISHED) and key not in now]
     if mended:
         Damaged.objects.filter(pk__in=mended).delete()
     Damaged.objects.bulk_create(
-        Damaged(session_id=session_id, file=name, line=damage.line, reason=clean(damage.reason), raw=damage.raw)
+        Damaged(session_id=session_id, file=name, line=damage.line, reason=scrub(clean(damage.reason)), raw=key[1])
         for key, damage in now.items()
         if key not in kept
     )
@@ -137,13 +139,13 @@ def _keep_damage(session_id: int, log: Log, name: str) -> None:
 def _describe(state: SessionState, log: Log, had_main: bool) -> None:
     session, main = Session.objects.get(pk=state.id), state.branch()
     own = not log.parent_thread and any(not branch.parent_thread for branch in log.branches)
-    opening = label(excerpt(_opening(log), 120))
+    opening = label(excerpt(state.scrubber.text(_opening(log)), 120))
     named = {"title": log.title or opening, "project": log.project, "format": log.format, "model": main.route.model}
     for name, value in named.items():
         # A title that a person or the gateway gave stays. The opening words or a sub-agent's title give way.
         replaceable = name == "title" and own and (session.title == opening or not had_main)
         if value and (replaceable or not getattr(session, name) or (name == "model" and not session.live)):
-            state.changes[name] = label(value, 500 if name == "project" else 200)
+            state.changes[name] = label(state.scrubber.text(value), 500 if name == "project" else 200)
     state.changes["active_at"] = max(session.active_at, *(branch.active_at for branch in state.branches.values()))
     state.changes["created_at"] = min(session.created_at, datetime.fromtimestamp(log.branches[0].entries[0].at, UTC))
     state.titled = bool(session.title or state.changes.get("title"))

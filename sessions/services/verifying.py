@@ -105,6 +105,13 @@ def _message(row: models.Message, message: Message, content: models.Content | No
     if content is None or (raw := _original(content)) is None:
         return "its content is missing or does not match its hash"
     parsed = contents.parse(content.protocol, raw)
+    if content.text != contents.search_text(parsed.blocks):
+        return "its search text does not match its content"
+    if row.redacted:  # its keys and sizes are those of the bytes that the client sent
+        alike = [part.kind for part in message.parts] == [block.kind for block in parsed.blocks]
+        return (
+            "" if alike and (message.seq, message.role) == (row.seq, row.role) else "its parts do not match its content"
+        )
     identity = parsed.identity(content.protocol)
     if (message.seq, message.role, message.key, message.mark) != (row.seq, identity.role, identity.key, identity.mark):
         return "its keys do not match its content"
@@ -112,9 +119,7 @@ def _message(row: models.Message, message: Message, content: models.Content | No
         return "its row does not match its content"
     if _layout(message.parts) != _layout(items.measure(parsed, lambda text: 0)) or message.size != len(raw):
         return "its parts or attachments do not match its content"
-    if message.tokens != sum(part.tokens for part in message.parts):
-        return "its token counts do not add up"
-    return "" if content.text == contents.search_text(parsed.blocks) else "its search text does not match its content"
+    return "" if message.tokens == sum(part.tokens for part in message.parts) else "its token counts do not add up"
 
 
 def _layout(parts: Iterable[Part]) -> list[tuple[object, ...]]:
