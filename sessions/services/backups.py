@@ -1,6 +1,6 @@
 """A backup: every table at one moment, and the history-fold files. SQLite and PostgreSQL write and read the same file.
 
-After its first line, it is one zstd stream of msgpack frames, each after its length: a Header, Rows and Pieces, and an End.
+After its first line, it is one zstd stream of msgpack frames, each after its length: Header, Rows, Pieces, End.
 """
 
 import hashlib

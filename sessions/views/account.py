@@ -43,12 +43,13 @@ def revoke(request: SignedIn, token_id: int) -> HttpResponse:
 
 
 urlpatterns = [
-    path("settings/", account, name="settings"),
+    path("settings/", account, name="account"),
+    path("settings/", account, name="settings"),  # the sidebar's link, which stands for all the tabs
     path("settings/tokens/", tokens, name="tokens"),
     path("settings/tokens/<int:token_id>/revoke/", revoke, name="revoke-token"),
 ]
 links = [
     Link("system", 90, "settings", gettext_lazy("Settings"), "settings"),
-    Link("settings", 10, "settings", gettext_lazy("Account"), "user"),
+    Link("settings", 10, "account", gettext_lazy("Account"), "user"),
     Link("settings", 20, "tokens", gettext_lazy("Tokens"), "key"),
 ]
