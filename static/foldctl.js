@@ -56,7 +56,7 @@ function upload(form) {
 
 const closeMenus = (except) =>
   document.querySelectorAll("details.menu[open]").forEach((menu) => menu.contains(except) || menu.removeAttribute("open"));
-document.addEventListener("click", (event) => closeMenus(event.target));
+document.addEventListener("click", (event) => closeMenus(event.target.closest("a") ? null : event.target));
 
 const tip = Object.assign(document.createElement("div"), { id: "tip", hidden: true });
 document.querySelector("main").after(tip);

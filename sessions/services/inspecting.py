@@ -28,6 +28,8 @@ class Row(Struct):
     number: int = 0  # among the rows before any are joined
     sent_tokens: int = 0  # both on the provider's scale
     seen_tokens: int = 0
+    notes: int = 0  # among joined rows: our notes, and replies without their thinking
+    thoughts: int = 0
 
     @property
     def text(self) -> str:
@@ -100,11 +102,15 @@ def _inspect(request: Request, epoch: int) -> Inspection:
         row.sent_tokens = round(scale * sum(message.tokens for message in row.sent))
         row.seen_tokens = round(scale * row.seen.tokens)
     newest, rows = {message.seq for message in surface.history[-NEWEST:]}, list[Row]()
+    joining = True
     for row in every:
-        if rows and row.kind == rows[-1].kind == "same" and row.sent[0].seq not in newest:
+        if row.sent and row.sent[-1].seq in newest:
+            joining = False
+        if joining and rows and rows[-1].kind == "same" and row.kind in ("same", "note", "thinking"):
             last = rows[-1]
             last.sent += row.sent
-            last.sent_tokens = last.seen_tokens = last.sent_tokens + row.sent_tokens
+            last.sent_tokens, last.seen_tokens = last.sent_tokens + row.sent_tokens, last.seen_tokens + row.seen_tokens
+            last.notes, last.thoughts = last.notes + (row.kind == "note"), last.thoughts + (row.kind == "thinking")
         else:
             rows.append(structs.replace(row, sent=row.sent[:]))
     return Inspection(outline, rows, every)

@@ -1,10 +1,11 @@
 """A revision laid out for review, and reworking one that is still open."""
 
+from collections import Counter
 from functools import lru_cache
 
 from django.contrib.auth.models import User
 from django.db.models import QuerySet
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from sessions.engine.cuts import Cuts
 from sessions.engine.economics import Figures
@@ -13,10 +14,12 @@ from sessions.engine.messages import Message
 from sessions.engine.surface import Surface
 from sessions.errors import Refused, Stale
 from sessions.models import Revision
-from sessions.services import access, outlines, reviewing
+from sessions.services import access, outlines, reviewing, transcripts
 from sessions.services.outlines import Cell, Outline, Stamp
+from sessions.services.transcripts import Passage
 
 Place = tuple[Message, int]
+PAIRED = ("call", "result")
 
 
 class Layout(Struct):
@@ -25,6 +28,7 @@ class Layout(Struct):
     before: list[Cell]  # the surface, by what the revision does to it
     after: list[Cell]
     leaving: list[Place]  # every item that it folds
+    sizes: dict[int, int]  # the tokens of each call that it folds, with its result
     released: list[Place]
     staying: list[Place]  # pinned items, and the first of each other message that stays although it precedes the cut
     replaced: list[Fold]  # the earlier texts that its own takes the place of
@@ -48,6 +52,11 @@ def lay_out(revision: Revision) -> Layout:
     # What was planned does not change as its branch grows, so the session's version has no part in the key.
     stamp = Stamp.of(revision.session)._replace(version=0)
     return _lay_out(stamp, revision, revision.state, revision.branch_id, tuple(revision.session.pinned))
+
+
+def leaving(layout: Layout, places: list[Place]) -> list[Passage]:
+    passages = transcripts.glimpses(layout.outline, places)
+    return [structs.replace(one, tokens=layout.sizes.get(one.part.item, one.tokens)) for one in passages]
 
 
 def undo_figures(revision: Revision) -> Figures:
@@ -111,7 +120,8 @@ def _lay_out(stamp: Stamp, revision: Revision, *changes_with: object) -> Layout:
         change=change,
         before=outlines.merged(_fates(surface, after, change), scale),
         after=outlines.merged(_fates(after, after, Change()), scale),
-        leaving=_places(preview.leaving),
+        leaving=_items(preview.leaving),
+        sizes=_sizes(preview.leaving, scale),
         released=[
             (message, place)
             for message, place in (_places(outline.line) if released else ())
@@ -132,6 +142,24 @@ def _lay_out(stamp: Stamp, revision: Revision, *changes_with: object) -> Layout:
 
 def _places(messages: list[Message]) -> list[Place]:
     return [(message, place) for message in messages for place, part in enumerate(message.parts) if part.item]
+
+
+def _items(messages: list[Message]) -> list[Place]:
+    """A call and its result are one item, for which the larger stands."""
+    found: dict[object, Place] = {}
+    for message, place in _places(messages):
+        part = message.parts[place]
+        key = part.item if part.kind in PAIRED else (message.seq, place)
+        if key not in found or part.tokens > found[key][0].parts[found[key][1]].tokens:
+            found[key] = message, place
+    return list(found.values())
+
+
+def _sizes(messages: list[Message], scale: float) -> dict[int, int]:
+    sizes = Counter[int]()
+    for part in (part for message in messages for part in message.parts if part.kind in PAIRED):
+        sizes[part.item] += round(part.tokens * scale)
+    return sizes
 
 
 def _fates(surface: Surface, after: Surface, change: Change) -> list[Cell]:

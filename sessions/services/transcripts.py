@@ -18,6 +18,7 @@ from sessions.services.outlines import Outline
 PAGE_CHARS = 30_000  # of text in one page, whether of many messages or of one
 MOST_CHARS, MOST_PARTS = 3_000, 160  # of one part, and of parts, in a page of messages
 GLIMPSE = 140
+CALL_REACH = 200  # messages before a result in which its call is looked for
 LARGEST_ACTION = 200_000
 PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # none of these can hold a script
 
@@ -35,6 +36,7 @@ class Passage(Struct):
     action: Action | None = None  # what a call did
     media_type: str = ""
     stored: bool = False  # an attachment whose bytes we hold
+    asked: str = ""  # for a result that is listed without its call, a glimpse of that
 
     @property
     def part(self) -> Part:
@@ -50,7 +52,9 @@ class Passage(Struct):
 
     @property
     def glimpse(self) -> str:
-        return clean(excerpt(self.action.brief if self.action else self.text, GLIMPSE))
+        action = self.action
+        text = self.text if action is None else ", ".join(action.files) if action.edits else action.brief
+        return clean(excerpt(text, GLIMPSE))
 
     @property
     def shown(self) -> int:
@@ -108,11 +112,15 @@ def read(outline: Outline, messages: Sequence[Message]) -> list[list[Passage]]:
 
 def glimpses(outline: Outline, places: Sequence[tuple[Message, int]]) -> list[Passage]:
     """Enough of each part for one line."""
-    stored = outline.snapshot.archive.read([message for message, _ in places])
-    return [
-        _passage(outline, message, place, blocks[place], GLIMPSE * 8)
-        for (message, place), blocks in zip(places, stored, strict=True)
-    ]
+    calls = [_call_of(outline, message, message.parts[place]) for message, place in places]
+    wanted = [*places, *filter(None, calls)]
+    messages = {message.seq: message for message, _ in wanted}
+    stored = dict(zip(messages, outline.snapshot.archive.read(list(messages.values())), strict=True))
+    read = [_passage(outline, message, place, stored[message.seq][place], GLIMPSE * 8) for message, place in wanted]
+    asked = iter(read[len(places) :])
+    for passage, call in zip(read, calls, strict=False):
+        passage.asked = next(asked).glimpse if call else ""
+    return read[: len(places)]
 
 
 def part_text(outline: Outline, seq: int, place: int, offset: int) -> Page:
@@ -153,6 +161,15 @@ def _block(outline: Outline, seq: int, place: int) -> Block:
     if place >= len(blocks):
         raise NotFound(f"Message {seq} has no part {place}.")
     return blocks[place]
+
+
+def _call_of(outline: Outline, message: Message, result: Part) -> tuple[Message, int] | None:
+    if result.kind == "result":
+        for earlier in reversed(outline.ledger.archive[max(0, message.slot - CALL_REACH) : message.slot]):
+            for place, part in enumerate(earlier.parts):
+                if part.kind == "call" and part.item == result.item:
+                    return earlier, place
+    return None
 
 
 def _fair_share(lengths: list[int]) -> int:

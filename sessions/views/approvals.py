@@ -61,7 +61,7 @@ def review(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
         before=here.strip(layout.before, total),
         after=here.strip(layout.after, total),
         page=page,
-        leaving=transcripts.glimpses(outline, list(page)),
+        leaving=proposals.leaving(layout, list(page)),
         staying=transcripts.glimpses(outline, layout.staying[:LISTED]),
         released=transcripts.glimpses(outline, layout.released[:LISTED]),
         text=transcripts.Page.of(fold.text, 0, SHOWN_CHARS) if fold else None,

@@ -14,7 +14,7 @@ from sessions.views.navigation import Link
 from sessions.views.opening import opened
 from sessions.views.pages import SignedIn, address, download, page_of
 
-ROWS, SHOWN_CHARS = 20, 1_200
+ROWS, SHOWN_CHARS = 20, 600
 
 
 def requests(request: SignedIn, session_id: int) -> HttpResponse:

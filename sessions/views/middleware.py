@@ -63,6 +63,3 @@ def _zone(request: HttpRequest) -> tzinfo:
         return ZoneInfo(unquote(request.COOKIES.get("foldctl_zone", "UTC")))
     except (ZoneInfoNotFoundError, ValueError, OSError):
         return UTC
-
-
-dashboard = Dashboard

@@ -76,7 +76,7 @@ REASONS = {
     "below_trigger": _("the prompt is below the trigger"),
     "too_little_to_remove": _("too little could be removed yet"),
     "short_session": _("the session is still short"),
-    "not_paid_back": _("it would not pay for itself yet"),
+    "not_paid_back": _("a revision is not yet worth its cost"),
     "mid_turn": _("the agent is in the middle of a turn"),
     "held": _("a person rejected or undid a revision"),
     "mode_off": _("the mode is off"),
