@@ -145,4 +145,4 @@ def _described(at: tuning.Scope) -> Json:
     layer = tuning.stored(at)
     outlook = tuning.outlook(at, layer)
     resolved = {"values": msgspec.to_builtins(outlook.resolved.policy), "sources": outlook.resolved.sources}
-    return {"layer": layer, "lines": outlook.lines, "warnings": outlook.warnings} | resolved
+    return {"layer": dict(sorted(layer.items())), "lines": outlook.lines, "warnings": outlook.warnings} | resolved

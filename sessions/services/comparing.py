@@ -110,7 +110,7 @@ def report_of(job: Job) -> Report | None:
 
 
 def compare(job: Job, candidates: list[tuple[str, dict[str, object] | None]]) -> object:
-    sessions = [job.session] if job.session else list(_sessions(job.owner))
+    sessions = [access.session_for(job.owner, job.session_id)] if job.session_id else list(_sessions(job.owner))
     report, done, total = Report([label for label, _ in candidates], []), 0, sum(each.calls for each in sessions)
     for session in sessions:
         jobs.progress(job, done, total, SLOWEST_REPLAY)

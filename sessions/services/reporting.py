@@ -1,6 +1,8 @@
 """A program that calls its provider itself: an exchange in two halves, which any process may serve."""
 
+import copy
 from collections.abc import Callable
+from itertools import takewhile
 
 import msgspec
 from django.contrib.auth.models import User
@@ -14,7 +16,7 @@ from sessions.protocols import WIRES, sse
 from sessions.protocols.clients import Client
 from sessions.protocols.jsonbytes import Malformed
 from sessions.protocols.wire import Answer, Envelope, Reply
-from sessions.services import access, contents, people, rows, situations, store, toolbox
+from sessions.services import access, contents, people, receiving, rows, situations, store, toolbox
 from sessions.services.arrivals import Arrival, label
 from sessions.services.exchange import Exchange
 from sessions.services.sending import Sent
@@ -90,10 +92,14 @@ def report(user: User, signed: str, status: int, body: bytes, streamed: bool, wa
     if not reply.complete:
         exchange.close(Request.BROKEN if status == 200 else status)
         return Reported(recorded=True)
-    exchange.conclude(reply, reply.messages)
+    parsed = [contents.parse(exchange.wire.NAME, raw) for raw in reply.messages]
+    if parsed and _came_back(sent, parsed[-1].identity(exchange.wire.NAME).mark):
+        _account_late(exchange, sent, reply)
+    else:
+        exchange.conclude(reply, reply.messages)
     if exchange.wake:
         wake(*exchange.wake)
-    blocks = [block for raw in reply.messages for block in contents.parse(exchange.wire.NAME, raw).blocks]
+    blocks = [block for message in parsed for block in message.blocks]
     tools = sent.situation.surface.ledger.tools
     ours = [Call(b.call, b.tool) for b in blocks if b.kind == "call" and tools and b.tool in tools.declarations]
     return Reported(recorded=exchange.sent is not None, calls=tuple(ours))
@@ -135,6 +141,24 @@ def _log_answered_calls(exchange: Exchange, sent: Sent) -> None:
     if results:
         with store.editing(sent.session_id) as state:
             toolbox.log_calls(state, sent.branch, history, results)
+
+
+def _came_back(sent: Sent, mark: bytes) -> bool:
+    """Whether a later request has already brought this reply, as when a program reports in the background."""
+    with store.reading(sent.session_id) as state:
+        later = state.branch(sent.branch).history[len(sent.situation.surface.history) :]
+        return any(message.mark == mark for message in takewhile(lambda each: each.role == "assistant", later))
+
+
+def _account_late(exchange: Exchange, sent: Sent, reply: Reply) -> None:
+    with store.editing(sent.session_id) as state:
+        branch, now = state.touch(state.branch(sent.branch)), exchange.clock()
+        meter = copy.deepcopy(branch.meter)
+        receiving.take_reply(state, branch, sent, reply, (), now)
+        if meter.at > sent.situation.now:  # a newer request's figures stand
+            branch.meter, state.changes = meter, {}
+        else:
+            receiving.plan_next(state, branch, exchange.arrival.caller, sent, now)
 
 
 def _resume(user: User, ticket: Ticket, request: Request) -> tuple[Exchange, Sent]:

@@ -16,7 +16,7 @@ from sessions.engine.thresholds import Bounds, Thresholds, thresholds
 from sessions.errors import NotFound, Refused
 from sessions.logs.policies import PolicyFile
 from sessions.models import Learned, PolicyLayer, Session
-from sessions.services import access, catalog, people, policies, rows, situations
+from sessions.services import access, catalog, policies, rows, situations
 from sessions.services.explanations import GROUPS
 
 Settings = Mapping[str, object]
@@ -87,11 +87,9 @@ def save(at: Scope, settings: Settings) -> None:
 
 def with_layer(at: Scope, settings: Settings) -> Resolved:
     """The policy that would hold if the layer had these settings."""
-    below = resolve()
-    if at.name != "user":
-        below = policies.resolved(people.caller(at.user.pk), at.session.model if at.session else "")
-    chosen = [(by, {name: getattr(below.policy, name)}) for name, by in below.sources.items() if by != "preset"]
-    return resolve([*chosen, (at.name, settings)])
+    others = at.user.policy_layers.exclude(model=at.model, session=at.session)
+    draft = PolicyLayer(model=at.model, session=at.session, settings=settings)
+    return policies.combine([*others, draft], at.session.model if at.session else at.model, at.session_id)
 
 
 def outlook(at: Scope, settings: Settings) -> Outlook:

@@ -19,6 +19,7 @@ from django.views.decorators.http import require_POST
 from sessions.engine.policy import Policy, Resolved
 from sessions.services import comparing, explanations, tuning
 from sessions.services.tuning import Scope
+from sessions.views import words
 from sessions.views.navigation import Link
 from sessions.views.pages import SignedIn, back
 from sessions.views.policy_form import LayerForm, spoken
@@ -28,15 +29,6 @@ SOURCES = {
     "preset": gettext_lazy("from the preset"),
     "user": gettext_lazy("from your policy"),
     "model": gettext_lazy("from a model's layer"),
-}
-ORIGINS = {
-    "window": gettext_lazy("the window, less the output"),
-    "client": gettext_lazy("where the agent compacts"),
-    "learned": gettext_lazy("learned from an error"),
-    "unknown": gettext_lazy("no window is known"),
-    "absolute": gettext_lazy("set in tokens"),
-    "ratio": gettext_lazy("a share of the limit"),
-    "default": gettext_lazy("default"),
 }
 MODES = {"auto": gettext_lazy("Automatic"), "review": gettext_lazy("Review"), "off": gettext_lazy("Off")}
 
@@ -90,7 +82,7 @@ def _context(at: Scope, form: LayerForm) -> dict[str, Any]:
         "presets": _choices(at, form, "preset", explanations.PRESETS, {}, below.policy),
         "modes": _choices(at, form, "mode", explanations.MODES, MODES, below.policy),
         "groups": [_group(form, group, inherited) for group in explanations.GROUPS],
-        "lines": [(labels[name], getattr(lines, name), ORIGINS[getattr(lines, f"{name}_source")]) for name in labels],
+        "lines": [(labels[n], getattr(lines, n), words.SOURCES[getattr(lines, f"{n}_source")]) for n in labels],
         "layers": layers, "lessons": tuning.lessons(at.user),
     }  # fmt: skip
 

@@ -62,6 +62,28 @@ def test_an_overflow_is_worth_preparing_again(api, provider, policy, user, proto
     assert events(user, "overflow") and revisions(user, state="applied", cause="overflow")
 
 
+def test_refused_reasoning_is_dropped_for_the_next_try(api, provider):
+    program = Program(api, provider, "responses")
+    turn(program, provider, steps=1)
+    provider.secret = "another"
+    program.say("Go on.")
+    assert len(provider.refusals) == 1 and not provider.last.of("thinking")
+
+
+def test_a_late_report_leaves_the_conversation_where_it_is(api, provider, user):
+    program = Program(api, provider, stream=False)
+    program.add("One.")
+    late = program.prepare()
+    reply = program.call_provider()
+    program.history += program.voice.read(json.loads(reply))[0]
+    program.say("Two.")
+    program.prepared = late
+    assert program.report(reply).json()["recorded"]
+    assert api("GET", f"/sessions/{program.session}/messages")["count"] == 4
+    assert (session_of(user).calls, session_of(user).branches.count()) == (2, 1)
+    assert session_of(user).prompt == provider.last.tokens
+
+
 def test_errors_that_cannot_be_mended_are_recorded_and_not_retried(program, provider, policy, user):
     policy(mode="off")
     provider.script(Status(429))

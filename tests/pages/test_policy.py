@@ -5,24 +5,12 @@ import re
 
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
-from django.test import Client
 
 from sessions.engine.policy import SETTINGS
 from sessions.engine.presets import PRESETS
 from sessions.services import comparing, people, policies, sharing
 from sessions.views.policy_form import written
 from tests.work import session_of, settle, turn
-
-
-def signed_in(user):
-    client = Client(headers={"host": "localhost"})
-    client.force_login(user)
-    return client
-
-
-@pytest.fixture
-def site(user):
-    return signed_in(user)
 
 
 @pytest.fixture
@@ -39,12 +27,12 @@ def source(page, name):
     return re.search(rf'id="from-{name}".*?<p[^>]*>(.*?)</p>', html.unescape(page.text), re.DOTALL)[1]
 
 
-def test_every_setting_has_a_field_and_survives_a_save(site, user):
-    page = site.get("/policy/").text
+def test_every_setting_has_a_field_and_survives_a_save(client, user):
+    page = client.get("/policy/").text
     assert [name for name in SETTINGS if f'name="{name}"' not in page] == []
     layer = PRESETS["history-fold"] | PRESETS["cautious"]
     layer |= {"retain_tokens": None, "takes_images": None, "price_input": 3.0, "reminder_backoff_steps": [5, 9]}
-    site.post("/policy/", {name: written(value) for name, value in layer.items()} | {"action": "save"})
+    client.post("/policy/", {name: written(value) for name, value in layer.items()} | {"action": "save"})
     assert policies.layer(user.pk) == layer
 
 
@@ -56,21 +44,21 @@ def test_every_setting_has_a_field_and_survives_a_save(site, user):
         ("preset", "best"), ("reminders", "1"), ("window", "\0"),
     ],
 )  # fmt: skip
-def test_a_bad_value_is_named_and_nothing_is_saved(site, user, name, text):
-    page = site.post("/policy/", {"action": "save", "index_tokens": "9,000", name: text})
+def test_a_bad_value_is_named_and_nothing_is_saved(client, user, name, text):
+    page = client.post("/policy/", {"action": "save", "index_tokens": "9,000", name: text})
     assert page.status_code == 400 and list(page.context["form"].errors) == [name]
     assert 'value="9,000"' in page.text and policies.layer(user.pk) == {}
 
 
-def test_each_value_shows_where_it_comes_from(site, user, session):
+def test_each_value_shows_where_it_comes_from(client, user, session):
     policies.save(user.pk, {"preset": "cautious", "keep_recent": 9})
     policies.save(user.pk, {"window": 50_000}, "claude-*")
     policies.save(user.pk, {"keep_recent": 3}, session_id=session.pk)
-    page = site.get(f"/sessions/{session.pk}/policy/")
+    page = client.get(f"/sessions/{session.pk}/policy/")
     assert [source(page, name) for name in ("tools", "index_tokens", "window", "keep_recent")] == [
         "default", "from the preset", "from a model's layer", "set here; otherwise 9",
     ]  # fmt: skip
-    page = site.get("/policy/", {"model": "claude-opus-*"})
+    page = client.get("/policy/", {"model": "claude-opus-*"})
     assert [source(page, name) for name in ("keep_recent", "window")] == ["from your policy", "from a model's layer"]
 
 
@@ -84,57 +72,59 @@ def test_each_value_shows_where_it_comes_from(site, user, session):
         ({"window": "50000", "trigger_tokens": "60000"}, "not below the limit"),
     ],
 )
-def test_a_draft_is_checked_and_not_saved(site, user, session, draft, warning):
-    warnings = site.post("/policy/", draft, headers={"hx-request": "true"}).context["outlook"].warnings
+def test_a_draft_is_checked_and_not_saved(client, user, session, draft, warning):
+    warnings = client.post("/policy/", draft, headers={"hx-request": "true"}).context["outlook"].warnings
     assert [warning in each for each in warnings] == ([True] if warning else [])
     assert policies.layer(user.pk) == {}
 
 
-def test_a_file_is_previewed_before_it_is_saved(site, user):
+def test_a_file_is_previewed_before_it_is_saved(client, user):
     config = '\ufeff{"dryRun": true, "keepRecentNodes": 30, "logFile": "a"}'.encode()
-    page = site.post("/policy/import/", {"file": SimpleUploadedFile("config.json", config)})
+    page = client.post("/policy/import/", {"file": SimpleUploadedFile("config.json", config)})
     assert ("", "keep_recent", "", "30") in page.context["changes"] and "logFile" in page.text
     assert policies.layer(user.pk) == {}
-    site.post("/policy/import/", {"checked": page.context["checked"]})
+    client.post("/policy/import/", {"checked": page.context["checked"]})
     assert policies.layer(user.pk).items() >= {"preset": "history-fold", "mode": "review", "keep_recent": 30}.items()
 
 
-def test_a_bad_file_changes_nothing(site, user):
-    page = site.post("/policy/import/", {"text": '{"keepRecentNode": "<b>", "triggerRatio": 0.5}'})
+def test_a_bad_file_changes_nothing(client, user):
+    page = client.post("/policy/import/", {"text": '{"keepRecentNode": "<b>", "triggerRatio": 0.5}'})
     assert page.status_code == 400 and "Did you mean" in page.text and "&lt;b&gt;" in page.text
-    assert "at most" in site.post("/policy/import/", {"file": SimpleUploadedFile("a", b" " * 10**6)}).text
-    assert "particular models" in site.post("/policy/import/?model=a", {"text": "models: {b: {window: 9}}"}).text
+    assert "at most" in client.post("/policy/import/", {"file": SimpleUploadedFile("a", b" " * 10**6)}).text
+    assert "particular models" in client.post("/policy/import/?model=a", {"text": "models: {b: {window: 9}}"}).text
     assert not user.policy_layers.exists()
 
 
-def test_adopting_gives_exactly_what_was_simulated_and_keeps_the_mode(site, user, session):
+def test_adopting_gives_exactly_what_was_simulated_and_keeps_the_mode(client, user, session):
     policies.save(user.pk, {"mode": "review", "preset": "cautious", "keep_recent": 9, "window": 90_000})
-    site.post(f"/sessions/{session.pk}/simulation/", {"policy": ["current", "history-fold"]})
+    client.post(f"/sessions/{session.pk}/simulation/", {"policy": ["current", "history-fold"]})
     settle(user)
     adopt = f"/simulation/{comparing.runs(user).get().pk}/adopt/"
-    site.post(adopt, {"label": "history-fold", "for": "session"})
+    client.post(adopt, {"label": "history-fold", "for": "session"})
     policy = in_force(user, session)
     assert (policy.preset, policy.keep_recent, policy.mode, policy.window) == ("history-fold", 60, "review", 90_000)
     assert policies.layer(user.pk)["preset"] == "cautious"
-    site.post(adopt, {"label": "history-fold"})
+    client.post(adopt, {"label": "history-fold"})
     assert policies.layer(user.pk) == {"preset": "history-fold", "mode": "review", "window": 90_000}
-    assert site.post(adopt, {"label": "current"}).status_code == 400
+    assert client.post(adopt, {"label": "current"}).status_code == 400
 
 
-def test_a_viewer_may_simulate_but_not_set_the_policy(user, session, make_user):
+def test_a_viewer_may_simulate_but_not_set_the_policy(visit, user, session, make_user):
     viewer = make_user()
     sharing.share(session, user, viewer.username, "view")
-    site = signed_in(viewer)
-    started = site.post(f"/sessions/{session.pk}/simulation/", {"policy": "thrifty"})
+    client = visit(viewer)
+    started = client.post(f"/sessions/{session.pk}/simulation/", {"policy": "thrifty"})
     settle(viewer)
-    assert "Mean prompt" in site.get(started.url, follow=True).text
-    assert site.post(f"{started.url}adopt/", {"label": "thrifty", "for": "session"}).status_code in (403, 404)
-    assert site.post(f"/sessions/{session.pk}/policy/", {"action": "save", "mode": "off"}).status_code in (403, 404)
+    assert "Mean prompt" in client.get(started.url, follow=True).text
+    assert client.post(
+        f"/simulation/{viewer.jobs.get().pk}/adopt/", {"label": "thrifty", "for": "session"}
+    ).status_code in (403, 404)
+    assert client.post(f"/sessions/{session.pk}/policy/", {"action": "save", "mode": "off"}).status_code in (403, 404)
     assert not user.policy_layers.exists()
     sharing.unshare(session, user, viewer.username)
-    assert site.get(started.url, follow=True).status_code == 404
+    assert client.get(started.url, follow=True).status_code == 404
 
 
-def test_with_no_sessions_the_page_says_what_to_do(site):
-    assert "Nothing to replay yet" in site.get("/simulation/").text
-    assert "Import your agents" in html.unescape(site.post("/policy/", {"action": "simulate"}).text)
+def test_with_no_sessions_the_page_says_what_to_do(client):
+    assert "Nothing to replay yet" in client.get("/simulation/").text
+    assert "Import your agents" in html.unescape(client.post("/policy/", {"action": "simulate"}).text)
