@@ -107,12 +107,8 @@ class Texts(Protocol):
 
 
 def digest(*fields: str | bytes) -> bytes:
-    hashed = hashlib.sha256()
-    for field in fields:
-        data = field.encode(errors="surrogatepass") if isinstance(field, str) else field
-        hashed.update(b"%d:" % len(data))
-        hashed.update(data)
-    return hashed.digest()[:16]
+    encoded = [field.encode("utf-8", "surrogatepass") if isinstance(field, str) else field for field in fields]
+    return hashlib.sha256(b"".join([b"%d:%b" % (len(data), data) for data in encoded])).digest()[:16]
 
 
 def is_issued(call: str) -> bool:

@@ -1,5 +1,7 @@
 """The planner: one function for the live path, the dry run and the simulation."""
 
+from msgspec import structs
+
 from sessions.engine.budgets import budgets
 from sessions.engine.cuts import Cuts, Selection
 from sessions.engine.economics import price_change
@@ -17,6 +19,7 @@ CHARS_PER_TOKEN = 3  # of an index, which is dense with ids and paths
 INDEX_SHARE = 0.1  # of the limit, at most
 BYSTANDER_TOKENS = 500
 FRAME_TOKENS = 220  # what stands around an index, and the titles in it
+SLIVER = 0.1
 DEEP = ("compact", "waste", "cold")
 
 
@@ -87,6 +90,10 @@ def revise(
         return Decision("idle", "nothing_to_release")
     after = surface.under(surface.ledger.plus(Applied(0, change)))
     if fold and cause != "person" and after.tokens >= surface.tokens and after.size >= surface.size:
+        return Decision("no-safe-cut", "no_saving")
+    # If what must stay is over our limit by itself, a sliver folded at every step would only break the cache each time.
+    sliver = after.tokens > surface.tokens * (1 - SLIVER) and cause in ("emergency", "limit")
+    if sliver and structs.replace(situation, surface=after).over_limit:
         return Decision("no-safe-cut", "no_saving")
     return Plan(cause, change, price_change(surface, after, situation.meter, situation.prices), surface.ledger.version)
 

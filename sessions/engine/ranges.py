@@ -1,6 +1,7 @@
 """Lists of numbers, stored as inclusive runs. A branch of 20,000 messages is usually one pair."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 Ranges = list[tuple[int, int]]
 
@@ -16,4 +17,4 @@ def pack(numbers: Iterable[int], onto: Iterable[Sequence[int]] = ()) -> Ranges:
 
 
 def unpack(runs: Iterable[Sequence[int]]) -> list[int]:
-    return [number for first, last in runs for number in range(first, last + 1)]
+    return list(chain.from_iterable(range(first, last + 1) for first, last in runs))

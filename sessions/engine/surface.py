@@ -49,13 +49,16 @@ class Surface:
         self.extend(history)
 
     def extend(self, messages: Iterable[Message]) -> None:
+        history, rounds, covered = self.history, self.ledger.rounds, self.ledger.covered
         for message in messages:
             self.unfolded += message.tokens
-            if (hidden := self.ledger.rounds.get(message.slot)) is None:
-                self._place(message, len(self.history))
+            if message.slot in rounds:
+                self.hide(self.ledger.archive[seq] for seq in rounds[message.slot])
+            elif message.slot in covered and not self._folds_due:  # nearly all of a long history
+                self.line.append(message)
             else:
-                self.hide(self.ledger.archive[seq] for seq in hidden)
-            self.history.append(message)
+                self._place(message, len(history))
+            history.append(message)
 
     def hide(self, messages: Iterable[Message]) -> None:
         """Add messages that the model sees and the client does not."""

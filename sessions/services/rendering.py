@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from cachetools import LRUCache
 
@@ -34,8 +35,9 @@ def splice(
         message, position = piece.message, piece.position
         if message is None:
             assert piece.ours is not None
-            is_fold = isinstance(piece.ours, Fold)
-            outgoing.append(Outgoing("user", wire.user_text(piece.ours.text), index=is_fold, note=not is_fold))
+            text, is_fold = piece.ours.text, isinstance(piece.ours, Fold)
+            ours = _remembered((wire.NAME, text), partial(wire.user_text, text)) if is_fold else wire.user_text(text)
+            outgoing.append(Outgoing("user", ours, index=is_fold, note=not is_fold))
         elif sent is not None and position is not None:
             raw = _rewritten(wire, piece, sent[position], prints[position]) if piece.rewrite else sent[position]
             outgoing += [Outgoing(piece.role, raw)] if len(raw) else []

@@ -16,8 +16,10 @@ NEEDS_ADAPTING = (models.JSONField, models.DateTimeField)
 @contextmanager
 def writing() -> Iterator[None]:
     """Keep it short: on SQLite, every other writer waits."""
-    _drop_if_closed()
-    with _sqlite_writer if connection.vendor == "sqlite" else nullcontext(), transaction.atomic():
+    sqlite = connection.vendor == "sqlite"
+    if not sqlite:
+        _drop_if_closed()
+    with _sqlite_writer if sqlite else nullcontext(), transaction.atomic():
         yield
 
 
@@ -29,7 +31,7 @@ def reconnect() -> None:
 
 def _drop_if_closed() -> None:
     """An idle connection has something to read only if its server has closed it. Looking costs no round trip."""
-    if connection.vendor == "postgresql" and not connection.in_atomic_block and (idle := connection.connection):
+    if not connection.in_atomic_block and (idle := connection.connection):
         watch = select.poll()
         if not idle.closed:
             watch.register(idle, select.POLLIN)
@@ -38,15 +40,13 @@ def _drop_if_closed() -> None:
 
 
 def fetch(sql: str, parameters: Sequence[Any]) -> tuple[Any, ...] | None:
-    with connection.cursor() as cursor:
-        cursor.execute(sql, parameters)
-        return next(iter(cursor.fetchall()), None)
+    return _run(sql, (), parameters)
 
 
 def insert(model: type[models.Model], on_conflict: str = "", /, **values: Any) -> int:
     """The new row's id. Fields are named by their columns, and those left out take their defaults."""
     sql, fields = _insert(model, on_conflict)
-    row = fetch(sql, _adapted(fields, [values[f.attname] if f.attname in values else f.get_default() for f in fields]))
+    row = _run(sql, fields, [values[f.attname] if f.attname in values else f.get_default() for f in fields])
     return int(row[0]) if row else 0
 
 
@@ -58,24 +58,29 @@ def insert_many(model: type[models.Model], rows: Sequence[dict[str, Any]], on_co
     table = [
         [row[f.attname] for row in rows] if f.attname in rows[0] else [f.get_default()] * len(rows) for f in fields
     ]
+    database = connections[DEFAULT_DB_ALIAS]
     for n, field in enumerate(fields):
         if isinstance(field, NEEDS_ADAPTING):
-            table[n] = _adapted([field] * len(rows), table[n])
-    with connection.cursor() as cursor:
+            table[n] = [field.get_db_prep_save(value, database) for value in table[n]]
+    with database.cursor() as cursor:
         cursor.executemany(sql.removesuffix(" RETURNING id"), list(zip(*table, strict=True)))
 
 
 def update(model: type[models.Model], pk: int, add: dict[str, float] | None = None, /, **values: Any) -> None:
     """Set `values` and increase the columns in `add`."""
     sql, fields = _update(model, tuple(values), tuple(add or ()))
-    with connection.cursor() as cursor:
-        cursor.execute(sql, [*_adapted(fields, list(values.values())), *(add or {}).values(), pk])
+    _run(sql, fields, [*values.values(), *(add or {}).values(), pk])
 
 
-def _adapted(fields: Sequence[Any], values: Sequence[Any]) -> list[Any]:
-    database = connections[DEFAULT_DB_ALIAS]
-    pairs = zip(fields, values, strict=True)
-    return [f.get_db_prep_save(value, database) if isinstance(f, NEEDS_ADAPTING) else value for f, value in pairs]
+def _run(sql: str, fields: Sequence[Any], parameters: Sequence[Any]) -> tuple[Any, ...] | None:
+    """The first row, if any. The leading parameters are values of `fields`."""
+    database, values = connections[DEFAULT_DB_ALIAS], list(parameters)
+    for n, field in enumerate(fields):
+        if isinstance(field, NEEDS_ADAPTING):
+            values[n] = field.get_db_prep_save(values[n], database)
+    with database.cursor() as cursor, database.wrap_database_errors:
+        cursor.execute(sql, values)
+        return next(iter(cursor.cursor.fetchall()), None) if cursor.cursor.description else None
 
 
 @cache

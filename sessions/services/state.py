@@ -20,8 +20,6 @@ from sessions.services.branches import BranchState, Route, Row
 from sessions.services.packing import pack, squeeze, unpack, unsqueeze
 from sessions.services.scrubbing import Scrubber
 
-FIXED = ("id", "number", "parent", "kind", "aside", "shared", "thread", "protocol")
-
 
 class Fresh(Struct):
     """A message that is ready to store. Making one is the slow part, so do it before taking a lock."""
@@ -242,12 +240,12 @@ class SessionState:
                 self.changes |= {"title": redacting.CONTINUED, "project": ""}
 
     def _save(self, branch: BranchState) -> None:
-        row = branch.row()
-        values = structs.asdict(row) | {"version": self.version}
+        row, saved = branch.row(), branch.saved
         if not row.id:
-            branch.id = rows.insert(models.Branch, session_id=self.id, **values)
-        elif row != branch.saved:
-            rows.update(models.Branch, row.id, **{name: values[name] for name in values if name not in FIXED})
+            branch.id = rows.insert(models.Branch, session_id=self.id, version=self.version, **structs.asdict(row))
+        elif row != saved:
+            changed = {name: value for name, value in structs.asdict(row).items() if value != getattr(saved, name)}
+            rows.update(models.Branch, row.id, version=self.version, **changed)
         branch.saved = structs.replace(row, id=branch.id)
 
     def _remember(self, message: Message) -> None:

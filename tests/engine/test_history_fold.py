@@ -142,3 +142,11 @@ def test_the_retain_budget_halves_after_a_summary_that_saved_nothing_and_is_zero
         summaries.expect(situation.meter, 9_000, situation.surface.tokens, summary=True)
         assert summaries.verify(situation, "", Usage(reported))
         assert summaries.retain_budget(situation, "trigger") == budget
+
+
+def test_an_opening_over_the_limit_does_not_bring_a_fold_at_every_step():
+    history = History().add("user", Block("text", "word " * 30_000))
+    for _ in range(4):
+        history.step("word " * 500)
+    assert history.plan("limit", window=20_000).reason == "no_saving"
+    assert history.plan("overflow", window=20_000).change.fold

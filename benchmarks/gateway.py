@@ -1,0 +1,128 @@
+"""What the gateway adds to a request, beside a direct connection. Run it on an idle machine: `make bench`."""
+
+import asyncio
+import itertools
+import random
+import re
+import socket
+import sqlite3
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+
+import aiohttp
+
+from benchmarks.wire import PATHS, TICK, Conversation
+from tests.server import Server
+
+SIZES = (10_000, 100_000, 1_000_000, 5_000_000)
+REQUESTS = 30
+CROWD, CROWD_TOKENS, CROWD_PAUSE = 32, 100_000, 1.0
+PLANNING = (
+    "SELECT (julianday(finished_at) - julianday(created_at)) * 864e5 FROM agent_sessions_job WHERE state = 'done'"
+)
+
+
+class Bench:
+    def __init__(self, http, direct, server):
+        self.http, self.direct, self.server = http, direct, server
+        self.gateway = server.command("url", "anthropic").stdout.strip()
+
+    async def post(self, url, talk, **more):
+        """Milliseconds until the reply's last byte, and the longest wait between two of its chunks."""
+        body, headers = talk.request()
+        times = [time.perf_counter()]
+        async with self.http.post(url + PATHS[talk.protocol], data=body, headers=headers | more) as response:
+            assert response.status == 200, await response.text()
+            times += [time.perf_counter() async for _ in response.content.iter_any()]
+        gaps = [later - earlier for earlier, later in itertools.pairwise(times[1:])]
+        return (times[-1] - times[0]) * 1000, max(gaps, default=0) * 1000
+
+    async def step(self, url, talk):
+        elapsed, _ = await self.post(url, talk)
+        talk.grow()
+        return elapsed
+
+    def restart(self):
+        self.server.stop()
+        self.server.start()
+
+    async def sizes(self):
+        print("| Protocol | History | Direct, ms | Gateway, ms | Ratio | Joining, ms | After a restart, ms |")
+        print("|---|--:|--:|--:|--:|--:|--:|")
+        for protocol, size in itertools.product(PATHS, SIZES):
+            talk, direct, through = Conversation(protocol, size), [], []
+            joining = await self.step(self.gateway, talk)
+            for _ in range(REQUESTS):
+                await asyncio.sleep(0.02)
+                direct.append((await self.post(self.direct, talk))[0])
+                await asyncio.sleep(0.02)
+                through.append(await self.step(self.gateway, talk))
+            self.restart()
+            again, alone, ours = await self.step(self.gateway, talk), *map(statistics.median, (direct, through))
+            print(
+                f"| {protocol} | {size:,} | {alone:.1f} | {ours:.1f} | {ours / alone:.1f} | {joining:.0f} |",
+                f"{again:.0f} |",
+            )
+
+    async def crowd(self):
+        async def work(url, talk, chance):
+            times = []
+            for _ in range(REQUESTS):
+                await asyncio.sleep(chance.uniform(0, 2 * CROWD_PAUSE))
+                times.append(await self.step(url, talk))
+            return times
+
+        self.restart()
+        p95 = []
+        for url in (self.direct, self.gateway):
+            talks = [
+                Conversation(protocol, CROWD_TOKENS) for protocol in itertools.islice(itertools.cycle(PATHS), CROWD)
+            ]
+            for talk in talks:
+                await self.step(url, talk)
+            runs = await asyncio.gather(*(work(url, talk, random.Random(n)) for n, talk in enumerate(talks)))
+            p95.append(statistics.quantiles(itertools.chain(*runs), n=20)[-1])
+        peak = int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.server.process.pid}/status").read_text())[1])
+        print(f"\n{CROWD} sessions: p95 {p95[0]:.1f} ms direct, {p95[1]:.1f} ms through the gateway", end="")
+        print(f" ({p95[1] / p95[0]:.1f} x); peak memory {peak >> 10} MB")
+
+    async def stall(self):
+        large, small = Conversation("anthropic", SIZES[-1]), Conversation("anthropic", SIZES[0])
+        (_, gap), _ = await asyncio.gather(
+            self.post(self.gateway, small, **{"x-ticks": "400"}), self.step(self.gateway, large)
+        )
+        print(f"Longest pause in a stream of events {TICK * 1000:.0f} ms apart while {SIZES[-1]:,} tokens", end="")
+        print(f" are archived and folded: {gap:.0f} ms")
+
+    def planning(self):
+        with closing(sqlite3.connect(self.server.home / "foldctl.sqlite3")) as database:
+            times = [row[0] for row in database.execute(PLANNING)]
+        print(f"Planning, from enqueueing to a stored revision: median {statistics.median(times):.0f} ms", end="")
+        print(f", longest {max(times):.0f} ms, over {len(times)} jobs")
+
+
+async def main(parts):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    direct = f"http://127.0.0.1:{port}"
+    provider = subprocess.Popen([sys.executable, "-m", "benchmarks.wire", str(port)], stdout=subprocess.PIPE)
+    try:
+        provider.stdout.readline()
+        upstreams = {f"FOLDCTL_UPSTREAM_{name}": direct for name in ("ANTHROPIC", "OPENAI", "DEEPSEEK")}
+        with tempfile.TemporaryDirectory() as home, Server(home, **upstreams) as server:
+            async with aiohttp.ClientSession() as http:
+                bench = Bench(http, direct, server)
+                for part in parts:
+                    await getattr(bench, part)()
+                bench.planning()
+    finally:
+        provider.kill()
+
+
+if __name__ == "__main__":
+    asyncio.run(main(sys.argv[1:] or ["sizes", "crowd", "stall"]))
