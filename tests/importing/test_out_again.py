@@ -118,7 +118,8 @@ def test_verify_notices_one_changed_byte(copy):
 
 
 def test_verify_notices_swapped_content_and_a_missing_message(copy, user):
-    copy.messages.filter(seq=0).update(content=contents.store(user.pk, "anthropic", b'{"role":"user","content":"x"}'))
+    other = contents.store(user.pk, "anthropic", b'{"role":"user","content":"x"}', "x")
+    copy.messages.filter(seq=0).update(content=other)
     copy.messages.filter(seq=5).delete()
     assert verify(copy).problems == ["Message 0: its keys do not match its content.", "Message 5 is missing."]
 
