@@ -1,4 +1,5 @@
 import json
+import select
 import sys
 from typing import Annotated
 
@@ -31,8 +32,6 @@ def status(
 
 def _session_on_stdin() -> str | None:
     """Claude Code writes JSON there. Another caller may leave it open and silent."""
-    import select
-
     try:
         if sys.stdin.isatty() or not (sys.platform == "win32" or select.select([sys.stdin], [], [], STDIN_SECONDS)[0]):
             return None

@@ -1,7 +1,7 @@
 """Relaying one model call: the provider's rounds on one side, a single reply on the other."""
 
-import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 import aiohttp
@@ -10,12 +10,10 @@ from sessions.gateway.asgi import Downstream, Failure
 from sessions.gateway.upstream import Upstream, returned
 from sessions.models import Request
 from sessions.protocols import sse
-from sessions.protocols.wire import Reply
+from sessions.protocols.jsonbytes import Malformed
 from sessions.services.exchange import Exchange
 
-logger = logging.getLogger(__name__)
 Blocking = Callable[..., Awaitable[Any]]  # runs a function where it may wait for the database
-UNREADABLE = (ValueError, LookupError, TypeError, AttributeError)
 
 
 async def pass_on(response: aiohttp.ClientResponse, client: Downstream) -> None:
@@ -46,7 +44,9 @@ class Conversation:
         """Returns whether to call the provider again."""
         async with await self.upstream.call(body) as response:
             try:
-                if response.status == 200 and response.content_type == "text/event-stream":
+                # Not every server labels its stream, and some answer in one piece although asked for one.
+                unlabelled = self.envelope.stream and "json" not in response.content_type
+                if response.status == 200 and (unlabelled or response.content_type == "text/event-stream"):
                     return await self._streamed(response)
                 return await self._plain(response, await response.read())
             except aiohttp.ClientError:
@@ -64,13 +64,11 @@ class Conversation:
                 return True
             await self._refuse(status, headers, body)
             return False
-        try:
-            self.relay.take(body)
-            reply = self.relay.end_round()
-        except UNREADABLE:
-            await self._refuse(status, headers, body, Request.BROKEN)
+        if self.client.started:  # a later round of a stream came back as something else
+            await self._refuse(Request.BROKEN, headers, body)
             return False
-        if await self._conclude(reply):
+        self.relay.take(body)
+        if await self._conclude():
             return True
         await self.client.respond(status, headers, self.relay.finish())
         return False
@@ -78,37 +76,28 @@ class Conversation:
     async def _streamed(self, response: aiohttp.ClientResponse) -> bool:
         reader, headers = sse.Reader(), returned(response)
         async for chunk in response.content.iter_any():
-            if ready := b"".join(map(self._feed, reader.feed(chunk))):
+            if ready := b"".join(map(self.relay.feed, reader.feed(chunk))):
                 await self.client.start(200, headers)
                 await self.client.write(ready)
-        rest = b"".join(map(self._feed, reader.rest()))
-        try:
-            reply = self.relay.end_round()
-        except UNREADABLE:
-            reply = Reply()
-        if await self._conclude(reply):
+        rest = b"".join(map(self.relay.feed, reader.rest()))
+        if await self._conclude():
             return True
         await self.client.start(200, headers)
         await self.client.write(rest + self.relay.finish(), last=True)
         return False
 
-    def _feed(self, event: sse.Event) -> bytes:
-        try:
-            return self.relay.feed(event)
-        except UNREADABLE as error:
-            logger.warning("Passed on a stream event that could not be read (%s)", type(error).__name__)
-            return event.raw
-
-    async def _conclude(self, reply: Reply) -> bool:
+    async def _conclude(self) -> bool:
+        reply = self.relay.end_round()
         if reply.refusal and await self.blocking(self.exchange.recover, reply.refusal, 400):
             return True
-        if not reply.complete:
-            await self.blocking(self.exchange.close, Request.BROKEN)
-            return False
-        return bool(await self.blocking(self.exchange.conclude, reply, self.relay.visible()))
+        if reply.complete:
+            with suppress(Malformed):  # the client may know what to make of it
+                return bool(await self.blocking(self.exchange.conclude, reply, self.relay.visible()))
+        await self.blocking(self.exchange.close, Request.BROKEN)
+        return False
 
-    async def _refuse(self, status: int, headers: list[tuple[bytes, bytes]], body: bytes, recorded: int = 0) -> None:
-        await self.blocking(self.exchange.close, recorded or status)
+    async def _refuse(self, status: int, headers: list[tuple[bytes, bytes]], body: bytes) -> None:
+        await self.blocking(self.exchange.close, status)
         if self.client.started:
             await self.client.write(self.relay.fail(body), last=True)
         else:

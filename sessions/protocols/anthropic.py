@@ -20,6 +20,7 @@ MARK = b'"cache_control"'
 HOUR = re.compile(rb'"ttl":\s*"1h"')
 MODEL_VERSION = re.compile(r"(fable|mythos|opus|sonnet|haiku)-(\d{1,2})(?!\d)(?:[-.](\d{1,2})(?!\d))?")
 PATH = re.compile(r"(?:^/?|/v\d+/)messages(/count_tokens)?$")  # an upstream's base URL may hold the version
+SESSION = re.compile(rb'session_(?:id\\":\\")?([0-9a-f-]{36})')  # Claude Code's, for a proxy that drops its header
 RESULT = re.compile(rb'"tool_result"')
 ERROR_TYPES = {
     400: "invalid_request_error",
@@ -56,6 +57,7 @@ def split(body: bytes) -> Envelope:
         max_output=bodies.allowance(fields, "max_tokens"),
         server_held=value(fields, "thread") is not None,
         cache_ttl=bodies.DEEPSEEK_TTL if model.startswith("deepseek") else ttl,
+        session_hint=found[1].decode() if (found := SESSION.search(bytes(fields.get("metadata", b"")))) else "",
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from sessions.engine.meter import Usage
 from sessions.protocols import sse
 from sessions.protocols.jsonbytes import Json, Malformed, dumps, loads
-from sessions.protocols.relaying import RoundRelay, error_in
+from sessions.protocols.relaying import RoundRelay, counted, error_in
 from sessions.protocols.wire import Envelope, Reply
 
 PROMPT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
@@ -81,10 +81,10 @@ class MessagesRelay(RoundRelay):
             elif text:
                 block["input"] = _arguments(text)
         content, usage = list(self.blocks.values()), self.message.get("usage") or {}
-        fresh, read, written = (usage.get(name) or 0 for name in PROMPT)
+        fresh, read, written = (counted(usage.get(name)) for name in PROMPT)
         reply = Reply(
             messages=_messages(content),
-            usage=Usage(fresh + read + written, read, written, usage.get("output_tokens") or 0),
+            usage=Usage(fresh + read + written, read, written, counted(usage.get("output_tokens"))),
             id=self.message.get("id") or "",
             cut_short=self.message.get("stop_reason") in CUT_SHORT,
         )

@@ -18,7 +18,7 @@ ROLES: dict[str, Role] = {
     "function": "tool",
 }
 MARKS = ("cache_control", "prompt_cache_breakpoint")
-MISSHAPEN = (AttributeError, LookupError, TypeError)  # what reading JSON of the wrong shape raises
+MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)  # what reading JSON of the wrong shape raises
 DEEPSEEK_TTL = 7200.0  # it keeps a prefix for "hours to days"
 
 
@@ -59,8 +59,10 @@ def role_of(message: Json) -> Role:
 
 
 def parts(content: Any, kind: str = "text") -> list[Json]:
-    """A string stands for one text part."""
-    return [{"type": kind, "text": content}] if content and isinstance(content, str) else content or []
+    """A string stands for one text part, and a lone part for a list of one."""
+    if not content or isinstance(content, list):
+        return content or []
+    return [{"type": kind, "text": content} if isinstance(content, str) else content]
 
 
 def without(holder: Json, *keys: str) -> Json:

@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
+from contextlib import suppress
 
-from sessions.protocols.bodies import MISSHAPEN
-from sessions.protocols.jsonbytes import Json, Malformed, dumps, loads
+from sessions.protocols.bodies import MISSHAPEN, text
+from sessions.protocols.jsonbytes import Json, dumps, loads
 from sessions.protocols.refusals import refusal
 from sessions.protocols.sse import Event
 from sessions.protocols.wire import Envelope, Refusal, Reply
@@ -51,7 +52,7 @@ class RoundRelay(ABC):
         self.plain, self.ended = body, True
         try:
             self.read(loads(body))
-        except (Malformed, *MISSHAPEN):
+        except MISSHAPEN:
             self.failed = True
 
     def end_round(self) -> Reply:
@@ -59,15 +60,19 @@ class RoundRelay(ABC):
         self._open = False
         try:
             reply = self.close()
+            reply.id = text(reply.id)
         except MISSHAPEN:
             reply, self.failed = Reply(), True
         reply.complete, reply.refusal = self.ended and not self.failed, self.refusal
         return reply
 
     def finish(self) -> bytes:
-        if self.plain is not None:
-            return dumps(self.last_body()) if self.altered and not self.failed else self.plain
-        return b"".join(self.last_event(event) if self.altered else event.raw for event in self.held)
+        with suppress(*MISSHAPEN):
+            if self.altered and self.plain is None:
+                return b"".join(map(self.last_event, self.held))
+            if self.altered and not self.failed:
+                return dumps(self.last_body())
+        return self.plain or b"".join(event.raw for event in self.held)
 
     @abstractmethod
     def reset(self) -> None:
@@ -90,6 +95,10 @@ class RoundRelay(ABC):
     @abstractmethod
     def last_event(self, event: Event) -> bytes:
         """A held event, made to agree with all rounds."""
+
+
+def counted(reported: object) -> int:
+    return reported if isinstance(reported, int) else 0
 
 
 def error_in(body: bytes) -> Json:

@@ -58,7 +58,7 @@ def _call_id(item: Json) -> str:
 
 def _output(item: Json) -> Iterator[Block]:
     call, output = _call_id(item), item.get("output", _rest(item))
-    content = [_part(part, call) for part in ([output] if isinstance(output, dict) else parts(output))]
+    content = [_part(part, call) for part in parts(output)]
     said = "\n".join(block.text for block in content if block.kind not in ATTACHMENTS)
     yield Block("result" if call else "other", said, call, error=item.get("status") == "failed", standing=_loads(item))
     yield from (block for block in content if block.kind in ATTACHMENTS)

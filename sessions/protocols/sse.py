@@ -46,5 +46,5 @@ def _event(raw: bytes) -> Event:
 
 
 def encode(data: Json, named: bool = True) -> bytes:
-    name = b"event: %s\n" % data["type"].encode() if named else b""
+    name = b"event: %s\n" % str(data["type"]).encode(errors="replace") if named else b""
     return b"%sdata: %s\n\n" % (name, dumps(data))

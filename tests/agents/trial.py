@@ -83,7 +83,7 @@ def run(recipe, args, env, prompt):
 
 def check(recipe, model, provider):
     from sessions.models import Event, Session
-    from sessions.services import verifying
+    from sessions.services import situations, verifying
 
     session, last = Session.objects.get(), model.requests[-1]
     applied = list(session.revisions.filter(state="applied").values_list("kind", flat=True))
@@ -98,6 +98,7 @@ def check(recipe, model, provider):
     assert all(RULE in request.text for request in model.requests), "the project's instructions were lost"
     assert all(map(recipe.loaded, model.requests[1:])), [recipe.loaded(request) for request in model.requests]
     assert session.unfolded > recipe.window, "the history never outgrew the window, so nothing would have compacted"
+    assert not situations.snapshot(session.pk).surface.ledger.edits, "the agent pruned by itself"
     assert not any("early0" in request.text for request in model.others), "the agent compacted by itself"
     assert not any(b'"dsh_' in request.raw for request in provider.requests)
     assert verifying.verify(session).problems == []

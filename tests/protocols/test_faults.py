@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from tests.protocols.sdk import ERRORS, SdkAgent
-from tests.standin import PROTOCOLS, Broken, Call, Cut, Refused, Reply, Stale, Status, StreamError
+from tests.standin import PROTOCOLS, Agent, Broken, Call, Cut, Refused, Reply, Stale, Status, StreamError
 from tests.work import session_of
 
 pytestmark = pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -55,6 +55,15 @@ def test_the_sdk_raises_what_it_would_without_us(make_agent, provider, protocol,
     for agent in agents:
         agent.add("Hello.")
     assert outcome(agents[0]) == outcome(agents[1])
+
+
+def test_a_stream_without_its_content_type_is_still_relayed(make_agent, provider, protocol):
+    provider.script(Reply("Checking.", calls=[Call("context_status")]))
+    direct = Agent(provider.url, protocol, tools={"context_status": str})
+    direct.add("Hello.")
+    direct.step()
+    provider.script(Status(200, {"content-type": "text/plain"}, provider.last.sent), "Done.")
+    assert make_agent(protocol).say("Hello.").endswith("Done.")
 
 
 def test_the_sdks_own_retries_create_no_duplicate(make_agent, provider, user, protocol):

@@ -115,6 +115,12 @@ def test_chat_adds_no_tools_to_a_request_for_several_choices():
     assert len(assembled(chat, request("chat", n=2), tools=[chat.declare(OURS)])["tools"]) == 1
 
 
+def test_claude_codes_session_is_found_in_the_body_too():
+    session = "03e25459-4cdf-435e-8feb-48e37a1c0e0e"
+    metadata = {"user_id": json.dumps({"device_id": "d", "session_id": session}, separators=(",", ":"))}
+    assert anthropic.split(raw(request("anthropic", metadata=metadata))).session_hint == session
+
+
 def test_a_string_input_is_one_user_message():
     assert assembled(responses, {"model": "m", "input": "Hello"})["input"] == [{"role": "user", "content": "Hello"}]
 

@@ -30,7 +30,8 @@ count = lru_cache(maxsize=20_000)(vocab.count)
 class Provider:
     """Use as `with Provider() as provider:`. Every setting is an attribute, and may change between requests."""
 
-    def __init__(self, **settings):
+    def __init__(self, tls=None, **settings):
+        self.tls = tls
         self.requests = []
         self.queue = deque()
         self.reset(**settings)
@@ -92,8 +93,8 @@ class Provider:
         app.router.add_route("*", "/{path:.*}", self._handle)
         self.runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None)
         await self.runner.setup()
-        await web.TCPSite(self.runner, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{self.runner.addresses[0][1]}"
+        await web.TCPSite(self.runner, "127.0.0.1", 0, ssl_context=self.tls).start()
+        self.url = f"{'https' if self.tls else 'http'}://127.0.0.1:{self.runner.addresses[0][1]}"
 
     async def _handle(self, http):
         request = Request(http.method, http.path_qs, {k.lower(): v for k, v in http.headers.items()}, await http.read())
@@ -202,4 +203,6 @@ class Provider:
 
 def _json(request, body, status=200, headers=None):
     request.sent = body if isinstance(body, bytes) else json.dumps(body).encode()
-    return web.Response(body=request.sent, status=status, headers=headers, content_type="application/json")
+    return web.Response(
+        body=request.sent, status=status, headers={"content-type": "application/json"} | (headers or {})
+    )
