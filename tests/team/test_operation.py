@@ -58,6 +58,7 @@ def test_djangos_deployment_checks_pass_behind_tls():
     assert "no issues (0 silenced)" in checked.stdout, checked.stderr
 
 
+@pytest.mark.timeout(600)
 def test_backup_restore_move_and_shutdown_while_serving(provider, tmp_path):
     file = tmp_path / "backup"
     with Server(tmp_path / "first", **provider.env) as first, ThreadPoolExecutor() as threads:

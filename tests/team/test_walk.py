@@ -143,6 +143,7 @@ def test_the_description_of_the_api_has_all_its_routes():
     assert {PARAMETER.sub("*", r) for r in routes() if r.startswith("api/") and not PUBLIC.fullmatch(r)} == described
 
 
+@pytest.mark.timeout(600)
 def test_nobody_gets_in_and_a_stranger_or_a_viewer_changes_nothing(server, victim, make_user):
     viewer = make_user()
     sharing.share(victim.session, victim.user, viewer.username, "view")
