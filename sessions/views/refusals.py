@@ -6,6 +6,7 @@ from functools import cache
 from django.utils.translation import get_language, gettext, trans_real
 
 from sessions.engine.messages import clean
+from sessions.views.words import STATES
 
 BLANK = re.compile(r"\{\d\}")
 
@@ -17,7 +18,7 @@ def translated(text: str) -> str:
         return whole
     for pattern, translation in _patterns(get_language()):
         if found := pattern.fullmatch(text[:2000]):
-            return translation.format(*(translated(blank) if blank else "" for blank in found.groups()))
+            return translation.format(*(STATES.get(blank) or (blank and translated(blank)) for blank in found.groups()))
     return text
 
 

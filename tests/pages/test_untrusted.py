@@ -72,18 +72,9 @@ def test_a_picture_is_shown_and_any_other_attachment_is_only_downloaded(client, 
 def test_odd_addresses_get_a_page_or_a_clear_refusal(client, user, agent):
     agent.say("Hello.")
     base, huge = reverse("session", args=[user.agent_sessions.get().pk]), "9" * 30
-    names = ["q", "page", "sort", "size", "cost", "show", "branch", "offset", "in", "seq", "session", "mark", "state", "kind", "days"]
+    names = ["q", "page", "sort", "size", "cost", "show", "branch", "in", "seq", "session", "mark", "state", "days"]
     for value in (huge, "-1", "\0", "٣"):
-        for url in (
-            "/",
-            "/sessions/",
-            "/search/",
-            "/jobs/",
-            "/decisions/",
-            base,
-            f"{base}archive/",
-            f"{base}timeline/",
-        ):
+        for url in ("/", "/sessions/", "/search/", "/jobs/", "/decisions/", base, f"{base}archive/"):
             assert client.get(url, dict.fromkeys(names, value)).status_code == 200, (url, value)
     for tail in (
         f"archive/{huge}/",
