@@ -98,6 +98,8 @@ def test_no_cut_parts_a_call_from_a_late_result():
     history = History(4).add("assistant", Block("call", "{}", "slow", "run")).add("user", Block("text", "Meanwhile?"))
     history.step("word " * 500).add("tool", Block("result", "at last", "slow")).finish()
     assert history.plan(keep_recent=3).change.fold.span == [(1, 8)]
+    history.add("user", Block("text", "Next.")).finish()
+    assert history.plan(keep_recent=1).change.fold.span == [(1, 14)]
 
 
 def test_a_call_that_is_still_open_stays():
