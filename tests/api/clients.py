@@ -1,6 +1,7 @@
 """Callers of the API: a plain one, and an agent that talks to its provider itself."""
 
 import json
+import ssl
 from collections import deque
 
 import httpx2
@@ -8,6 +9,9 @@ import httpx2
 from sessions.models import Token
 from sessions.services import people
 from tests.standin import Agent, Refused
+
+# Loading the system's certificates for every client is slow, and nothing here speaks TLS.
+LOCAL = {"timeout": 60, "trust_env": False, "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)}
 
 
 def token_of(user, kind=Token.Kind.API):
@@ -17,7 +21,7 @@ def token_of(user, kind=Token.Kind.API):
 class Api(httpx2.Client):
     def __init__(self, url, token):
         headers = {"authorization": f"Bearer {token}"}
-        super().__init__(base_url=f"{url}/api", headers=headers, timeout=60, trust_env=False)
+        super().__init__(base_url=f"{url}/api", headers=headers, **LOCAL)
 
     def __call__(self, method, path, json=None, **query):
         """The JSON of a successful answer."""

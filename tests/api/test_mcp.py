@@ -10,7 +10,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from sessions.models import Token
 from sessions.services import sharing
-from tests.api.clients import token_of
+from tests.api.clients import LOCAL, token_of
 from tests.api.test_operations import PNG
 from tests.work import turn
 
@@ -19,7 +19,7 @@ def connected(url, token, use, mode="auto"):
     async def run():
         headers = {"authorization": f"Bearer {token}"}
         async with (
-            httpx2.AsyncClient(headers=headers, timeout=60, trust_env=False) as http,
+            httpx2.AsyncClient(headers=headers, **LOCAL) as http,
             Client(streamable_http_client(url, http_client=http), mode=mode) as client,
         ):
             return await use(client)
@@ -104,7 +104,7 @@ def test_the_token_and_the_host_are_checked(server, user):
     def status(token, **headers):
         headers |= {"authorization": f"Bearer {token}", "accept": "application/json, text/event-stream"}
         ask = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}  # with no handshake: no process remembers one
-        return httpx2.post(f"{server.url}/mcp", json=ask, headers=headers, trust_env=False).status_code
+        return httpx2.post(f"{server.url}/mcp", json=ask, headers=headers, **LOCAL).status_code
 
     token = token_of(user)
     assert [status(token), status("none"), status(token_of(user, Token.Kind.GATEWAY))] == [200, 401, 401]
