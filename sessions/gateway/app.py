@@ -20,7 +20,7 @@ from sessions.models import Request, Token
 from sessions.protocols.clients import identify
 from sessions.protocols.jsonbytes import Malformed
 from sessions.protocols.wire import Endpoint, Wire
-from sessions.services import admitting, people, planning
+from sessions.services import admitting, events, people, planning
 from sessions.services.arrivals import Arrival
 from sessions.services.exchange import Exchange
 
@@ -117,21 +117,27 @@ def _open(
     if route is None:
         return base, None, body
     wire, endpoint = route
+    body = encodings.decode(body, client.headers.get("content-encoding", ""), settings.FOLDCTL_MAX_BODY)
     try:
-        envelope = wire.split(
-            encodings.decode(body, client.headers.get("content-encoding", ""), settings.FOLDCTL_MAX_BODY)
-        )
+        envelope = wire.split(body)
     except Malformed as error:
         raise Failure(400, str(error)) from None
-    exchange = Exchange(Arrival(caller, wire, name, envelope, identify(client.headers)))
-    # One token of output only warms the cache.
-    if endpoint == "view" or envelope.max_output == 1 or exchange.arrival.client.errand:
-        exchange.view()
-        if endpoint == "view" and not exchange.arrival.own_tools:  # such an endpoint may not take tools at all
-            exchange.tools = {}
-        return base, None, exchange.body
-    exchange.open()
-    return base, exchange, exchange.body
+    exchange = None
+    try:
+        exchange = Exchange(Arrival(caller, wire, name, envelope, identify(client.headers)))
+        # One token of output only warms the cache.
+        if endpoint == "view" or envelope.max_output == 1 or exchange.arrival.client.errand:
+            exchange.view()
+            if endpoint == "view" and not exchange.arrival.own_tools:  # such an endpoint may not take tools at all
+                exchange.tools = {}
+            return base, None, exchange.body
+        exchange.open()
+        return base, exchange, exchange.body
+    except Exception as error:  # no surface can be built, so the client's own request is the best there is
+        events.log_fault(exchange.session_id if exchange else None, None, error, "request")
+        if exchange:
+            exchange.close(Request.BROKEN)
+        return base, None, body
 
 
 def _abandon(opening: "Future[tuple[str, Exchange | None, bytes]]") -> None:

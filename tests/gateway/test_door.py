@@ -148,8 +148,8 @@ def test_awkward_text_is_forwarded_folded_and_given_back(agent, provider, user, 
     assert not session.events.filter(mark="error").exists()
 
 
-def test_a_message_that_we_cannot_read_is_left_to_the_provider(agent, provider):
-    agent.history.append({"role": "narrator", "content": 7})
-    with pytest.raises(Refused):
-        agent.work()
-    assert provider.last.body["messages"] == [{"role": "narrator", "content": 7}]
+@pytest.mark.parametrize("odd", [{"role": "narrator", "content": 7}, ["a", "list"]])
+def test_a_message_that_we_cannot_read_is_left_to_the_provider(agent, provider, odd):
+    messages = [odd, {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", "content": "b"}]}]
+    status, _ = refusal(lambda: agent.post("/v1/messages", json.dumps({"model": "m", "messages": messages}).encode()))
+    assert (status, provider.last.body["messages"]) == (400, messages)
