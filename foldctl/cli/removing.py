@@ -39,7 +39,7 @@ def purge(user: UserName = None) -> None:
     purged = purging.purge(owner, secret)
     typer.echo(f"Messages changed: {purged.messages}. Sessions changed: {purged.sessions}.")
     if not purged.scoured:
-        typer.echo("Old pages are still in the database's log. `foldctl vacuum` clears them.", err=True)
+        typer.echo("The database's files may still hold the old text. Run `foldctl vacuum`.", err=True)
 
 
 @app.command()

@@ -26,10 +26,9 @@ def list_users() -> None:
 
     from sessions.services import accounts
 
-    for name, active, admin, count in accounts.everyone(None).values_list(
-        "username", "is_active", "is_superuser", "sessions"
-    ):
-        typer.echo(f"{name}\t{'disabled' if not active else 'admin' if admin else 'member'}\t{count}")
+    for user in accounts.everyone(None):
+        role = "disabled" if not user.is_active else "admin" if user.is_superuser else "member"
+        typer.echo(f"{user.username}\t{role}\t{user.agent_sessions.count()}")
 
 
 @users.command()

@@ -158,7 +158,7 @@ def _batches(model: type[Model]) -> Iterator[Rows]:
 
 
 def _frames(source: IO[bytes]) -> Iterator[Frame]:
-    stream = io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(source))  # type: ignore[type-var]
+    stream = io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(source))
     decoder, whole = msgspec.msgpack.Decoder(Frame), hashlib.sha256()
     with suppress(zstandard.ZstdError, msgspec.DecodeError, ValueError, MemoryError, OverflowError):
         while True:

@@ -119,7 +119,9 @@ def forget_old() -> None:
 
 def forget_quoting(owner_id: int, quotes: Callable[[str], bool]) -> None:
     """Remove finished jobs by the JSON of their reports, which can hold a session's title or lines."""
-    finished = Job.objects.filter(Q(owner_id=owner_id) | Q(session__owner_id=owner_id)).exclude(state__in=Job.UNFINISHED)
+    finished = Job.objects.filter(Q(owner_id=owner_id) | Q(session__owner_id=owner_id)).exclude(
+        state__in=Job.UNFINISHED
+    )
     for pk, *said in finished.values_list("pk", "arguments", "result", "error"):
         if quotes(json.dumps(said, ensure_ascii=False)):
             finished.filter(pk=pk).delete()

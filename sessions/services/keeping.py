@@ -54,10 +54,10 @@ def expired(user_id: int, days: int) -> QuerySet[Session]:
 
 def tidy() -> None:
     """Every hour: apply retention, and finish whatever a crash or a busy moment left of a removal."""
-    for user_id, days in Account.objects.values_list("pk", "retention_days"):
-        if days:
-            for session in expired(user_id, days):
-                deleting.remove(session, None, _days_ago(days))
+    accounts = Account.objects.values_list("pk", "retention_days")
+    idle = [(session, days) for user_id, days in accounts if days for session in expired(user_id, days)]
+    for session, days in idle:
+        deleting.remove(session, None, _days_ago(days))
     names = (path.name for path in (settings.FOLDCTL_HOME / "history-fold").glob("*/session-*"))
     for session_id in {int(found[1]) for name in names if (found := re.match(r"session-(\d{1,18})", name))}:
         if not Session.objects.filter(pk=session_id).exists():
@@ -66,7 +66,10 @@ def tidy() -> None:
     jobs.forget_old()
     with rows.writing():
         SessionStore.clear_expired()
-    storage.scour()
+    if idle:
+        storage.scour()
+    else:
+        storage.empty_log()
 
 
 def _days_ago(days: int) -> datetime:

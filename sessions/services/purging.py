@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from django.contrib.auth.models import User
-from django.db import connection
 from django.db.models import F, Q
 from msgspec import Struct
 
@@ -30,7 +29,7 @@ Scrub = Callable[[str], str]
 class Purged(Struct):
     sessions: int
     messages: int
-    scoured: bool  # False if a reader kept old pages in SQLite's log, which the next hour's tidying then clears
+    scoured: bool  # False if a reader or a full disk kept SQLite's files from being cleared
 
 
 def purge(user: User, secret: str) -> Purged:
@@ -60,9 +59,7 @@ def purge(user: User, secret: str) -> Purged:
     with rows.writing():
         storage.remove_unused(user.pk)
         jobs.forget_quoting(user.pk, lambda report: pieces(report) != report)
-    # Moving rows between pages can leave a stale copy that no deletion zeroes. PostgreSQL's rebuild stops readers too.
-    scoured = storage.rebuild() if connection.vendor == "sqlite" else True
-    return Purged(len(changed), sum(changed.values()), scoured)
+    return Purged(len(changed), sum(changed.values()), storage.scour(whatever_size=True))
 
 
 def _holding(user: User, scrub: Scrub, seen: set[int]) -> Iterator[int]:

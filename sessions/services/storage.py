@@ -6,7 +6,7 @@ from pathlib import Path
 
 from django.conf import settings
 from django.contrib.auth.models import User
-from django.db import connection
+from django.db import OperationalError, connection
 from django.db.models import Count, Exists, OuterRef, Sum
 from msgspec import Struct
 
@@ -15,6 +15,7 @@ from sessions.services import foldfiles, rows
 
 BATCH = 500
 LARGEST = 10
+QUICK_REBUILD = 256 * 2**20  # bytes; a few seconds
 CHECKPOINT_WAIT_MS = 3_000  # writers wait while a checkpoint waits for a reader
 
 
@@ -82,8 +83,23 @@ def remove_files(session_id: int) -> None:
         shutil.rmtree(str(files.tiers))
 
 
-def scour() -> bool:
-    """SQLite zeroes what is deleted, but its log keeps the old pages. Returns False if a reader kept the log alive."""
+def scour(whatever_size: bool = False) -> bool:
+    """Clear SQLite's files of what was removed. Returns False if some of it may be left.
+
+    SQLite zeroes a deleted row, but not the stale copies that moving it between pages left. Only a rebuild clears those.
+    PostgreSQL's would stop readers too, so that is left to the operator.
+    """
+    if connection.vendor == "sqlite" and (whatever_size or disk().database <= QUICK_REBUILD):
+        try:
+            return rebuild()
+        except OperationalError:  # a rebuild needs room for a second copy
+            empty_log()
+            return False
+    return empty_log()
+
+
+def empty_log() -> bool:
+    """SQLite's log keeps old pages. Returns False if a reader still needs them."""
     if connection.vendor != "sqlite":
         return True
     with connection.cursor() as cursor:
@@ -103,7 +119,7 @@ def rebuild() -> bool:
         else:
             for table in connection.introspection.django_table_names(only_existing=True):
                 cursor.execute(f"VACUUM FULL {connection.ops.quote_name(table)}")
-    return scour()
+    return empty_log()
 
 
 def _size(paths: Iterable[Path]) -> int:

@@ -45,7 +45,7 @@ def purge(request: SignedIn) -> HttpResponse:
     else:
         messages.success(request, _("That text is in none of your sessions. It will be kept out of them."))
     if not purged.scoured:
-        messages.warning(request, _("The database's log still holds old pages. They are cleared within the hour."))
+        messages.warning(request, _("The database's files may still hold the old text. Purge it again later."))
     return back(request, "data")
 
 

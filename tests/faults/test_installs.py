@@ -47,7 +47,7 @@ def wheel(tmp_path_factory):
 def test_an_install_serves_styled_pages_and_folds_a_session(source, version, wheel, provider, tmp_path, monkeypatch):
     run(interpreter(version), "-m", "venv", tmp_path / "venv")
     python = tmp_path / "venv/bin/python"
-    run(python, "-m", "pip", "install", "--no-compile", wheel if source == "wheel" else f"git+{ROOT.as_uri()}")
+    run(python, "-m", "pip", "install", wheel if source == "wheel" else f"git+{ROOT.as_uri()}")
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PYTHONPATH", raising=False)
     monkeypatch.setattr(sys, "executable", str(python))

@@ -1,0 +1,81 @@
+"""Bytes on disk against unique content, when logged sessions go through the gateway's engine as live ones do.
+
+python -m benchmarks.storage LOG...     each log's longest branch, with its whole history resent at every step
+"""
+
+import os
+import secrets
+import sys
+import tempfile
+from itertools import groupby
+from pathlib import Path
+
+
+def play(owner_id: int, path: Path) -> int:
+    """Returns the bytes that the client sent."""
+    from sessions.engine.meter import Usage
+    from sessions.logs.reading import opened, read_logs
+    from sessions.models import Job
+    from sessions.protocols import WIRES
+    from sessions.protocols.clients import Client
+    from sessions.protocols.jsonbytes import array
+    from sessions.protocols.wire import Reply
+    from sessions.services import jobs, people
+    from sessions.services.arrivals import Arrival
+    from sessions.services.exchange import Exchange
+
+    with opened(path) as source:
+        log = next(iter(read_logs(source, source.records())))
+    wire, key, history, sent = WIRES[log.protocol], secrets.token_hex(8), list[bytes](), 0
+    start = b'{"model":"gpt-5.5","input":' if log.protocol == "responses" else b'{"model":"claude-opus-5-5","messages":'
+    entries = max((branch.entries for branch in log.branches), key=len)
+    for is_reply, run in groupby(entries, lambda entry: entry.parsed.role == "assistant"):
+        messages = [(entry.at, entry.raw) for entry in run]
+        now, raws = messages[0][0], [raw for _, raw in messages]
+        if is_reply and history:
+            body = start + array(history) + b',"tools":[{"type":"function","name":"run"}]}'
+            arrival = Arrival(people.caller(owner_id), wire, "any", wire.split(body), Client("", key, key), now)
+            exchange = Exchange(arrival, lambda now=now: now)
+            exchange.open()
+            surface, meter = exchange.sent.situation.surface, exchange.sent.situation.meter
+            cached = 0 if meter.is_cold(now) or meter.version != surface.ledger.version else meter.reported
+            usage = Usage(surface.tokens, min(cached, surface.tokens), max(0, surface.tokens - cached))
+            exchange.conclude(Reply(messages=raws, usage=usage, id=secrets.token_hex(14), complete=True), raws)
+            for job_id in list(Job.objects.filter(state=Job.State.QUEUED).values_list("pk", flat=True)):
+                jobs.run(job_id)
+            sent += len(body)
+        history += raws
+    return sent
+
+
+def main(paths: list[Path]) -> None:
+    from foldctl import boot
+
+    boot.open_store()
+
+    from sessions.models import Request, Revision
+    from sessions.services import people, storage
+
+    user = people.local_user()
+    storage.empty_log()
+    start = before = storage.disk().database, 0
+
+    def report(name: str, sent: int, since: tuple[int, int]) -> tuple[int, int]:
+        storage.empty_log()
+        now = storage.disk().database + storage.disk().files, storage.use_of(user).unique
+        stored, unique = now[0] - since[0], now[1] - since[1]
+        print(f"{name:40} {sent / 1e6:9.1f} {unique / 1e6:9.2f} {stored / 1e6:9.2f} {stored / unique:6.2f}", flush=True)
+        return now
+
+    print(f"{'':40} {'sent, MB':>9} {'unique':>9} {'stored':>9} {'ratio':>6}")
+    total = 0
+    for path in paths:
+        total += (sent := play(user.pk, path))
+        before = report(f"{path.parent.name}/{path.name}"[-40:], sent, before)
+    report(f"{Request.objects.count()} requests, {Revision.objects.count()} revisions", total, start)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as home:
+        os.environ |= {"FOLDCTL_HOME": home, "DATABASE_URL": "", "REDIS_URL": ""}
+        main(list(map(Path, sys.argv[1:])))
