@@ -86,7 +86,7 @@ def remove_files(session_id: int) -> None:
 def scour(whatever_size: bool = False) -> bool:
     """Clear SQLite's files of what was removed. Returns False if some of it may be left.
 
-    SQLite zeroes a deleted row, but not the stale copies that moving it between pages left. Only a rebuild clears those.
+    SQLite zeroes a deleted row, but not the stale copies that moving it between pages left. A rebuild clears those.
     PostgreSQL's would stop readers too, so that is left to the operator.
     """
     if connection.vendor == "sqlite" and (whatever_size or disk().database <= QUICK_REBUILD):
