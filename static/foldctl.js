@@ -54,6 +54,9 @@ function upload(form) {
 
 // Menus and tips
 
+const tab = document.querySelector(".tabs [aria-current]");
+if (tab) tab.parentElement.scrollLeft = tab.offsetLeft - tab.parentElement.offsetWidth / 2;
+
 const closeMenus = (except) =>
   document.querySelectorAll("details.menu[open]").forEach((menu) => menu.contains(except) || menu.removeAttribute("open"));
 document.addEventListener("click", (event) => closeMenus(event.target.closest("a") ? null : event.target));

@@ -48,7 +48,7 @@ def timeline(session: Session, group: str = "", branch: int | None = None) -> Qu
 
 def cards(session: Session, shown: Sequence[Event]) -> list[Card]:
     outline = outlines.outline(session)
-    numbers = {event.revision for event in shown}
+    numbers = {event.revision for event in shown if event.revision}
     revisions = {one.number: one for one in session.revisions.filter(number__in=numbers).defer("packed")}
     made = [Card(event, revisions.get(event.revision or 0)) for event in shown]
     _add_items(outline, made)

@@ -37,7 +37,7 @@ class Row(Struct):
         ours, rewrite = self.seen.ours, self.seen.rewrite
         if ours or not rewrite:
             return ours.text if ours else ""
-        return "\n".join(replaced[-1] for replaced in (*rewrite.results, *rewrite.attachments))
+        return "\n".join([*(text for _, text in rewrite.results), *(text for _, _, text in rewrite.attachments)])
 
 
 class Inspection(Struct):

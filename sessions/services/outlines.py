@@ -1,7 +1,5 @@
 """What pages need to know of a whole branch, worked out once for each version of its session."""
 
-from collections import Counter
-from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -11,7 +9,7 @@ from sessions.engine.ledger import Fold
 from sessions.engine.messages import Message, Part
 from sessions.engine.states import States
 from sessions.errors import NotFound
-from sessions.models import Session
+from sessions.models import Branch, Session
 from sessions.services import people, situations, store
 from sessions.services.situations import Snapshot
 
@@ -31,7 +29,7 @@ class Stamp(NamedTuple):
         return cls(session.pk, session.epoch, session.version, people.caller(session.owner_id).version)
 
 
-class Cell(Struct):
+class Cell(Struct, gc=False):
     """A stretch of a conversation that shares one fate."""
 
     fate: str
@@ -82,17 +80,29 @@ class Outline:
         ]
 
     @cached_property
+    def compacted_from(self) -> int | None:
+        """The branch that holds what the client's own latest compaction took out of this one."""
+        with store.reading(self.snapshot.session_id) as state:
+            branch = state.branch(self.snapshot.branch)
+            while branch.parent is not None and branch.kind not in (Branch.Kind.COMPACTION, Branch.Kind.SUBAGENT):
+                branch = state.branch(branch.parent)
+            return branch.parent if branch.kind == Branch.Kind.COMPACTION else None
+
+    @cached_property
     def strip(self) -> list[Cell]:
         """The whole history, by what has become of it: kept, folded, summarized or released."""
         covered, released, summarized = self.ledger.covered, self.ledger.released, self.states.summarized
 
-        def fates(message: Message) -> Iterable[Cell]:
+        cells = []
+        for message in self.line:
             if message.slot in covered:
-                return [Cell("summarized" if message.slot in summarized else "folded", message.tokens, message.seq)]
-            gone = sum(part.tokens for part in message.parts if part.item in released and part.kind != "call")
-            return [Cell("released", gone, message.seq), Cell("kept", message.tokens - gone, message.seq)]
-
-        return merged([cell for message in self.line for cell in fates(message)], self.snapshot.situation.meter.scale)
+                cells.append(
+                    Cell("summarized" if message.slot in summarized else "folded", message.tokens, message.seq)
+                )
+            else:
+                gone = sum(part.tokens for part in message.parts if part.item in released and part.kind != "call")
+                cells += [Cell("released", gone, message.seq), Cell("kept", message.tokens - gone, message.seq)]
+        return merged(cells, self.snapshot.situation.meter.scale)
 
     def state_of(self, message: Message, part: Part) -> str:
         """As `States` has it, or "elsewhere" for what lies only on another branch. A call outlasts its result."""
@@ -129,13 +139,13 @@ def branch_holding(session: Session, slot: int) -> int | None:
 def merged(cells: list[Cell], scale: float) -> list[Cell]:
     """Few enough cells to draw, on the provider's scale, with each fate's sum unchanged."""
     size, drawn = sum(cell.tokens for cell in cells) / STRIP_CELLS, list[Cell]()
-    sums, starts, filled = Counter[str](), dict[str, int | None](), 0
-    for position, cell in enumerate(cells, 1):
-        if cell.tokens:
-            sums[cell.fate] += cell.tokens
-            starts.setdefault(cell.fate, cell.seq)
-            filled += cell.tokens
-        if filled >= size or position == len(cells):
-            drawn += [Cell(fate, round(tokens * scale), starts[fate]) for fate, tokens in sums.items()]
-            sums, starts, filled = Counter(), {}, 0
-    return drawn
+    filling, filled = dict[str, Cell](), 0
+    for cell in cells:
+        if not cell.tokens:
+            continue
+        if cell.fate not in filling:
+            drawn.append(filling.setdefault(cell.fate, Cell(cell.fate, 0, cell.seq)))
+        filling[cell.fate].tokens += cell.tokens
+        if (filled := filled + cell.tokens) >= size:
+            filling, filled = {}, 0
+    return [Cell(cell.fate, round(cell.tokens * scale), cell.seq) for cell in drawn]

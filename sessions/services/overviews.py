@@ -60,6 +60,11 @@ def running_totals(user: User, hours: int) -> list[tuple[float, Totals]]:
     return _running_totals(user, stamp(user), int(timezone.now().timestamp() // HOUR) + 1 - hours, hours)
 
 
+def only_demo(user: User) -> bool:
+    """The demo's invented savings are shown only until there are real ones."""
+    return not access.sessions_for(user, "own").filter(live=True).exclude(format="demo").exists()
+
+
 def latest(user: User, live: bool) -> QuerySet[Session]:
     return access.sessions_for(user).filter(live=live).order_by("-active_at")
 
@@ -99,6 +104,7 @@ def _since() -> datetime:
 def _running_totals(user: User, changes_with: str, first: int, hours: int) -> list[tuple[float, Totals]]:
     start = datetime.fromtimestamp(first * HOUR, timezone.get_current_timezone())
     own = access.sessions_for(user, "own").filter(live=True, active_at__gte=start)
+    own = own if only_demo(user) else own.exclude(format="demo")
     calls = Request.objects.filter(session__in=own, at__gte=start, imported=False, status=200)
     sums = Count("pk"), Sum("prompt"), Sum("baseline"), Sum("cost"), Sum("baseline_cost")
     by_hour = {hour: rest for hour, *rest in calls.values_list(HourNumber("at")).annotate(*sums)}

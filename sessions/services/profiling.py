@@ -3,7 +3,6 @@
 from collections import Counter
 from datetime import datetime
 from functools import lru_cache
-from typing import NamedTuple
 
 from django.db.models import QuerySet
 from msgspec import Struct, structs
@@ -16,6 +15,7 @@ from sessions.engine.ledger import Applied, Change
 from sessions.engine.profile import Profile, profile
 from sessions.engine.situation import Decision
 from sessions.engine.summaries import Schedule
+from sessions.engine.surface import Surface
 from sessions.engine.timing import FIRST_INDEX
 from sessions.models import Request, Session
 from sessions.services import outlines
@@ -23,9 +23,10 @@ from sessions.services.outlines import Stamp
 from sessions.services.situations import Snapshot
 
 Purpose = Request.Purpose
+EDGE = 4  # folded messages at each end that mark where the folds begin and end
 
 
-class Point(NamedTuple):
+class Point(Struct, gc=False):
     pk: int
     prompt: int
     unfolded: int
@@ -77,7 +78,7 @@ def moments(points: list[Point]) -> dict[int, datetime]:
 def _course(stamp: Stamp, branch: int | None) -> Course:
     found = Request.objects.filter(session=stamp.session_id, status=200).exclude(purpose=Purpose.SUMMARY)
     found = found.filter(branch__aside=False) if branch is None else found.filter(branch__number=branch)
-    points = [Point(*row) for row in found.order_by("at", "pk").values_list(*Point._fields)]
+    points = [Point(*row) for row in found.order_by("at", "pk").values_list(*Point.__struct_fields__)]
     prompts = [point.prompt for point in points]
     return Course(
         points=points,
@@ -95,7 +96,18 @@ def _outlook(stamp: Stamp, branch: int | None) -> Outlook:
     situation = snapshot.situation
     summarizes = situation.summary_asked or (situation.policy.summaries and situation.can_summarize)
     schedule = summaries.schedule(situation) if summarizes else None
-    return Outlook(profile(situation), summaries.decide(situation), _estimate(snapshot), schedule)
+    brief = structs.replace(snapshot, situation=structs.replace(situation, surface=_abridged(situation.surface)))
+    return Outlook(profile(brief.situation), summaries.decide(situation), _estimate(brief), schedule)
+
+
+def _abridged(surface: Surface) -> Surface:
+    """The same pieces, over a history without the middle of what is folded: finding cuts walks all of it."""
+    covered = surface.ledger.covered
+    middle = set([message.slot for message in surface.history if message.slot in covered][EDGE:-EDGE])
+    history = [message for message in surface.history if message.slot not in middle]
+    brief = Surface(surface.ledger, surface.head, surface.binds, history)
+    brief.unfolded = surface.unfolded
+    return brief
 
 
 def _estimate(snapshot: Snapshot) -> Figures | None:

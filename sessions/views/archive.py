@@ -29,6 +29,7 @@ def archive(request: SignedIn, session_id: int) -> HttpResponse:
             (message, parts, len(message.parts) - len(parts)) for message, parts in zip(page, read, strict=True)
         ],
         strip=here.strip(outline.strip),
+        earlier=outline.compacted_from,
         tiers=outline.tiers[:TIERS],
         older_tiers=max(0, len(outline.tiers) - TIERS),
         focus=number(request.GET.get("at")),

@@ -123,7 +123,7 @@ def _scale(values: Sequence[float], shown: Format) -> tuple[list[tuple[float, st
     low = 0 if -low < high / 100 else low  # too little to see, and not worth a band of the chart
     rough = (high - low) / 4 or 1
     power = 10 ** math.floor(math.log10(rough))
-    step = next(power * factor for factor in (1, 2, 2.5, 5, 10) if power * factor >= rough)
+    step: float = next(power * factor for factor in (1, 2, 2.5, 5, 10) if power * factor >= rough)
     first, last = math.floor(low / step), math.ceil(high / step)
     last = max(last, first + 1)
 

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from django.utils.html import escape
-from django.utils.safestring import SafeString, mark_safe
+from django.utils.safestring import SafeString
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from pygments import highlight
@@ -26,7 +26,7 @@ FORMATTER = HtmlFormatter(nowrap=True, classprefix="t-")
 
 
 def markdown(text: str) -> SafeString:
-    return mark_safe(_parser().render(text))
+    return SafeString(_parser().render(text))
 
 
 def diff(edits: Sequence[Edit], chars: int) -> list[tuple[str, str]]:

@@ -23,7 +23,7 @@ class Opened(NamedTuple):
         return outlines.outline(self.session, self.branch)
 
     def address(self, name: str, *arguments: object, **query: Any) -> str:
-        return address(name, self.session.pk, *arguments, **{"branch": self.branch} | query)
+        return address(name, self.session.pk, *arguments, branch=self.branch, **query)
 
     def render(self, template: str, **context: object) -> HttpResponse:
         query = "" if self.branch is None else f"branch={self.branch}"

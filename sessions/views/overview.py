@@ -44,6 +44,7 @@ def overview(request: SignedIn) -> HttpResponse:
         "periods": PERIODS,
         "days": days,
         "in_money": in_money,
+        "only_demo": overviews.only_demo(user),
         "totals": totals,
         "chart": _savings(course, in_money) if totals.calls else None,
     }

@@ -39,7 +39,8 @@ def profile(request: SignedIn, session_id: int) -> HttpResponse:
         preparing=listing.jobs(session.owner, kind="planning.").filter(session=session, finished_at=None).exists(),
         course=course,
         chart=_chart(here, course, situation.lines) if len(course.points) > 1 else None,
-        keys=[("diamond", "fold", _("Revision")), ("ring", "warn", _("Cache miss"))],
+        keys=[("diamond", "fold", _("Revision"))] * session.live + [("ring", "warn", _("Cache miss"))],
+        earlier=outline.compacted_from,
         strip=here.strip(outline.strip),
         by_kind=_ranked(kinds, found.tokens),
         by_tool=_ranked(dict(list(found.by_tool.items())[:SHOWN_TOOLS]), found.tokens),
@@ -51,7 +52,8 @@ def profile(request: SignedIn, session_id: int) -> HttpResponse:
 
 
 def _place(message: Message, largest: Largest) -> tuple[Message, int]:
-    return message, [(part.item, part.kind) for part in message.parts].index((largest.item, largest.kind))
+    alike = (n for n, part in enumerate(message.parts) if (part.item, part.kind) == (largest.item, largest.kind))
+    return message, max(alike, key=lambda place: message.parts[place].tokens)
 
 
 def _ranked(tokens: dict[Any, int], total: int) -> list[tuple[charts.Bar, float, str]]:

@@ -1,6 +1,6 @@
 """Tags and filters that every template has."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import Any
 
@@ -121,7 +121,8 @@ def when(moment: datetime | None) -> str:
 
 
 def clock(moment: datetime) -> str:
-    return formats.date_format(timezone.localtime(moment), _("M j, H:i"))
+    recent = timezone.now() - moment < timedelta(days=90)
+    return formats.date_format(timezone.localtime(moment), _("M j, H:i") if recent else _("M j, Y, H:i"))
 
 
 def _time(moment: datetime, text: str) -> str:
@@ -143,10 +144,10 @@ def menu(context: RequestContext, place: navigation.Place) -> list[dict[str, Any
     user, match, session = context["user"], context.request.resolver_match, context.get("session")
     here = match.url_name if match else ""
     allowed = {"": True, "admin": user.is_superuser, "owner": session and session.owner_id == user.pk}
-    within = {"sessions": "session", "settings": "settings"}
+    within: dict[str, navigation.Place] = {"sessions": "session", "settings": "settings"}
 
     def current(link: navigation.Link) -> bool:
-        below = navigation.links_in(within[link.name]) if link.name in within else []  # type: ignore[arg-type]
+        below = navigation.links_in(within[link.name]) if link.name in within else []
         return any(here == one.name or here in one.also for one in (link, *below))
 
     arguments = [session.pk] if session and place == "session" else []

@@ -1,5 +1,6 @@
 """What pages call the engine's marks, reasons and states. A code that is not listed is shown as it is."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from django.utils.functional import Promise
@@ -37,7 +38,7 @@ MARKS = {
     "profile": Word(_("Profile")),
     "thinking-dropped": Word(_("Thinking dropped")),
     "passed-through": Word(_("Passed through")),
-    "pruned": Word(_("The client pruned results"), "muted", "release"),
+    "pruned": Word(_("Results pruned"), "muted", "release"),
     "purged": Word(_("Text purged"), "warn", "trash"),
     "withheld": Word(_("Deleted text withheld"), "warn", "trash"),
     "near-limit": Word(_("Near the limit"), "warn", "alert"),
@@ -202,7 +203,7 @@ JOBS = {
     "memory": _("Feed the memory store"),
     "demo": _("Make the demo"),
 }
-TABLES: dict[str, dict[str, Word] | dict[str, Promise]] = {
+TABLES: dict[str, Mapping[str, Word | Promise]] = {
     "mark": MARKS, "consequence": CONSEQUENCES, "reason": REASONS, "kind": KINDS, "state": STATES, "fate": FATES,
     "part": PARTS, "miss": MISSES, "source": SOURCES, "branch": BRANCHES, "job-state": JOB_STATES, "job": JOBS,
 }  # fmt: skip

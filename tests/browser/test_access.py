@@ -1,4 +1,6 @@
-"""Every page, full of hostile text, under axe-core."""
+"""Every page, full of hostile text, under axe-core: in one of two looks, or in both when CI is set."""
+
+import os
 
 from axe_playwright_python.sync_playwright import Axe
 
@@ -12,7 +14,10 @@ OPTIONS = {"resultTypes": ["violations"]}
 def faults(page):
     found = Axe().run(page, options=OPTIONS).response["violations"]
     serious = [one for one in found if one["impact"] in ("serious", "critical")]
+    size = page.viewport_size
+    page.set_viewport_size(PHONE["viewport"])
     too_wide = page.evaluate("document.documentElement.scrollWidth > innerWidth")
+    page.set_viewport_size(size)
     return [
         *(f"{one['id']}: {[node['html'][:120] for node in one['nodes'][:3]]}" for one in serious),
         *["wider than the screen"] * too_wide,
@@ -24,9 +29,10 @@ def test_no_page_has_a_serious_violation_or_runs_hostile_text(open_page, user, m
     user.is_superuser = True
     user.save()
     pages, found = tour.pages(user, make_agent, provider, policy) | {"users": "/settings/users/"}, {}
-    for look in (WIDE, PHONE):
+    for turn, look in enumerate((WIDE, PHONE)):
         page = open_page(**look)
-        for name, url in pages.items():
-            page.goto(url)
-            found[name, look["locale"]] = faults(page)
+        for number, (name, url) in enumerate(pages.items()):
+            if os.environ.get("CI") or number % 2 == turn:
+                page.goto(url)
+                found[name, look["locale"]] = faults(page)
     assert {where: what for where, what in found.items() if what} == {}

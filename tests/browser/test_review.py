@@ -8,6 +8,13 @@ from sessions.services import reviewing
 from tests.standin import Call, Reply
 from tests.work import SMALL, revisions, session_of, turn
 
+# A headless browser has no window to lose the focus, and no desktop to show a notification on.
+IN_THE_BACKGROUND = """
+    document.hasFocus = () => false;
+    window.notified = [];
+    window.Notification = class { static permission = "granted"; constructor(title) { notified.push(title); } };
+"""
+
 
 @pytest.fixture
 def long_session(user, agent, provider, policy):
@@ -22,12 +29,14 @@ def press(page, name):
 
 def test_a_proposal_is_approved_searched_expanded_and_undone(page, go, user, agent, provider, policy):
     policy(**SMALL | {"mode": "review"})
+    page.add_init_script(IN_THE_BACKGROUND)
     go("approvals")
     expect(page.get_by_text("Nothing to approve")).to_be_visible()
     turn(agent, provider, steps=9, topic="early")
     original = next(iter(provider.last.results.values()))
 
     expect(page).to_have_title(re.compile(r"^\(1\) Approvals"))
+    assert page.evaluate("notified") == ["A proposal awaits your approval"]
     page.get_by_role("link", name="Review").click()
     previewed = page.locator("#replacement pre").text_content()
     page.get_by_role("button", name="Approve").dblclick()

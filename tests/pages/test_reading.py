@@ -11,8 +11,9 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
+from sessions.engine.profile import profile
 from sessions.models import Session
-from sessions.services import access, finding, overviews, reviewing, sharing
+from sessions.services import access, finding, overviews, profiling, reviewing, sharing, situations
 from sessions.views import charts, figures
 from tests.standin import Call, Reply
 from tests.work import SMALL, session_of, settle, turn
@@ -86,6 +87,26 @@ def test_the_overview_adds_up_what_the_sessions_saved(user, folded):
     assert totals.saved == pytest.approx(folded.baseline_cost - folded.cost)
 
 
+def test_the_demo_neither_adds_to_real_savings_nor_passes_for_a_connected_agent(client, user, make_agent):
+    make_agent(headers={"x-claude-code-session-id": "one"}).say("Hello.")
+    user.agent_sessions.update(format="demo")
+    assert overviews.running_totals(user, 24)[-1][1].calls == 1
+    assert "Connected" not in client.get(reverse("connect")).text
+    make_agent().say("Hello.")
+    assert overviews.running_totals(user, 24)[-1][1].calls == 1
+
+
+def test_the_profile_is_the_engines_although_it_skips_what_is_folded(user, agent, provider, policy):
+    policy(**SMALL | {"mode": "review", "trigger_tokens": 10**6})
+    turn(agent, provider, steps=9, lines=20)
+    reviewing.pin(session_of(user).pk, user, 9)
+    reviewing.approve(reviewing.dry_run(session_of(user).pk, user), user)
+    turn(agent, provider, steps=11, lines=20)
+    expected = profile(situations.snapshot(session_of(user).pk).situation)
+    assert profiling.outlook(session_of(user)).profile == expected
+    assert expected.fold_options[0].tokens > 0
+
+
 def test_a_huge_result_is_read_a_page_at_a_time_and_nothing_is_lost(client, user, make_agent, provider):
     output = "\n" + "".join(f'<{n}> "quoted" &\n' for n in range(5000))
     provider.script(Reply(calls=[Call("run")]), "Done.")
@@ -108,6 +129,16 @@ def test_a_link_to_an_item_finds_it_on_a_branch_that_was_left(client, user, agen
     response = client.get(reverse("item", args=[session_of(user).pk, "U3"]), follow=True)
     assert response.redirect_chain[-1][0].endswith("?branch=0&page=1&at=2#m2")
     assert "Abandoned." in response.text and "Instead." not in response.text
+
+
+def test_the_archive_leads_back_past_the_clients_own_compaction(client, user, agent):
+    agent.say("Before the compaction.")
+    agent.say("Still before.")
+    agent.compact()
+    agent.say("After it.")
+    page = client.get(reverse("archive", args=[session_of(user).pk])).text
+    earlier = re.search(r'id="compacted".*?<a href="(.*?)"', page)[1]
+    assert "Still before." not in page and "Still before." in client.get(earlier).text
 
 
 def test_queries_do_not_grow_with_the_data(client, user, folded, make_agent, agent, provider):
@@ -144,7 +175,7 @@ def test_times_are_in_the_viewers_zone(client, user, agent):
     agent.say("Hello.")
     session_of(user).requests.update(at=datetime(2026, 5, 1, 20, 30, tzinfo=UTC))
     url = reverse("requests", args=[session_of(user).pk])
-    for zone, shown in (("Asia%2FShanghai", "May 2, 04:30"), ("../nowhere", "May 1, 20:30")):
+    for zone, shown in (("Asia%2FShanghai", "May 2, 2026, 04:30"), ("../nowhere", "May 1, 2026, 20:30")):
         client.cookies["foldctl_zone"] = zone
         assert shown in client.get(url).text
 
