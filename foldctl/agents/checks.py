@@ -133,7 +133,7 @@ def _recent(user: "User") -> Iterator[Finding]:
     from sessions.models import Job, Request, Revision, Session
 
     now = timezone.now()
-    sessions = Session.objects.filter(owner=user, live=True, active_at__gt=now - RECENT)
+    sessions = Session.objects.filter(owner=user, live=True, active_at__gt=now - RECENT).exclude(format="demo")
     late = Job.objects.filter(owner=user, state=Job.State.QUEUED, due_at__lt=now - LATE).count()
     if late and (server.is_running() or not server.is_ours_to_start()):
         yield Finding("fail", "Worker", f"{late} jobs are overdue. With REDIS_URL, `foldctl worker` must be running.")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from sessions.engine.messages import ATTACHMENTS, Block, Parsed
@@ -176,18 +177,21 @@ def assemble(envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[b
         if message.role == "assistant" and waiting:
             raws += waiting
             waiting = []
-        if message.role == before == "user" and RESULT.search(message.raw):
-            raws[-1] = _joined(raws[-1], message.raw)
+        if message.role == before == "user" and RESULT.search(message.raw) and (both := _joined(raws[-1], message.raw)):
+            raws[-1] = both
         else:
             (waiting if message.role == "system" else raws).append(message.raw)
         before = message.role
     return join_object(fields, "messages", raws + waiting)
 
 
-def _joined(first: Bytes, second: Bytes) -> bytes:
+def _joined(first: Bytes, second: Bytes) -> bytes | None:
     """Our results and the client's in one message, ahead of any text: not every server merges neighbours."""
-    content = [*parts(loads(first)["content"]), *parts((message := loads(second))["content"])]
-    return dumps(message | {"content": sorted(content, key=lambda block: block["type"] != "tool_result")})
+    try:
+        content = [*parts(loads(first)["content"]), *parts((message := loads(second))["content"])]
+        return dumps(message | {"content": sorted(content, key=lambda block: block["type"] != "tool_result")})
+    except bodies.MISSHAPEN:
+        return None
 
 
 def _with_index_mark(envelope: Envelope, messages: Sequence[Outgoing]) -> Sequence[Outgoing]:
@@ -202,11 +206,15 @@ def _with_index_mark(envelope: Envelope, messages: Sequence[Outgoing]) -> Sequen
         return messages
     # Marks with the longer lifetime must come first.
     later = (*raws[places[-1] + 2 :], envelope.fields.get("cache_control", b""))
-    index = loads(messages[places[-1]].raw)
-    index["content"][-1]["cache_control"] = {"type": "ephemeral"} | (
-        {"ttl": "1h"} if any(map(HOUR.search, later)) else {}
-    )
-    return [*messages[: places[-1]], Outgoing("user", dumps(index)), *messages[places[-1] + 1 :]]
+    index = _marked(raws[places[-1] + 1], any(map(HOUR.search, later)))
+    return [*messages[: places[-1]], Outgoing("user", index), *messages[places[-1] + 1 :]]
+
+
+@lru_cache(maxsize=32)
+def _marked(raw: bytes, for_an_hour: bool) -> bytes:
+    message = loads(raw)
+    message["content"][-1]["cache_control"] = {"type": "ephemeral"} | ({"ttl": "1h"} if for_an_hour else {})
+    return dumps(message)
 
 
 def relay(envelope: Envelope, hidden: Collection[str]) -> Relay:

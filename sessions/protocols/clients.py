@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+STEP_TOKENS = 25_000  # the most that Claude Code lets one tool return
+
 
 class Client(Struct, frozen=True):
     agent: str = ""  # claude, codex, opencode, pi, dsh, or the first word of the user agent
@@ -26,7 +28,7 @@ def identify(headers: Mapping[str, str]) -> Client:
     if session := get("x-opencode-session-id"):
         parent = get("x-parent-session-id", "")
         return Client("opencode", parent or session, session, parent)
-    if thread := get("thread-id"):
+    if thread := get("thread-id", ""):
         about, parent = get("x-codex-turn-metadata", ""), get("x-codex-parent-thread-id", "")
         compacting, errand = '"request_kind":"compaction"' in about, '"thread_source":"thread_title"' in about
         return Client("codex", get("session-id", thread), thread, parent, compacting, errand)
@@ -37,13 +39,17 @@ def identify(headers: Mapping[str, str]) -> Client:
 
 
 def compaction_line(agent: str, window: int | None, max_output: int) -> int | None:
-    """The prompt size up to which an agent was seen not to compact by itself."""
+    """The prompt size up to which an agent will not compact by itself.
+
+    It adds the reply and its tools' results to the last prompt and decides before we see them, so they need room.
+    """
     if window is None:
         return None
-    return {
+    seen = {
         "claude": min(300_000, window - min(max_output, 20_000) - 13_000),
         "codex": min(window, 272_000) * 9 // 10,
         "opencode": window - max(max_output, 20_000),
         "pi": window - 16_384,
         "dsh": min(window * 8 // 10, window - max_output - 65_536),
     }.get(agent)
+    return seen and seen - min(seen // 10, STEP_TOKENS)

@@ -6,7 +6,7 @@ from sessions.protocols.wire import Envelope, Refusal
 
 STATUSES = (400, 413, 422, 500)  # older llama.cpp and Ollama report an overflow as their own fault
 LONGEST = 20_000  # some servers quote the whole request after their message
-THINKING = re.compile(r"bound to a different conversation|invalid_encrypted_content")
+THINKING = re.compile(r"(bound to a different conversation)|invalid_encrypted_content")
 # `limit` is the longest prompt, `window` includes the output allowance, and `size` is this prompt.
 OVERFLOWS = [
     re.compile(pattern.replace("#", r"\d[\d,]{0,12}"), re.IGNORECASE)
@@ -30,8 +30,8 @@ OVERFLOWS = [
 
 def refusal(status: int, body: bytes, envelope: Envelope) -> Refusal | None:
     said = body[:LONGEST].decode(errors="replace") if status in STATUSES else ""
-    if THINKING.search(said):
-        return Refusal("thinking")
+    if thinking := THINKING.search(said):
+        return Refusal("thinking", bound=bool(thinking[1]))
     if not (found := next(filter(None, (pattern.search(said) for pattern in OVERFLOWS)), None)):
         return Refusal("too_large") if status == 413 else None
     counts = {name: int(digits.replace(",", "")) for name, digits in found.groupdict().items() if digits}

@@ -57,6 +57,7 @@ class Refusal(Struct, frozen=True):
     kind: Literal["overflow", "too_large", "thinking"]  # tokens; bytes; reasoning that it will not take back
     limit: int | None = None  # the longest prompt that it takes, the output allowance already deducted
     size: int | None = None  # the prompt's length by its count
+    bound: bool = False  # the model ties thinking to its prefix, as opposed to one blob being unreadable
 
 
 class Reply(Struct, kw_only=True):

@@ -5,7 +5,7 @@ from collections import Counter
 from datetime import datetime
 
 from django.contrib.auth.models import User
-from django.db.models import Max
+from django.db.models import Max, QuerySet
 from django.template.defaultfilters import pluralize
 from msgspec import Struct
 
@@ -47,8 +47,11 @@ def usual_routes(user: User, address: str) -> dict[str, str]:
 
 def last_seen(user: User) -> dict[str, datetime]:
     """By agent, or by the name that another client gave itself."""
-    live = Session.objects.filter(owner=user, live=True)
-    return dict(live.values_list("agent").annotate(Max("active_at")))
+    return dict(_own_sessions(user).values_list("agent").annotate(Max("active_at")))
+
+
+def _own_sessions(user: User) -> QuerySet[Session]:
+    return Session.objects.filter(owner=user, live=True).exclude(format="demo")
 
 
 def upstreams_used(user: User, since: datetime) -> set[str]:
@@ -58,7 +61,7 @@ def upstreams_used(user: User, since: datetime) -> set[str]:
 
 def status_line(user: User, key: str | None) -> str:
     """For the session that its agent calls `key`, or else the latest."""
-    sessions = Session.objects.filter(owner=user, live=True)
+    sessions = _own_sessions(user)
     if not (session := (sessions.filter(key=key) if key else sessions).order_by("active_at").last()):
         return "foldctl: no request yet"
     states = Counter(session.revisions.values_list("state", flat=True))

@@ -44,6 +44,6 @@ def remember(arrival: Arrival, refusal: Refusal) -> people.Caller:
     user = arrival.caller.user_id
     if refusal.kind == "overflow" and refusal.limit and refusal.limit > 0:
         policies.learn(user, arrival.upstream, arrival.model, limit=refusal.limit)
-    elif refusal.kind == "thinking" and not arrival.wire.binds(arrival.model):
+    elif refusal.bound and not arrival.wire.binds(arrival.model):
         policies.learn(user, arrival.upstream, arrival.model, binds=True)
     return people.caller(user)

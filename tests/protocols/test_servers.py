@@ -108,7 +108,7 @@ def test_each_chat_server_gets_through_an_overflow_and_a_hidden_round(make_agent
     assert session_of(user).branches.count() == 1
 
 
-def test_reasoning_that_cannot_be_decrypted_is_dropped_once(make_agent, provider):
+def test_reasoning_that_cannot_be_decrypted_is_dropped_once(make_agent, provider, user):
     agent = make_agent("responses")
     turn(agent, provider, steps=2, lines=2)
     provider.secret = "another account"
@@ -116,6 +116,7 @@ def test_reasoning_that_cannot_be_decrypted_is_dropped_once(make_agent, provider
     agent.say("Thanks.")
     assert len(provider.refusals) == 1
     assert len(provider.last.of("thinking")) == 3
+    assert not user.learned.exists()
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
