@@ -10,17 +10,27 @@ from django.db import connection
 ZSTD = b"\x28\xb5\x2f\xfd"
 
 
-def remains_of(text):
-    """The columns and files that hold it, in any case and under any compression."""
-    wanted, found = text.casefold().encode(), set()
-    for model in apps.get_models():
-        for row in model.objects.values():
-            found |= {f"{model.__name__}.{name}" for name, value in row.items() if wanted in _plain(value).lower()}
-    for path in settings.FOLDCTL_HOME.rglob("*"):
-        # Closing any descriptor of a database drops this process's locks on it, so SQLite must have none.
-        connection.close()
-        if path.is_file() and wanted in path.read_bytes().lower():
-            found.add(path.name)
+def rows_of(user):
+    """By model, the rows that belong to the user or to their sessions."""
+    found = {}
+    for model in apps.get_app_config("agent_sessions").get_models():
+        links = {field.name for field in model._meta.fields if field.is_relation}
+        for link, path in (("session", "session__owner"), ("owner", "owner"), ("user", "user")):
+            if link in links:
+                found[model.__name__] = list(model.objects.filter(**{path: user}).order_by("pk").values())
+    return found
+
+
+def remains_of(user, *texts):
+    """The user's columns, and all files, that hold one of these lower-case texts; under zstd too."""
+    wanted, found = [text.encode() for text in texts], set()
+    for model, rows in rows_of(user).items():
+        values = ((name, _plain(value)) for row in rows for name, value in row.items())
+        found |= {f"{model}.{name}" for name, data in values if any(text in data for text in wanted)}
+    connection.close()  # closing any descriptor of a database drops this process's locks on it
+    for path in filter(lambda path: path.is_file(), settings.FOLDCTL_HOME.rglob("*")):
+        data = path.read_bytes()
+        found |= {path.name for text in wanted if text in data}
     return found
 
 

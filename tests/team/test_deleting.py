@@ -30,12 +30,14 @@ def test_a_running_client_carries_on_and_the_deleted_text_stays_gone(
     provider.script(Reply(f"I see {word}.", thinking=f"Hm, {word}.", calls=[Call("context_search", {"query": word})]))
     turn(agent, provider, f"Look into {word}.", steps=8, topic=word)
     settle(user)
+    agent.say("Go on.")
+    settle(user)
     session = session_of(user)
     assert revisions(user, state="applied") and storage.files_of(session.pk)
-    assert {"Content.packed", "Content.text", "Entry.packed", "Session.title"} <= remains_of(word)
+    assert {"Content.packed", "Content.text", "Entry.packed", "Session.title"} <= remains_of(user, word)
 
     deleting.delete(session, user)
-    assert remains_of(word) == set()
+    assert remains_of(user, word) == set()
     assert not Content.objects.filter(owner=user).exists()
 
     provider.window = 16_000  # less than the history that the client still sends
@@ -44,7 +46,7 @@ def test_a_running_client_carries_on_and_the_deleted_text_stays_gone(
     agent.say("And more.")
     settle(user)
     assert provider.refusals in ([], ["overflow"])
-    assert remains_of(word) == set()
+    assert remains_of(user, word) == set()
     again = session_of(user)
     assert again.messages.filter(content__text__contains="later0 line 1").exists()
     assert events(user, "withheld") and not events(user, "error")

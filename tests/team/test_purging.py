@@ -20,8 +20,8 @@ def secret():
     return f'sk-{secrets.token_hex(8)}"é/\\{secrets.token_hex(8)}'
 
 
-def traces(secret):
-    return remains_of(secret[3:15]) | remains_of(secret[-12:])
+def traces(user, secret):
+    return remains_of(user, secret[3:15], secret[-12:])
 
 
 @pytest.mark.parametrize("protocol", ["anthropic", "chat", "responses"])
@@ -33,6 +33,7 @@ def test_a_secret_leaves_everything_and_stays_out_of_a_live_session(
     echo = Call("run", {"output": json.dumps({"key": secret})})
     provider.script(Reply(f"I will use {secret}.", thinking=f"So {secret}.", calls=[echo]))
     turn(agent, provider, f"{'Use this key, and more. ' * 4}{secret} It is cut short in the title.", steps=8)
+    settle(user)
     search = Call("context_search", {"query": secret[:12]})
     release = Call("context_release", {"ids": ["T9"], "reason": f"It held {secret}."})
     provider.script(Reply(thinking=f"Where was {secret}?", calls=[search, release]), Reply("Found.", thinking="Good."))
@@ -42,11 +43,11 @@ def test_a_secret_leaves_everything_and_stays_out_of_a_live_session(
     Damaged.objects.create(
         session=session, file="log", line=1, reason="Invalid", raw=json.dumps([secret])[:-1].encode()
     )
-    assert {"Content.packed", "Content.text", "Entry.packed", "Session.title", "Damaged.raw"} <= traces(secret)
+    assert {"Content.packed", "Content.text", "Entry.packed", "Session.title", "Damaged.raw"} <= traces(user, secret)
 
     purged = purging.purge(user, f" {secret}\n")
     assert (purged.sessions, purged.scoured) == (1, True) and purged.messages >= 4
-    assert traces(secret) == set()
+    assert traces(user, secret) == set()
 
     agent.say(f"Once more: {secret}")
     before = provider.last
@@ -58,7 +59,7 @@ def test_a_secret_leaves_everything_and_stays_out_of_a_live_session(
     make_agent(protocol).say(f"{'A new session with the key. ' * 4}{secret}")
     settle(user)
     assert provider.refusals == [] and not events(user, "error")
-    assert traces(secret) == set()
+    assert traces(user, secret) == set()
     assert session.branches.count() == 1
     assert [verifying.verify(each).problems for each in Session.objects.filter(owner=user)] == [[], []]
     assert Act.objects.filter(owner=user, action="purged").count() == 1
@@ -70,9 +71,9 @@ def test_a_waiting_proposal_loses_the_secret_and_can_still_be_approved(agent, pr
     turn(agent, provider, f"Key {secret}", steps=1)
     turn(agent, provider, steps=7)
     settle(user)
-    assert "Revision.packed" in traces(secret)
+    assert "Revision.packed" in traces(user, secret)
     purging.purge(user, secret)
-    assert traces(secret) == set()
+    assert traces(user, secret) == set()
     reviewing.approve(revisions(user, state="proposed")[0], user)
     agent.say("Go on.")
     assert "[purged]" in provider.last.text and secret[3:15] not in provider.last.text
@@ -88,7 +89,7 @@ def test_imports_of_an_older_export_and_of_a_log_are_scrubbed(agent, user, secre
     report = importing.Report()
     importing.import_files(user.pk, importing.find(sorted(tmp_path.iterdir()), report), report, lambda *_: None)
     assert (report.failed, len(report.sessions)) == ([], 2)
-    assert not {place for place in traces(secret) if "sqlite" not in place}
+    assert not {place for place in traces(user, secret) if "sqlite" not in place}
 
 
 def test_another_users_archive_is_not_touched(agent, user, make_user, secret):

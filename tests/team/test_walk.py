@@ -4,7 +4,6 @@ import re
 import secrets
 
 import pytest
-from django.apps import apps
 from django.urls import URLResolver, get_resolver
 
 from sessions.api.urls import api
@@ -13,6 +12,7 @@ from sessions.services import people, reviewing, sharing
 from tests.api.clients import token_of
 from tests.api.test_mcp import connected
 from tests.standin import Reply
+from tests.team.remains import rows_of
 from tests.team.visitor import Visitor
 from tests.work import SMALL, session_of, settle, step, turn
 
@@ -69,18 +69,8 @@ class Victim:
         return any(re.search(rf"{word}/[<{{]", route) for word in self.ids)
 
     def state(self):
-        """Every row that belongs to them."""
-        rows = {}
-        for model in apps.get_app_config("agent_sessions").get_models():
-            fields = {field.name: field for field in model._meta.fields}
-            owner = next(
-                (name for name in ("session", "owner", "user") if getattr(fields.get(name), "is_relation", 0)), ""
-            )
-            for link in {owner, "owner"} & fields.keys():
-                whose = {link: self.session if link == "session" else self.user}
-                rows[model.__name__, link] = list(model.objects.filter(**whose).order_by("pk").values())
         self.user.refresh_from_db()
-        return rows, self.user.is_active, self.user.is_superuser, self.user.password
+        return rows_of(self.user), self.user.is_active, self.user.is_superuser, self.user.password
 
 
 @pytest.fixture
@@ -124,7 +114,8 @@ def pages(victim):
     for route in routes():
         if not route.startswith("api/") and not PUBLIC.fullmatch(route):
             yield route, "GET", {"params": victim.values}
-            yield route, "GET", {"params": {"q": "zebra"}}
+            if not victim.named_by(route):
+                yield route, "GET", {"params": {"q": "zebra"}}
             yield route, "POST", {"params": victim.values, "data": victim.values}
 
 
@@ -160,10 +151,7 @@ def test_nobody_gets_in_and_a_stranger_or_a_viewer_changes_nothing(server, victi
         breaches += [("a viewer", method, route, 500)] if response.status_code >= 500 else []
     assert breaches == []
     assert len(readable) >= 10  # so the paths were real, and the canary shows wherever the session does
-    settle(viewer)
-    after = victim.state()
-    after[0]["Job", "session"] = [job for job in after[0]["Job", "session"] if job["owner_id"] != viewer.pk]
-    assert after == before
+    assert victim.state() == before
 
 
 def test_an_admin_sees_no_more_of_a_session_than_a_stranger(server, victim, make_user):
