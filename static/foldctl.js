@@ -32,7 +32,7 @@ on("submit", "form", (form, event) => {
   if (!form.matches("[data-inline], [data-upload]")) return;
   event.preventDefault();
   if (form.dataset.upload) upload(form);
-  else send(form, event.submitter);
+  else send(form, new URLSearchParams(new FormData(form, event.submitter)));
 });
 
 function upload(form) {

@@ -13,6 +13,7 @@ let waiting = 0;
 let stamp;
 let sent = 0; // counts forms, so that a refresh begun before one cannot undo its result
 let sending = false;
+let deferred = null;
 
 export function toast(node) {
   document.getElementById("toasts").append(node);
@@ -32,10 +33,13 @@ export function show(html, url, remember = "replaceState") {
   showCount();
 }
 
-export async function send(form, submitter) {
-  if (sending) return;
+// A second click while one is on its way is dropped. A field that changed again is sent afterwards.
+export async function send(form, fields) {
+  if (sending) {
+    if (form.hasAttribute("data-auto")) deferred = [form, fields];
+    return;
+  }
   const url = new URL(form.getAttribute("action") ?? location.pathname, location.href);
-  const fields = new URLSearchParams(new FormData(form, submitter));
   const posts = form.getAttribute("method") === "post";
   if (!posts) url.search = new URLSearchParams([...fields].filter(([, value]) => value));
   sending = true;
@@ -47,14 +51,17 @@ export async function send(form, submitter) {
     if (!response.ok) return showError(html);
     document.querySelectorAll("#toasts > *").forEach((old) => old.remove());
     show(html, response.url, posts ? "replaceState" : "pushState");
-    if (posts) main.querySelectorAll("form[method=post][data-inline]").forEach((each) => each.reset());
+    if (posts && !deferred) main.querySelectorAll("form[method=post][data-inline]").forEach((each) => each.reset());
     form.closest("details.menu")?.removeAttribute("open");
-    if (posts) await beat(false);
+    if (posts) beat(false).catch(() => {});
   } catch {
     offline.hidden = false;
   } finally {
     sending = false;
     form.removeAttribute("aria-busy");
+    const next = deferred;
+    deferred = null;
+    if (next) send(...next);
   }
 }
 

@@ -17,7 +17,7 @@ from sessions.engine.situation import Decision
 from sessions.engine.summaries import Schedule
 from sessions.engine.surface import Surface
 from sessions.engine.timing import FIRST_INDEX
-from sessions.models import Request, Session
+from sessions.models import Branch, Request, Session
 from sessions.services import outlines
 from sessions.services.outlines import Stamp
 from sessions.services.situations import Snapshot
@@ -77,7 +77,10 @@ def moments(points: list[Point]) -> dict[int, datetime]:
 @lru_cache(maxsize=16)
 def _course(stamp: Stamp, branch: int | None) -> Course:
     found = Request.objects.filter(session=stamp.session_id, status=200).exclude(purpose=Purpose.SUMMARY)
-    found = found.filter(branch__aside=False) if branch is None else found.filter(branch__number=branch)
+    if branch is not None:
+        found = found.filter(branch__number=branch)
+    elif Branch.objects.filter(session=stamp.session_id, aside=False).exists():  # a sub-agent's log may come alone
+        found = found.filter(branch__aside=False)
     points = [Point(*row) for row in found.order_by("at", "pk").values_list(*Point.__struct_fields__)]
     prompts = [point.prompt for point in points]
     return Course(

@@ -30,7 +30,7 @@ class Layout(Struct):
     leaving: list[Place]  # every item that it folds
     sizes: dict[int, int]  # the tokens of each call that it folds, with its result
     released: list[Place]
-    staying: list[Place]  # pinned items, and the first of each other message that stays although it precedes the cut
+    staying: list[Place]  # although they precede the cut
     replaced: list[Fold]  # the earlier texts that its own takes the place of
     messages: int  # that it folds
     tail: int  # messages after the cut
@@ -89,6 +89,8 @@ def decide(revisions: list[Revision], user: User, approve: bool) -> list[Refused
     refusals = []
     for revision in revisions:
         try:
+            if approve and not revision.session.live:
+                raise Refused("A fold on an imported session is only a dry run, so it cannot be approved.")
             (reviewing.approve if approve else reviewing.reject)(revision, user)
         except Refused as refusal:
             refusals.append(refusal)
@@ -127,12 +129,7 @@ def _lay_out(stamp: Stamp, revision: Revision, *changes_with: object) -> Layout:
             for message, place in (_places(outline.line) if released else ())
             if message.parts[place].item in released and message.parts[place].kind != "call"
         ],
-        staying=[
-            (message, place)
-            for message in kept
-            for place in [n for n, part in enumerate(message.parts) if part.item in situation.pinned]
-            or [n for n, part in enumerate(message.parts) if part.kind != "thinking"][:1]
-        ],
+        staying=_items(kept),
         replaced=surface.ledger.folds if fold else [],
         messages=len(preview.leaving),
         tail=len(outline.line) - cut,

@@ -7,6 +7,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from sessions.engine.items import parse_id
+from sessions.engine.messages import Message
 from sessions.errors import NotFound
 from sessions.services import outlines, transcripts
 from sessions.services.transcripts import Page
@@ -26,7 +27,8 @@ def archive(request: SignedIn, session_id: int) -> HttpResponse:
         "session/archive.html",
         page=page,
         messages_read=[
-            (message, parts, len(message.parts) - len(parts)) for message, parts in zip(page, read, strict=True)
+            (message, parts, len(message.parts) - len(parts), before and _follows(message, before))
+            for message, parts, before in zip(page, read, [None, *page], strict=False)
         ],
         strip=here.strip(outline.strip),
         earlier=outline.compacted_from,
@@ -34,6 +36,13 @@ def archive(request: SignedIn, session_id: int) -> HttpResponse:
         older_tiers=max(0, len(outline.tiers) - TIERS),
         focus=number(request.GET.get("at")),
     )
+
+
+def _follows(message: Message, before: Message) -> bool:
+    """Whether it needs no heading: it is the rest of a reply, tool results, or what a client added."""
+    if message.role == "assistant":
+        return before.role == "assistant"
+    return message.role != "system" and all(part.call or part.injected for part in message.parts)
 
 
 def message(request: SignedIn, session_id: int, seq: int) -> HttpResponse:

@@ -121,7 +121,7 @@ def strip(bars: Sequence[Bar], total: float = 0) -> list[tuple[Bar, float, float
 def _scale(values: Sequence[float], shown: Format) -> tuple[list[tuple[float, str]], Callable[[float], float]]:
     low, high = min([0, *values]), max([0, *values])
     low = 0 if -low < high / 100 else low  # too little to see, and not worth a band of the chart
-    rough = (high - low) / 4 or 1
+    rough = (high - low) / 5 or 1
     power = 10 ** math.floor(math.log10(rough))
     step: float = next(power * factor for factor in (1, 2, 2.5, 5, 10) if power * factor >= rough)
     first, last = math.floor(low / step), math.ceil(high / step)

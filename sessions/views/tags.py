@@ -49,6 +49,12 @@ def folder(project: str) -> str:
 
 
 @register.filter
+def within(text: str, project: str) -> str:
+    """With the project's folder left out of the paths in it."""
+    return text.replace(f"{project}/", "") if project.strip("/") else text
+
+
+@register.filter
 def job_name(kind: str) -> words.Word:
     return words.word(kind.partition(".")[0], "job")
 

@@ -171,6 +171,16 @@ def test_a_viewer_is_offered_no_action_and_is_refused_one(visit, make_user, user
     assert visit(viewer).post(reverse("dry-run", args=[folded.pk])).status_code == 403
 
 
+def test_a_dry_run_on_an_imported_session_cannot_be_approved(client, user, agent, provider):
+    turn(agent, provider, steps=4)
+    user.agent_sessions.update(live=False)
+    url = client.post(reverse("dry-run", args=[session_of(user).pk]))["Location"]
+    assert 'value="approve"' not in client.get(url).text
+    form = {"revision": f"{session_of(user).pk}.1", "verdict": "approve"}
+    assert "cannot be approved" in client.post(reverse("decide"), form, follow=True).text
+    assert session_of(user).revisions.get().state == "proposed"
+
+
 def test_times_are_in_the_viewers_zone(client, user, agent):
     agent.say("Hello.")
     session_of(user).requests.update(at=datetime(2026, 5, 1, 20, 30, tzinfo=UTC))
