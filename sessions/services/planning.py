@@ -21,6 +21,8 @@ from sessions.services.people import Caller
 from sessions.services.situations import Snapshot
 from sessions.services.state import SessionState
 
+READING_SECONDS = 900
+
 
 def draw_up(
     snapshot: Snapshot, cause: Cause, cut_at: int | None = None, renew: Callable[[], None] | None = None
@@ -82,7 +84,11 @@ def prepare(
         stale = outcome.version != current.ledger.version or revisions.removes_pinned(
             state, outcome.change, state.pinned
         )
-        if stale or _abandoned(state, current) or not (person or cause == "overflow" or _may_replace(state, current)):
+        if (
+            stale
+            or _abandoned(state, current)
+            or not (person or cause == "overflow" or _may_replace(state, current, situation))
+        ):
             events.log(state, branch, "superseded", "state_changed", situation, cause=cause)
             return {"outcome": "overtaken"}
         automatic = _may_force(situation) if cause == "overflow" else situation.policy.mode == "auto"
@@ -94,7 +100,7 @@ def after_reply(state: SessionState, branch: BranchState, situation: Situation) 
     decision, waiting = summaries.decide(situation), state.open.get(branch.number)
     if not decision.cause and situation.policy.mode == "review" and releases_due(situation):
         decision = Decision("due", "releases_queued", "release")
-    free = _may_replace(state, branch)
+    free = _may_replace(state, branch, situation)
     if not free:
         decision = Decision("idle", "awaiting_approval" if waiting and waiting.state == "proposed" else "prepared")
     if decision.cause:
@@ -126,7 +132,7 @@ def take_up(state: SessionState, branch: BranchState, caller: Caller, now: float
         elif not waiting.automatic or cause in ("tidy", "compact") or timing.moment_has_come(situation, cause):
             revisions.apply(state, branch, situation, at)
             situation = situations.situate(state, branch, caller, now)
-    if situation.policy.mode == "auto" and releases_due(situation) and _may_replace(state, branch):
+    if situation.policy.mode == "auto" and releases_due(situation) and _may_replace(state, branch, situation):
         plan = planner.plan(situation, "release", state.archive)  # it reads no content, so it is quick
         if isinstance(plan, Plan):
             revisions.propose(state, branch, plan, situation, automatic=True)
@@ -175,10 +181,13 @@ def _may_force(situation: Situation) -> bool:
     return policy.mode == "auto" or (policy.mode == "review" and policy.emergency_folds)
 
 
-def _may_replace(state: SessionState, branch: BranchState) -> bool:
-    """A proposal stays as it is while someone reads it. Only one that waits for a cold cache gives way."""
-    waiting = state.open.get(branch.number)
-    return waiting is None or (waiting.automatic and waiting.cause == "cold")
+def _may_replace(state: SessionState, branch: BranchState, situation: Situation) -> bool:
+    """A proposal stays as it is while someone reads it. In `auto`, a forgotten one must not hold the planner up."""
+    if not (waiting := state.open.get(branch.number)):
+        return True
+    if waiting.state == Revision.State.PROPOSED and situation.policy.mode == "auto":
+        return situation.now - waiting.created_at.timestamp() > READING_SECONDS
+    return waiting.automatic and waiting.cause == "cold"
 
 
 def _abandoned(state: SessionState, branch: BranchState) -> bool:

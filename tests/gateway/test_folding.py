@@ -1,11 +1,12 @@
 import json
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 from sessions.errors import Refused, Stale
 from sessions.services import events as decision_log
-from sessions.services import foldfiles, policies, recall, reviewing, situations
+from sessions.services import foldfiles, policies, recall, reviewing, situations, store
 from tests.standin import Refused as Rejected
 from tests.work import SMALL, events, extends, revisions, session_of, settle, step, turn
 
@@ -120,6 +121,21 @@ def test_a_pin_makes_a_proposal_stale_and_survives_the_next_fold(agent, provider
     assert "early1 line 149" in provider.last.text
     assert "early0 line 149" not in provider.last.text
     assert provider.refusals == []
+
+
+def test_a_forgotten_dry_run_gives_way_in_auto(agent, provider, user):
+    turn(agent, provider, steps=4)
+    dry_run = reviewing.dry_run(session_of(user).pk, user)
+    turn(agent, provider, steps=5)
+    settle(user)
+    assert [revision.state for revision in revisions(user)] == ["proposed"]
+    with store.editing(dry_run.session_id):
+        dry_run.created_at -= timedelta(minutes=16)
+        dry_run.save()
+    agent.say("Next.")
+    settle(user)
+    agent.say("Next.")
+    assert [revision.state for revision in revisions(user)] == ["superseded", "applied"]
 
 
 def test_off_archives_and_replays_but_revises_nothing(agent, provider, user, policy):
