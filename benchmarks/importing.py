@@ -17,6 +17,8 @@ from pathlib import Path
 import tiktoken
 
 ROUNDS = 3
+# Tokens are counted in a second thread, so with a core to spare the wall time comes down towards the main thread's.
+CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time, "main thread": time.thread_time}
 
 
 def generate(folder: Path, sessions: int, steps: int = 300) -> Path:
@@ -78,7 +80,7 @@ def run(task: str, folder: Path) -> None:
     # tiktoken as it comes, with the published pattern.
     ranks = vocab.encoding()._mergeable_ranks if task == "floor" else {b"a": 0}
     stock = tiktoken.Encoding("stock", pat_str=vocab.PATTERN, mergeable_ranks=ranks, special_tokens={})
-    wall, cpu = time.perf_counter(), time.process_time()
+    start = {name: clock() for name, clock in CLOCKS.items()}
     if task == "import":
         importing.import_files(owner, files, report, lambda done, total: None)
         assert not report.failed, report.failed
@@ -91,14 +93,14 @@ def run(task: str, folder: Path) -> None:
                     json.loads(piece)
         sum(len(stock.encode_ordinary(text)) for text in texts)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    print(json.dumps({"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu, "mb": peak}))
+    print(json.dumps({name: clock() - start[name] for name, clock in CLOCKS.items()} | {"mb": peak}))
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(sys.argv[1]) if sys.argv[1:] else generate(Path(scratch, "logs"), 20)
         rounds = [(measure("floor", folder), measure("import", folder)) for _ in range(ROUNDS)]
-        for clock in ("wall", "cpu"):
+        for clock in CLOCKS:
             floor, ours = (min(each[clock] for each in side) for side in zip(*rounds, strict=True))
             print(f"{clock}: floor {floor:.2f} s, import {ours:.2f} s, ratio {ours / floor:.2f}")
         for sessions in () if sys.argv[1:] else (10, 100):
