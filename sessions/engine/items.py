@@ -3,12 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 
 from sessions.engine.messages import ATTACHMENTS, Block, Message, Parsed, Part, Role, clean
 from sessions.engine.standing import is_injected, standing_name
 
 ID = re.compile(r"§?([UATIF])(\d{1,9})R?§?")
 CONTROL_TOOLS = ("context_release", "context_compact", "context_status", "context_search", "context_expand")
+CALL_REACH = 512  # messages; a result further from its call than this is an item of its own
 FRAMING = 4  # tokens that a provider spends around each block
 IMAGE_TOKENS = 1_500  # providers scale images down to about this
 FILE_BYTES_PER_TOKEN = 30  # a PDF page is some 60 KB of base64 and 2,000 tokens
@@ -71,7 +73,7 @@ def _place(part: Part) -> tuple[str, str, int]:
 
 
 def _call_of(call: str, own: list[Part], before: Sequence[Message]) -> Part | None:
-    recent = (part for message in reversed(before) for part in message.parts)
+    recent = (part for message in islice(reversed(before), CALL_REACH) for part in message.parts)
     return next((p for group in (own, recent) for p in group if p.kind == "call" and p.call == call), None)
 
 
