@@ -18,6 +18,7 @@ from sessions.services.tuning import Scope
 from sessions.views.pages import SignedIn
 from sessions.views.policy import scope_of, url_of
 from sessions.views.policy_form import spoken
+from sessions.views.refusals import translated
 
 
 def read(request: SignedIn, session_id: int | None = None) -> HttpResponse:
@@ -36,12 +37,14 @@ def read(request: SignedIn, session_id: int | None = None) -> HttpResponse:
         changes = _changes(at, file)
     except (BadPolicy, Refused) as error:
         problems = error.problems if isinstance(error, BadPolicy) else [str(error)]
-        return render(request, "policy/import.html", context | {"problems": list(map(_, problems))}, status=400)
+        return render(
+            request, "policy/import.html", context | {"problems": list(map(translated, problems))}, status=400
+        )
     if "checked" in request.POST:
         tuning.take_in(at, file)
         messages.success(request, _("Saved. It takes effect with the next request."))
         return redirect(url_of(at))
-    shown = {"file": file, "ignored": list(map(_, file.ignored)), "checked": base64.b64encode(data).decode()}
+    shown = {"file": file, "ignored": list(map(translated, file.ignored)), "checked": base64.b64encode(data).decode()}
     return render(request, "policy/import.html", context | shown | {"changes": changes})
 
 
