@@ -2,8 +2,8 @@
 
 python -m benchmarks.pages
 
-The large store has 1,000 sessions, one of them with 20,000 messages, a 5 MB tool result and 20 folds. "Again" is a
-page as it is opened or paged through; "changed" is its first view after every session has taken another request.
+The large store has 1,000 sessions, one of them with 20,000 messages, a 5 MB tool result and 20 folds. A page is
+timed on its first view, on later views, and just after every session's version has changed, as a request changes it.
 """
 
 import json
@@ -92,11 +92,12 @@ def measure(client: Any, url: str) -> dict[str, float]:
         assert client.get(url).status_code == 200, url
         return (time.thread_time() - start) * 1000
 
+    first = milliseconds()
     changed = statistics.median(milliseconds(changed=True) for _ in range(ROUNDS))
     again = statistics.median(milliseconds() for _ in range(ROUNDS))
     with CaptureQueriesContext(connection) as queries:
         size = len(client.get(url).content)
-    return {"again": again, "changed": changed, "kb": size / 1000, "queries": len(queries)}
+    return {"first": first, "again": again, "changed": changed, "kb": size / 1000, "queries": len(queries)}
 
 
 def search_to_the_end(client: Any, url: str) -> float:
@@ -125,13 +126,15 @@ def main(folder: Path) -> None:
     (folder / "logs").mkdir()
     long = enlarge(user, folder / "logs")
     print(f"{Session.objects.count():,} sessions; the long one has {long.messages.count():,} messages.\n")
-    print("| Page | Demo, ms | Large, ms | Ratio | Ratio, changed | KB | Queries |\n|---|--:|--:|--:|--:|--:|--:|")
+    print("| Page | Demo, ms | Large, ms | Ratio | Ratio, changed | First view, ms | KB | Queries |")
+    print("|---" + "|--:" * 7 + "|")
     urls = addresses(user, long)
     for name, url in urls.items():
         was, now = small[name], measure(client, url)
         print(
             f"| {name} | {was['again']:.0f} | {now['again']:.0f} | {now['again'] / was['again']:.1f} "
-            f"| {now['changed'] / was['changed']:.1f} | {now['kb']:.0f} | {was['queries']} → {now['queries']} |"
+            f"| {now['changed'] / was['changed']:.1f} | {was['first']:.0f} → {now['first']:.0f} "
+            f"| {now['kb']:.0f} | {was['queries']} → {now['queries']} |"
         )
     large_end = search_to_the_end(client, urls["Search in it, no hits"])
     print(f"\nAll slices of a search without hits: {small_end:.0f} ms on the demo, {large_end:.0f} ms on the long one.")

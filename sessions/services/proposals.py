@@ -38,9 +38,9 @@ class Layout(Struct):
 
 
 def waiting(user: User) -> QuerySet[Revision]:
-    """Proposals that this person can decide on, oldest first. Those of imported sessions are only dry runs."""
+    """Proposals that this person can decide on, oldest first. Dry runs on imported sessions come last."""
     found = Revision.objects.filter(state=Revision.State.PROPOSED, session__in=access.sessions_for(user, "approve"))
-    return found.select_related("session").defer("packed").order_by("created_at", "pk")
+    return found.select_related("session").defer("packed").order_by("-session__live", "created_at", "pk")
 
 
 def decided(user: User) -> QuerySet[Revision]:

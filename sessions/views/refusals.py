@@ -8,6 +8,7 @@ from django.utils.translation import get_language, gettext, trans_real
 from sessions.engine.messages import clean
 from sessions.views.words import STATES
 
+LONGEST = 400  # a pattern with several blanks is slow to rule out on a long text
 BLANK = re.compile(r"\{\d\}")
 
 
@@ -17,7 +18,7 @@ def translated(text: str) -> str:
     if (whole := gettext(text)) != text:
         return whole
     for pattern, translation in _patterns(get_language()):
-        if found := pattern.fullmatch(text[:2000]):
+        if len(text) <= LONGEST and (found := pattern.fullmatch(text)):
             return translation.format(*(STATES.get(blank) or (blank and translated(blank)) for blank in found.groups()))
     return text
 

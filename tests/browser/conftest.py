@@ -23,7 +23,7 @@ def browser():
         if not (path := next(filter(None, map(shutil.which, names)), None)):
             stop = pytest.fail if os.environ.get("CI") else pytest.skip
             stop("No Chromium was found. Install it, or run `.venv/bin/playwright install chromium`.")
-        yield playwright.chromium.launch(executable_path=path)
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
 
 
 @pytest.fixture

@@ -19,9 +19,24 @@ PO = ROOT / "sessions/locale/zh_Hans/LC_MESSAGES/django.po"
 MO = PO.with_suffix(".mo")
 KEYWORDS = DEFAULT_KEYWORDS | {"gettext_lazy": None, "gettext_noop": None, "ngettext_lazy": (1, 2)}
 # Pages show the texts of these errors, which are written in English where they are raised.
-ERRORS = {"Refused", "NotFound", "NotAllowed", "Stale", "TryAgain", "SummaryFailed", "Unreadable", "NotALog"}
-# And these constants, from modules that know nothing of translation.
-CONSTANTS = {"sessions/services/connecting.py": {"ASSUMES", "HOOK_ASSUMES"}}
+ERRORS = {
+    "BadPolicy",
+    "Throttled",
+    "Refused",
+    "NotFound",
+    "NotAllowed",
+    "Stale",
+    "TryAgain",
+    "SummaryFailed",
+    "Unreadable",
+    "NotALog",
+}
+# And those of these constants and calls, in modules that know nothing of translation.
+OTHERS = {
+    "sessions/services/connecting.py": {"ASSUMES", "HOOK_ASSUMES"},
+    "sessions/logs/policies.py": {"problems.append", "ignored.append"},
+    "sessions/logs/source.py": {"self.report"},
+}
 PLACEHOLDER = re.compile(r"%\(\w+\)[sd]|\{\d\}")
 
 
@@ -33,7 +48,7 @@ def strings():
     for path in sorted((ROOT / "sessions").rglob("*.py")):
         source = path.read_text()
         found += _marked(source) if "gettext" in source else []
-        found += _unmarked(source, CONSTANTS.get(path.relative_to(ROOT).as_posix(), set()))
+        found += _unmarked(source, OTHERS.get(path.relative_to(ROOT).as_posix(), set()))
     return list(dict.fromkeys(found))
 
 
@@ -41,13 +56,14 @@ def _marked(source):
     return [text for _, text, _, _ in extract("python", io.BytesIO(source.encode()), KEYWORDS)]
 
 
-def _unmarked(source, constants):
-    if not constants and not any(f"{name}(" in source for name in ERRORS):
+def _unmarked(source, others):
+    names = ERRORS | others
+    if not others and not any(f"{name}(" in source for name in names):
         return
     for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Call) and getattr(node.func, "id", "") in ERRORS and node.args:
-            yield from _pattern(node.args[-1])
-        elif isinstance(node, ast.Assign) and getattr(node.targets[0], "id", "") in constants:
+        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(tuple(names)) and node.args:
+            yield from (text for argument in node.args for text in _pattern(argument))
+        elif isinstance(node, ast.Assign) and getattr(node.targets[0], "id", "") in others:
             for value in getattr(node.value, "values", [node.value]):
                 yield from _pattern(value)
 
@@ -57,7 +73,7 @@ def _pattern(node):
     blanks = iter(range(10))
     pieces = node.values if isinstance(node, ast.JoinedStr) else [node]
     text = "".join(str(p.value) if isinstance(p, ast.Constant) else f"{{{next(blanks)}}}" for p in pieces)
-    if re.search(r"[a-z]{2,} [a-z]", text):
+    if re.search(r"[a-z]{2,} [a-zA-Z{]", text):
         yield text
 
 
