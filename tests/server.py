@@ -33,11 +33,15 @@ class Server:
         command = [*self.prefix, sys.executable, "-m", "foldctl", "serve", "--port", str(self.port)]
         with (self.home / "server.log").open("a") as log:
             self.process = subprocess.Popen(command, env=self.env, stdout=subprocess.PIPE, stderr=log, text=True)
-        greeting = self.process.stdout.readline()
-        assert greeting.startswith("foldctl is at "), self.log
-        self.url = greeting.split()[3].rstrip(",")
-        self.port = int(self.url.rpartition(":")[2])
-        urllib.request.urlopen(f"{self.url}/healthz", timeout=60).close()
+        try:
+            greeting = self.process.stdout.readline()
+            assert greeting.startswith("foldctl is at "), self.log
+            self.url = greeting.split()[3].rstrip(",")
+            self.port = int(self.url.rpartition(":")[2])
+            urllib.request.urlopen(f"{self.url}/healthz", timeout=60).close()
+        except BaseException:
+            self.stop()
+            raise
         return self
 
     def stop(self):
