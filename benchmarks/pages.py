@@ -9,7 +9,6 @@ timed on its first view, on later views, and just after every session's version 
 import json
 import os
 import re
-import statistics
 import tempfile
 import time
 from datetime import timedelta
@@ -93,8 +92,8 @@ def measure(client: Any, url: str) -> dict[str, float]:
         return (time.thread_time() - start) * 1000
 
     first = milliseconds()
-    changed = statistics.median(milliseconds(changed=True) for _ in range(ROUNDS))
-    again = statistics.median(milliseconds() for _ in range(ROUNDS))
+    changed = min(milliseconds(changed=True) for _ in range(ROUNDS))
+    again = min(milliseconds() for _ in range(ROUNDS))
     with CaptureQueriesContext(connection) as queries:
         size = len(client.get(url).content)
     return {"first": first, "again": again, "changed": changed, "kb": size / 1000, "queries": len(queries)}

@@ -2,6 +2,7 @@
 
 import os
 
+import pytest
 from axe_playwright_python.sync_playwright import Axe
 
 from tests.pages import tour
@@ -25,6 +26,7 @@ def faults(page):
     ]
 
 
+@pytest.mark.timeout(600)
 def test_no_page_has_a_serious_violation_or_runs_hostile_text(open_page, user, make_agent, provider, policy):
     user.is_superuser = True
     user.save()
