@@ -31,6 +31,12 @@ check: $(READY)
 bench: $(READY)
 	$(BIN)/python -m benchmarks.gateway
 
+screenshot: $(READY)
+	$(BIN)/python -m benchmarks.screenshot
+
+translations: $(READY)
+	$(BIN)/python -m tests.pages.catalogue
+
 lock:
 	$(PYTHON) -m venv --clear .venv/lock
 	.venv/lock/bin/pip install --quiet '.[dev]'

@@ -11,7 +11,8 @@ import uuid
 import pytest
 from django.conf import settings
 
-from tests.server import Server
+from foldctl.celery import app as celery
+from tests.server import Server, until
 from tests.standin import Agent, Provider
 
 
@@ -57,6 +58,8 @@ def server(standins):
     with Server(**env) as running:
         command = [sys.executable, "-m", "foldctl", "worker"]
         worker = subprocess.Popen(command, env=running.env) if os.environ.get("REDIS_URL") else None
+        if worker:
+            until(lambda: celery.control.ping(timeout=0.5), 60)
         yield running
         if worker:
             worker.terminate()

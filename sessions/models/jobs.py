@@ -18,7 +18,7 @@ class Job(models.Model):
 
     owner = models.ForeignKey(User, models.CASCADE, related_name="jobs")
     session = models.ForeignKey(Session, models.CASCADE, null=True, related_name="jobs")
-    kind = models.CharField(max_length=100)  # module and function, below sessions.services
+    kind = models.CharField(max_length=100)  # a service's module and function
     key = models.CharField(max_length=200)  # at most one unfinished job has it
     arguments = models.JSONField(default=dict)
     state = models.CharField(max_length=8, choices=State, default=State.QUEUED)

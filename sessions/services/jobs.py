@@ -2,12 +2,13 @@
 
 import json
 import logging
+import pkgutil
 import time
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from celery import current_app
@@ -16,13 +17,13 @@ from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
+from sessions import services
 from sessions.engine.messages import clean
 from sessions.errors import Refused
 from sessions.models import Job
 from sessions.services import rows
 
 logger = logging.getLogger(__name__)
-PACKAGE = "sessions.services."
 LEASE = timedelta(seconds=30)
 GRACE = timedelta(seconds=0.5)  # before a queued job is taken for lost
 PATIENCE = 2  # seconds
@@ -46,7 +47,7 @@ def enqueue(
 
     While a job with this `key` is unfinished, that one stands for this.
     """
-    kind = f"{handler.__module__.removeprefix(PACKAGE)}.{handler.__name__}"
+    kind = f"{handler.__module__.rpartition('.')[2]}.{handler.__name__}"
     key = f"{kind}:{key or uuid.uuid4().hex}"
     with rows.writing():
         job_id = rows.insert(
@@ -68,7 +69,7 @@ def run(job_id: int) -> None:
             return
         job = Job.objects.get(pk=job_id)
     try:
-        result = import_string(PACKAGE + job.kind)(job, **job.arguments)
+        result = _handler(job.kind)(job, **job.arguments)
     except Exception as error:
         _fail(job, error)
     else:
@@ -97,7 +98,7 @@ def retry(job: Job) -> int:
     """Run a failed job again, as a new one."""
     if job.state != Job.State.FAILED:
         raise Refused("Only a failed job can be retried.")
-    handler, key = import_string(PACKAGE + job.kind), job.key.removeprefix(f"{job.kind}:")
+    handler, key = _handler(job.kind), job.key.removeprefix(f"{job.kind}:")
     return enqueue(handler, job.owner_id, job.session_id, key, job.most_attempts, **job.arguments)
 
 
@@ -125,6 +126,16 @@ def forget_quoting(owner_id: int, quotes: Callable[[str], bool]) -> None:
     for pk, *said in finished.values_list("pk", "arguments", "result", "error"):
         if quotes(json.dumps(said, ensure_ascii=False)):
             finished.filter(pk=pk).delete()
+
+
+@cache
+def _handler(kind: str) -> Callable[..., object]:
+    """A kind names its module without the package, so that stored jobs outlive a move."""
+    module, _, function = kind.partition(".")
+    found = pkgutil.walk_packages(services.__path__, f"{services.__name__}.")
+    [name] = (each.name for each in found if each.name.endswith(f".{module}"))
+    handler: Callable[..., object] = import_string(f"{name}.{function}")
+    return handler
 
 
 def _fail(job: Job, error: Exception, delay: timedelta | None = None) -> None:
