@@ -85,7 +85,7 @@ def start(user: User, session: Session | None, candidates: Policies) -> Job:
         raise Refused("There are no sessions to simulate yet. Import your agents' logs first.")
     checked = [[label, each if each is None else policies.validate(each)] for label, each in candidates.items()]
     return Job.objects.get(
-        pk=jobs.enqueue(compare, user.pk, session and session.pk, most_attempts=1, candidates=checked)
+        pk=jobs.enqueue(compare, user.pk, session.pk if session else None, most_attempts=1, candidates=checked)
     )
 
 
