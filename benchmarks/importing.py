@@ -67,7 +67,9 @@ def run(task: str, folder: Path) -> None:
     from sessions import vocab
     from sessions.logs.reading import opened, read_logs
     from sessions.logs.unpacking import unpacked
-    from sessions.services import catalog, importing, people
+    from sessions.services.policy import catalog
+    from sessions.services.transfer import importing
+    from sessions.services.users import people
 
     catalog.warm_up()
     owner, report, texts = people.local_user().pk, importing.Report(), []

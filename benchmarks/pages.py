@@ -29,7 +29,10 @@ def enlarge(user: Any, folder: Path) -> Any:
     from django.utils import timezone
 
     from sessions.models import Event, Request, Session
-    from sessions.services import importing, people, planning, reviewing, store
+    from sessions.services.archive import store
+    from sessions.services.revising import planning, reviewing
+    from sessions.services.transfer import importing
+    from sessions.services.users import people
 
     log = generate(folder / "long", 1, STEPS) / "0.jsonl"
     records = [json.loads(line) for line in log.read_text().splitlines()]
@@ -53,7 +56,7 @@ def enlarge(user: Any, folder: Path) -> Any:
 
 
 def addresses(user: Any, session: Any) -> dict[str, str]:
-    from sessions.services import reviewing
+    from sessions.services.revising import reviewing
 
     base, proposal = f"/sessions/{session.pk}/", reviewing.dry_run(session.pk, user)
     return {
@@ -114,7 +117,8 @@ def main(folder: Path) -> None:
     from django.test import Client
 
     from sessions.models import Session
-    from sessions.services import demo, people
+    from sessions.services import demo
+    from sessions.services.users import people
 
     user, client = people.local_user(), Client(headers={"host": "localhost"})
     client.force_login(user)

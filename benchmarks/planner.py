@@ -40,7 +40,8 @@ class Clearing(Replay):
 
 def imported(paths: list[Path]) -> list:
     from sessions.models import Session
-    from sessions.services import importing, people
+    from sessions.services.transfer import importing
+    from sessions.services.users import people
 
     report = importing.Report()
     importing.import_files(people.local_user().pk, importing.find(paths, report), report, lambda done, total: None)
@@ -49,7 +50,7 @@ def imported(paths: list[Path]) -> list:
 
 
 def compare(paths: list[Path], chart_file: Path | None) -> None:
-    from sessions.services import simulating
+    from sessions.services.policy import simulating
 
     outcomes: dict[str, list[Outcome]] = {name: [] for name in (*PRESETS, "clearing")}
     for session in imported(paths):
@@ -74,7 +75,8 @@ def compare(paths: list[Path], chart_file: Path | None) -> None:
 
 def speed(scratch: Path) -> None:
     from sessions.models import Session
-    from sessions.services import catalog, simulating, situations, store
+    from sessions.services.archive import situations, store
+    from sessions.services.policy import catalog, simulating
 
     catalog.warm_up()
     gc.freeze()  # as the server and the command do

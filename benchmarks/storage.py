@@ -20,9 +20,10 @@ def play(owner_id: int, path: Path) -> int:
     from sessions.protocols.clients import Client
     from sessions.protocols.jsonbytes import array
     from sessions.protocols.wire import Reply
-    from sessions.services import jobs, people
-    from sessions.services.arrivals import Arrival
-    from sessions.services.exchange import Exchange
+    from sessions.services import jobs
+    from sessions.services.live.arrivals import Arrival
+    from sessions.services.live.exchange import Exchange
+    from sessions.services.users import people
 
     with opened(path) as source:
         log = next(iter(read_logs(source, source.records())))
@@ -54,7 +55,8 @@ def main(paths: list[Path]) -> None:
     boot.open_store()
 
     from sessions.models import Request, Revision
-    from sessions.services import people, storage
+    from sessions.services.removal import storage
+    from sessions.services.users import people
 
     user = people.local_user()
     storage.empty_log()

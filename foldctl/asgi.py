@@ -18,7 +18,8 @@ from sessions.api import mcp_door  # noqa: E402
 from sessions.api.limits import limited  # noqa: E402
 from sessions.gateway.app import PREFIX, Gateway  # noqa: E402
 from sessions.gateway.asgi import Receive, Scope, Send  # noqa: E402
-from sessions.services import catalog, import_jobs  # noqa: E402
+from sessions.services.policy import catalog  # noqa: E402
+from sessions.services.transfer import import_jobs  # noqa: E402
 
 gateway = Gateway()
 api = limited(django, settings.FOLDCTL_MAX_BODY >> 20, "FOLDCTL_MAX_BODY_MB sets it.")

@@ -22,7 +22,7 @@ def open_store(check_key: bool = True) -> None:
     django.setup()
     logging.captureWarnings(True)
 
-    from sessions.services import installation
+    from sessions.services.users import installation
 
     try:
         with _alone():

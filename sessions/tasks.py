@@ -1,6 +1,7 @@
 from celery import shared_task
 
-from sessions.services import jobs, keeping
+from sessions.services import jobs
+from sessions.services.removal import keeping
 
 
 @shared_task

@@ -81,7 +81,7 @@ def user(make_user):
 @pytest.fixture
 def policy(user):
     """Sets the user's own layer."""
-    from sessions.services import policies
+    from sessions.services.policy import policies
 
     return lambda **values: policies.save(user.pk, policies.layer(user.pk) | values)
 
@@ -89,9 +89,9 @@ def policy(user):
 @pytest.fixture
 def gateway(server, provider, user):
     """The user's base URL for an upstream."""
-    from sessions.services import upstreams
+    from sessions.services.live import upstreams
 
-    assert settings.FOLDCTL_HOME == server.home
+    assert server.home == settings.FOLDCTL_HOME
     return lambda upstream="anthropic": server.url + upstreams.gateway_path(user, upstream)
 
 

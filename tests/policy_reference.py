@@ -8,7 +8,7 @@ from msgspec import inspect
 from sessions.engine.policy import SETTINGS, Policy
 from sessions.engine.presets import PRESETS
 from sessions.logs import policy_keys
-from sessions.services import explanations
+from sessions.services.policy import explanations
 
 PAGE = Path(__file__).parents[1] / "docs" / "policy.md"
 

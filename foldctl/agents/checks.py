@@ -43,7 +43,7 @@ def examine(name: str | None, offline: bool) -> Iterator[Finding]:
         yield Finding("fail", "Store", f"cannot be opened: {error}. Check FOLDCTL_HOME and DATABASE_URL.")
         return
 
-    from sessions.services import people
+    from sessions.services.users import people
 
     user = people.local_user(name)
     yield _vocabulary()
@@ -70,7 +70,7 @@ def _vocabulary() -> Finding:
 
 
 def _server(user: "User") -> Finding:
-    from sessions.services import upstreams
+    from sessions.services.live import upstreams
 
     address = home.address()
     if server.is_ours_to_start() and not server.is_running():
@@ -84,7 +84,7 @@ def _server(user: "User") -> Finding:
 
 
 def _agents(user: "User") -> Iterator[Finding]:
-    from sessions.services import connecting
+    from sessions.services.live import connecting
 
     seen, installed = connecting.last_seen(user), [agent for agent in TITLES if shutil.which(agent)]
     if not installed:
@@ -99,7 +99,8 @@ def _agents(user: "User") -> Iterator[Finding]:
 
 def _upstreams(user: "User") -> list[Finding]:
     """Those that the operator set or a session has used. A vendor that nobody uses hears nothing from us."""
-    from sessions.services import connecting, people, upstreams
+    from sessions.services.live import connecting, upstreams
+    from sessions.services.users import people
 
     known, used = upstreams.known(people.caller(user.pk)), connecting.upstreams_used(user, timezone.now() - 30 * RECENT)
     tried = {name: url for name, url in known.items() if name in used or url != VENDORS.get(name)}

@@ -13,7 +13,7 @@ def login(user: UserName = None) -> None:
     """Print a new one-time sign-in link."""
     boot.open_store()
 
-    from sessions.services import people
+    from sessions.services.users import people
 
     typer.echo(home.address() + people.sign_in_path(people.local_user(user)))
 
@@ -26,7 +26,8 @@ def url(
     """Print the base URL to give a provider's client."""
     boot.open_store()
 
-    from sessions.services import people, upstreams
+    from sessions.services.live import upstreams
+    from sessions.services.users import people
 
     path = upstreams.gateway_path(people.local_user(user), provider)
     typer.echo(home.address() + path)

@@ -23,7 +23,7 @@ def backup(
         raise Refused(f"{file} exists. Choose a new name.")
     boot.open_store()
 
-    from sessions.services import backups
+    from sessions.services.transfer import backups
 
     key = None if os.environ.get("FOLDCTL_SECRET_KEY") else home.secret_key()
     if str(file) == "-":
@@ -52,7 +52,8 @@ def restore(
     boot.open_store(check_key=False)
 
     from sessions.models import Session
-    from sessions.services import backups, installation
+    from sessions.services.transfer import backups
+    from sessions.services.users import installation
 
     header, frames = backups.read(file)
     if not yes and (count := Session.objects.count()):
@@ -82,6 +83,6 @@ def accept_key(yes: Yes = False) -> None:
         raise Refused("This revokes every token, and forgets which texts were deleted or purged. Add --yes to do that.")
     boot.open_store(check_key=False)
 
-    from sessions.services import installation
+    from sessions.services.users import installation
 
     typer.echo("The new key is in force." if installation.accept_key() else "The key has not changed.")

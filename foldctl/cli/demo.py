@@ -12,7 +12,8 @@ def demo(user: UserName = None) -> None:
     """Add sample sessions, with folds, releases and a proposal to approve."""
     boot.open_store()
 
-    from sessions.services import demo, people
+    from sessions.services import demo
+    from sessions.services.users import people
 
     playing = demo.play(people.local_user(user).pk)
     made = list(track(playing, "Playing sessions", total=len(demo.PROJECTS), transient=True))

@@ -29,7 +29,9 @@ def export(
         raise Refused("--markdown prints one branch of one session. It goes with --branch, not with --folder or --all.")
     boot.open_store()
 
-    from sessions.services import exporting, naming, people
+    from sessions.services.browsing import naming
+    from sessions.services.transfer import exporting
+    from sessions.services.users import people
 
     owner = people.local_user(user)
     for each in owner.agent_sessions.order_by("pk") if session is None else [naming.session_named(owner.pk, session)]:

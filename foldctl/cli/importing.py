@@ -12,7 +12,7 @@ from foldctl.cli import UserName
 from sessions.errors import Refused
 
 if TYPE_CHECKING:
-    from sessions.services.importing import File, Report
+    from sessions.services.transfer.importing import File, Report
 
 app = typer.Typer()
 POLL_SECONDS = 1.0
@@ -32,7 +32,8 @@ def import_logs(
     """Import agents' logs. Importing again adds only what is new."""
     boot.open_store()
 
-    from sessions.services import import_jobs, importing, people
+    from sessions.services.transfer import import_jobs, importing
+    from sessions.services.users import people
 
     owner_id, usual = (
         people.local_user(user).pk,
@@ -71,7 +72,7 @@ def _run(owner_id: int, files: "list[File]", report: "Report") -> None:
     from rich.console import Console
     from rich.progress import DownloadColumn, Progress
 
-    from sessions.services import importing
+    from sessions.services.transfer import importing
 
     columns = *Progress.get_default_columns(), DownloadColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:

@@ -19,7 +19,9 @@ def delete(
     """Delete a session for good."""
     boot.open_store()
 
-    from sessions.services import deleting, naming, people
+    from sessions.services.browsing import naming
+    from sessions.services.removal import deleting
+    from sessions.services.users import people
 
     owner = people.local_user(user)
     found = naming.session_named(owner.pk, session)
@@ -32,7 +34,8 @@ def purge(user: UserName = None) -> None:
     """Remove a secret from the archive and keep it out. It is read from a prompt or from standard input."""
     boot.open_store()
 
-    from sessions.services import people, purging
+    from sessions.services.removal import purging
+    from sessions.services.users import people
 
     owner = people.local_user(user)
     secret = typer.prompt("The secret", hide_input=True) if sys.stdin.isatty() else sys.stdin.read()
@@ -47,7 +50,7 @@ def vacuum() -> None:
     """Write the database anew, which gives back the room of deleted sessions. Requests wait meanwhile."""
     boot.open_store()
 
-    from sessions.services import storage
+    from sessions.services.removal import storage
 
     before = storage.disk().database
     if not storage.rebuild():

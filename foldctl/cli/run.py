@@ -32,7 +32,8 @@ def run(
         )
     boot.open_store()
 
-    from sessions.services import connecting, people
+    from sessions.services.live import connecting
+    from sessions.services.users import people
 
     owner, address = people.local_user(user), home.address()
     known = connecting.usual_routes(owner, address)
@@ -69,6 +70,7 @@ def route(address: str, endpoint: str, folder: Annotated[str, typer.Option("--ho
     os.environ["FOLDCTL_HOME"] = folder
     boot.open_store()
 
-    from sessions.services import connecting, people
+    from sessions.services.live import connecting
+    from sessions.services.users import people
 
     typer.echo(connecting.gateway_url(people.local_user(user), address, endpoint))

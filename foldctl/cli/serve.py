@@ -35,7 +35,7 @@ def serve(
     import uvicorn
     from uvicorn.supervisors import Multiprocess
 
-    from sessions.services import people
+    from sessions.services.users import people
 
     typer.echo(f"foldctl is at {home.address()}, with its data in {home.folder()}")
     if not os.environ.get("FOLDCTL_URL"):  # a team's log is no place for a way in

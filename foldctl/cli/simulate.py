@@ -33,7 +33,9 @@ def simulate(
     files = {name: _read(name) for name in policy or [CURRENT]}
     boot.open_store()
 
-    from sessions.services import naming, people, simulating
+    from sessions.services.browsing import naming
+    from sessions.services.policy import simulating
+    from sessions.services.users import people
 
     gc.freeze()  # a replay makes many small objects, and each collection would walk all of Django
     owner = people.local_user(user)

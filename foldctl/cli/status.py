@@ -24,7 +24,8 @@ def status(
     boot.open_store()
 
     from foldctl.agents import server
-    from sessions.services import connecting, people
+    from sessions.services.live import connecting
+    from sessions.services.users import people
 
     line = connecting.status_line(people.local_user(user), key)
     typer.echo(line if server.is_running() or not server.is_ours_to_start() else f"{line} · server stopped")

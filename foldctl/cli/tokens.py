@@ -18,7 +18,7 @@ def create(
     """Print a new token."""
     boot.open_store()
 
-    from sessions.services import people
+    from sessions.services.users import people
 
     typer.echo(people.token_text(people.create_token(people.local_user(user), kind, name)))
 
@@ -28,7 +28,7 @@ def list_tokens(user: UserName = None) -> None:
     """Print the number, kind, date and name of each token that works."""
     boot.open_store()
 
-    from sessions.services import people
+    from sessions.services.users import people
 
     for token in people.tokens(people.local_user(user)):
         typer.echo(f"{token.pk}\t{token.kind}\t{token.created_at:%Y-%m-%d}\t{token.name}")
@@ -39,6 +39,6 @@ def revoke(number: Annotated[int, typer.Argument(help="As `token list` prints it
     """Make a token stop working at once."""
     boot.open_store()
 
-    from sessions.services import people
+    from sessions.services.users import people
 
     people.revoke_token(people.local_user(user), number)

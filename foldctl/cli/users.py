@@ -14,7 +14,7 @@ def add(name: str, admin: Annotated[bool, typer.Option("--admin", help="May mana
     """Add a user, and print the link at which they choose a password."""
     boot.open_store()
 
-    from sessions.services import accounts
+    from sessions.services.users import accounts
 
     typer.echo(home.address() + accounts.invitation_path(accounts.create(None, name, admin)))
 
@@ -24,7 +24,7 @@ def list_users() -> None:
     """Print each user's name, role and number of sessions."""
     boot.open_store()
 
-    from sessions.services import accounts
+    from sessions.services.users import accounts
 
     for user in accounts.everyone(None):
         role = "disabled" if not user.is_active else "admin" if user.is_superuser else "member"
@@ -36,7 +36,7 @@ def password(name: str) -> None:
     """Set a user's password, from a prompt or from standard input."""
     boot.open_store()
 
-    from sessions.services import accounts
+    from sessions.services.users import accounts
 
     user = accounts.named(None, name)
     if sys.stdin.isatty():
@@ -55,6 +55,6 @@ def change(
     """Change a user's role, or shut them out while keeping their sessions."""
     boot.open_store()
 
-    from sessions.services import accounts
+    from sessions.services.users import accounts
 
     accounts.change(None, accounts.named(None, name), admin, active)

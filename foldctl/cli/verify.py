@@ -18,7 +18,9 @@ def verify(
     boot.open_store()
 
     from sessions.models import Session
-    from sessions.services import naming, people, verifying
+    from sessions.services.browsing import naming
+    from sessions.services.transfer import verifying
+    from sessions.services.users import people
 
     if session is not None:
         sessions = [naming.session_named(people.local_user(user).pk, session)]

@@ -19,18 +19,12 @@ from sessions.engine.states import States
 from sessions.errors import NotFound
 from sessions.models import Job, Request
 from sessions.protocols.jsonbytes import Json
-from sessions.services import (
-    access,
-    contents,
-    exporting,
-    finding,
-    import_jobs,
-    inspecting,
-    purging,
-    recollecting,
-    situations,
-    verifying,
-)
+from sessions.services.archive import contents, situations
+from sessions.services.browsing import finding, inspecting
+from sessions.services.removal import purging
+from sessions.services.tools import recollecting
+from sessions.services.transfer import exporting, import_jobs, verifying
+from sessions.services.users import access
 
 router = Router(tags=["archive"])
 LINES_AT_ONCE = 100

@@ -17,9 +17,9 @@ from pydantic import AfterValidator
 from sessions.engine.messages import clean
 from sessions.errors import NotFound, Refused, Stale
 from sessions.models import Token
-from sessions.services import people
-from sessions.services.access import NotAllowed
-from sessions.services.policies import InvalidPolicy
+from sessions.services.policy.policies import InvalidPolicy
+from sessions.services.users import people
+from sessions.services.users.access import NotAllowed
 
 logger = logging.getLogger(__name__)
 BAD_TOKEN = (

@@ -9,7 +9,7 @@ from ninja import Field, Query, Router, Schema
 from sessions.api.door import Called, Text
 from sessions.protocols.clients import Client
 from sessions.protocols.jsonbytes import dumps
-from sessions.services import reporting
+from sessions.services.live import reporting
 
 router = Router(tags=["prepare and report"])
 OBJECT = {"schema": {"type": "object"}}

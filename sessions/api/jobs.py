@@ -6,7 +6,8 @@ from ninja import Field, Router, Status
 from sessions.api.door import Called, paged
 from sessions.api.schemas import JobDetail, JobSummary
 from sessions.models import Job
-from sessions.services import jobs, listing
+from sessions.services import jobs
+from sessions.services.browsing import listing
 
 router = Router(tags=["jobs"])
 

@@ -18,8 +18,11 @@ from sessions.engine.messages import clean
 from sessions.errors import Refused
 from sessions.models import Session
 from sessions.protocols.jsonbytes import Json, dumps
-from sessions.services import access, finding, recall, recollecting, situations
-from sessions.services.recall import Expansion
+from sessions.services.archive import situations
+from sessions.services.browsing import finding
+from sessions.services.tools import recall, recollecting
+from sessions.services.tools.recall import Expansion
+from sessions.services.users import access
 
 INSTRUCTIONS = (
     "The archive of the user's agent sessions, folded parts included. Search it for what was said, read or decided "

@@ -13,7 +13,8 @@ from sessions.errors import Refused
 from sessions.logs.policies import BadPolicy, read_policy
 from sessions.models import Job, Learned, PolicyLayer
 from sessions.protocols.jsonbytes import Json
-from sessions.services import access, comparing, explanations, tuning
+from sessions.services.policy import comparing, explanations, tuning
+from sessions.services.users import access
 
 router = Router(tags=["policies"])
 Settings = dict[Text, Any]

@@ -13,7 +13,10 @@ from sessions.engine.items import parse_id
 from sessions.errors import NotFound
 from sessions.models import Job, Revision
 from sessions.protocols.jsonbytes import Json
-from sessions.services import access, recall, reviewing, situations
+from sessions.services.archive import situations
+from sessions.services.revising import reviewing
+from sessions.services.tools import recall
+from sessions.services.users import access
 
 router = Router(tags=["revisions"])
 ONE = "/sessions/{int:session}/revisions/{int:number}"

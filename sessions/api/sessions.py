@@ -14,7 +14,10 @@ from sessions.engine import summaries
 from sessions.engine.profile import profile
 from sessions.models import Branch, Event, Session, Share
 from sessions.protocols.jsonbytes import Json
-from sessions.services import access, chronicle, deleting, events, keeping, listing, sharing, situations
+from sessions.services.archive import events, situations
+from sessions.services.browsing import chronicle, listing
+from sessions.services.removal import deleting, keeping
+from sessions.services.users import access, sharing
 
 router = Router(tags=["sessions"])
 Sort = Literal["active", "title", "project", "agent", "model", "size", "prompt", "cost", "saved"]

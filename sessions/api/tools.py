@@ -11,7 +11,10 @@ from sessions.engine.messages import ATTACHMENTS, Block
 from sessions.errors import Refused
 from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import Json, Malformed, loads
-from sessions.services import access, asking, recall, reporting, situations, status, toolbox
+from sessions.services.archive import situations
+from sessions.services.live import reporting
+from sessions.services.tools import asking, recall, status, toolbox
+from sessions.services.users import access
 
 router = Router(tags=["context tools"])
 ARGUMENTS = {

@@ -20,9 +20,12 @@ from sessions.models import Request, Token
 from sessions.protocols.clients import identify
 from sessions.protocols.jsonbytes import Malformed
 from sessions.protocols.wire import Endpoint, Wire
-from sessions.services import admitting, events, people, planning
-from sessions.services.arrivals import Arrival
-from sessions.services.exchange import Exchange
+from sessions.services.archive import events
+from sessions.services.live import admitting
+from sessions.services.live.arrivals import Arrival
+from sessions.services.live.exchange import Exchange
+from sessions.services.revising import planning
+from sessions.services.users import people
 
 PREFIX = "/g/"
 THREADS = 16

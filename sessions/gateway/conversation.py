@@ -11,7 +11,7 @@ from sessions.gateway.upstream import Upstream, returned
 from sessions.models import Request
 from sessions.protocols import sse
 from sessions.protocols.jsonbytes import Malformed
-from sessions.services.exchange import Exchange
+from sessions.services.live.exchange import Exchange
 
 Blocking = Callable[..., Awaitable[Any]]  # runs a function where it may wait for the database
 

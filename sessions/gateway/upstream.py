@@ -8,7 +8,7 @@ import aiohttp
 from yarl import URL
 
 from sessions.gateway.asgi import Downstream, Failure
-from sessions.services import upstreams
+from sessions.services.live import upstreams
 
 HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "content-length"}
 NOT_FORWARDED = HOP_BY_HOP | {"host", "expect", "accept-encoding", "proxy-authorization", "proxy-connection"}

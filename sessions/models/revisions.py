@@ -60,7 +60,7 @@ class Event(models.Model):
     mark = models.CharField(max_length=20)
     reason = models.CharField(max_length=40, blank=True)
     by = models.CharField(max_length=150, blank=True)  # a person's name or "model"; empty for the policy
-    lines = models.BinaryField(null=True)  # the thresholds in force; `services.events.thresholds_of` reads them
+    lines = models.BinaryField(null=True)  # the thresholds in force; `services.archive.events.thresholds_of` reads them
     data = models.JSONField(default=dict)
 
     class Meta:

@@ -21,7 +21,7 @@ from sessions import services
 from sessions.engine.messages import clean
 from sessions.errors import Refused
 from sessions.models import Job
-from sessions.services import rows
+from sessions.services.archive import rows
 
 logger = logging.getLogger(__name__)
 LEASE = timedelta(seconds=30)

@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
 
-from sessions.services import accounts, people
+from sessions.services.users import accounts, people
 from sessions.views.navigation import Link
 from sessions.views.pages import SignedIn
 from sessions.views.sign_in import address_of

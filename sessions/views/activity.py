@@ -12,7 +12,10 @@ from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
 
 from sessions.models import Event
-from sessions.services import access, chronicle, events, jobs, listing
+from sessions.services import jobs
+from sessions.services.archive import events
+from sessions.services.browsing import chronicle, listing
+from sessions.services.users import access
 from sessions.views import words
 from sessions.views.navigation import Link
 from sessions.views.pages import SignedIn, address, asked, back, download, number, page_of

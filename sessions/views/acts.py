@@ -8,7 +8,9 @@ from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
 from sessions.errors import Refused
-from sessions.services import asking, keeping, reviewing
+from sessions.services.removal import keeping
+from sessions.services.revising import reviewing
+from sessions.services.tools import asking
 from sessions.views.opening import opened
 from sessions.views.pages import SignedIn, back, number
 from sessions.views.words import word

@@ -10,7 +10,9 @@ from django.views.decorators.http import require_POST
 
 from sessions.errors import Refused
 from sessions.models import Revision
-from sessions.services import access, proposals, reviewing, revisions, transcripts
+from sessions.services.browsing import proposals, transcripts
+from sessions.services.revising import reviewing, revisions
+from sessions.services.users import access
 from sessions.views.navigation import Link
 from sessions.views.opening import Opened
 from sessions.views.pages import SignedIn, address, back, number, page_of

@@ -9,8 +9,8 @@ from django.utils.translation import gettext_lazy
 from sessions.engine.items import parse_id
 from sessions.engine.messages import Message
 from sessions.errors import NotFound
-from sessions.services import outlines, transcripts
-from sessions.services.transcripts import Page
+from sessions.services.browsing import outlines, transcripts
+from sessions.services.browsing.transcripts import Page
 from sessions.views.navigation import Link
 from sessions.views.opening import Opened, opened
 from sessions.views.pages import SignedIn, number, page_of

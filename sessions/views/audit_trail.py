@@ -4,7 +4,7 @@ from django.shortcuts import render
 from django.urls import path
 from django.utils.translation import gettext_lazy as _
 
-from sessions.services import access, audit
+from sessions.services.users import access, audit
 from sessions.views.navigation import Link
 from sessions.views.pages import SignedIn, number
 

@@ -6,7 +6,7 @@ from django.shortcuts import render
 from django.urls import path
 from django.utils.translation import gettext_lazy as _
 
-from sessions.services import connecting, upstreams
+from sessions.services.live import connecting, upstreams
 from sessions.views.navigation import Link
 from sessions.views.pages import SignedIn
 

@@ -2,7 +2,7 @@ from django.contrib.auth.decorators import login_not_required
 from django.db import Error as DatabaseError
 from django.http import HttpRequest, HttpResponse
 
-from sessions.services import rows
+from sessions.services.archive import rows
 
 
 @login_not_required

@@ -6,9 +6,9 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from sessions.engine.messages import Message
-from sessions.services import inspecting, profiling, transcripts
-from sessions.services.inspecting import Row
-from sessions.services.outlines import Outline
+from sessions.services.browsing import inspecting, profiling, transcripts
+from sessions.services.browsing.inspecting import Row
+from sessions.services.browsing.outlines import Outline
 from sessions.views import archive
 from sessions.views.navigation import Link
 from sessions.views.opening import opened

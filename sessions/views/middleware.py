@@ -13,8 +13,8 @@ from django.utils.cache import add_never_cache_headers
 from django.utils.translation import gettext as _
 
 from sessions.errors import NotFound, Refused, Stale
-from sessions.services.access import NotAllowed
-from sessions.services.reviewing import NothingToFold
+from sessions.services.revising.reviewing import NothingToFold
+from sessions.services.users.access import NotAllowed
 from sessions.views.pages import back
 from sessions.views.refusals import translated
 from sessions.views.words import word

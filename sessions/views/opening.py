@@ -6,8 +6,9 @@ from django.http import HttpResponse
 from django.shortcuts import render
 
 from sessions.models import Session
-from sessions.services import access, outlines
-from sessions.services.outlines import Cell, Outline
+from sessions.services.browsing import outlines
+from sessions.services.browsing.outlines import Cell, Outline
+from sessions.services.users import access
 from sessions.views import charts, figures
 from sessions.views.pages import SignedIn, address, number
 from sessions.views.words import word

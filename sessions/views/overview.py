@@ -10,8 +10,10 @@ from django.urls import path, reverse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from sessions.services import access, import_jobs, listing, overviews, proposals
-from sessions.services.overviews import Totals
+from sessions.services.browsing import listing, overviews, proposals
+from sessions.services.browsing.overviews import Totals
+from sessions.services.transfer import import_jobs
+from sessions.services.users import access
 from sessions.views import charts, figures
 from sessions.views.navigation import Link
 from sessions.views.pages import SignedIn, number

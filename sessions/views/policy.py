@@ -17,8 +17,8 @@ from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
 
 from sessions.engine.policy import Policy, Resolved
-from sessions.services import comparing, explanations, tuning
-from sessions.services.tuning import Scope
+from sessions.services.policy import comparing, explanations, tuning
+from sessions.services.policy.tuning import Scope
 from sessions.views import words
 from sessions.views.navigation import Link
 from sessions.views.pages import SignedIn, back

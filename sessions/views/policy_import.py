@@ -13,8 +13,8 @@ from django.utils.translation import gettext as _
 from sessions.errors import Refused
 from sessions.logs.policies import BadPolicy, PolicyFile, read_policy
 from sessions.logs.policy_text import MAX_POLICY_BYTES
-from sessions.services import tuning
-from sessions.services.tuning import Scope
+from sessions.services.policy import tuning
+from sessions.services.policy.tuning import Scope
 from sessions.views.pages import SignedIn
 from sessions.views.policy import scope_of, url_of
 from sessions.views.policy_form import spoken

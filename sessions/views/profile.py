@@ -11,8 +11,8 @@ from sessions.engine.messages import Message
 from sessions.engine.profile import Largest
 from sessions.engine.thresholds import Thresholds
 from sessions.models import Revision
-from sessions.services import listing, profiling, transcripts
-from sessions.services.profiling import Course
+from sessions.services.browsing import listing, profiling, transcripts
+from sessions.services.browsing.profiling import Course
 from sessions.views import charts, figures, words
 from sessions.views.navigation import Link
 from sessions.views.opening import Opened, opened

@@ -7,7 +7,8 @@ from django.urls import path
 from django.utils.translation import gettext_lazy as _
 
 from sessions.models import Session
-from sessions.services import access, finding
+from sessions.services.browsing import finding
+from sessions.services.users import access
 from sessions.views import words
 from sessions.views.navigation import Link
 from sessions.views.opening import opened

@@ -5,7 +5,7 @@ from django.shortcuts import render
 from django.urls import path
 from django.utils.translation import gettext_lazy as _
 
-from sessions.services import listing
+from sessions.services.browsing import listing
 from sessions.views.navigation import Link
 from sessions.views.opening import opened
 from sessions.views.pages import SignedIn, asked, number, page_of

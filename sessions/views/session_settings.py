@@ -8,7 +8,8 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
 
-from sessions.services import access, deleting, sharing
+from sessions.services.removal import deleting
+from sessions.services.users import access, sharing
 from sessions.views.navigation import Link
 from sessions.views.pages import SignedIn
 

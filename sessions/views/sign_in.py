@@ -8,7 +8,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_GET, require_POST
 
 from sessions.errors import Refused
-from sessions.services import accounts, audit, passwords, people
+from sessions.services.users import accounts, audit, passwords, people
 
 
 @login_not_required

@@ -12,9 +12,11 @@ from django.views.decorators.http import require_POST
 
 from sessions.errors import Refused
 from sessions.models import Job, Session
-from sessions.services import access, comparing, explanations, jobs, tuning
-from sessions.services.comparing import Report, Result
-from sessions.services.simulating import Policies
+from sessions.services import jobs
+from sessions.services.policy import comparing, explanations, tuning
+from sessions.services.policy.comparing import Report, Result
+from sessions.services.policy.simulating import Policies
+from sessions.services.users import access
 from sessions.views import charts, figures
 from sessions.views.navigation import Link
 from sessions.views.pages import SignedIn, number

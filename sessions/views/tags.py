@@ -15,7 +15,8 @@ from django.utils.translation import gettext as _
 from sessions.engine.messages import clean
 from sessions.models import Session
 from sessions.protocols.setups import TITLES
-from sessions.services import access, listing
+from sessions.services.browsing import listing
+from sessions.services.users import access
 from sessions.views import figures, markup, navigation, refusals, words
 
 register = template.Library()

@@ -4,7 +4,7 @@ from django.http import HttpResponse
 from django.urls import path
 from django.utils.translation import gettext_lazy as _
 
-from sessions.services import chronicle
+from sessions.services.browsing import chronicle
 from sessions.views.navigation import Link
 from sessions.views.opening import opened
 from sessions.views.pages import SignedIn, asked, page_of

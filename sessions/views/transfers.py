@@ -6,7 +6,9 @@ from django.urls import path
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_POST
 
-from sessions.services import demo, exporting, import_jobs, listing, verifying
+from sessions.services import demo
+from sessions.services.browsing import listing
+from sessions.services.transfer import exporting, import_jobs, verifying
 from sessions.views.navigation import Link
 from sessions.views.opening import opened
 from sessions.views.pages import SignedIn, download, page_of

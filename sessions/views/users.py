@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
 
-from sessions.services import accounts
+from sessions.services.users import accounts
 from sessions.views.navigation import Link
 from sessions.views.pages import SignedIn
 

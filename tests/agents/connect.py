@@ -16,7 +16,8 @@ def main(agent):
     with Provider(default="Connected.") as provider:
         env = furnish(recipe, provider, provider)
 
-        from sessions.services import connecting, people
+        from sessions.services.live import connecting
+        from sessions.services.users import people
 
         user = people.local_user()
         with Server(os.environ["FOLDCTL_HOME"]) as server:

@@ -65,7 +65,7 @@ class Model:
 def _set_policy(user, first, scale):
     from concurrent.futures import ThreadPoolExecutor
 
-    from sessions.services import policies
+    from sessions.services.policy import policies
 
     settings = POLICY | {"trigger_tokens": first + FOLD_AFTER * scale, "target_tokens": first + 5_000 * scale}
     with ThreadPoolExecutor(1) as thread:  # Django will not query on the stand-in's event loop
@@ -83,7 +83,8 @@ def run(recipe, args, env, prompt):
 
 def check(recipe, model, provider):
     from sessions.models import Event, Session
-    from sessions.services import situations, verifying
+    from sessions.services.archive import situations
+    from sessions.services.transfer import verifying
 
     session, last = Session.objects.get(), model.requests[-1]
     applied = list(session.revisions.filter(state="applied").values_list("kind", flat=True))
@@ -130,7 +131,7 @@ def main(name):
         env = furnish(recipe, provider, unused if name.endswith("own-endpoint") else provider)
 
         from sessions.models import Session
-        from sessions.services import people
+        from sessions.services.users import people
 
         provider.default = model = Model(recipe, people.local_user())
         try:

@@ -7,7 +7,7 @@ from collections import deque
 import httpx2
 
 from sessions.models import Token
-from sessions.services import people
+from sessions.services.users import people
 from tests.standin import Agent, Refused
 
 # Loading the system's certificates for every client is slow, and nothing here speaks TLS.

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from sessions.models import Request
-from sessions.services import verifying
+from sessions.services.transfer import verifying
 from tests.api.clients import Api, Program, token_of
 from tests.server import Server, until
 from tests.standin import PROTOCOLS, Call, Refused, Reply, Status
@@ -38,7 +38,7 @@ def test_history_is_folded_and_the_model_gets_it_back(api, provider, policy, use
 
 
 def test_another_process_takes_the_report_and_keeps_the_thinking(api, provider, user):
-    from sessions.services import reporting
+    from sessions.services.live import reporting
 
     program = Program(api, provider)
     for text in ("One.", "Two."):

@@ -9,7 +9,7 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from sessions.models import Token
-from sessions.services import sharing
+from sessions.services.users import sharing
 from tests.api.clients import LOCAL, token_of
 from tests.api.test_operations import PNG
 from tests.work import turn

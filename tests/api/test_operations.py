@@ -5,7 +5,8 @@ import json
 import pytest
 
 from sessions.models import Job, Token
-from sessions.services import people, policies
+from sessions.services.policy import policies
+from sessions.services.users import people
 from tests.api.clients import Api, token_of
 from tests.standin import Call, Reply
 

@@ -7,7 +7,8 @@ from django.urls import reverse
 from playwright.sync_api import expect
 
 from sessions.models import Job, Session
-from sessions.services import import_jobs, jobs
+from sessions.services import jobs
+from sessions.services.transfer import import_jobs
 from tests.pages import tour
 from tests.standin import Call, Reply
 from tests.work import session_of, turn

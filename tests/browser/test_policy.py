@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from sessions.services import policies
+from sessions.services.policy import policies
 from tests.standin import Call, Reply
 from tests.work import session_of, turn
 

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from sessions.models import Session
-from sessions.services import reviewing
+from sessions.services.revising import reviewing
 from tests.standin import Call, Reply
 from tests.work import SMALL, revisions, session_of, turn
 

@@ -54,7 +54,9 @@ class Drill:
 
         boot.open_store()
 
-        from sessions.services import accounts, policies, upstreams
+        from sessions.services.live import upstreams
+        from sessions.services.policy import policies
+        from sessions.services.users import accounts
 
         clients, urls = [], [web.url for web in self.cluster.webs]
         for n, policy in enumerate(POLICIES):

@@ -7,7 +7,9 @@ from datetime import datetime
 
 from sessions.engine.ledger import Applied
 from sessions.models import Session
-from sessions.services import contents, store, toolbox, verifying
+from sessions.services.archive import contents, store
+from sessions.services.tools import toolbox
+from sessions.services.transfer import verifying
 from tests.work import extends
 
 REVISED = ("folded", "summarized", "released", "undone", "thinking-dropped")

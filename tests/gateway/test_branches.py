@@ -7,7 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sessions.models import Content, Session
-from sessions.services import recall, reviewing, situations, verifying
+from sessions.services.archive import situations
+from sessions.services.revising import reviewing
+from sessions.services.tools import recall
+from sessions.services.transfer import verifying
 from tests.standin import Broken, Call, Cut, Refused, Reply, Status
 from tests.work import SMALL, extends, revisions, session_of, settle, step, turn
 

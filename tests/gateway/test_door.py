@@ -11,7 +11,11 @@ import pytest
 from django.utils import timezone
 
 from sessions.models import Request, Token
-from sessions.services import people, recall, situations, upstreams, verifying
+from sessions.services.archive import situations
+from sessions.services.live import upstreams
+from sessions.services.tools import recall
+from sessions.services.transfer import verifying
+from sessions.services.users import people
 from tests.server import until
 from tests.standin import Agent, Call, Refused, Reply, Stall
 from tests.work import SMALL, session_of, settle, turn

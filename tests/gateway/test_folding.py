@@ -5,8 +5,11 @@ from pathlib import Path
 import pytest
 
 from sessions.errors import Refused, Stale
-from sessions.services import events as decision_log
-from sessions.services import foldfiles, policies, recall, reviewing, situations, store
+from sessions.services.archive import events as decision_log
+from sessions.services.archive import situations, store
+from sessions.services.policy import policies
+from sessions.services.revising import foldfiles, reviewing
+from sessions.services.tools import recall
 from tests.standin import Refused as Rejected
 from tests.work import SMALL, events, extends, revisions, session_of, settle, step, turn
 

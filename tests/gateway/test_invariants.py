@@ -11,17 +11,12 @@ from sessions.errors import Refused
 from sessions.models import Session
 from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import dumps
-from sessions.services import (
-    asking,
-    policies,
-    recall,
-    rendering,
-    reviewing,
-    situations,
-    store,
-    upstreams,
-)
-from sessions.services.contents import parse
+from sessions.services.archive import situations, store
+from sessions.services.archive.contents import parse
+from sessions.services.live import rendering, upstreams
+from sessions.services.policy import policies
+from sessions.services.revising import reviewing
+from sessions.services.tools import asking, recall
 from tests.standin import Agent, Call, Reply
 from tests.work import SMALL, extends, revisions, settle, step
 

@@ -6,7 +6,11 @@ import uuid
 import pytest
 
 from sessions.models import Job
-from sessions.services import jobs, recall, reviewing, situations, status, verifying
+from sessions.services import jobs
+from sessions.services.archive import situations
+from sessions.services.revising import reviewing
+from sessions.services.tools import recall, status
+from sessions.services.transfer import verifying
 from tests.server import Server, until
 from tests.standin import Agent, Call, Reply, Stall, Status
 from tests.work import events, revisions, session_of, settle, turn

@@ -8,9 +8,12 @@ import re
 import pytest
 
 from sessions.models import Content, Session
-from sessions.services import asking, recall, reviewing, situations, verifying
+from sessions.services.archive import situations
+from sessions.services.archive.packing import squeeze, unsqueeze
 from sessions.services.demo.projects import chart_png
-from sessions.services.packing import squeeze, unsqueeze
+from sessions.services.revising import reviewing
+from sessions.services.tools import asking, recall
+from sessions.services.transfer import verifying
 from tests.standin import Call, Reply
 from tests.work import SMALL, events, extends, revisions, session_of, settle, step, turn
 

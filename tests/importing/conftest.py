@@ -1,6 +1,6 @@
 import pytest
 
-from sessions.services import importing
+from sessions.services.transfer import importing
 from tests.logs.samples import write
 
 

@@ -14,7 +14,8 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from sessions.errors import Refused
 from sessions.models import Content
-from sessions.services import import_jobs, jobs
+from sessions.services import jobs
+from sessions.services.transfer import import_jobs
 from tests.logs.samples import Codex, eventful, lines, write
 from tests.server import until
 from tests.work import session_of

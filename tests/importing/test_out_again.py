@@ -9,9 +9,12 @@ from msgspec import structs
 
 from sessions.engine.ledger import Applied, Entry
 from sessions.models import Content
-from sessions.services import contents, exporting, policies, upstreams
-from sessions.services.packing import pack, squeeze, unpack, unsqueeze
-from sessions.services.verifying import verify
+from sessions.services.archive import contents
+from sessions.services.archive.packing import pack, squeeze, unpack, unsqueeze
+from sessions.services.live import upstreams
+from sessions.services.policy import policies
+from sessions.services.transfer import exporting
+from sessions.services.transfer.verifying import verify
 from tests.logs.samples import Claude, eventful
 from tests.standin import Agent
 from tests.work import SMALL, session_of, settle, turn

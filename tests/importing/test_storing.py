@@ -1,9 +1,11 @@
 import pytest
 
 from sessions.models import Session
-from sessions.services import recall, situations, store, storing_logs
-from sessions.services.exporting import export_lines
-from sessions.services.verifying import verify
+from sessions.services.archive import situations, store
+from sessions.services.tools import recall
+from sessions.services.transfer import storing_logs
+from sessions.services.transfer.exporting import export_lines
+from sessions.services.transfer.verifying import verify
 from tests.logs.samples import START, Claude, Codex, eventful, lines, text, write
 from tests.work import session_of, turn
 

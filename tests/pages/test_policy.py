@@ -8,7 +8,8 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from sessions.engine.policy import SETTINGS
 from sessions.engine.presets import PRESETS
-from sessions.services import comparing, people, policies, sharing
+from sessions.services.policy import comparing, policies
+from sessions.services.users import people, sharing
 from sessions.views.policy_form import written
 from tests.work import session_of, settle, turn
 

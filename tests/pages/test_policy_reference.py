@@ -4,7 +4,7 @@ from typing import get_args
 
 from sessions.engine.policy import SETTINGS, Mode
 from sessions.engine.presets import PRESETS
-from sessions.services import explanations
+from sessions.services.policy import explanations
 from tests import policy_reference
 
 

@@ -13,7 +13,10 @@ from django.urls import reverse
 
 from sessions.engine.profile import profile
 from sessions.models import Session
-from sessions.services import access, finding, overviews, profiling, reviewing, sharing, situations
+from sessions.services.archive import situations
+from sessions.services.browsing import finding, overviews, profiling
+from sessions.services.revising import reviewing
+from sessions.services.users import access, sharing
 from sessions.views import charts, figures
 from tests.standin import Call, Reply
 from tests.work import SMALL, session_of, settle, turn

@@ -7,7 +7,13 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.urls import reverse
 
 from sessions.models import Session
-from sessions.services import asking, comparing, import_jobs, jobs, keeping, reviewing, situations
+from sessions.services import jobs
+from sessions.services.archive import situations
+from sessions.services.policy import comparing
+from sessions.services.removal import keeping
+from sessions.services.revising import reviewing
+from sessions.services.tools import asking
+from sessions.services.transfer import import_jobs
 from tests.standin import Call, Reply
 from tests.work import SMALL, revisions, session_of, settle, turn
 

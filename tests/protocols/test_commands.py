@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from sessions.services import connecting
+from sessions.services.live import connecting
 from tests.work import SMALL, settle, turn
 
 # Makes a call, kills the server, and calls again until that works.

@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 from sessions.engine.items import CONTROL_TOOLS
-from sessions.services import verifying
+from sessions.services.transfer import verifying
 from tests.protocols.sdk import SdkAgent
 from tests.standin import PROTOCOLS, Call, Reply
 from tests.work import SMALL, events, extends, revisions, session_of, settle, step, turn

@@ -6,7 +6,8 @@ from typer.testing import CliRunner
 from foldctl.cli.simulate import app
 from sessions.errors import Refused
 from sessions.models import Event, Revision, Session
-from sessions.services import importing, policies, simulating
+from sessions.services.policy import policies, simulating
+from sessions.services.transfer import importing
 from tests.logs.samples import Claude, text, write
 from tests.work import session_of, settle, turn
 

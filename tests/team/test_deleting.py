@@ -7,7 +7,8 @@ from django.utils import timezone
 
 from sessions.errors import Refused
 from sessions.models import Act, Content, Session
-from sessions.services import deleting, keeping, storage, verifying
+from sessions.services.removal import deleting, keeping, storage
+from sessions.services.transfer import verifying
 from tests.server import until
 from tests.standin import Call, Reply, Stall
 from tests.team.remains import remains_of

@@ -9,7 +9,9 @@ from django.db.models import F
 
 from sessions.errors import Refused
 from sessions.models import Act, Content, Session, SignInAttempt
-from sessions.services import access, accounts, audit, deleting, passwords, people, reviewing, sharing
+from sessions.services.removal import deleting
+from sessions.services.revising import reviewing
+from sessions.services.users import access, accounts, audit, passwords, people, sharing
 from tests import standin
 from tests.team.visitor import Visitor
 from tests.work import SMALL, session_of, settle, turn

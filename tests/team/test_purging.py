@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 
 from sessions.errors import Refused
 from sessions.models import Act, Damaged, Secret, Session
-from sessions.services import deleting, exporting, importing, purging, reviewing, scrubbing, verifying
+from sessions.services.removal import deleting, purging, scrubbing
+from sessions.services.revising import reviewing
+from sessions.services.transfer import exporting, importing, verifying
 from tests.standin import Call, Reply
 from tests.team.remains import remains_of
 from tests.team.test_deleting import FILES

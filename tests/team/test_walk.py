@@ -8,7 +8,8 @@ from django.urls import URLResolver, get_resolver
 
 from sessions.api.urls import api
 from sessions.models import Job, Token
-from sessions.services import people, reviewing, sharing
+from sessions.services.revising import reviewing
+from sessions.services.users import people, sharing
 from tests.api.clients import token_of
 from tests.api.test_mcp import connected
 from tests.standin import Reply

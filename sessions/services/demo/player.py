@@ -12,11 +12,16 @@ from sessions.protocols import WIRES
 from sessions.protocols.clients import Client
 from sessions.protocols.jsonbytes import Json, dumps
 from sessions.protocols.wire import Reply
-from sessions.services import contents, jobs, people, planning, policies, receiving, rows
-from sessions.services.arrivals import Arrival
+from sessions.services import jobs
+from sessions.services.archive import contents, rows
 from sessions.services.demo.projects import Project
 from sessions.services.demo.scenes import Scene, Workbench
-from sessions.services.exchange import Exchange
+from sessions.services.live import receiving
+from sessions.services.live.arrivals import Arrival
+from sessions.services.live.exchange import Exchange
+from sessions.services.policy import policies
+from sessions.services.revising import planning
+from sessions.services.users import people
 
 WIRE = WIRES["anthropic"]
 CACHE_SECONDS = 300

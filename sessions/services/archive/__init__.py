@@ -1,0 +1,1 @@
+"""Stored sessions: content, the state in memory, its transactions, snapshots and the decision log."""

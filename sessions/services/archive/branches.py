@@ -1,0 +1,139 @@
+"""A branch in memory: its history, ledger and surface, each built when first needed and then only extended."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cached_property
+
+from msgspec import Struct, field
+
+from sessions.engine import ranges
+from sessions.engine.ledger import Asked, DroppedThinking, Edited, Entry, Ledger, Note, Rounds, Withdrawn
+from sessions.engine.messages import Head, Message
+from sessions.engine.meter import Meter
+from sessions.engine.ranges import Ranges
+from sessions.engine.surface import Surface
+from sessions.services.archive.packing import pack, unpack
+
+
+class Route(Struct, frozen=True, omit_defaults=True):
+    """What the branch's latest request said about where it goes."""
+
+    model: str = ""
+    upstream: str = ""
+    agent: str = ""
+    max_output: int = 0
+    head: Head = field(default_factory=Head)
+    binds: bool = False
+    limit: int | None = None  # guessed from an overflow error that named no limit
+    max_bytes: int | None = None  # and from a 413
+
+
+class Row(Struct, frozen=True, kw_only=True):
+    """A branch as its table holds it."""
+
+    id: int = 0
+    number: int
+    parent: int | None
+    kind: str
+    aside: bool
+    shared: int
+    thread: str
+    protocol: str
+    path: Ranges
+    ledger: Ranges
+    head_id: int | None
+    route: bytes
+    meter: bytes
+    active_at: datetime
+
+
+class BranchState:
+    def __init__(self, row: Row, messages: Sequence[Message], entries: Sequence[Entry]) -> None:
+        self._messages, self._entries = messages, entries
+        self.number, self.parent, self.kind, self.aside = row.number, row.parent, row.kind, row.aside
+        self.shared, self.thread, self.protocol = row.shared, row.thread, row.protocol
+        self.path, self.entry_seqs = row.path, row.ledger
+        self._surface: Surface | None = None
+        self.catch_up(row)
+
+    def catch_up(self, row: Row) -> None:
+        """Take in what another process wrote."""
+        self.saved, self.id, self.head_id, self.active_at = row, row.id, row.head_id, row.active_at
+        self.route: Route = unpack(row.route, Route)
+        self.meter: Meter = unpack(row.meter, Meter)
+        if row.ledger != self.entry_seqs:
+            for seq in ranges.unpack(row.ledger)[len(self.ledger.entries) :]:
+                self.enter(seq)
+        if row.path != self.path:
+            slots, known = ranges.unpack(row.path), ranges.unpack(self.path)
+            if slots[: len(known)] != known:
+                self.take_back(0)
+            self.extend(slots[self.length :])
+
+    def row(self) -> Row:
+        return Row(
+            id=self.id, number=self.number, parent=self.parent, kind=self.kind, aside=self.aside, shared=self.shared,
+            thread=self.thread, protocol=self.protocol, path=self.path, ledger=self.entry_seqs, head_id=self.head_id,
+            route=pack(self.route), meter=pack(self.meter), active_at=self.active_at,
+        )  # fmt: skip
+
+    @property
+    def length(self) -> int:
+        return sum(last - first + 1 for first, last in self.path)
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        return Ledger(self._messages, [self._entries[seq] for seq in ranges.unpack(self.entry_seqs)])
+
+    @cached_property
+    def history(self) -> list[Message]:
+        return self.ledger.history(ranges.unpack(self.path))
+
+    @cached_property
+    def keys(self) -> list[bytes]:
+        return [message.key for message in self.history]
+
+    @property
+    def surface(self) -> Surface:
+        """Shared and growing: outside the session's lock, use a snapshot."""
+        surface, route = self._surface, self.route
+        if surface is None or (surface.head, surface.binds) != (route.head, route.binds):
+            surface = self._surface = Surface(self.ledger, route.head, route.binds)
+        surface.extend(self.history[len(surface.history) :])
+        return surface
+
+    def extend(self, slots: Sequence[int]) -> None:
+        messages, history, keys = self.ledger.history(slots), self.history, self.keys
+        history += messages
+        keys += [message.key for message in messages]
+        self.path = ranges.pack(slots, self.path)
+
+    def take_back(self, length: int) -> None:
+        """Only for a last reply that the client has recorded in another shape: no request was made on it."""
+        self.path = ranges.pack(ranges.unpack(self.path)[:length])
+        self.rest()
+
+    def enter(self, seq: int) -> None:
+        entry, surface = self._entries[seq], self._surface
+        self.ledger.add(entry)
+        self.entry_seqs = ranges.pack([seq], self.entry_seqs)
+        newest = surface.history[-1].slot if surface and surface.history else -1
+        match entry:
+            case Asked() | Withdrawn():
+                pass
+            case Note(after=slot) if surface and slot == newest:
+                surface.note(entry)
+            case Note(after=slot) | Rounds(replaces=(slot, *_)) if slot > newest:
+                pass  # the surface has not come to that message yet
+            case DroppedThinking() if surface and entry.slots == ranges.pack(surface.unbound):
+                surface.unbound = []
+            case Edited():
+                self.rest()
+            case _:
+                self._surface = None
+
+    def rest(self) -> None:
+        """Let go of what can be built again."""
+        self._surface = None
+        for name in ("history", "keys"):
+            vars(self).pop(name, None)

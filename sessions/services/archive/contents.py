@@ -1,0 +1,105 @@
+"""Content: stored once by its hash, and read back as bytes or blocks."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from sessions import vocab
+from sessions.engine.messages import Block, Message, Parsed, clean
+from sessions.models import Content
+from sessions.protocols import WIRES
+from sessions.protocols.jsonbytes import Bytes, Malformed
+from sessions.services.archive import rows
+from sessions.services.archive.packing import squeeze, unsqueeze
+
+KEEP_EXISTING = "ON CONFLICT (owner_id, digest) DO UPDATE SET size = excluded.size"
+BATCH = 500
+FEW = 16  # below this, looking the ids up costs more than a batch saves
+
+
+def digest_of(protocol: str, raw: bytes) -> bytes:
+    return hashlib.sha256(protocol.encode() + b"\0" + raw).digest()
+
+
+def parse(protocol: str, raw: Bytes) -> Parsed:
+    """A message that we cannot read is still archived and passed on; whether it is valid is for the provider to say."""
+    try:
+        return WIRES[protocol].parse(raw)
+    except Malformed:
+        return Parsed("user", [Block("other", bytes(raw).decode(errors="replace"))])
+
+
+def readable(block: Block) -> str:
+    """A block's text as search sees it: a call's arguments without JSON's escapes."""
+    if block.kind != "call" or "\\" not in block.text:
+        return block.text
+    pieces = block.text.split("\\\\")
+    return "\\".join(piece.replace('\\"', '"').replace("\\n", "\n").replace("\\t", "\t") for piece in pieces)
+
+
+def search_text(blocks: Iterable[Block]) -> str:
+    return clean("\n".join(map(readable, blocks))).casefold()
+
+
+def count(text: str) -> int:
+    """Tokens, or a guess if the vocabulary is lost: the archive must go on, though nothing will be folded."""
+    try:
+        return vocab.count(text)
+    except vocab.NoMeter:
+        return len(text) // 3
+
+
+def store(owner_id: int, protocol: str, raw: bytes, text: str = "") -> int:
+    return rows.insert(Content, KEEP_EXISTING, **_row(owner_id, protocol, raw, text))
+
+
+def store_many(owner_id: int, contents: Sequence[tuple[str, bytes, str]]) -> list[int]:
+    """The id of each protocol, bytes and search text."""
+    if len(contents) < FEW:
+        return [store(owner_id, *content) for content in contents]
+    ids: list[int] = []
+    for at in range(0, len(contents), BATCH):
+        batch = [_row(owner_id, *content) for content in contents[at : at + BATCH]]
+        rows.insert_many(Content, batch, KEEP_EXISTING)
+        stored = Content.objects.filter(owner_id=owner_id, digest__in=[row["digest"] for row in batch])
+        found = {bytes(digest): pk for digest, pk in stored.values_list("digest", "pk")}
+        ids += [found[row["digest"]] for row in batch]
+    return ids
+
+
+def _row(owner_id: int, protocol: str, raw: bytes, text: str) -> dict[str, Any]:
+    return {
+        "owner_id": owner_id,
+        "digest": digest_of(protocol, raw),
+        "protocol": protocol,
+        "size": len(raw),
+        "text": text,
+        "packed": squeeze(raw),
+    }
+
+
+def load(ids: Iterable[int]) -> dict[int, tuple[str, bytes]]:
+    """Each content's protocol and bytes."""
+    wanted, found = list(set(ids)), dict[int, tuple[str, bytes]]()
+    for at in range(0, len(wanted), BATCH):
+        stored = Content.objects.filter(pk__in=wanted[at : at + BATCH]).values_list("pk", "protocol", "packed")
+        found |= {pk: (protocol, unsqueeze(packed)) for pk, protocol, packed in stored}
+    return found
+
+
+class Archive:
+    """A session's content, for the engine and the pages. `content_ids` is indexed by seq."""
+
+    def __init__(self, content_ids: Sequence[int]) -> None:
+        self.content_ids = content_ids
+
+    def stored(self, messages: Sequence[Message]) -> list[tuple[str, bytes]]:
+        ids = [self.content_ids[message.seq] for message in messages]
+        found = load(ids)
+        return [found[pk] for pk in ids]
+
+    def read(self, messages: Sequence[Message]) -> list[list[Block]]:
+        return [parse(protocol, raw).blocks for protocol, raw in self.stored(messages)]
+
+    def count(self, text: str) -> int:
+        return vocab.count(text)

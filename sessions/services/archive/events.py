@@ -1,0 +1,83 @@
+"""The decision log."""
+
+import logging
+from datetime import UTC, datetime
+from typing import Any
+
+from django.db import Error as DatabaseError
+from msgspec import structs
+
+from sessions.engine.situation import Situation
+from sessions.engine.thresholds import Thresholds
+from sessions.errors import NotFound
+from sessions.models import Event
+from sessions.services.archive import store
+from sessions.services.archive.packing import pack, unpack
+from sessions.services.archive.state import SessionState
+
+logger = logging.getLogger(__name__)
+FAILURES = ("error", "archive-failed", "index-failed", "no-meter", "summary-failed", "overflow", "near-limit")
+_unwritten: dict[int, list[dict[str, Any]]] = {}
+
+
+def log(
+    state: SessionState,
+    branch: int | None,
+    mark: str,
+    reason: str = "",
+    situation: Situation | None = None,
+    revision: int | None = None,
+    by: str = "",
+    **data: Any,
+) -> None:
+    """Record a decision in the transaction that makes it, with the thresholds that it was made under."""
+    event: dict[str, Any] = {"branch": branch, "revision": revision, "mark": mark, "reason": reason, "by": by}
+    if situation:
+        event |= {"lines": pack(structs.astuple(situation.lines)), "at": datetime.fromtimestamp(situation.now, UTC)}
+        data = {"tokens": situation.size} | data
+    state.events += [*_unwritten.pop(state.id, ()), event | {"data": data}]
+
+
+def log_fault(session_id: int | None, branch: int | None, error: BaseException, during: str) -> None:
+    """Record a fault of ours. If the database is what failed, the record goes in with the session's next event."""
+    mark = "archive-failed" if isinstance(error, DatabaseError | OSError) else "error"
+    logger.error("%s during %s, in session %s", mark, during, session_id, exc_info=error)
+    if session_id is None:
+        return
+    # Other errors' texts can quote a message.
+    detail = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}" if mark != "error" else type(error).__name__
+    try:
+        with store.editing(session_id) as state:
+            log(state, branch, mark, during, error=detail[:200])
+    except NotFound:
+        pass
+    except DatabaseError:
+        event = {
+            "at": datetime.now(UTC),
+            "branch": branch,
+            "mark": mark,
+            "reason": during,
+            "data": {"error": detail[:200]},
+        }
+        _unwritten[session_id] = [*_unwritten.get(session_id, [])[-50:], event]
+
+
+def thresholds_of(event: Event) -> Thresholds | None:
+    if event.lines is None:
+        return None
+    *lines, warnings = unpack(event.lines, list)
+    return Thresholds(*lines, warnings=tuple(warnings))  # type: ignore[misc]
+
+
+def as_json(event: Event) -> dict[str, object]:
+    """One line of the log's JSON Lines form."""
+    lines = thresholds_of(event)
+    known = {"branch": event.branch, "revision": event.revision, "reason": event.reason, "by": event.by}
+    return {
+        "t": event.at.isoformat(),
+        "mark": event.mark,
+        "session": event.session_id,
+        **{name: value for name, value in known.items() if value not in (None, "")},
+        **(structs.asdict(lines) if lines else {}),
+        **event.data,
+    }

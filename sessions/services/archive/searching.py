@@ -1,0 +1,72 @@
+"""Literal, case-insensitive search over a session's archive."""
+
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+
+from django.db.models import QuerySet, Value
+from django.db.models.functions import StrIndex
+from msgspec import Struct
+
+from sessions import models
+from sessions.engine.messages import Block, Message, Part, clean
+from sessions.services.archive import contents
+from sessions.services.archive.situations import Snapshot
+
+SNIPPET, LEAD = 160, 50
+BATCH = 25
+
+
+class Snippet(Struct, frozen=True):
+    before: str
+    match: str
+    after: str
+    offset: int  # of the match, in code points
+
+
+class Hit(Struct, frozen=True):
+    message: Message
+    place: int  # of the part in the message
+    snippet: Snippet
+
+    @property
+    def part(self) -> Part:
+        return self.message.parts[self.place]
+
+
+def containing(messages: QuerySet[models.Message], query: str) -> QuerySet[models.Message]:
+    """A plain scan: the indexes that databases offer miss short and Chinese queries."""
+    return messages.alias(found=StrIndex("content__text", Value(clean(query).casefold()))).filter(found__gt=0)
+
+
+def snippet(block: Block, query: str) -> Snippet | None:
+    text, wanted = clean(contents.readable(block)), clean(query).casefold()
+    folded = text.casefold()
+    if (start := folded.find(wanted)) < 0:
+        return None
+    end = start + len(wanted)
+    if len(folded) != len(text):  # a letter such as ß folds to two
+        ends = list(accumulate(len(char.casefold()) for char in text[:end]))
+        start, end = sum(at <= start for at in ends), sum(at < end for at in ends) + 1
+    first = max(0, start - LEAD)
+    return Snippet(text[first:start], text[start:end], text[end : first + SNIPPET], start)
+
+
+def hits(
+    snapshot: Snapshot, query: str, wanted: Callable[[Message, Part], bool], first: int = 0, last: int | None = None
+) -> Iterator[Hit]:
+    """Oldest first among seqs `first` to `last`, one for each item. What the client has pruned is found as well."""
+    archive = snapshot.surface.ledger.archive
+    last = len(snapshot.archive.content_ids) - 1 if last is None else last
+    stored = models.Message.objects.filter(session_id=snapshot.session_id, seq__lte=last).order_by("seq")
+    seen = set[tuple[int, int]]()
+    while seqs := list(containing(stored.filter(seq__gte=first), query).values_list("seq", flat=True)[:BATCH]):
+        first = seqs[-1] + 1
+        messages = [archive[seq] for seq in seqs if any(wanted(archive[seq], part) for part in archive[seq].parts)]
+        for message, blocks in zip(messages, snapshot.archive.read(messages), strict=True):
+            for place, (part, block) in enumerate(zip(message.parts, blocks, strict=True)):
+                known = (message.slot, part.item) in seen
+                if not known and wanted(message, part) and (found := snippet(block, query)):
+                    seen.add((message.slot, part.item))
+                    yield Hit(message, place, found)
+        if len(seqs) < BATCH:
+            break

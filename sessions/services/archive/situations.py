@@ -1,0 +1,118 @@
+"""Putting together what the planner looks at: live under a session's lock, or as a snapshot to take away."""
+
+import copy
+import time
+from functools import lru_cache
+
+from django.conf import settings
+from msgspec import Struct, structs
+
+from sessions import models
+from sessions.engine import ranges
+from sessions.engine.items import FRAMING
+from sessions.engine.ledger import Ledger
+from sessions.engine.messages import Head, digest
+from sessions.engine.policy import Resolved
+from sessions.engine.situation import Situation
+from sessions.engine.surface import Surface
+from sessions.engine.thresholds import Bounds, thresholds
+from sessions.protocols import WIRES
+from sessions.protocols.clients import compaction_line
+from sessions.protocols.jsonbytes import Malformed
+from sessions.services.archive import contents, store
+from sessions.services.archive.branches import BranchState, Route
+from sessions.services.archive.state import SessionState
+from sessions.services.policy import catalog, policies
+from sessions.services.users import people
+from sessions.services.users.people import Caller
+
+
+class Snapshot(Struct, frozen=True):
+    """A branch at one moment, safe to use without the lock."""
+
+    session_id: int
+    owner_id: int
+    branch: int
+    protocol: str
+    route: Route
+    resolved: Resolved
+    situation: Situation
+    archive: contents.Archive
+
+    @property
+    def surface(self) -> Surface:
+        return self.situation.surface
+
+
+@lru_cache(maxsize=64)
+def read_head(protocol: str, raw: bytes) -> tuple[Head, frozenset[str]]:
+    """The head's identity and size, and the names of the client's own tools."""
+    try:
+        blocks = WIRES[protocol].parse_head(raw)
+    except Malformed:
+        return Head(digest(raw), len(raw) // 4, len(raw)), frozenset()
+    texts = [block.text for block in blocks]
+    head = Head(digest(*texts), sum(FRAMING + contents.count(text) for text in texts), sum(map(len, texts)))
+    return head, frozenset(block.tool for block in blocks if block.tool)
+
+
+def situate(state: SessionState, branch: BranchState, caller: Caller, now: float | None = None) -> Situation:
+    """Shares the branch's surface and meter, so it is good only while the session is locked."""
+    route, surface, wire = branch.route, branch.surface, WIRES[branch.protocol]
+    now = time.time() if now is None else now
+    resolved = policies.resolved(caller, route.model, state.id)
+    window = resolved.policy.window or catalog.window(route.model)
+    limits = filter(None, (policies.learned(caller, route.upstream, route.model).limit, route.limit))
+    bounds = Bounds(
+        window, route.max_output, compaction_line(route.agent, window, route.max_output), min(limits, default=None),
+        route.max_bytes or wire.MAX_BYTES, wire.MAX_IMAGES,
+    )  # fmt: skip
+    return Situation(
+        surface=surface,
+        policy=resolved.policy,
+        bounds=bounds,
+        lines=thresholds(resolved, bounds),
+        meter=branch.meter,
+        prices=catalog.prices(route.model, resolved.policy, branch.meter.reported, now, branch.meter.ttl),
+        now=now,
+        pinned=state.pinned,
+        queued=frozenset(surface.ledger.queued),
+        summary_asked=surface.ledger.summary_asked is not None,
+        can_summarize=bool(settings.FOLDCTL_SUMMARY_MODEL),
+    )
+
+
+def freeze(state: SessionState, branch: BranchState, caller: Caller, now: float | None = None) -> Snapshot:
+    situation = situate(state, branch, caller, now)
+    surface = situation.surface.copy()
+    surface.ledger = surface.ledger.copy()
+    situation = structs.replace(situation, surface=surface, meter=copy.deepcopy(situation.meter))
+    resolved = policies.resolved(caller, branch.route.model, state.id)
+    return Snapshot(
+        state.id, state.owner_id, branch.number, branch.protocol, branch.route, resolved, situation, state.archive
+    )
+
+
+def snapshot(session_id: int, branch: int | None = None, now: float | None = None) -> Snapshot:
+    """A branch as it is now; by default the main conversation's latest."""
+    with store.reading(session_id) as state:
+        return freeze(state, state.branch(branch), people.caller(state.owner_id), now)
+
+
+def as_of(session_id: int, branch: int, length: int, entries: int, head: Head | None = None) -> Snapshot:
+    """A branch as it was with that many messages and ledger entries. Policy and meter are today's."""
+    with store.reading(session_id) as state:
+        now = freeze(state, state.branch(branch), people.caller(state.owner_id))
+        slots = ranges.unpack(state.branch(branch).path)[:length]
+    ledger = Ledger(now.surface.ledger.archive, now.surface.ledger.entries[:entries])
+    # With `head`, this is a request that was sent: its ledger lists all the thinking that it lost.
+    surface = Surface(ledger, head or now.route.head, now.route.binds and not head, ledger.history(slots))
+    return structs.replace(now, situation=structs.replace(now.situation, surface=surface))
+
+
+def at_request(request: models.Request) -> Snapshot:
+    """What the model was sent in a past request. `surface.history` is what the client sent."""
+    head = read_head(*contents.load([request.head_id])[request.head_id])[0] if request.head_id else Head()
+    past = as_of(request.session_id, request.branch.number, request.length, request.entries, head)
+    past.surface.hide(past.surface.ledger.archive[seq] for seq in request.hidden)
+    return past

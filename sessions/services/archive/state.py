@@ -1,0 +1,259 @@
+"""A session in memory. Changes gather here and reach the database together; `store` hands out the way in."""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from django.utils import timezone
+from msgspec import Struct, structs
+
+from sessions import models
+from sessions.engine import items, ranges
+from sessions.engine.ledger import Asked, Entry
+from sessions.engine.messages import Identity, Message, Parsed, Part
+from sessions.engine.meter import Meter
+from sessions.errors import NotFound
+from sessions.protocols import blanking
+from sessions.services.archive import contents, rows
+from sessions.services.archive.branches import BranchState, Route, Row
+from sessions.services.archive.packing import pack, squeeze, unpack, unsqueeze
+from sessions.services.removal import redacting, tombstones
+from sessions.services.removal.scrubbing import Scrubber
+
+
+class Fresh(Struct):
+    """A message that is ready to store. Making one is the slow part, so do it before taking a lock."""
+
+    protocol: str
+    raw: bytes
+    identity: Identity
+    parts: list[Part]
+    text: str
+    redacted: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        protocol: str,
+        raw: bytes,
+        parsed: Parsed | None = None,
+        identity: Identity | None = None,
+        count: Callable[[str], int] = contents.count,
+    ) -> "Fresh":
+        parsed = parsed or contents.parse(protocol, raw)
+        parts = items.measure(parsed, count)
+        return cls(protocol, raw, identity or parsed.identity(protocol), parts, contents.search_text(parsed.blocks))
+
+
+def clue(mark: bytes) -> int:
+    return int.from_bytes(mark[:8], signed=True)
+
+
+class SessionState:
+    def __init__(self, session_id: int) -> None:
+        self.id = session_id
+        self.lock = threading.RLock()
+        self.editing = False
+        self._clear()
+
+    def _clear(self) -> None:
+        self.owner_id, self.version, self.epoch, self.next_item, self.live = 0, -1, -1, 1, False
+        self.titled = False
+        self.scrubber = Scrubber()
+        self.pinned: frozenset[int] = frozenset()
+        self.messages: list[Message] = []
+        self.content_ids: list[int] = []
+        self.keys: set[bytes] = set()
+        self.entries: list[Entry] = []
+        self.entry_ats: list[int] = []
+        self.branches: dict[int, BranchState] = {}
+        self.open: dict[int, models.Revision] = {}  # by branch number
+        self.begin()
+
+    @property
+    def archive(self) -> contents.Archive:
+        return contents.Archive(self.content_ids)
+
+    def branch(self, number: int | None = None) -> BranchState:
+        """By default the main conversation's latest branch."""
+        if number is None and self.branches:
+            return max(self.branches.values(), key=lambda branch: (not branch.aside, branch.active_at, branch.number))
+        if number not in self.branches:
+            raise NotFound(f"Session {self.id} has no branch {number}.")
+        return self.branches[number]
+
+    def refresh(self) -> None:
+        """Read what has changed. Rows that refer to others are read first, so all that they name is there."""
+        session = models.Session.objects.filter(pk=self.id).first()
+        if session is None or session.epoch != self.epoch or session.version < self.version:
+            self._clear()
+        if session is None:
+            raise NotFound(f"There is no session {self.id}.")
+        if session.epoch != self.epoch:  # a purge changes the epoch of all its owner's sessions
+            self.scrubber = Scrubber.of(session.owner_id)
+        waiting = list(session.revisions.filter(state__in=models.Revision.OPEN))
+        changed = list(session.branches.filter(version__gt=self.version).values(*Row.__struct_fields__))
+        entries = session.entries.filter(seq__gte=len(self.entries)).order_by("seq")
+        for at, packed in entries.values_list("at", "packed"):
+            self.entry_ats.append(at)
+            self.entries.append(unpack(unsqueeze(packed), Entry))
+        messages = session.messages.filter(seq__gte=len(self.messages)).order_by("seq")
+        for content_id, shape in messages.values_list("content_id", "shape"):
+            self.content_ids.append(content_id)
+            self._remember(unpack(shape, Message))
+        for values in changed:
+            row = Row(**values | {name: ranges.pack((), values[name]) for name in ("path", "ledger")})
+            if row.number in self.branches:
+                self.branches[row.number].catch_up(row)
+            else:
+                self.branches[row.number] = BranchState(row, self.messages, self.entries)
+        numbers = {branch.id: number for number, branch in self.branches.items()}
+        self.open = {numbers[revision.branch_id]: revision for revision in waiting}
+        self.owner_id, self.version, self.epoch = session.owner_id, session.version, session.epoch
+        self.next_item, self.pinned = session.next_item, frozenset(session.pinned)
+        self.live, self.titled = session.live, bool(session.title)
+
+    def add_message(
+        self,
+        fresh: Fresh,
+        at: float,
+        before: Sequence[Message],
+        edits: Message | None = None,
+        numbered_as: Iterable[Part] = (),
+        made_on: bytes = b"",
+    ) -> Message:
+        """`before` holds the calls that it may answer. It is in no branch until `extend` or an entry puts it there."""
+        identity, seq, parts = fresh.identity, len(self.messages), [structs.replace(part) for part in fresh.parts]
+        items.number(identity.role, parts, before, edits.parts if edits else numbered_as, self._item_numbers())
+        message = Message(
+            seq, edits.slot if edits else seq, identity.role, parts, identity.key, identity.mark,
+            sum(part.tokens for part in parts), len(fresh.raw), at, edits.made_on if edits else made_on,
+        )  # fmt: skip
+        self._remember(message)
+        self._fresh.append((message, fresh))
+        return message
+
+    def add_branch(
+        self,
+        kind: str,
+        protocol: str,
+        thread: str = "",
+        parent: BranchState | None = None,
+        slots: Sequence[int] = (),
+        entries: Sequence[int] = (),
+        shared: int = 0,
+    ) -> BranchState:
+        aside = kind in (models.Branch.Kind.SUBAGENT, models.Branch.Kind.SIDE) or bool(parent and parent.aside)
+        row = Row(
+            number=len(self.branches), parent=parent.number if parent else None, kind=kind, aside=aside,
+            shared=shared, thread=thread, protocol=protocol, path=ranges.pack(slots), ledger=ranges.pack(entries),
+            head_id=None, route=pack(Route()), meter=pack(Meter()), active_at=timezone.now(),
+        )  # fmt: skip
+        self.branches[row.number] = BranchState(row, self.messages, self.entries)
+        return self.touch(self.branches[row.number])
+
+    def touch(self, branch: BranchState) -> BranchState:
+        """Call this before changing a branch's meter, route or time."""
+        self._touched.setdefault(branch.number, branch.saved)
+        return branch
+
+    def extend(self, branch: BranchState, messages: Iterable[Message]) -> None:
+        self.touch(branch).extend([message.slot for message in messages])
+
+    def enter(self, branch: BranchState, entry: Entry, at: int | None = None) -> int:
+        """Add to the branch's ledger. A branch that leaves at a message from seq `at` on inherits the entry."""
+        if isinstance(entry, Asked):
+            entry = structs.replace(entry, reason=self.scrubber.text(entry.reason))
+        self.entries.append(entry)
+        self.entry_ats.append(len(self.messages) if at is None else at)
+        self.touch(branch).enter(len(self.entries) - 1)
+        return len(self.entries) - 1
+
+    def set_head(self, branch: BranchState, raw: bytes) -> None:
+        self._heads[self.touch(branch).number] = raw
+
+    def begin(self) -> None:
+        self._mark = (len(self.messages), len(self.entries), self.version, self.next_item, self.pinned, dict(self.open))
+        self._touched: dict[int, Row] = {}
+        self._flushed_entries = len(self.entries)
+        self._fresh: list[tuple[Message, Fresh]] = []
+        self._heads: dict[int, bytes] = {}
+        self.events: list[dict[str, Any]] = []
+        self.changes: dict[str, Any] = {}  # columns of the session's row to set
+        self.sums: dict[str, float] = {}  # and to increase
+
+    def flush(self) -> None:
+        """Write messages, entries and branches, so that other rows can refer to them."""
+        self._redact()
+        self.content_ids += contents.store_many(self.owner_id, [(f.protocol, f.raw, f.text) for _, f in self._fresh])
+        added = [
+            {
+                "session_id": self.id, "seq": message.seq, "content_id": self.content_ids[message.seq],
+                "role": message.role, "clue": clue(message.mark) if message.role == "assistant" else None,
+                "shape": pack(message), "redacted": fresh.redacted,
+            }
+            for message, fresh in self._fresh
+        ]  # fmt: skip
+        rows.insert_many(models.Message, added)
+        for seq in range(self._flushed_entries, len(self.entries)):
+            packed = squeeze(pack(self.entries[seq]))
+            rows.insert(models.Entry, session_id=self.id, seq=seq, at=self.entry_ats[seq], packed=packed)
+        for number, raw in self._heads.items():
+            self.branches[number].head_id = contents.store(self.owner_id, self.branches[number].protocol, raw)
+        self._fresh, self._heads, self._flushed_entries = [], {}, len(self.entries)
+        for number in self._touched:
+            self._save(self.branches[number])
+
+    def finish(self) -> None:
+        self.flush()
+        for event in self.events:
+            rows.insert(models.Event, session_id=self.id, **event | {"data": self.scrubber.value(event["data"])})
+        if self.changes or self.sums or self.next_item != self._mark[3]:
+            rows.update(models.Session, self.id, self.sums, next_item=self.next_item, **self.changes)
+
+    def roll_back(self) -> None:
+        """Return to `begin` without the database, which may be the very thing that failed."""
+        messages, entries, self.version, self.next_item, self.pinned, self.open = self._mark
+        self.keys -= {message.key for message in self.messages[messages:]}
+        del self.messages[messages:], self.content_ids[messages:], self.entries[entries:], self.entry_ats[entries:]
+        for number, row in self._touched.items():
+            if row.id:
+                self.branches[number] = BranchState(row, self.messages, self.entries)
+            else:
+                del self.branches[number]
+        self.begin()
+
+    def _redact(self) -> None:
+        """Keep purged secrets, and a deleted conversation that its client sends again, out of the archive."""
+        threads, new = (self.branches[number].thread for number in self._touched), [m for m, _ in self._fresh]
+        deleted = tombstones.deleted_among(self.owner_id, threads, new) if self.live else set()
+        if not deleted and not self.scrubber:
+            return
+        for n, (message, fresh) in enumerate(self._fresh):
+            if kept := redacting.of_new(fresh.protocol, fresh.raw, self.scrubber, message.seq in deleted):
+                self._fresh[n] = message, structs.replace(fresh, raw=kept.raw, text=kept.text, redacted=True)
+        for number, raw in self._heads.items():
+            self._heads[number] = blanking.blank(raw) if deleted else blanking.edited(raw, self.scrubber.text)
+        if deleted:
+            self.events.append({"mark": "withheld", "data": {"messages": len(deleted)}})
+            if "title" in self.changes:
+                self.changes |= {"title": redacting.CONTINUED, "project": ""}
+
+    def _save(self, branch: BranchState) -> None:
+        row, saved = branch.row(), branch.saved
+        if not row.id:
+            branch.id = rows.insert(models.Branch, session_id=self.id, version=self.version, **structs.asdict(row))
+        elif row != saved:
+            changed = {name: value for name, value in structs.asdict(row).items() if value != getattr(saved, name)}
+            rows.update(models.Branch, row.id, version=self.version, **changed)
+        branch.saved = structs.replace(row, id=branch.id)
+
+    def _remember(self, message: Message) -> None:
+        self.messages.append(message)
+        self.keys.add(message.key)
+
+    def _item_numbers(self) -> Iterator[int]:
+        for number in itertools.count(self.next_item):
+            self.next_item = number + 1
+            yield number

@@ -1,0 +1,102 @@
+"""The way in to a session's state. The database decides; memory holds only what it has confirmed."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from cachetools import LRUCache
+from django.db import Error as DatabaseError
+
+from sessions.errors import NotFound
+from sessions.services.archive import rows
+from sessions.services.archive.state import SessionState
+
+NEXT_VERSION = "UPDATE agent_sessions_session SET version = version + 1 WHERE id = %s RETURNING version - 1, epoch"
+VERSION = "SELECT version, epoch FROM agent_sessions_session WHERE id = %s"
+CACHED_MESSAGES = 150_000  # about 1 KB each
+SESSION_WEIGHT = 500
+
+_states = LRUCache[int, SessionState](
+    CACHED_MESSAGES, lambda state: min(SESSION_WEIGHT + len(state.messages), CACHED_MESSAGES)
+)
+_states_lock = threading.Lock()
+
+
+def cached(session_id: int) -> SessionState:
+    """As last seen, which may be empty or behind."""
+    with _states_lock:
+        state = _states[session_id] = _states.get(session_id) or SessionState(session_id)
+        return state
+
+
+def loaded(session_id: int) -> SessionState:
+    """Like `cached`, but not empty. A first load is too slow to make other writers wait for."""
+    state = cached(session_id)
+    with state.lock:
+        if state.version < 0:
+            state.refresh()
+            state.begin()
+    return state
+
+
+def forget(session_id: int | None = None) -> None:
+    with _states_lock:
+        for cached_id in list(_states) if session_id is None else [session_id]:
+            _states.pop(cached_id, None)
+
+
+@contextmanager
+def reading(session_id: int) -> Iterator[SessionState]:
+    """The state, up to date and locked. The session's requests wait meanwhile, so take a snapshot and leave."""
+    state = cached(session_id)
+    with state.lock:
+        if not state.editing:
+            _confirm(state, rows.fetch(VERSION, [session_id]))
+        yield state
+
+
+@contextmanager
+def editing(session_id: int) -> Iterator[SessionState]:
+    """One transaction on a session, alone among all processes. If it fails, memory goes back too. Do not nest it."""
+    state = loaded(session_id)
+    with state.lock:
+        state.begin()
+        try:
+            with rows.writing():
+                seen = rows.fetch(NEXT_VERSION, [session_id])
+                _confirm(state, seen)
+                state.version = seen[0] if seen else -1
+                state.begin()
+                state.version, state.editing = state.version + 1, True
+                yield state
+                state.finish()
+        except BaseException:
+            state.roll_back()
+            raise
+        finally:
+            state.editing = False
+
+
+@contextmanager
+def drafting(session_id: int) -> Iterator[SessionState]:
+    """Changes that are never written. Works from memory when the database cannot be reached."""
+    state = cached(session_id)
+    with state.lock:
+        with suppress(DatabaseError):
+            _confirm(state, rows.fetch(VERSION, [session_id]))
+        state.begin()
+        try:
+            yield state
+        finally:
+            state.roll_back()
+
+
+def _confirm(state: SessionState, seen: tuple[int, ...] | None) -> None:
+    if seen is None:
+        forget(state.id)
+        raise NotFound(f"There is no session {state.id}.")
+    if seen != (state.version, state.epoch):
+        try:
+            state.refresh()
+        finally:
+            state.begin()

@@ -1,0 +1,1 @@
+"""What pages, the API and commands read. Nothing here is on a request's path."""

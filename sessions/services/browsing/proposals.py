@@ -1,0 +1,178 @@
+"""A revision laid out for review, and reworking one that is still open."""
+
+from collections import Counter
+from functools import lru_cache
+
+from django.contrib.auth.models import User
+from django.db.models import QuerySet
+from msgspec import Struct, structs
+
+from sessions.engine.cuts import Cuts
+from sessions.engine.economics import Figures
+from sessions.engine.ledger import Applied, Change, Fold
+from sessions.engine.messages import Message
+from sessions.engine.surface import Surface
+from sessions.errors import Refused, Stale
+from sessions.models import Revision
+from sessions.services.browsing import outlines, transcripts
+from sessions.services.browsing.outlines import Cell, Outline, Stamp
+from sessions.services.browsing.transcripts import Passage
+from sessions.services.revising import reviewing
+from sessions.services.users import access
+
+Place = tuple[Message, int]
+PAIRED = ("call", "result")
+
+
+class Layout(Struct):
+    outline: Outline  # of the branch as it was when the revision was planned
+    change: Change
+    before: list[Cell]  # the surface, by what the revision does to it
+    after: list[Cell]
+    leaving: list[Place]  # every item that it folds
+    sizes: dict[int, int]  # the tokens of each call that it folds, with its result
+    released: list[Place]
+    staying: list[Place]  # although they precede the cut
+    replaced: list[Fold]  # the earlier texts that its own takes the place of
+    messages: int  # that it folds
+    tail: int  # messages after the cut
+    cuts: list[int]  # the slots at which the tail could start instead
+
+
+def waiting(user: User) -> QuerySet[Revision]:
+    """Proposals that this person can decide on, oldest first. Dry runs on imported sessions come last."""
+    found = Revision.objects.filter(state=Revision.State.PROPOSED, session__in=access.sessions_for(user, "approve"))
+    return found.select_related("session").defer("packed").order_by("-session__live", "created_at", "pk")
+
+
+def decided(user: User) -> QuerySet[Revision]:
+    found = Revision.objects.filter(session__in=access.sessions_for(user)).select_related("session", "decided_by")
+    return found.exclude(state__in=(Revision.State.PROPOSED, Revision.State.SUPERSEDED)).defer("packed").order_by("-pk")
+
+
+def lay_out(revision: Revision) -> Layout:
+    # What was planned does not change as its branch grows, so the session's version has no part in the key.
+    stamp = Stamp.of(revision.session)._replace(version=0)
+    return _lay_out(stamp, revision, revision.state, revision.branch_id, tuple(revision.session.pinned))
+
+
+def leaving(layout: Layout, places: list[Place]) -> list[Passage]:
+    passages = transcripts.glimpses(layout.outline, places)
+    return [structs.replace(one, tokens=layout.sizes.get(one.part.item, one.tokens)) for one in passages]
+
+
+def undo_figures(revision: Revision) -> Figures:
+    return _undo_figures(Stamp.of(revision.session), revision)
+
+
+def move_cut(revision: Revision, user: User, position: int) -> Revision:
+    """Propose the fold again, cut at this one of its layout's `cuts`."""
+    _check_open(revision)
+    if position >= len(cuts := lay_out(revision).cuts):
+        raise Refused("A fold cannot be cut there.")
+    return reviewing.dry_run(revision.session_id, user, revision.branch.number, cuts[position])
+
+
+def pin(revision: Revision, user: User, item: int, pinned: bool) -> Revision | None:
+    """Change a pin, and propose the revision anew. A summary is written again by a job, so there is none yet."""
+    _check_open(revision)
+    fold, branch = lay_out(revision).change.fold, revision.branch.number
+    reviewing.pin(revision.session_id, user, item, pinned)
+    if fold is None:
+        return reviewing.propose_releases(revision.session_id, user, branch)
+    if fold.summary:
+        reviewing.compact_now(revision.session_id, user, branch)
+        return None
+    return reviewing.dry_run(revision.session_id, user, branch, fold.cut)
+
+
+def decide(revisions: list[Revision], user: User, approve: bool) -> list[Refused]:
+    """Approve or reject each. One that has gone stale does not hold up the others."""
+    refusals = []
+    for revision in revisions:
+        try:
+            if approve and not revision.session.live:
+                raise Refused("A fold on an imported session is only a dry run, so it cannot be approved.")
+            (reviewing.approve if approve else reviewing.reject)(revision, user)
+        except Refused as refusal:
+            refusals.append(refusal)
+    return refusals
+
+
+def _check_open(revision: Revision) -> None:
+    if revision.state != Revision.State.PROPOSED:
+        raise Stale(f"Revision {revision.number} is no longer waiting for a decision.")
+
+
+@lru_cache(maxsize=8)
+def _undo_figures(stamp: Stamp, revision: Revision) -> Figures:
+    return reviewing.undo_figures(revision)
+
+
+@lru_cache(maxsize=8)
+def _lay_out(stamp: Stamp, revision: Revision, *changes_with: object) -> Layout:
+    preview = reviewing.preview(revision)
+    outline, change, situation = Outline(preview.snapshot), preview.change, preview.snapshot.situation
+    surface, fold, scale = situation.surface, change.fold, situation.meter.scale
+    after = surface.under(surface.ledger.plus(Applied(revision.number, change)))
+    cuts = Cuts(situation)
+    cut = outline.positions.get(fold.cut, 0) if fold else 0
+    kept = [m for m in outline.line[len(cuts.opening) : cut] if m.slot not in after.ledger.covered]
+    released = {release.item for release in change.releases}
+    return Layout(
+        outline=outline,
+        change=change,
+        before=outlines.merged(_fates(surface, after, change), scale),
+        after=outlines.merged(_fates(after, after, Change()), scale),
+        leaving=_items(preview.leaving),
+        sizes=_sizes(preview.leaving, scale),
+        released=[
+            (message, place)
+            for message, place in (_places(outline.line) if released else ())
+            if message.parts[place].item in released and message.parts[place].kind != "call"
+        ],
+        staying=_items(kept),
+        replaced=surface.ledger.folds if fold else [],
+        messages=len(preview.leaving),
+        tail=len(outline.line) - cut,
+        cuts=[cuts.steps[number][0].slot for number, _, _ in cuts.walk(cuts.last(1))],
+    )
+
+
+def _places(messages: list[Message]) -> list[Place]:
+    return [(message, place) for message in messages for place, part in enumerate(message.parts) if part.item]
+
+
+def _items(messages: list[Message]) -> list[Place]:
+    """A call and its result are one item, for which the larger stands."""
+    found: dict[object, Place] = {}
+    for message, place in _places(messages):
+        part = message.parts[place]
+        key = part.item if part.kind in PAIRED else (message.seq, place)
+        if key not in found or part.tokens > found[key][0].parts[found[key][1]].tokens:
+            found[key] = message, place
+    return list(found.values())
+
+
+def _sizes(messages: list[Message], scale: float) -> dict[int, int]:
+    sizes = Counter[int]()
+    for part in (part for message in messages for part in message.parts if part.kind in PAIRED):
+        sizes[part.item] += round(part.tokens * scale)
+    return sizes
+
+
+def _fates(surface: Surface, after: Surface, change: Change) -> list[Cell]:
+    cells, released = [Cell("kept", surface.fixed, None)], {release.item for release in change.releases}
+    leaves = "summarized" if change.fold and change.fold.summary else "folded"
+    fate = "kept"
+    for piece in surface.pieces:
+        message, gone = piece.message, 0
+        if message:
+            fate = leaves if change.fold and message.slot in after.ledger.covered else "kept"
+            if released and fate == "kept":
+                gone = sum(p.tokens for p in surface.shown(piece) if p.item in released and p.kind != "call")
+        elif isinstance(piece.ours, Fold):  # a note shares the fate of the message before it
+            fate = "summary" if piece.ours.summary else "index"
+        seq = message.seq if message else None
+        cells += [Cell("released", gone, seq), Cell(fate, piece.tokens - gone, seq)]
+    return cells

@@ -1,0 +1,39 @@
+"""Letting a request into the gateway, even while the database is away."""
+
+from django.db import Error as DatabaseError
+
+from sessions.models import Token
+from sessions.services.archive import rows
+from sessions.services.live import upstreams
+from sessions.services.users import people
+
+_last_seen: dict[str, people.Caller] = {}
+
+
+class Unavailable(Exception):
+    pass
+
+
+def admit(token: str, upstream: str) -> tuple[people.Caller, str] | None:
+    """The caller and the upstream's address. During an outage, a token that worked last time still does."""
+    try:
+        if caller := _holder(token):
+            _last_seen[token] = caller
+            return caller, upstreams.base_url(caller, upstream)
+    except DatabaseError:
+        raise Unavailable("The database cannot be reached, so the gateway token cannot be checked.") from None
+    _last_seen.pop(token, None)
+    return None
+
+
+def _holder(token: str) -> people.Caller | None:
+    try:
+        return people.holder(token, Token.Kind.GATEWAY)
+    except DatabaseError:
+        rows.reconnect()
+    try:
+        return people.holder(token, Token.Kind.GATEWAY)
+    except DatabaseError:
+        if token in _last_seen:
+            return _last_seen[token]
+        raise

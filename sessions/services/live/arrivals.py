@@ -1,0 +1,72 @@
+"""A request as it comes in: which of its messages we have seen, without parsing those again."""
+
+import itertools
+import secrets
+import time
+from collections.abc import Container
+
+from xxhash import xxh3_128_digest
+
+from sessions.engine.messages import Identity, Parsed, clean
+from sessions.protocols.clients import Client
+from sessions.protocols.wire import Envelope, Wire
+from sessions.services.archive import contents
+from sessions.services.archive.situations import read_head
+from sessions.services.archive.state import Fresh
+from sessions.services.users.people import Caller
+
+SEED = secrets.randbits(64)  # xxHash is fast but not cryptographic; an unknown seed leaves nothing to aim at
+GENERATION = 100_000
+
+# By a fingerprint of the bytes. When the young generation is full, it becomes the old one.
+_young: dict[bytes, Identity] = {}
+_old: dict[bytes, Identity] = {}
+
+
+def label(text: str, chars: int = 200) -> str:
+    return clean(text[:chars])
+
+
+class Arrival:
+    def __init__(
+        self, caller: Caller, wire: Wire, upstream: str, envelope: Envelope, client: Client, now: float | None = None
+    ) -> None:
+        self.caller, self.wire, self.upstream, self.envelope, self.client = caller, wire, upstream, envelope, client
+        self.now = time.time() if now is None else now
+        self.model, self.agent = label(envelope.model), label(client.agent, 100)
+        self.session_key = label(client.session or envelope.session_hint)
+        self.thread = label(client.thread) or self.session_key
+        self.head, self.own_tools = read_head(wire.NAME, envelope.head)
+        seed = itertools.repeat(hash((SEED, caller.user_id, wire.NAME)) % 2**64)
+        self.prints: list[bytes] = list(map(xxh3_128_digest, envelope.messages, seed))
+        self._parsed: dict[int, Parsed] = {}
+        self._fresh: dict[int, Fresh] = {}
+        self.identities = [known or self._identify(n) for n, known in enumerate(map(_young.get, self.prints))]
+        self.keys = [identity.key for identity in self.identities]
+
+    def parsed(self, position: int) -> Parsed:
+        if position not in self._parsed:
+            self._parsed[position] = contents.parse(self.wire.NAME, self.envelope.messages[position])
+        return self._parsed[position]
+
+    def fresh(self, position: int) -> Fresh:
+        if position not in self._fresh:
+            raw = bytes(self.envelope.messages[position])
+            self._fresh[position] = Fresh.of(self.wire.NAME, raw, self.parsed(position), self.identities[position])
+        return self._fresh[position]
+
+    def count_unknown(self, stored: Container[bytes]) -> None:
+        """Count the newest messages' tokens now, so that no lock is held meanwhile."""
+        for position in reversed(range(len(self.keys))):
+            if self.keys[position] in stored:
+                break
+            self.fresh(position)
+
+    def _identify(self, position: int) -> Identity:
+        global _young, _old
+        fingerprint = self.prints[position]
+        identity = _old.get(fingerprint) or self.parsed(position).identity(self.wire.NAME)
+        if len(_young) >= GENERATION:
+            _young, _old = {}, _young
+        _young[fingerprint] = identity
+        return identity

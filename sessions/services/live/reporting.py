@@ -1,0 +1,211 @@
+"""A program that calls its provider itself: an exchange in two halves, which any process may serve."""
+
+import copy
+from collections.abc import Callable
+from itertools import takewhile
+
+import msgspec
+from django.contrib.auth.models import User
+from django.core import signing
+from msgspec import Struct, structs
+
+from sessions.engine.messages import Block, Message
+from sessions.errors import NotFound, Refused, Stale
+from sessions.models import Request
+from sessions.protocols import WIRES, sse
+from sessions.protocols.clients import Client
+from sessions.protocols.jsonbytes import Malformed
+from sessions.protocols.wire import Answer, Envelope, Reply
+from sessions.services.archive import contents, rows, situations, store
+from sessions.services.archive.situations import Snapshot
+from sessions.services.live import receiving
+from sessions.services.live.arrivals import Arrival, label
+from sessions.services.live.exchange import Exchange
+from sessions.services.live.sending import Sent
+from sessions.services.tools import toolbox
+from sessions.services.users import access, people
+
+SALT = "foldctl.ticket"
+CHANGING_TOOLS = ("context_release", "context_compact")
+
+
+class Ticket(Struct, frozen=True, array_like=True):
+    """What the second half needs and the request's row does not hold. Request 0 could not be recorded."""
+
+    session: int = 0
+    request: int = 0
+    upstream: str = ""
+    max_output: int = 0
+    cache_ttl: float = 0
+
+
+class Prepared(Struct, frozen=True):
+    body: bytes
+    ticket: str
+    session: int | None
+    branch: int | None
+    prompt: int | None
+
+
+class Call(Struct, frozen=True):
+    id: str
+    name: str
+
+
+class Reported(Struct, frozen=True):
+    recorded: bool
+    retry: bool = False
+    calls: tuple[Call, ...] = ()  # to the context tools
+
+
+def prepare(user: User, protocol: str, body: bytes, client: Client, upstream: str, view: bool = False) -> Prepared:
+    wire = WIRES[protocol]
+    try:
+        envelope = wire.split(body)
+    except Malformed as error:
+        raise Refused(str(error)) from None
+    exchange = Exchange(Arrival(people.caller(user.pk), wire, label(upstream, 100), envelope, client))
+    if view:
+        exchange.view()
+    else:
+        exchange.open()
+    if not (sent := exchange.sent):
+        return Prepared(exchange.body, _signed(Ticket()), exchange.session_id, None, None)
+    _log_answered_calls(exchange, sent)
+    ticket = Ticket(sent.session_id, sent.request_id, exchange.arrival.upstream, envelope.max_output, sent.cache_ttl)
+    return Prepared(exchange.body, _signed(ticket), sent.session_id, sent.branch, sent.situation.size)
+
+
+def report(user: User, signed: str, status: int, body: bytes, streamed: bool, wake: Callable[..., object]) -> Reported:
+    """Take in what the provider answered. `wake` sets the timer for a fold that waits for the cache to expire."""
+    ticket = _opened(signed)
+    if not ticket.request:
+        return Reported(recorded=False)
+    requests = access.session_for(user, ticket.session, "own").requests.filter(pk=ticket.request)
+    if not (request := requests.select_related("branch").first()):
+        raise NotFound("The request that this ticket names is no longer stored.")
+    exchange, sent = _resume(user, ticket, request)
+    reply = _read(exchange, status, body, streamed)
+    with rows.writing():  # if the rest is lost, the request stands as broken, and the next one brings the reply
+        if not requests.filter(status=Request.PENDING).update(status=Request.BROKEN):
+            raise Stale("This request has been reported already. Prepare the body again for a new ticket.")
+    if reply.refusal and sent.purpose != Request.Purpose.UNFOLDED:
+        mended = exchange.mend(sent, reply.refusal, 400 if status == 200 else status)
+        return Reported(recorded=True, retry=mended is not None)
+    if not reply.complete:
+        exchange.close(Request.BROKEN if status == 200 else status)
+        return Reported(recorded=True)
+    parsed = [contents.parse(exchange.wire.NAME, raw) for raw in reply.messages]
+    if parsed and _came_back(sent, parsed[-1].identity(exchange.wire.NAME).mark):
+        _account_late(exchange, sent, reply)
+    else:
+        exchange.conclude(reply, reply.messages)
+    if exchange.wake:
+        wake(*exchange.wake)
+    blocks = [block for message in parsed for block in message.blocks]
+    tools = sent.situation.surface.ledger.tools
+    ours = [Call(b.call, b.tool) for b in blocks if b.kind == "call" and tools and b.tool in tools.declarations]
+    return Reported(recorded=exchange.sent is not None, calls=tuple(ours))
+
+
+def level_for(tool: str) -> access.Level:
+    return "approve" if tool in CHANGING_TOOLS else "view"
+
+
+def answer(user: User, session_id: int, call_id: str) -> tuple[str, Answer]:
+    """Run a reported call to a context tool, as the gateway would have. Returns its protocol too."""
+    access.session_for(user, session_id)
+    branch, message, place = _find_call(session_id, call_id)
+    snapshot = situations.snapshot(session_id, branch)
+    call: Block = snapshot.archive.read([message])[0][place]
+    access.session_for(user, session_id, level_for(call.tool))
+    return snapshot.protocol, toolbox.answer(session_id, branch, call, [message])
+
+
+def _find_call(session_id: int, call_id: str) -> tuple[int, Message, int]:
+    with store.reading(session_id) as state:
+        for branch in sorted(state.branches.values(), key=lambda branch: branch.active_at, reverse=True):
+            for message in reversed(branch.history):
+                for place, part in enumerate(message.parts):
+                    if (part.kind, part.call) == ("call", call_id) and part.tool in toolbox.TOOLS:
+                        return branch.number, message, place
+    raise NotFound(f"Session {session_id} has no call {label(call_id)!r} to a context tool. Report its reply first.")
+
+
+def _log_answered_calls(exchange: Exchange, sent: Sent) -> None:
+    """The program carries the context tools' results itself, so they reach the timeline with its next request."""
+    history, arrived = sent.situation.surface.history, exchange.arrival.now
+    results = [
+        structs.replace(message, parts=ours)
+        for message in history
+        if message.at == arrived
+        and (ours := [p for p in message.parts if p.kind == "result" and p.tool in exchange.tools])
+    ]
+    if results:
+        with store.editing(sent.session_id) as state:
+            toolbox.log_calls(state, sent.branch, history, results)
+
+
+def _came_back(sent: Sent, mark: bytes) -> bool:
+    """Whether a later request has already brought this reply, as when a program reports in the background."""
+    with store.reading(sent.session_id) as state:
+        later = state.branch(sent.branch).history[len(sent.situation.surface.history) :]
+        return any(message.mark == mark for message in takewhile(lambda each: each.role == "assistant", later))
+
+
+def _account_late(exchange: Exchange, sent: Sent, reply: Reply) -> None:
+    with store.editing(sent.session_id) as state:
+        branch, now = state.touch(state.branch(sent.branch)), exchange.clock()
+        meter = copy.deepcopy(branch.meter)
+        receiving.take_reply(state, branch, sent, reply, (), now)
+        if meter.at > sent.situation.now:  # a newer request's figures stand
+            branch.meter, state.changes = meter, {}
+        else:
+            receiving.plan_next(state, branch, exchange.arrival.caller, sent, now)
+
+
+def _resume(user: User, ticket: Ticket, request: Request) -> tuple[Exchange, Sent]:
+    """The exchange as it stood when its body went out. It declares no tools, so it hides no call from the program."""
+    envelope = Envelope(fields={}, messages=[], head=b"{}", model=request.model, max_output=ticket.max_output)
+    wire = WIRES[request.branch.protocol]
+    exchange = Exchange(Arrival(people.caller(user.pk), wire, ticket.upstream, envelope, Client()))
+    situation = structs.replace(_as_sent(request).situation, now=request.at.timestamp())
+    session, branch = request.session_id, request.branch.number
+    exchange.session_id = session
+    exchange.sent = Sent(request.pk, session, branch, request.purpose, request.model, ticket.cache_ttl, situation)
+    return exchange, exchange.sent
+
+
+def _as_sent(request: Request) -> Snapshot:
+    now = situations.snapshot(request.session_id, request.branch.number)
+    unmoved = (len(now.surface.history), len(now.surface.ledger.entries)) == (request.length, request.entries)
+    return now if unmoved and request.head_id == request.branch.head_id else situations.at_request(request)
+
+
+def _read(exchange: Exchange, status: int, body: bytes, streamed: bool) -> Reply:
+    wire, envelope = exchange.wire, exchange.arrival.envelope
+    if status != 200:
+        return Reply(refusal=wire.refusal(status, body, envelope))
+    relay, reader = wire.relay(envelope, ()), sse.Reader()
+    if streamed:
+        for event in (*reader.feed(body), *reader.rest()):
+            relay.feed(event)
+        return relay.end_round()
+    relay.take(body)
+    if not (reply := relay.end_round()).complete:
+        raise Refused(
+            f"This is not a whole reply in the {wire.NAME} protocol. Send the provider's response body as it came: "
+            "a stream as text/event-stream, an error with its `status`."
+        )
+    return reply
+
+
+def _signed(ticket: Ticket) -> str:
+    return signing.Signer(salt=SALT).sign_object(msgspec.to_builtins(ticket))
+
+
+def _opened(signed: str) -> Ticket:
+    try:
+        return msgspec.convert(signing.Signer(salt=SALT).unsign_object(signed), Ticket)
+    except signing.BadSignature:
+        raise Refused("This is not a ticket that `prepare` gave.") from None

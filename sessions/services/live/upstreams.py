@@ -1,0 +1,68 @@
+"""Where providers are, and how this machine reaches them."""
+
+import hashlib
+import os
+import ssl
+import urllib.request
+from functools import cache, lru_cache
+from urllib.parse import urlsplit
+
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.utils.text import slugify
+
+from sessions.errors import NotFound, Refused
+from sessions.models import Upstream
+from sessions.services.archive import rows
+from sessions.services.users import people
+
+CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")  # OpenSSL reads SSL_CERT_FILE itself
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+@lru_cache(maxsize=256)
+def known(caller: people.Caller) -> dict[str, str]:
+    added = Upstream.objects.filter(owner_id=caller.user_id).values_list("name", "url")
+    return {**dict(added), **settings.FOLDCTL_UPSTREAMS}
+
+
+def base_url(caller: people.Caller, name: str) -> str:
+    urls = known(caller)
+    if name not in urls:
+        variable = f"FOLDCTL_UPSTREAM_{name.upper()}"
+        raise NotFound(f"There is no upstream named {name!r}. Use {', '.join(sorted(urls))}, or set {variable}.")
+    return urls[name]
+
+
+def register(user: User, url: str) -> str:
+    """A name that stands for this address for good. For the operator's commands: never pass it a request's value."""
+    url = url.rstrip("/")
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query or parts.fragment:
+        raise Refused("An upstream must be an http or https address with no user, password, query or fragment.")
+    name = f"{slugify(parts.hostname.replace('.', '-'))[:60]}-{hashlib.sha256(url.encode()).hexdigest()[:12]}"
+    with rows.writing():
+        if Upstream.objects.get_or_create(owner=user, name=name, defaults={"url": url})[1]:
+            people.settings_changed(user.pk)
+    return name
+
+
+def gateway_path(user: User, name: str) -> str:
+    base_url(people.caller(user.pk), name)
+    return f"/g/{people.token_text(people.gateway_token(user))}/{name}"
+
+
+@lru_cache(maxsize=256)
+def proxy_for(url: str) -> str | None:
+    parts, proxies = urlsplit(url), urllib.request.getproxies()
+    if parts.hostname in LOOPBACK or urllib.request.proxy_bypass(parts.netloc):
+        return None
+    return proxies.get(parts.scheme) or proxies.get("all")
+
+
+@cache
+def tls() -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    for path in filter(None, map(os.environ.get, CA_VARIABLES)):
+        context.load_verify_locations(path)
+    return context

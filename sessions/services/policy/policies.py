@@ -1,0 +1,91 @@
+"""A user's policy layers: reading them for a request, and changing them without a restart."""
+
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+import msgspec
+from django.contrib.auth.models import User
+
+from sessions.engine import policy
+from sessions.engine.policy import InvalidSetting, Resolved
+from sessions.errors import Refused
+from sessions.models import Learned, PolicyLayer
+from sessions.services.archive import rows
+from sessions.services.users import audit, people
+from sessions.services.users.people import Caller
+
+
+class InvalidPolicy(Refused):
+    def __init__(self, problems: dict[str, str]) -> None:
+        super().__init__(" ".join(f"{name}: {problem}." for name, problem in problems.items()))
+        self.problems = problems
+
+
+@lru_cache(maxsize=1024)
+def resolved(caller: Caller, model: str = "", session_id: int | None = None) -> Resolved:
+    return combine(_layers(caller), model, session_id)
+
+
+def combine(layers: Iterable[PolicyLayer], model: str, session_id: int | None) -> Resolved:
+    """The user's layer, then those of matching model patterns from the shortest, then the session's."""
+    layers = sorted(layers, key=lambda layer: (len(layer.model), layer.model))
+    matching = [layer for layer in layers if model == layer.model or fnmatchcase(model, layer.model)]
+    own = [("user", layer.settings) for layer in layers if not layer.model and not layer.session_id]
+    by_model = [("model", layer.settings) for layer in matching if layer.model]
+    by_session = [("session", layer.settings) for layer in layers if session_id and layer.session_id == session_id]
+    return policy.resolve([*own, *by_model, *by_session])
+
+
+@lru_cache(maxsize=256)
+def _layers(caller: Caller) -> list[PolicyLayer]:
+    return list(PolicyLayer.objects.filter(owner_id=caller.user_id))
+
+
+def layer(owner_id: int, model: str = "", session_id: int | None = None) -> dict[str, object]:
+    found = PolicyLayer.objects.filter(owner_id=owner_id, model=model, session=session_id).first()
+    return found.settings if found else {}
+
+
+def validate(settings: Mapping[str, object]) -> dict[str, object]:
+    checked, problems = {}, {}
+    for name, value in settings.items():
+        try:
+            checked[name] = msgspec.to_builtins(policy.check(name, value))
+        except InvalidSetting as error:
+            problems[name] = str(error).rstrip(".")
+    if problems:
+        raise InvalidPolicy(problems)
+    return checked
+
+
+def save(owner_id: int, settings: Mapping[str, object], model: str = "", session_id: int | None = None) -> None:
+    """Replace one layer. With no settings, remove it."""
+    if model and session_id:
+        raise Refused("A layer is for a model or for a session, not both.")
+    checked = validate(settings)
+    with rows.writing():
+        people.settings_changed(owner_id)
+        was = layer(owner_id, model, session_id)
+        if changes := {name: checked.get(name) for name in was | checked if was.get(name) != checked.get(name)}:
+            audit.record(User.objects.get(pk=owner_id), "policy-changed", session_id, model=model, changes=changes)
+        PolicyLayer.objects.filter(owner_id=owner_id, model=model, session=session_id).delete()
+        if checked:
+            PolicyLayer.objects.create(owner_id=owner_id, model=model, session_id=session_id, settings=checked)
+
+
+@lru_cache(maxsize=1024)
+def learned(caller: Caller, upstream: str, model: str) -> Learned:
+    return Learned.objects.filter(owner_id=caller.user_id, upstream=upstream, model=model).first() or Learned()
+
+
+def learn(owner_id: int, upstream: str, model: str, **facts: object) -> None:
+    with rows.writing():
+        people.settings_changed(owner_id)
+        Learned.objects.update_or_create(owner_id=owner_id, upstream=upstream, model=model, defaults=facts)
+
+
+def unlearn(owner_id: int, learned_id: int) -> None:
+    with rows.writing():
+        people.settings_changed(owner_id)
+        Learned.objects.filter(owner_id=owner_id, pk=learned_id).delete()

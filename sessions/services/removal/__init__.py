@@ -1,0 +1,1 @@
+"""Deletion, purge and retention."""

@@ -1,0 +1,49 @@
+"""Deleting a session, with all that was made from it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+
+import msgspec
+from django.contrib.auth.models import User
+from django.db.models import F
+
+from sessions.engine.messages import Message
+from sessions.models import Session
+from sessions.services import jobs
+from sessions.services.archive import rows, store
+from sessions.services.archive.packing import unpack
+from sessions.services.removal import storage, tombstones
+from sessions.services.users import audit, people
+
+
+def delete(session: Session, user: User) -> None:
+    """Safe to repeat. Content that another session holds too stays with that one."""
+    remove(session, user)
+    storage.scour()
+
+
+def remove(session: Session, user: User | None, idle_since: datetime | None = None) -> None:
+    """Follow this with `storage.scour`. With `idle_since`, a session that was active later stays."""
+    owner_id, mentions = session.owner_id, re.compile(rf'"session(_id)?": {session.pk}\b')
+    row = Session.objects.filter(pk=session.pk, **({"active_at__lt": idle_since} if idle_since else {}))
+    with rows.writing():
+        people.settings_changed(owner_id)  # its policy layer goes; this also puts one owner's deletions in a row
+        if not row.update(version=F("version") + 1):
+            return
+        messages = list(_messages(session))
+        if session.format != "demo":  # which may be played again
+            tombstones.erect(owner_id, [session.key, *session.branches.values_list("thread", flat=True)], messages)
+        audit.record(user, "deleted", session.pk, messages=len(messages), retention=idle_since is not None)
+        row.delete()
+        storage.remove_unused(owner_id)
+        jobs.forget_quoting(owner_id, lambda report: bool(mentions.search(report)))
+    store.forget(session.pk)
+    storage.remove_files(session.pk)
+
+
+def _messages(session: Session) -> Iterator[Message]:
+    for shape in session.messages.values_list("shape", flat=True):
+        with suppress(msgspec.MsgspecError):  # damage must not keep a session from being deleted
+            yield unpack(shape, Message)

@@ -1,0 +1,1 @@
+"""Revisions: planned by a worker, decided by a person, applied to the ledger."""

@@ -1,0 +1,67 @@
+"""The archive and tier indexes as files in history-fold's layout, for `rg`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from django.conf import settings
+
+from sessions.engine.foldtext import Files
+from sessions.engine.ledger import Fold
+from sessions.engine.messages import Message, clean
+from sessions.engine.ranges import unpack
+from sessions.engine.tiers import BATCH, tier_index
+from sessions.protocols.jsonbytes import Malformed, dumps, loads
+from sessions.services.archive import contents
+from sessions.services.archive.situations import Snapshot
+
+
+def paths(session_id: int, root: Path | None = None) -> Files:
+    root = root or settings.FOLDCTL_HOME / "history-fold"
+    return Files(str(root / "archive" / f"session-{session_id}.jsonl"), str(root / "index" / f"session-{session_id}"))
+
+
+def span_of(snapshot: Snapshot, fold: Fold) -> list[Message]:
+    """As first sent, before any pruning by the client."""
+    return [snapshot.surface.ledger.archive[slot] for slot in unpack(fold.span)]
+
+
+def write_archive(files: Files, messages: Sequence[Message], archive: contents.Archive) -> None:
+    """Append those that the file lacks, durably."""
+    path = Path(files.archive)
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with path.open("a+b") as file:
+        file.seek(0)
+        written, line = set(), b"\n"
+        for line in file:
+            written.add(_seq(line))
+        file.write(b"" if line.endswith(b"\n") else b"\n")
+        missing = [message for message in messages if message.seq not in written]
+        for at in range(0, len(missing), BATCH):
+            batch = missing[at : at + BATCH]
+            for message, blocks in zip(batch, archive.read(batch), strict=True):
+                results = any(part.kind == "result" for part in message.parts)
+                kind, source = ("tool/result", "tool") if results else (f"{message.role}/message", message.role)
+                text = clean(
+                    "\n".join(f"{block.tool} {contents.readable(block)}".removeprefix(" ") for block in blocks)
+                )
+                file.write(dumps({"seq": message.seq, "type": kind, "src": source, "text": text}) + b"\n")
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def write_tier(files: Files, snapshot: Snapshot, fold: Fold) -> None:
+    assert files.tiers is not None
+    folder = Path(files.tiers)
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    chars = snapshot.situation.policy.index_line_chars
+    text = tier_index(fold, span_of(snapshot, fold), snapshot.archive, chars, files.tiers)
+    (folder / f"{fold.tier}.md").write_text(f"{text}\narchive: {files.archive}\n", encoding="utf-8")
+
+
+def _seq(line: bytes) -> object:
+    """None for a line that a crash tore."""
+    try:
+        return loads(line)["seq"]
+    except Malformed:
+        return None

@@ -1,0 +1,198 @@
+"""Preparing revisions: in a worker while the agent runs its tools, or inline when a request would not fit."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import cast
+
+from django.conf import settings
+from msgspec import structs
+
+from sessions import vocab
+from sessions.engine import planner, summaries, timing
+from sessions.engine.foldtext import Files
+from sessions.engine.ledger import Withdrawn
+from sessions.engine.releases import releases_due
+from sessions.engine.situation import Cause, Decision, Plan, Situation
+from sessions.errors import Stale
+from sessions.models import Job, Revision
+from sessions.services import jobs
+from sessions.services.archive import events, situations, store
+from sessions.services.archive.branches import BranchState
+from sessions.services.archive.situations import Snapshot
+from sessions.services.archive.state import SessionState
+from sessions.services.revising import foldfiles, revisions, summarizing
+from sessions.services.users.people import Caller
+
+READING_SECONDS = 900
+
+
+def draw_up(
+    snapshot: Snapshot, cause: Cause, cut_at: int | None = None, renew: Callable[[], None] | None = None
+) -> Plan | Decision:
+    """A plan whose files are on disk, or why there is none. Only a job, given `renew`, calls the summary model."""
+    situation = snapshot.situation
+    files = foldfiles.paths(snapshot.session_id) if situation.policy.archive_files else None
+    if files and not situation.policy.tier_files:
+        files = Files(files.archive)
+    try:
+        summary = renew and summaries.wants_summary(situation, cause)
+        plan = summarizing.summarize(snapshot, cause, files, renew) if renew and summary else None
+        outcome = plan or planner.plan(
+            situation, "compact" if cause == "tidy" else cause, snapshot.archive, cut_at, files
+        )
+    except vocab.NoMeter:
+        return Decision("no-meter", "vocabulary")
+    if isinstance(outcome, Decision):
+        return outcome
+    outcome = structs.replace(outcome, cause=cause)
+    return _write_files(snapshot, outcome, files) if files else outcome
+
+
+def _write_files(snapshot: Snapshot, plan: Plan, files: Files) -> Plan | Decision:
+    if not (fold := plan.change.fold):
+        return plan
+    try:
+        foldfiles.write_archive(files, foldfiles.span_of(snapshot, fold), snapshot.archive)
+    except OSError as error:
+        return Decision("archive-failed", type(error).__name__)
+    try:
+        if files.tiers:
+            foldfiles.write_tier(files, snapshot, fold)
+    except OSError as error:
+        with store.editing(snapshot.session_id) as state:
+            events.log(state, snapshot.branch, "index-failed", type(error).__name__, snapshot.situation)
+        text = fold.text.replace(f"file={files.tiers}/{fold.tier}.md", f"file={files.archive}", 1)
+        return structs.replace(plan, change=structs.replace(plan.change, fold=structs.replace(fold, text=text)))
+    return plan
+
+
+def prepare(
+    job: Job, branch: int, cause: Cause, version: int, at: float | None = None, person: int | None = None
+) -> object:
+    """The job. It plans as of the moment `at` that called for it, or for a `person`'s "Compact now"."""
+    assert job.session_id is not None
+    snapshot = situations.snapshot(job.session_id, branch, at)
+    situation = snapshot.situation
+    if version != situation.surface.ledger.version or (cause == "cold" and situation.now < situation.meter.at):
+        return {"outcome": "overtaken"}
+    outcome = draw_up(snapshot, cause, renew=partial(jobs.progress, job, seconds=settings.FOLDCTL_SUMMARY_TIMEOUT))
+    with store.editing(job.session_id) as state:
+        current = state.branch(branch)
+        if isinstance(outcome, Decision):
+            events.log(state, branch, outcome.mark, outcome.reason, situation, cause=cause)
+            if cause == "tidy" and current.ledger.summary_asked:
+                state.enter(current, Withdrawn((), summary=True))
+            return {"outcome": outcome.mark, "reason": outcome.reason}
+        stale = outcome.version != current.ledger.version or revisions.removes_pinned(
+            state, outcome.change, state.pinned
+        )
+        if (
+            stale
+            or _abandoned(state, current)
+            or not (person or cause == "overflow" or _may_replace(state, current, situation))
+        ):
+            events.log(state, branch, "superseded", "state_changed", situation, cause=cause)
+            return {"outcome": "overtaken"}
+        automatic = _may_force(situation) if cause == "overflow" else situation.policy.mode == "auto"
+        return {"revision": revisions.propose(state, current, outcome, situation, automatic, person).number}
+
+
+def after_reply(state: SessionState, branch: BranchState, situation: Situation) -> tuple[str, float | None]:
+    """Start a job if the planner has work. Returns its reason, and the silence after which to call `when_idle`."""
+    decision, waiting = summaries.decide(situation), state.open.get(branch.number)
+    if not decision.cause and situation.policy.mode == "review" and releases_due(situation):
+        decision = Decision("due", "releases_queued", "release")
+    free = _may_replace(state, branch, situation)
+    if not free:
+        decision = Decision("idle", "awaiting_approval" if waiting and waiting.state == "proposed" else "prepared")
+    if decision.cause:
+        _enqueue(state.owner_id, state.id, branch.number, decision.cause, branch.ledger.version, situation.now)
+    elif decision.reason != branch.meter.reason:
+        events.log(state, branch.number, "idle", decision.reason, situation)
+    if not _may_force(situation) and situation.size >= situation.lines.emergency:
+        events.log(state, branch.number, "near-limit", situation.policy.mode, situation)
+    branch.meter.reason = decision.reason
+    return decision.reason, timing.idle_delay(situation) if free and not decision.cause else None
+
+
+def when_idle(owner_id: int, session_id: int, branch: int, version: int, at: float) -> None:
+    _enqueue(owner_id, session_id, branch, "cold", version, at)
+
+
+def take_up(state: SessionState, branch: BranchState, caller: Caller, now: float, at: int | None = None) -> Situation:
+    """Apply what is due with the request in hand, and return the situation that results."""
+    situation = situations.situate(state, branch, caller, now)
+    waiting = state.open.get(branch.number)
+    if waiting and waiting.state == Revision.State.APPROVED:
+        cause = cast(Cause, waiting.cause)
+        if (
+            waiting.automatic
+            and situation.policy.mode != "auto"
+            and not (cause == "overflow" and _may_force(situation))
+        ):
+            revisions.supersede(state, branch, "mode_changed")
+        elif not waiting.automatic or cause in ("tidy", "compact") or timing.moment_has_come(situation, cause):
+            revisions.apply(state, branch, situation, at)
+            situation = situations.situate(state, branch, caller, now)
+    if situation.policy.mode == "auto" and releases_due(situation) and _may_replace(state, branch, situation):
+        plan = planner.plan(situation, "release", state.archive)  # it reads no content, so it is quick
+        if isinstance(plan, Plan):
+            revisions.propose(state, branch, plan, situation, automatic=True)
+            revisions.apply(state, branch, situation, at)
+            situation = situations.situate(state, branch, caller, now)
+    return situation
+
+
+def must_force(situation: Situation) -> bool:
+    return situation.over_limit and _may_force(situation)
+
+
+def force(session_id: int, number: int, caller: Caller, cause: Cause, now: float) -> bool:
+    """Shrink a branch for the request in hand, if its mode allows. Returns whether it was revised."""
+    snapshot = situations.snapshot(session_id, number, now)
+    situation, version = snapshot.situation, snapshot.surface.ledger.version
+    if not _may_force(situation):
+        return False
+    if summaries.wants_summary(situation, cause):
+        job = _enqueue(caller.user_id, session_id, number, cause, version, now)
+        jobs.wait(job, settings.FOLDCTL_SUMMARY_TIMEOUT + 5)
+        with store.editing(session_id) as state:
+            if take_up(state, state.branch(number), caller, now).surface.ledger.version != version:
+                return True
+    outcome = draw_up(snapshot, cause)
+    with store.editing(session_id) as state:
+        branch = state.branch(number)
+        if isinstance(outcome, Decision):
+            events.log(state, number, outcome.mark, outcome.reason, situation, cause=cause)
+            return False
+        try:
+            revisions.propose(state, branch, outcome, situation, automatic=True)
+        except Stale:
+            return branch.ledger.version != version
+        revisions.apply(state, branch, situations.situate(state, branch, caller, now))
+    return True
+
+
+def _enqueue(owner_id: int, session_id: int, branch: int, cause: Cause, version: int, at: float) -> int:
+    key = f"{session_id}:{branch}:{version}"
+    return jobs.enqueue(prepare, owner_id, session_id, key, branch=branch, cause=cause, version=version, at=at)
+
+
+def _may_force(situation: Situation) -> bool:
+    policy = situation.policy
+    return policy.mode == "auto" or (policy.mode == "review" and policy.emergency_folds)
+
+
+def _may_replace(state: SessionState, branch: BranchState, situation: Situation) -> bool:
+    """A proposal stays as it is while someone reads it. In `auto`, a forgotten one must not hold the planner up."""
+    if not (waiting := state.open.get(branch.number)):
+        return True
+    if waiting.state == Revision.State.PROPOSED and situation.policy.mode == "auto":
+        return situation.now - waiting.created_at.timestamp() > READING_SECONDS
+    return waiting.automatic and waiting.cause == "cold"
+
+
+def _abandoned(state: SessionState, branch: BranchState) -> bool:
+    """Whether the conversation has since moved to a branch that left this one."""
+    children = (b for b in state.branches.values() if (b.parent, b.thread) == (branch.number, branch.thread))
+    return any(child.active_at > branch.active_at and child.aside == branch.aside for child in children)

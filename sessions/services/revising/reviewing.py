@@ -1,0 +1,182 @@
+"""What a person does to a branch: dry runs, approval, rejection, undo, pins and "Compact now".
+
+Callers have checked that the person may. Each act is safe to repeat.
+"""
+
+from django.contrib.auth.models import User
+from msgspec import Struct
+
+from sessions.engine.economics import Figures, price_change
+from sessions.engine.items import items_in
+from sessions.engine.ledger import Applied, Change, Undone, Withdrawn
+from sessions.engine.messages import Message
+from sessions.engine.observe import mark_revised
+from sessions.engine.ranges import unpack
+from sessions.engine.situation import MARGIN, Cause, Decision
+from sessions.errors import NotFound, Refused, Stale
+from sessions.models import Revision
+from sessions.services import jobs
+from sessions.services.archive import events, situations, store
+from sessions.services.archive.branches import BranchState
+from sessions.services.archive.situations import Snapshot
+from sessions.services.archive.state import SessionState
+from sessions.services.revising import planning, revisions
+from sessions.services.users import audit, people
+
+State = Revision.State
+
+
+class NothingToFold(Refused):
+    def __init__(self, decision: Decision) -> None:
+        super().__init__(f"Nothing can be folded here ({decision.mark}: {decision.reason}).")
+        self.decision = decision
+
+
+class Preview(Struct):
+    """A revision against the branch as it was when it was planned."""
+
+    snapshot: Snapshot
+    change: Change  # `change.fold.text` is exactly what the model will read
+    figures: Figures
+    leaving: list[Message]
+
+
+def preview(revision: Revision) -> Preview:
+    snapshot = situations.as_of(revision.session_id, revision.branch.number, revision.length, revision.entries)
+    change = revisions.change_of(revision)
+    leaving = snapshot.surface.ledger.history(unpack(change.fold.span) if change.fold else ())
+    return Preview(snapshot, change, revisions.figures_of(revision), leaving)
+
+
+def dry_run(session_id: int, user: User, branch: int | None = None, cut_at: int | None = None) -> Revision:
+    """Propose a fold now, in place of any open revision. `cut_at` is the slot of a message that starts the tail."""
+    return _propose(session_id, user, branch, "person", cut_at)
+
+
+def propose_releases(session_id: int, user: User, branch: int | None = None) -> Revision:
+    """Propose the queued releases now, whether or not they pay for their cache break."""
+    return _propose(session_id, user, branch, "release")
+
+
+def compact_now(session_id: int, user: User, branch: int | None = None) -> int:
+    """Start a summary, or a fold if there is no summary model. Returns the job's id."""
+    with store.reading(session_id) as state:
+        chosen = state.branch(branch)
+        owner, number, version = state.owner_id, chosen.number, chosen.ledger.version
+    key = f"{session_id}:{number}:compact"
+    return jobs.enqueue(
+        planning.prepare, owner, session_id, key, branch=number, cause="compact", version=version, person=user.pk
+    )
+
+
+def approve(revision: Revision, user: User) -> None:
+    """It applies with the branch's next request."""
+    with store.editing(revision.session_id) as state:
+        revision.refresh_from_db()
+        if revision.state in (State.APPROVED, State.APPLIED):
+            return
+        revisions.move(state, revision, State.APPROVED, decided_by=user)
+        events.log(state, revision.branch.number, "approved", revision=revision.number, by=user.get_username())
+        audit.record(user, "approved", state.id, revision=revision.number)
+
+
+def reject(revision: Revision, user: User) -> None:
+    with store.editing(revision.session_id) as state:
+        revision.refresh_from_db()
+        if revision.state == State.REJECTED:
+            return
+        revisions.move(state, revision, State.REJECTED, decided_by=user)
+        _leave_alone(state, state.branch(revision.branch.number), revisions.change_of(revision))
+        events.log(state, revision.branch.number, "rejected", revision=revision.number, by=user.get_username())
+        audit.record(user, "rejected", state.id, revision=revision.number)
+
+
+def undo_figures(revision: Revision) -> Figures:
+    """What undoing would cost. Raises what `undo` would."""
+    with store.reading(revision.session_id) as state:
+        return _price_undo(state, _branch_to_undo(state, revision), revision)
+
+
+def undo(revision: Revision, user: User) -> None:
+    with store.editing(revision.session_id) as state:
+        revision.refresh_from_db()
+        if revision.state == State.UNDONE and not _holders(state, revision):
+            return
+        branch = _branch_to_undo(state, revision)
+        figures = _price_undo(state, branch, revision)
+        if revision.state != State.UNDONE:
+            revisions.move(state, revision, State.UNDONE)
+        revisions.supersede(state, branch, "undo")
+        state.enter(branch, Undone(revision.number))
+        mark_revised(branch.meter)
+        _leave_alone(state, branch, revisions.change_of(revision))
+        audit.record(user, "undone", state.id, revision=revision.number)
+        by = user.get_username()
+        events.log(
+            state, branch.number, "undone", "", None, revision.number, by, before=figures.before, after=figures.after
+        )
+
+
+def pin(session_id: int, user: User, item: int, pinned: bool = True) -> None:
+    """Nothing removes a pinned item. One that is already folded comes back with the next fold."""
+    with store.editing(session_id) as state:
+        if not 0 < item < state.next_item:
+            raise NotFound(f"Session {session_id} has no item {item}.")
+        if pinned == (item in state.pinned):
+            return
+        state.pinned ^= {item}
+        state.changes["pinned"] = sorted(state.pinned)
+        for number, revision in list(state.open.items()):
+            if revisions.removes_pinned(state, revisions.change_of(revision), state.pinned):
+                revisions.supersede(state, state.branch(number), "pinned")
+        branch = state.branch()
+        if pinned and item in branch.ledger.queued and item in items_in(branch.surface.line):
+            state.enter(branch, Withdrawn((item,)))
+        events.log(state, None, "pinned" if pinned else "unpinned", by=user.get_username(), items=[item])
+
+
+def _propose(session_id: int, user: User, branch: int | None, cause: Cause, cut_at: int | None = None) -> Revision:
+    snapshot = situations.snapshot(session_id, branch)
+    outcome = planning.draw_up(snapshot, cause, cut_at)
+    if isinstance(outcome, Decision):
+        raise NothingToFold(outcome)
+    with store.editing(session_id) as state:
+        proposed = revisions.propose(state, state.branch(snapshot.branch), outcome, snapshot.situation, False, user.pk)
+    return Revision.objects.get(pk=proposed.pk)
+
+
+def _leave_alone(state: SessionState, branch: BranchState, change: Change) -> None:
+    state.touch(branch).meter.held |= change.fold is not None
+    state.enter(branch, Withdrawn(tuple(release.item for release in change.releases), summary=True))
+
+
+def _holders(state: SessionState, revision: Revision) -> list[BranchState]:
+    """The latest branch of each conversation, if the revision is in force there. Most recent first."""
+    latest = {b.thread: b for b in sorted(state.branches.values(), key=lambda b: (not b.aside, b.active_at, b.number))}
+    holding = [b for b in latest.values() if any(each.revision == revision.number for each in b.ledger.revisions)]
+    return sorted(holding, key=lambda branch: branch.active_at, reverse=True)
+
+
+def _branch_to_undo(state: SessionState, revision: Revision) -> BranchState:
+    holders = _holders(state, revision)
+    if not holders:
+        raise Stale(f"Revision {revision.number} is not in force, so there is nothing to undo.")
+    newest: Applied = holders[0].ledger.revisions[-1]
+    if newest.revision != revision.number:
+        raise Stale(f"Undo revision {newest.revision} first: it came later.")
+    return holders[0]
+
+
+def _price_undo(state: SessionState, branch: BranchState, revision: Revision) -> Figures:
+    situation = situations.situate(state, branch, people.caller(state.owner_id))
+    after = situation.surface.under(branch.ledger.plus(Undone(revision.number)))
+    figures, bounds, limit = (
+        price_change(situation.surface, after, branch.meter, situation.prices),
+        situation.bounds,
+        situation.lines.limit,
+    )
+    if limit and figures.after > limit * MARGIN:
+        raise Refused(f"Undone, the prompt would be about {figures.after:,} tokens, and the limit is {limit:,}.")
+    if after.size > (bounds.max_bytes or after.size) or after.images > (bounds.max_images or after.images):
+        raise Refused("Undone, the request would hold more bytes or images than the provider takes.")
+    return figures

@@ -1,0 +1,1 @@
+"""The five context tools, for the model, the API and MCP."""

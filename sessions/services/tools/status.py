@@ -1,0 +1,106 @@
+"""`context_status`: items, their states, and what the planner, the reminders and the summaries are waiting for."""
+
+from itertools import islice
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from sessions.engine import reminders, summaries
+from sessions.engine.ledger import Asked
+from sessions.engine.messages import ATTACHMENTS, Message, clean
+from sessions.engine.quoting import excerpt
+from sessions.engine.states import States
+from sessions.models import Job
+from sessions.services.archive import store
+from sessions.services.archive.situations import Snapshot
+from sessions.services.tools import recall
+from sessions.services.tools.recall import Json
+
+PREVIEW = 100
+
+
+class Status(Struct, frozen=True, forbid_unknown_fields=True):
+    ids: Annotated[tuple[Annotated[str, Meta(max_length=64)], ...], Meta(max_length=128)] = ()
+    limit: Annotated[int, Meta(ge=1, le=128)] | None = None
+
+
+def status(snapshot: Snapshot, ask: Status) -> Json:
+    situation, ledger = snapshot.situation, snapshot.surface.ledger
+    states, policy = States(situation), situation.policy
+    found = {name: recall.find_item(snapshot, name) for name in ask.ids}
+    every = [places[-1] for places in found.values() if places] if ask.ids else list(states.newest_first())
+    listed = list(islice(every, ask.limit or policy.catalog_limit))
+    with store.reading(snapshot.session_id) as state:
+        waiting, next_number = state.open.get(snapshot.branch), state.next_item
+    jobs = Job.objects.filter(session_id=snapshot.session_id, kind="planning.prepare", state__in=Job.UNFINISHED)
+    busy = (waiting is not None and not waiting.automatic) or jobs.exists()
+    reminder = reminders.consider(situation, busy)
+    last = next((fold for fold in reversed(ledger.tiers.values()) if fold.summary), None)
+    wishes = [entry for entry in ledger.entries if isinstance(entry, Asked) and not entry.items]
+    return {
+        "entries": _entries(snapshot, states, listed),
+        "omitted": len(every) - len(listed),
+        "unknown": [clean(name) for name, places in found.items() if not places],
+        "attachments": sum(message.parts[place].kind in ATTACHMENTS for message, place in every),
+        "nextNumber": next_number,
+        "tiers": [fold.tier for fold in ledger.folds],
+        "scheduling": scheduling(snapshot, busy) | {"revision": waiting and waiting.state},
+        "reminders": {"reason": reminder.reason, "candidateTokens": reminder.pool_tokens},
+        "summaryPolicy": {
+            "model": situation.can_summarize,
+            "reasoning": policy.summary_reasoning,
+            "images": policy.summary_images,
+        },
+        "summaryRequests": [wish.reason for wish in wishes[-8:]],
+        "lastSummary": last and last.tier,
+    }
+
+
+def scheduling(snapshot: Snapshot, busy: bool = False) -> Json:
+    situation = snapshot.situation
+    planned, lines, verifying = summaries.schedule(situation), situation.lines, situation.meter.verifying
+    reason = "active_compaction" if busy else planned.reason
+    verdict = "above_threshold" if verifying.still_above else "below_threshold"
+    notes = {
+        "No window is known for this model, so the absolute thresholds apply.": lines.limit is None,
+        "The fixed input and the current task exceed the trigger; summarising cannot reach it.": planned.floor
+        > lines.trigger,
+    }
+    return {
+        "policy": situation.policy.preset,
+        "mode": situation.policy.mode,
+        "planner": summaries.decide(situation).reason,
+        "decision": "run" if planned.runs and not busy else "wait",
+        "reason": reason,
+        "next": summaries.NEXT_ACTIONS[reason],
+        "diagnostic": [note for note, holds in notes.items() if holds],
+        "limits": {"limit": lines.limit, "floor": planned.floor, "retain": summaries.retain_budget(situation, "tidy")},
+        "selection": {"tokens": planned.selection, "tail": planned.tail},
+        "summaryInput": {"tokens": planned.summary_input, "framing": summaries.FRAMING_TOKENS},
+        "plan": msgspec.to_builtins(planned.payback),
+        "pressure": {
+            "tokens": situation.size,
+            "threshold": lines.trigger,
+            "effect": verifying.effect,
+            "verification": verdict if verifying.effect in ("effective", "ineffective") else verifying.effect,
+            "expectedSaving": verifying.expected,
+            "observedSaving": verifying.observed,
+        },
+    }
+
+
+def _entries(snapshot: Snapshot, states: States, places: list[tuple[Message, int]]) -> list[Json]:
+    entries = []
+    for (message, place), blocks in zip(places, snapshot.archive.read([pair[0] for pair in places]), strict=True):
+        part = message.parts[place]
+        state = states.of(message, part)
+        entry = {
+            "id": state.display_id,
+            "state": state.state,
+            "tokens": round(part.tokens * snapshot.situation.meter.scale),
+        }
+        extras = {"tool": part.tool, "wait": state.wait, "pinned": part.item in snapshot.situation.pinned}
+        preview = clean(excerpt(blocks[place].text, PREVIEW))
+        entries.append(entry | {name: value for name, value in extras.items() if value} | {"preview": preview})
+    return entries

@@ -1,0 +1,112 @@
+"""The five context tools: what the model is told about them, and running a call."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from sessions.engine.items import item_id
+from sessions.engine.messages import Block, Message, clean
+from sessions.errors import Refused
+from sessions.protocols.jsonbytes import Malformed, dumps, loads
+from sessions.protocols.wire import Answer, Tool
+from sessions.services.archive import events, situations
+from sessions.services.archive.situations import Snapshot
+from sessions.services.archive.state import SessionState
+from sessions.services.tools import asking, recall, status
+from sessions.services.tools.recall import Expansion, Json
+
+UNAVAILABLE = "The archive cannot be reached just now. Carry on without the context tools."
+ENOUGH = "That is enough context_* calls for one reply. Carry on with the task or answer the user."
+CUT_SHORT = "This call was cut off before it ended, so it was not run."
+TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
+IDS = {"type": "array", "items": TEXT}
+
+
+def _tool(name: str, description: str, required: list[str], **properties: Json) -> tuple[str, Tool]:
+    return name, Tool(name, description, {"type": "object", "properties": properties, "required": required})
+
+
+# Every request of every session pays for these words, so they are few. A running session keeps those it began with.
+TOOLS = dict(
+    [
+        _tool(
+            "context_release",
+            "Replace tool results or attachments that you have finished with by placeholders. They stay in the "
+            "archive. Ids (§T19§, §I20§, §F21§) come from [foldctl] notes and context_status; never print them.",
+            ["ids", "reason"], ids=IDS, reason=TEXT,
+        ),
+        _tool(
+            "context_compact",
+            "Ask for older history to be condensed, after a phase of work. It runs when it is worth its cost.",
+            ["reason"], reason=TEXT,
+        ),
+        _tool(
+            "context_status",
+            "List the newest items, or the given ones, with id, size and state, and show how full the context is.",
+            [], ids=IDS, limit=NUMBER,
+        ),
+        _tool(
+            "context_search",
+            "Find literal text, ignoring case, in this conversation's whole history, folded parts included. "
+            "Use it before guessing or redoing earlier work.",
+            ["query"], query=TEXT, roles={"type": "array", "items": TEXT | {"enum": ["user", "assistant", "tool"]}},
+            tool=TEXT, cursor=TEXT, limit=NUMBER,
+        ),
+        _tool(
+            "context_expand",
+            "Read an item (§T19§) or a tier index (f3-120) verbatim, up to `limit` characters (4000; at most 16000). "
+            "Go on from nextOffset. part=call gives a tool call's arguments.",
+            ["id"], id=TEXT, offset=NUMBER, limit=NUMBER, part=TEXT | {"enum": ["result", "call"]},
+        ),
+    ]
+)  # fmt: skip
+
+
+def run(snapshot: Snapshot, name: str, arguments: object, by: str) -> Expansion:
+    """Raises Refused for arguments that the tool does not take."""
+    if isinstance(arguments, dict):  # some models fill every optional field with null
+        arguments = {key: value for key, value in arguments.items() if value is not None}
+    try:
+        match name:
+            case "context_release":
+                return Expansion(asking.release(snapshot, msgspec.convert(arguments, asking.Release), by))
+            case "context_compact":
+                return Expansion(asking.compact(snapshot, msgspec.convert(arguments, asking.Compact), by))
+            case "context_status":
+                return Expansion(status.status(snapshot, msgspec.convert(arguments, status.Status, strict=False)))
+            case "context_search":
+                return Expansion(recall.search(snapshot, msgspec.convert(arguments, recall.Search, strict=False)))
+            case "context_expand":
+                return recall.expand(snapshot, msgspec.convert(arguments, recall.Expand, strict=False))
+    except (msgspec.ValidationError, UnicodeError) as error:
+        takes = ", ".join(TOOLS[name].schema["properties"])
+        raise Refused(clean(f"Bad arguments: {error}. {name} takes: {takes}.")) from None
+    raise Refused(f"There is no such tool. There are: {', '.join(TOOLS)}.")
+
+
+def answer(session_id: int, branch: int, call: Block, reply: Sequence[Message], refusal: str = "") -> Answer:
+    """The result of a model's call: its fields as JSON, and then any text as it was, without JSON's escapes."""
+    try:
+        if refusal:
+            raise Refused(refusal)
+        arguments = loads(call.text.encode(errors="backslashreplace"))
+        result = run(situations.snapshot(session_id, branch), call.tool, arguments, "model")
+    except (Refused, Malformed) as error:
+        return Answer(call.call, [Block("text", dumps({"error": str(error)}).decode())], error=True)
+    fields = dict(result.fields)
+    text = fields.pop("text", "")
+    if text or result.attachment:
+        own = (part for message in reply for part in message.parts if part.call == call.call)
+        fields["releaseThisAs"] = next((item_id("assistant", part) for part in own), None)
+    blocks = [Block("text", "\n".join(filter(None, (dumps(fields).decode(), text))))]
+    return Answer(call.call, blocks + ([result.attachment] if result.attachment else []), error="error" in fields)
+
+
+def log_calls(state: SessionState, branch: int, reply: Sequence[Message], results: Sequence[Message]) -> None:
+    """An event for each call, which names the messages that hold its arguments and its result."""
+    asked = {part.call: message.seq for message in reply for part in message.parts if part.kind == "call"}
+    for message in results:
+        for part in message.parts:
+            if part.kind == "result":
+                where = {"item": part.item, "call_seq": asked[part.call], "result_seq": message.seq}
+                events.log(state, branch, "tool", part.tool, by="model", **where)  # type: ignore[arg-type]

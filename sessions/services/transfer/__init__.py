@@ -1,0 +1,1 @@
+"""Sessions in and out: import, export, verification and backup."""

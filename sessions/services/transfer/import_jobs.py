@@ -1,0 +1,132 @@
+"""Imports that a page starts: uploaded files, and a scan of the places where agents keep their logs."""
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.core.files.uploadedfile import UploadedFile
+from msgspec import Struct
+
+from sessions.errors import Refused
+from sessions.logs.unpacking import MB
+from sessions.models import Job
+from sessions.protocols.jsonbytes import Json
+from sessions.services import jobs
+from sessions.services.live.arrivals import label
+from sessions.services.transfer import importing
+from sessions.services.transfer.importing import File, Report
+
+MAX_UPLOAD_BYTES = 256 * MB
+LISTED = 200  # of each kind, in a job's result
+SLOWEST_FILE = 300  # seconds that reading one log may take before the job's lease ends
+
+
+class Place(Struct):
+    agent: str
+    path: Path
+    files: int
+    size: int
+
+
+def usual_folders() -> dict[str, list[Path]]:
+    def home(variable: str, default: str) -> Path:
+        return Path(os.environ.get(variable) or Path.home() / default).expanduser()
+
+    codex, dsh = home("CODEX_HOME", ".codex"), home("DSH_HOME", ".dsh")
+    return {
+        "claude": [home("CLAUDE_CONFIG_DIR", ".claude") / "projects"],
+        "codex": [codex / "sessions", codex / "archived_sessions"],
+        "pi": [home("PI_CODING_AGENT_DIR", ".pi/agent") / "sessions"],
+        "dsh": [dsh / "sessions"],
+    }
+
+
+def usual_places(user: User) -> list[Place]:
+    """Those that hold logs. They are the files of the account that runs foldctl, so only an admin is shown them."""
+    if not user.is_superuser:
+        return []
+    folders = [(agent, path) for agent, paths in usual_folders().items() for path in paths if path.is_dir()]
+    found = [(agent, path, importing.find([path], Report())) for agent, path in folders]
+    return [Place(agent, path, len(files), sum(file.size for file in files)) for agent, path, files in found if files]
+
+
+def start_scan(user: User) -> Job:
+    if not user.is_superuser:
+        raise Refused("Only an admin can import from the server's own folders. Upload your logs instead.")
+    folders = [str(place.path) for place in usual_places(user)]
+    return Job.objects.get(pk=jobs.enqueue(scan, user.pk, key=str(user.pk), folders=folders))
+
+
+def check_upload(size: int) -> None:
+    if size > MAX_UPLOAD_BYTES:
+        raise Refused(
+            f"The upload is {size / MB:,.0f} MB, and the limit is {MAX_UPLOAD_BYTES // MB} MB. "
+            "Pack the logs with xz, gzip or zstd, send fewer at once, or use `foldctl import`."
+        )
+
+
+def start_upload(user: User, files: Sequence["UploadedFile[Any]"]) -> Job:
+    if not files:
+        raise Refused("Choose at least one file.")
+    check_upload(sum(file.size or 0 for file in files))
+    _uploads().mkdir(mode=0o700, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(dir=_uploads()))
+    try:
+        for n, file in enumerate(files):
+            with (folder / str(n)).open("wb") as copy:
+                copy.writelines(file.chunks())
+        names = [label(file.name or "") or "upload" for file in files]
+        return Job.objects.get(pk=jobs.enqueue(upload, user.pk, folder=folder.name, names=names))
+    except BaseException:
+        shutil.rmtree(folder)
+        raise
+
+
+def scan(job: Job, folders: list[str]) -> Json:
+    report = Report()
+    files = importing.find(map(Path, folders), report)
+    importing.import_files(job.owner_id, files, report, _progress(job))
+    return _result(report)
+
+
+def upload(job: Job, folder: str, names: list[str]) -> Json:
+    report, place = Report(), _uploads() / folder
+    if not place.is_dir():
+        raise Refused("The uploaded files are no longer here. Upload them again.")
+    files = [File(path := place / str(n), path.stat().st_size, 0, True, name) for n, name in enumerate(names)]
+    importing.import_files(job.owner_id, files, report, _progress(job))
+    shutil.rmtree(place)
+    return _result(report)
+
+
+def _uploads() -> Path:
+    return Path(settings.FOLDCTL_HOME) / "uploads"
+
+
+def _progress(job: Job) -> Callable[[int, int], None]:
+    last = 0.0
+
+    def report(done: int, total: int) -> None:
+        nonlocal last
+        if done == total or time.monotonic() - last > 0.5:
+            last = time.monotonic()
+            jobs.progress(job, done, total, SLOWEST_FILE)
+
+    return report
+
+
+def _result(report: Report) -> Json:
+    lists: dict[str, list[Any]] = {
+        "sessions": list(report.sessions.values()),
+        "failed": report.failed,
+        "damaged": report.damaged,
+    }
+    counts = {f"{name}_count": len(members) for name, members in lists.items()}
+    return {name: msgspec.to_builtins(members[:LISTED]) for name, members in lists.items()} | counts

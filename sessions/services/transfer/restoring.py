@@ -1,0 +1,156 @@
+"""Importing foldctl's own export: each session comes back whole, with its ledger and revisions, or not at all."""
+
+import hashlib
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from django.contrib.auth.models import User
+from django.core.exceptions import ValidationError
+from django.db import DataError, IntegrityError
+from django.db.models import Model
+
+from sessions import models
+from sessions.engine.economics import Figures
+from sessions.engine.messages import Message
+from sessions.logs.source import NOT_AS_EXPECTED, Record, Source, explain
+from sessions.logs.unpacking import Unreadable
+from sessions.models.archive import new_epoch
+from sessions.protocols import WIRES
+from sessions.protocols.jsonbytes import Json, dumps
+from sessions.services.archive import contents, rows
+from sessions.services.archive.packing import unpack
+from sessions.services.archive.state import clue
+from sessions.services.policy import policies
+from sessions.services.removal import rewriting
+from sessions.services.transfer import verifying
+from sessions.services.transfer.export_rows import TABLES, VERSION, from_json
+from sessions.services.transfer.storing_logs import Progress, Stored
+from sessions.services.users import people
+
+# What a session's history and decisions are compared by, when the store has it already.
+GROWING = {"message": "content__digest", "entry": "packed", "revision": "created_at", "request": "at"}
+
+
+def is_export(record: Json) -> bool:
+    return record.get("type") == "foldctl"
+
+
+class NothingNew(Exception):
+    """Leaves the transaction."""
+
+
+def restore(owner_id: int, source: Source, records: Iterator[Record], progress: Progress) -> Iterator[Stored]:
+    for line, header in records:
+        if not is_export(header) or header.get("format_version") != VERSION:
+            raise Unreadable(f"Line {line} does not start a session in version {VERSION} of foldctl's export.")
+        work = Restore(owner_id, source)
+        try:
+            with rows.writing():
+                added = work.run(header, records)
+        except NothingNew:
+            added = 0, 0
+        progress(0)
+        yield Stored(work.session_id, *added)
+    work.refuse_damage()
+
+
+class Restore:
+    def __init__(self, owner_id: int, source: Source) -> None:
+        self.owner, self.source = User.objects.get(pk=owner_id), source
+        self.session_id = 0
+        self.ids: dict[type[Model], dict[Any, int]] = {models.Content: {}, models.Branch: {}, models.Entry: {}}
+        self.last_content: tuple[str, bytes] = "", b""
+
+    def run(self, header: Json, records: Iterator[Record]) -> tuple[int, int]:
+        try:
+            before = self._start(header)
+            self._fill(header, records)
+        except (*NOT_AS_EXPECTED, ValidationError, IntegrityError, DataError) as error:
+            self.refuse_damage()
+            raise Unreadable(
+                f"Line {self.source.line}: {explain(error)} Nothing of that session was imported."
+            ) from None
+        rewriting.restored(models.Session.objects.get(pk=self.session_id))
+        after = self._history()
+        if all(before[name][: len(after[name])] == after[name] for name in GROWING) and before["message"]:
+            raise NothingNew
+        if any(after[name][: len(before[name])] != before[name] for name in GROWING):
+            raise Unreadable(
+                f"Session {self.session_id} is here already and has gone on differently from this export. "
+                "Delete it first if you want the export's version."
+            )
+        if problems := verifying.verify(models.Session.objects.get(pk=self.session_id)).problems:
+            raise Unreadable(f"The export is not whole. {problems[0]} Nothing of that session was imported.")
+        return len(after["message"]) - len(before["message"]), len(after["request"]) - len(before["request"])
+
+    def refuse_damage(self) -> None:
+        if self.source.damage:
+            first = self.source.damage[0]
+            raise Unreadable(f"Line {first.line}: {first.reason} An export is imported only if it is whole.")
+
+    def _start(self, header: Json) -> dict[str, list[Any]]:
+        """Makes room for the export's rows, and returns what was there."""
+        values = from_json(models.Session, header, self._link)
+        msgspec.convert(values["pinned"], list[int])
+        same = {"key": values["key"]} | ({} if values["key"] else {"created_at": values["created_at"]})
+        self.session_id = models.Session.objects.get_or_create(owner=self.owner, **same)[0].pk
+        rows.update(models.Session, self.session_id, {"version": 1}, epoch=new_epoch(), **values)
+        before = self._history()
+        for model in reversed(TABLES.values()):
+            model.objects.filter(session=self.session_id).delete()
+        return before
+
+    def _history(self) -> dict[str, list[Any]]:
+        found = {name: TABLES[name].objects.filter(session=self.session_id).order_by("pk") for name in GROWING}
+        values = {name: found[name].values_list(column, flat=True) for name, column in GROWING.items()}
+        return {name: [bytes(v) if isinstance(v, memoryview) else v for v in values[name]] for name in GROWING}
+
+    def _fill(self, header: Json, records: Iterator[Record]) -> None:
+        whole = hashlib.sha256(dumps(header) + b"\n")
+        for _, record in records:
+            if record["type"] == "end":
+                self.refuse_damage()
+                if record["sha256"] != whole.hexdigest():
+                    raise Unreadable("The export was changed after it was written: it does not match its hash.")
+                return
+            whole.update(dumps(record) + b"\n")
+            if record["type"] == "content":
+                self._content(record)
+            else:
+                self._row(TABLES[record["type"]], record)
+        self.refuse_damage()
+        raise Unreadable("The export is cut short: its last line is missing. Export the session again.")
+
+    def _content(self, record: Json) -> None:
+        protocol = WIRES[record["protocol"]].NAME
+        raw = dumps(record["json"]) if "json" in record else record["text"].encode(errors="surrogateescape")
+        if contents.digest_of(protocol, raw).hex() != record["digest"]:
+            raise Unreadable(f"Line {self.source.line}: the content does not match its hash.")
+        self.last_content = protocol, raw
+
+    def _row(self, model: Any, record: Json) -> None:
+        if (digest := record.get("content") or record.get("head")) and digest not in self.ids[models.Content]:
+            protocol, raw = self.last_content
+            text = contents.search_text(contents.parse(protocol, raw).blocks) if model is models.Message else ""
+            self.ids[models.Content][digest] = contents.store(self.owner.pk, protocol, raw, text)
+        values: Json = from_json(model, record, self._link) | {"session_id": self.session_id}
+        if model is models.Message:
+            message = unpack(values["shape"], Message)
+            values["clue"] = clue(message.mark) if message.role == "assistant" else None
+        elif model is models.Revision:
+            msgspec.convert(values["figures"], Figures)
+        elif model is models.Event:
+            msgspec.convert(values["data"], dict)
+        elif model is models.PolicyLayer:
+            policies.validate(values["settings"])
+            values |= {"owner_id": self.owner.pk, "model": ""}
+            people.settings_changed(self.owner.pk)
+        pk = rows.insert(model, **values)
+        if model in self.ids:
+            self.ids[model][record["number" if model is models.Branch else "seq"]] = pk
+
+    def _link(self, model: type[Model], name: Any) -> int | None:
+        if model is User:  # an export may not speak for anybody else
+            return self.owner.pk if name == self.owner.username else None
+        return self.ids[model][name]

@@ -1,0 +1,170 @@
+"""Storing one log: finding its session, adding what is new in short transactions, and describing it."""
+
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from itertools import islice
+
+from msgspec import Struct
+
+from sessions.engine.messages import clean, is_issued
+from sessions.engine.quoting import excerpt
+from sessions.engine.standing import is_injected
+from sessions.logs.log import Log
+from sessions.logs.source import UNFINISHED
+from sessions.models import Branch, Damaged, Event, Message, Session
+from sessions.protocols import blanking
+from sessions.services.archive import events, rows, situations, store
+from sessions.services.archive.state import SessionState, clue
+from sessions.services.live.arrivals import label
+from sessions.services.transfer.imported_calls import Calls
+from sessions.services.transfer.merging import Merge, Prepared, is_live
+from sessions.services.users import people
+
+ROWS_PER_TRANSACTION = 1_000  # live requests wait while we write
+Progress = Callable[[float], None]  # called with the share of the work that is done
+
+
+class Stored(Struct):
+    session_id: int
+    messages: int  # that were new
+    calls: int
+    inherited_calls: int = 0  # those that another session has, so that they are billed once
+
+
+def store_log(owner_id: int, log: Log, name: str, counts: dict[str, int], progress: Progress) -> Stored:
+    entries = list(dict.fromkeys(entry for branch in log.branches for entry in branch.entries))
+    calls = [call for branch in log.branches for call in branch.calls]
+    prepared, count, had_main = Prepared(log, set(), counts), 0, False
+    if found := _find(owner_id, log):
+        with store.reading(found) as state:
+            prepared, count = Prepared(log, set(state.keys), counts), len(state.messages)
+            had_main = not all(branch.aside for branch in state.branches.values())
+    for n, entry in enumerate(entries):
+        prepared.add(entry)
+        if n % 200 == 199:
+            progress(n / len(entries) / 2)
+    prepared.price_reasoning()
+    session_id = found or _create(owner_id, log)
+    work: Iterator[None] = iter(())
+    last: tuple[SessionState, int] | None = None
+    written = added_calls = 0
+    while True:
+        with store.editing(session_id) as state:
+            if last != (state, state.version - 1):  # another writer came between, so look again at what is there
+                known = Calls(state, log.agent, calls)
+                work = _write(state, log, prepared, known)
+            last = state, state.version
+            rows_now = len(list(islice(work, ROWS_PER_TRANSACTION)))
+            added_calls, written = added_calls + known.flush(), written + rows_now
+            if rows_now < ROWS_PER_TRANSACTION:
+                _keep_damage(state, log, name)
+                _describe(state, log, had_main)
+                added = len(state.messages) - count
+                break
+        progress(0.5 + min(written / (len(entries) + len(calls)), 1) / 2)
+    return Stored(session_id, added, added_calls, known.elsewhere)
+
+
+def _write(state: SessionState, log: Log, prepared: Prepared, calls: Calls) -> Iterator[None]:
+    merge = Merge(state, prepared, calls.replies)
+    seen_live = any(map(is_live, state.branches.values()))
+    for branch in log.branches:
+        if seen_live and all(map(calls.came_live, branch.calls)):
+            continue
+        yield from merge.branch(branch)
+        state.flush()
+        yield from calls.record(merge.homes[branch], branch.calls, branch.head, merge.lengths.get(branch))
+    logged = {
+        (at.timestamp(), str(data))
+        for at, data in Event.objects.filter(session=state.id, mark="pruned").values_list("at", "data")
+    }
+    for pruning in log.prunings:
+        at, data = datetime.fromtimestamp(pruning.at, UTC), {"calls": list(map(clean, pruning.calls))}
+        if (
+            (home := merge.homes.get(pruning.branch))
+            and not is_live(home)
+            and (at.timestamp(), str(data)) not in logged
+        ):
+            events.log(state, home.number, "pruned", "by_client", calls=data["calls"])
+            state.events[-1]["at"] = at
+
+
+def _find(owner_id: int, log: Log) -> int | None:
+    own, key = Session.objects.filter(owner_id=owner_id), label(log.session)
+    if found := own.filter(key=key).values_list("pk", flat=True).first():
+        return found
+    # A sub-agent's sub-agent names only its parent, and a fork seen live is a thread of its parent's session.
+    threads = Branch.objects.filter(session__owner_id=owner_id, thread=key).values_list("session_id", flat=True)
+    if found := threads.first():
+        return found
+    nameless = _seen_without_name(owner_id, log) if own.filter(key="").exists() else None
+    if nameless:
+        with rows.writing():
+            own.filter(pk=nameless, key="").update(key=key)
+    return nameless
+
+
+def _create(owner_id: int, log: Log) -> int:
+    began = datetime.fromtimestamp(log.branches[0].entries[0].at, UTC)
+    facts = {"agent": log.agent, "created_at": began, "active_at": began}
+    with rows.writing():
+        return Session.objects.get_or_create(owner_id=owner_id, key=label(log.session), defaults=facts)[0].pk
+
+
+def _seen_without_name(owner_id: int, log: Log) -> int | None:
+    """Some agents, pi among them, send no session id. Their sessions are known by a reply with issued call ids."""
+    replies = (e.parsed for b in log.branches for e in b.entries if e.parsed and e.parsed.role == "assistant")
+    distinct = (
+        r for r in replies if any(is_issued(b.call) or b.kind == "thinking" or len(b.text) > 300 for b in r.blocks)
+    )
+    clues = [clue(reply.identity(log.protocol).mark) for reply in distinct][-500:]
+    found = Message.objects.filter(clue__in=clues, session__owner_id=owner_id, session__key="")
+    return found.values_list("session_id", flat=True).first()
+
+
+def _keep_damage(state: SessionState, log: Log, name: str) -> None:
+    session_id, scrub = state.id, state.scrubber.text
+    kept = {(row.line, bytes(row.raw)): row for row in Damaged.objects.filter(session=session_id)}
+    now = {(damage.line, blanking.edited(damage.raw, scrub)): damage for damage in log.damage}
+    # A line that the agent was still writing has since become a message.
+    mended = [row.pk for key, row in kept.items() if (row.file, row.reason) == (name, UNFINISHED) and key not in now]
+    if mended:
+        Damaged.objects.filter(pk__in=mended).delete()
+    Damaged.objects.bulk_create(
+        Damaged(session_id=session_id, file=name, line=damage.line, reason=scrub(clean(damage.reason)), raw=key[1])
+        for key, damage in now.items()
+        if key not in kept
+    )
+
+
+def _describe(state: SessionState, log: Log, had_main: bool) -> None:
+    session, main = Session.objects.get(pk=state.id), state.branch()
+    own = not log.parent_thread and any(not branch.parent_thread for branch in log.branches)
+    opening = label(excerpt(state.scrubber.text(_opening(log)), 120))
+    named = {"title": log.title or opening, "project": log.project, "format": log.format, "model": main.route.model}
+    for name, value in named.items():
+        # A title that a person or the gateway gave stays. The opening words or a sub-agent's title give way.
+        replaceable = name == "title" and own and (session.title == opening or not had_main)
+        if value and (replaceable or not getattr(session, name) or (name == "model" and not session.live)):
+            state.changes[name] = label(state.scrubber.text(value), 500 if name == "project" else 200)
+    state.changes["active_at"] = max(session.active_at, *(branch.active_at for branch in state.branches.values()))
+    state.changes["created_at"] = min(session.created_at, datetime.fromtimestamp(log.branches[0].entries[0].at, UTC))
+    state.titled = bool(session.title or state.changes.get("title"))
+    if not is_live(main):
+        situation = situations.situate(state, main, people.caller(state.owner_id))
+        prompt = main.meter.reported or situation.size
+        state.changes |= {"prompt": prompt, "unfolded": prompt, "limit": situation.lines.limit}
+
+
+def _opening(log: Log) -> str:
+    """The user's first words, or failing those, what the agent said in their name."""
+    first = min(log.branches, key=lambda branch: bool(branch.parent_thread))
+    texts = [
+        (entry.injected or is_injected("user", block) or block.text.startswith("<command-"), block.text)
+        for entry in first.entries[:50]
+        if entry.parsed and entry.parsed.role == "user"
+        for block in entry.parsed.blocks
+        if block.kind == "text" and block.text.strip()
+    ]
+    injected, words = min(texts, key=lambda pair: pair[0], default=(True, ""))
+    return "" if injected and not first.calls else words  # before the first reply, the user's own may yet come

@@ -1,0 +1,214 @@
+"""The proof that a session is whole: read afresh from the store, checked against its hashes, and rebuilt."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+
+import msgspec
+import zstandard
+from msgspec import Struct
+
+from sessions import models
+from sessions.engine import items, ranges
+from sessions.engine.ledger import Applied, Change, Edited, Entry, Ledger, Undone
+from sessions.engine.messages import Message, Part
+from sessions.engine.meter import Meter
+from sessions.engine.surface import Surface
+from sessions.protocols import WIRES
+from sessions.protocols.jsonbytes import Malformed
+from sessions.services.archive import contents
+from sessions.services.archive.branches import Route
+from sessions.services.archive.packing import unpack, unsqueeze
+from sessions.services.archive.state import clue
+
+UNREADABLE = (zstandard.ZstdError, msgspec.MsgspecError, LookupError, TypeError, ValueError, MemoryError)
+BATCH = 100  # contents in memory at once
+
+
+class Verdict(Struct):
+    messages: int
+    branches: int
+    requests: int
+    problems: list[str]  # none for a session that is whole
+
+
+def verify(session: models.Session) -> Verdict:
+    # The session may be growing. Rows are read before those that they name, so all of those are there.
+    requests = list(session.requests.order_by("pk").values_list("pk", "branch_id", "length", "entries", "hidden"))
+    revisions = list(session.revisions.order_by("number"))
+    branches = list(session.branches.order_by("number"))
+    problems = list(_heads(session))
+    entries = _entries(session, problems)
+    archive = _messages(session, problems)
+    if not problems:
+        for branch in branches:
+            own = [request for request in requests if request[1] == branch.pk]
+            try:
+                found = list(_branch(session, branch, archive, entries, own))
+            except UNREADABLE as error:
+                found = [f"it cannot be rebuilt ({error!r})"]
+            problems += [f"Branch {branch.number}: {problem}." for problem in dict.fromkeys(found)]
+        problems += _revisions(revisions, entries)
+    return Verdict(len(archive), len(branches), len(requests), problems)
+
+
+def _heads(session: models.Session) -> Iterator[str]:
+    heads = {*session.branches.values_list("head", flat=True), *session.requests.values_list("head", flat=True)}
+    for pk in sorted(heads - {None}):
+        if _original(models.Content.objects.filter(pk=pk).first()) is None:
+            yield f"The system prompt and tools in content {pk} do not match their hash."
+
+
+def _original(content: models.Content | None) -> bytes | None:
+    if content is None:
+        return None
+    try:
+        raw = unsqueeze(content.packed)
+    except UNREADABLE:
+        return None
+    whole = (contents.digest_of(content.protocol, raw), len(raw)) == (bytes(content.digest), content.size)
+    return raw if whole and content.protocol in WIRES else None
+
+
+def _entries(session: models.Session, problems: list[str]) -> list[Entry]:
+    entries = []
+    for n, (seq, packed) in enumerate(session.entries.order_by("seq").values_list("seq", "packed")):
+        if seq != n:
+            problems.append(f"Ledger entry {n} is missing.")
+            break
+        try:
+            entries.append(unpack(unsqueeze(packed), Entry))
+        except UNREADABLE:
+            problems.append(f"Ledger entry {seq} is damaged.")
+    return entries
+
+
+def _messages(session: models.Session, problems: list[str]) -> list[Message]:
+    archive: list[Message] = []
+    rows = list(session.messages.order_by("seq"))
+    for at in range(0, len(rows), BATCH):
+        stored = models.Content.objects.in_bulk([row.content_id for row in rows[at : at + BATCH]])
+        for seq, row in enumerate(rows[at : at + BATCH], at):
+            if row.seq != seq:
+                problems.append(f"Message {seq} is missing.")
+                return archive
+            try:
+                archive.append(unpack(row.shape, Message))
+                problem = _message(row, archive[-1], stored.get(row.content_id))
+            except UNREADABLE:
+                problem = "its description is damaged"
+            if problem:
+                problems.append(f"Message {seq}: {problem}.")
+    return archive
+
+
+def _message(row: models.Message, message: Message, content: models.Content | None) -> str:
+    if content is None or (raw := _original(content)) is None:
+        return "its content is missing or does not match its hash"
+    parsed = contents.parse(content.protocol, raw)
+    if content.text != contents.search_text(parsed.blocks):
+        return "its search text does not match its content"
+    if row.redacted:  # its keys and sizes are those of the bytes that the client sent
+        alike = [part.kind for part in message.parts] == [block.kind for block in parsed.blocks]
+        return (
+            "" if alike and (message.seq, message.role) == (row.seq, row.role) else "its parts do not match its content"
+        )
+    identity = parsed.identity(content.protocol)
+    if (message.seq, message.role, message.key, message.mark) != (row.seq, identity.role, identity.key, identity.mark):
+        return "its keys do not match its content"
+    if row.role != message.role or row.clue not in (None, clue(message.mark)) or not 0 <= message.slot <= message.seq:
+        return "its row does not match its content"
+    if _layout(message.parts) != _layout(items.measure(parsed, lambda text: 0)) or message.size != len(raw):
+        return "its parts or attachments do not match its content"
+    return "" if message.tokens == sum(part.tokens for part in message.parts) else "its token counts do not add up"
+
+
+def _layout(parts: Iterable[Part]) -> list[tuple[object, ...]]:
+    return [(part.kind, part.call, part.nth, part.size, part.error) for part in parts]
+
+
+def _branch(
+    session: models.Session,
+    branch: models.Branch,
+    archive: list[Message],
+    entries: list[Entry],
+    requests: Sequence[tuple[int, int, int, int, list[int]]],
+) -> Iterator[str]:
+    if not (_within(branch.path, len(archive)) and _within(branch.ledger, len(entries))):
+        yield "it names a message or a ledger entry that is not stored"
+        return
+    if branch.protocol not in WIRES or not (branch.parent is None or 0 <= branch.parent < branch.number):
+        yield "its protocol or its parent is unknown"
+    unpack(branch.meter, Meter)
+    route, slots = unpack(branch.route, Route), ranges.unpack(branch.path)
+    own = [entries[seq] for seq in ranges.unpack(branch.ledger)]
+    moments = {(len(own), len(slots))}
+    for pk, _, length, entered, hidden in requests:
+        if length > len(slots) or entered > len(own) or not all(0 <= seq < len(archive) for seq in hidden):
+            yield f"request {pk} names a message or a ledger entry that the branch does not have"
+        else:
+            moments.add((entered, length))
+    # Between revisions each request extends the last, so rebuilding the last rebuilds them all.
+    ordered = sorted(moments)
+    revised = (Applied, Undone, Edited)
+    lasts = [a for a, b in pairwise(ordered) if any(isinstance(entry, revised) for entry in own[a[0] : b[0]])]
+    for entered, length in [*lasts, ordered[-1]]:
+        ledger = Ledger(archive, own[:entered])
+        surface = Surface(ledger, route.head, False, ledger.history(slots[:length]))
+        yield from _pairing(surface)
+        yield from _reach(surface)
+    yield from _rewrites(session, surface)
+
+
+def _within(runs: Sequence[Sequence[int]], count: int) -> bool:
+    return all(0 <= first <= last < count for first, last in runs) and sum(b - a + 1 for a, b in runs) <= count
+
+
+def _pairing(surface: Surface) -> Iterator[str]:
+    """A client's own history may leave a call open. What it pairs, the surface must not part."""
+    covered, called = surface.ledger.covered, {}
+    for message in surface.line:
+        for part in message.parts:
+            if part.kind == "call":
+                called[part.call] = message.slot
+            elif part.kind == "result":
+                slot = called.pop(part.call, message.slot)
+                if (slot in covered) != (message.slot in covered):
+                    yield f"a fold parts the call in message {slot} from its result"
+
+
+def _reach(surface: Surface) -> Iterator[str]:
+    """Follow the pointers from the texts on the surface, as the model would."""
+    ledger = surface.ledger
+    tiers, seen, reached = ledger.tiers, set(), set[int]()
+    pointers = [fold.tier for fold in ledger.folds if f"tier={fold.tier}" in fold.text]
+    for tier in pointers:
+        if tier not in tiers:
+            yield f"a pointer names tier {tier}, which is not stored"
+        elif tier not in seen:
+            seen.add(tier)
+            reached.update(ranges.unpack(tiers[tier].span))
+            pointers += tiers[tier].older
+    if lost := sorted((ledger.covered - reached) & {message.slot for message in surface.line}):
+        yield f"no tier pointer leads to {len(lost)} folded messages, of which the first is {lost[0]}"
+
+
+def _rewrites(session: models.Session, surface: Surface) -> Iterator[str]:
+    rewritten = {piece.message.seq: piece.rewrite for piece in surface.pieces if piece.message and piece.rewrite}
+    for seq, rewrite in rewritten.items():
+        protocol, packed = session.messages.values_list("content__protocol", "content__packed").get(seq=seq)
+        try:
+            WIRES[protocol].rewrite(unsqueeze(packed), rewrite)
+        except Malformed:
+            yield f"message {seq} cannot take its placeholder"
+
+
+def _revisions(revisions: Iterable[models.Revision], entries: list[Entry]) -> Iterator[str]:
+    applied = {entry.revision for entry in entries if isinstance(entry, Applied)}
+    for revision in revisions:
+        if revision.state in (revision.State.APPLIED, revision.State.UNDONE) and revision.number not in applied:
+            yield f"Revision {revision.number} is marked {revision.state}, but no ledger has it."
+        try:
+            if revision.packed:
+                unpack(unsqueeze(revision.packed), Change)
+        except UNREADABLE:
+            yield f"Revision {revision.number} is damaged."

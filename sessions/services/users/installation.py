@@ -1,0 +1,37 @@
+"""Keeping the database and the secret key together.
+
+Under another key, every token would stop working and purged secrets would be archived again, without a word.
+"""
+
+from django.contrib.sessions.models import Session as SignIn
+from django.utils import timezone
+from django.utils.crypto import salted_hmac
+
+from sessions.errors import Refused
+from sessions.models import Installation, Secret, Token, Tombstone
+from sessions.services.archive import rows
+from sessions.services.users import audit
+
+
+def key_print(key: str | None = None) -> str:
+    return salted_hmac("foldctl.installation", "", key, algorithm="sha256").hexdigest()
+
+
+def check_key() -> None:
+    if Installation.objects.get_or_create(pk=1, defaults={"key_print": key_print()})[0].key_print != key_print():
+        raise Refused(
+            "This database was made with another secret key. Set FOLDCTL_SECRET_KEY to the one that the other processes"
+            " use. If that key is lost or has leaked, run `foldctl accept-key`."
+        )
+
+
+def accept_key() -> bool:
+    """Give up all that rests on the old key. Returns False if the key has not changed."""
+    with rows.writing():
+        if not Installation.objects.exclude(key_print=key_print()).update(key_print=key_print()):
+            return False
+        Token.objects.filter(revoked_at=None).update(revoked_at=timezone.now())
+        for model in (SignIn, Secret, Tombstone):
+            model.objects.all().delete()
+        audit.record(None, "key-changed")
+    return True
