@@ -91,8 +91,6 @@ def decide(revisions: list[Revision], user: User, approve: bool) -> list[Refused
     refusals = []
     for revision in revisions:
         try:
-            if approve and not revision.session.live:
-                raise Refused("A fold on an imported session is only a dry run, so it cannot be approved.")
             (reviewing.approve if approve else reviewing.reject)(revision, user)
         except Refused as refusal:
             refusals.append(refusal)

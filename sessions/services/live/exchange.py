@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from functools import cached_property
 
 from msgspec import structs
 
@@ -32,15 +33,18 @@ class Exchange:
         self.arrival, self.wire, self.clock = arrival, arrival.wire, clock
         self.session_id: int | None = None
         self.sent: sending.Sent | None = None  # None while we only pass on what we cannot record
-        self.outgoing = [
-            Outgoing(i.role, raw) for i, raw in zip(arrival.identities, arrival.envelope.messages, strict=True)
-        ]
         self.tools: dict[str, bytes] = {}
         self.wake: receiving.Wake | None = None
         self._hidden: list[Message] = []
         self._rounds, self._recoveries, self._most_rounds = 0, 0, DEFAULT_ROUNDS
         self._answered = False
         self._lock = threading.Lock()  # a client can leave while a method is still running
+
+    @cached_property
+    def outgoing(self) -> list[Outgoing]:
+        """The client's own messages, until a surface takes their place."""
+        pairs = zip(self.arrival.identities, self.arrival.envelope.messages, strict=True)
+        return [Outgoing(identity.role, raw) for identity, raw in pairs]
 
     @property
     def body(self) -> bytes:

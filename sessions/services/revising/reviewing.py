@@ -75,6 +75,8 @@ def approve(revision: Revision, user: User) -> None:
         revision.refresh_from_db()
         if revision.state in (State.APPROVED, State.APPLIED):
             return
+        if not state.live:
+            raise Refused("A fold on an imported session is only a dry run, so it cannot be approved.")
         revisions.move(state, revision, State.APPROVED, decided_by=user)
         events.log(state, revision.branch.number, "approved", revision=revision.number, by=user.get_username())
         audit.record(user, "approved", state.id, revision=revision.number)
