@@ -47,9 +47,9 @@ class Bench:
         talk.grow()
         return elapsed
 
-    def restart(self):
+    async def restart(self):
         self.server.stop()
-        self.server.start()
+        await asyncio.to_thread(self.server.start)  # meanwhile the client sees its connections close
 
     async def sizes(self):
         print("| Protocol | History | Direct, ms | Gateway, ms | Ratio | Joining, ms | After a restart, ms |")
@@ -62,7 +62,7 @@ class Bench:
                 direct.append((await self.post(self.direct, talk))[0])
                 await asyncio.sleep(0.02)
                 through.append(await self.step(self.gateway, talk))
-            self.restart()
+            await self.restart()
             again, alone, ours = await self.step(self.gateway, talk), *map(statistics.median, (direct, through))
             print(
                 f"| {protocol} | {size:,} | {alone:.1f} | {ours:.1f} | {ours / alone:.1f} | {joining:.0f} |",
@@ -77,7 +77,7 @@ class Bench:
                 times.append(await self.step(url, talk))
             return times
 
-        self.restart()
+        await self.restart()
         p95 = []
         for url in (self.direct, self.gateway):
             talks = [
