@@ -42,7 +42,7 @@ def enlarge(user: Any, folder: Path) -> Any:
     report = importing.Report()
     importing.import_files(user.pk, importing.find([folder], report), report, lambda done, total: None)
     long, now = Session.objects.get(key="session-0"), timezone.now()
-    Session.objects.filter(live=False).update(live=True, active_at=now)
+    Session.objects.filter(live=False).update(live=True, active_at=now, version=F("version") + 1)
     for hour in range(100):
         calls = Request.objects.annotate(hour=F("pk") % 100).filter(imported=True, hour=hour)
         calls.update(imported=False, at=now - timedelta(hours=hour))

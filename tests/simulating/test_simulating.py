@@ -54,7 +54,7 @@ def test_policies_are_compared_on_an_imported_session_and_nothing_is_written(use
 def test_recorded_usage_supplies_the_system_prompt_that_the_log_leaves_out_and_the_scale(user, tmp_path, log):
     work(log, "a", 20)
     session = stored(user, tmp_path, log, head=24_000, scale=1.5)
-    [comparison] = simulating.simulate_all(user, {"off": OFF})
+    comparison = simulating.simulate_session(session, {"off": OFF})
     recorded = list(session.requests.order_by("length").values_list("prompt", flat=True))
     assert [step.prompt for step in comparison.outcomes["off"].steps] == pytest.approx(recorded, rel=0.01)
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from django.conf import settings
-from django.contrib.auth.models import User
 from msgspec import Struct, structs
 
 from sessions.engine.gists import Gists
@@ -39,10 +38,6 @@ def simulate_session(session: Session, candidates: Policies) -> Comparison:
     }
     lines = recordings(session)
     return Comparison(session, {label: simulate(lines, policy) for label, policy in resolved.items()})
-
-
-def simulate_all(user: User, candidates: Policies) -> list[Comparison]:
-    return [simulate_session(session, candidates) for session in Session.objects.filter(owner=user).order_by("pk")]
 
 
 def recordings(session: Session) -> list[Recording]:
