@@ -18,7 +18,7 @@ READS_RULES = re.compile(
     rf"|\b(?:cat|sed|nl|head|tail|bat|type|Get-Content)\b[^|;&]*){RULE_FILE}"
 )
 INJECTED = re.compile(
-    r"\s*(?:<(system-reminder|environment_context|user_instructions|skill|local-command-stdout|task-notification"
+    r"\s*(?:<(system-reminder|environment_context|user_instructions|skill|local-command-(?:stdout|caveat)|task-notification"
     r"|subagent_notification)[ >].*</\1>\s*\Z|# AGENTS\.md instructions|Base directory for this skill:)",
     re.DOTALL,
 )
