@@ -98,6 +98,10 @@ class Policy(Struct, frozen=True, kw_only=True):
     price_cache_read: Weight | None = None
     price_cache_write: Weight | None = None
 
+    def offers_tools(self, client_has_tools: bool) -> bool:
+        """A client without tools of its own may use a model that takes none."""
+        return self.mode != "off" and (self.tools == "always" or (self.tools == "auto" and client_has_tools))
+
 
 SETTINGS = {field.name: field.type for field in msgspec.structs.fields(Policy)}
 

@@ -3,13 +3,18 @@
 import math
 from collections.abc import Collection, Iterator
 
-from sessions.engine.items import FRAMING, item_id
+from sessions.engine.items import CONTROL_TOOLS, FRAMING, item_id
 from sessions.engine.ledger import Release
 from sessions.engine.messages import ATTACHMENTS, Part, Texts
 from sessions.engine.situation import Situation
 from sessions.engine.surface import Piece, Surface
 
 PLACEHOLDER_TOKENS = 30
+
+
+def is_releasable_tool(tool: str) -> bool:
+    """What search and expand bring back can be released like any result; the other context tools' receipts cannot."""
+    return tool not in CONTROL_TOOLS or tool in ("context_search", "context_expand")
 
 
 def releasable(surface: Surface, pinned: Collection[int] = ()) -> Iterator[tuple[Piece, Part]]:

@@ -8,11 +8,9 @@ from sessions.engine.items import CONTROL_TOOLS, item_id
 from sessions.engine.ledger import Asked
 from sessions.engine.messages import Message
 from sessions.engine.quoting import word
-from sessions.engine.releases import releasable, weight
+from sessions.engine.releases import is_releasable_tool, releasable, weight
 from sessions.engine.schedules import Reminding
 from sessions.engine.situation import Situation
-
-RECALL_TOOLS = ("context_search", "context_expand")  # their results can be released like any other
 
 
 class Candidate(Struct, frozen=True):
@@ -98,7 +96,7 @@ def _pool(situation: Situation) -> list[Candidate]:
         for piece, part in releasable(surface, situation.pinned)
         if part.kind == "result"
         and part.item not in situation.queued
-        and (part.tool not in CONTROL_TOOLS or part.tool in RECALL_TOOLS)
+        and is_releasable_tool(part.tool)
         and piece.message
         and piece.message.slot not in young
     ]

@@ -123,8 +123,7 @@ class Replay:
             self.policy = replace(self.policy, mode="auto")
         self.lines = thresholds(resolved, recording.bounds)
         own_tools = any(message.paired for message in recording.history)
-        wanted = self.policy.tools == "always" or (self.policy.tools == "auto" and own_tools)
-        declared = wanted and recording.tools_tokens and self.policy.mode != "off"
+        declared = self.policy.offers_tools(own_tools) and recording.tools_tokens
         ledger = Ledger((), [Tools({}, recording.tools_tokens)] if declared else [])
         self.surface = Surface(ledger, recording.head, recording.binds)
         self.sent = self.surface  # as of the last request

@@ -46,10 +46,10 @@ def set_route(state: SessionState, branch: BranchState, arrival: Arrival) -> Non
 
 
 def offer_tools(state: SessionState, branch: BranchState, arrival: Arrival) -> None:
-    """Once, at a branch's first request. A client without tools of its own may use a model that takes none."""
+    """Once, at a branch's first request."""
     policy = policies.resolved(arrival.caller, arrival.model, state.id).policy
-    wanted = policy.tools == "always" or (policy.tools == "auto" and bool(arrival.own_tools))
-    if wanted and branch.ledger.tools is None and policy.mode != "off" and arrival.own_tools.isdisjoint(toolbox.TOOLS):
+    wanted = policy.offers_tools(bool(arrival.own_tools))
+    if wanted and branch.ledger.tools is None and arrival.own_tools.isdisjoint(toolbox.TOOLS):
         state.enter(branch, context_tools(branch.protocol))
 
 

@@ -83,11 +83,8 @@ def prepare(
             if cause == "tidy" and current.ledger.summary_asked:
                 state.enter(current, Withdrawn((), summary=True))
             return {"outcome": outcome.mark, "reason": outcome.reason}
-        stale = outcome.version != current.ledger.version or revisions.removes_pinned(
-            state, outcome.change, state.pinned
-        )
         if (
-            stale
+            revisions.is_stale(state, current, outcome)
             or _abandoned(state, current)
             or not (person or cause == "overflow" or _may_replace(state, current, situation))
         ):

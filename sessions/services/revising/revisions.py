@@ -49,6 +49,10 @@ def removes_pinned(state: SessionState, change: Change, pinned: frozenset[int]) 
     return False
 
 
+def is_stale(state: SessionState, branch: BranchState, plan: Plan) -> bool:
+    return plan.version != branch.ledger.version or removes_pinned(state, plan.change, state.pinned)
+
+
 def propose(
     state: SessionState,
     branch: BranchState,
@@ -58,7 +62,7 @@ def propose(
     asked_by: int | None = None,
 ) -> Revision:
     """Make a plan the branch's open revision. `situation` is the one that it was planned in."""
-    if plan.version != branch.ledger.version or removes_pinned(state, plan.change, state.pinned):
+    if is_stale(state, branch, plan):
         raise Stale("The session changed while this was being planned. Try again.")
     supersede(state, branch, "replanned")
     state.flush()

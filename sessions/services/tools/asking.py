@@ -4,10 +4,10 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from sessions.engine.items import CONTROL_TOOLS, item_id
+from sessions.engine.items import item_id
 from sessions.engine.ledger import Asked
 from sessions.engine.messages import clean
-from sessions.engine.reminders import RECALL_TOOLS
+from sessions.engine.releases import is_releasable_tool
 from sessions.engine.states import States
 from sessions.engine.summaries import schedule
 from sessions.services.archive import events, situations, store
@@ -38,7 +38,7 @@ def release(snapshot: Snapshot, ask: Release, by: str) -> Json:
             continue
         message, place = places[-1]
         part = message.parts[place]
-        if part.kind == "text" or (part.tool in CONTROL_TOOLS and part.tool not in RECALL_TOOLS):
+        if part.kind == "text" or not is_releasable_tool(part.tool):
             outcome = "unsupported"
         elif any(
             p.item in snapshot.situation.pinned
