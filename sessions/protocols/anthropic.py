@@ -10,7 +10,8 @@ from sessions.engine.surface import Rewrite
 from sessions.protocols import bodies, refusals
 from sessions.protocols.anthropic_relay import MessagesRelay
 from sessions.protocols.bodies import parts, text, value, without
-from sessions.protocols.jsonbytes import Bytes, Json, Malformed, Splitter, canonical, dumps, join_object, loads
+from sessions.protocols.jsonbytes import Bytes, Json, Malformed, canonical, dumps, join_object, loads
+from sessions.protocols.splitting import Splitter
 from sessions.protocols.wire import Answer, Endpoint, Envelope, Outgoing, Question, Relay, Tool
 
 NAME = "anthropic"
@@ -200,14 +201,16 @@ def _with_index_mark(envelope: Envelope, messages: Sequence[Outgoing]) -> Sequen
     if not places:
         return messages
     # Inside a string the quotes would be escaped, so this finds keys only: at worst, one in a tool's arguments.
-    raws = [envelope.head, *(bytes(message.raw) for message in messages)]
-    marks = sum(raw.count(MARK) for raw in raws) + ("cache_control" in envelope.fields)
-    if not 0 < marks < MAX_MARKS:
+    newest = places[-1]
+    before = b"".join([envelope.head, *(message.raw for message in messages[:newest])])
+    later = b"".join([message.raw for message in messages[newest + 1 :]])
+    marked = b"".join(later.partition(MARK)[1:])
+    if not 0 < before.count(MARK) + marked.count(MARK) + ("cache_control" in envelope.fields) < MAX_MARKS:
         return messages
     # Marks with the longer lifetime must come first.
-    later = (*raws[places[-1] + 2 :], envelope.fields.get("cache_control", b""))
-    index = _marked(raws[places[-1] + 1], any(map(HOUR.search, later)))
-    return [*messages[: places[-1]], Outgoing("user", index), *messages[places[-1] + 1 :]]
+    for_an_hour = any(map(HOUR.search, (marked, envelope.fields.get("cache_control", b""))))
+    index = Outgoing("user", _marked(bytes(messages[newest].raw), for_an_hour))
+    return [*messages[:newest], index, *messages[newest + 1 :]]
 
 
 @lru_cache(maxsize=32)

@@ -6,7 +6,8 @@ from typing import Any
 
 from sessions.engine.messages import Role
 from sessions.engine.surface import Rewrite
-from sessions.protocols.jsonbytes import Bytes, Json, Malformed, Splitter, array, loads
+from sessions.protocols.jsonbytes import Bytes, Json, Malformed, array, loads
+from sessions.protocols.splitting import Splitter
 
 # DSH adds its whole event log to each request, which would carry the unfolded history upstream.
 WITHHELD = ("dsh_session_log", "dsh_plugin_packages")

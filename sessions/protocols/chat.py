@@ -9,7 +9,8 @@ from sessions.engine.surface import Rewrite
 from sessions.protocols import bodies, openai, refusals
 from sessions.protocols.bodies import parts, text, value, without
 from sessions.protocols.chat_relay import THOUGHTS, ChatRelay, asks_for_usage
-from sessions.protocols.jsonbytes import Bytes, Json, Malformed, Splitter, canonical, dumps, join_object, loads
+from sessions.protocols.jsonbytes import Bytes, Json, Malformed, canonical, dumps, join_object, loads
+from sessions.protocols.splitting import Splitter
 from sessions.protocols.wire import Answer, Endpoint, Envelope, Outgoing, Question, Relay, Tool
 
 NAME = "chat"

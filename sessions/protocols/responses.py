@@ -7,8 +7,9 @@ from sessions.engine.messages import Block, Parsed
 from sessions.engine.surface import Rewrite
 from sessions.protocols import bodies, openai, refusals, responses_items
 from sessions.protocols.bodies import value, without
-from sessions.protocols.jsonbytes import Bytes, Json, Malformed, Splitter, dumps, join_object, loads
+from sessions.protocols.jsonbytes import Bytes, Json, Malformed, dumps, join_object, loads
 from sessions.protocols.responses_relay import ResponsesRelay
+from sessions.protocols.splitting import Splitter
 from sessions.protocols.wire import Answer, Endpoint, Envelope, Outgoing, Question, Relay, Tool
 
 NAME = "responses"

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from sessions.engine import ranges
 from sessions.engine.align import align
 from sessions.engine.messages import Identity, Message, Part
-from sessions.protocols.jsonbytes import Splitter, join_object
+from sessions.protocols.jsonbytes import join_object
+from sessions.protocols.splitting import Splitter
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 texts = st.text(st.sampled_from(["\ud83d", "\ude00", "\\", "u", "d", "8", '"', "/", "\0", "ÿ", "密"]), max_size=12)

@@ -1,7 +1,6 @@
 """A request as it comes in: which of its messages we have seen, without parsing those again."""
 
 import itertools
-import secrets
 import time
 from collections.abc import Container
 
@@ -9,13 +8,13 @@ from xxhash import xxh3_128_digest
 
 from sessions.engine.messages import Identity, Parsed, clean
 from sessions.protocols.clients import Client
+from sessions.protocols.splitting import SEED
 from sessions.protocols.wire import Envelope, Wire
 from sessions.services.archive import contents
 from sessions.services.archive.situations import read_head
 from sessions.services.archive.state import Fresh
 from sessions.services.users.people import Caller
 
-SEED = secrets.randbits(64)  # xxHash is fast but not cryptographic; an unknown seed leaves nothing to aim at
 GENERATION = 100_000
 
 # By a fingerprint of the bytes. When the young generation is full, it becomes the old one.
