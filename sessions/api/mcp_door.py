@@ -6,12 +6,11 @@ from importlib import import_module
 from typing import Any, TypeVar
 from urllib.parse import parse_qs
 
-from django.conf import settings
 from django.db import close_old_connections
-from django.http.request import split_domain_port, validate_host
 
 from sessions.api import door
 from sessions.api.limits import Message, Receive, Send, refuse
+from sessions.services.users import hosts
 
 PATHS = ("/mcp", "/mcp/")
 T = TypeVar("T")
@@ -31,7 +30,7 @@ async def application(scope: Message, receive: Receive, send: Send) -> None:
     headers = {name.decode(): value.decode(errors="replace") for name, value in scope["headers"]}
     host = headers.get("host", "")
     scheme, _, token = headers.get("authorization", "").partition(" ")
-    if not _allowed(host) or not _allowed(headers.get("origin", host).rpartition("/")[2]):
+    if not hosts.is_allowed(host) or not hosts.is_allowed(headers.get("origin", host).rpartition("/")[2]):
         await refuse(send, 403, "This host name or origin is not allowed. Add it to FOLDCTL_ALLOWED_HOSTS.")
     elif scheme.lower() != "bearer" or not (user := await blocking(door.holder, token)):
         await refuse(send, 401, door.BAD_TOKEN, (b"www-authenticate", b"Bearer"))
@@ -39,7 +38,3 @@ async def application(scope: Message, receive: Receive, send: Send) -> None:
         project = parse_qs(scope["query_string"].decode(errors="replace")).get("project", [None])[0]
         server = await asyncio.to_thread(import_module, "sessions.api.mcp_server")
         await server.serve(user, project, scope, receive, send)
-
-
-def _allowed(host: str) -> bool:
-    return validate_host(split_domain_port(host)[0], settings.ALLOWED_HOSTS)

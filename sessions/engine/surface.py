@@ -28,6 +28,9 @@ class Piece(Struct, gc=False):
     position: int | None = None  # where the client's request holds it; a hidden message has no such place
     rewrite: Rewrite | None = None
     ours: Fold | Note | None = None
+    # Of its message. The timing asks these of every piece at every request.
+    speaks: bool = False
+    standing: bool = False
 
 
 class Surface:
@@ -105,7 +108,10 @@ class Surface:
             self.images += part.kind == "image"
         changes = (str(rewrite.drop_thinking), *map(str, rewrite.results + rewrite.attachments)) if rewrite else ()
         chain = digest(self.chain, message.key, *changes)
-        self._append(Piece(message.role, tokens, chain, message, position, rewrite), size)
+        standing = any(part.standing and part.kind != "call" for part in message.parts)
+        self._append(
+            Piece(message.role, tokens, chain, message, position, rewrite, None, message.speaks, standing), size
+        )
         for note in self.ledger.notes.get(message.slot, ()):
             self.note(note)
 

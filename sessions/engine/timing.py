@@ -92,7 +92,7 @@ def _is_short(situation: Situation) -> bool:
 def _removable(situation: Situation) -> int:
     """About how much smaller a fold would make the surface. The planner finds the exact figure, at more cost."""
     surface, sizes, pinned = situation.surface, budgets(situation), situation.pinned
-    cut = surface.ledger.folds[-1].cut if surface.ledger.folds else None
+    cut, keep = surface.ledger.folds[-1].cut if surface.ledger.folds else None, situation.policy.keep_recent
     removable = step = tail_messages = tail_tokens = 0
     replied = task_found = survived = False
     for piece in reversed(surface.pieces):
@@ -102,16 +102,14 @@ def _removable(situation: Situation) -> int:
                 break
             continue
         # What the last fold had to leave will be left again, unless it was the task of that time.
-        stays = survived or message.role == "system"
-        if message.role == "user" and message.speaks:
+        stays = survived or piece.role == "system"
+        if piece.speaks:
             stays, task_found = not task_found, True
-        for part in message.parts:
-            if part.item in pinned or (part.standing and part.kind != "call"):
-                stays = True
+        stays = stays or piece.standing or (bool(pinned) and any(part.item in pinned for part in message.parts))
         tail_messages, tail_tokens = tail_messages + 1, tail_tokens + piece.tokens
-        if replied and not stays and (tail_messages >= situation.policy.keep_recent or tail_tokens > sizes.tail):
+        if replied and not stays and (tail_messages >= keep or tail_tokens > sizes.tail):
             step += piece.tokens
-        if message.role == "assistant":  # what precedes the first reply is the opening, and is never added
+        if piece.role == "assistant":  # what precedes the first reply is the opening, and is never added
             removable, step, replied = removable + step, 0, True
         survived = survived or message.slot == cut
     return removable if cut is not None else max(0, removable - int(sizes.index * FIRST_INDEX))

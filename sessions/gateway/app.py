@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from django.conf import settings
-from django.http.request import split_domain_port, validate_host
 
 from sessions import protocols
 from sessions.errors import NotFound
@@ -25,7 +24,7 @@ from sessions.services.live import admitting
 from sessions.services.live.arrivals import Arrival
 from sessions.services.live.exchange import Exchange
 from sessions.services.revising import planning
-from sessions.services.users import people
+from sessions.services.users import hosts, people
 
 PREFIX = "/g/"
 THREADS = 16
@@ -52,7 +51,8 @@ class Gateway:
         try:
             _check(client, token, path)
             body = await client.read(settings.FOLDCTL_MAX_BODY)
-            await _until_client_leaves(client, asyncio.create_task(self._serve(client, token, name, f"/{path}", body)))
+            with client.cancelling_when_gone():
+                await self._serve(client, token, name, f"/{path}", body)
         except Failure as failure:
             error = protocols.likeliest(name, f"/{path}").error(failure.status, str(failure))
             await client.respond(failure.status, [(b"content-type", b"application/json")], error)
@@ -95,7 +95,7 @@ class Gateway:
 
 def _check(client: Downstream, token: str, path: str) -> None:
     """All that can be refused before the body is read."""
-    if not validate_host(split_domain_port(client.headers.get("host", ""))[0], settings.ALLOWED_HOSTS):
+    if not hosts.is_allowed(client.headers.get("host", "")):
         raise Failure(403, "This host name is not allowed. Add it to FOLDCTL_ALLOWED_HOSTS.")
     if not people.is_genuine(token, Token.Kind.GATEWAY):
         raise Failure(401, BAD_TOKEN)
@@ -146,22 +146,3 @@ def _open(
 def _abandon(opening: "Future[tuple[str, Exchange | None, bytes]]") -> None:
     if exchange := opening.result()[1]:
         exchange.close(Request.CLIENT_LEFT)
-
-
-async def _until_client_leaves(client: Downstream, work: "asyncio.Task[None]") -> None:
-    """Cancelling the work closes the upstream connection, so the provider stops generating."""
-
-    async def watch() -> None:
-        while (await client.receive())["type"] != "http.disconnect":
-            pass
-        if not client.ended:
-            work.cancel()
-
-    watcher = asyncio.create_task(watch())
-    try:
-        await work
-    except asyncio.CancelledError:
-        if not watcher.done():
-            raise
-    finally:
-        watcher.cancel()

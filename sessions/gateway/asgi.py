@@ -1,6 +1,8 @@
 """The client's side of one request, over bare ASGI."""
 
-from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Iterator, MutableMapping
+from contextlib import contextmanager
 from typing import Any
 
 Scope = MutableMapping[str, Any]
@@ -46,6 +48,28 @@ class Downstream:
                 raise too_large
             if not message.get("more_body"):
                 return b"".join(chunks)
+
+    @contextmanager
+    def cancelling_when_gone(self) -> Iterator[None]:
+        """Cancelling the work closes the upstream connection, so the provider stops generating."""
+        work = asyncio.current_task()
+        assert work
+
+        async def watch() -> None:
+            while (await self.receive())["type"] != "http.disconnect":
+                pass
+            if not self.ended:
+                work.cancel()
+
+        watcher = asyncio.create_task(watch())
+        try:
+            yield
+        except asyncio.CancelledError:
+            if not watcher.done() or work.uncancel():
+                raise
+            raise ClientLeft from None
+        finally:
+            watcher.cancel()
 
     async def start(self, status: int, headers: Headers) -> None:
         if not self.started:

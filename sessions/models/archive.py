@@ -52,7 +52,7 @@ class Content(models.Model):
     digest = models.BinaryField()  # SHA-256 of the protocol's name and the bytes
     protocol = models.CharField(max_length=16)
     size = models.IntegerField()
-    text = models.TextField()  # case-folded, for search
+    searched = models.BinaryField(default=b"")  # its case-folded text, under zstd; empty for a head
     packed = models.BinaryField()  # the bytes, under zstd
 
     class Meta:
@@ -133,7 +133,7 @@ class Request(models.Model):
     model = models.CharField(max_length=200)
     status = models.IntegerField(default=PENDING)
     milliseconds = models.IntegerField(default=0)
-    response_id = models.CharField(max_length=200, blank=True, db_index=True)
+    response_id = models.CharField(max_length=200, blank=True)
     imported = models.BooleanField(default=False)
 
     head = models.ForeignKey(Content, models.RESTRICT, null=True, related_name="+")
@@ -152,6 +152,9 @@ class Request(models.Model):
     baseline_cost = models.FloatField(null=True)
     revised = models.BooleanField(default=False)  # the first request after a revision or an undo
     miss = models.CharField(max_length=8, blank=True)  # revision, expiry, client or provider
+
+    class Meta:
+        indexes = [models.Index(fields=["response_id"], condition=~models.Q(response_id=""), name="request_response")]
 
 
 class Damaged(models.Model):

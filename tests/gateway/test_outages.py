@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import sessions
+from sessions.services.archive.packing import unsqueeze
 from tests.server import Server, until
 from tests.standin import Agent, Call, Reply
 from tests.work import extends, turn
@@ -26,6 +27,10 @@ def own(standins, tmp_path_factory):
 def query(server, sql):
     with closing(sqlite3.connect(server.home / "foldctl.sqlite3")) as database:
         return [row[0] for row in database.execute(sql)]
+
+
+def archived(server, text):
+    return any(text in unsqueeze(packed) for packed in query(server, "SELECT packed FROM agent_sessions_content"))
 
 
 def fold(agent, provider):
@@ -64,10 +69,10 @@ def test_with_a_full_disk_requests_flow_and_the_archive_catches_up(own, provider
         assert Agent(own.base, session="new").say("A new session, too.")
     finally:
         resource.prlimit(own.process.pid, resource.RLIMIT_FSIZE, usual)
-    assert query(own, "SELECT id FROM agent_sessions_content WHERE text LIKE '%disk was full%'") == []
+    assert not archived(own, b"disk was full")
     turn(agent, provider, steps=1, lines=5)
     assert provider.refusals == []
-    assert query(own, "SELECT id FROM agent_sessions_content WHERE text LIKE '%disk was full%'")
+    assert archived(own, b"disk was full")
     assert "archive-failed" in query(own, "SELECT mark FROM agent_sessions_event")
     own.command("verify")
 

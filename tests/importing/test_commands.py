@@ -15,6 +15,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from sessions.errors import Refused
 from sessions.models import Content
 from sessions.services import jobs
+from sessions.services.archive.packing import squeeze
 from sessions.services.transfer import import_jobs
 from tests.logs.samples import Codex, eventful, lines, write
 from tests.server import until
@@ -77,7 +78,7 @@ def test_export_prints_the_archive_and_verify_exits_with_1_once_it_is_changed(fo
     export, whole = foldctl("export", "claude-sess"), foldctl("verify")
     assert "The needle" in export.communicate()[0]
     assert (whole.communicate()[0][:6], whole.returncode) == ("Whole:", 0)
-    Content.objects.filter(owner=user, text="so far").update(text="so fat")
+    Content.objects.filter(owner=user, searched=squeeze(b"so far")).update(searched=squeeze(b"so fat"))
     broken = foldctl("verify", session_of(user).pk)
     assert ("search text" in broken.communicate()[0], broken.returncode) == (True, 1)
 

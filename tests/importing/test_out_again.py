@@ -111,7 +111,7 @@ def flipped(value):
 
 def test_verify_notices_one_changed_byte(copy):
     message, entry, head = copy.messages.get(seq=2), copy.entries.order_by("seq").last(), copy.branches.get().head
-    places = [(message.content, "packed"), (message.content, "text"), (message.content, "digest")]
+    places = [(message.content, "packed"), (message.content, "searched"), (message.content, "digest")]
     for row, column in [*places, (message, "shape"), (entry, "packed"), (head, "packed")]:
         whole = getattr(row, column)
         type(row).objects.filter(pk=row.pk).update(**{column: flipped(whole)})

@@ -1,6 +1,8 @@
 """Looking for a text in everything that is stored."""
 
 import json
+import re
+from contextlib import suppress
 
 import zstandard
 from django.apps import apps
@@ -30,8 +32,14 @@ def remains_of(user, *texts):
     connection.close()  # closing any descriptor of a database drops this process's locks on it
     for path in filter(lambda path: path.is_file(), settings.FOLDCTL_HOME.rglob("*")):
         data = path.read_bytes()
-        found |= {path.name for text in wanted if text in data}
+        found |= {path.name for piece in (data, *_frames(data)) for text in wanted if text in piece}
     return found
+
+
+def _frames(data):
+    for start in re.finditer(re.escape(ZSTD), data):
+        with suppress(zstandard.ZstdError):  # SQLite has spread it over pages
+            yield zstandard.ZstdDecompressor().decompressobj().decompress(data[start.start() : start.start() + 4096])
 
 
 def _plain(value):

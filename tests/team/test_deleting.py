@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from sessions.errors import Refused
 from sessions.models import Act, Content, Session
+from sessions.services.archive.searching import containing
 from sessions.services.removal import deleting, keeping, storage
 from sessions.services.transfer import verifying
 from tests.server import until
@@ -35,7 +36,7 @@ def test_a_running_client_carries_on_and_the_deleted_text_stays_gone(
     settle(user)
     session = session_of(user)
     assert revisions(user, state="applied") and storage.files_of(session.pk)
-    assert {"Content.packed", "Content.text", "Entry.packed", "Session.title"} <= remains_of(user, word)
+    assert {"Content.packed", "Content.searched", "Entry.packed", "Session.title"} <= remains_of(user, word)
 
     deleting.delete(session, user)
     assert remains_of(user, word) == set()
@@ -49,7 +50,7 @@ def test_a_running_client_carries_on_and_the_deleted_text_stays_gone(
     assert provider.refusals in ([], ["overflow"])
     assert remains_of(user, word) == set()
     again = session_of(user)
-    assert again.messages.filter(content__text__contains="later0 line 1").exists()
+    assert containing(again.messages.all(), "later0 line 1", "seq")
     assert events(user, "withheld") and not events(user, "error")
     assert verifying.verify(again).problems == []
 
@@ -67,7 +68,7 @@ def test_content_that_another_session_holds_stays_and_is_archived_again_elsewher
     joining.history = [joining.voice.user(f"The same {word}.", None), {"role": "assistant", "content": "Other words."}]
     joining.say("Go on.")
     third = Session.objects.filter(owner=user).latest("pk")
-    assert third.messages.filter(content__text__contains=word).count() == 1
+    assert len(containing(third.messages.all(), word, "seq")) == 1
     assert not third.messages.filter(redacted=True).exists()
 
 

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from sessions.errors import Refused
 from sessions.models import Act, Damaged, Secret, Session
+from sessions.services.archive.searching import containing
 from sessions.services.removal import deleting, purging, scrubbing
 from sessions.services.revising import reviewing
 from sessions.services.transfer import exporting, importing, verifying
@@ -45,7 +46,9 @@ def test_a_secret_leaves_everything_and_stays_out_of_a_live_session(
     Damaged.objects.create(
         session=session, file="log", line=1, reason="Invalid", raw=json.dumps([secret])[:-1].encode()
     )
-    assert {"Content.packed", "Content.text", "Entry.packed", "Session.title", "Damaged.raw"} <= traces(user, secret)
+    assert {"Content.packed", "Content.searched", "Entry.packed", "Session.title", "Damaged.raw"} <= traces(
+        user, secret
+    )
 
     purged = purging.purge(user, f" {secret}\n")
     assert (purged.sessions, purged.scoured) == (1, True) and purged.messages >= 4
@@ -98,7 +101,7 @@ def test_another_users_archive_is_not_touched(agent, user, make_user, secret):
     agent.say(f"Key {secret}")
     assert purging.purge(make_user(), secret).sessions == 0
     agent.say(f"Again {secret}")
-    assert session_of(user).messages.filter(content__text__contains=secret).count() == 2
+    assert len(containing(session_of(user).messages.all(), secret, "seq")) == 2
 
 
 @pytest.mark.parametrize("text, why", [("short", "from 8"), ("x" * 9_000, "from 8"), ("tool_result", "how messages")])

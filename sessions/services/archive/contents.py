@@ -4,13 +4,15 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from zstandard import ZstdError
+
 from sessions import vocab
 from sessions.engine.messages import Block, Message, Parsed, clean
 from sessions.models import Content
 from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import Bytes, Malformed
 from sessions.services.archive import rows
-from sessions.services.archive.packing import squeeze, unsqueeze
+from sessions.services.archive.packing import Blob, squeeze, unsqueeze
 
 KEEP_EXISTING = "ON CONFLICT (owner_id, digest) DO UPDATE SET size = excluded.size"
 BATCH = 500
@@ -39,6 +41,14 @@ def readable(block: Block) -> str:
 
 def search_text(blocks: Iterable[Block]) -> str:
     return clean("\n".join(map(readable, blocks))).casefold()
+
+
+def searched(stored: Blob) -> bytes:
+    """A content's search text, as UTF-8. One that is damaged must not stop every search; `verify` reports it."""
+    try:
+        return unsqueeze(stored) if stored else b""
+    except ZstdError:
+        return b""
 
 
 def count(text: str) -> int:
@@ -73,7 +83,7 @@ def _row(owner_id: int, protocol: str, raw: bytes, text: str) -> dict[str, Any]:
         "digest": digest_of(protocol, raw),
         "protocol": protocol,
         "size": len(raw),
-        "text": text,
+        "searched": squeeze(text.encode()) if text else b"",
         "packed": squeeze(raw),
     }
 

@@ -15,6 +15,7 @@ class Zstd(threading.local):
 
     def __init__(self) -> None:
         self.compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+        self.decompressor = zstandard.ZstdDecompressor()
 
 
 _zstd = Zstd()
@@ -25,7 +26,7 @@ def squeeze(raw: bytes) -> bytes:
 
 
 def unsqueeze(packed: Blob) -> bytes:
-    return zstandard.decompress(packed)
+    return _zstd.decompressor.decompress(packed)
 
 
 def pack(value: object) -> bytes:

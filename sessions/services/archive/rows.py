@@ -5,21 +5,27 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections, models, transaction
 
-_sqlite_writer = threading.RLock()  # SQLite's own waiting sleeps in long steps; a lock wakes the next writer at once
-NEEDS_ADAPTING = (models.JSONField, models.DateTimeField)
+SQLITE = connection.vendor == "sqlite"
+_writer = threading.RLock() if SQLITE else nullcontext()  # SQLite waits in long sleeps; a lock wakes the next at once
+
+
+class Statement(NamedTuple):
+    sql: str
+    defaults: list[Any]  # the fields whose values follow those given
+    times: list[int]  # places among the parameters
+    documents: list[int]
 
 
 @contextmanager
 def writing() -> Iterator[None]:
     """Keep it short: on SQLite, every other writer waits."""
-    sqlite = connection.vendor == "sqlite"
-    if not sqlite:
+    if not SQLITE:
         _drop_if_closed()
-    with _sqlite_writer if sqlite else nullcontext(), transaction.atomic():
+    with _writer, transaction.atomic():
         yield
 
 
@@ -39,59 +45,69 @@ def _drop_if_closed() -> None:
             connection.close()
 
 
-def fetch(sql: str, parameters: Sequence[Any]) -> tuple[Any, ...] | None:
-    return _run(sql, (), parameters)
+def fetch(sql: str, parameters: Sequence[Any] = ()) -> tuple[Any, ...] | None:
+    """The first row, if any."""
+    return _run(_statement(sql), [list(parameters)])[1]
 
 
 def insert(model: type[models.Model], on_conflict: str = "", /, **values: Any) -> int:
     """The new row's id. Fields are named by their columns, and those left out take their defaults."""
-    sql, fields = _insert(model, on_conflict)
-    row = _run(sql, fields, [values[f.attname] if f.attname in values else f.get_default() for f in fields])
-    return int(row[0]) if row else 0
+    returning = bool(on_conflict) or not SQLITE  # for RETURNING, SQLite makes a temporary table
+    statement = _insert(model, tuple(values), on_conflict + " RETURNING id" * returning)
+    cursor, row = _run(statement, [list(values.values())])
+    return int(row[0] if row else 0 if returning else cursor.lastrowid)
 
 
 def insert_many(model: type[models.Model], rows: Sequence[dict[str, Any]], on_conflict: str = "") -> None:
-    """As `insert`, for rows that all name the same columns, and without their ids."""
-    if not rows:
-        return
-    sql, fields = _insert(model, on_conflict)
-    table = [
-        [row[f.attname] for row in rows] if f.attname in rows[0] else [f.get_default()] * len(rows) for f in fields
-    ]
-    database = connections[DEFAULT_DB_ALIAS]
-    for n, field in enumerate(fields):
-        if isinstance(field, NEEDS_ADAPTING):
-            table[n] = [field.get_db_prep_save(value, database) for value in table[n]]
-    with database.cursor() as cursor:
-        cursor.executemany(sql.removesuffix(" RETURNING id"), list(zip(*table, strict=True)))
+    """As `insert`, for rows that all name the same columns in the same order, and without their ids."""
+    if rows:
+        _run(_insert(model, tuple(rows[0]), on_conflict), [list(row.values()) for row in rows])
 
 
 def update(model: type[models.Model], pk: int, add: dict[str, float] | None = None, /, **values: Any) -> None:
     """Set `values` and increase the columns in `add`."""
-    sql, fields = _update(model, tuple(values), tuple(add or ()))
-    _run(sql, fields, [*values.values(), *(add or {}).values(), pk])
+    _run(_update(model, tuple(values), tuple(add or ())), [[*values.values(), *(add or {}).values(), pk]])
 
 
-def _run(sql: str, fields: Sequence[Any], parameters: Sequence[Any]) -> tuple[Any, ...] | None:
-    """The first row, if any. The leading parameters are values of `fields`."""
-    database, values = connections[DEFAULT_DB_ALIAS], list(parameters)
-    for n, field in enumerate(fields):
-        if isinstance(field, NEEDS_ADAPTING):
-            values[n] = field.get_db_prep_save(values[n], database)
-    with database.cursor() as cursor, database.wrap_database_errors:
-        cursor.execute(sql, values)
-        return next(iter(cursor.cursor.fetchall()), None) if cursor.cursor.description else None
+def _run(statement: Statement, rows: list[list[Any]]) -> tuple[Any, tuple[Any, ...] | None]:
+    """On the driver's own cursor, since Django's wrappers around it take longer than SQLite does."""
+    database = connections[DEFAULT_DB_ALIAS]
+    if database.connection is None:
+        database.ensure_connection()
+    for row in rows:
+        row += [field.get_default() for field in statement.defaults]
+        for n in statement.times:
+            row[n] = database.ops.adapt_datetimefield_value(row[n])
+        for n in statement.documents:
+            row[n] = None if row[n] is None else database.ops.adapt_json_value(row[n], None)
+    with database.wrap_database_errors:
+        cursor = database.connection.cursor()
+        if len(rows) > 1:
+            cursor.executemany(statement.sql, rows)
+        else:
+            cursor.execute(statement.sql, rows[0])
+        return cursor, next(iter(cursor.fetchall()), None) if cursor.description else None
 
 
 @cache
-def _insert(model: type[models.Model], on_conflict: str) -> tuple[str, list[Any]]:
-    fields = [field for field in model._meta.fields if not field.primary_key]
+def _insert(model: type[models.Model], names: tuple[str, ...], ending: str) -> Statement:
+    defaults = [field for field in model._meta.fields if not field.primary_key and field.attname not in names]
+    fields: list[Any] = [*map(model._meta.get_field, names), *defaults]
     columns, marks = ", ".join(f'"{field.column}"' for field in fields), ", ".join(["%s"] * len(fields))
-    return f"INSERT INTO {model._meta.db_table} ({columns}) VALUES ({marks}) {on_conflict} RETURNING id", fields
+    sql = f"INSERT INTO {model._meta.db_table} ({columns}) VALUES ({marks}) {ending}"
+    return _statement(sql, *fields)._replace(defaults=defaults)
 
 
 @cache
-def _update(model: type[models.Model], names: tuple[str, ...], added: tuple[str, ...]) -> tuple[str, list[Any]]:
+def _update(model: type[models.Model], names: tuple[str, ...], added: tuple[str, ...]) -> Statement:
     changes = [f'"{name}" = %s' for name in names] + [f'"{name}" = "{name}" + %s' for name in added]
     sql = f"UPDATE {model._meta.db_table} SET {', '.join(changes)} WHERE id = %s"
-    return sql, [model._meta.get_field(name) for name in names]
+    return _statement(sql, *map(model._meta.get_field, names))
+
+
+@cache
+def _statement(sql: str, *fields: Any) -> Statement:
+    """The leading parameters are values of `fields`."""
+    times = [n for n, field in enumerate(fields) if isinstance(field, models.DateTimeField)]
+    documents = [n for n, field in enumerate(fields) if isinstance(field, models.JSONField)]
+    return Statement(sql.replace("%s", "?") if SQLITE else sql, [], times, documents)

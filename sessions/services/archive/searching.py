@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from itertools import accumulate
+from typing import Any
 
-from django.db.models import QuerySet, Value
-from django.db.models.functions import StrIndex
+from django.db.models import QuerySet
+from more_itertools import chunked, sliced
 from msgspec import Struct
 
 from sessions import models
@@ -13,7 +14,7 @@ from sessions.services.archive import contents
 from sessions.services.archive.situations import Snapshot
 
 SNIPPET, LEAD = 160, 50
-BATCH = 25
+SCANNED, READ = 500, 25  # messages at once
 
 
 class Snippet(Struct, frozen=True):
@@ -33,9 +34,10 @@ class Hit(Struct, frozen=True):
         return self.message.parts[self.place]
 
 
-def containing(messages: QuerySet[models.Message], query: str) -> QuerySet[models.Message]:
-    """A plain scan: the indexes that databases offer miss short and Chinese queries."""
-    return messages.alias(found=StrIndex("content__text", Value(clean(query).casefold()))).filter(found__gt=0)
+def containing(messages: QuerySet[models.Message], query: str, *columns: str) -> list[tuple[Any, ...]]:
+    """These columns of those that match. A plain scan: the databases' indexes miss short and Chinese queries."""
+    wanted, scanned = clean(query).casefold().encode(), messages.values_list("content__searched", *columns)
+    return [row[1:] for row in scanned if wanted in contents.searched(row[0])]
 
 
 def snippet(block: Block, query: str) -> Snippet | None:
@@ -57,10 +59,8 @@ def hits(
     """Oldest first among seqs `first` to `last`, one for each item. What the client has pruned is found as well."""
     archive = snapshot.surface.ledger.archive
     last = len(snapshot.archive.content_ids) - 1 if last is None else last
-    stored = models.Message.objects.filter(session_id=snapshot.session_id, seq__lte=last).order_by("seq")
     seen = set[tuple[int, int]]()
-    while seqs := list(containing(stored.filter(seq__gte=first), query).values_list("seq", flat=True)[:BATCH]):
-        first = seqs[-1] + 1
+    for seqs in chunked(_matching(snapshot.session_id, query, first, last), READ):
         messages = [archive[seq] for seq in seqs if any(wanted(archive[seq], part) for part in archive[seq].parts)]
         for message, blocks in zip(messages, snapshot.archive.read(messages), strict=True):
             for place, (part, block) in enumerate(zip(message.parts, blocks, strict=True)):
@@ -68,5 +68,9 @@ def hits(
                 if not known and wanted(message, part) and (found := snippet(block, query)):
                     seen.add((message.slot, part.item))
                     yield Hit(message, place, found)
-        if len(seqs) < BATCH:
-            break
+
+
+def _matching(session_id: int, query: str, first: int, last: int) -> Iterator[int]:
+    stored = models.Message.objects.filter(session_id=session_id).order_by("seq")
+    for seqs in sliced(range(first, last + 1), SCANNED):
+        yield from (seq for (seq,) in containing(stored.filter(seq__range=(seqs[0], seqs[-1])), query, "seq"))

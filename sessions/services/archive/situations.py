@@ -12,10 +12,10 @@ from sessions.engine import ranges
 from sessions.engine.items import FRAMING
 from sessions.engine.ledger import Ledger
 from sessions.engine.messages import Head, digest
-from sessions.engine.policy import Resolved
+from sessions.engine.policy import Policy, Resolved
 from sessions.engine.situation import Situation
 from sessions.engine.surface import Surface
-from sessions.engine.thresholds import Bounds, thresholds
+from sessions.engine.thresholds import Bounds, Thresholds, thresholds
 from sessions.protocols import WIRES
 from sessions.protocols.clients import compaction_line
 from sessions.protocols.jsonbytes import Malformed
@@ -58,28 +58,34 @@ def read_head(protocol: str, raw: bytes) -> tuple[Head, frozenset[str]]:
 
 def situate(state: SessionState, branch: BranchState, caller: Caller, now: float | None = None) -> Situation:
     """Shares the branch's surface and meter, so it is good only while the session is locked."""
-    route, surface, wire = branch.route, branch.surface, WIRES[branch.protocol]
+    route, surface = branch.route, branch.surface
     now = time.time() if now is None else now
-    resolved = policies.resolved(caller, route.model, state.id)
-    window = resolved.policy.window or catalog.window(route.model)
-    limits = filter(None, (policies.learned(caller, route.upstream, route.model).limit, route.limit))
-    bounds = Bounds(
-        window, route.max_output, compaction_line(route.agent, window, route.max_output), min(limits, default=None),
-        route.max_bytes or wire.MAX_BYTES, wire.MAX_IMAGES,
-    )  # fmt: skip
+    policy, bounds, lines = _conditions(caller, state.id, branch.protocol, route)
     return Situation(
         surface=surface,
-        policy=resolved.policy,
+        policy=policy,
         bounds=bounds,
-        lines=thresholds(resolved, bounds),
+        lines=lines,
         meter=branch.meter,
-        prices=catalog.prices(route.model, resolved.policy, branch.meter.reported, now, branch.meter.ttl),
+        prices=catalog.prices(route.model, policy, branch.meter.reported, now, branch.meter.ttl),
         now=now,
         pinned=state.pinned,
         queued=frozenset(surface.ledger.queued),
         summary_asked=surface.ledger.summary_asked is not None,
         can_summarize=bool(settings.FOLDCTL_SUMMARY_MODEL),
     )
+
+
+@lru_cache(maxsize=1024)
+def _conditions(caller: Caller, session_id: int, protocol: str, route: Route) -> tuple[Policy, Bounds, Thresholds]:
+    resolved, wire = policies.resolved(caller, route.model, session_id), WIRES[protocol]
+    window = resolved.policy.window or catalog.window(route.model)
+    limits = filter(None, (policies.learned(caller, route.upstream, route.model).limit, route.limit))
+    bounds = Bounds(
+        window, route.max_output, compaction_line(route.agent, window, route.max_output), min(limits, default=None),
+        route.max_bytes or wire.MAX_BYTES, wire.MAX_IMAGES,
+    )  # fmt: skip
+    return resolved.policy, bounds, thresholds(resolved, bounds)
 
 
 def freeze(state: SessionState, branch: BranchState, caller: Caller, now: float | None = None) -> Snapshot:

@@ -208,9 +208,10 @@ class SessionState:
     def finish(self) -> None:
         self.flush()
         for event in self.events:
-            rows.insert(models.Event, session_id=self.id, **event | {"data": self.scrubber.value(event["data"])})
-        if self.changes or self.sums or self.next_item != self._mark[3]:
-            rows.update(models.Session, self.id, self.sums, next_item=self.next_item, **self.changes)
+            rows.insert_many(
+                models.Event, [event | {"session_id": self.id, "data": self.scrubber.value(event["data"])}]
+            )
+        rows.update(models.Session, self.id, self.sums, version=self.version, next_item=self.next_item, **self.changes)
 
     def roll_back(self) -> None:
         """Return to `begin` without the database, which may be the very thing that failed."""
@@ -243,9 +244,11 @@ class SessionState:
     def _save(self, branch: BranchState) -> None:
         row, saved = branch.row(), branch.saved
         if not row.id:
-            branch.id = rows.insert(models.Branch, session_id=self.id, version=self.version, **structs.asdict(row))
+            values = {name: value for name, value in structs.asdict(row).items() if name != "id"}
+            branch.id = rows.insert(models.Branch, session_id=self.id, version=self.version, **values)
         elif row != saved:
-            changed = {name: value for name, value in structs.asdict(row).items() if value != getattr(saved, name)}
+            columns = zip(Row.__struct_fields__, structs.astuple(row), structs.astuple(saved), strict=True)
+            changed = {name: value for name, value, was in columns if value != was}
             rows.update(models.Branch, row.id, version=self.version, **changed)
         branch.saved = structs.replace(row, id=branch.id)
 

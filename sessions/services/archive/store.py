@@ -11,8 +11,8 @@ from sessions.errors import NotFound
 from sessions.services.archive import rows
 from sessions.services.archive.state import SessionState
 
-NEXT_VERSION = "UPDATE agent_sessions_session SET version = version + 1 WHERE id = %s RETURNING version - 1, epoch"
 VERSION = "SELECT version, epoch FROM agent_sessions_session WHERE id = %s"
+LOCKED_VERSION = VERSION if rows.SQLITE else f"{VERSION} FOR NO KEY UPDATE"  # SQLite's transaction locks everything
 CACHED_MESSAGES = 150_000  # about 1 KB each
 SESSION_WEIGHT = 500
 
@@ -63,10 +63,7 @@ def editing(session_id: int) -> Iterator[SessionState]:
         state.begin()
         try:
             with rows.writing():
-                seen = rows.fetch(NEXT_VERSION, [session_id])
-                _confirm(state, seen)
-                state.version = seen[0] if seen else -1
-                state.begin()
+                _confirm(state, rows.fetch(LOCKED_VERSION, [session_id]))
                 state.version, state.editing = state.version + 1, True
                 yield state
                 state.finish()

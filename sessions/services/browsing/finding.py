@@ -69,8 +69,8 @@ def search(sessions: QuerySet[models.Session], query: Query, cursor: Cursor | No
         return Slice([], following)
     order = {session.pk: (rank, session) for rank, (session, _, _) in enumerate(stretches)}
     within = reduce(or_, (Q(session=session, seq__range=(first, last)) for session, first, last in stretches))
-    matching = searching.containing(models.Message.objects.filter(within), query.text)
-    rows = sorted(matching.values_list("session", "seq", "shape"), key=lambda row: (order[row[0]][0], -row[1]))
+    matching = searching.containing(models.Message.objects.filter(within), query.text, "session", "seq", "shape")
+    rows = sorted(matching, key=lambda row: (order[row[0]][0], -row[1]))
     found, opened = list[Found](), 0
     for session_id, group in groupby(rows, key=lambda row: row[0]):
         shapes = (unpack(shape, Message) for _, _, shape in group)

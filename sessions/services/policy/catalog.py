@@ -43,10 +43,13 @@ def _model(model: str) -> "ModelInfo | None":
 
 def prices(model: str, policy: Policy, prompt: int, at: float, cache_ttl: float = 300) -> Prices:
     listed = _listed(model, prompt, int(at // 1800), cache_ttl == 3600)
+    own = policy.price_input, policy.price_output, policy.price_cache_read, policy.price_cache_write
+    if own == (None,) * 4:
+        return listed
     if policy.price_input is not None and not listed.known:
         listed = Prices(*(ratio * policy.price_input for ratio in structs.astuple(listed)[:4]), known=True)  # type: ignore[misc]
-    overrides = {name: getattr(policy, f"price_{name}") for name in ("input", "output", "cache_read", "cache_write")}
-    return structs.replace(listed, **{name: price for name, price in overrides.items() if price is not None})
+    overrides = zip(("input", "output", "cache_read", "cache_write"), own, strict=True)
+    return structs.replace(listed, **{name: price for name, price in overrides if price is not None})
 
 
 def takes_images(model: str, policy: Policy) -> bool:

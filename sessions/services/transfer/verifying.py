@@ -105,7 +105,7 @@ def _message(row: models.Message, message: Message, content: models.Content | No
     if content is None or (raw := _original(content)) is None:
         return "its content is missing or does not match its hash"
     parsed = contents.parse(content.protocol, raw)
-    if content.text != contents.search_text(parsed.blocks):
+    if contents.searched(content.searched) != contents.search_text(parsed.blocks).encode():
         return "its search text does not match its content"
     if row.redacted:  # its keys and sizes are those of the bytes that the client sent
         alike = [part.kind for part in message.parts] == [block.kind for block in parsed.blocks]

@@ -1,0 +1,37 @@
+import os
+import subprocess
+import sys
+
+from tests.backends import new_database
+from tests.server import Server
+
+STORE_OLD_CONTENT = """
+import django
+django.setup()
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
+
+targets = MigrationExecutor(connection).loader.graph.leaf_nodes("auth") + [("agent_sessions", "0001_initial")]
+apps = MigrationExecutor(connection).migrate(targets).apps
+owner = apps.get_model("auth", "User").objects.create(username="old")
+for n, text in enumerate(["", *(f"straße 折 {n}" for n in range(450))]):
+    apps.get_model("agent_sessions", "Content").objects.create(owner=owner, digest=b"%d" % n, size=0, text=text)
+"""
+READ_IT = """
+from foldctl import boot
+boot.open_store()
+from sessions.models import Content
+from sessions.services.archive import contents
+
+texts = [contents.searched(each.searched).decode() for each in Content.objects.order_by("pk")]
+assert texts == ["", *(f"straße 折 {n}" for n in range(450))], texts[:3]
+"""
+
+
+def test_search_text_that_was_stored_plain_survives_the_upgrade(tmp_path):
+    postgres = os.environ.get("TEST_POSTGRES_URL")
+    env = Server(tmp_path, **{"DATABASE_URL": new_database(postgres)} if postgres else {}).env
+    for script in (STORE_OLD_CONTENT, READ_IT):
+        subprocess.run(
+            [sys.executable, "-c", script], env=env | {"DJANGO_SETTINGS_MODULE": "foldctl.settings"}, check=True
+        )
