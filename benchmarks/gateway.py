@@ -92,12 +92,64 @@ class Bench:
         print(f" ({p95[1] / p95[0]:.1f} x); peak memory {peak >> 10} MB")
 
     async def stall(self):
-        large, small = Conversation("anthropic", SIZES[-1]), Conversation("anthropic", SIZES[0])
-        (_, gap), _ = await asyncio.gather(
-            self.post(self.gateway, small, **{"x-ticks": "400"}), self.step(self.gateway, large)
-        )
-        print(f"Longest pause in a stream of events {TICK * 1000:.0f} ms apart while {SIZES[-1]:,} tokens", end="")
-        print(f" are archived and folded: {gap:.0f} ms")
+        large, log = (Conversation("anthropic", SIZES[-1]) for _ in range(2))
+        token = {"authorization": f"Bearer {self.server.command('token', 'create', 'bench').stdout.strip()}"}
+        await self.get(self.server.command("login").stdout.strip())
+
+        async def api(method, path, **options):
+            async with self.http.request(method, f"{self.server.url}/api{path}", headers=token, **options) as response:
+                assert response.ok, await response.text()
+                return await response.json()
+
+        async def job(path, **options):
+            started = await api("POST", path, **options)
+            assert (await api("GET", f"/jobs/{started['id']}?wait=60"))["state"] == "done"
+
+        async def pages():
+            for page in ("", "archive/?page=99", "verify/", "export.jsonl"):
+                await self.get(f"{self.server.url}/sessions/{session}/{page}")
+
+        upload = aiohttp.FormData()
+        upload.add_field("files", b"\n".join(log.messages), filename="log.jsonl")
+        print(f"\nA stream of events {TICK * 1000:.0f} ms apart, beside work on {SIZES[-1]:,} tokens:\n")
+        print("| Meanwhile | Takes, s | Longest pause, ms | Slowest short request, ms |\n|---|--:|--:|--:|")
+        await self.beside("Nothing", asyncio.sleep(2))
+        await self.beside("Another session joins and is folded", self.step(self.gateway, large))
+        session = (await api("GET", f"/sessions?text={large.id}"))["items"][0]["id"]
+        await self.beside("A fold job", job(f"/sessions/{session}/compact"))
+        await self.beside("Its profile, archive, verification and export pages", pages())
+        await self.beside("A simulation", job("/simulations", json={"session": session, "policies": {"now": None}}))
+        await self.beside("An import", job("/import", data=upload))
+
+    async def get(self, url):
+        async with self.http.get(url) as response:
+            assert response.status == 200, url
+            async for _ in response.content.iter_any():
+                pass
+
+    async def beside(self, name, work):
+        streamed, short, gaps, times = Conversation("anthropic", SIZES[0]), Conversation("anthropic", SIZES[0]), [], []
+        await self.step(self.gateway, short)
+
+        async def stream():
+            while not done.is_set():
+                gaps.append((await self.post(self.gateway, streamed, **{"x-ticks": "300"}))[1])
+                streamed.grow()
+
+        async def ask():
+            while not done.is_set():
+                times.append(await self.step(self.gateway, short))
+                await asyncio.sleep(0.2)
+
+        done = asyncio.Event()
+        others = asyncio.gather(stream(), ask())
+        await asyncio.sleep(0.1)
+        start = time.perf_counter()
+        await work
+        seconds = time.perf_counter() - start
+        done.set()
+        await others
+        print(f"| {name} | {seconds:.1f} | {max(gaps):.0f} | {max(times):.0f} |")
 
     def planning(self):
         with closing(sqlite3.connect(self.server.home / "foldctl.sqlite3")) as database:
@@ -115,7 +167,7 @@ async def main(parts):
         provider.stdout.readline()
         upstreams = {f"FOLDCTL_UPSTREAM_{name}": direct for name in ("ANTHROPIC", "OPENAI", "DEEPSEEK")}
         with tempfile.TemporaryDirectory() as home, Server(home, **upstreams) as server:
-            async with aiohttp.ClientSession() as http:
+            async with aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True)) as http:
                 bench = Bench(http, direct, server)
                 for part in parts:
                     await getattr(bench, part)()

@@ -55,16 +55,17 @@ def main(paths: list[Path]) -> None:
     boot.open_store()
 
     from sessions.models import Request, Revision
+    from sessions.services.browsing import room
     from sessions.services.removal import storage
     from sessions.services.users import people
 
     user = people.local_user()
     storage.empty_log()
-    start = before = storage.disk().database, 0
+    start = before = room.disk().database, 0
 
     def report(name: str, sent: int, since: tuple[int, int]) -> tuple[int, int]:
         storage.empty_log()
-        now = storage.disk().database + storage.disk().files, storage.use_of(user).unique
+        now = room.disk().database + room.disk().files, room.use_of(user).unique
         stored, unique = now[0] - since[0], now[1] - since[1]
         print(f"{name:40} {sent / 1e6:9.1f} {unique / 1e6:9.2f} {stored / 1e6:9.2f} {stored / unique:6.2f}", flush=True)
         return now

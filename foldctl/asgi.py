@@ -16,8 +16,8 @@ django: Any = get_asgi_application()
 from foldctl.celery import embedded_worker  # noqa: E402
 from sessions.api import mcp_door  # noqa: E402
 from sessions.api.limits import limited  # noqa: E402
+from sessions.doorway.bodies import Receive, Scope, Send  # noqa: E402
 from sessions.gateway.app import PREFIX, Gateway  # noqa: E402
-from sessions.gateway.asgi import Receive, Scope, Send  # noqa: E402
 from sessions.services.policy import catalog  # noqa: E402
 from sessions.services.transfer import import_jobs  # noqa: E402
 
@@ -50,7 +50,7 @@ async def _lifespan(scope: Scope, receive: Receive, send: Send) -> None:
         await stack.enter_async_context(gateway.running())
         # The API's `report` runs in a thread, and borrows the gateway's timers.
         loop = asyncio.get_running_loop()
-        scope["state"]["wake"] = lambda delay, job: loop.call_soon_threadsafe(gateway.wake, delay, job)
+        scope["state"]["wake"] = lambda wake: loop.call_soon_threadsafe(gateway.alarms.set, wake)
         gc.freeze()  # what start-up made lives for good; a collection need not walk it while a stream waits
         gc.set_threshold(20_000)  # a request then makes too few objects to start one
         sys.setswitchinterval(0.0005)  # a busy job or page gives way to a stream this soon

@@ -48,6 +48,15 @@ def set_address(url: str) -> None:
     _write(folder() / "address", url)
 
 
+def server_pid() -> int:
+    """It stands for a running server only while the lock `serve` is held."""
+    return int((folder() / "server.pid").read_text())
+
+
+def set_server_pid() -> None:
+    _write(folder() / "server.pid", str(os.getpid()))
+
+
 def _write(path: Path, text: str) -> None:
     with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
         draft.write(text + "\n")

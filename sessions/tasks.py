@@ -1,7 +1,7 @@
 from celery import shared_task
 
 from sessions.services import jobs
-from sessions.services.removal import keeping
+from sessions.services.removal import tidying
 
 
 @shared_task
@@ -16,4 +16,4 @@ def sweep(restarted: bool = False) -> None:
 
 @shared_task
 def tidy() -> None:
-    keeping.tidy()
+    tidying.tidy()

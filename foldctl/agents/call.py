@@ -14,7 +14,7 @@ from msgspec import Struct, structs
 from foldctl import home
 from sessions.engine.messages import digest
 from sessions.errors import Refused
-from sessions.protocols.setups import TITLES, Routes, Setup
+from sessions.protocols.setups import LOOPBACK, TITLES, Routes, Setup
 
 
 class Call(Struct):
@@ -116,7 +116,7 @@ def host_of(url: str) -> str:
 def past_proxy(env: Mapping[str, str], url: str) -> dict[str, str]:
     """A company's proxy cannot reach a gateway on this machine."""
     host = urlsplit(url).hostname
-    if host not in ("127.0.0.1", "localhost", "::1") or not any(name.lower().endswith("_proxy") for name in env):
+    if host not in LOOPBACK or not any(name.lower().endswith("_proxy") for name in env):
         return {}
     exempt = env.get("no_proxy") or env.get("NO_PROXY")
     return {} if exempt == "*" else dict.fromkeys(("NO_PROXY", "no_proxy"), f"{exempt},{host}" if exempt else host)

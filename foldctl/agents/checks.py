@@ -25,8 +25,7 @@ if TYPE_CHECKING:
 
 LOW_DISK = 500 * 2**20
 REACH_SECONDS = 5
-LATE = timedelta(minutes=2)
-RECENT = timedelta(days=1)
+IN_USE = timedelta(days=30)
 
 
 class Finding(Struct):
@@ -102,7 +101,7 @@ def _upstreams(user: "User") -> list[Finding]:
     from sessions.services.live import connecting, upstreams
     from sessions.services.users import people
 
-    known, used = upstreams.known(people.caller(user.pk)), connecting.upstreams_used(user, timezone.now() - 30 * RECENT)
+    known, used = upstreams.known(people.caller(user.pk)), connecting.upstreams_used(user, timezone.now() - IN_USE)
     tried = {name: url for name, url in known.items() if name in used or url != VENDORS.get(name)}
     try:
         tls = upstreams.tls()
@@ -131,21 +130,19 @@ async def _reach(http: aiohttp.ClientSession, name: str, url: str, proxy: str | 
 
 
 def _recent(user: "User") -> Iterator[Finding]:
-    from sessions.models import Job, Request, Revision, Session
+    from sessions.services.browsing import symptoms
 
-    now = timezone.now()
-    sessions = Session.objects.filter(owner=user, live=True, active_at__gt=now - RECENT).exclude(format="demo")
-    late = Job.objects.filter(owner=user, state=Job.State.QUEUED, due_at__lt=now - LATE).count()
+    seen = symptoms.of(user)
+    late, last = seen.late_jobs, seen.last_request
     if late and (server.is_running() or not server.is_ours_to_start()):
         yield Finding("fail", "Worker", f"{late} jobs are overdue. With REDIS_URL, `foldctl worker` must be running.")
-    last = Request.objects.filter(session__in=sessions).exclude(status=Request.PENDING).order_by("pk").last()
     if last and last.status in (401, 403):
         yield Finding("fail", "Last request", f"the provider answered {last.status}. Check the agent's key or login.")
     elif last and last.status != 200:
         yield Finding("note", "Last request", f"ended with status {last.status}, in session {last.session_id}")
-    if faults := sessions.filter(events__mark__in=("error", "archive-failed")).distinct().count():
+    if faults := seen.faulty:
         yield Finding("note", "Faults", f"recorded in {faults} of today's sessions; their events say why")
-    if held := sessions.filter(server_held=True).count():
+    if held := seen.server_held:
         yield Finding("note", "Not folded", f"{held} of today's sessions leave their history with the provider")
-    if waiting := Revision.objects.filter(session__in=sessions, state=Revision.State.PROPOSED).count():
+    if waiting := seen.proposals:
         yield Finding("note", "Review", f"{waiting} proposed revisions wait for you at {home.address()}")

@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from foldctl import home
 from sessions.errors import Refused
 
 FOLDCTL = (sys.executable, "-P", "-m", "foldctl")  # -P keeps the user's project off the import path
-START_SECONDS = 60
+START_SECONDS, STOP_SECONDS = 60, 15
 WATCH_SECONDS = 0.5
 
 
@@ -72,6 +73,21 @@ def ensure(network: Mapping[str, str], port: int | None = None) -> int | None:
     return started.pid if started else None
 
 
+def stop() -> bool:
+    """Returns whether it has ended; if not, it is letting its streams finish."""
+    if not is_ours_to_start():
+        raise Refused("A team's server is stopped by whatever started it, such as `docker compose stop`.")
+    with home.lock("start"):
+        if not is_running() or not status_of(f"{home.address()}/healthz"):  # or the id may be an earlier server's
+            raise Refused(f"No server is listening for {home.folder()}.")
+        os.kill(home.server_pid(), signal.SIGTERM)
+    try:
+        with home.lock("serve", timeout=STOP_SECONDS):
+            return True
+    except Timeout:
+        return False
+
+
 def _has_listened(started: "subprocess.Popen[bytes] | None") -> bool:
     """Until a new server has said where it listens, the address is the last one's."""
     return started is None or b"foldctl is at" in log_path().read_bytes()
@@ -92,7 +108,6 @@ def _start(network: Mapping[str, str], port: int | None) -> "subprocess.Popen[by
             start_new_session=True,  # out of reach of the agent's Ctrl-C
         )
     threading.Thread(target=process.wait, daemon=True).start()
-    (home.folder() / "server.pid").write_text(f"{process.pid}\n")
     return process
 
 

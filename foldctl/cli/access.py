@@ -13,9 +13,9 @@ def login(user: UserName = None) -> None:
     """Print a new one-time sign-in link."""
     boot.open_store()
 
-    from sessions.services.users import people
+    from sessions.services.users import people, sign_ins
 
-    typer.echo(home.address() + people.sign_in_path(people.local_user(user)))
+    typer.echo(home.address() + sign_ins.sign_in_path(people.local_user(user)))
 
 
 @app.command()

@@ -30,13 +30,13 @@ def export(
     boot.open_store()
 
     from sessions.services.browsing import naming
-    from sessions.services.transfer import exporting
+    from sessions.services.transfer import exporting, handover
     from sessions.services.users import people
 
     owner = people.local_user(user)
     for each in owner.agent_sessions.order_by("pk") if session is None else [naming.session_named(owner.pk, session)]:
         if markdown:
-            sys.stdout.buffer.write(exporting.surface_markdown(each, branch).encode())
+            sys.stdout.buffer.write(handover.surface_markdown(each, branch).encode())
         elif folder is None:
             sys.stdout.buffer.writelines(exporting.export_lines(each))
         else:

@@ -1,5 +1,4 @@
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -15,7 +14,6 @@ if TYPE_CHECKING:
     from sessions.services.transfer.importing import File, Report
 
 app = typer.Typer()
-POLL_SECONDS = 1.0
 DAMAGE_SHOWN = 20
 
 
@@ -32,13 +30,11 @@ def import_logs(
     """Import agents' logs. Importing again adds only what is new."""
     boot.open_store()
 
-    from sessions.services.transfer import import_jobs, importing
+    from sessions.services.transfer import import_jobs, importing, watching
     from sessions.services.users import people
 
-    owner_id, usual = (
-        people.local_user(user).pk,
-        [path for each in import_jobs.usual_folders().values() for path in each],
-    )
+    owner_id = people.local_user(user).pk
+    usual = [path for each in import_jobs.usual_folders().values() for path in each]
     report = importing.Report()
     files = importing.find(paths or filter(Path.is_dir, usual), report)
     if not files and not report.failed and not watch:
@@ -52,20 +48,8 @@ def import_logs(
         raise typer.Exit(bool(report.failed))
     typer.echo("Watching for more. Press Ctrl-C to stop.", err=True)
     with suppress(KeyboardInterrupt):
-        told = set(map(str, report.failed + report.damaged))
-        while True:
-            time.sleep(POLL_SECONDS)
-            seen, report = set(files), importing.Report()
-            files = importing.find(paths or filter(Path.is_dir, usual), report)
-            importing.import_files(owner_id, [file for file in files if file not in seen], report, lambda *_: None)
-            report.sessions = {
-                pk: each for pk, each in report.sessions.items() if each.added_messages or each.added_calls
-            }
-            report.failed, report.damaged = (
-                [p for p in ps if str(p) not in told] for ps in (report.failed, report.damaged)
-            )
-            told.update(map(str, report.failed + report.damaged))
-            _show(report, as_json, sums=False)
+        for news in watching.watch(owner_id, lambda: paths or filter(Path.is_dir, usual), files, report):
+            _show(news, as_json, sums=False)
 
 
 def _run(owner_id: int, files: "list[File]", report: "Report") -> None:

@@ -50,9 +50,10 @@ def vacuum() -> None:
     """Write the database anew, which gives back the room of deleted sessions. Requests wait meanwhile."""
     boot.open_store()
 
+    from sessions.services.browsing import room
     from sessions.services.removal import storage
 
-    before = storage.disk().database
+    before = room.disk().database
     if not storage.rebuild():
         raise Refused("A backup or a download is reading the database. Try again when it has ended.")
-    typer.echo(f"The database took {before / 2**20:,.1f} MB and now takes {storage.disk().database / 2**20:,.1f} MB.")
+    typer.echo(f"The database took {before / 2**20:,.1f} MB and now takes {room.disk().database / 2**20:,.1f} MB.")

@@ -27,9 +27,8 @@ def run(
     call = Call.of(agent, args or [])
     plan = PLANNERS[agent](call)
     if pid := server.ensure(plan.network):
-        typer.echo(
-            f"foldctl: started the server at {home.address()} (process {pid}). `foldctl login` signs in.", err=True
-        )
+        started = f"foldctl: started the server at {home.address()} (process {pid})."
+        typer.echo(f"{started} `foldctl login` signs in, and `foldctl stop` ends it.", err=True)
     boot.open_store()
 
     from sessions.services.live import connecting

@@ -27,6 +27,7 @@ def serve(
     try:
         if not os.environ.get("REDIS_URL"):  # the in-memory queue serves one process
             alone.acquire()
+            home.set_server_pid()
     except Timeout:
         raise Refused(f"A server is already running on {home.folder()}, at {home.address()}.") from None
     listener = _listen(host, port)
@@ -35,11 +36,11 @@ def serve(
     import uvicorn
     from uvicorn.supervisors import Multiprocess
 
-    from sessions.services.users import people
+    from sessions.services.users import people, sign_ins
 
     typer.echo(f"foldctl is at {home.address()}, with its data in {home.folder()}")
     if not os.environ.get("FOLDCTL_URL"):  # a team's log is no place for a way in
-        typer.echo(f"Sign in (this link works once): {home.address()}{people.sign_in_path(people.local_user())}")
+        typer.echo(f"Sign in (this link works once): {home.address()}{sign_ins.sign_in_path(people.local_user())}")
     config = uvicorn.Config(
         "foldctl.asgi:application",
         ws="none",
@@ -58,6 +59,14 @@ def serve(
     else:
         with suppress(KeyboardInterrupt):  # uvicorn raises the signal again once the last stream has ended
             uvicorn.Server(config).run([listener])
+
+
+@app.command()
+def stop() -> None:
+    """Stop the server on this data folder, once its streams have ended."""
+    from foldctl.agents import server
+
+    typer.echo("The server has stopped." if server.stop() else "The server will stop when its last stream ends.")
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -1,6 +1,5 @@
 import gc
 import json
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +12,7 @@ from sessions.errors import Refused
 if TYPE_CHECKING:
     from sessions.engine.simulate import Outcome
     from sessions.logs.policies import PolicyFile
+    from sessions.services.policy.comparing import Report, Result
 
 app = typer.Typer()
 CURRENT = "current"
@@ -34,7 +34,7 @@ def simulate(
     boot.open_store()
 
     from sessions.services.browsing import naming
-    from sessions.services.policy import simulating
+    from sessions.services.policy import comparing, policies, simulating
     from sessions.services.users import people
 
     gc.freeze()  # a replay makes many small objects, and each collection would walk all of Django
@@ -44,17 +44,17 @@ def simulate(
     )
     if not sessions:
         raise Refused("There are no sessions yet. `foldctl import` reads your agents' logs.")
-    results: dict[str, list[Outcome]] = {name: [] for name in files}
+    report = comparing.Report(list(files), [])
     for each in sessions:
-        candidates = {name: _settings(file, each.model) if file else None for name, file in files.items()}
-        for name, outcome in simulating.simulate_session(each, candidates).outcomes.items():
-            results[name].append(outcome)
-            if as_json:
-                typer.echo(json.dumps({"session": each.pk, "policy": name} | _figures(outcome)))
+        candidates = {name: policies.of_file(file, each.model) if file else None for name, file in files.items()}
+        outcomes = simulating.simulate_session(each, candidates).outcomes
+        report.sessions.append(comparing.replayed(each, list(outcomes.values())))
+        for name, outcome in outcomes.items() if as_json else ():
+            typer.echo(json.dumps({"session": each.pk, "policy": name} | _figures(outcome)))
     if not as_json:
-        _print_table(results)
-        for name, outcomes in results.items() if session is not None else ():
-            _print_lacks(name, outcomes[0])
+        _print_table(report)
+        for name, outcome in outcomes.items() if session is not None else ():
+            _print_lacks(name, outcome)
 
 
 def _read(name: str) -> "PolicyFile | None":
@@ -76,11 +76,6 @@ def _read(name: str) -> "PolicyFile | None":
     return file
 
 
-def _settings(file: "PolicyFile", model: str) -> dict[str, object]:
-    layers = [file.models[pattern] for pattern in sorted(file.models, key=len) if fnmatchcase(model, pattern)]
-    return {name: value for layer in (file.settings, *layers) for name, value in layer.items()}
-
-
 def _figures(outcome: "Outcome") -> dict[str, Any]:
     import msgspec
 
@@ -97,33 +92,30 @@ def _figures(outcome: "Outcome") -> dict[str, Any]:
     }
 
 
-def _print_table(results: "dict[str, list[Outcome]]") -> None:
+def _print_table(report: "Report") -> None:
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
     titles = ("Bill", "Saved", "Mean prompt", "Peak prompt", "Revisions", "Steps lacking")
     table = Table("Policy", *(Column(title, justify="right") for title in titles), box=None, pad_edge=False)
-    first = next(iter(results.values()))
-    # Dollars cannot be added to bare ratios, so sessions without prices count only if there are no others.
-    priced = any(outcome.priced for outcome in first)
-    baseline = sum(outcome.baseline_bill for outcome in first if outcome.priced == priced)
+    baseline = report.total()
 
-    def row(name: str, bill: float, prompts: list[int], *counts: int) -> None:
-        sizes = (sum(prompts) // (len(prompts) or 1), max(prompts, default=0), *counts)
-        saved = f"{1 - bill / baseline:.0%}" if baseline and counts else ""
-        table.add_row(Text(name), f"${bill:,.2f}" if priced else "no prices", saved, *(f"{n:,}" for n in sizes))
+    def row(name: str, result: "Result", *counts: int) -> None:
+        sizes = (result.sent // (report.steps or 1), result.peak_prompt, *counts)
+        saved = f"{share:.0%}" if counts and (share := result.saved(baseline)) is not None else ""
+        table.add_row(
+            Text(name), f"${result.bill:,.2f}" if report.priced else "no prices", saved, *(f"{n:,}" for n in sizes)
+        )
 
-    steps = [step.baseline for outcome in first for step in outcome.steps]
-    row("without foldctl", baseline, steps)
-    for name, outcomes in results.items():
-        bill = sum(outcome.bill for outcome in outcomes if outcome.priced == priced)
-        prompts = [step.prompt for outcome in outcomes for step in outcome.steps]
-        row(name, bill, prompts, sum(len(o.revisions) for o in outcomes), sum(len(o.blind) for o in outcomes))
+    row("without foldctl", baseline)
+    for place, name in enumerate(report.labels):
+        row(name, total := report.total(place), total.revisions, total.lacking)
     Console(highlight=False).print(table)
-    typer.echo(f"Estimates over {len(steps):,} steps, output included. The recorded replies do not react to a fold.")
-    if priced and (unpriced := sum(not outcome.priced for outcome in first)):
-        typer.echo(f"The bills leave out sessions whose model has no known price: {unpriced:,} of {len(first):,}.")
+    typer.echo(f"Estimates over {report.steps:,} steps, output included. The recorded replies do not react to a fold.")
+    if report.priced and report.unpriced:
+        left_out = f"{report.unpriced:,} of {len(report.sessions):,}"
+        typer.echo(f"The bills leave out sessions whose model has no known price: {left_out}.")
 
 
 def _print_lacks(name: str, outcome: "Outcome") -> None:

@@ -24,10 +24,10 @@ def status(
     boot.open_store()
 
     from foldctl.agents import server
-    from sessions.services.live import connecting
+    from sessions.services.browsing import status_bar
     from sessions.services.users import people
 
-    line = connecting.status_line(people.local_user(user), key)
+    line = status_bar.status_line(people.local_user(user), key)
     typer.echo(line if server.is_running() or not server.is_ours_to_start() else f"{line} · server stopped")
 
 

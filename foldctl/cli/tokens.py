@@ -5,11 +5,11 @@ import typer
 from foldctl import boot
 from foldctl.cli import UserName
 
-app, tokens = typer.Typer(), typer.Typer(help="Make and revoke tokens.", no_args_is_help=True)
-app.add_typer(tokens, name="token")
+app, group = typer.Typer(), typer.Typer(help="Make and revoke tokens.", no_args_is_help=True)
+app.add_typer(group, name="token")
 
 
-@tokens.command()
+@group.command()
 def create(
     name: Annotated[str, typer.Argument(help="What will use it.")],
     kind: Annotated[Literal["api", "gateway"], typer.Option(help="An API token also opens MCP.")] = "api",
@@ -18,27 +18,27 @@ def create(
     """Print a new token."""
     boot.open_store()
 
-    from sessions.services.users import people
+    from sessions.services.users import people, tokens
 
-    typer.echo(people.token_text(people.create_token(people.local_user(user), kind, name)))
+    typer.echo(tokens.text_of(tokens.create(people.local_user(user), kind, name)))
 
 
-@tokens.command("list")
+@group.command("list")
 def list_tokens(user: UserName = None) -> None:
     """Print the number, kind, date and name of each token that works."""
     boot.open_store()
 
-    from sessions.services.users import people
+    from sessions.services.users import people, tokens
 
-    for token in people.tokens(people.local_user(user)):
+    for token in tokens.working(people.local_user(user)):
         typer.echo(f"{token.pk}\t{token.kind}\t{token.created_at:%Y-%m-%d}\t{token.name}")
 
 
-@tokens.command()
+@group.command()
 def revoke(number: Annotated[int, typer.Argument(help="As `token list` prints it.")], user: UserName = None) -> None:
     """Make a token stop working at once."""
     boot.open_store()
 
-    from sessions.services.users import people
+    from sessions.services.users import people, tokens
 
-    people.revoke_token(people.local_user(user), number)
+    tokens.revoke(people.local_user(user), number)

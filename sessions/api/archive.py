@@ -1,11 +1,8 @@
 """The archive: its messages and requests, and the ways in and out."""
 
-import itertools
-from collections.abc import AsyncIterator, Iterator
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from asgiref.sync import sync_to_async
 from django.db.models import QuerySet
 from django.http import HttpResponse, HttpResponseBase, StreamingHttpResponse
 from ninja import Field, File, Query, Router, Schema, Status
@@ -13,21 +10,20 @@ from ninja.files import UploadedFile
 
 from sessions.api.door import Called, Number, Paging, Text, paged
 from sessions.api.schemas import JobSummary
+from sessions.doorway.bodies import streamed
 from sessions.engine.items import item_id
 from sessions.engine.messages import Message
 from sessions.engine.states import States
-from sessions.errors import NotFound
 from sessions.models import Job, Request
 from sessions.protocols.jsonbytes import Json
-from sessions.services.archive import contents, situations
-from sessions.services.browsing import finding, inspecting
+from sessions.services.archive import situations
+from sessions.services.browsing import finding, inspecting, outlines, transcripts
 from sessions.services.removal import purging
 from sessions.services.tools import recollecting
-from sessions.services.transfer import exporting, import_jobs, verifying
+from sessions.services.transfer import exporting, handover, import_jobs, verifying
 from sessions.services.users import access
 
 router = Router(tags=["archive"])
-LINES_AT_ONCE = 100
 
 
 class Item(Schema):
@@ -133,9 +129,9 @@ def list_messages(request: Called, session: int, page: Query[Paging.Input], bran
 @router.get("/sessions/{int:session}/messages/{int:seq}", response=dict[str, Any])
 def get_message(request: Called, session: int, seq: int) -> HttpResponse:
     """The very bytes that the client sent."""
-    if not (message := access.session_for(request.auth, session).messages.filter(seq=seq).first()):
-        raise NotFound(f"Session {session} has no message {seq}.")
-    return HttpResponse(contents.load([message.content_id])[message.content_id][1], "application/json")
+    return HttpResponse(
+        transcripts.as_sent(outlines.outline(access.session_for(request.auth, session)), seq), "application/json"
+    )
 
 
 @router.get("/search", response=Hits)
@@ -170,8 +166,8 @@ def export(
     """The whole session as JSON Lines, which `import` takes back; or a branch's surface as Markdown."""
     found = access.session_for(request.auth, session)
     if format == "markdown":
-        return HttpResponse(exporting.surface_markdown(found, branch), "text/markdown; charset=utf-8")
-    return StreamingHttpResponse(_streamed(exporting.export_lines(found)), "application/jsonl")
+        return HttpResponse(handover.surface_markdown(found, branch), "text/markdown; charset=utf-8")
+    return StreamingHttpResponse(streamed(exporting.export_lines(found)), "application/jsonl")
 
 
 @router.get("/sessions/{int:session}/verify", response=Verdict)
@@ -201,9 +197,3 @@ def _listed(states: States, message: Message) -> Json:
     ]
     at = datetime.fromtimestamp(message.at, UTC)
     return {"seq": message.seq, "role": message.role, "at": at, "tokens": message.tokens, "items": items}
-
-
-async def _streamed(lines: Iterator[bytes]) -> AsyncIterator[bytes]:
-    """Under ASGI, Django would read a plain iterator whole before sending any of it."""
-    while chunk := await sync_to_async(lambda: b"".join(itertools.islice(lines, LINES_AT_ONCE)))():
-        yield chunk

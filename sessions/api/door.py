@@ -15,11 +15,9 @@ from ninja.security import HttpBearer
 from pydantic import AfterValidator
 
 from sessions.engine.messages import clean
-from sessions.errors import NotFound, Refused, Stale
-from sessions.models import Token
+from sessions.errors import Refused
 from sessions.services.policy.policies import InvalidPolicy
-from sessions.services.users import people
-from sessions.services.users.access import NotAllowed
+from sessions.services.users import tokens
 
 logger = logging.getLogger(__name__)
 BAD_TOKEN = (
@@ -35,14 +33,9 @@ class Called(HttpRequest):
     auth: User
 
 
-def holder(token: str) -> User | None:
-    caller = people.holder(token.strip(), Token.Kind.API)
-    return User.objects.get(pk=caller.user_id) if caller else None
-
-
 class ApiToken(HttpBearer):
     def authenticate(self, request: HttpRequest, token: str) -> User | None:
-        return holder(token)
+        return tokens.api_user(token)
 
 
 class Paging(LimitOffsetPagination):
@@ -82,10 +75,8 @@ def _explained(request: HttpRequest, error: Any) -> JsonResponse:
             return problem(422, " ".join(f"{name}: {text}." for name, text in problems.items()), problems)
         case InvalidPolicy():
             return problem(422, str(error), error.problems)
-        case NotAllowed():
-            return problem(403, str(error))
         case Refused():
-            return problem(404 if isinstance(error, NotFound) else 409 if isinstance(error, Stale) else 400, str(error))
+            return problem(error.status, str(error))
         case RequestDataTooBig():
             return problem(413, "The body is over 2.5 MB. Only prepare, report and uploads take more.")
     logger.error("The API failed", exc_info=error)

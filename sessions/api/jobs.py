@@ -29,4 +29,4 @@ def get_job(request: Called, id: int, wait: Annotated[float, Field(ge=0, le=60)]
 @router.post("/jobs/{int:id}/retry", response={202: JobSummary})
 def retry_job(request: Called, id: int) -> Status[Job]:
     """Run a failed job again, as a new one."""
-    return Status(202, Job.objects.get(pk=jobs.retry(listing.job_for(request.auth, id))))
+    return Status(202, jobs.retry(listing.job_for(request.auth, id)))

@@ -1,17 +1,11 @@
 """The limit on a body, kept before Django sees it: Django spools any body to disk, whoever sent it."""
 
 import json
-from collections.abc import Awaitable, Callable, MutableMapping
-from typing import Any
+from collections.abc import Awaitable, Callable
 
-Message = MutableMapping[str, Any]
-Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
-Application = Callable[[Message, Receive, Send], Awaitable[None]]
+from sessions.doorway.bodies import Receive, Scope, Send, TooLarge, within
 
-
-class TooLarge(Exception):
-    pass
+Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 
 async def refuse(send: Send, status: int, detail: str, *headers: tuple[bytes, bytes]) -> None:
@@ -22,22 +16,9 @@ async def refuse(send: Send, status: int, detail: str, *headers: tuple[bytes, by
 
 
 def limited(application: Application, megabytes: int, advice: str) -> Application:
-    limit = megabytes << 20
-
-    async def guard(scope: Message, receive: Receive, send: Send) -> None:
-        size = 0
-
-        async def counted() -> Message:
-            nonlocal size
-            message = await receive()
-            if (size := size + len(message.get("body", b""))) > limit:
-                raise TooLarge
-            return message
-
+    async def guard(scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            if int(dict(scope["headers"]).get(b"content-length", 0)) > limit:
-                raise TooLarge
-            await application(scope, counted, send)
+            await application(scope, within(megabytes << 20, scope, receive), send)
         except TooLarge:
             await refuse(send, 413, f"The request body is over the limit of {megabytes} MB. {advice}")
 

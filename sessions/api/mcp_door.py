@@ -9,8 +9,10 @@ from urllib.parse import parse_qs
 from django.db import close_old_connections
 
 from sessions.api import door
-from sessions.api.limits import Message, Receive, Send, refuse
-from sessions.services.users import hosts
+from sessions.api.limits import refuse
+from sessions.doorway import hosts
+from sessions.doorway.bodies import Receive, Scope, Send
+from sessions.services.users import tokens
 
 PATHS = ("/mcp", "/mcp/")
 T = TypeVar("T")
@@ -26,13 +28,13 @@ async def blocking(function: Callable[..., T], *arguments: Any) -> T:
     return await asyncio.to_thread(run)
 
 
-async def application(scope: Message, receive: Receive, send: Send) -> None:
+async def application(scope: Scope, receive: Receive, send: Send) -> None:
     headers = {name.decode(): value.decode(errors="replace") for name, value in scope["headers"]}
     host = headers.get("host", "")
     scheme, _, token = headers.get("authorization", "").partition(" ")
     if not hosts.is_allowed(host) or not hosts.is_allowed(headers.get("origin", host).rpartition("/")[2]):
         await refuse(send, 403, "This host name or origin is not allowed. Add it to FOLDCTL_ALLOWED_HOSTS.")
-    elif scheme.lower() != "bearer" or not (user := await blocking(door.holder, token)):
+    elif scheme.lower() != "bearer" or not (user := await blocking(tokens.api_user, token)):
         await refuse(send, 401, door.BAD_TOKEN, (b"www-authenticate", b"Bearer"))
     else:
         project = parse_qs(scope["query_string"].decode(errors="replace")).get("project", [None])[0]

@@ -11,17 +11,17 @@ from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from msgspec import Meta, Struct
 
-from sessions.api.limits import Message, Receive, Send
 from sessions.api.mcp_door import blocking
 from sessions.api.tools import json_schema
+from sessions.doorway.bodies import Receive, Scope, Send
 from sessions.engine.messages import clean
 from sessions.errors import Refused
 from sessions.models import Session
-from sessions.protocols.jsonbytes import Json, dumps
+from sessions.protocols.jsonbytes import Json
 from sessions.services.archive import situations
 from sessions.services.browsing import finding
-from sessions.services.tools import recall, recollecting
-from sessions.services.tools.recall import Expansion
+from sessions.services.tools import expanding, recollecting, toolbox
+from sessions.services.tools.expanding import Expansion
 from sessions.services.users import access
 
 INSTRUCTIONS = (
@@ -53,7 +53,7 @@ class Search(Struct, frozen=True, forbid_unknown_fields=True):
     session: SessionId | None = None
 
 
-class Expand(recall.Expand, frozen=True, kw_only=True):
+class Expand(expanding.Expand, frozen=True, kw_only=True):
     """Read an item (§T19§) or a tier index (f3-120) of a session verbatim. Go on from nextOffset."""
 
     session: SessionId
@@ -78,7 +78,7 @@ LISTED = types.ListToolsResult(
 VERSION = version("foldctl")
 
 
-async def serve(user: User, project: str | None, scope: Message, receive: Receive, send: Send) -> None:
+async def serve(user: User, project: str | None, scope: Scope, receive: Receive, send: Send) -> None:
     async def list_tools(context: Any, parameters: Any) -> types.ListToolsResult:
         return LISTED
 
@@ -97,13 +97,11 @@ def _call(user: User, project: str | None, name: str, arguments: Json) -> types.
     try:
         if name not in TOOLS:
             raise Refused(f"There is no such tool. There are: {', '.join(TOOLS)}.")
-        given = {key: value for key, value in arguments.items() if value is not None}
-        result = _run(user, project, msgspec.convert(given, TOOLS[name], strict=False))
+        result = _run(user, project, msgspec.convert(toolbox.without_nulls(arguments), TOOLS[name], strict=False))
     except (Refused, msgspec.ValidationError, UnicodeError) as error:
         result = Expansion({"error": clean(str(error))})
-    fields = {key: value for key, value in result.fields.items() if key != "text"}
-    texts = filter(None, (dumps(fields).decode(), result.fields.get("text")))
-    content: list[types.ContentBlock] = [types.TextContent(text=text) for text in texts]
+    fields = result.fields
+    content: list[types.ContentBlock] = [types.TextContent(text=text) for text in result.texts()]
     if (block := result.attachment) and block.kind == "image":
         content.append(types.ImageContent(data=block.data, mime_type=block.media_type))
     elif block:
@@ -118,21 +116,16 @@ def _run(user: User, project: str | None, ask: ListSessions | Search | Expand) -
     own = access.sessions_for(user, "own")
     if isinstance(ask, Expand):
         session = access.session_for(user, ask.session, "own")
-        return recall.expand(situations.snapshot(session.pk), ask, takes_attachments=True)
+        return expanding.expand(situations.snapshot(session.pk), ask, takes_attachments=True)
     if isinstance(ask, Search) and ask.session:
         return Expansion(_found(own.filter(pk=access.session_for(user, ask.session, "own").pk), ask))
     chosen = ask.project or project or recollecting.latest_project(own)
     sessions = recollecting.in_project(own, chosen)
     return Expansion(
-        {"project": chosen} | (_found(sessions, ask) if isinstance(ask, Search) else _listed(sessions, ask))
+        {"project": chosen}
+        | (_found(sessions, ask) if isinstance(ask, Search) else recollecting.listed(sessions, ask.offset, ask.limit))
     )
 
 
 def _found(sessions: QuerySet[Session], ask: Search) -> Json:
     return recollecting.search(sessions, finding.Query(ask.query, ask.role or "", ask.tool), ask.cursor)
-
-
-def _listed(sessions: QuerySet[Session], ask: ListSessions) -> Json:
-    shown = sessions.order_by("-active_at", "-pk")[ask.offset : ask.offset + ask.limit]
-    rows = shown.values("id", "title", "project", "agent", "model", "calls", "created_at", "active_at")
-    return {"total": sessions.count(), "sessions": list(rows)}

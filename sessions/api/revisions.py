@@ -9,13 +9,13 @@ from ninja import Field, Router, Schema, Status
 from sessions.api.door import Called, Number, Text, paged
 from sessions.api.schemas import JobSummary
 from sessions.engine.economics import Figures as Priced
-from sessions.engine.items import parse_id
-from sessions.errors import NotFound
 from sessions.models import Job, Revision
 from sessions.protocols.jsonbytes import Json
+from sessions.services import jobs
 from sessions.services.archive import situations
+from sessions.services.browsing import proposals
 from sessions.services.revising import reviewing
-from sessions.services.tools import recall
+from sessions.services.tools import describing
 from sessions.services.users import access
 
 router = Router(tags=["revisions"])
@@ -67,11 +67,7 @@ def list_revisions(
     request: Called, session: Number | None = None, state: Revision.State | None = None
 ) -> QuerySet[Revision]:
     """Newest first. `state=proposed` is the approval queue."""
-    if session is None:
-        found = Revision.objects.filter(session__in=access.sessions_for(request.auth))
-    else:
-        found = access.session_for(request.auth, session).revisions.all()
-    return (found.filter(state=state) if state else found).select_related("branch").defer("packed").order_by("-pk")
+    return proposals.listed(request.auth, session, state or "")
 
 
 @router.post("/sessions/{int:session}/revisions", response={201: Preview})
@@ -123,7 +119,7 @@ def undo(request: Called, session: int, number: int) -> Revision:
 def compact_now(request: Called, session: int, branch: Number | None = None) -> Status[Job]:
     """Start a summary whatever it costs, or a fold if there is no summary model."""
     access.session_for(request.auth, session, "approve")
-    return Status(202, Job.objects.get(pk=reviewing.compact_now(session, request.auth, branch)))
+    return Status(202, jobs.named(reviewing.compact_now(session, request.auth, branch)))
 
 
 @router.put("/sessions/{int:session}/pins/{item}", response={204: None})
@@ -139,9 +135,7 @@ def unpin(request: Called, session: int, item: Text) -> Status[None]:
 
 def _set_pin(request: Called, session: int, item: str, pinned: bool) -> Status[None]:
     access.session_for(request.auth, session, "approve")
-    if not (parsed := parse_id(item)) or not recall.find_item(situations.snapshot(session), item):
-        raise NotFound(f"Session {session} has no item {item[:64]!r}. Use an id such as T19.")
-    reviewing.pin(session, request.auth, parsed[1], pinned)
+    reviewing.pin(session, request.auth, describing.number_of(situations.snapshot(session), item), pinned)
     return Status(204, None)
 
 

@@ -14,9 +14,9 @@ from sessions.engine import summaries
 from sessions.engine.profile import profile
 from sessions.models import Branch, Event, Session, Share
 from sessions.protocols.jsonbytes import Json
-from sessions.services.archive import events, situations
+from sessions.services.archive import events, situations, titles
 from sessions.services.browsing import chronicle, listing
-from sessions.services.removal import deleting, keeping
+from sessions.services.removal import deleting
 from sessions.services.users import access, sharing
 
 router = Router(tags=["sessions"])
@@ -128,7 +128,7 @@ def get_session(request: Called, session: int) -> Session:
 
 @router.patch("/sessions/{int:session}", response=SessionOut)
 def rename_session(request: Called, session: int, change: Title) -> Session:
-    keeping.rename(access.session_for(request.auth, session, "own"), change.title)
+    titles.rename(access.session_for(request.auth, session, "own"), change.title)
     return access.session_for(request.auth, session)
 
 

@@ -12,8 +12,7 @@ from sessions.errors import Refused
 from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import Json, Malformed, loads
 from sessions.services.archive import situations
-from sessions.services.live import reporting
-from sessions.services.tools import asking, recall, status, toolbox
+from sessions.services.tools import answering, asking, expanding, recall, status, toolbox
 from sessions.services.users import access
 
 router = Router(tags=["context tools"])
@@ -22,7 +21,7 @@ ARGUMENTS = {
     "context_compact": asking.Compact,
     "context_status": status.Status,
     "context_search": recall.Search,
-    "context_expand": recall.Expand,
+    "context_expand": expanding.Expand,
 }
 
 
@@ -52,14 +51,14 @@ def json_schema(arguments: type) -> Json:
 @router.post("/sessions/{int:session}/calls/{call}", response=Answered)
 def answer_call(request: Called, session: int, call: Text) -> Json:
     """Run one of the `calls` that `report` listed. A mistake of the model's gives a result that tells it so."""
-    protocol, answer = reporting.answer(request.auth, session, call)
+    protocol, answer = answering.answer(request.auth, session, call)
     text = "\n".join(block.text for block in answer.blocks if block.kind not in ATTACHMENTS)
     return {"text": text, "error": answer.error, "messages": [loads(raw) for raw in WIRES[protocol].answer([answer])]}
 
 
 def _add(name: str) -> None:
     def run(request: Called, session: int, branch: Number | None = None) -> Json:
-        access.session_for(request.auth, session, reporting.level_for(name))
+        access.session_for(request.auth, session, answering.level_for(name))
         try:
             arguments = loads(request.body or b"{}")
         except Malformed as error:

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 
-from sessions.engine.messages import Identity, Message, is_issued
+from sessions.engine.messages import Identity, Message
 
 Alignment = list[Message | None]  # for each incoming message, the stored one whose place it takes
 DISTINCT_TOKENS = 60  # a reply this long is not the same in two conversations by chance
@@ -21,8 +21,7 @@ def align(history: Sequence[Message], incoming: Sequence[Identity]) -> Alignment
 
 def is_distinct(message: Message) -> bool:
     """Whether finding this message's mark in two histories shows that they are one conversation."""
-    issued = any(is_issued(part.call) for part in message.parts)
-    return message.role == "assistant" and (issued or message.tokens - message.thinking >= DISTINCT_TOKENS)
+    return message.role == "assistant" and (message.issued or message.tokens - message.thinking >= DISTINCT_TOKENS)
 
 
 def _common_prefix(history: Sequence[Message], incoming: Sequence[Identity]) -> int:

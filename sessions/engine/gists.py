@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+from more_itertools import sliced
+
 from sessions.engine.actions import Action, action_of
 from sessions.engine.messages import Block, Message, Part, Texts
 from sessions.engine.names import names_in
@@ -73,8 +75,7 @@ class Gists:
 
     def of(self, messages: Sequence[Message]) -> list[list[Gist]]:
         unread = [message for message in messages if message.seq not in self._known]
-        for at in range(0, len(unread), BATCH):
-            batch = unread[at : at + BATCH]
+        for batch in sliced(unread, BATCH):
             for message, blocks in zip(batch, self._texts.read(batch), strict=True):
                 pairs = zip(message.parts, blocks, strict=True)
                 self._known[message.seq] = [

@@ -20,6 +20,11 @@ def letter(role: Role, part: Part) -> str:
     return {"call": "T", "result": "T", "image": "I", "file": "F"}.get(part.kind, "A" if role == "assistant" else "U")
 
 
+def role_of(role: Role, part: Part | Block) -> Role:
+    """Whose a part is. Some protocols carry tools' results in the user's messages."""
+    return "tool" if part.call and part.kind != "call" else role
+
+
 def item_id(role: Role, part: Part, released: bool = False) -> str:
     return f"§{letter(role, part)}{part.item}{'R' * released}§"
 
@@ -52,6 +57,12 @@ def _tokens(block: Block, count: Callable[[str], int]) -> int:
     if block.kind == "file" and block.data:
         return len(block.data) // (5 if block.media_type.startswith("text/") else FILE_BYTES_PER_TOKEN)
     return count(block.text) + count(block.tool)
+
+
+def price_reasoning(reply: Sequence[Part], output: int) -> None:
+    """A provider may show a summary of its reasoning, or none, and still count all of it in later prompts."""
+    if thought := next((part for part in reply if part.kind == "thinking"), None):
+        thought.tokens += max(0, output - sum(part.tokens for part in reply))
 
 
 def number(role: Role, parts: list[Part], before: Sequence[Message], was: Iterable[Part], ids: Iterator[int]) -> None:

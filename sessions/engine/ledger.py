@@ -141,6 +141,11 @@ class Ledger:
     def tiers(self) -> dict[str, Fold]:
         return {fold.tier: fold for applied in self.revisions if (fold := applied.change.fold)}
 
+    @property
+    def fold_tokens(self) -> int:
+        """Of the indexes and summaries on the surface."""
+        return sum(fold.tokens for fold in self.folds)
+
     def history(self, slots: Iterable[int]) -> list[Message]:
         return [self.archive[self.edits.get(slot, slot)] for slot in slots]
 

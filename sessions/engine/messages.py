@@ -85,6 +85,11 @@ class Message(Struct, gc=False):
         return any(part.call for part in self.parts)
 
     @property
+    def issued(self) -> bool:
+        """Whether it makes or answers a call whose id a provider issued."""
+        return any(is_issued(part.call) for part in self.parts)
+
+    @property
     def thinking(self) -> int:
         return sum(part.tokens for part in self.parts if part.kind == "thinking")
 
@@ -119,3 +124,7 @@ def is_issued(call: str) -> bool:
 def clean(text: str) -> str:
     """Text that every database and page can hold: no NUL, no lone surrogate."""
     return text.encode(errors="replace").decode().replace("\0", "\ufffd")
+
+
+def label(text: str, chars: int = 200) -> str:
+    return clean(text[:chars])

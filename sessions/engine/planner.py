@@ -1,7 +1,5 @@
 """The planner: one function for the live path, the dry run and the simulation."""
 
-from msgspec import structs
-
 from sessions.engine.budgets import budgets
 from sessions.engine.cuts import Cuts, Selection
 from sessions.engine.economics import price_change
@@ -93,7 +91,7 @@ def revise(
         return Decision("no-safe-cut", "no_saving")
     # If what must stay is over our limit by itself, a sliver folded at every step would only break the cache each time.
     sliver = after.tokens > surface.tokens * (1 - SLIVER) and cause in ("emergency", "limit")
-    if sliver and structs.replace(situation, surface=after).over_limit:
+    if sliver and situation.on(after).over_limit:
         return Decision("no-safe-cut", "no_saving")
     return Plan(cause, change, price_change(surface, after, situation.meter, situation.prices), surface.ledger.version)
 
@@ -102,7 +100,7 @@ def _working_fold(situation: Situation, selection: Selection, texts: Texts, file
     ledger, sizes = situation.surface.ledger, budgets(situation)
     texts = Gists.around(texts)
     items = look_back(situation, selection, texts)
-    replaced = sum(fold.tokens for fold in ledger.folds)
+    replaced = ledger.fold_tokens
     most = min(sizes.index, replaced + selection.tokens // 2)
     if limit := situation.lines.limit:  # a large newest input comes before the index
         rest = situation.surface.tokens - selection.tokens - replaced
@@ -137,14 +135,13 @@ def _index_chars(situation: Situation, span_tokens: int | None = None) -> int:
 def _index_growth(situation: Situation) -> float:
     working = situation.policy.index == "working"
     most = budgets(situation).index if working else _index_chars(situation) / CHARS_PER_TOKEN
-    return most - sum(fold.tokens for fold in situation.surface.ledger.folds)
+    return most - situation.surface.ledger.fold_tokens
 
 
 def _excess(situation: Situation, cause: Cause) -> float:
     """Tokens, on our scale, that a span must hold to reach the target."""
-    size, limit = situation.size, situation.lines.limit
-    tight_on_tokens = limit is not None and size / limit >= situation.fullness
-    if size <= situation.lines.target or cause in DEEP or (situation.over_limit and not tight_on_tokens):
+    size = situation.size
+    if size <= situation.lines.target or cause in DEEP or (situation.over_limit and not situation.tight_on_tokens):
         return float("inf")  # the target says nothing about this fold, so it goes as deep as it may
     return (size - situation.lines.target) / situation.meter.scale + _index_growth(situation)
 

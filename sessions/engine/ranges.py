@@ -18,3 +18,7 @@ def pack(numbers: Iterable[int], onto: Iterable[Sequence[int]] = ()) -> Ranges:
 
 def unpack(runs: Iterable[Sequence[int]]) -> list[int]:
     return list(chain.from_iterable(range(first, last + 1) for first, last in runs))
+
+
+def count(runs: Iterable[Sequence[int]]) -> int:
+    return sum(last - first + 1 for first, last in runs)

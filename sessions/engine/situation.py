@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from sessions.engine.economics import Figures, Prices
 from sessions.engine.ledger import Change
@@ -64,6 +64,14 @@ class Situation(Struct, frozen=True, kw_only=True):
     @property
     def over_limit(self) -> bool:
         return self.fullness > MARGIN
+
+    @property
+    def tight_on_tokens(self) -> bool:
+        """Whether tokens, and not bytes or images, are what is nearest to a limit."""
+        return self.lines.limit is not None and self.size / self.lines.limit >= self.fullness
+
+    def on(self, surface: Surface) -> "Situation":
+        return structs.replace(self, surface=surface)
 
 
 class Decision(Struct, frozen=True):

@@ -112,7 +112,7 @@ def has_business(selection: Selection) -> bool:
 def schedule(situation: Situation) -> Schedule:
     surface, meter = situation.surface, situation.meter
     deepest = select(situation, 0)
-    folded = sum(fold.tokens for fold in surface.ledger.folds)
+    folded = surface.ledger.fold_tokens
     floor = meter.estimate(surface.tokens - (deepest.tokens + folded if deepest else 0))
     selection = select(situation, retain_budget(situation, "tidy"))
     if selection is None:

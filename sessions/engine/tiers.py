@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from more_itertools import sliced
+
 from sessions.engine.items import item_id
 from sessions.engine.ledger import Fold
 from sessions.engine.messages import Block, Message, Texts
@@ -12,8 +14,7 @@ BATCH = 200  # messages whose content is in memory at once
 
 def index_lines(messages: Sequence[Message], texts: Texts, chars: int) -> list[str]:
     lines: list[str] = []
-    for at in range(0, len(messages), BATCH):
-        batch = messages[at : at + BATCH]
+    for batch in sliced(messages, BATCH):
         for message, blocks in zip(batch, texts.read(batch), strict=True):
             lines.append(f"[{len(lines)}] {_describe(message, blocks, chars)}")
     return lines

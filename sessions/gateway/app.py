@@ -10,21 +10,21 @@ from urllib.parse import unquote
 from django.conf import settings
 
 from sessions import protocols
+from sessions.doorway import hosts
+from sessions.doorway.bodies import Receive, Scope, Send
 from sessions.errors import NotFound
 from sessions.gateway import encodings
-from sessions.gateway.asgi import ClientLeft, Downstream, Failure, Receive, Scope, Send
+from sessions.gateway.alarms import Alarms
+from sessions.gateway.asgi import ClientLeft, Downstream, Failure
 from sessions.gateway.conversation import Conversation, pass_on
 from sessions.gateway.upstream import Upstream, new_session
 from sessions.models import Request, Token
 from sessions.protocols.clients import identify
 from sessions.protocols.jsonbytes import Malformed
 from sessions.protocols.wire import Endpoint, Wire
-from sessions.services.archive import events
-from sessions.services.live import admitting
-from sessions.services.live.arrivals import Arrival
+from sessions.services.live import admitting, starting
 from sessions.services.live.exchange import Exchange
-from sessions.services.revising import planning
-from sessions.services.users import hosts, people
+from sessions.services.users import tokens
 
 PREFIX = "/g/"
 THREADS = 16
@@ -35,14 +35,13 @@ T = TypeVar("T")
 class Gateway:
     def __init__(self) -> None:
         self.threads = ThreadPoolExecutor(THREADS, "gateway")
-        self.timers: dict[tuple[int, ...], asyncio.TimerHandle] = {}
+        self.alarms = Alarms(self.threads)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with new_session() as self.http:
             yield
-        for timer in self.timers.values():
-            timer.cancel()
+        self.alarms.cancel()
         await asyncio.to_thread(self.threads.shutdown)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -75,29 +74,17 @@ class Gateway:
                 self.threads.submit(_abandon, opening)
             raise
         if exchange.wake:
-            self.wake(*exchange.wake)
+            self.alarms.set(exchange.wake)
 
     async def _blocking(self, function: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self.threads, function, *arguments)
-
-    def wake(self, delay: float, job: tuple[int, int, int, int, float]) -> None:
-        """The timer is only a hint: if it is lost, or the branch moves on elsewhere, a cheap moment is missed."""
-        branch = job[:3]
-
-        def ring() -> None:
-            del self.timers[branch]
-            self.threads.submit(planning.when_idle, *job)
-
-        if earlier := self.timers.get(branch):
-            earlier.cancel()
-        self.timers[branch] = asyncio.get_running_loop().call_later(delay, ring)
 
 
 def _check(client: Downstream, token: str, path: str) -> None:
     """All that can be refused before the body is read."""
     if not hosts.is_allowed(client.headers.get("host", "")):
         raise Failure(403, "This host name is not allowed. Add it to FOLDCTL_ALLOWED_HOSTS.")
-    if not people.is_genuine(token, Token.Kind.GATEWAY):
+    if not tokens.is_genuine(token, Token.Kind.GATEWAY):
         raise Failure(401, BAD_TOKEN)
     if client.headers.get("upgrade", "").lower() == "websocket":
         raise Failure(426, "WebSocket mode keeps history with the provider. Use HTTP.")
@@ -122,25 +109,9 @@ def _open(
     wire, endpoint = route
     body = encodings.decode(body, client.headers.get("content-encoding", ""), settings.FOLDCTL_MAX_BODY)
     try:
-        envelope = wire.split(body)
+        return base, *starting.begin(caller, wire, endpoint, name, body, identify(client.headers))
     except Malformed as error:
         raise Failure(400, str(error)) from None
-    exchange = None
-    try:
-        exchange = Exchange(Arrival(caller, wire, name, envelope, identify(client.headers)))
-        # One token of output only warms the cache.
-        if endpoint == "view" or envelope.max_output == 1 or exchange.arrival.client.errand:
-            exchange.view()
-            if endpoint == "view" and not exchange.arrival.own_tools:  # such an endpoint may not take tools at all
-                exchange.tools = {}
-            return base, None, exchange.body
-        exchange.open()
-        return base, exchange, exchange.body
-    except Exception as error:  # no surface can be built, so the client's own request is the best there is
-        events.log_fault(exchange.session_id if exchange else None, None, error, "request")
-        if exchange:
-            exchange.close(Request.BROKEN)
-        return base, None, body
 
 
 def _abandon(opening: "Future[tuple[str, Exchange | None, bytes]]") -> None:

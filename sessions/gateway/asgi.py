@@ -1,13 +1,11 @@
 """The client's side of one request, over bare ASGI."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Iterator, MutableMapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
-Scope = MutableMapping[str, Any]
-Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
-Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
+from sessions.doorway.bodies import Receive, Scope, Send, TooLarge, within
+
 Headers = Iterable[tuple[bytes, bytes]]
 
 
@@ -25,7 +23,7 @@ class ClientLeft(Exception):
 
 class Downstream:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self.receive, self._send = receive, send
+        self.scope, self.receive, self._send = scope, receive, send
         self.method: str = scope["method"]
         self.query: str = scope["query_string"].decode("latin-1")
         self.raw_headers: list[tuple[str, str]] = [
@@ -35,19 +33,17 @@ class Downstream:
         self.started = self.ended = False
 
     async def read(self, limit: int) -> bytes:
-        too_large = Failure(413, f"The request body is over the limit of {limit >> 20} MB (FOLDCTL_MAX_BODY_MB).")
-        if int(self.headers.get("content-length", 0)) > limit:
-            raise too_large
-        chunks, size = [], 0
-        while True:
-            message = await self.receive()
-            if message["type"] == "http.disconnect":
-                raise ClientLeft
-            chunks.append(message["body"])
-            if (size := size + len(chunks[-1])) > limit:
-                raise too_large
-            if not message.get("more_body"):
-                return b"".join(chunks)
+        try:
+            receive, chunks = within(limit, self.scope, self.receive), []
+            while (message := await receive())["type"] != "http.disconnect":
+                chunks.append(message["body"])
+                if not message.get("more_body"):
+                    return b"".join(chunks)
+        except TooLarge:
+            raise Failure(
+                413, f"The request body is over the limit of {limit >> 20} MB (FOLDCTL_MAX_BODY_MB)."
+            ) from None
+        raise ClientLeft
 
     @contextmanager
     def cancelling_when_gone(self) -> Iterator[None]:

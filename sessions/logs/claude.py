@@ -4,11 +4,11 @@ from collections import defaultdict
 
 from msgspec import Struct
 
-from sessions.engine.meter import Usage
 from sessions.logs import blocks
 from sessions.logs.blocks import Step
-from sessions.logs.log import Call, Entry, Log, Place, Pruning, end_of, made_id, seconds, tokens, usage_of, word
+from sessions.logs.log import Call, Entry, Log, Place, Pruning, end_of, made_id, seconds, tokens, word
 from sessions.logs.source import Source
+from sessions.protocols import usages
 from sessions.protocols.jsonbytes import Json
 
 TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle", "summary": "summary"}  # best first
@@ -17,10 +17,6 @@ NOT_SENT = ("hook_success", "hook_system_message", "hook_cancelled", "hook_non_b
 
 def claims(record: Json) -> bool:
     return "uuid" in record and "sessionId" in record and ("parentUuid" in record or "message" in record)
-
-
-def anthropic_usage(figures: Json | None) -> Usage:
-    return usage_of(figures, "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
 
 
 class Node(Struct, kw_only=True, gc=False):
@@ -183,7 +179,7 @@ def _call(record: Json) -> Call:
     return Call(
         id=word(message, "id") or made_id(record.get("requestId") or record.get("uuid") or record),
         model=word(message, "model"),
-        usage=anthropic_usage(figures),
+        usage=usages.cache_apart(figures, count=tokens),
         ttl=3600.0 if tokens(figures.get("cache_creation") or {}, "ephemeral_1h_input_tokens") else 0.0,
     )
 

@@ -91,8 +91,7 @@ class Reader:
         )
         if total == self.total or not usage.prompt:  # the event repeats whenever the rate limits change
             return
-        window = tokens(info, "model_context_window") or None
-        call = Call(id=made_id(list(self.threads)[-1:], total, last), model=self.model, usage=usage, window=window)
+        call = Call(id=made_id(list(self.threads)[-1:], total, last), model=self.model, usage=usage)
         self.total = total
         if not self.reply:
             self.early = Entry(None, at, line, call)

@@ -5,11 +5,13 @@ import re
 
 from sessions.logs import blocks
 from sessions.logs.blocks import Step
-from sessions.logs.log import Call, Entry, Log, Pruning, made_id, seconds, tokens, usage_of, word
+from sessions.logs.log import Call, Entry, Log, Pruning, made_id, seconds, tokens, word
 from sessions.logs.source import Source
+from sessions.protocols import usages
 from sessions.protocols.jsonbytes import Json, dumps
 
 ATTACHMENT_ID = re.compile(r"sha256:([0-9a-f]{64})")
+USAGE = ("inputTokens", "cacheReadTokens", "cacheWriteTokens", "outputTokens")
 MESSAGES = ("user/message", "assistant/message", "tool/result", "system/message", "developer/message")
 
 
@@ -28,7 +30,7 @@ class Reader:
         self.nodes: list[tuple[int, tuple[Entry, ...]]] = []  # the agent's surface: each seq, and what it added
         self.steps: dict[str, Step] = {}  # by call id
         self.seq, self.at = 0, 0.0
-        self.model, self.window = "", 0
+        self.model = ""
         self.head: Json = {}
 
     def ends_before(self, record: Json) -> bool:
@@ -51,8 +53,6 @@ class Reader:
             lines = self.head.get("system", "").split("\n")
             lines[delta["keepStart"] : len(lines) - delta["keepEnd"]] = delta["insert"]
             self.head = self.head | {"system": "\n".join(lines)}
-        elif kind == "request/context":
-            self.window = tokens(data, "contextWindow")
         elif kind == "session/title":
             self.log.title = word(data, "title")
         elif kind == "compaction/summary" and data.get("usage"):
@@ -122,9 +122,9 @@ class Reader:
         return (blocks.user(content, self.at, line, injected=source.get("kind", "user") != "user"),)
 
     def _call(self, data: Json, model: str, name: object) -> Call:
-        usage = usage_of(data.get("usage"), "inputTokens", "cacheReadTokens", "cacheWriteTokens", "outputTokens")
+        usage = usages.cache_apart(data.get("usage"), USAGE, tokens)
         made = made_id(name, self.at, data.get("turn"), data.get("step"), data.get("usage"))
-        return Call(id=made, model=model or self.model, usage=usage, fields=self.head, window=self.window or None)
+        return Call(id=made, model=model or self.model, usage=usage, fields=self.head)
 
     def _results(self, message: Json, line: int) -> list[Json]:
         holders = [message] if "toolCallId" in message or "callId" in message else message["content"]

@@ -1,9 +1,8 @@
 """Plain message lists in any wire protocol, request bodies, and the trajectories of SWE-agent and mini-swe-agent."""
 
-from sessions.engine.meter import Usage
-from sessions.logs.claude import anthropic_usage
 from sessions.logs.log import Call, Entry, Log, seconds, tokens, word
 from sessions.logs.source import Source
+from sessions.protocols import usages
 from sessions.protocols.bodies import ROLES
 from sessions.protocols.jsonbytes import Json
 
@@ -80,7 +79,9 @@ class Reader:
         self.entries.append(entry)
 
     def _call(self, response: Json) -> Call:
-        usage = _usage(response.get("usage") or {})
+        figures = response.get("usage") or {}
+        as_openai = "prompt_tokens" in figures or "input_tokens_details" in figures
+        usage = usages.openai(figures, tokens) if as_openai else usages.cache_apart(figures, count=tokens)
         model = word(response, "model") or word(self.body or {}, "model")
         return Call(id=word(response, "id") if usage.prompt else "", model=model, usage=usage)
 
@@ -92,15 +93,3 @@ class Reader:
             self.log.protocol = "chat"
         self.log.fields = {name: body[name] for name in ("system", "instructions", "tools") if body.get(name)}
         return self.log
-
-
-def _usage(figures: Json) -> Usage:
-    if "prompt_tokens" not in figures and "input_tokens_details" not in figures:
-        return anthropic_usage(figures)
-    details = figures.get("prompt_tokens_details") or figures.get("input_tokens_details") or {}
-    return Usage(
-        tokens(figures, "prompt_tokens") or tokens(figures, "input_tokens"),
-        tokens(details, "cached_tokens") or tokens(figures, "prompt_cache_hit_tokens"),
-        tokens(figures, "cache_creation_input_tokens"),
-        tokens(figures, "completion_tokens") or tokens(figures, "output_tokens"),
-    )

@@ -21,7 +21,6 @@ class Call(Struct, kw_only=True, eq=False, gc=False):
     usage: Usage = Usage()
     fields: Json | None = None  # those of the request that hold the system prompt and tools, if the log has them
     ttl: float = 0.0  # seconds; by default what the protocol says of the model
-    window: int | None = None
     failed: bool = False
     # Set once the log is read:
     head: bytes = b""
@@ -143,13 +142,6 @@ def tokens(figures: Json, *names: str) -> int:
             raise ValueError(f"{name} is {count}, which is not a token count")
         total += count
     return total
-
-
-def usage_of(figures: Json | None, uncached: str, cache_read: str, cache_write: str, output: str) -> Usage:
-    """For the formats whose input count leaves out the cache."""
-    figures = figures or {}
-    read, written = tokens(figures, cache_read), tokens(figures, cache_write)
-    return Usage(tokens(figures, uncached) + read + written, read, written, tokens(figures, output))
 
 
 def word(record: Json, *names: str) -> str:

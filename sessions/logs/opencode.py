@@ -1,15 +1,13 @@
 """opencode's export: messages made of parts, where one `tool` part holds a call and its result."""
 
-import re
-
 from sessions.engine.meter import Usage
 from sessions.logs import blocks
 from sessions.logs.blocks import Step
 from sessions.logs.log import Call, Entry, Log, Pruning, made_id, seconds, tokens, word
 from sessions.logs.source import Source
 from sessions.protocols.jsonbytes import Json
+from sessions.protocols.openai import DATA_URL
 
-DATA_URL = re.compile(r"data:([^;,]+)[^,]*;base64,")
 ASKS_FOR_SUMMARY = "What did we do so far?"  # what opencode sends for a `compaction` part
 
 

@@ -4,8 +4,9 @@ from typing import Any
 
 from sessions.logs import blocks
 from sessions.logs.blocks import Step
-from sessions.logs.log import Call, Entry, Log, Place, made_id, seconds, usage_of, word
+from sessions.logs.log import Call, Entry, Log, Place, made_id, seconds, tokens, word
 from sessions.logs.source import Source
+from sessions.protocols import usages
 from sessions.protocols.jsonbytes import Json
 
 # pi's own wording, so that a session seen live holds the same message.
@@ -88,7 +89,7 @@ class Reader:
             id=word(message, "responseId")
             or made_id(at, message.get("timestamp"), message.get("usage"), message["content"]),
             model=word(message, "model"),
-            usage=usage_of(message.get("usage"), "input", "cacheRead", "cacheWrite", "output"),
+            usage=usages.cache_apart(message.get("usage"), ("input", "cacheRead", "cacheWrite", "output"), tokens),
             failed=message.get("stopReason") in FAILED,
         )
         step = Step(call, at, line)

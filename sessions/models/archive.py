@@ -44,6 +44,10 @@ class Session(models.Model):
         constraints = [models.UniqueConstraint(fields=["owner", "key"], condition=~models.Q(key=""), name="one_key")]
         indexes = [models.Index(fields=["owner", "-active_at"])]
 
+    @property
+    def saved(self) -> float:
+        return self.baseline_cost - self.cost
+
 
 class Content(models.Model):
     """A message, or a request's head, as the client sent it."""

@@ -3,13 +3,12 @@
 from collections import defaultdict
 from collections.abc import Collection
 
-from sessions.engine.meter import Usage
-from sessions.protocols import sse
+from sessions.protocols import sse, usages
 from sessions.protocols.jsonbytes import Json, Malformed, dumps, loads
-from sessions.protocols.relaying import RoundRelay, counted, error_in
+from sessions.protocols.relaying import RoundRelay, error_in
 from sessions.protocols.wire import Envelope, Reply
 
-PROMPT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+PROMPT = usages.ANTHROPIC[:3]
 CUT_SHORT = ("max_tokens", "refusal", "model_context_window_exceeded")
 
 
@@ -80,11 +79,10 @@ class MessagesRelay(RoundRelay):
                 block[key] = (block.get(key) or "") + text
             elif text:
                 block["input"] = _arguments(text)
-        content, usage = list(self.blocks.values()), self.message.get("usage") or {}
-        fresh, read, written = (counted(usage.get(name)) for name in PROMPT)
+        content = list(self.blocks.values())
         reply = Reply(
             messages=_messages(content),
-            usage=Usage(fresh + read + written, read, written, counted(usage.get("output_tokens"))),
+            usage=usages.cache_apart(self.message.get("usage")),
             id=self.message.get("id") or "",
             cut_short=self.message.get("stop_reason") in CUT_SHORT,
         )

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from msgspec import Struct, field
 
-from sessions.protocols import openai, sse
+from sessions.protocols import sse, usages
 from sessions.protocols.bodies import value, without
 from sessions.protocols.jsonbytes import Json, dumps
 from sessions.protocols.relaying import RoundRelay, error_in
@@ -129,7 +129,7 @@ class ChatRelay(RoundRelay):
             self.shown["tool_calls"] = own
         return Reply(
             messages=_messages(self.others | texts | {"tool_calls": [call.whole() for call in self.calls]}),
-            usage=openai.usage(self.body.get("usage") or {}, "prompt_tokens", "completion_tokens"),
+            usage=usages.openai(self.body.get("usage") or {}),
             id=self.body.get("id") or "",
             cut_short=self.reason in CUT_SHORT,
         )

@@ -5,11 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from sessions.engine.messages import Block
-from sessions.engine.meter import Usage
 from sessions.protocols import bodies
 from sessions.protocols.bodies import parts, value
 from sessions.protocols.jsonbytes import Bytes, Json, Malformed, array, canonical, dumps, loads
-from sessions.protocols.relaying import counted
 from sessions.protocols.wire import Envelope, Question
 
 SYSTEM_ROLES = [name for name, role in bodies.ROLES.items() if role == "system"]
@@ -83,13 +81,6 @@ def joined(first: Bytes, second: Bytes, key: str = "content", kind: str = "text"
 
 def user_text(text: str) -> bytes:
     return dumps({"role": "user", "content": text})
-
-
-def usage(reported: Json, prompt: str, output: str) -> Usage:
-    details = reported.get(f"{prompt}_details") or {}
-    read = details.get("cached_tokens") or reported.get("prompt_cache_hit_tokens") or 0  # the second is DeepSeek's
-    counts = reported.get(prompt), read, details.get("cache_write_tokens"), reported.get(output)
-    return Usage(*map(counted, counts))
 
 
 def error(status: int, message: str) -> bytes:

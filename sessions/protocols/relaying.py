@@ -97,10 +97,6 @@ class RoundRelay(ABC):
         """A held event, made to agree with all rounds."""
 
 
-def counted(reported: object) -> int:
-    return reported if isinstance(reported, int) else 0
-
-
 def error_in(body: bytes) -> Json:
     """The `error` member of an error body. A proxy's page, or a bare string, becomes its message."""
     error = Event(body, body).json().get("error")

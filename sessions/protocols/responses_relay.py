@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from sessions.protocols import openai, sse
+from sessions.protocols import sse, usages
 from sessions.protocols.jsonbytes import Json, dumps
 from sessions.protocols.relaying import RoundRelay, error_in
 from sessions.protocols.wire import Envelope, Reply
@@ -75,7 +75,7 @@ class ResponsesRelay(RoundRelay):
         self.shown += [item for item in items if not self._is_hidden(item)]
         return Reply(
             messages=list(map(dumps, items)),
-            usage=openai.usage(self.response.get("usage") or {}, "input_tokens", "output_tokens"),
+            usage=usages.openai(self.response.get("usage") or {}),
             id=self.response.get("id") or "",
             cut_short=self.response.get("status") == "incomplete",
         )

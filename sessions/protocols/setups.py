@@ -15,6 +15,7 @@ VENDORS = {
     "deepseek": "https://api.deepseek.com",
 }
 USUAL_ENDPOINTS = (*VENDORS.values(), VENDORS["deepseek"] + "/v1", VENDORS["deepseek"] + "/anthropic")
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
 # Claude Code turns these off for any base URL but Anthropic's own.
 FIRST_PARTY_FEATURES = {"ENABLE_TOOL_SEARCH": "true", "CLAUDE_CODE_ENABLE_FINE_GRAINED_TOOL_STREAMING": "1"}
 

@@ -47,7 +47,7 @@ def enqueue(
 
     While a job with this `key` is unfinished, that one stands for this.
     """
-    kind = f"{handler.__module__.rpartition('.')[2]}.{handler.__name__}"
+    kind = kind_of(handler)
     key = f"{kind}:{key or uuid.uuid4().hex}"
     with rows.writing():
         job_id = rows.insert(
@@ -59,6 +59,15 @@ def enqueue(
             return job_id
         twins = Job.objects.filter(key=key, state__in=Job.UNFINISHED)
         return twins.values_list("pk", flat=True).first() or 0
+
+
+def kind_of(handler: Callable[..., object]) -> str:
+    """It names the module without its package, so that stored jobs outlive a move."""
+    return f"{handler.__module__.rpartition('.')[2]}.{handler.__name__}"
+
+
+def named(job_id: int) -> Job:
+    return Job.objects.get(pk=job_id)
 
 
 def run(job_id: int) -> None:
@@ -94,12 +103,12 @@ def wait(job_id: int, seconds: float) -> bool:
     return True
 
 
-def retry(job: Job) -> int:
+def retry(job: Job) -> Job:
     """Run a failed job again, as a new one."""
     if job.state != Job.State.FAILED:
         raise Refused("Only a failed job can be retried.")
     handler, key = _handler(job.kind), job.key.removeprefix(f"{job.kind}:")
-    return enqueue(handler, job.owner_id, job.session_id, key, job.most_attempts, **job.arguments)
+    return named(enqueue(handler, job.owner_id, job.session_id, key, job.most_attempts, **job.arguments))
 
 
 def sweep(restarted: bool = False) -> None:
@@ -130,7 +139,6 @@ def forget_quoting(owner_id: int, quotes: Callable[[str], bool]) -> None:
 
 @cache
 def _handler(kind: str) -> Callable[..., object]:
-    """A kind names its module without the package, so that stored jobs outlive a move."""
     module, _, function = kind.partition(".")
     found = pkgutil.walk_packages(services.__path__, f"{services.__name__}.")
     [name] = (each.name for each in found if each.name.endswith(f".{module}"))

@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
 
-from sessions.services.users import accounts, people
+from sessions.services.users import accounts, tokens
 from sessions.views.navigation import Link
 from sessions.views.pages import SignedIn
 from sessions.views.sign_in import address_of
@@ -25,19 +25,19 @@ def account(request: SignedIn) -> HttpResponse:
     return redirect("settings")
 
 
-def tokens(request: SignedIn) -> HttpResponse:
+def token_list(request: SignedIn) -> HttpResponse:
     if request.method == "POST":
-        made = people.create_token(request.user, request.POST.get("kind", ""), request.POST.get("name", ""))
+        made = tokens.create(request.user, request.POST.get("kind", ""), request.POST.get("name", ""))
         request.session["new_token"] = made.pk
         return redirect("tokens")
-    working = people.tokens(request.user)
+    working = tokens.working(request.user)
     new = working.filter(pk=request.session.pop("new_token", 0)).first()
-    return render(request, "team/tokens.html", {"tokens": working, "new": new, "text": new and people.token_text(new)})
+    return render(request, "team/tokens.html", {"tokens": working, "new": new, "text": new and tokens.text_of(new)})
 
 
 @require_POST
 def revoke(request: SignedIn, token_id: int) -> HttpResponse:
-    people.revoke_token(request.user, token_id)
+    tokens.revoke(request.user, token_id)
     messages.success(request, _("The token no longer works."))
     return redirect("tokens")
 
@@ -45,7 +45,7 @@ def revoke(request: SignedIn, token_id: int) -> HttpResponse:
 urlpatterns = [
     path("settings/", account, name="account"),
     path("settings/", account, name="settings"),  # the sidebar's link, which stands for all the tabs
-    path("settings/tokens/", tokens, name="tokens"),
+    path("settings/tokens/", token_list, name="tokens"),
     path("settings/tokens/<int:token_id>/revoke/", revoke, name="revoke-token"),
 ]
 links = [

@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
 from sessions.errors import Refused
-from sessions.services.removal import keeping
+from sessions.services.archive import titles
 from sessions.services.revising import reviewing
 from sessions.services.tools import asking
 from sessions.views.opening import opened
@@ -64,7 +64,7 @@ def pin(request: SignedIn, session_id: int) -> HttpResponse:
 
 @require_POST
 def rename(request: SignedIn, session_id: int) -> HttpResponse:
-    keeping.rename(opened(request, session_id, "own").session, request.POST.get("title", ""))
+    titles.rename(opened(request, session_id, "own").session, request.POST.get("title", ""))
     return back(request)
 
 

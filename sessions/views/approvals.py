@@ -11,7 +11,7 @@ from django.views.decorators.http import require_POST
 from sessions.errors import Refused
 from sessions.models import Revision
 from sessions.services.browsing import proposals, transcripts
-from sessions.services.revising import reviewing, revisions
+from sessions.services.revising import reviewing, revisions, reworking
 from sessions.services.users import access
 from sessions.views.navigation import Link
 from sessions.views.opening import Opened
@@ -34,7 +34,7 @@ def decide(request: SignedIn) -> HttpResponse:
     chosen = [access.revision_for(request.user, number(a) or 0, number(b) or 0, "approve") for a, _dot, b in named]
     if not chosen or (verdict := request.POST.get("verdict")) not in ("approve", "reject"):
         raise Refused("Choose at least one proposal.")
-    refusals = proposals.decide(chosen, request.user, verdict == "approve")
+    refusals = reworking.decide(chosen, request.user, verdict == "approve")
     for refusal in refusals:
         messages.error(request, translated(str(refusal)))
     if count := len(chosen) - len(refusals):
@@ -69,8 +69,8 @@ def review(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
         text=transcripts.Page.of(fold.text, 0, SHOWN_CHARS) if fold else None,
         cut=layout.cuts.index(fold.cut) if fold and fold.cut in layout.cuts else None,
         undo=_undo(found) if found.state == Revision.State.APPLIED else None,
-        newer=found.branch.revisions.filter(state__in=Revision.OPEN).exclude(pk=found.pk).first(),
-        following=proposals.waiting(request.user).filter(session__live=True).exclude(pk=found.pk).first(),
+        newer=proposals.open_on(found.session, found.branch.number, besides=found),
+        following=proposals.approvable(request.user).exclude(pk=found.pk).first(),
     )
 
 
@@ -84,9 +84,9 @@ def replacement(request: SignedIn, session_id: int, revision: int) -> HttpRespon
 def rework(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
     found, form = access.revision_for(request.user, session_id, revision, "approve"), request.POST
     if item := number(form.get("pin") or form.get("unpin")):
-        new = proposals.pin(found, request.user, item, "pin" in form)
+        new = reworking.pin(found, request.user, item, "pin" in form)
     else:
-        new = proposals.move_cut(found, request.user, number(form.get("cut")) or 0)
+        new = reworking.move_cut(found, request.user, number(form.get("cut")) or 0)
     if new is None:
         messages.success(request, _("A summary is being written."))
         return redirect("session", session_id)

@@ -1,4 +1,3 @@
-from django.core.paginator import Paginator
 from django.http import HttpResponse
 from django.shortcuts import render
 from django.urls import path
@@ -6,7 +5,7 @@ from django.utils.translation import gettext_lazy as _
 
 from sessions.services.users import access, audit
 from sessions.views.navigation import Link
-from sessions.views.pages import SignedIn, number
+from sessions.views.pages import SignedIn, number, page_of
 
 PER_PAGE = 50
 ACTIONS = {
@@ -33,12 +32,8 @@ ACTIONS = {
 
 
 def trail(request: SignedIn) -> HttpResponse:
-    acts, action = audit.trail(request.user), request.GET.get("action", "")
-    if action in ACTIONS:
-        acts = acts.filter(action=action)
-    if session_id := number(request.GET.get("session")):
-        acts = acts.filter(session=session_id)
-    page = Paginator(acts, PER_PAGE).get_page(request.GET.get("page"))
+    action, session_id = request.GET.get("action", ""), number(request.GET.get("session"))
+    page = page_of(request, audit.trail(request.user, action if action in ACTIONS else "", session_id), PER_PAGE)
     visible = access.sessions_for(request.user).in_bulk([act.session for act in page if act.session])
     lines = [(act, ACTIONS[act.action], visible.get(act.session)) for act in page]
     context = {"page": page, "lines": lines, "actions": ACTIONS, "action": action, "session_id": session_id}

@@ -6,17 +6,17 @@ from django.shortcuts import render
 from django.urls import path
 from django.utils.translation import gettext_lazy as _
 
-from sessions.services.live import connecting, upstreams
+from sessions.services.live import connecting, guides, upstreams
 from sessions.views.navigation import Link
 from sessions.views.pages import SignedIn
 
 
 def connect(request: SignedIn) -> HttpResponse:
     user, address = request.user, settings.FOLDCTL_URL or request.build_absolute_uri("/").rstrip("/")
-    guides, seen = connecting.guides(user, address), connecting.last_seen(user)
-    known = {guide.agent for guide in guides}
+    shown, seen = guides.for_agents(user, address), connecting.last_seen(user)
+    known = {guide.agent for guide in shown}
     context = {
-        "guides": guides,
+        "guides": shown,
         "others": [(agent, at) for agent, at in seen.items() if agent not in known][:10],
         "urls": [(name, address + upstreams.gateway_path(user, name)) for name in settings.FOLDCTL_UPSTREAMS],
     }

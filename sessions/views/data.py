@@ -8,7 +8,8 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
 
-from sessions.services.removal import keeping, purging, storage
+from sessions.services.browsing import room
+from sessions.services.removal import keeping, purging
 from sessions.views.navigation import Link
 from sessions.views.pages import SignedIn, back, number
 
@@ -16,8 +17,8 @@ from sessions.views.pages import SignedIn, back, number
 def data(request: SignedIn) -> HttpResponse:
     days = keeping.retention(request.user)
     context = {
-        "use": storage.use_of(request.user),
-        "disk": storage.disk() if request.user.is_superuser else None,
+        "use": room.use_of(request.user),
+        "disk": room.disk() if request.user.is_superuser else None,
         "days": days,
         "expired": days and keeping.expired(request.user.pk, days).count(),
     }

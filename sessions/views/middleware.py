@@ -12,9 +12,8 @@ from django.utils import timezone
 from django.utils.cache import add_never_cache_headers
 from django.utils.translation import gettext as _
 
-from sessions.errors import NotFound, Refused, Stale
+from sessions.errors import Refused
 from sessions.services.revising.reviewing import NothingToFold
-from sessions.services.users.access import NotAllowed
 from sessions.views.pages import back
 from sessions.views.refusals import translated
 from sessions.views.words import word
@@ -23,7 +22,6 @@ POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self';"
     " form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
-STATUSES = ((NotAllowed, 403), (NotFound, 404), (Stale, 409))
 THEMES = ("light", "dark")
 
 
@@ -48,9 +46,8 @@ class Dashboard:
         if request.method == "POST" and "Referer" in request.headers:
             messages.error(request, reason)
             return back(request)
-        status = next((status for kind, status in STATUSES if isinstance(error, kind)), 400)
         template = "parts/refusal.html" if "HX-Request" in request.headers else "refused.html"
-        return render(request, template, {"reason": reason, "status": status}, status=status)
+        return render(request, template, {"reason": reason, "status": error.status}, status=error.status)
 
 
 def frame(request: HttpRequest) -> dict[str, object]:

@@ -10,8 +10,8 @@ from django.urls import path, reverse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from sessions.services.browsing import listing, overviews, proposals
-from sessions.services.browsing.overviews import Totals
+from sessions.services.browsing import listing, overviews, proposals, savings
+from sessions.services.browsing.savings import Totals
 from sessions.services.transfer import import_jobs
 from sessions.services.users import access
 from sessions.views import charts, figures
@@ -25,14 +25,14 @@ SHOWN = 6
 
 def overview(request: SignedIn) -> HttpResponse:
     user = request.user
-    running = listing.jobs(user).filter(state__in=("queued", "running"), session=None)[:3]
+    running = overviews.running_jobs(user)[:3]
     if not access.sessions_for(user).exists():
         return render(request, "welcome.html", {"places": import_jobs.usual_places(user), "running": running})
     days = next((days for days in PERIODS if days == number(request.GET.get("days"))), 7)
-    course = overviews.running_totals(user, days * 24)
+    course = savings.running_totals(user, days * 24)
     totals = course[-1][1]
     in_money = request.GET.get("unit") != "tokens" and totals.baseline_cost > 0
-    waiting = proposals.waiting(user).filter(session__live=True)
+    waiting = proposals.approvable(user)
     live = list(overviews.latest(user, live=True)[:SHOWN])
     context = {
         "waiting": waiting[:SHOWN],
@@ -46,7 +46,7 @@ def overview(request: SignedIn) -> HttpResponse:
         "periods": PERIODS,
         "days": days,
         "in_money": in_money,
-        "only_demo": overviews.only_demo(user),
+        "only_demo": savings.only_demo(user),
         "totals": totals,
         "chart": _savings(course, in_money) if totals.calls else None,
     }
@@ -55,7 +55,7 @@ def overview(request: SignedIn) -> HttpResponse:
 
 def pulse(request: SignedIn) -> HttpResponse:
     """Open pages ask this every few seconds. The minute is part of the stamp because pages say how long ago."""
-    waiting = proposals.waiting(request.user).filter(session__live=True)
+    waiting = proposals.approvable(request.user)
     stamp = overviews.stamp(request.user, number(request.GET.get("session")))
     newest = [
         {

@@ -1,10 +1,8 @@
 """What every view needs."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from asgiref.sync import sync_to_async
 from django.contrib.auth.models import User
 from django.core.paginator import Page, Paginator
 from django.db.models import QuerySet
@@ -13,6 +11,7 @@ from django.shortcuts import redirect
 from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 
+from sessions.doorway.bodies import streamed
 from sessions.engine.messages import clean
 
 LARGEST_NUMBER = 2**31 - 1
@@ -53,18 +52,5 @@ def address(name: str, *arguments: object, fragment: str | None = None, **query:
 
 
 def download(chunks: Iterator[bytes], name: str, content_type: str) -> StreamingHttpResponse:
-    """Under ASGI, Django would read a plain iterator to its end before sending any of it."""
-
-    def take() -> bytes:
-        return b"".join(islice(chunks, 64))
-
-    first = take()  # a refusal must come before the response begins
-
-    async def stream() -> AsyncIterator[bytes]:
-        chunk = first
-        while chunk:
-            yield chunk
-            chunk = await sync_to_async(take)()
-
     headers = {"Content-Disposition": f'attachment; filename="{name}"'}
-    return StreamingHttpResponse(stream(), content_type=content_type, headers=headers)
+    return StreamingHttpResponse(streamed(chunks), content_type=content_type, headers=headers)

@@ -10,9 +10,9 @@ from django.utils.translation import gettext_lazy
 from sessions.engine.messages import Message
 from sessions.engine.profile import Largest
 from sessions.engine.thresholds import Thresholds
-from sessions.models import Revision
-from sessions.services.browsing import listing, profiling, transcripts
+from sessions.services.browsing import profiling, proposals, transcripts
 from sessions.services.browsing.profiling import Course
+from sessions.services.revising import planning
 from sessions.views import charts, figures, words
 from sessions.views.navigation import Link
 from sessions.views.opening import Opened, opened
@@ -35,8 +35,8 @@ def profile(request: SignedIn, session_id: int) -> HttpResponse:
         situation=situation,
         outlook=outlook,
         next_step=words.NEXT_STEPS.get(outlook.decision.reason),
-        open=session.revisions.filter(branch__number=outline.snapshot.branch, state__in=Revision.OPEN).first(),
-        preparing=listing.jobs(session.owner, kind="planning.").filter(session=session, finished_at=None).exists(),
+        open=proposals.open_on(session, outline.snapshot.branch),
+        preparing=planning.is_preparing(session.pk),
         course=course,
         chart=_chart(here, course, situation.lines) if len(course.points) > 1 else None,
         keys=[("diamond", "fold", _("Revision"))] * session.live + [("ring", "warn", _("Cache miss"))],

@@ -8,7 +8,7 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_GET, require_POST
 
 from sessions.errors import Refused
-from sessions.services.users import accounts, audit, passwords, people
+from sessions.services.users import accounts, audit, passwords, sign_ins
 
 
 @login_not_required
@@ -27,7 +27,7 @@ def sign_in(request: HttpRequest) -> HttpResponse:
 @login_not_required
 @require_GET
 def by_link(request: HttpRequest, secret: str) -> HttpResponse:
-    if user := people.redeem_link(secret):
+    if user := sign_ins.redeem_link(secret):
         return _enter(request, user, "link")
     return _onward(request) if request.user.is_authenticated else _form(request, 403, spent=True)
 

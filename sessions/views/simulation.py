@@ -95,14 +95,14 @@ def _totals(job: Job, report: Report) -> dict[str, Any]:
     def row(result: Result, name: object, tone: str, label: str = "") -> dict[str, Any]:
         return {
             "result": result, "name": name, "tone": tone, "label": label, "mean": result.sent / report.steps,
-            "saved": _saved(result, baseline), "adoptable": candidates.get(label) is not None,
+            "saved": result.saved(baseline), "adoptable": candidates.get(label) is not None,
         }  # fmt: skip
 
     rows = [row(report.total(n), NAMES.get(label, label), f"s{n + 1}", label) for n, label in enumerate(report.labels)]
     return {
         "report": report, "rows": rows, "baseline": row(baseline, _("Without foldctl"), "muted"),
         "cheapest": min(rows, key=lambda each: each["result"].bill),
-        "unpriced": sum(not each.priced for each in report.sessions),
+        "unpriced": report.unpriced,
     }  # fmt: skip
 
 
@@ -125,15 +125,11 @@ def _sessions(request: SignedIn, report: Report) -> dict[str, Any]:
     largest = sorted(report.sessions, key=lambda each: each.baseline.sent, reverse=True)[:LISTED_SESSIONS]
     kept = access.sessions_for(request.user).in_bulk([each.session for each in largest])
     listed = [
-        (each, title_of(kept[each.session]), [(result, _saved(result, each.baseline)) for result in each.results])
+        (each, title_of(kept[each.session]), [(result, result.saved(each.baseline)) for result in each.results])
         for each in largest
         if each.session in kept
     ]
     return {"bars": charts.ranked(bars, shown), "listed": listed}
-
-
-def _saved(result: Result, baseline: Result) -> float | None:
-    return 1 - result.bill / baseline.bill if baseline.bill else None
 
 
 urlpatterns = [

@@ -8,7 +8,7 @@ from django.views.decorators.http import require_POST
 
 from sessions.services import demo
 from sessions.services.browsing import listing
-from sessions.services.transfer import exporting, import_jobs, verifying
+from sessions.services.transfer import exporting, handover, import_jobs, verifying
 from sessions.views.navigation import Link
 from sessions.views.opening import opened
 from sessions.views.pages import SignedIn, download, page_of
@@ -60,7 +60,7 @@ def export(request: SignedIn, session_id: int) -> HttpResponseBase:
 
 def export_surface(request: SignedIn, session_id: int) -> HttpResponseBase:
     here = opened(request, session_id)
-    text = exporting.surface_markdown(here.session, here.branch)
+    text = handover.surface_markdown(here.session, here.branch)
     return download(iter([text.encode()]), f"session-{session_id}.md", "text/markdown; charset=utf-8")
 
 

@@ -8,6 +8,7 @@ from functools import cache
 from importlib.resources import files
 
 import tiktoken
+from more_itertools import sliced
 
 SHA256 = "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d"
 PATTERN = (
@@ -41,4 +42,4 @@ def encoding() -> tiktoken.Encoding:
 
 def count(text: str) -> int:
     encode = encoding().encode_ordinary
-    return sum(len(encode(text[at : at + SLICE])) for at in range(0, len(text), SLICE))
+    return sum(len(encode(piece)) for piece in sliced(text, SLICE))

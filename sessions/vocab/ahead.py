@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from more_itertools import sliced
+
 from sessions.vocab import SEPARATOR, SLICE, encoding
 
 # tiktoken lets go of Python's lock only within a call, and winning it back from a busy thread takes milliseconds.
@@ -20,9 +22,9 @@ def _count_all(counts: dict[str, int]) -> dict[str, int]:
     batch: list[tuple[str, str]] = []
     size = 0
     for text in counts:
-        for at in range(0, len(text), SLICE):
-            batch.append((text, text[at : at + SLICE]))
-            if (size := size + len(batch[-1][1])) > CHARACTERS_A_CALL:
+        for piece in sliced(text, SLICE):
+            batch.append((text, piece))
+            if (size := size + len(piece)) > CHARACTERS_A_CALL:
                 _count_batch(batch, counts)
                 batch, size = [], 0
     _count_batch(batch, counts)

@@ -16,12 +16,12 @@ def main(agent):
     with Provider(default="Connected.") as provider:
         env = furnish(recipe, provider, provider)
 
-        from sessions.services.live import connecting
+        from sessions.services.live import connecting, guides
         from sessions.services.users import people
 
         user = people.local_user()
         with Server(os.environ["FOLDCTL_HOME"]) as server:
-            (guide,) = (guide for guide in connecting.guides(user, server.url) if guide.agent == agent)
+            (guide,) = (guide for guide in guides.guides(user, server.url) if guide.agent == agent)
             script = f"{guide.script.replace(' --profile web', '')} {shlex.join(recipe.start)} Hello."
             said = subprocess.check_output(["sh", "-c", script], env=env, cwd=HOME / "project", input=b"", timeout=200)
         assert b"Connected." in said

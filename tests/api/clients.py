@@ -7,7 +7,7 @@ from collections import deque
 import httpx2
 
 from sessions.models import Token
-from sessions.services.users import people
+from sessions.services.users import tokens
 from tests.standin import Agent, Refused
 
 # Loading the system's certificates for every client is slow, and nothing here speaks TLS.
@@ -15,7 +15,7 @@ LOCAL = {"timeout": 60, "trust_env": False, "verify": ssl.SSLContext(ssl.PROTOCO
 
 
 def token_of(user, kind=Token.Kind.API):
-    return people.token_text(people.create_token(user, kind, "test"))
+    return tokens.text_of(tokens.create(user, kind, "test"))
 
 
 class Api(httpx2.Client):

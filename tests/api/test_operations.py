@@ -6,7 +6,7 @@ import pytest
 
 from sessions.models import Job, Token
 from sessions.services.policy import policies
-from sessions.services.users import people
+from sessions.services.users import tokens
 from tests.api.clients import Api, token_of
 from tests.standin import Call, Reply
 
@@ -14,9 +14,9 @@ PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAW
 
 
 def test_only_a_live_api_token_opens_it(server, user):
-    revoked = people.create_token(user, Token.Kind.API, "old")
-    people.revoke_token(user, revoked.pk)
-    for token in ("none", token_of(user, Token.Kind.GATEWAY), people.token_text(revoked)):
+    revoked = tokens.create(user, Token.Kind.API, "old")
+    tokens.revoke(user, revoked.pk)
+    for token in ("none", token_of(user, Token.Kind.GATEWAY), tokens.text_of(revoked)):
         with Api(server.url, token) as api:
             response = api.get("/sessions")
         assert response.status_code == 401 and "API token" in response.json()["detail"]

@@ -10,7 +10,7 @@ import pytest
 from django.urls import reverse
 from playwright.sync_api import expect, sync_playwright
 
-from sessions.services.users import people
+from sessions.services.users import sign_ins
 
 os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "1"  # Playwright keeps an event loop running in this thread
 expect.set_options(timeout=15_000)
@@ -37,7 +37,7 @@ def open_page(browser, server, user):
         page.on("console", lambda message: complaints.append(f"{page.url}: {message.text}"))
         page.on("pageerror", lambda error: complaints.append(f"{page.url}: {error}"))
         page.on("request", lambda request: request.url.startswith(server.url) or complaints.append(request.url))
-        context.request.get(people.sign_in_path(user), max_redirects=0)
+        context.request.get(sign_ins.sign_in_path(user), max_redirects=0)
         return page
 
     yield make

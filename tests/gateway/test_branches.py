@@ -9,7 +9,7 @@ import pytest
 from sessions.models import Content, Session
 from sessions.services.archive import situations
 from sessions.services.revising import reviewing
-from sessions.services.tools import recall
+from sessions.services.tools import expanding, recall
 from sessions.services.transfer import verifying
 from tests.standin import Broken, Call, Cut, Refused, Reply, Status
 from tests.work import SMALL, extends, revisions, session_of, settle, step, turn
@@ -150,7 +150,7 @@ def test_a_result_pruned_inside_a_fold_changes_nothing_and_stays_whole(agent, pr
     assert extends(provider.last, before)
     assert kinds(user) == ["main"]
     assert found(user, "early0-0 line 149")[0]["id"] == hit["id"]
-    expanded = recall.expand(situations.snapshot(session_of(user).pk), recall.Expand(hit["id"], limit=16_000))
+    expanded = expanding.expand(situations.snapshot(session_of(user).pk), expanding.Expand(hit["id"], limit=16_000))
     assert expanded.fields["text"].endswith("early0-0 line 149: all is well here")
 
 

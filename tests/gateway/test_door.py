@@ -15,7 +15,7 @@ from sessions.services.archive import situations
 from sessions.services.live import upstreams
 from sessions.services.tools import recall
 from sessions.services.transfer import verifying
-from sessions.services.users import people
+from sessions.services.users import tokens
 from tests.server import until
 from tests.standin import Agent, Call, Refused, Reply, Stall
 from tests.work import SMALL, session_of, settle, turn
@@ -34,7 +34,7 @@ def connect(url):
 
 
 def test_a_wrong_revoked_or_api_token_is_refused(agent, server, provider, user):
-    api = people.token_text(people.create_token(user, Token.Kind.API, "api"))
+    api = tokens.text_of(tokens.create(user, Token.Kind.API, "api"))
     agent.say("Hello.")
     user.tokens.filter(kind="gateway").update(revoked_at=timezone.now())
     for url in (agent.url, f"{server.url}/g/{api}/anthropic", f"{server.url}/g/nonsense/anthropic"):

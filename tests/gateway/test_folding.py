@@ -9,7 +9,7 @@ from sessions.services.archive import events as decision_log
 from sessions.services.archive import situations, store
 from sessions.services.policy import policies
 from sessions.services.revising import foldfiles, reviewing
-from sessions.services.tools import recall
+from sessions.services.tools import expanding, recall
 from tests.standin import Refused as Rejected
 from tests.work import SMALL, events, extends, revisions, session_of, settle, step, turn
 
@@ -50,7 +50,7 @@ def test_every_folded_message_is_reachable_through_the_tiers(agent, provider, us
     snapshot = situations.snapshot(session_of(user).pk)
     waiting, listed = [provider.last.text.split("tier=")[1].split()[0]], ""
     while waiting:
-        text = recall.expand(snapshot, recall.Expand(waiting.pop(), limit=16_000)).fields["text"]
+        text = expanding.expand(snapshot, expanding.Expand(waiting.pop(), limit=16_000)).fields["text"]
         waiting += [line[2:] for line in text.splitlines() if line.startswith("- f")]
         listed += text
     assert listed.count("# tier ") >= 2

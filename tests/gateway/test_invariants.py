@@ -16,7 +16,7 @@ from sessions.services.archive.contents import parse
 from sessions.services.live import rendering, upstreams
 from sessions.services.policy import policies
 from sessions.services.revising import reviewing
-from sessions.services.tools import asking, recall
+from sessions.services.tools import asking, expanding, recall
 from tests.standin import Agent, Call, Reply
 from tests.work import SMALL, extends, revisions, settle, step
 
@@ -131,7 +131,7 @@ class Run:
         while waiting:
             tier, offset, text = waiting.pop(), 0, ""
             while offset is not None:
-                page = recall.expand(snapshot, recall.Expand(tier, offset, 16_000)).fields
+                page = expanding.expand(snapshot, expanding.Expand(tier, offset, 16_000)).fields
                 text, offset = text + page["text"], page["nextOffset"]
             waiting += [line[2:] for line in text.split("\n") if line.startswith("- f")]
             listed += text

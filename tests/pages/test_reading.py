@@ -14,7 +14,7 @@ from django.urls import reverse
 from sessions.engine.profile import profile
 from sessions.models import Session
 from sessions.services.archive import situations
-from sessions.services.browsing import finding, overviews, profiling
+from sessions.services.browsing import finding, profiling, savings
 from sessions.services.revising import reviewing
 from sessions.services.users import access, sharing
 from sessions.views import charts, figures
@@ -85,7 +85,7 @@ def test_the_inspector_gives_both_sides_of_a_request_as_they_were(client, folded
 
 
 def test_the_overview_adds_up_what_the_sessions_saved(user, folded):
-    totals = overviews.running_totals(user, 24)[-1][1]
+    totals = savings.running_totals(user, 24)[-1][1]
     assert (totals.calls, totals.saved_tokens) == (folded.calls, folded.baseline_sent - folded.sent)
     assert totals.saved == pytest.approx(folded.baseline_cost - folded.cost)
 
@@ -93,10 +93,10 @@ def test_the_overview_adds_up_what_the_sessions_saved(user, folded):
 def test_the_demo_neither_adds_to_real_savings_nor_passes_for_a_connected_agent(client, user, make_agent):
     make_agent(headers={"x-claude-code-session-id": "one"}).say("Hello.")
     user.agent_sessions.update(format="demo")
-    assert overviews.running_totals(user, 24)[-1][1].calls == 1
+    assert savings.running_totals(user, 24)[-1][1].calls == 1
     assert "Connected" not in client.get(reverse("connect")).text
     make_agent().say("Hello.")
-    assert overviews.running_totals(user, 24)[-1][1].calls == 1
+    assert savings.running_totals(user, 24)[-1][1].calls == 1
 
 
 def test_the_profile_is_the_engines_although_it_skips_what_is_folded(user, agent, provider, policy):

@@ -8,9 +8,8 @@ from django.urls import reverse
 
 from sessions.models import Session
 from sessions.services import jobs
-from sessions.services.archive import situations
+from sessions.services.archive import situations, titles
 from sessions.services.policy import comparing
-from sessions.services.removal import keeping
 from sessions.services.revising import reviewing
 from sessions.services.tools import asking
 from sessions.services.transfer import import_jobs
@@ -61,7 +60,7 @@ def live_session(user, make_agent, provider, policy):
     asking.compact(situations.snapshot(session.pk), asking.Compact(HOSTILE), user.username)
     reviewing.pin(session.pk, user, 4)
     reviewing.dry_run(session.pk, user)
-    keeping.rename(session, HOSTILE)
+    titles.rename(session, HOSTILE)
     Session.objects.filter(pk=session.pk).update(project=HOSTILE, agent=HOSTILE[:100], model=HOSTILE, server_held=True)
     return session
 

@@ -1,15 +1,14 @@
 """`foldctl run`, `status` and `doctor` as commands, with a script in the agent's place."""
 
 import json
-import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from sessions.services.live import connecting
+from sessions.services.browsing import status_bar
+from sessions.services.live import guides
 from tests.work import SMALL, settle, turn
 
 # Makes a call, kills the server, and calls again until that works.
@@ -53,7 +52,9 @@ def test_run_starts_the_server_restarts_it_and_keeps_the_agents_endpoint(command
     try:
         done = command("run", "claude", "--help", "--", "a b", PYTHONPATH=str(Path(__file__).parents[2]), **env)
     finally:
-        os.kill(int((home / "server.pid").read_text()), signal.SIGKILL)
+        stopped = command("stop", **env)
+    assert stopped.stdout == "The server has stopped.\n", stopped.stderr
+    assert "No server is listening" in command("stop", **env).stderr
     assert (done.returncode, done.stdout) == (7, "['--help', '--', 'a b'] One.\nTwo.\n"), done.stderr
     assert provider.requests == []
 
@@ -74,8 +75,8 @@ def test_status_tells_of_the_session_that_asks(command, make_agent, provider, us
     line = command("status", "--user", user.username, stdin=json.dumps({"session_id": "long"})).stdout
     assert line.startswith(f"foldctl {prompt / 1000:.0f}k of ")
     assert " · 1 revision" in line
-    assert "revision" not in connecting.status_line(user, None)
-    assert connecting.status_line(user, "unknown") == "foldctl: no request yet"
+    assert "revision" not in status_bar.status_line(user, None)
+    assert status_bar.status_line(user, "unknown") == "foldctl: no request yet"
 
 
 def test_doctor_names_what_is_wrong_and_nothing_else(command, tmp_path, user):
@@ -89,4 +90,4 @@ def test_doctor_names_what_is_wrong_and_nothing_else(command, tmp_path, user):
 
 def test_a_guide_turns_green_on_its_agents_first_request(make_agent, server, user):
     make_agent(session=None, headers={"x-claude-code-session-id": "abc"}).say("Hello.")
-    assert [guide.agent for guide in connecting.guides(user, server.url) if guide.seen_at] == ["claude"]
+    assert [guide.agent for guide in guides.for_agents(user, server.url) if guide.seen_at] == ["claude"]

@@ -8,7 +8,8 @@ from django.utils import timezone
 from sessions.errors import Refused
 from sessions.models import Act, Content, Session
 from sessions.services.archive.searching import containing
-from sessions.services.removal import deleting, keeping, storage
+from sessions.services.browsing import room
+from sessions.services.removal import deleting, keeping, storage, tidying
 from sessions.services.transfer import verifying
 from tests.server import until
 from tests.standin import Call, Reply, Stall
@@ -86,11 +87,11 @@ def test_retention_is_opt_in_and_takes_only_idle_sessions(make_agent, user):
     for text in ("Old.", "New."):
         make_agent().say(text)
     Session.objects.filter(owner=user, title="Old.").update(active_at=timezone.now() - timedelta(days=31))
-    keeping.tidy()
-    assert storage.use_of(user).sessions == 2
+    tidying.tidy()
+    assert room.use_of(user).sessions == 2
     with pytest.raises(Refused, match="from 1"):
         keeping.set_retention(user, 0)
     keeping.set_retention(user, 30)
-    keeping.tidy()
+    tidying.tidy()
     assert session_of(user).title == "New."
     assert Act.objects.get(owner=user, action="deleted").detail["retention"]

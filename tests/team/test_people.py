@@ -11,7 +11,7 @@ from sessions.errors import Refused
 from sessions.models import Act, Content, Session, SignInAttempt
 from sessions.services.removal import deleting
 from sessions.services.revising import reviewing
-from sessions.services.users import access, accounts, audit, passwords, people, sharing
+from sessions.services.users import access, accounts, audit, passwords, sharing, tokens
 from tests import standin
 from tests.team.visitor import Visitor
 from tests.work import SMALL, session_of, settle, turn
@@ -79,7 +79,7 @@ def test_a_token_is_shown_once_and_stops_working_when_revoked(server, user, prov
     assert "<b>laptop" not in page and token not in visitor.get("/settings/tokens/").text
     agent = standin.Agent(f"{server.url}/g/{token}/anthropic")
     agent.say("Hello.")
-    visitor.submit(f"/settings/tokens/{people.tokens(user).get().pk}/revoke/")
+    visitor.submit(f"/settings/tokens/{tokens.working(user).get().pk}/revoke/")
     with pytest.raises(standin.Refused, match="revoked"):
         agent.say("Hello again.")
 

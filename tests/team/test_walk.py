@@ -9,7 +9,7 @@ from django.urls import URLResolver, get_resolver
 from sessions.api.urls import api
 from sessions.models import Job, Token
 from sessions.services.revising import reviewing
-from sessions.services.users import people, sharing
+from sessions.services.users import sharing, tokens
 from tests.api.clients import token_of
 from tests.api.test_mcp import connected
 from tests.standin import Reply
@@ -49,7 +49,7 @@ class Victim:
         # By the word before them in a path.
         self.ids = {
             "sessions": self.session.pk, "jobs": job.pk, "simulation": job.pk, "revisions": waiting.number,
-            "tokens": people.create_token(user, Token.Kind.API, self.canary).pk,
+            "tokens": tokens.create(user, Token.Kind.API, self.canary).pk,
             "learned": user.learned.create(upstream="anthropic", model=self.canary, limit=9_000).pk,
             "requests": self.session.requests.last().pk, "items": "T3", "pins": "T3", "calls": agent.calls[0][0],
             "tiers": reviewing.preview(applied).change.fold.tier, "shares": user.username, "archive": 2, "messages": 2,

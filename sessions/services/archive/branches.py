@@ -79,7 +79,12 @@ class BranchState:
 
     @property
     def length(self) -> int:
-        return sum(last - first + 1 for first, last in self.path)
+        return ranges.count(self.path)
+
+    @property
+    def rank(self) -> tuple[bool, datetime, int]:
+        """Highest for the main conversation's latest branch."""
+        return not self.aside, self.active_at, self.number
 
     @cached_property
     def ledger(self) -> Ledger:

@@ -1,13 +1,16 @@
 """Content: stored once by its hash, and read back as bytes or blocks."""
 
+import base64
 import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from more_itertools import sliced
 from zstandard import ZstdError
 
 from sessions import vocab
 from sessions.engine.messages import Block, Message, Parsed, clean
+from sessions.errors import Refused
 from sessions.models import Content
 from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import Bytes, Malformed
@@ -39,6 +42,24 @@ def readable(block: Block) -> str:
     return "\\".join(piece.replace('\\"', '"').replace("\\n", "\n").replace("\\t", "\t") for piece in pieces)
 
 
+def attached(block: Block) -> bytes:
+    try:
+        return base64.b64decode(block.data, validate=True)
+    except ValueError:
+        raise Refused("The attachment was not valid base64 when it arrived.") from None
+
+
+def head_text(pk: int | None) -> str:
+    """A system prompt and the client's tools."""
+    if pk is None:
+        return ""
+    protocol, raw = load_one(pk)
+    try:
+        return "\n\n".join(block.text for block in WIRES[protocol].parse_head(raw))
+    except Malformed:
+        return raw.decode(errors="replace")
+
+
 def search_text(blocks: Iterable[Block]) -> str:
     return clean("\n".join(map(readable, blocks))).casefold()
 
@@ -68,8 +89,8 @@ def store_many(owner_id: int, contents: Sequence[tuple[str, bytes, str]]) -> lis
     if len(contents) < FEW:
         return [store(owner_id, *content) for content in contents]
     ids: list[int] = []
-    for at in range(0, len(contents), BATCH):
-        batch = [_row(owner_id, *content) for content in contents[at : at + BATCH]]
+    for some in sliced(contents, BATCH):
+        batch = [_row(owner_id, *content) for content in some]
         rows.insert_many(Content, batch, KEEP_EXISTING)
         stored = Content.objects.filter(owner_id=owner_id, digest__in=[row["digest"] for row in batch])
         found = {bytes(digest): pk for digest, pk in stored.values_list("digest", "pk")}
@@ -91,10 +112,14 @@ def _row(owner_id: int, protocol: str, raw: bytes, text: str) -> dict[str, Any]:
 def load(ids: Iterable[int]) -> dict[int, tuple[str, bytes]]:
     """Each content's protocol and bytes."""
     wanted, found = list(set(ids)), dict[int, tuple[str, bytes]]()
-    for at in range(0, len(wanted), BATCH):
-        stored = Content.objects.filter(pk__in=wanted[at : at + BATCH]).values_list("pk", "protocol", "packed")
+    for some in sliced(wanted, BATCH):
+        stored = Content.objects.filter(pk__in=some).values_list("pk", "protocol", "packed")
         found |= {pk: (protocol, unsqueeze(packed)) for pk, protocol, packed in stored}
     return found
+
+
+def load_one(pk: int) -> tuple[str, bytes]:
+    return load([pk])[pk]
 
 
 class Archive:

@@ -8,10 +8,10 @@ from django.conf import settings
 from msgspec import Struct, structs
 
 from sessions import models
-from sessions.engine import ranges
+from sessions.engine import ranges, tiers
 from sessions.engine.items import FRAMING
-from sessions.engine.ledger import Ledger
-from sessions.engine.messages import Head, digest
+from sessions.engine.ledger import Fold, Ledger
+from sessions.engine.messages import Head, Message, digest
 from sessions.engine.policy import Policy, Resolved
 from sessions.engine.situation import Situation
 from sessions.engine.surface import Surface
@@ -42,6 +42,13 @@ class Snapshot(Struct, frozen=True):
     @property
     def surface(self) -> Surface:
         return self.situation.surface
+
+    def span_of(self, fold: Fold) -> list[Message]:
+        """As first sent, before any pruning by the client."""
+        return [self.surface.ledger.archive[slot] for slot in ranges.unpack(fold.span)]
+
+    def tier_index(self, fold: Fold, folder: str = "") -> str:
+        return tiers.tier_index(fold, self.span_of(fold), self.archive, self.situation.policy.index_line_chars, folder)
 
 
 @lru_cache(maxsize=64)
@@ -113,12 +120,12 @@ def as_of(session_id: int, branch: int, length: int, entries: int, head: Head | 
     ledger = Ledger(now.surface.ledger.archive, now.surface.ledger.entries[:entries])
     # With `head`, this is a request that was sent: its ledger lists all the thinking that it lost.
     surface = Surface(ledger, head or now.route.head, now.route.binds and not head, ledger.history(slots))
-    return structs.replace(now, situation=structs.replace(now.situation, surface=surface))
+    return structs.replace(now, situation=now.situation.on(surface))
 
 
 def at_request(request: models.Request) -> Snapshot:
     """What the model was sent in a past request. `surface.history` is what the client sent."""
-    head = read_head(*contents.load([request.head_id])[request.head_id])[0] if request.head_id else Head()
+    head = read_head(*contents.load_one(request.head_id))[0] if request.head_id else Head()
     past = as_of(request.session_id, request.branch.number, request.length, request.entries, head)
     past.surface.hide(past.surface.ledger.archive[seq] for seq in request.hidden)
     return past

@@ -2,52 +2,33 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from django.utils import timezone
-from msgspec import Struct, structs
+from msgspec import structs
 
 from sessions import models
 from sessions.engine import items, ranges
 from sessions.engine.ledger import Asked, Entry
-from sessions.engine.messages import Identity, Message, Parsed, Part
+from sessions.engine.messages import Message, Part
 from sessions.engine.meter import Meter
 from sessions.errors import NotFound
 from sessions.protocols import blanking
 from sessions.services.archive import contents, rows
 from sessions.services.archive.branches import BranchState, Route, Row
+from sessions.services.archive.fresh import Fresh
 from sessions.services.archive.packing import pack, squeeze, unpack, unsqueeze
 from sessions.services.removal import redacting, tombstones
 from sessions.services.removal.scrubbing import Scrubber
 
 
-class Fresh(Struct):
-    """A message that is ready to store. Making one is the slow part, so do it before taking a lock."""
-
-    protocol: str
-    raw: bytes
-    identity: Identity
-    parts: list[Part]
-    text: str
-    redacted: bool = False
-
-    @classmethod
-    def of(
-        cls,
-        protocol: str,
-        raw: bytes,
-        parsed: Parsed | None = None,
-        identity: Identity | None = None,
-        count: Callable[[str], int] = contents.count,
-    ) -> "Fresh":
-        parsed = parsed or contents.parse(protocol, raw)
-        parts = items.measure(parsed, count)
-        return cls(protocol, raw, identity or parsed.identity(protocol), parts, contents.search_text(parsed.blocks))
-
-
 def clue(mark: bytes) -> int:
     return int.from_bytes(mark[:8], signed=True)
+
+
+def clue_of(message: Message) -> int | None:
+    return clue(message.mark) if message.role == "assistant" else None
 
 
 class SessionState:
@@ -78,7 +59,7 @@ class SessionState:
     def branch(self, number: int | None = None) -> BranchState:
         """By default the main conversation's latest branch."""
         if number is None and self.branches:
-            return max(self.branches.values(), key=lambda branch: (not branch.aside, branch.active_at, branch.number))
+            return max(self.branches.values(), key=lambda branch: branch.rank)
         if number not in self.branches:
             raise NotFound(f"Session {self.id} has no branch {number}.")
         return self.branches[number]
@@ -190,7 +171,7 @@ class SessionState:
         added = [
             {
                 "session_id": self.id, "seq": message.seq, "content_id": self.content_ids[message.seq],
-                "role": message.role, "clue": clue(message.mark) if message.role == "assistant" else None,
+                "role": message.role, "clue": clue_of(message),
                 "shape": pack(message), "redacted": fresh.redacted,
             }
             for message, fresh in self._fresh

@@ -8,13 +8,12 @@ from django.db.models import OuterRef, Q, QuerySet, Subquery
 from msgspec import Struct
 
 from sessions import models
-from sessions.engine.items import CONTROL_TOOLS
+from sessions.engine.items import CONTROL_TOOLS, role_of
 from sessions.engine.messages import Message, Part
 from sessions.services.archive import searching
 from sessions.services.archive.packing import unpack
 from sessions.services.archive.searching import Hit
 from sessions.services.browsing import outlines, transcripts
-from sessions.services.tools import recall
 
 SLICE_MESSAGES, SLICE_SESSIONS = 2_500, 100  # scanned in one slice
 MOST_HITS, MOST_OPENED = 20, 3  # hits in one slice, and sessions that it opens to read them
@@ -30,7 +29,7 @@ class Query(Struct, frozen=True):
     def wants(self, message: Message, part: Part) -> bool:
         """What the context tools fetched is a copy of something else, so it is found only if asked for."""
         tool = part.tool.casefold() == self.tool.casefold() if self.tool else part.tool not in CONTROL_TOOLS
-        return tool and self.role in ("", recall.role_of(message, part))
+        return tool and self.role in ("", role_of(message.role, part))
 
 
 class Cursor(Struct, frozen=True):
@@ -55,7 +54,7 @@ class Found(Struct):
 
     @property
     def role(self) -> str:
-        return recall.role_of(self.hit.message, self.hit.part)
+        return role_of(self.hit.message.role, self.hit.part)
 
 
 class Slice(Struct):

@@ -11,7 +11,6 @@ from sessions.engine.surface import Piece
 from sessions.errors import NotFound
 from sessions.models import Request, Session
 from sessions.protocols import WIRES
-from sessions.protocols.jsonbytes import Malformed
 from sessions.services.archive import contents, situations
 from sessions.services.browsing.outlines import Outline
 from sessions.services.browsing.transcripts import Page
@@ -63,14 +62,7 @@ def inspect(request: Request) -> Inspection:
 
 
 def head_text(request: Request, offset: int) -> Page:
-    """The system prompt and the client's tools."""
-    if request.head_id is None:
-        return Page.of("", offset)
-    protocol, raw = contents.load([request.head_id])[request.head_id]
-    try:
-        return Page.of("\n\n".join(block.text for block in WIRES[protocol].parse_head(raw)), offset)
-    except Malformed:
-        return Page.of(raw.decode(errors="replace"), offset)
+    return Page.of(contents.head_text(request.head_id), offset)
 
 
 def added_text(request: Request, row: int, offset: int) -> Page:
@@ -83,7 +75,7 @@ def as_json(request: Request, seen: bool) -> Iterator[bytes]:
     """One side, rebuilt from the archive. Other fields of the body, such as the temperature, are not stored."""
     snapshot = inspect(request).outline.snapshot
     surface, tools = snapshot.surface, snapshot.surface.ledger.tools
-    yield b'{"head":' + (contents.load([request.head_id])[request.head_id][1] if request.head_id else b"{}")
+    yield b'{"head":' + (contents.load_one(request.head_id)[1] if request.head_id else b"{}")
     if seen:
         scope = request.session_id, request.session.epoch
         raws = [bytes(one.raw) for one in rendering.splice(WIRES[snapshot.protocol], surface, snapshot.archive, scope)]

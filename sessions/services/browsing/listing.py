@@ -40,10 +40,6 @@ class Listed(Struct):
     branches: int  # besides the first
     waiting: int | None  # the number of a proposed revision
 
-    @property
-    def saved(self) -> float:
-        return self.session.baseline_cost - self.session.cost
-
 
 def sessions(user: User, wanted: Filter, sort: str = "active", reverse: bool = False) -> QuerySet[Session]:
     found = access.sessions_for(user).filter(**{name: value for name in FACETS if (value := getattr(wanted, name))})

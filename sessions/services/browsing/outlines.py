@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from sessions.engine import ranges
 from sessions.engine.ledger import Fold
 from sessions.engine.messages import Message, Part
 from sessions.engine.states import States
@@ -75,7 +76,7 @@ class Outline:
     def tiers(self) -> list[Tier]:
         current = {fold.tier for fold in self.ledger.folds}
         return [
-            Tier(fold, applied.revision, sum(last - first + 1 for first, last in fold.span), fold.tier in current)
+            Tier(fold, applied.revision, ranges.count(fold.span), fold.tier in current)
             for applied in reversed(self.ledger.revisions)
             if (fold := applied.change.fold)
         ]
@@ -130,7 +131,7 @@ def at_stamp(stamp: Stamp, branch: int | None) -> Outline:
 def branch_holding(session: Session, slot: int) -> int | None:
     """The most recent branch with this message in its history or in one of its hidden rounds."""
     with store.reading(session.pk) as state:
-        latest = sorted(state.branches.values(), key=lambda branch: (not branch.aside, branch.active_at), reverse=True)
+        latest = sorted(state.branches.values(), key=lambda branch: branch.rank, reverse=True)
         shown = (b for b in latest if any(first <= slot <= last for first, last in b.path))
         hidden = (b for b in latest if any(slot in seqs for seqs in b.ledger.rounds.values()))
         found = next(shown, None) or next(hidden, None)

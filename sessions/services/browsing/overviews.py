@@ -1,49 +1,17 @@
-"""Across a person's sessions: what is running, what was saved, what is failing, and whether any of it has changed."""
+"""Across a person's sessions: what is running, what is failing, and whether any of it has changed."""
 
 from datetime import datetime, timedelta
-from functools import lru_cache
 from typing import Any
 
 from django.contrib.auth.models import User
-from django.db.models import Count, Exists, Func, IntegerField, Max, OuterRef, QuerySet, Sum
+from django.db.models import Count, Exists, Max, OuterRef, QuerySet, Sum
 from django.utils import timezone
-from msgspec import Struct
 
-from sessions.models import Event, Job, Request, Session
+from sessions.models import Event, Job, Session
 from sessions.services.archive import events
 from sessions.services.users import access
 
 RECENT = timedelta(hours=24)
-HOUR = 3600
-
-
-class Totals(Struct):
-    """Of calls that passed through us. Money leaves out the models without prices."""
-
-    calls: int = 0
-    sent: int = 0
-    baseline: int = 0
-    cost: float = 0
-    baseline_cost: float = 0
-
-    @property
-    def saved_tokens(self) -> int:
-        return self.baseline - self.sent
-
-    @property
-    def saved(self) -> float:
-        return self.baseline_cost - self.cost
-
-
-class HourNumber(Func):
-    """Hours since 1970. Django's Trunc calls back into Python for each of SQLite's rows."""
-
-    template = "CAST(FLOOR(EXTRACT(EPOCH FROM %(expressions)s) / 3600) AS INTEGER)"
-    output_field = IntegerField()
-
-    def as_sqlite(self, compiler: Any, connection: Any, **context: Any) -> Any:
-        template = "CAST((julianday(%(expressions)s) - 2440587.5) * 24 AS INTEGER)"
-        return self.as_sql(compiler, connection, template=template, **context)
 
 
 def stamp(user: User, session_id: int | None = None) -> str:
@@ -54,16 +22,6 @@ def stamp(user: User, session_id: int | None = None) -> str:
     jobs = user.jobs.all() if session_id is None else user.jobs.filter(session=session_id)
     busy = jobs.filter(state__in=Job.UNFINISHED).aggregate(Count("pk"), Sum("done"), Sum("attempts"))
     return ".".join(str(value or 0) for value in (*seen.values(), *busy.values(), jobs.aggregate(n=Max("pk"))["n"]))
-
-
-def running_totals(user: User, hours: int) -> list[tuple[float, Totals]]:
-    """For the start of the period and the end of each of its hours: the time, and the totals until then."""
-    return _running_totals(user, stamp(user), int(timezone.now().timestamp() // HOUR) + 1 - hours, hours)
-
-
-def only_demo(user: User) -> bool:
-    """The demo's invented savings are shown only until there are real ones."""
-    return not access.sessions_for(user, "own").filter(live=True).exclude(format="demo").exists()
 
 
 def latest(user: User, live: bool) -> QuerySet[Session]:
@@ -91,6 +49,11 @@ def failures(user: User, most: int) -> list[tuple[Event, int]]:
     return [(event, counts[event.pk]) for event in newest]
 
 
+def running_jobs(user: User) -> QuerySet[Job]:
+    """Imports and the like. A session's own jobs show on its page."""
+    return user.jobs.filter(state__in=Job.UNFINISHED, session=None).order_by("-pk")
+
+
 def failed_jobs(user: User) -> QuerySet[Job]:
     """Those of the last day that were not tried again."""
     again = Job.objects.filter(owner=user, key=OuterRef("key"), pk__gt=OuterRef("pk"))
@@ -99,18 +62,3 @@ def failed_jobs(user: User) -> QuerySet[Job]:
 
 def _since() -> datetime:
     return timezone.now() - RECENT
-
-
-@lru_cache(maxsize=32)
-def _running_totals(user: User, changes_with: str, first: int, hours: int) -> list[tuple[float, Totals]]:
-    start = datetime.fromtimestamp(first * HOUR, timezone.get_current_timezone())
-    own = access.sessions_for(user, "own").filter(live=True, active_at__gte=start)
-    own = own if only_demo(user) else own.exclude(format="demo")
-    calls = Request.objects.filter(session__in=own, at__gte=start, imported=False, status=200)
-    sums = Count("pk"), Sum("prompt"), Sum("baseline"), Sum("cost"), Sum("baseline_cost")
-    by_hour = {hour: rest for hour, *rest in calls.values_list(HourNumber("at")).annotate(*sums)}
-    so_far, totals = [0] * len(sums), [(float(first * HOUR), Totals())]
-    for hour in range(first, first + hours):
-        so_far = [sum_ + (more or 0) for sum_, more in zip(so_far, by_hour.get(hour, [0] * len(sums)), strict=True)]
-        totals.append((min((hour + 1) * HOUR, timezone.now().timestamp()), Totals(*so_far)))
-    return totals

@@ -99,7 +99,7 @@ def _outlook(stamp: Stamp, branch: int | None) -> Outlook:
     situation = snapshot.situation
     summarizes = situation.summary_asked or (situation.policy.summaries and situation.can_summarize)
     schedule = summaries.schedule(situation) if summarizes else None
-    brief = structs.replace(snapshot, situation=structs.replace(situation, surface=_abridged(situation.surface)))
+    brief = structs.replace(snapshot, situation=situation.on(_abridged(situation.surface)))
     return Outlook(profile(brief.situation), summaries.decide(situation), _estimate(brief), schedule)
 
 
@@ -120,7 +120,7 @@ def _estimate(snapshot: Snapshot) -> Figures | None:
         return None
     first = min(round(budgets(situation).index * FIRST_INDEX), selection.tokens // 2)
     frame = make_fold(selection, "", surface.ledger, snapshot.archive)
-    fold = structs.replace(frame, tokens=max(frame.tokens, first, sum(older.tokens for older in surface.ledger.folds)))
+    fold = structs.replace(frame, tokens=max(frame.tokens, first, surface.ledger.fold_tokens))
     after = surface.under(surface.ledger.plus(Applied(0, Change(fold))))
     figures = price_change(surface, after, situation.meter, situation.prices)
     return figures if figures.after < figures.before else None

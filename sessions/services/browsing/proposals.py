@@ -1,4 +1,4 @@
-"""A revision laid out for review, and reworking one that is still open."""
+"""Revisions listed, and one laid out for review."""
 
 from collections import Counter
 from functools import lru_cache
@@ -12,8 +12,7 @@ from sessions.engine.economics import Figures
 from sessions.engine.ledger import Applied, Change, Fold
 from sessions.engine.messages import Message
 from sessions.engine.surface import Surface
-from sessions.errors import Refused, Stale
-from sessions.models import Revision
+from sessions.models import Revision, Session
 from sessions.services.browsing import outlines, transcripts
 from sessions.services.browsing.outlines import Cell, Outline, Stamp
 from sessions.services.browsing.transcripts import Passage
@@ -45,9 +44,28 @@ def waiting(user: User) -> QuerySet[Revision]:
     return found.select_related("session").defer("packed").order_by("-session__live", "created_at", "pk")
 
 
+def approvable(user: User) -> QuerySet[Revision]:
+    """Those among them that a running agent waits for."""
+    return waiting(user).filter(session__live=True)
+
+
 def decided(user: User) -> QuerySet[Revision]:
     found = Revision.objects.filter(session__in=access.sessions_for(user)).select_related("session", "decided_by")
     return found.exclude(state__in=(Revision.State.PROPOSED, Revision.State.SUPERSEDED)).defer("packed").order_by("-pk")
+
+
+def listed(user: User, session_id: int | None, state: str) -> QuerySet[Revision]:
+    """Newest first."""
+    if session_id is None:
+        found = Revision.objects.filter(session__in=access.sessions_for(user))
+    else:
+        found = access.session_for(user, session_id).revisions.all()
+    return (found.filter(state=state) if state else found).select_related("branch").defer("packed").order_by("-pk")
+
+
+def open_on(session: Session, branch: int, besides: Revision | None = None) -> Revision | None:
+    found = session.revisions.filter(branch__number=branch, state__in=Revision.OPEN).first()
+    return None if found == besides else found
 
 
 def lay_out(revision: Revision) -> Layout:
@@ -63,43 +81,6 @@ def leaving(layout: Layout, places: list[Place]) -> list[Passage]:
 
 def undo_figures(revision: Revision) -> Figures:
     return _undo_figures(Stamp.of(revision.session), revision)
-
-
-def move_cut(revision: Revision, user: User, position: int) -> Revision:
-    """Propose the fold again, cut at this one of its layout's `cuts`."""
-    _check_open(revision)
-    if position >= len(cuts := lay_out(revision).cuts):
-        raise Refused("A fold cannot be cut there.")
-    return reviewing.dry_run(revision.session_id, user, revision.branch.number, cuts[position])
-
-
-def pin(revision: Revision, user: User, item: int, pinned: bool) -> Revision | None:
-    """Change a pin, and propose the revision anew. A summary is written again by a job, so there is none yet."""
-    _check_open(revision)
-    fold, branch = lay_out(revision).change.fold, revision.branch.number
-    reviewing.pin(revision.session_id, user, item, pinned)
-    if fold is None:
-        return reviewing.propose_releases(revision.session_id, user, branch)
-    if fold.summary:
-        reviewing.compact_now(revision.session_id, user, branch)
-        return None
-    return reviewing.dry_run(revision.session_id, user, branch, fold.cut)
-
-
-def decide(revisions: list[Revision], user: User, approve: bool) -> list[Refused]:
-    """Approve or reject each. One that has gone stale does not hold up the others."""
-    refusals = []
-    for revision in revisions:
-        try:
-            (reviewing.approve if approve else reviewing.reject)(revision, user)
-        except Refused as refusal:
-            refusals.append(refusal)
-    return refusals
-
-
-def _check_open(revision: Revision) -> None:
-    if revision.state != Revision.State.PROPOSED:
-        raise Stale(f"Revision {revision.number} is no longer waiting for a decision.")
 
 
 @lru_cache(maxsize=8)

@@ -1,21 +1,17 @@
 """Stored messages, read for a person: a bounded part of each at first, and the rest a page at a time."""
 
-import base64
 import json
 from collections.abc import Sequence
 
 from msgspec import Struct
 
 from sessions.engine.actions import Action, action_of
-from sessions.engine.items import item_id
+from sessions.engine.items import item_id, role_of
 from sessions.engine.messages import ATTACHMENTS, Block, Message, Part, clean
 from sessions.engine.quoting import excerpt
-from sessions.engine.tiers import tier_index
-from sessions.errors import NotFound, Refused
+from sessions.errors import NotFound
 from sessions.services.archive import contents
 from sessions.services.browsing.outlines import Outline
-from sessions.services.revising import foldfiles
-from sessions.services.tools import recall
 
 PAGE_CHARS = 30_000  # of text in one page, whether of many messages or of one
 MOST_CHARS, MOST_PARTS = 3_000, 160  # of one part, and of parts, in a page of messages
@@ -50,7 +46,7 @@ class Passage(Struct):
 
     @property
     def role(self) -> str:
-        return recall.role_of(self.message, self.part)
+        return role_of(self.message.role, self.part)
 
     @property
     def glimpse(self) -> str:
@@ -129,8 +125,12 @@ def part_text(outline: Outline, seq: int, place: int, offset: int) -> Page:
     return Page.of(contents.readable(_block(outline, seq, place)), offset)
 
 
+def as_sent(outline: Outline, seq: int) -> bytes:
+    return outline.snapshot.archive.stored([outline.message(seq)])[0][1]
+
+
 def raw_text(outline: Outline, seq: int, offset: int) -> Page:
-    [(_, raw)] = outline.snapshot.archive.stored([outline.message(seq)])
+    raw = as_sent(outline, seq)
     try:
         text = json.dumps(json.loads(raw), ensure_ascii=False, indent=2)
     except (ValueError, RecursionError):
@@ -143,19 +143,13 @@ def attachment(outline: Outline, seq: int, place: int) -> tuple[str, bytes]:
     block = _block(outline, seq, place)
     if block.kind not in ATTACHMENTS or not block.data:
         raise NotFound("The client sent only a reference, so foldctl never held the bytes.")
-    try:
-        data = base64.b64decode(block.data, validate=True)
-    except ValueError:
-        raise Refused("The attachment was not valid base64 when it arrived.") from None
-    return block.media_type if block.media_type in PICTURES else "application/octet-stream", data
+    return block.media_type if block.media_type in PICTURES else "application/octet-stream", contents.attached(block)
 
 
 def tier_text(outline: Outline, name: str, offset: int) -> Page:
-    snapshot = outline.snapshot
     if not (fold := outline.ledger.tiers.get(name)):
         raise NotFound(f"This branch has no tier {name}.")
-    chars = snapshot.situation.policy.index_line_chars
-    return Page.of(tier_index(fold, foldfiles.span_of(snapshot, fold), snapshot.archive, chars), offset)
+    return Page.of(outline.snapshot.tier_index(fold), offset)
 
 
 def _block(outline: Outline, seq: int, place: int) -> Block:

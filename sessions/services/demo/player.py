@@ -16,7 +16,6 @@ from sessions.services import jobs
 from sessions.services.archive import contents, rows
 from sessions.services.demo.projects import Project
 from sessions.services.demo.scenes import Scene, Workbench
-from sessions.services.live import receiving
 from sessions.services.live.arrivals import Arrival
 from sessions.services.live.exchange import Exchange
 from sessions.services.policy import policies
@@ -37,7 +36,7 @@ class Player:
         self.now = time.time() - project.hours_ago * 3600
         self.history: list[Json] = []
         self.cached: tuple[bytes, int, float] = (b"", 0, 0.0)  # the last prompt's chain, size and time
-        self.wake: receiving.Wake | None = None
+        self.wake: planning.Wake | None = None
         self.noted: list[str] = []
 
     def play(self) -> int:
@@ -109,8 +108,8 @@ class Player:
 
     def _pause(self, seconds: float) -> None:
         """Time passes, and the planner's jobs get done, here if no worker has taken them."""
-        if self.wake and self.wake[0] < seconds:
-            planning.when_idle(*self.wake[1])
+        if self.wake and self.wake.delay < seconds:
+            planning.when_idle(self.wake)
         self.wake = None
         for job in self.session.jobs.filter(state__in=Job.UNFINISHED).values_list("pk", flat=True):
             jobs.run(job)

@@ -5,7 +5,7 @@ from django.db import Error as DatabaseError
 from sessions.models import Token
 from sessions.services.archive import rows
 from sessions.services.live import upstreams
-from sessions.services.users import people
+from sessions.services.users import people, tokens
 
 _last_seen: dict[str, people.Caller] = {}
 
@@ -28,11 +28,11 @@ def admit(token: str, upstream: str) -> tuple[people.Caller, str] | None:
 
 def _holder(token: str) -> people.Caller | None:
     try:
-        return people.holder(token, Token.Kind.GATEWAY)
+        return tokens.holder(token, Token.Kind.GATEWAY)
     except DatabaseError:
         rows.reconnect()
     try:
-        return people.holder(token, Token.Kind.GATEWAY)
+        return tokens.holder(token, Token.Kind.GATEWAY)
     except DatabaseError:
         if token in _last_seen:
             return _last_seen[token]

@@ -6,13 +6,13 @@ from collections.abc import Container
 
 from xxhash import xxh3_128_digest
 
-from sessions.engine.messages import Identity, Parsed, clean
+from sessions.engine.messages import Identity, Parsed, label
 from sessions.protocols.clients import Client
 from sessions.protocols.splitting import SEED
 from sessions.protocols.wire import Envelope, Wire
 from sessions.services.archive import contents
+from sessions.services.archive.fresh import Fresh
 from sessions.services.archive.situations import read_head
-from sessions.services.archive.state import Fresh
 from sessions.services.users.people import Caller
 
 GENERATION = 100_000
@@ -20,10 +20,6 @@ GENERATION = 100_000
 # By a fingerprint of the bytes. When the young generation is full, it becomes the old one.
 _young: dict[bytes, Identity] = {}
 _old: dict[bytes, Identity] = {}
-
-
-def label(text: str, chars: int = 200) -> str:
-    return clean(text[:chars])
 
 
 class Arrival:

@@ -7,23 +7,22 @@ from functools import cached_property
 
 from msgspec import structs
 
-from sessions.engine.ledger import Rounds
-from sessions.engine.messages import Block, Message, Parsed
+from sessions.engine.messages import Block, Parsed
 from sessions.engine.surface import Rewrite, Surface
 from sessions.errors import NotFound
 from sessions.models import Request
-from sessions.protocols.wire import Answer, Outgoing, Refusal, Reply
+from sessions.protocols.wire import Outgoing, Refusal, Reply
 from sessions.services.archive import contents, events, rows, store
 from sessions.services.archive.branches import BranchState
-from sessions.services.archive.state import Fresh, SessionState
+from sessions.services.archive.fresh import Fresh
+from sessions.services.archive.state import SessionState
 from sessions.services.live import locating, placing, receiving, refusals, rendering, sending
 from sessions.services.live.arrivals import Arrival
+from sessions.services.live.rounds import HiddenRounds
 from sessions.services.revising import planning
-from sessions.services.tools import toolbox
 
 Purpose = Request.Purpose
 MOST_RECOVERIES = 4
-DEFAULT_ROUNDS = 2  # while the archive cannot be reached
 
 
 class Exchange:
@@ -34,9 +33,8 @@ class Exchange:
         self.session_id: int | None = None
         self.sent: sending.Sent | None = None  # None while we only pass on what we cannot record
         self.tools: dict[str, bytes] = {}
-        self.wake: receiving.Wake | None = None
-        self._hidden: list[Message] = []
-        self._rounds, self._recoveries, self._most_rounds = 0, 0, DEFAULT_ROUNDS
+        self.wake: planning.Wake | None = None
+        self._hidden, self._recoveries = HiddenRounds(self.wire), 0
         self._answered = False
         self._lock = threading.Lock()  # a client can leave while a method is still running
 
@@ -48,7 +46,7 @@ class Exchange:
 
     @property
     def body(self) -> bytes:
-        no_calls = self._rounds > self._most_rounds
+        no_calls = self._hidden.exhausted
         return self.wire.assemble(self.arrival.envelope, self.outgoing, list(self.tools.values()), no_calls)
 
     def open(self) -> None:
@@ -62,26 +60,26 @@ class Exchange:
                     self._record()
             except Exception as error:
                 self._fail_open(error, "request")
-                as_sent = self.outgoing
-                self.view()
                 # With no ledger to go by, the surface that its thinking was made on cannot be rebuilt.
-                blind = self.outgoing is as_sent or not store.cached(self.session_id or 0).branches
-                if blind and self.wire.binds(self.arrival.model):
+                if not self.view() and self.wire.binds(self.arrival.model):
                     self._strip_thinking()
 
-    def view(self) -> None:
-        """Build the surface that the ledger already gives, and write nothing."""
+    def view(self) -> bool:
+        """Build the surface that the ledger already gives, and write nothing. Returns False if it found no ledger."""
         arrival = self.arrival
         try:
             self.session_id = self.session_id or locating.find(arrival)
             if self.session_id is None or arrival.envelope.server_held:
-                return
+                return False
             with store.drafting(self.session_id) as state:
+                known = bool(state.branches)
                 branch = placing.place(state, arrival)
                 sending.set_route(state, branch, arrival)
                 self._render(state, branch.surface)
         except Exception as error:
             self._fail_open(error, "view")
+            return False
+        return known
 
     def recover(self, refusal: Refusal, status: int) -> bool:
         """Mend what the provider refused. Returns whether there is a new body to try."""
@@ -100,12 +98,7 @@ class Exchange:
         """Commit a whole reply and answer its calls to our tools. Returns whether the model must be asked again."""
         with self._lock:
             parsed = [contents.parse(self.wire.NAME, raw) for raw in reply.messages]
-            blocks = [block for message in parsed for block in message.blocks]
-            answered = {block.call for block in blocks if block.kind == "result"}
-            calls = [block for block in blocks if block.kind == "call" and block.call not in answered]
-            ours = [call for call in calls if call.tool in self.tools]
-            again = bool(ours) and len(ours) == len(calls) and not reply.cut_short and self._rounds <= self._most_rounds
-            self._rounds += 1
+            ours, again = self._hidden.begin(reply, parsed, self.tools)
             try:
                 if self.sent:
                     self._commit(self.sent, reply, parsed, ours, None if again else visible)
@@ -113,9 +106,7 @@ class Exchange:
             except Exception as error:
                 self._fail_open(error, "reply")
             if again:
-                sorry = [Answer(call.call, [Block("text", toolbox.UNAVAILABLE)], error=True) for call in ours]
-                self.outgoing += [Outgoing("assistant", raw) for raw in reply.messages]
-                self.outgoing += [Outgoing("tool", raw) for raw in self.wire.answer(sorry)]
+                self.outgoing += self._hidden.unanswered(reply, ours)
             return again
 
     def close(self, status: int) -> None:
@@ -163,9 +154,9 @@ class Exchange:
             self._seal(state, receiving.branch_at(state, number, len(self.arrival.keys)), purpose)
 
     def _seal(self, state: SessionState, branch: BranchState, purpose: str) -> None:
-        caller, ttl = self.arrival.caller, self.arrival.envelope.cache_ttl
-        self.sent, self._answered = sending.seal(state, branch, caller, self.clock(), ttl, purpose, self._hidden), False
-        self._most_rounds = self.sent.situation.policy.max_tool_rounds
+        caller, ttl, hidden = self.arrival.caller, self.arrival.envelope.cache_ttl, self._hidden.messages
+        self.sent, self._answered = sending.seal(state, branch, caller, self.clock(), ttl, purpose, hidden), False
+        self._hidden.most = self.sent.situation.policy.max_tool_rounds
         if purpose != Purpose.UNFOLDED:
             self._render(state, self.sent.situation.surface)
 
@@ -186,22 +177,18 @@ class Exchange:
             branch = receiving.branch_of(state, sent)
             made = receiving.take_reply(state, branch, sent, reply, fresh, now)
             self._answered = True
-            if not calls and not self._hidden:
+            if not calls and not self._hidden.messages:
                 state.extend(branch, made)
                 self._plan_next(state, branch, sent)
                 return
         sent = structs.replace(sent, branch=branch.number)
-        refusal = toolbox.CUT_SHORT if reply.cut_short else toolbox.ENOUGH if self._rounds > self._most_rounds else ""
-        answers = [toolbox.answer(sent.session_id, sent.branch, call, made, refusal) for call in calls]
-        results = [Fresh.of(name, raw) for raw in self.wire.answer(answers)] if answers else []
+        results = self._hidden.answer(sent, reply, made, calls)
         shown = [Fresh.of(name, raw) for raw in visible or ()]
         with store.editing(sent.session_id) as state:
             branch = receiving.branch_of(state, sent)
-            stored = [state.add_message(each, now, made) for each in results]
-            toolbox.log_calls(state, branch.number, made, stored)
-            self._hidden += [*made, *stored]
+            self._hidden.keep(state, branch.number, made, results, now)
             if visible is not None:
-                self._link_rounds(state, branch, shown, now)
+                self._hidden.link(state, branch, shown, now)
                 self._plan_next(state, branch, sent)
                 return
             situation = planning.take_up(state, branch, caller, now)
@@ -209,15 +196,6 @@ class Exchange:
                 self._seal(state, branch, Purpose.ROUND)
                 return
         self._shrink_and_seal(sent.session_id, branch.number, Purpose.ROUND)
-
-    def _link_rounds(self, state: SessionState, branch: BranchState, shown: list[Fresh], now: float) -> None:
-        """History gets what the client was shown; the ledger, what the model really said and was told."""
-        said = [part for message in self._hidden if message.role == "assistant" for part in message.parts]
-        made_on = self._hidden[0].made_on
-        if messages := [state.add_message(each, now, (), numbered_as=said, made_on=made_on) for each in shown]:
-            hidden = tuple(message.seq for message in self._hidden)
-            state.enter(branch, Rounds(tuple(message.slot for message in messages), hidden))
-            state.extend(branch, messages)
 
     def _plan_next(self, state: SessionState, branch: BranchState, sent: sending.Sent) -> None:
         if sent.purpose != Purpose.UNFOLDED and not self.arrival.client.compacting:
@@ -233,7 +211,7 @@ class Exchange:
         self._end(status)
         with store.editing(sent.session_id) as state:
             branch = receiving.branch_of(state, sent)
-            mended = refusals.learn(state, branch, sent, refusal, self._hidden)
+            mended = refusals.learn(state, branch, sent, refusal, self._hidden.messages)
         self.arrival.caller = caller = refusals.remember(self.arrival, refusal)
         if refusal.kind != "thinking":
             mended = planning.force(sent.session_id, branch.number, caller, "overflow", self.clock())

@@ -6,14 +6,13 @@ from datetime import UTC, datetime
 from django.db import IntegrityError
 
 from sessions.engine.align import is_distinct
-from sessions.engine.messages import is_issued
-from sessions.engine.quoting import excerpt
+from sessions.engine.messages import label
 from sessions.engine.standing import is_injected
 from sessions.models import Branch, Message, Request, Session
-from sessions.services.archive import rows, store
+from sessions.services.archive import rows, store, titles
 from sessions.services.archive.state import SessionState, clue
 from sessions.services.live import placing
-from sessions.services.live.arrivals import Arrival, label
+from sessions.services.live.arrivals import Arrival
 
 CANDIDATES = 8
 FOLDER = re.compile(r"(?:[Ww]orking directory(?: is)?:? |<cwd>)((?:/|[A-Za-z]:\\)[^\n<]*[^\n<. ])")
@@ -51,7 +50,7 @@ def describe(state: SessionState, arrival: Arrival) -> None:
         for b in m.blocks
         if m.role == "user" and b.kind == "text" and not is_injected(m.role, b)
     ]
-    state.changes["title"], state.titled = label(excerpt(state.scrubber.text(next(iter(words), "")), 120)), bool(words)
+    state.changes["title"], state.titled = titles.from_words(state, next(iter(words), "")), bool(words)
     head = arrival.envelope.head.decode(errors="replace").replace("\\n", "\n").replace("\\\\", "\\").replace('"', "\n")
     for text in (head, *(block.text for message in opening for block in message.blocks if block.kind == "text")):
         if found := FOLDER.search(text):
@@ -102,7 +101,7 @@ def _kinship(session_id: int, arrival: Arrival) -> int:
         same_start, related = True, False
         for message, key in zip(match.alignment, arrival.keys, strict=True):
             same_start = same_start and message is not None and message.key == key
-            if message and (message.made_on or any(is_issued(part.call) for part in message.parts)):
+            if message and (message.made_on or message.issued):
                 related = (same_start and message.role == "assistant") or is_distinct(message)
                 if related:
                     break

@@ -10,17 +10,17 @@ from sessions.engine import ranges
 from sessions.engine.align import Alignment, align
 from sessions.engine.cuts import split_steps
 from sessions.engine.ledger import TIMELESS, Applied, Edited, Rounds
-from sessions.engine.messages import Message
+from sessions.engine.messages import Message, label
 from sessions.engine.meter import Meter
 from sessions.models import Branch
+from sessions.protocols.setups import TITLES
 from sessions.services.archive.branches import BranchState
 from sessions.services.archive.state import SessionState
-from sessions.services.live.arrivals import Arrival, label
+from sessions.services.live.arrivals import Arrival
 from sessions.services.revising import revisions
 
 Kind = Branch.Kind
 CANDIDATES = 32
-AGENTS = ("claude", "codex", "opencode", "pi", "dsh")  # whose own conversations always have tools
 SERVER_HELD = "server-held"
 
 
@@ -158,7 +158,8 @@ def _root(state: SessionState, arrival: Arrival) -> BranchState:
     protocol, thread, parent = arrival.wire.NAME, arrival.thread, label(arrival.client.parent)
     latest = {b.thread: b for b in sorted(state.branches.values(), key=lambda b: b.active_at) if b.kind != Kind.SIDE}
     before = latest.get(thread)
-    if not arrival.own_tools and (arrival.agent in AGENTS or (before and before.ledger.tools)):
+    # The known agents' own conversations always have tools.
+    if not arrival.own_tools and (arrival.agent in TITLES or (before and before.ledger.tools)):
         return state.add_branch(Kind.SIDE, protocol, thread)
     if before is None:
         return state.add_branch(Kind.SUBAGENT if parent else Kind.MAIN, protocol, thread, latest.get(parent or thread))

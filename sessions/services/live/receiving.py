@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 from msgspec import structs
 
 from sessions.engine import summaries
-from sessions.engine.messages import Message
+from sessions.engine.items import price_reasoning
+from sessions.engine.messages import Message, label
 from sessions.engine.meter import Usage
 from sessions.engine.observe import count_step, observe
 from sessions.engine.profile import tokens_by_kind
@@ -15,15 +16,14 @@ from sessions.models import Branch, Request
 from sessions.protocols.wire import Reply
 from sessions.services.archive import events, rows, situations
 from sessions.services.archive.branches import BranchState
-from sessions.services.archive.state import Fresh, SessionState
+from sessions.services.archive.fresh import Fresh
+from sessions.services.archive.state import SessionState
 from sessions.services.live import placing
-from sessions.services.live.arrivals import label
 from sessions.services.live.sending import Sent
 from sessions.services.policy import catalog
 from sessions.services.revising import planning
+from sessions.services.revising.planning import Wake
 from sessions.services.users.people import Caller
-
-Wake = tuple[float, tuple[int, int, int, int, float]]  # seconds to wait, and the arguments of `planning.when_idle`
 
 
 def branch_of(state: SessionState, sent: Sent) -> BranchState:
@@ -43,10 +43,7 @@ def take_reply(
 ) -> list[Message]:
     """Store the reply's messages, in no branch yet, and account for the call."""
     _account(state, branch, sent, reply, now)
-    parts = [part for each in fresh for part in each.parts]
-    # A provider may show a summary of its reasoning, or none, and still count all of it in later prompts.
-    if thought := next((part for part in parts if part.kind == "thinking"), None):
-        thought.tokens += max(0, round(reply.usage.output / branch.meter.scale) - sum(part.tokens for part in parts))
+    price_reasoning([part for each in fresh for part in each.parts], round(reply.usage.output / branch.meter.scale))
     surface, messages = sent.situation.surface, list[Message]()
     for each in fresh:
         messages.append(state.add_message(each, now, surface.line, made_on=surface.chain))
@@ -62,8 +59,7 @@ def plan_next(state: SessionState, branch: BranchState, caller: Caller, sent: Se
         asked = sent.situation
         kinds = tokens_by_kind(asked.surface, branch.meter.scale)
         events.log(state, branch.number, "profile", reason, asked, request=sent.request_id, by_kind=kinds)
-    job = (caller.user_id, state.id, branch.number, branch.ledger.version, now)
-    return None if delay is None else (delay, job)
+    return None if delay is None else Wake(delay, caller.user_id, state.id, branch.number, branch.ledger.version, now)
 
 
 def _account(state: SessionState, branch: BranchState, sent: Sent, reply: Reply, now: float) -> None:
@@ -78,7 +74,9 @@ def _account(state: SessionState, branch: BranchState, sent: Sent, reply: Reply,
         )
     miss, baseline = "", [usage]
     if not held:
-        miss, baseline = structs.astuple(observe(situation, sent.model, usage, sent.cache_ttl, sent.purpose == "round"))
+        miss, baseline = structs.astuple(
+            observe(situation, sent.model, usage, sent.cache_ttl, sent.purpose == Request.Purpose.ROUND)
+        )
     cost, baseline_cost = _dollars(situation, sent, [usage]), _dollars(situation, sent, baseline)
     unfolded = usage.prompt if held else round(situation.surface.unfolded * branch.meter.scale)
     would_send = sum(call.prompt for call in baseline)

@@ -9,24 +9,24 @@ from django.contrib.auth.models import User
 from django.core import signing
 from msgspec import Struct, structs
 
-from sessions.engine.messages import Block, Message
+from sessions.engine.messages import label
 from sessions.errors import NotFound, Refused, Stale
 from sessions.models import Request
 from sessions.protocols import WIRES, sse
 from sessions.protocols.clients import Client
 from sessions.protocols.jsonbytes import Malformed
-from sessions.protocols.wire import Answer, Envelope, Reply
+from sessions.protocols.wire import Envelope, Reply
 from sessions.services.archive import contents, rows, situations, store
 from sessions.services.archive.situations import Snapshot
 from sessions.services.live import receiving
-from sessions.services.live.arrivals import Arrival, label
+from sessions.services.live.arrivals import Arrival
 from sessions.services.live.exchange import Exchange
 from sessions.services.live.sending import Sent
+from sessions.services.revising.planning import Wake
 from sessions.services.tools import toolbox
 from sessions.services.users import access, people
 
 SALT = "foldctl.ticket"
-CHANGING_TOOLS = ("context_release", "context_compact")
 
 
 class Ticket(Struct, frozen=True, array_like=True):
@@ -76,7 +76,9 @@ def prepare(user: User, protocol: str, body: bytes, client: Client, upstream: st
     return Prepared(exchange.body, _signed(ticket), sent.session_id, sent.branch, sent.situation.size)
 
 
-def report(user: User, signed: str, status: int, body: bytes, streamed: bool, wake: Callable[..., object]) -> Reported:
+def report(
+    user: User, signed: str, status: int, body: bytes, streamed: bool, wake: Callable[[Wake], object]
+) -> Reported:
     """Take in what the provider answered. `wake` sets the timer for a fold that waits for the cache to expire."""
     ticket = _opened(signed)
     if not ticket.request:
@@ -101,35 +103,11 @@ def report(user: User, signed: str, status: int, body: bytes, streamed: bool, wa
     else:
         exchange.conclude(reply, reply.messages)
     if exchange.wake:
-        wake(*exchange.wake)
+        wake(exchange.wake)
     blocks = [block for message in parsed for block in message.blocks]
     tools = sent.situation.surface.ledger.tools
     ours = [Call(b.call, b.tool) for b in blocks if b.kind == "call" and tools and b.tool in tools.declarations]
     return Reported(recorded=exchange.sent is not None, calls=tuple(ours))
-
-
-def level_for(tool: str) -> access.Level:
-    return "approve" if tool in CHANGING_TOOLS else "view"
-
-
-def answer(user: User, session_id: int, call_id: str) -> tuple[str, Answer]:
-    """Run a reported call to a context tool, as the gateway would have. Returns its protocol too."""
-    access.session_for(user, session_id)
-    branch, message, place = _find_call(session_id, call_id)
-    snapshot = situations.snapshot(session_id, branch)
-    call: Block = snapshot.archive.read([message])[0][place]
-    access.session_for(user, session_id, level_for(call.tool))
-    return snapshot.protocol, toolbox.answer(session_id, branch, call, [message])
-
-
-def _find_call(session_id: int, call_id: str) -> tuple[int, Message, int]:
-    with store.reading(session_id) as state:
-        for branch in sorted(state.branches.values(), key=lambda branch: branch.active_at, reverse=True):
-            for message in reversed(branch.history):
-                for place, part in enumerate(message.parts):
-                    if (part.kind, part.call) == ("call", call_id) and part.tool in toolbox.TOOLS:
-                        return branch.number, message, place
-    raise NotFound(f"Session {session_id} has no call {label(call_id)!r} to a context tool. Report its reply first.")
 
 
 def _log_answered_calls(exchange: Exchange, sent: Sent) -> None:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from functools import cache
 
 from django.conf import settings
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from sessions.engine import notices, ranges, reminders
 from sessions.engine.items import FRAMING
@@ -96,7 +96,7 @@ def seal(
     surface.ledger = copy.copy(surface.ledger)  # keeps the version and the revisions as they are now
     if hidden:
         surface.hide(hidden)
-    situation = structs.replace(situation, surface=surface)
+    situation = situation.on(surface)
     state.flush()
     request_id = rows.insert(
         Request, session_id=state.id, branch_id=branch.id, purpose=purpose, at=datetime.fromtimestamp(now, UTC),

@@ -13,11 +13,11 @@ from django.utils.text import slugify
 
 from sessions.errors import NotFound, Refused
 from sessions.models import Upstream
+from sessions.protocols.setups import LOOPBACK
 from sessions.services.archive import rows
-from sessions.services.users import people
+from sessions.services.users import people, tokens
 
 CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")  # OpenSSL reads SSL_CERT_FILE itself
-LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 @lru_cache(maxsize=256)
@@ -49,7 +49,7 @@ def register(user: User, url: str) -> str:
 
 def gateway_path(user: User, name: str) -> str:
     base_url(people.caller(user.pk), name)
-    return f"/g/{people.token_text(people.gateway_token(user))}/{name}"
+    return f"/g/{tokens.text_of(tokens.gateway_token(user))}/{name}"
 
 
 @lru_cache(maxsize=256)

@@ -16,7 +16,6 @@ from sessions.services.policy import policies, simulating
 from sessions.services.policy.simulating import Policies
 from sessions.services.users import access
 
-KIND = "comparing.compare"
 MOST_POLICIES, LONGEST_LABEL = 6, 60
 LISTED_STEPS, LISTED_LACKS, LACK_CHARS = 100, 3, 120
 SLOWEST_REPLAY = 600  # seconds, before the job's lease ends
@@ -42,6 +41,9 @@ class Result(Struct, kw_only=True):
     prompts: list[int] = []
     listed: list[Lacking] = []
 
+    def saved(self, baseline: "Result") -> float | None:
+        return 1 - self.bill / baseline.bill if baseline.bill else None
+
 
 class Replayed(Struct, kw_only=True):
     session: int
@@ -59,6 +61,10 @@ class Report(Struct):
     @property
     def priced(self) -> bool:
         return any(each.priced for each in self.sessions)
+
+    @property
+    def unpriced(self) -> int:
+        return sum(not each.priced for each in self.sessions)
 
     @property
     def steps(self) -> int:
@@ -86,15 +92,15 @@ def start(user: User, session: Session | None, candidates: Policies) -> Job:
     if not session and not _sessions(user).exists():
         raise Refused("There are no sessions to simulate yet. Import your agents' logs first.")
     checked = [[label, each if each is None else policies.validate(each)] for label, each in candidates.items()]
-    return Job.objects.get(
-        pk=jobs.enqueue(compare, user.pk, session.pk if session else None, most_attempts=1, candidates=checked)
+    return jobs.named(
+        jobs.enqueue(compare, user.pk, session.pk if session else None, most_attempts=1, candidates=checked)
     )
 
 
 def runs(user: User) -> QuerySet[Job]:
     """Newest first. A session that is no longer shared takes its runs along."""
     visible = Q(session=None) | Q(session__in=access.sessions_for(user))
-    return user.jobs.filter(visible, kind=KIND).order_by("-pk")
+    return user.jobs.filter(visible, kind=jobs.kind_of(compare)).order_by("-pk")
 
 
 def run_for(user: User, job_id: int) -> Job:
@@ -122,7 +128,7 @@ def compare(job: Job, candidates: list[tuple[str, dict[str, object] | None]]) ->
         except NotFound:  # deleted meanwhile
             continue
         if outcomes[0].steps:
-            report.sessions.append(_replayed(session, outcomes, detailed=job.session is not None))
+            report.sessions.append(replayed(session, outcomes, detailed=job.session is not None))
     jobs.progress(job, total, total)
     return msgspec.to_builtins(report)
 
@@ -131,12 +137,12 @@ def _sessions(user: User) -> QuerySet[Session]:
     return access.sessions_for(user, "own").order_by("pk")
 
 
-def _replayed(session: Session, outcomes: list[Outcome], detailed: bool) -> Replayed:
+def replayed(session: Session, outcomes: list[Outcome], detailed: bool = False) -> Replayed:
     first: list[Step] = outcomes[0].steps
 
     def result(bill: float, prompts: list[int], revisions: int = 0, blind: Sequence[BlindStep] = ()) -> Result:
         return Result(
-            bill=bill, sent=sum(prompts), peak_prompt=max(prompts), revisions=revisions, lacking=len(blind),
+            bill=bill, sent=sum(prompts), peak_prompt=max(prompts, default=0), revisions=revisions, lacking=len(blind),
             prompts=prompts if detailed else [], listed=list(map(_lacking, blind[:LISTED_STEPS])) if detailed else [],
         )  # fmt: skip
 

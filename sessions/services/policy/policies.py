@@ -10,6 +10,7 @@ from django.contrib.auth.models import User
 from sessions.engine import policy
 from sessions.engine.policy import InvalidSetting, Resolved
 from sessions.errors import Refused
+from sessions.logs.policies import PolicyFile
 from sessions.models import Learned, PolicyLayer
 from sessions.services.archive import rows
 from sessions.services.users import audit, people
@@ -29,12 +30,21 @@ def resolved(caller: Caller, model: str = "", session_id: int | None = None) -> 
 
 def combine(layers: Iterable[PolicyLayer], model: str, session_id: int | None) -> Resolved:
     """The user's layer, then those of matching model patterns from the shortest, then the session's."""
-    layers = sorted(layers, key=lambda layer: (len(layer.model), layer.model))
-    matching = [layer for layer in layers if model == layer.model or fnmatchcase(model, layer.model)]
+    layers = list(layers)
     own = [("user", layer.settings) for layer in layers if not layer.model and not layer.session_id]
-    by_model = [("model", layer.settings) for layer in matching if layer.model]
+    by_model = [("model", each) for each in _matching({layer.model: layer.settings for layer in layers}, model)]
     by_session = [("session", layer.settings) for layer in layers if session_id and layer.session_id == session_id]
     return policy.resolve([*own, *by_model, *by_session])
+
+
+def of_file(file: PolicyFile, model: str) -> dict[str, object]:
+    """What a policy file sets for this model, as one layer."""
+    return {name: value for each in (file.settings, *_matching(file.models, model)) for name, value in each.items()}
+
+
+def _matching(patterns: Mapping[str, dict[str, object]], model: str) -> list[dict[str, object]]:
+    names = (name for name in patterns if name and (model == name or fnmatchcase(model, name)))
+    return [patterns[name] for name in sorted(names, key=lambda name: (len(name), name))]
 
 
 @lru_cache(maxsize=256)

@@ -12,8 +12,6 @@ from sessions.engine.policy import resolve
 from sessions.engine.simulate import Outcome, Recording, simulate
 from sessions.engine.thresholds import Bounds
 from sessions.models import Branch, Request, Session
-from sessions.protocols import WIRES
-from sessions.protocols.jsonbytes import Malformed
 from sessions.services.archive import contents, situations, store
 from sessions.services.archive.state import SessionState
 from sessions.services.live import sending
@@ -52,7 +50,6 @@ def recordings(session: Session) -> list[Recording]:
     counted = answered.filter(estimated=False, purpose=Request.Purpose.STEP).order_by("length")
     for branch, length, unfolded, prompt in counted.values_list("branch__number", "length", "unfolded", "prompt"):
         sizes.setdefault(branch, []).append((length, unfolded, prompt))
-    heads = contents.load(head for _, head in lines if head)
     found, replayed = [], set[int]()
     for snapshot, head_id in lines:
         situation, route, history = snapshot.situation, snapshot.route, snapshot.surface.history
@@ -66,7 +63,7 @@ def recordings(session: Session) -> list[Recording]:
                 branch=snapshot.branch,
                 inherited=frozenset(slots & replayed),
                 head=head,
-                system=_system(*heads[head_id]) if head_id else "",
+                system=contents.head_text(head_id),
                 bounds=_as_shown(situation.bounds, max((prompt for _, _, prompt in known), default=0)),
                 prices=catalog.prices(route.model, situation.policy, 0, session.active_at.timestamp(), ttl),
                 ttl=ttl,
@@ -108,10 +105,3 @@ def _as_shown(bounds: Bounds, largest: int) -> Bounds:
     if bounds.window and largest > bounds.window:
         return structs.replace(bounds, window=None, client_line=None)
     return structs.replace(bounds, client_line=None) if largest > (bounds.client_line or largest) else bounds
-
-
-def _system(protocol: str, head: bytes) -> str:
-    try:
-        return "\n".join(block.text for block in WIRES[protocol].parse_head(head))
-    except Malformed:
-        return ""

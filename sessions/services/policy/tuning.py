@@ -152,7 +152,7 @@ def _floor(situation: Situation) -> int:
     """What the deepest ordinary fold would leave, its index aside."""
     deepest = planner.choose(situation, "cold")
     removed = 0 if isinstance(deepest, Decision) else deepest.tokens
-    indexes = sum(fold.tokens for fold in situation.surface.ledger.folds)
+    indexes = situation.surface.ledger.fold_tokens
     return round((situation.surface.tokens - removed - indexes) * situation.meter.scale)
 
 

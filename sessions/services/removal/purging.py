@@ -4,11 +4,12 @@ What the client sends is still forwarded as it is, and a message keeps the finge
 live session goes on, on the same branch.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 from django.contrib.auth.models import User
 from django.db.models import F, Q
+from more_itertools import sliced
 from msgspec import Struct
 
 from sessions.engine import ranges
@@ -20,13 +21,12 @@ from sessions.services import jobs
 from sessions.services.archive import events, rows, store
 from sessions.services.archive.packing import unsqueeze
 from sessions.services.removal import redacting, rewriting, scrubbing, storage
-from sessions.services.removal.scrubbing import SHORTEST, Scrubber
+from sessions.services.removal.scrubbing import SHORTEST, Scrub, Scrubber
 from sessions.services.users import audit
 
 LONGEST = 8_192
 BATCH = 100
 JOB_WAIT = 20  # seconds
-Scrub = Callable[[str], str]
 
 
 class Purged(Struct):
@@ -69,8 +69,8 @@ def _holding(user: User, scrub: Scrub, seen: set[int]) -> Iterator[int]:
     """Among the user's contents that are not yet `seen`."""
     ids = sorted(set(Content.objects.filter(owner=user).values_list("pk", flat=True)) - seen)
     seen.update(ids)
-    for at in range(0, len(ids), BATCH):
-        batch = Content.objects.filter(pk__in=ids[at : at + BATCH])
+    for some in sliced(ids, BATCH):
+        batch = Content.objects.filter(pk__in=some)
         for pk, protocol, packed in batch.values_list("pk", "protocol", "packed"):
             try:
                 yield from [pk] if redacting.scrubbed(protocol, unsqueeze(packed), scrub) else ()
@@ -80,11 +80,9 @@ def _holding(user: User, scrub: Scrub, seen: set[int]) -> Iterator[int]:
 
 def _sessions(user: User, content_ids: set[int], scrub: Scrub) -> list[int]:
     ids, found = sorted(content_ids), set[int]()
-    for at in range(0, len(ids), BATCH):
+    for some in sliced(ids, BATCH):
         for column in ("messages__content", "branches__head", "requests__head"):
-            found.update(
-                user.agent_sessions.filter(Q((f"{column}__in", ids[at : at + BATCH]))).values_list("pk", flat=True)
-            )
+            found.update(user.agent_sessions.filter(Q((f"{column}__in", some))).values_list("pk", flat=True))
     others = (session for session in user.agent_sessions.all() if session.pk not in found)
     return sorted(found | {session.pk for session in others if rewriting.derived(session, scrub, save=False)})
 

@@ -1,6 +1,6 @@
 """Changing one session's stored rows and files, which only a purge may do. Callers hold the session's lock."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import chain
 
@@ -15,9 +15,7 @@ from sessions.services.archive import contents
 from sessions.services.archive.packing import pack, squeeze, unpack, unsqueeze
 from sessions.services.removal import redacting, storage
 from sessions.services.removal.redacting import Redacted
-from sessions.services.removal.scrubbing import Scrubber
-
-Scrub = Callable[[str], str]
+from sessions.services.removal.scrubbing import Scrub, Scrubber
 
 
 def messages(session: Session, content_ids: Collection[int], whole: Scrub, pieces: Scrub) -> tuple[int, list[int]]:
@@ -26,7 +24,7 @@ def messages(session: Session, content_ids: Collection[int], whole: Scrub, piece
     for row in session.messages.order_by("seq"):
         if row.content_id not in content_ids and row.seq not in hidden:
             continue
-        protocol, raw = contents.load([row.content_id])[row.content_id]
+        protocol, raw = contents.load_one(row.content_id)
         ours = row.seq in hidden and row.role != "assistant"  # our tools' answers quote excerpts
         if not (redacted := _scrubbed(protocol, raw, [pieces, whole] if ours else [whole])):
             continue

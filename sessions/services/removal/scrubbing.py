@@ -16,6 +16,7 @@ from django.utils.crypto import salted_hmac
 from sessions.models import Secret
 from sessions.protocols import blanking
 
+Scrub = Callable[[str], str]
 PURGED = "[purged]"
 SHORTEST = 8  # of a secret, and of a piece of one
 OWN_LINE = 16  # a tool may number or indent the lines of a long secret, so one this long is a secret by itself
@@ -75,7 +76,7 @@ class Scrubber:
         return blanking.map_text(value, self.text) if self else value
 
 
-def without_pieces(secret: str) -> Callable[[str], str]:
+def without_pieces(secret: str) -> Scrub:
     """For the texts that we made, which quote excerpts and so can hold part of a secret. It needs the secret itself."""
     forms = spellings(secret) | {" ".join(secret.split())}
     pieces = {form[at : at + SHORTEST] for form in forms for at in range(len(form) - SHORTEST + 1)}

@@ -1,64 +1,19 @@
-"""The room that the archive takes, and making sure that what was removed is gone from the disk."""
+"""Making sure that what was removed is gone from the disk."""
 
 import shutil
-from collections.abc import Iterable
 from pathlib import Path
 
-from django.conf import settings
-from django.contrib.auth.models import User
 from django.db import OperationalError, connection
-from django.db.models import Count, Exists, OuterRef, Sum
-from msgspec import Struct
+from django.db.models import Exists, OuterRef
+from more_itertools import sliced
 
-from sessions.models import Branch, Content, Message, Request, Session
-from sessions.services.archive import rows
+from sessions.models import Branch, Content, Message, Request
+from sessions.services.browsing import room
 from sessions.services.revising import foldfiles
 
 BATCH = 500
-LARGEST = 10
 QUICK_REBUILD = 256 * 2**20  # bytes; a few seconds
 CHECKPOINT_WAIT_MS = 3_000  # writers wait while a checkpoint waits for a reader
-
-
-class Largest(Struct):
-    session: Session
-    messages: int
-    size: int  # of its messages as they were sent
-
-
-class Use(Struct):
-    """One user's. Sizes are in bytes."""
-
-    sessions: int
-    messages: int
-    unique: int  # every distinct message and head, as sent
-    largest: list[Largest]
-
-
-class Disk(Struct):
-    """The whole server's."""
-
-    database: int
-    files: int
-    free: int | None  # unknown for a database on another machine
-
-
-def use_of(user: User) -> Use:
-    own = Message.objects.filter(session__owner=user).values_list("session_id")
-    sizes = sorted(own.annotate(count=Count("pk"), size=Sum("content__size")), key=lambda row: -row[2])
-    sessions = Session.objects.in_bulk([row[0] for row in sizes[:LARGEST]])
-    unique = Content.objects.filter(owner=user).aggregate(size=Sum("size"))["size"] or 0
-    largest = [Largest(sessions[pk], count, size) for pk, count, size in sizes if pk in sessions]
-    return Use(user.agent_sessions.count(), sum(row[1] for row in sizes), unique, largest)
-
-
-def disk() -> Disk:
-    home = settings.FOLDCTL_HOME
-    files = _size((home / "history-fold").rglob("*"))
-    if connection.vendor == "sqlite":
-        return Disk(_size(home.glob("foldctl.sqlite3*")), files, shutil.disk_usage(home).free)
-    (size,) = rows.fetch("SELECT pg_database_size(current_database())", []) or (0,)
-    return Disk(size, files, None)
 
 
 def remove_unused(owner_id: int) -> None:
@@ -68,8 +23,8 @@ def remove_unused(owner_id: int) -> None:
         unused = unused.filter(~Exists(model.objects.filter(**{column: OuterRef("pk")})))
     # Another session may be taking up the same content just now. Once the rows are locked, a second look shows it.
     ids = list(unused.select_for_update().values_list("pk", flat=True))
-    for at in range(0, len(ids), BATCH):
-        unused.filter(pk__in=ids[at : at + BATCH]).delete()
+    for some in sliced(ids, BATCH):
+        unused.filter(pk__in=some).delete()
 
 
 def files_of(session_id: int) -> list[Path]:
@@ -90,7 +45,7 @@ def scour(whatever_size: bool = False) -> bool:
     SQLite zeroes a deleted row, but not the stale copies that moving it between pages left. A rebuild clears those.
     PostgreSQL's would stop readers too, so that is left to the operator.
     """
-    if connection.vendor == "sqlite" and (whatever_size or disk().database <= QUICK_REBUILD):
+    if connection.vendor == "sqlite" and (whatever_size or room.disk().database <= QUICK_REBUILD):
         try:
             return rebuild()
         except OperationalError:  # a rebuild needs room for a second copy
@@ -121,7 +76,3 @@ def rebuild() -> bool:
             for table in connection.introspection.django_table_names(only_existing=True):
                 cursor.execute(f"VACUUM FULL {connection.ops.quote_name(table)}")
     return empty_log()
-
-
-def _size(paths: Iterable[Path]) -> int:
-    return sum(path.stat().st_size for path in paths if path.is_file())

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
+from more_itertools import sliced
+
 from sessions.engine.align import is_distinct
-from sessions.engine.messages import Message, is_issued
+from sessions.engine.messages import Message
 from sessions.models import Session, Tombstone
 from sessions.services.removal.scrubbing import keyed_number
 
@@ -16,7 +18,7 @@ def erect(owner_id: int, names: Iterable[str], messages: Iterable[Message]) -> N
     stones = {_name(name): False for name in names if name}
     for message in messages:
         digest = _digest(message)
-        stones[digest] = stones.get(digest, False) or bool(message.made_on) or _has_issued_call(message)
+        stones[digest] = stones.get(digest, False) or bool(message.made_on) or message.issued
     Tombstone.objects.bulk_create(
         [Tombstone(owner_id=owner_id, digest=digest, witness=witness) for digest, witness in stones.items()],
         batch_size=BATCH, ignore_conflicts=True,
@@ -39,23 +41,19 @@ def deleted_among(owner_id: int, threads: Iterable[str], messages: Sequence[Mess
         return set()
     names, digests = set(map(_name, threads)), {message.seq: _digest(message) for message in messages}
     wanted, stones = [*names, *digests.values()], dict[int, bool]()
-    for at in range(0, len(wanted), BATCH):
-        found = Tombstone.objects.filter(owner_id=owner_id, digest__in=wanted[at : at + BATCH])
+    for some in sliced(wanted, BATCH):
+        found = Tombstone.objects.filter(owner_id=owner_id, digest__in=some)
         stones |= found.values_list("digest", "witness")
     deleted = {seq for seq, digest in digests.items() if digest in stones}
     opening = {message.seq for message in takewhile(lambda message: message.seq in deleted, messages)}
     witnesses = (message for message in messages if stones.get(digests[message.seq]))
-    proved = any(m.seq in opening or is_distinct(m) or _has_issued_call(m) for m in witnesses)
+    proved = any(m.seq in opening or is_distinct(m) or m.issued for m in witnesses)
     return deleted if proved or not names.isdisjoint(stones) else set()
 
 
 def _digest(message: Message) -> int:
     """A mark outlasts the client's pruning, but tells results apart only if their call ids were issued."""
-    return keyed_number(message.mark if message.role == "assistant" or _has_issued_call(message) else message.key)
-
-
-def _has_issued_call(message: Message) -> bool:
-    return any(is_issued(part.call) for part in message.parts)
+    return keyed_number(message.mark if message.role == "assistant" or message.issued else message.key)
 
 
 def _name(name: str) -> int:

@@ -5,25 +5,24 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from django.conf import settings
+from more_itertools import sliced
 
 from sessions.engine.foldtext import Files
 from sessions.engine.ledger import Fold
 from sessions.engine.messages import Message, clean
-from sessions.engine.ranges import unpack
-from sessions.engine.tiers import BATCH, tier_index
+from sessions.engine.tiers import BATCH
 from sessions.protocols.jsonbytes import Malformed, dumps, loads
 from sessions.services.archive import contents
 from sessions.services.archive.situations import Snapshot
 
 
+def folder() -> Path:
+    return Path(settings.FOLDCTL_HOME) / "history-fold"
+
+
 def paths(session_id: int, root: Path | None = None) -> Files:
-    root = root or settings.FOLDCTL_HOME / "history-fold"
+    root = root or folder()
     return Files(str(root / "archive" / f"session-{session_id}.jsonl"), str(root / "index" / f"session-{session_id}"))
-
-
-def span_of(snapshot: Snapshot, fold: Fold) -> list[Message]:
-    """As first sent, before any pruning by the client."""
-    return [snapshot.surface.ledger.archive[slot] for slot in unpack(fold.span)]
 
 
 def write_archive(files: Files, messages: Sequence[Message], archive: contents.Archive) -> None:
@@ -37,8 +36,7 @@ def write_archive(files: Files, messages: Sequence[Message], archive: contents.A
             written.add(_seq(line))
         file.write(b"" if line.endswith(b"\n") else b"\n")
         missing = [message for message in messages if message.seq not in written]
-        for at in range(0, len(missing), BATCH):
-            batch = missing[at : at + BATCH]
+        for batch in sliced(missing, BATCH):
             for message, blocks in zip(batch, archive.read(batch), strict=True):
                 results = any(part.kind == "result" for part in message.parts)
                 kind, source = ("tool/result", "tool") if results else (f"{message.role}/message", message.role)
@@ -52,11 +50,9 @@ def write_archive(files: Files, messages: Sequence[Message], archive: contents.A
 
 def write_tier(files: Files, snapshot: Snapshot, fold: Fold) -> None:
     assert files.tiers is not None
-    folder = Path(files.tiers)
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    chars = snapshot.situation.policy.index_line_chars
-    text = tier_index(fold, span_of(snapshot, fold), snapshot.archive, chars, files.tiers)
-    (folder / f"{fold.tier}.md").write_text(f"{text}\narchive: {files.archive}\n", encoding="utf-8")
+    Path(files.tiers).mkdir(mode=0o700, parents=True, exist_ok=True)
+    text = snapshot.tier_index(fold, files.tiers)
+    Path(files.tiers, f"{fold.tier}.md").write_text(f"{text}\narchive: {files.archive}\n", encoding="utf-8")
 
 
 def _seq(line: bytes) -> object:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import cast
 
 from django.conf import settings
-from msgspec import structs
+from msgspec import Struct, structs
 
 from sessions import vocab
 from sessions.engine import planner, summaries, timing
@@ -24,6 +24,17 @@ from sessions.services.revising import foldfiles, revisions, summarizing
 from sessions.services.users.people import Caller
 
 READING_SECONDS = 900
+
+
+class Wake(Struct, frozen=True):
+    """After `delay` seconds of silence on this branch, call `when_idle`."""
+
+    delay: float
+    owner_id: int
+    session_id: int
+    branch: int
+    version: int
+    at: float
 
 
 def draw_up(
@@ -52,7 +63,7 @@ def _write_files(snapshot: Snapshot, plan: Plan, files: Files) -> Plan | Decisio
     if not (fold := plan.change.fold):
         return plan
     try:
-        foldfiles.write_archive(files, foldfiles.span_of(snapshot, fold), snapshot.archive)
+        foldfiles.write_archive(files, snapshot.span_of(fold), snapshot.archive)
     except OSError as error:
         return Decision("archive-failed", type(error).__name__)
     try:
@@ -94,6 +105,10 @@ def prepare(
         return {"revision": revisions.propose(state, current, outcome, situation, automatic, person).number}
 
 
+def is_preparing(session_id: int) -> bool:
+    return Job.objects.filter(session_id=session_id, kind=jobs.kind_of(prepare), state__in=Job.UNFINISHED).exists()
+
+
 def after_reply(state: SessionState, branch: BranchState, situation: Situation) -> tuple[str, float | None]:
     """Start a job if the planner has work. Returns its reason, and the silence after which to call `when_idle`."""
     decision, waiting = summaries.decide(situation), state.open.get(branch.number)
@@ -112,8 +127,8 @@ def after_reply(state: SessionState, branch: BranchState, situation: Situation) 
     return decision.reason, timing.idle_delay(situation) if free and not decision.cause else None
 
 
-def when_idle(owner_id: int, session_id: int, branch: int, version: int, at: float) -> None:
-    _enqueue(owner_id, session_id, branch, "cold", version, at)
+def when_idle(wake: Wake) -> None:
+    _enqueue(wake.owner_id, wake.session_id, wake.branch, "cold", wake.version, wake.at)
 
 
 def take_up(state: SessionState, branch: BranchState, caller: Caller, now: float, at: int | None = None) -> Situation:

@@ -12,7 +12,7 @@ from sessions.engine.ledger import Applied, Change, Undone, Withdrawn
 from sessions.engine.messages import Message
 from sessions.engine.observe import mark_revised
 from sessions.engine.ranges import unpack
-from sessions.engine.situation import MARGIN, Cause, Decision
+from sessions.engine.situation import Cause, Decision
 from sessions.errors import NotFound, Refused, Stale
 from sessions.models import Revision
 from sessions.services import jobs
@@ -154,7 +154,7 @@ def _leave_alone(state: SessionState, branch: BranchState, change: Change) -> No
 
 def _holders(state: SessionState, revision: Revision) -> list[BranchState]:
     """The latest branch of each conversation, if the revision is in force there. Most recent first."""
-    latest = {b.thread: b for b in sorted(state.branches.values(), key=lambda b: (not b.aside, b.active_at, b.number))}
+    latest = {b.thread: b for b in sorted(state.branches.values(), key=lambda b: b.rank)}
     holding = [b for b in latest.values() if any(each.revision == revision.number for each in b.ledger.revisions)]
     return sorted(holding, key=lambda branch: branch.active_at, reverse=True)
 
@@ -172,13 +172,10 @@ def _branch_to_undo(state: SessionState, revision: Revision) -> BranchState:
 def _price_undo(state: SessionState, branch: BranchState, revision: Revision) -> Figures:
     situation = situations.situate(state, branch, people.caller(state.owner_id))
     after = situation.surface.under(branch.ledger.plus(Undone(revision.number)))
-    figures, bounds, limit = (
-        price_change(situation.surface, after, branch.meter, situation.prices),
-        situation.bounds,
-        situation.lines.limit,
-    )
-    if limit and figures.after > limit * MARGIN:
+    figures, undone = price_change(situation.surface, after, branch.meter, situation.prices), situation.on(after)
+    if undone.over_limit and undone.tight_on_tokens:
+        limit = situation.lines.limit
         raise Refused(f"Undone, the prompt would be about {figures.after:,} tokens, and the limit is {limit:,}.")
-    if after.size > (bounds.max_bytes or after.size) or after.images > (bounds.max_images or after.images):
+    if undone.over_limit:
         raise Refused("Undone, the request would hold more bytes or images than the provider takes.")
     return figures

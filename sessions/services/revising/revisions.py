@@ -7,11 +7,10 @@ import msgspec
 from django.db.models import Max
 from django.utils import timezone
 
-from sessions.engine import summaries
+from sessions.engine import ranges, summaries
 from sessions.engine.economics import Figures, price_change
 from sessions.engine.ledger import Applied, Change, Withdrawn
 from sessions.engine.observe import mark_revised
-from sessions.engine.ranges import unpack as unpack_ranges
 from sessions.engine.situation import Plan, Situation
 from sessions.engine.surface import Surface
 from sessions.errors import Stale
@@ -38,7 +37,7 @@ def figures_of(revision: Revision) -> Figures:
 
 
 def removes_pinned(state: SessionState, change: Change, pinned: frozenset[int]) -> bool:
-    span = unpack_ranges(change.fold.span) if change.fold else []
+    span = ranges.unpack(change.fold.span) if change.fold else []
     released = {release.item for release in change.releases}
     if not pinned.isdisjoint(released):
         return True
@@ -166,6 +165,6 @@ def _released_tokens(before: Surface, after: Surface, items: set[int]) -> int:
 def _shape(change: Change, figures: Figures) -> dict[str, Any]:
     shape: dict[str, Any] = {"before": figures.before, "after": figures.after, "releases": len(change.releases)}
     if fold := change.fold:
-        messages = len(unpack_ranges(fold.span))
+        messages = ranges.count(fold.span)
         shape |= {"tier": fold.tier, "start_seq": fold.span[0][0], "end_seq": fold.span[-1][1], "messages": messages}
     return shape

@@ -57,7 +57,7 @@ def _attempt(snapshot: Snapshot, cause: Cause, selection: Selection, files: File
     room = int((window - min(situation.policy.summary_max_tokens, window // 2)) * WINDOW_SHARE) if window else None
     summary = _ask(snapshot, evidence(situation, selection, texts, room, catalog.takes_images(model, Policy())))
     fold = make_fold(selection, summary_body(summary, selection), situation.surface.ledger, texts, files, summary=True)
-    replaced = selection.tokens + sum(older.tokens for older in situation.surface.ledger.folds)
+    replaced = selection.tokens + situation.surface.ledger.fold_tokens
     plan = planner.revise(situation, cause, texts, selection, fold) if fold.tokens < replaced else None
     if not isinstance(plan, Plan):
         raise SummaryFailed("longer_than_input", "The summary was no shorter than what it would replace.")

@@ -10,10 +10,10 @@ from sessions.engine.messages import clean
 from sessions.engine.releases import is_releasable_tool
 from sessions.engine.states import States
 from sessions.engine.summaries import schedule
+from sessions.protocols.jsonbytes import Json
 from sessions.services.archive import events, situations, store
 from sessions.services.archive.situations import Snapshot
-from sessions.services.tools import recall
-from sessions.services.tools.recall import Json
+from sessions.services.tools import describing
 
 Reason = Annotated[str, Meta(min_length=1, max_length=1000)]
 
@@ -33,7 +33,7 @@ def release(snapshot: Snapshot, ask: Release, by: str) -> Json:
     answer: dict[str, list[str]] = {name: [] for name in ("unknown", "unsupported", "pinned", "queued", "settled")}
     items = []
     for name in dict.fromkeys(ask.ids):
-        if not (places := recall.find_item(snapshot, name)):
+        if not (places := describing.find_item(snapshot, name)):
             answer["unknown"].append(clean(name))
             continue
         message, place = places[-1]

@@ -24,6 +24,12 @@ def in_project(sessions: QuerySet[Session], project: str) -> QuerySet[Session]:
     return sessions if project == EVERY_PROJECT else sessions.filter(project__in=spellings)
 
 
+def listed(sessions: QuerySet[Session], offset: int, limit: int) -> Json:
+    shown = sessions.order_by("-active_at", "-pk")[offset : offset + limit]
+    rows = shown.values("id", "title", "project", "agent", "model", "calls", "created_at", "active_at")
+    return {"total": sessions.count(), "sessions": list(rows)}
+
+
 def search(sessions: QuerySet[Session], query: finding.Query, cursor: str = "") -> Json:
     """Newest first. A page is empty only if nothing more matches."""
     page = finding.search(sessions, query, _opened(cursor) if cursor else None)

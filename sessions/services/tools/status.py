@@ -11,11 +11,11 @@ from sessions.engine.ledger import Asked
 from sessions.engine.messages import ATTACHMENTS, Message, clean
 from sessions.engine.quoting import excerpt
 from sessions.engine.states import States
-from sessions.models import Job
+from sessions.protocols.jsonbytes import Json
 from sessions.services.archive import store
 from sessions.services.archive.situations import Snapshot
-from sessions.services.tools import recall
-from sessions.services.tools.recall import Json
+from sessions.services.revising import planning
+from sessions.services.tools import describing
 
 PREVIEW = 100
 
@@ -28,13 +28,12 @@ class Status(Struct, frozen=True, forbid_unknown_fields=True):
 def status(snapshot: Snapshot, ask: Status) -> Json:
     situation, ledger = snapshot.situation, snapshot.surface.ledger
     states, policy = States(situation), situation.policy
-    found = {name: recall.find_item(snapshot, name) for name in ask.ids}
+    found = {name: describing.find_item(snapshot, name) for name in ask.ids}
     every = [places[-1] for places in found.values() if places] if ask.ids else list(states.newest_first())
     listed = list(islice(every, ask.limit or policy.catalog_limit))
     with store.reading(snapshot.session_id) as state:
         waiting, next_number = state.open.get(snapshot.branch), state.next_item
-    jobs = Job.objects.filter(session_id=snapshot.session_id, kind="planning.prepare", state__in=Job.UNFINISHED)
-    busy = (waiting is not None and not waiting.automatic) or jobs.exists()
+    busy = (waiting is not None and not waiting.automatic) or planning.is_preparing(snapshot.session_id)
     reminder = reminders.consider(situation, busy)
     last = next((fold for fold in reversed(ledger.tiers.values()) if fold.summary), None)
     wishes = [entry for entry in ledger.entries if isinstance(entry, Asked) and not entry.items]

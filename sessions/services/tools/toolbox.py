@@ -7,13 +7,13 @@ import msgspec
 from sessions.engine.items import item_id
 from sessions.engine.messages import Block, Message, clean
 from sessions.errors import Refused
-from sessions.protocols.jsonbytes import Malformed, dumps, loads
+from sessions.protocols.jsonbytes import Json, Malformed, dumps, loads
 from sessions.protocols.wire import Answer, Tool
 from sessions.services.archive import events, situations
 from sessions.services.archive.situations import Snapshot
 from sessions.services.archive.state import SessionState
-from sessions.services.tools import asking, recall, status
-from sessions.services.tools.recall import Expansion, Json
+from sessions.services.tools import asking, expanding, recall, status
+from sessions.services.tools.expanding import Expansion
 
 UNAVAILABLE = "The archive cannot be reached just now. Carry on without the context tools."
 ENOUGH = "That is enough context_* calls for one reply. Carry on with the task or answer the user."
@@ -62,10 +62,14 @@ TOOLS = dict(
 )  # fmt: skip
 
 
+def without_nulls(arguments: object) -> object:
+    """Some models fill every optional field with null."""
+    return {k: v for k, v in arguments.items() if v is not None} if isinstance(arguments, dict) else arguments
+
+
 def run(snapshot: Snapshot, name: str, arguments: object, by: str) -> Expansion:
     """Raises Refused for arguments that the tool does not take."""
-    if isinstance(arguments, dict):  # some models fill every optional field with null
-        arguments = {key: value for key, value in arguments.items() if value is not None}
+    arguments = without_nulls(arguments)
     try:
         match name:
             case "context_release":
@@ -77,7 +81,7 @@ def run(snapshot: Snapshot, name: str, arguments: object, by: str) -> Expansion:
             case "context_search":
                 return Expansion(recall.search(snapshot, msgspec.convert(arguments, recall.Search, strict=False)))
             case "context_expand":
-                return recall.expand(snapshot, msgspec.convert(arguments, recall.Expand, strict=False))
+                return expanding.expand(snapshot, msgspec.convert(arguments, expanding.Expand, strict=False))
     except (msgspec.ValidationError, UnicodeError) as error:
         takes = ", ".join(TOOLS[name].schema["properties"])
         raise Refused(clean(f"Bad arguments: {error}. {name} takes: {takes}.")) from None
@@ -85,7 +89,7 @@ def run(snapshot: Snapshot, name: str, arguments: object, by: str) -> Expansion:
 
 
 def answer(session_id: int, branch: int, call: Block, reply: Sequence[Message], refusal: str = "") -> Answer:
-    """The result of a model's call: its fields as JSON, and then any text as it was, without JSON's escapes."""
+    """The result of a model's call. With a `refusal`, it is not run."""
     try:
         if refusal:
             raise Refused(refusal)
@@ -93,13 +97,11 @@ def answer(session_id: int, branch: int, call: Block, reply: Sequence[Message], 
         result = run(situations.snapshot(session_id, branch), call.tool, arguments, "model")
     except (Refused, Malformed) as error:
         return Answer(call.call, [Block("text", dumps({"error": str(error)}).decode())], error=True)
-    fields = dict(result.fields)
-    text = fields.pop("text", "")
-    if text or result.attachment:
+    if result.fields.get("text") or result.attachment:
         own = (part for message in reply for part in message.parts if part.call == call.call)
-        fields["releaseThisAs"] = next((item_id("assistant", part) for part in own), None)
-    blocks = [Block("text", "\n".join(filter(None, (dumps(fields).decode(), text))))]
-    return Answer(call.call, blocks + ([result.attachment] if result.attachment else []), error="error" in fields)
+        result.fields["releaseThisAs"] = next((item_id("assistant", part) for part in own), None)
+    blocks = [Block("text", "\n".join(result.texts())), *filter(None, [result.attachment])]
+    return Answer(call.call, blocks, error="error" in result.fields)
 
 
 def log_calls(state: SessionState, branch: int, reply: Sequence[Message], results: Sequence[Message]) -> None:

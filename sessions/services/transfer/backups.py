@@ -19,7 +19,7 @@ from django.apps import apps
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.contrib.sessions.models import Session as SignIn
-from django.core.exceptions import ValidationError
+from django.core.exceptions import FieldDoesNotExist
 from django.db import DatabaseError, connection
 from django.db.migrations.recorder import MigrationRecorder
 from django.db.models import Model
@@ -29,14 +29,15 @@ from msgspec import Struct
 from sessions.errors import Refused
 from sessions.models import Session
 from sessions.models.archive import new_epoch
+from sessions.protocols.bodies import MISSHAPEN
 from sessions.services.archive import rows
 from sessions.services.removal import storage
+from sessions.services.revising import foldfiles
 from sessions.services.users import audit, installation, people
 
 MAGIC = b"foldctl backup 1\n"
 BATCH = 100
 PIECE = 2**22
-FILES = "history-fold"
 DAMAGED = "The backup is damaged or cut short. Nothing was changed."
 
 
@@ -67,7 +68,7 @@ Frame = Header | Rows | Piece | End
 
 def write(out: IO[bytes], key: str | None) -> int:
     """Returns the number of sessions. Requests go on meanwhile."""
-    sessions, root, whole = 0, settings.FOLDCTL_HOME / FILES, hashlib.sha256()
+    sessions, root, whole = 0, foldfiles.folder(), hashlib.sha256()
     out.write(MAGIC)
     with zstandard.ZstdCompressor().stream_writer(out, closefd=False) as stream:
 
@@ -103,15 +104,17 @@ def read(source: IO[bytes]) -> tuple[Header, Iterator[Frame]]:
 
 def restore(header: Header, frames: Iterator[Frame]) -> int:
     """Replace everything, or nothing. Returns the number of sessions. A running server's writes wait, then go on."""
-    root, tables = settings.FOLDCTL_HOME / FILES, {model._meta.db_table: model for model in _tables()}
+    root, tables = foldfiles.folder(), {model._meta.db_table: model for model in _tables()}
     with tempfile.TemporaryDirectory(dir=settings.FOLDCTL_HOME) as staging:
-        staged = Path(staging) / FILES
+        staged = Path(staging) / root.name
         try:
             with rows.writing():
                 _empty([*tables, SignIn._meta.db_table])
                 for frame in frames:
                     if isinstance(frame, Rows):
-                        _insert(tables[frame.table], frame)
+                        rows.insert_many(
+                            tables[frame.table], [dict(zip(frame.columns, row, strict=True)) for row in frame.rows]
+                        )
                     elif isinstance(frame, Piece):
                         _append(staged, frame)
                 _advance_sequences(list(tables.values()))
@@ -120,7 +123,7 @@ def restore(header: Header, frames: Iterator[Frame]) -> int:
                     people.settings_changed(user_id)
                 audit.record(None, "restored", made_at=header.made_at.isoformat(timespec="seconds"))
                 sessions = Session.objects.count()
-        except (LookupError, TypeError, ValueError, ValidationError):  # before the hash at its end could tell
+        except (*MISSHAPEN, FieldDoesNotExist):  # before the hash at its end could tell
             raise Refused(DAMAGED) from None
         except DatabaseError as error:
             raise Refused(f"The database refused the backup, and is as it was: {str(error).splitlines()[0]}") from None
@@ -180,15 +183,6 @@ def _empty(tables: list[str]) -> None:
             cursor.execute(f"LOCK {', '.join(tables)} IN EXCLUSIVE MODE")
         for table in reversed(tables):
             cursor.execute(f"DELETE FROM {table}")
-
-
-def _insert(model: type[Model], batch: Rows) -> None:
-    fields = {field.attname: field for field in model._meta.fields}
-    ordered = [fields[column] for column in batch.columns]
-    columns, marks = ", ".join(f'"{field.column}"' for field in ordered), ", ".join(["%s"] * len(ordered))
-    values = [[f.get_db_prep_save(v, connection) for f, v in zip(ordered, row, strict=True)] for row in batch.rows]
-    with connection.cursor() as cursor:
-        cursor.executemany(f"INSERT INTO {batch.table} ({columns}) VALUES ({marks})", values)
 
 
 def _append(root: Path, piece: Piece) -> None:

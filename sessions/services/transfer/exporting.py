@@ -1,7 +1,6 @@
-"""A session out again: whole as JSON Lines, in history-fold's layout, or its surface as Markdown."""
+"""A session out again: whole as JSON Lines, or in history-fold's layout."""
 
 import hashlib
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -9,22 +8,19 @@ from typing import Any
 
 from django.contrib.auth.models import User
 from django.db.models import Model
+from more_itertools import sliced
 
 from sessions import models
 from sessions.engine.foldtext import Files
-from sessions.engine.messages import ATTACHMENTS, Block, Role, clean
 from sessions.engine.tiers import BATCH
 from sessions.errors import Stale
 from sessions.logs.source import MAX_DEPTH, nests_deeper
-from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import Json, Malformed, dumps, loads
 from sessions.services.archive import contents, situations, store
-from sessions.services.live import rendering
 from sessions.services.revising import foldfiles
 from sessions.services.transfer.export_rows import TABLES, VERSION, to_json
 
 Rows = dict[str, list[dict[str, Any]]]
-HEADINGS = {"system": "System", "user": "User", "assistant": "Assistant", "tool": "Tool results"}
 
 
 def export_lines(session: models.Session) -> Iterator[bytes]:
@@ -50,8 +46,7 @@ def _records(session_id: int) -> Iterator[Json]:
 
     yield {"type": "foldctl", "format_version": VERSION} | to_json(models.Session, session, link)
     for name, model in TABLES.items():
-        for at in range(0, len(tables[name]), BATCH):
-            batch = tables[name][at : at + BATCH]
+        for batch in sliced(tables[name], BATCH):
             needed = [row.get("content_id") or row.get("head_id") for row in batch]
             loaded = contents.load(pk for pk in needed if pk and pk not in names[models.Content])
             for row, pk in zip(batch, needed, strict=True):
@@ -97,30 +92,3 @@ def write_folder(session: models.Session, root: Path) -> Files:
         for fold in snapshot.surface.ledger.tiers.values():
             foldfiles.write_tier(files, snapshot, fold)
     return files
-
-
-def surface_markdown(session: models.Session, branch: int | None = None) -> str:
-    """What the model would now be sent, without its thinking, to start a new session from."""
-    snapshot = situations.snapshot(session.pk, branch)
-    wire, scope = WIRES[snapshot.protocol], (session.pk, session.epoch)
-    sections, last = [f"# {session.title or f'Session {session.pk}'}"], ""
-    for message in rendering.splice(wire, snapshot.surface, snapshot.archive, scope):
-        blocks = contents.parse(snapshot.protocol, message.raw).blocks
-        for block in blocks:
-            role: Role = "tool" if block.call and block.kind != "call" else message.role
-            heading = "Earlier messages, folded" if message.index else HEADINGS[role]
-            if text := _markdown(block):
-                sections += [f"## {heading}", text] if heading != last else [text]
-                last = heading
-    return clean("\n\n".join(sections)) + "\n"
-
-
-def _markdown(block: Block) -> str:
-    if block.kind in ATTACHMENTS:
-        return f"[{' '.join(filter(None, (block.kind, block.media_type, block.text[:200])))}]"
-    if block.kind in ("text", "thinking"):
-        return block.text.strip() if block.kind == "text" else ""
-    # A longer fence than any inside, so that a tool's output cannot pass for a heading or the user's words.
-    fence = "`" * max((len(run) + 1 for run in re.findall("```+", block.text)), default=3)
-    caption = f"Called `{block.tool}`:\n\n" if block.kind == "call" else "Failed:\n\n" if block.error else ""
-    return f"{caption}{fence}\n{block.text}\n{fence}"

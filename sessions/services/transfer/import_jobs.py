@@ -14,12 +14,12 @@ from django.contrib.auth.models import User
 from django.core.files.uploadedfile import UploadedFile
 from msgspec import Struct
 
+from sessions.engine.messages import label
 from sessions.errors import Refused
 from sessions.logs.unpacking import MB
 from sessions.models import Job
 from sessions.protocols.jsonbytes import Json
 from sessions.services import jobs
-from sessions.services.live.arrivals import label
 from sessions.services.transfer import importing
 from sessions.services.transfer.importing import File, Report
 
@@ -61,7 +61,7 @@ def start_scan(user: User) -> Job:
     if not user.is_superuser:
         raise Refused("Only an admin can import from the server's own folders. Upload your logs instead.")
     folders = [str(place.path) for place in usual_places(user)]
-    return Job.objects.get(pk=jobs.enqueue(scan, user.pk, key=str(user.pk), folders=folders))
+    return jobs.named(jobs.enqueue(scan, user.pk, key=str(user.pk), folders=folders))
 
 
 def check_upload(size: int) -> None:
@@ -76,14 +76,14 @@ def start_upload(user: User, files: Sequence["UploadedFile[Any]"]) -> Job:
     if not files:
         raise Refused("Choose at least one file.")
     check_upload(sum(file.size or 0 for file in files))
-    _uploads().mkdir(mode=0o700, exist_ok=True)
-    folder = Path(tempfile.mkdtemp(dir=_uploads()))
+    uploads().mkdir(mode=0o700, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(dir=uploads()))
     try:
         for n, file in enumerate(files):
             with (folder / str(n)).open("wb") as copy:
                 copy.writelines(file.chunks())
         names = [label(file.name or "") or "upload" for file in files]
-        return Job.objects.get(pk=jobs.enqueue(upload, user.pk, folder=folder.name, names=names))
+        return jobs.named(jobs.enqueue(upload, user.pk, folder=folder.name, names=names))
     except BaseException:
         shutil.rmtree(folder)
         raise
@@ -97,7 +97,7 @@ def scan(job: Job, folders: list[str]) -> Json:
 
 
 def upload(job: Job, folder: str, names: list[str]) -> Json:
-    report, place = Report(), _uploads() / folder
+    report, place = Report(), uploads() / folder
     if not place.is_dir():
         raise Refused("The uploaded files are no longer here. Upload them again.")
     files = [File(path := place / str(n), path.stat().st_size, 0, True, name) for n, name in enumerate(names)]
@@ -106,7 +106,7 @@ def upload(job: Job, folder: str, names: list[str]) -> Json:
     return _result(report)
 
 
-def _uploads() -> Path:
+def uploads() -> Path:
     return Path(settings.FOLDCTL_HOME) / "uploads"
 
 

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from more_itertools import sliced
 from msgspec import structs
 
 from sessions.engine import ranges
 from sessions.engine.economics import Prices
 from sessions.engine.ledger import Edited, Ledger
-from sessions.engine.messages import is_issued
+from sessions.engine.messages import is_issued, label
 from sessions.engine.meter import Usage
 from sessions.engine.observe import observe
 from sessions.engine.policy import Policy, resolve
@@ -23,7 +24,6 @@ from sessions.protocols import WIRES
 from sessions.services.archive import contents, rows, situations
 from sessions.services.archive.branches import BranchState, Route
 from sessions.services.archive.state import SessionState
-from sessions.services.live.arrivals import label
 from sessions.services.policy import catalog, policies
 from sessions.services.transfer.merging import is_live
 from sessions.services.users import people
@@ -68,8 +68,8 @@ class Calls:
     def _in_other_sessions(self, names: list[str]) -> set[tuple[str, int]]:
         """A fork's log starts with its parent's calls."""
         found, names = set(), [name for name in names if name not in self.known]
-        for at in range(0, len(names), contents.BATCH):
-            twins = Request.objects.filter(response_id__in=names[at : at + contents.BATCH]).exclude(response_id="")
+        for some in sliced(names, contents.BATCH):
+            twins = Request.objects.filter(response_id__in=some).exclude(response_id="")
             found |= {
                 (name, prompt)
                 for name, prompt, owner in twins.values_list("response_id", "prompt", "session__owner_id")

@@ -10,14 +10,13 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
-from sessions.engine.messages import clean
+from sessions.engine.messages import clean, label
 from sessions.errors import Refused
 from sessions.logs.log import Log
 from sessions.logs.reading import NotALog, opened, read_logs
 from sessions.logs.unpacking import Unreadable
 from sessions.models import Branch, Damaged, Session
 from sessions.services.archive import store
-from sessions.services.live.arrivals import label
 from sessions.services.removal import tombstones
 from sessions.services.transfer import restoring
 from sessions.services.transfer.storing_logs import Progress, Stored, store_log

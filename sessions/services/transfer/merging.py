@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from sessions.engine.align import align
+from sessions.engine.items import price_reasoning
 from sessions.engine.ledger import Edited
-from sessions.engine.messages import Identity, Message, Part, is_issued
+from sessions.engine.messages import Identity, Message, Part, is_issued, label
 from sessions.logs import log as logs
 from sessions.models import Branch
 from sessions.services.archive import contents
 from sessions.services.archive.branches import BranchState
-from sessions.services.archive.state import Fresh, SessionState
-from sessions.services.live.arrivals import label
+from sessions.services.archive.fresh import Fresh
+from sessions.services.archive.state import SessionState
 
 Kind = Branch.Kind
 KINDS = {"rewind": Kind.REWIND, "compaction": Kind.COMPACTION, "side": Kind.SIDE}
@@ -40,14 +41,12 @@ class Prepared:
             self.fresh(entry)
 
     def price_reasoning(self) -> None:
-        """As for a live reply: a provider may show little of its reasoning and still count all of it."""
         replies = defaultdict[logs.Call, list[Part]](list)
         for entry, fresh in self._fresh.items():
             if entry.call:
                 replies[entry.call] += fresh.parts
         for call, parts in replies.items():
-            if thought := next((part for part in parts if part.kind == "thinking"), None):
-                thought.tokens += max(0, call.usage.output - sum(part.tokens for part in parts))
+            price_reasoning(parts, call.usage.output)
 
     def fresh(self, entry: logs.Entry) -> Fresh:
         if entry not in self._fresh:

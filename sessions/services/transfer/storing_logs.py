@@ -6,16 +6,14 @@ from itertools import islice
 
 from msgspec import Struct
 
-from sessions.engine.messages import clean, is_issued
-from sessions.engine.quoting import excerpt
+from sessions.engine.messages import clean, is_issued, label
 from sessions.engine.standing import is_injected
 from sessions.logs.log import Log
 from sessions.logs.source import UNFINISHED
 from sessions.models import Branch, Damaged, Event, Message, Session
 from sessions.protocols import blanking
-from sessions.services.archive import events, rows, situations, store
+from sessions.services.archive import events, rows, situations, store, titles
 from sessions.services.archive.state import SessionState, clue
-from sessions.services.live.arrivals import label
 from sessions.services.transfer.imported_calls import Calls
 from sessions.services.transfer.merging import Merge, Prepared, is_live
 from sessions.services.users import people
@@ -140,7 +138,7 @@ def _keep_damage(state: SessionState, log: Log, name: str) -> None:
 def _describe(state: SessionState, log: Log, had_main: bool) -> None:
     session, main = Session.objects.get(pk=state.id), state.branch()
     own = not log.parent_thread and any(not branch.parent_thread for branch in log.branches)
-    opening = label(excerpt(state.scrubber.text(_opening(log)), 120))
+    opening = titles.from_words(state, _opening(log))
     named = {"title": log.title or opening, "project": log.project, "format": log.format, "model": main.route.model}
     for name, value in named.items():
         # A title that a person or the gateway gave stays. The opening words or a sub-agent's title give way.

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import msgspec
 import zstandard
+from more_itertools import chunked
 from msgspec import Struct
 
 from sessions import models
@@ -85,9 +86,9 @@ def _entries(session: models.Session, problems: list[str]) -> list[Entry]:
 def _messages(session: models.Session, problems: list[str]) -> list[Message]:
     archive: list[Message] = []
     rows = list(session.messages.order_by("seq"))
-    for at in range(0, len(rows), BATCH):
-        stored = models.Content.objects.in_bulk([row.content_id for row in rows[at : at + BATCH]])
-        for seq, row in enumerate(rows[at : at + BATCH], at):
+    for batch in chunked(enumerate(rows), BATCH):
+        stored = models.Content.objects.in_bulk([row.content_id for _, row in batch])
+        for seq, row in batch:
             if row.seq != seq:
                 problems.append(f"Message {seq} is missing.")
                 return archive
@@ -160,7 +161,7 @@ def _branch(
 
 
 def _within(runs: Sequence[Sequence[int]], count: int) -> bool:
-    return all(0 <= first <= last < count for first, last in runs) and sum(b - a + 1 for a, b in runs) <= count
+    return all(0 <= first <= last < count for first, last in runs) and ranges.count(runs) <= count
 
 
 def _pairing(surface: Surface) -> Iterator[str]:

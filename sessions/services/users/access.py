@@ -15,6 +15,8 @@ Level = Literal["view", "approve", "own"]
 class NotAllowed(NotFound):
     """The person may know of the thing, but may not do this to it."""
 
+    status = 403
+
 
 def sessions_for(user: User, level: Level = "view") -> QuerySet[Session]:
     """Being an admin opens nobody's sessions."""
@@ -22,6 +24,11 @@ def sessions_for(user: User, level: Level = "view") -> QuerySet[Session]:
         return Session.objects.filter(owner=user)
     shared = Share.objects.filter(user=user, level__in=(level, Share.Level.APPROVE))
     return Session.objects.filter(Q(owner=user) | Q(pk__in=shared.values("session_id")))
+
+
+def real_sessions(user: User) -> QuerySet[Session]:
+    """The user's own that passed through us: neither imported nor the demo's."""
+    return sessions_for(user, "own").filter(live=True).exclude(format="demo")
 
 
 def may(user: User, session: Session, level: Level) -> bool:

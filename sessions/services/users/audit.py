@@ -32,7 +32,8 @@ def record(
     )  # fmt: skip
 
 
-def trail(user: User) -> QuerySet[Act]:
+def trail(user: User, action: str = "", session_id: int | None = None) -> QuerySet[Act]:
     """Newest first: everything for an admin; for others, what they did and what was done to their data."""
     acts = Act.objects.select_related("owner").order_by("-pk")
+    acts = acts.filter(**{name: value for name, value in {"action": action, "session": session_id}.items() if value})
     return acts if user.is_superuser else acts.filter(Q(actor=user) | Q(owner=user))

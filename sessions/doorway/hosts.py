@@ -1,4 +1,4 @@
-"""The names by which this server may be reached, for the doors that stand beside Django."""
+"""The names by which this server may be reached; Django checks them only for its own requests."""
 
 from functools import lru_cache
 

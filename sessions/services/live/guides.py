@@ -1,0 +1,65 @@
+"""Set-ups to copy, for a machine that has no foldctl."""
+
+import shlex
+from datetime import datetime
+
+from django.contrib.auth.models import User
+from msgspec import Struct
+
+from sessions.protocols import setups
+from sessions.protocols.setups import Routes, Setup
+from sessions.services.live import connecting
+
+FOLDER = "$HOME/.foldctl"
+ASSUMES = {
+    "claude": "This is for Anthropic's own API, with a key or a subscription.",
+    "codex": "This is for OpenAI's own API, with a key.",
+}
+HOOK_ASSUMES = "Calls to Anthropic, OpenAI and DeepSeek come through foldctl; calls to any other endpoint go direct."
+
+
+class Guide(Struct):
+    agent: str
+    title: str
+    run: str  # the command for a machine that has foldctl
+    script: str  # the same set-up for a POSIX shell without it; it holds the user's gateway token
+    caveat: str  # where `script` falls short of `run`
+    seen_at: datetime | None  # this agent's latest request through the gateway
+
+
+def for_agents(user: User, address: str) -> list[Guide]:
+    urls, seen = connecting.usual_routes(user, address), connecting.last_seen(user)
+    routes = Routes(urls)
+    made = {
+        "claude": setups.claude(FOLDER, urls[setups.VENDORS["anthropic"]], setups.FIRST_PARTY_FEATURES, {}),
+        "codex": setups.codex(urls[setups.VENDORS["openai"]]),
+        "opencode": setups.opencode(FOLDER, routes, {}),
+        "pi": setups.pi(FOLDER, routes),
+        "dsh": setups.dsh(FOLDER, routes),
+    }
+    return [
+        Guide(
+            agent,
+            setups.TITLES[agent],
+            f"foldctl run {_command(agent)}",
+            _script(agent, setup),
+            ASSUMES.get(agent, HOOK_ASSUMES),
+            seen.get(agent),
+        )
+        for agent, setup in made.items()
+    ]
+
+
+def _command(agent: str) -> str:
+    return "dsh --profile web" if agent == "dsh" else agent
+
+
+def _script(agent: str, setup: Setup) -> str:
+    lines = [f'mkdir -p -m 700 "{FOLDER}"'] if setup.files else []
+    lines += [f"cat > \"{FOLDER}/{name}\" <<'END'\n{text}\nEND" for name, text in setup.files.items()]
+    variables = [f"{name}={_quoted(value)}" for name, value in setup.env.items()]
+    return "\n".join([*lines, " ".join([*variables, _command(agent), *map(_quoted, setup.args)])])
+
+
+def _quoted(word: str) -> str:
+    return f'"{FOLDER}"'.join(shlex.quote(piece) if piece else "" for piece in word.split(FOLDER))

@@ -1,0 +1,60 @@
+"""Hidden rounds: a reply's calls to the context tools, which are answered out of the client's sight."""
+
+from collections.abc import Collection, Sequence
+
+from sessions.engine.ledger import Rounds
+from sessions.engine.messages import Block, Message, Parsed
+from sessions.protocols.wire import Answer, Outgoing, Reply, Wire
+from sessions.services.archive.branches import BranchState
+from sessions.services.archive.fresh import Fresh
+from sessions.services.archive.state import SessionState
+from sessions.services.live.sending import Sent
+from sessions.services.tools import toolbox
+
+WITHOUT_ARCHIVE = 2  # rounds, when no policy can be read
+
+
+class HiddenRounds:
+    def __init__(self, wire: Wire) -> None:
+        self.wire = wire
+        self.messages: list[Message] = []  # what the model has said and been told so far
+        self.count, self.most = 0, WITHOUT_ARCHIVE
+
+    @property
+    def exhausted(self) -> bool:
+        return self.count > self.most
+
+    def begin(self, reply: Reply, parsed: Sequence[Parsed], tools: Collection[str]) -> tuple[list[Block], bool]:
+        """The reply's calls to our tools, and whether the model must be asked again once they are answered."""
+        blocks = [block for message in parsed for block in message.blocks]
+        answered = {block.call for block in blocks if block.kind == "result"}
+        calls = [block for block in blocks if block.kind == "call" and block.call not in answered]
+        ours = [call for call in calls if call.tool in tools]
+        again = bool(ours) and len(ours) == len(calls) and not reply.cut_short and not self.exhausted
+        self.count += 1
+        return ours, again
+
+    def answer(self, sent: Sent, reply: Reply, made: Sequence[Message], calls: Sequence[Block]) -> list[Fresh]:
+        """Runs the tools, so the session must not be locked."""
+        refusal = toolbox.CUT_SHORT if reply.cut_short else toolbox.ENOUGH if self.exhausted else ""
+        answers = [toolbox.answer(sent.session_id, sent.branch, call, made, refusal) for call in calls]
+        return [Fresh.of(self.wire.NAME, raw) for raw in self.wire.answer(answers)] if answers else []
+
+    def unanswered(self, reply: Reply, calls: Sequence[Block]) -> list[Outgoing]:
+        """A round for when the archive cannot be reached."""
+        sorry = self.wire.answer([Answer(call.call, [Block("text", toolbox.UNAVAILABLE)], True) for call in calls])
+        return [*(Outgoing("assistant", raw) for raw in reply.messages), *(Outgoing("tool", raw) for raw in sorry)]
+
+    def keep(self, state: SessionState, number: int, made: list[Message], results: Sequence[Fresh], now: float) -> None:
+        stored = [state.add_message(each, now, made) for each in results]
+        toolbox.log_calls(state, number, made, stored)
+        self.messages += [*made, *stored]
+
+    def link(self, state: SessionState, branch: BranchState, shown: Sequence[Fresh], now: float) -> None:
+        """History gets what the client was shown; the ledger, what the model really said and was told."""
+        said = [part for message in self.messages if message.role == "assistant" for part in message.parts]
+        made_on = self.messages[0].made_on
+        if messages := [state.add_message(each, now, (), numbered_as=said, made_on=made_on) for each in shown]:
+            hidden = tuple(message.seq for message in self.messages)
+            state.enter(branch, Rounds(tuple(message.slot for message in messages), hidden))
+            state.extend(branch, messages)
