@@ -46,13 +46,14 @@ def endpoint(path: str) -> Endpoint | None:
 
 
 def split(body: bytes) -> Envelope:
-    fields, messages, model = bodies.open_body(_splitter, body)
+    fields, messages, prints, model = bodies.open_body(_splitter, body)
     if messages is None:
         raise Malformed("The request needs `messages`, a list.")
     ttl = 3600 if any(map(HOUR.search, (fields.get("cache_control", b""), *messages[-2:]))) else 300
     return Envelope(
         fields=fields,
         messages=messages,
+        prints=prints,
         head=b'{"system":%s,"tools":%s}' % (fields.get("system", b"null"), fields.get("tools", b"null")),
         model=model,
         stream=value(fields, "stream") is True,

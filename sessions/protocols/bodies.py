@@ -23,13 +23,13 @@ MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)  # what reading
 DEEPSEEK_TTL = 7200.0  # it keeps a prefix for "hours to days"
 
 
-def open_body(splitter: Splitter, body: bytes) -> tuple[dict[str, Bytes], list[Bytes] | None, str]:
-    """The fields that may go upstream, the messages and the model."""
-    fields, messages = splitter(body)
+def open_body(splitter: Splitter, body: bytes) -> tuple[dict[str, Bytes], list[Bytes] | None, list[bytes], str]:
+    """The fields that may go upstream, the messages, their prints and the model."""
+    fields, messages, prints = splitter(body)
     model = value(fields, "model") if "model" in fields else ""  # a local server, or a stored prompt, supplies it
     if not isinstance(model, str):
         raise Malformed("`model` must be a string.")
-    return {key: raw for key, raw in fields.items() if key not in WITHHELD}, messages, model
+    return {key: raw for key, raw in fields.items() if key not in WITHHELD}, messages, prints, model
 
 
 def value(fields: Mapping[str, Bytes], name: str) -> Any:

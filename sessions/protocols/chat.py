@@ -27,10 +27,10 @@ def endpoint(path: str) -> Endpoint | None:
 
 
 def split(body: bytes) -> Envelope:
-    fields, messages, model = bodies.open_body(_splitter, body)
+    fields, messages, prints, model = bodies.open_body(_splitter, body)
     if messages is None:
         raise Malformed("The request needs `messages`, a list.")
-    return openai.envelope(fields, messages, model, "max_completion_tokens", "max_tokens")
+    return openai.envelope(fields, messages, prints, model, "max_completion_tokens", "max_tokens")
 
 
 def parse(raw: Bytes) -> Parsed:

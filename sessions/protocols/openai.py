@@ -16,13 +16,16 @@ LONG_CACHE = re.compile(r"gpt-(?:5\.[5-9]|[6-9])")
 ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
-def envelope(fields: dict[str, Bytes], messages: list[Bytes], model: str, *allowances: str) -> Envelope:
+def envelope(
+    fields: dict[str, Bytes], messages: list[Bytes], prints: list[bytes], model: str, *allowances: str
+) -> Envelope:
     """The system messages that open the list go into the head: clients reword them, as with today's date."""
     opening = next((n for n, raw in enumerate(messages[:-1]) if not _is_system(raw)), max(len(messages) - 1, 0))
     preamble, named = messages[:opening], (fields.get(name, b"null") for name in ("instructions", "tools"))
     return Envelope(
         fields=fields,
         messages=messages[opening:],
+        prints=prints[opening:],
         preamble=preamble,
         head=b'{"preamble":%s,"instructions":%s,"tools":%s}' % (array(preamble), *named),
         model=model,

@@ -31,7 +31,7 @@ def endpoint(path: str) -> Endpoint | None:
 
 
 def split(body: bytes) -> Envelope:
-    fields, items, model = bodies.open_body(_splitter, body)
+    fields, items, prints, model = bodies.open_body(_splitter, body)
     held = any(value(fields, name) for name in HELD_BY_PROVIDER) or b'"item_reference"' in body
     if items is None:
         said = value(fields, "input")
@@ -39,7 +39,8 @@ def split(body: bytes) -> Envelope:
             raise Malformed("The request needs `input`, a string or a list.")
         fields.pop("input", None)
         items = [] if said is None else [user_text(said)]
-    envelope = openai.envelope(fields, items, model, "max_output_tokens")
+        prints = list(map(_splitter.fingerprint, items))
+    envelope = openai.envelope(fields, items, prints, model, "max_output_tokens")
     envelope.server_held = held
     return envelope
 

@@ -5,25 +5,31 @@ import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw
-from xxhash import xxh3_128
+from xxhash import xxh3_128, xxh3_128_digest
 
 from sessions.protocols.jsonbytes import Bytes, Malformed
 
-Split = tuple[dict[str, Bytes], list[Bytes] | None]
+Parsed = tuple[dict[str, Bytes], list[Bytes] | None]
 
 # msgspec refuses half of a surrogate pair, which JavaScript clients send after cutting a string. This swap hides such
 # escapes from it, keeps the JSON valid even if the backslash is itself escaped, and is not UTF-8, so it reverses.
 ESCAPE, MASK = b"\\u", b"\\/\xff"
 MOST_FIELDS = 128
 STRIDE = 16_384  # bytes of a list that are recognised together
-MOST_REMEMBERED = 200_000  # strides and members, about 150 bytes each
-SEED = secrets.randbits(64)  # xxHash is fast but not cryptographic; an unknown seed leaves nothing to aim at
+MOST_REMEMBERED = 200_000  # strides and members, about 200 bytes each
 STAND_IN = b'"%s"' % secrets.token_hex(16).encode()
 COMMA = re.compile(rb"[ \t\r\n]*,[ \t\r\n]*")
+
+
+class Split(NamedTuple):
+    fields: dict[str, Bytes]
+    members: list[Bytes] | None  # None if the field is absent or no list; it then stays among the fields
+    prints: list[bytes]  # a fingerprint of each member's bytes, good within this process
 
 
 class Splitter:
@@ -31,32 +37,42 @@ class Splitter:
 
     def __init__(self, name: str) -> None:
         self.name, self.opening = name, re.compile(rb'"%s"\s*:\s*\[\s*' % name.encode())
+        self.seed = secrets.randbits(64)  # xxHash is fast but not cryptographic; this leaves nothing to aim at
         self.fields: tuple[str, ...] = ()  # those met so far: a struct that names them all splits in a single pass
-        # By the hash of a list up to the end of a stride: where the members lie that end in that stride.
-        self.strides: dict[bytes, list[slice]] = {}
+        # By the hash of a list up to the end of a stride: the places and prints of the members that end in it.
+        self.strides: dict[bytes, tuple[list[slice], list[bytes]]] = {}
         self.remembered = 0
 
     def __call__(self, body: bytes) -> Split:
-        """The list is None if the field is absent or no list; it then stays among the fields."""
-        if not (opening := self.opening.search(body)):
-            return self._parse(body)
-        start = opening.end()
+        start = opening.end() if (opening := self.opening.search(body)) else len(body)
         listed = memoryview(body)[start:]
-        marks, places, known = _marks(listed), list[slice](), 0
-        while known < len(marks) and (found := self.strides.get(marks[known])) is not None:
-            places += found
-            known += 1
-        if not places:
-            fields, rest = self._parse(body)
-        elif shortened := self._parse_shortened(body[:start], listed[places[-1].stop :]):
-            fields, rest = shortened
-        else:
-            return self._parse(body)
-        if known < len(marks):
-            self._remember(marks, known, _places(body, start, places[-1].stop if places else 0, rest or ()))
-        return fields, None if rest is None else [*map(listed.__getitem__, places), *rest]
+        marks, places, prints = self._marks(listed), list[slice](), list[bytes]()
+        known = list(takewhile(bool, map(self.strides.get, marks)))
+        for stride in filter(None, known):
+            places += stride[0]
+            prints += stride[1]
+        after = places[-1].stop if places else 0
+        if not (parsed := places and self._parse_shortened(body[:start], listed[after:])):
+            parsed, places, prints, known, after = self._parse(body), [], [], [], 0
+        fields, rest = parsed
+        if rest is None:
+            return Split(fields, None, [])
+        new = list(map(self.fingerprint, rest))
+        if len(known) < len(marks) and (found := _places(body, start, after, rest)) is not None:
+            self._remember(marks, len(known), found, new)
+        return Split(fields, [*map(listed.__getitem__, places), *rest], prints + new)
 
-    def _parse_shortened(self, before: bytes, after: memoryview) -> Split | None:
+    def fingerprint(self, member: Bytes) -> bytes:
+        return xxh3_128_digest(member, self.seed)
+
+    def _marks(self, listed: memoryview) -> list[bytes]:
+        running, marks = xxh3_128(seed=self.seed), []
+        for end in range(STRIDE, len(listed), STRIDE):
+            running.update(listed[end - STRIDE : end])
+            marks.append(running.digest())
+        return marks
+
+    def _parse_shortened(self, before: bytes, after: memoryview) -> Parsed | None:
         """With one member in the place of those known. If it does not come out first, they were some other list's."""
         with suppress(Malformed):  # the cause is told from the whole body, where its position is right
             fields, members = self._parse(b"".join((before, STAND_IN, after)))
@@ -64,19 +80,18 @@ class Splitter:
                 return fields, members[1:]
         return None
 
-    def _remember(self, marks: list[bytes], known: int, places: list[slice] | None) -> None:
-        if places is None:
-            return
-        strides: list[list[slice]] = [[] for _ in marks[known:]]
-        for place in places:  # only the byte after a member shows that it has ended
-            if place.stop // STRIDE < len(marks):
-                strides[place.stop // STRIDE - known].append(place)
+    def _remember(self, marks: list[bytes], known: int, places: list[slice], prints: list[bytes]) -> None:
+        strides = [(list[slice](), list[bytes]()) for _ in marks[known:]]
+        for place, fingerprint in zip(places, prints, strict=True):
+            if (n := place.stop // STRIDE) < len(marks):  # only the byte after a member shows that it has ended
+                strides[n - known][0].append(place)
+                strides[n - known][1].append(fingerprint)
         if self.remembered > MOST_REMEMBERED:
             self.strides, self.remembered = {}, 0
         self.strides.update(zip(marks[known:], strides, strict=True))
         self.remembered += len(strides) + len(places)
 
-    def _parse(self, body: bytes) -> Split:
+    def _parse(self, body: bytes) -> Parsed:
         try:
             return self._decode(body)
         except (msgspec.DecodeError, UnicodeDecodeError):
@@ -89,7 +104,7 @@ class Splitter:
             raise Malformed(f"The request body is not a JSON object: {error}") from None
         return {key: _unmask(value) for key, value in fields.items()}, members and list(map(_unmask, members))
 
-    def _decode(self, body: bytes) -> Split:
+    def _decode(self, body: bytes) -> Parsed:
         known = self.fields
         try:
             members, *values = msgspec.structs.astuple(_decoder(self.name, known).decode(body))
@@ -102,14 +117,6 @@ class Splitter:
         if bytes(memoryview(fields.get(self.name, b""))[:1]) != b"[":
             return fields, None
         return fields, list(msgspec.json.decode(fields.pop(self.name), type=list[Raw]))
-
-
-def _marks(listed: memoryview) -> list[bytes]:
-    running, marks = xxh3_128(seed=SEED), []
-    for end in range(STRIDE, len(listed), STRIDE):
-        running.update(listed[end - STRIDE : end])
-        marks.append(running.digest())
-    return marks
 
 
 def _places(body: bytes, start: int, after: int, members: Sequence[Bytes]) -> list[slice] | None:

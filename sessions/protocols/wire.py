@@ -20,6 +20,7 @@ class Envelope(Struct, kw_only=True):
 
     fields: dict[str, Bytes]  # everything but the messages, as the client wrote it
     messages: list[Bytes]
+    prints: list[bytes]  # a fingerprint of each one's bytes
     preamble: list[Bytes] = field(default_factory=list)  # system messages that open the list; they count as head
     head: bytes  # a JSON object of what holds the system prompt and tools
     model: str

@@ -21,7 +21,7 @@ def main(agent):
 
         user = people.local_user()
         with Server(os.environ["FOLDCTL_HOME"]) as server:
-            (guide,) = (guide for guide in guides.guides(user, server.url) if guide.agent == agent)
+            (guide,) = (guide for guide in guides.for_agents(user, server.url) if guide.agent == agent)
             script = f"{guide.script.replace(' --profile web', '')} {shlex.join(recipe.start)} Hello."
             said = subprocess.check_output(["sh", "-c", script], env=env, cwd=HOME / "project", input=b"", timeout=200)
         assert b"Connected." in said

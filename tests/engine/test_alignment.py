@@ -25,7 +25,7 @@ def test_ranges_keep_any_list_however_it_was_built_up(numbers, split):
 @given(st.lists(texts), st.dictionaries(st.sampled_from(["model", "x-new", "a"]), texts))
 def test_a_body_splits_into_the_clients_own_bytes(messages, fields):
     body = json.dumps(fields | {"messages": messages}).encode()
-    rest, items = Splitter("messages")(body)
+    rest, items, _ = Splitter("messages")(body)
     assert list(map(bytes, items)) == [json.dumps(message).encode() for message in messages]
     assert json.loads(join_object(rest, "messages", items)) == json.loads(body)
 

@@ -127,6 +127,15 @@ def test_a_proposal_follows_the_conversation_to_its_new_branch(agent, provider, 
     assert reviewing.preview(proposal).change.fold.text in provider.last.text
 
 
+def test_a_session_is_titled_by_the_users_first_words_however_late(agent, provider, user):
+    for n in range(5):
+        agent.say(f"<system-reminder>Carry on {n}.</system-reminder>")
+    assert session_of(user).title == ""
+    agent.say("Fix the build.")
+    agent.say("And the docs.")
+    assert session_of(user).title == "Fix the build."
+
+
 def test_sub_agents_and_titles_are_branches_apart(make_agent, provider, user):
     header = {"x-claude-code-session-id": uuid.uuid4().hex}
     make_agent(session=None, headers=header, tools={}, system="Write a title.").say("Fix the build.")

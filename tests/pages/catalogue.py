@@ -33,7 +33,7 @@ ERRORS = {
 }
 # And those of these constants and calls, in modules that know nothing of translation.
 OTHERS = {
-    "sessions/services/live/connecting.py": {"ASSUMES", "HOOK_ASSUMES"},
+    "sessions/services/live/guides.py": {"ASSUMES", "HOOK_ASSUMES"},
     "sessions/logs/policies.py": {"problems.append", "ignored.append"},
     "sessions/logs/source.py": {"self.report"},
 }

@@ -19,9 +19,10 @@ def short_strides(monkeypatch):
 
 def split(splitter, body):
     try:
-        fields, members = splitter(body)
+        fields, members, prints = splitter(body)
     except Malformed as error:
         return str(error)
+    assert prints == list(map(splitter.fingerprint, members or ()))
     return {name: bytes(raw) for name, raw in fields.items()}, members and list(map(bytes, members))
 
 
@@ -48,7 +49,7 @@ def test_only_the_end_of_a_known_history_is_parsed(monkeypatch):
     decode = splitter._decode
     monkeypatch.setattr(splitter, "_decode", lambda body: parsed.append(len(body)) or decode(body))
 
-    _, members = splitter(json.dumps({"model": "another", "messages": history}).encode())
+    _, members, _ = splitter(json.dumps({"model": "another", "messages": history}).encode())
 
     assert [json.loads(bytes(member)) for member in members] == history
     assert sum(parsed) < 250

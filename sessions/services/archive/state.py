@@ -219,7 +219,7 @@ class SessionState:
             self._heads[number] = blanking.blank(raw) if deleted else blanking.edited(raw, self.scrubber.text)
         if deleted:
             self.events.append({"mark": "withheld", "data": {"messages": len(deleted)}})
-            if "title" in self.changes:
+            if self.changes.keys() & {"title", "project"}:
                 self.changes |= {"title": redacting.CONTINUED, "project": ""}
 
     def _save(self, branch: BranchState) -> None:

@@ -1,14 +1,10 @@
 """A request as it comes in: which of its messages we have seen, without parsing those again."""
 
-import itertools
 import time
 from collections.abc import Container
 
-from xxhash import xxh3_128_digest
-
 from sessions.engine.messages import Identity, Parsed, label
 from sessions.protocols.clients import Client
-from sessions.protocols.splitting import SEED
 from sessions.protocols.wire import Envelope, Wire
 from sessions.services.archive import contents
 from sessions.services.archive.fresh import Fresh
@@ -32,11 +28,9 @@ class Arrival:
         self.session_key = label(client.session or envelope.session_hint)
         self.thread = label(client.thread) or self.session_key
         self.head, self.own_tools = read_head(wire.NAME, envelope.head)
-        seed = itertools.repeat(hash((SEED, caller.user_id, wire.NAME)) % 2**64)
-        self.prints: list[bytes] = list(map(xxh3_128_digest, envelope.messages, seed))
         self._parsed: dict[int, Parsed] = {}
         self._fresh: dict[int, Fresh] = {}
-        self.identities = [known or self._identify(n) for n, known in enumerate(map(_young.get, self.prints))]
+        self.identities = [known or self._identify(n) for n, known in enumerate(map(_young.get, envelope.prints))]
         self.keys = [identity.key for identity in self.identities]
 
     def parsed(self, position: int) -> Parsed:
@@ -59,7 +53,7 @@ class Arrival:
 
     def _identify(self, position: int) -> Identity:
         global _young, _old
-        fingerprint = self.prints[position]
+        fingerprint = self.envelope.prints[position]
         identity = _old.get(fingerprint) or self.parsed(position).identity(self.wire.NAME)
         if len(_young) >= GENERATION:
             _young, _old = {}, _young

@@ -16,7 +16,7 @@ from sessions.services.archive import contents, events, rows, store
 from sessions.services.archive.branches import BranchState
 from sessions.services.archive.fresh import Fresh
 from sessions.services.archive.state import SessionState
-from sessions.services.live import locating, placing, receiving, refusals, rendering, sending
+from sessions.services.live import locating, naming, placing, receiving, refusals, rendering, sending
 from sessions.services.live.arrivals import Arrival
 from sessions.services.live.rounds import HiddenRounds
 from sessions.services.revising import planning
@@ -125,8 +125,8 @@ class Exchange:
             first_new = len(state.messages)
             branch = placing.place(state, arrival)
             sending.set_route(state, branch, arrival)
-            if not state.titled and (not branch.aside or envelope.server_held):
-                locating.describe(state, arrival)
+            if not branch.aside or envelope.server_held:
+                naming.name(state, arrival, first_new)
             if not state.live:
                 state.changes["live"] = state.live = True
             if envelope.server_held:
@@ -163,7 +163,7 @@ class Exchange:
     def _render(self, state: SessionState, surface: Surface) -> None:
         arrival, tools = self.arrival, surface.ledger.tools
         sent, scope = arrival.envelope.messages, (state.id, state.epoch)
-        self.outgoing = rendering.splice(self.wire, surface, state.archive, scope, sent, arrival.prints)
+        self.outgoing = rendering.splice(self.wire, surface, state.archive, scope, sent, arrival.envelope.prints)
         self.tools = (
             {name: raw for name, raw in tools.declarations.items() if name not in arrival.own_tools} if tools else {}
         )

@@ -1,21 +1,18 @@
 """Which session a request belongs to: by the client's own id, or else by a reply that it carries."""
 
-import re
 from datetime import UTC, datetime
 
 from django.db import IntegrityError
 
 from sessions.engine.align import is_distinct
 from sessions.engine.messages import label
-from sessions.engine.standing import is_injected
 from sessions.models import Branch, Message, Request, Session
-from sessions.services.archive import rows, store, titles
-from sessions.services.archive.state import SessionState, clue
+from sessions.services.archive import rows, store
+from sessions.services.archive.state import clue
 from sessions.services.live import placing
 from sessions.services.live.arrivals import Arrival
 
 CANDIDATES = 8
-FOLDER = re.compile(r"(?:[Ww]orking directory(?: is)?:? |<cwd>)((?:/|[A-Za-z]:\\)[^\n<]*[^\n<. ])")
 THREADS_REMEMBERED = 10_000
 _by_thread: dict[tuple[int, str], int] = {}
 
@@ -39,23 +36,6 @@ def find_or_create(arrival: Arrival) -> int:
 def forget(arrival: Arrival) -> None:
     """For when the session that `find` gave has been deleted."""
     _by_thread.pop((arrival.caller.user_id, arrival.thread), None)
-
-
-def describe(state: SessionState, arrival: Arrival) -> None:
-    """Give a session its title and project from its opening."""
-    opening = [arrival.parsed(n) for n in range(min(len(arrival.keys), 8))]
-    words = [
-        b.text
-        for m in opening
-        for b in m.blocks
-        if m.role == "user" and b.kind == "text" and not is_injected(m.role, b)
-    ]
-    state.changes["title"], state.titled = titles.from_words(state, next(iter(words), "")), bool(words)
-    head = arrival.envelope.head.decode(errors="replace").replace("\\n", "\n").replace("\\\\", "\\").replace('"', "\n")
-    for text in (head, *(block.text for message in opening for block in message.blocks if block.kind == "text")):
-        if found := FOLDER.search(text):
-            state.changes["project"] = label(state.scrubber.text(found[1]), 500)
-            break
 
 
 def _key(arrival: Arrival) -> str:

@@ -144,7 +144,9 @@ def _account_late(exchange: Exchange, sent: Sent, reply: Reply) -> None:
 
 def _resume(user: User, ticket: Ticket, request: Request) -> tuple[Exchange, Sent]:
     """The exchange as it stood when its body went out. It declares no tools, so it hides no call from the program."""
-    envelope = Envelope(fields={}, messages=[], head=b"{}", model=request.model, max_output=ticket.max_output)
+    envelope = Envelope(
+        fields={}, messages=[], prints=[], head=b"{}", model=request.model, max_output=ticket.max_output
+    )
     wire = WIRES[request.branch.protocol]
     exchange = Exchange(Arrival(people.caller(user.pk), wire, ticket.upstream, envelope, Client()))
     situation = structs.replace(_as_sent(request).situation, now=request.at.timestamp())

@@ -1,0 +1,34 @@
+"""A live session's title and project, from its first request and the user's first words."""
+
+import re
+
+from sessions.engine.messages import label
+from sessions.engine.standing import is_injected
+from sessions.services.archive import titles
+from sessions.services.archive.state import SessionState
+from sessions.services.live.arrivals import Arrival
+
+FOLDER = re.compile(r"(?:[Ww]orking directory(?: is)?:? |<cwd>)((?:/|[A-Za-z]:\\)[^\n<]*[^\n<. ])")
+OPENING = 8  # messages in which a client names its folder
+
+
+def name(state: SessionState, arrival: Arrival, first_new: int) -> None:
+    """`first_new` is the seq of the first message that this request added."""
+    if state.titled or (first_new and not any(message.speaks for message in state.messages[first_new:])):
+        return
+    messages = map(arrival.parsed, range(len(arrival.keys)))
+    said = (
+        b.text
+        for m in messages
+        if m.role == "user"
+        for b in m.blocks
+        if b.kind == "text" and not is_injected(m.role, b)
+    )
+    if words := next(said, ""):
+        state.changes["title"], state.titled = titles.from_words(state, words), True
+    head = arrival.envelope.head.decode(errors="replace").replace("\\n", "\n").replace("\\\\", "\\").replace('"', "\n")
+    opening = map(arrival.parsed, range(min(len(arrival.keys), OPENING)))
+    for text in (head, *(block.text for message in opening for block in message.blocks if block.kind == "text")):
+        if found := FOLDER.search(text):
+            state.changes["project"] = label(state.scrubber.text(found[1]), 500)
+            break
