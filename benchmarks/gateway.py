@@ -32,9 +32,9 @@ class Bench:
         self.http, self.direct, self.server = http, direct, server
         self.gateway = server.command("url", "anthropic").stdout.strip()
 
-    async def post(self, url, talk, **more):
+    async def post(self, url, talk, request=None, **more):
         """Milliseconds until the reply's last byte, and the longest wait between two of its chunks."""
-        body, headers = talk.request()
+        body, headers = request or talk.request()
         times = [time.perf_counter()]
         async with self.http.post(url + PATHS[talk.protocol], data=body, headers=headers | more) as response:
             assert response.status == 200, await response.text()
@@ -114,7 +114,7 @@ class Bench:
         print(f"\nA stream of events {TICK * 1000:.0f} ms apart, beside work on {SIZES[-1]:,} tokens:\n")
         print("| Meanwhile | Takes, s | Longest pause, ms | Slowest short request, ms |\n|---|--:|--:|--:|")
         await self.beside("Nothing", asyncio.sleep(2))
-        await self.beside("Another session joins and is folded", self.step(self.gateway, large))
+        await self.beside("Another session joins and is folded", self.post(self.gateway, large, large.request()))
         session = (await api("GET", f"/sessions?text={large.id}"))["items"][0]["id"]
         await self.beside("A fold job", job(f"/sessions/{session}/compact"))
         await self.beside("Its profile, archive, verification and export pages", pages())

@@ -52,7 +52,7 @@ async def _lifespan(scope: Scope, receive: Receive, send: Send) -> None:
         loop = asyncio.get_running_loop()
         scope["state"]["wake"] = lambda wake: loop.call_soon_threadsafe(gateway.alarms.set, wake)
         gc.freeze()  # what start-up made lives for good; a collection need not walk it while a stream waits
-        gc.set_threshold(20_000)  # a request then makes too few objects to start one
+        gc.set_threshold(5_000)  # a request then makes too few objects to start one
         sys.setswitchinterval(0.0005)  # a busy job or page gives way to a stream this soon
         await send({"type": "lifespan.startup.complete"})
         await receive()

@@ -3,6 +3,7 @@
 from sessions.logs.log import Branch, Entry, Log, made_id
 from sessions.logs.source import Source
 from sessions.logs.unpacking import Unreadable
+from sessions.pacing import paced
 from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import Json, Malformed, dumps, join_object
 from sessions.protocols.wire import Envelope
@@ -46,7 +47,7 @@ def _encode(entry: Entry, protocol: str, source: Source) -> None:
 def _name_by_content(log: Log, entries: list[Entry]) -> None:
     """What has no id is known by all that was said up to it: a session, by that up to its first reply."""
     said = ""
-    for entry in entries:
+    for entry in paced(entries):
         if entry.parsed:
             said = made_id(said, entry.parsed.identity(log.protocol).key.hex())
         if entry.call:

@@ -11,6 +11,7 @@ from sessions.logs.finishing import finished
 from sessions.logs.log import Log
 from sessions.logs.source import NOT_AS_EXPECTED, Record, Source, explain
 from sessions.logs.unpacking import Unreadable, unpacked
+from sessions.pacing import paced
 from sessions.protocols.jsonbytes import Json, dumps
 
 LOOK_AHEAD = 2_000  # records; Claude Code may start with hundreds of lines of bookkeeping
@@ -58,7 +59,7 @@ def opened(path: Path, uploaded_as: str = "") -> Iterator[Source]:
 def read_logs(source: Source, records: Iterator[Record]) -> Iterator[Log]:
     make, seen = _recognise(source, records)
     reader, found = make(source), False
-    for line, record in chain(seen, records):
+    for line, record in paced(chain(seen, records)):
         try:
             over = reader.ends_before(record)
         except NOT_AS_EXPECTED:

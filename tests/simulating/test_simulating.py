@@ -9,6 +9,7 @@ from sessions.models import Event, Revision, Session
 from sessions.services.policy import policies, simulating
 from sessions.services.transfer import importing
 from tests.logs.samples import Claude, text, write
+from tests.standin import Agent
 from tests.work import session_of, settle, turn
 
 OFF, BALANCED = {"mode": "off"}, {"preset": "balanced"}
@@ -90,6 +91,18 @@ def test_the_simulation_of_a_live_session_revises_where_the_gateway_did(agent, p
     # In mid-turn the worker races the next request, so a live revision can come a step later.
     assert outcome.revisions[0].step == pytest.approx([revised for revised, _ in live].index(True), abs=2)
     assert outcome.peak_prompt == pytest.approx(max(prompt for _, prompt in live), rel=0.25)
+
+
+def test_a_session_that_joined_midway_is_simulated_on_its_providers_scale(make_agent, provider, user):
+    provider.scale = 1.75
+    direct = Agent(provider.url)
+    turn(direct, provider, steps=6, lines=300)
+    agent = make_agent()
+    agent.history = direct.history
+    agent.say("Go on.")
+    steps = simulating.simulate_session(session_of(user), {"off": OFF}).outcomes["off"].steps
+    assert steps[-1].prompt == pytest.approx(provider.last.tokens, rel=0.1)
+    assert steps[0].prompt < steps[-1].prompt / 10
 
 
 def test_the_command_compares_a_preset_with_a_file_and_names_what_it_cannot_read(server, user, tmp_path, log):

@@ -27,6 +27,11 @@ class Route(Struct, frozen=True, omit_defaults=True):
     limit: int | None = None  # guessed from an overflow error that named no limit
     max_bytes: int | None = None  # and from a 413
 
+    @property
+    def live(self) -> bool:
+        """Whether the branch has passed through us, and was not only imported."""
+        return bool(self.upstream)
+
 
 class Row(Struct, frozen=True, kw_only=True):
     """A branch as its table holds it."""

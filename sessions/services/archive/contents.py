@@ -3,7 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 from more_itertools import sliced
 from zstandard import ZstdError
@@ -80,33 +80,35 @@ def count(text: str) -> int:
         return len(text) // 3
 
 
+class Packed(NamedTuple):
+    """A content's row, but for its owner."""
+
+    digest: bytes
+    protocol: str
+    size: int
+    searched: bytes
+    packed: bytes
+
+    @classmethod
+    def of(cls, protocol: str, raw: bytes, text: str = "") -> "Packed":
+        return cls(digest_of(protocol, raw), protocol, len(raw), squeeze(text.encode()) if text else b"", squeeze(raw))
+
+
 def store(owner_id: int, protocol: str, raw: bytes, text: str = "") -> int:
-    return rows.insert(Content, KEEP_EXISTING, **_row(owner_id, protocol, raw, text))
+    return store_many(owner_id, [Packed.of(protocol, raw, text)])[0]
 
 
-def store_many(owner_id: int, contents: Sequence[tuple[str, bytes, str]]) -> list[int]:
-    """The id of each protocol, bytes and search text."""
+def store_many(owner_id: int, contents: Sequence[Packed]) -> list[int]:
+    """The id of each."""
     if len(contents) < FEW:
-        return [store(owner_id, *content) for content in contents]
+        return [rows.insert(Content, KEEP_EXISTING, owner_id=owner_id, **each._asdict()) for each in contents]
     ids: list[int] = []
-    for some in sliced(contents, BATCH):
-        batch = [_row(owner_id, *content) for content in some]
-        rows.insert_many(Content, batch, KEEP_EXISTING)
-        stored = Content.objects.filter(owner_id=owner_id, digest__in=[row["digest"] for row in batch])
+    for batch in sliced(contents, BATCH):
+        rows.insert_many(Content, [each._asdict() | {"owner_id": owner_id} for each in batch], KEEP_EXISTING)
+        stored = Content.objects.filter(owner_id=owner_id, digest__in=[each.digest for each in batch])
         found = {bytes(digest): pk for digest, pk in stored.values_list("digest", "pk")}
-        ids += [found[row["digest"]] for row in batch]
+        ids += [found[each.digest] for each in batch]
     return ids
-
-
-def _row(owner_id: int, protocol: str, raw: bytes, text: str) -> dict[str, Any]:
-    return {
-        "owner_id": owner_id,
-        "digest": digest_of(protocol, raw),
-        "protocol": protocol,
-        "size": len(raw),
-        "searched": squeeze(text.encode()) if text else b"",
-        "packed": squeeze(raw),
-    }
 
 
 def load(ids: Iterable[int]) -> dict[int, tuple[str, bytes]]:

@@ -12,11 +12,10 @@ from sessions.services.archive import contents
 class Fresh(Struct):
     """A message that is ready to store. Making one is the slow part, so do it before taking a lock."""
 
-    protocol: str
     raw: bytes
     identity: Identity
     parts: list[Part]
-    text: str
+    content: contents.Packed
     redacted: bool = False
 
     @classmethod
@@ -30,4 +29,5 @@ class Fresh(Struct):
     ) -> "Fresh":
         parsed = parsed or contents.parse(protocol, raw)
         parts = items.measure(parsed, count)
-        return cls(protocol, raw, identity or parsed.identity(protocol), parts, contents.search_text(parsed.blocks))
+        content = contents.Packed.of(protocol, raw, contents.search_text(parsed.blocks))
+        return cls(raw, identity or parsed.identity(protocol), parts, content)

@@ -167,7 +167,7 @@ class SessionState:
     def flush(self) -> None:
         """Write messages, entries and branches, so that other rows can refer to them."""
         self._redact()
-        self.content_ids += contents.store_many(self.owner_id, [(f.protocol, f.raw, f.text) for _, f in self._fresh])
+        self.content_ids += contents.store_many(self.owner_id, [fresh.content for _, fresh in self._fresh])
         added = [
             {
                 "session_id": self.id, "seq": message.seq, "content_id": self.content_ids[message.seq],
@@ -213,8 +213,12 @@ class SessionState:
         if not deleted and not self.scrubber:
             return
         for n, (message, fresh) in enumerate(self._fresh):
-            if kept := redacting.of_new(fresh.protocol, fresh.raw, self.scrubber, message.seq in deleted):
-                self._fresh[n] = message, structs.replace(fresh, raw=kept.raw, text=kept.text, redacted=True)
+            protocol = fresh.content.protocol
+            if kept := redacting.of_new(protocol, fresh.raw, self.scrubber, message.seq in deleted):
+                self._fresh[n] = (
+                    message,
+                    structs.replace(fresh, content=contents.Packed.of(protocol, *kept), redacted=True),
+                )
         for number, raw in self._heads.items():
             self._heads[number] = blanking.blank(raw) if deleted else blanking.edited(raw, self.scrubber.text)
         if deleted:

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Container
+from itertools import repeat
 
 from sessions.engine.messages import Identity, Parsed, label
+from sessions.pacing import paced
 from sessions.protocols.clients import Client
 from sessions.protocols.wire import Envelope, Wire
 from sessions.services.archive import contents
@@ -12,6 +14,7 @@ from sessions.services.archive.situations import read_head
 from sessions.services.users.people import Caller
 
 GENERATION = 100_000
+UNKNOWN = Identity("user", b"", b"")
 
 # By a fingerprint of the bytes. When the young generation is full, it becomes the old one.
 _young: dict[bytes, Identity] = {}
@@ -30,7 +33,9 @@ class Arrival:
         self.head, self.own_tools = read_head(wire.NAME, envelope.head)
         self._parsed: dict[int, Parsed] = {}
         self._fresh: dict[int, Fresh] = {}
-        self.identities = [known or self._identify(n) for n, known in enumerate(map(_young.get, envelope.prints))]
+        self.identities = list(map(_young.get, envelope.prints, repeat(UNKNOWN)))
+        for position in paced([n for n, identity in enumerate(self.identities) if identity is UNKNOWN]):
+            self.identities[position] = self._identify(position)
         self.keys = [identity.key for identity in self.identities]
 
     def parsed(self, position: int) -> Parsed:
@@ -46,7 +51,7 @@ class Arrival:
 
     def count_unknown(self, stored: Container[bytes]) -> None:
         """Count the newest messages' tokens now, so that no lock is held meanwhile."""
-        for position in reversed(range(len(self.keys))):
+        for position in paced(reversed(range(len(self.keys)))):
             if self.keys[position] in stored:
                 break
             self.fresh(position)

@@ -54,7 +54,8 @@ def recordings(session: Session) -> list[Recording]:
     for snapshot, head_id in lines:
         situation, route, history = snapshot.situation, snapshot.route, snapshot.surface.history
         meter, known = situation.meter, sizes.get(snapshot.branch, [])
-        head, scale = _calibrated(route.head, history, known, meter.scale)
+        # A live request brought its head, and the meter has its scale.
+        head, scale = _calibrated(route.head, history, [] if route.live else known, meter.scale)
         ttl, slots = settings.FOLDCTL_CACHE_TTL or meter.ttl, {message.slot for message in history}
         found.append(
             Recording(

@@ -21,7 +21,7 @@ Wanted = logs.Entry | Message  # a message of the log, or the live one that stan
 
 
 def is_live(branch: BranchState) -> bool:
-    return bool(branch.route.upstream)
+    return branch.route.live
 
 
 class Prepared:

@@ -11,6 +11,7 @@ from sessions.engine.standing import is_injected
 from sessions.logs.log import Log
 from sessions.logs.source import UNFINISHED
 from sessions.models import Branch, Damaged, Event, Message, Session
+from sessions.pacing import paced
 from sessions.protocols import blanking
 from sessions.services.archive import events, rows, situations, store, titles
 from sessions.services.archive.state import SessionState, clue
@@ -37,7 +38,7 @@ def store_log(owner_id: int, log: Log, name: str, counts: dict[str, int], progre
         with store.reading(found) as state:
             prepared, count = Prepared(log, set(state.keys), counts), len(state.messages)
             had_main = not all(branch.aside for branch in state.branches.values())
-    for n, entry in enumerate(entries):
+    for n, entry in enumerate(paced(entries)):
         prepared.add(entry)
         if n % 200 == 199:
             progress(n / len(entries) / 2)
