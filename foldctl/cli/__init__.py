@@ -12,7 +12,7 @@ from sessions.errors import Refused
 UserName = Annotated[str | None, typer.Option("--user", help="Whose data; by default the first admin's.")]
 
 
-def main() -> None:
+def application() -> typer.Typer:
     app = typer.Typer(
         help="Keep long AI-agent sessions small, and lose nothing.",
         no_args_is_help=True,
@@ -21,7 +21,11 @@ def main() -> None:
     )
     for module in pkgutil.iter_modules(__path__):
         app.add_typer(import_module(f"{__name__}.{module.name}").app)
+    return app
+
+
+def main() -> None:
     try:
-        app(prog_name="foldctl")
+        application()(prog_name="foldctl")
     except Refused as refusal:
         sys.exit(f"foldctl: {refusal}")
