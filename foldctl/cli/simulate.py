@@ -98,7 +98,9 @@ def _print_table(report: "Report") -> None:
     from rich.text import Text
 
     titles = ("Bill", "Saved", "Mean prompt", "Peak prompt", "Revisions", "Steps lacking")
-    table = Table("Policy", *(Column(title, justify="right") for title in titles), box=None, pad_edge=False)
+    table = Table(
+        Column("Policy", no_wrap=True), *(Column(title, justify="right") for title in titles), box=None, pad_edge=False
+    )
     baseline = report.total()
 
     def row(name: str, result: "Result", *counts: int) -> None:

@@ -36,7 +36,8 @@ class Splitter:
     """Splits an object into its raw fields and the raw members of one list."""
 
     def __init__(self, name: str) -> None:
-        self.name, self.opening = name, re.compile(rb'"%s"\s*:\s*\[\s*' % name.encode())
+        self.name, self.key = name, b'"%s"' % name.encode()
+        self.opening = re.compile(self.key + rb"\s*:\s*\[\s*")
         self.seed = secrets.randbits(64)  # xxHash is fast but not cryptographic; this leaves nothing to aim at
         self.fields: tuple[str, ...] = ()  # those met so far: a struct that names them all splits in a single pass
         # By the hash of a list up to the end of a stride: the places and prints of the members that end in it.
@@ -44,7 +45,8 @@ class Splitter:
         self.remembered = 0
 
     def __call__(self, body: bytes) -> Split:
-        start = opening.end() if (opening := self.opening.search(body)) else len(body)
+        opening = self.opening.search(body, body.find(self.key))  # a pattern is slow to cross a system prompt
+        start = opening.end() if opening else len(body)
         listed = memoryview(body)[start:]
         marks, places, prints = self._marks(listed), list[slice](), list[bytes]()
         known = list(takewhile(bool, map(self.strides.get, marks)))
