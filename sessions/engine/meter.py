@@ -27,7 +27,6 @@ class Meter(Struct, omit_defaults=True):
     chain: bytes = b""  # of that prompt
     version: int = 0  # of the ledger, then
     steps: int = 0  # replies that did the user's work; calls to the context tools alone do not count
-    revised_step: int | None = None
     removable: int = 0  # about what a fold would have taken off the last prompt, on our scale
     wasted: float = 0.0  # removable tokens sent again since the last revision
     baseline: int = 0  # the last prompt, had foldctl not been there

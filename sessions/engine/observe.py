@@ -50,4 +50,4 @@ def count_step(meter: Meter, reply: Sequence[Message]) -> None:
 
 
 def mark_revised(meter: Meter) -> None:
-    meter.revised_step, meter.wasted = meter.steps, 0.0
+    meter.wasted = 0.0

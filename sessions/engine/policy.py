@@ -98,6 +98,11 @@ class Policy(Struct, frozen=True, kw_only=True):
     price_cache_read: Weight | None = None
     price_cache_write: Weight | None = None
 
+    @property
+    def may_force(self) -> bool:
+        """Whether a request that would not fit is folded without asking."""
+        return self.mode == "auto" or (self.mode == "review" and self.emergency_folds)
+
     def offers_tools(self, client_has_tools: bool) -> bool:
         """A client without tools of its own may use a model that takes none."""
         return self.mode != "off" and (self.tools == "always" or (self.tools == "auto" and client_has_tools))

@@ -185,7 +185,7 @@ class Replay:
         """Take up the waiting revision if its moment has come, and fold inline if the request would not fit."""
         if self.waiting and timing.moment_has_come(self.situation(self.now), self.waiting.cause):
             self.apply(self.waiting.change, self.waiting.cause, seq)
-        if self.policy.mode != "off" and (situation := self.situation(self.now)).over_limit:
+        if self.policy.may_force and (situation := self.situation(self.now)).over_limit:
             self._prepare(situation, "limit")
             if self.waiting:
                 self.apply(self.waiting.change, "limit", seq)

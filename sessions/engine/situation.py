@@ -66,6 +66,11 @@ class Situation(Struct, frozen=True, kw_only=True):
         return self.fullness > MARGIN
 
     @property
+    def near_limit(self) -> bool:
+        """Whether a person must act soon, since nothing will be folded unasked."""
+        return not self.policy.may_force and self.size >= self.lines.emergency
+
+    @property
     def tight_on_tokens(self) -> bool:
         """Whether tokens, and not bytes or images, are what is nearest to a limit."""
         return self.lines.limit is not None and self.size / self.lines.limit >= self.fullness

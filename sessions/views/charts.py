@@ -89,20 +89,6 @@ def lines(
     }
 
 
-def columns(title: Text, bars: Sequence[Bar], shown: Format = figures.tokens) -> dict[str, Any]:
-    """For parts/chart.html: one column for each bar, below the line if it is negative."""
-    ticks, y = _scale([bar.value for bar in bars], shown)
-    step = 100 / max(len(bars), 1)
-    drawn, stops = [], []
-    for position, bar in enumerate(bars):
-        top, bottom = sorted((y(0), y(bar.value)))
-        drawn.append((round((position + 0.18) * step, 2), top, round(0.64 * step, 2), round(bottom - top, 2), bar.tone))
-        tip = f"{bar.label}\n{shown(bar.value)}\n{bar.note}".strip()
-        stops.append((round(position * step, 2), round(step, 2), tip, bar.url))
-    names = [(round((position + 0.5) * step, 2), bars[position].label) for position in spread(len(bars), 5)]
-    return {"title": title, "columns": drawn, "ticks": ticks, "names": names, "stops": stops}
-
-
 def ranked(bars: Sequence[Bar], shown: Format = figures.tokens) -> list[tuple[Bar, float, str]]:
     """For parts/bars.html: a row for each bar, as long as its share of the largest."""
     most = max((bar.value for bar in bars), default=0)

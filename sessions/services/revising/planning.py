@@ -101,7 +101,7 @@ def prepare(
         ):
             events.log(state, branch, "superseded", "state_changed", situation, cause=cause)
             return {"outcome": "overtaken"}
-        automatic = _may_force(situation) if cause == "overflow" else situation.policy.mode == "auto"
+        automatic = situation.policy.may_force if cause == "overflow" else situation.policy.mode == "auto"
         return {"revision": revisions.propose(state, current, outcome, situation, automatic, person).number}
 
 
@@ -121,7 +121,7 @@ def after_reply(state: SessionState, branch: BranchState, situation: Situation) 
         _enqueue(state.owner_id, state.id, branch.number, decision.cause, branch.ledger.version, situation.now)
     elif decision.reason != branch.meter.reason:
         events.log(state, branch.number, "idle", decision.reason, situation)
-    if not _may_force(situation) and situation.size >= situation.lines.emergency:
+    if situation.near_limit:
         events.log(state, branch.number, "near-limit", situation.policy.mode, situation)
     branch.meter.reason = decision.reason
     return decision.reason, timing.idle_delay(situation) if free and not decision.cause else None
@@ -140,7 +140,7 @@ def take_up(state: SessionState, branch: BranchState, caller: Caller, now: float
         if (
             waiting.automatic
             and situation.policy.mode != "auto"
-            and not (cause == "overflow" and _may_force(situation))
+            and not (cause == "overflow" and situation.policy.may_force)
         ):
             revisions.supersede(state, branch, "mode_changed")
         elif not waiting.automatic or cause in ("tidy", "compact") or timing.moment_has_come(situation, cause):
@@ -156,14 +156,14 @@ def take_up(state: SessionState, branch: BranchState, caller: Caller, now: float
 
 
 def must_force(situation: Situation) -> bool:
-    return situation.over_limit and _may_force(situation)
+    return situation.over_limit and situation.policy.may_force
 
 
 def force(session_id: int, number: int, caller: Caller, cause: Cause, now: float) -> bool:
     """Shrink a branch for the request in hand, if its mode allows. Returns whether it was revised."""
     snapshot = situations.snapshot(session_id, number, now)
     situation, version = snapshot.situation, snapshot.surface.ledger.version
-    if not _may_force(situation):
+    if not situation.policy.may_force:
         return False
     if summaries.wants_summary(situation, cause):
         job = _enqueue(caller.user_id, session_id, number, cause, version, now)
@@ -188,11 +188,6 @@ def force(session_id: int, number: int, caller: Caller, cause: Cause, now: float
 def _enqueue(owner_id: int, session_id: int, branch: int, cause: Cause, version: int, at: float) -> int:
     key = f"{session_id}:{branch}:{version}"
     return jobs.enqueue(prepare, owner_id, session_id, key, branch=branch, cause=cause, version=version, at=at)
-
-
-def _may_force(situation: Situation) -> bool:
-    policy = situation.policy
-    return policy.mode == "auto" or (policy.mode == "review" and policy.emergency_folds)
 
 
 def _may_replace(state: SessionState, branch: BranchState, situation: Situation) -> bool:
