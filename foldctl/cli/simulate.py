@@ -99,7 +99,10 @@ def _print_table(report: "Report") -> None:
 
     titles = ("Bill", "Saved", "Mean prompt", "Peak prompt", "Revisions", "Steps lacking")
     table = Table(
-        Column("Policy", no_wrap=True), *(Column(title, justify="right") for title in titles), box=None, pad_edge=False
+        Column("Policy", overflow="fold"),
+        *(Column(title, justify="right") for title in titles),
+        box=None,
+        pad_edge=False,
     )
     baseline = report.total()
 
@@ -110,7 +113,7 @@ def _print_table(report: "Report") -> None:
             Text(name), f"${result.bill:,.2f}" if report.priced else "no prices", saved, *(f"{n:,}" for n in sizes)
         )
 
-    row("without foldctl", baseline)
+    row("no foldctl", baseline)
     for place, name in enumerate(report.labels):
         row(name, total := report.total(place), total.revisions, total.lacking)
     Console(highlight=False).print(table)
