@@ -14,7 +14,7 @@ class Zstd(threading.local):
     """Setting a compressor up takes longer than a typical message does, and threads cannot share one."""
 
     def __init__(self) -> None:
-        self.compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+        self.compressor = zstandard.ZstdCompressor(write_checksum=True)
         self.decompressor = zstandard.ZstdDecompressor()
 
 
