@@ -25,7 +25,6 @@ from sessions.services.archive import contents, rows, situations
 from sessions.services.archive.branches import BranchState, Route
 from sessions.services.archive.state import SessionState
 from sessions.services.policy import catalog, policies
-from sessions.services.transfer.merging import is_live
 from sessions.services.users import people
 
 SAME_MOMENT = 3600  # seconds between our record of a call and the agent's
@@ -103,7 +102,7 @@ class Calls:
                 surface.extend(home.history[len(surface.history) : length])
                 self._add(home, call, surface)
                 yield
-        if not is_live(home):
+        if not home.route.live:
             self._route(home, calls[-1] if calls else None, head)
 
     def flush(self) -> int:
@@ -113,7 +112,7 @@ class Calls:
         return len(waiting)
 
     def _add(self, home: BranchState, call: Call, surface: Surface) -> None:
-        state, model, live = self.state, label(call.model), is_live(home)
+        state, model, live = self.state, label(call.model), home.route.live
         meter = home.meter if live else state.touch(home).meter
         estimated = not call.usage.prompt
         usage = (

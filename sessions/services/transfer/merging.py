@@ -20,10 +20,6 @@ KINDS = {"rewind": Kind.REWIND, "compaction": Kind.COMPACTION, "side": Kind.SIDE
 Wanted = logs.Entry | Message  # a message of the log, or the live one that stands for it
 
 
-def is_live(branch: BranchState) -> bool:
-    return branch.route.live
-
-
 class Prepared:
     """The slow work on a log's messages, done before the session is locked."""
 
@@ -81,7 +77,7 @@ class Merge:
             if len(self.state.messages) > count:
                 yield
         last = datetime.fromtimestamp(max(entry.at for entry in branch.entries), UTC)
-        if not is_live(home) and last > home.active_at:
+        if not home.route.live and last > home.active_at:
             self.state.touch(home).active_at = last
 
     def _home(self, branch: logs.Branch, wanted: Sequence[Wanted]) -> BranchState:
@@ -90,13 +86,13 @@ class Merge:
         parent = self.homes.get(branch.parent) if branch.parent else None
         found, continued = [], []
         for each in self._candidates():
-            if each in claimed and each is not parent and not is_live(each):
+            if each in claimed and each is not parent and not each.route.live:
                 continue
             found.append((shared := self._shared(each, wanted), each))
             own = each.thread == label(branch.thread)
-            if shared == len(wanted) and (own or is_live(each)):
+            if shared == len(wanted) and (own or each.route.live):
                 return each
-            if own and 0 < shared == each.length and not is_live(each) and each not in claimed:
+            if own and 0 < shared == each.length and not each.route.live and each not in claimed:
                 continued.append(each)
         if continued:
             return max(continued, key=lambda each: each.length)
@@ -111,7 +107,7 @@ class Merge:
         replies = [n for n, identity in enumerate(identities) if identity.role == "assistant"]
         pairs: dict[int, Message] = {}
         history: list[Message] = []
-        for live in filter(is_live, self._candidates()):
+        for live in (each for each in self._candidates() if each.route.live):
             found = align([m for m in live.history if m.role == "assistant"], [identities[n] for n in replies])
             paired = {n: message for n, message in zip(replies, found, strict=True) if message}
             if max(paired, default=-1) > max(pairs, default=-1):
@@ -184,12 +180,12 @@ class Merge:
         message = self.stored.get(each) or present
         # Of two versions, the longer is the later.
         grown = message and message.key != self.prepared.identities[each].key and len(each.raw) > message.size
-        if message is None or (grown and each not in self.stored and not is_live(home)):
+        if message is None or (grown and each not in self.stored and not home.route.live):
             before = home.history[:place] if present else home.history
             message = self.state.add_message(self.prepared.fresh(each), each.at, before, edits=message)
         if present is None:
             self._append(home, [message])
-        elif present.slot == message.slot and present.seq < message.seq and not is_live(home):
+        elif present.slot == message.slot and present.seq < message.seq and not home.route.live:
             self.state.enter(home, Edited(message.slot, message.seq))
         self.stored[each] = message
         self.taken.add(message.slot)

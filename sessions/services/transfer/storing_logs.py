@@ -16,7 +16,7 @@ from sessions.protocols import blanking
 from sessions.services.archive import events, rows, situations, store, titles
 from sessions.services.archive.state import SessionState, clue
 from sessions.services.transfer.imported_calls import Calls
-from sessions.services.transfer.merging import Merge, Prepared, is_live
+from sessions.services.transfer.merging import Merge, Prepared
 from sessions.services.users import people
 
 ROWS_PER_TRANSACTION = 1_000  # live requests wait while we write
@@ -66,7 +66,7 @@ def store_log(owner_id: int, log: Log, name: str, counts: dict[str, int], progre
 
 def _write(state: SessionState, log: Log, prepared: Prepared, calls: Calls) -> Iterator[None]:
     merge = Merge(state, prepared, calls.replies)
-    seen_live = any(map(is_live, state.branches.values()))
+    seen_live = any(branch.route.live for branch in state.branches.values())
     for branch in log.branches:
         if seen_live and all(map(calls.came_live, branch.calls)):
             continue
@@ -81,7 +81,7 @@ def _write(state: SessionState, log: Log, prepared: Prepared, calls: Calls) -> I
         at, data = datetime.fromtimestamp(pruning.at, UTC), {"calls": list(map(clean, pruning.calls))}
         if (
             (home := merge.homes.get(pruning.branch))
-            and not is_live(home)
+            and not home.route.live
             and (at.timestamp(), str(data)) not in logged
         ):
             events.log(state, home.number, "pruned", "by_client", calls=data["calls"])
@@ -149,7 +149,7 @@ def _describe(state: SessionState, log: Log, had_main: bool) -> None:
     state.changes["active_at"] = max(session.active_at, *(branch.active_at for branch in state.branches.values()))
     state.changes["created_at"] = min(session.created_at, datetime.fromtimestamp(log.branches[0].entries[0].at, UTC))
     state.titled = bool(session.title or state.changes.get("title"))
-    if not is_live(main):
+    if not main.route.live:
         situation = situations.situate(state, main, people.caller(state.owner_id))
         prompt = main.meter.reported or situation.size
         state.changes |= {"prompt": prompt, "unfolded": prompt, "limit": situation.lines.limit}
