@@ -6,10 +6,11 @@ from functools import cached_property
 from more_itertools import sliced
 
 from sessions.engine.actions import Action, action_of
-from sessions.engine.messages import Block, Message, Part, Texts
+from sessions.engine.messages import Block, Message, Part, Role, Texts
 from sessions.engine.names import names_in
 from sessions.engine.passages import Passage, passages_of
 from sessions.engine.quoting import CLOSE
+from sessions.engine.speech import Utterance
 
 BATCH = 200  # messages asked for at once
 LONGEST_OUTPUT = 200_000  # characters of one result that are looked at
@@ -72,6 +73,9 @@ class Gists:
         entries = [*(f"{entry}{CLOSE}\n" for entry in closed), last]
         self._counts |= {entry: self._texts.count(entry) for entry in entries if entry not in self._counts}
         return sum(map(self._counts.__getitem__, entries))
+
+    def utterances(self, role: Role, block: Block, call: Block | None = None) -> list[Utterance]:
+        return self._texts.utterances(role, block, call)
 
     def of(self, messages: Sequence[Message]) -> list[list[Gist]]:
         unread = [message for message in messages if message.seq not in self._known]

@@ -6,6 +6,8 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
+from sessions.engine.speech import Utterance
+
 Role = Literal["system", "user", "assistant", "tool"]  # "system" includes developer messages
 Kind = Literal["text", "thinking", "call", "result", "image", "file", "other"]
 ATTACHMENTS = ("image", "file")
@@ -109,6 +111,9 @@ class Texts(Protocol):
         """Each message's blocks, parallel to its parts. One call is one query, so ask for many at once."""
 
     def count(self, text: str) -> int: ...
+
+    def utterances(self, role: Role, block: Block, call: Block | None = None) -> list[Utterance]:
+        """The block's text by speaker, in order. `call` is the call that a result answers."""
 
 
 def digest(*fields: str | bytes) -> bytes:

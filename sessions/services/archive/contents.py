@@ -9,7 +9,9 @@ from more_itertools import sliced
 from zstandard import ZstdError
 
 from sessions import vocab
-from sessions.engine.messages import Block, Message, Parsed, clean
+from sessions.agents import speakers
+from sessions.engine.messages import Block, Message, Parsed, Role, clean
+from sessions.engine.speech import Utterance
 from sessions.errors import Refused
 from sessions.models import Content
 from sessions.protocols import WIRES
@@ -140,3 +142,6 @@ class Archive:
 
     def count(self, text: str) -> int:
         return vocab.count(text)
+
+    def utterances(self, role: Role, block: Block, call: Block | None = None) -> list[Utterance]:
+        return speakers.utterances(role, block, call)
