@@ -49,8 +49,15 @@ class Server:
         self.process.wait()
         self.process.stdout.close()
 
-    def command(self, *arguments, check=True, **options):
-        command = [sys.executable, "-m", "foldctl", *map(str, arguments)]
+    def command(self, *arguments, **options):
+        return self._run("-m", "foldctl", *arguments, **options)
+
+    def python(self, script):
+        """What a script prints, run with this server's code and store."""
+        return self._run("-c", f"from foldctl import boot\nboot.open_store()\n{script}").stdout
+
+    def _run(self, *arguments, check=True, **options):
+        command = [sys.executable, *map(str, arguments)]
         done = subprocess.run(command, env=self.env, capture_output=True, text=True, **options)
         assert not check or done.returncode == 0, done.stdout + done.stderr
         return done
