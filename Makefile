@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run test test-agents test-faults check bench screenshot translations lock
+.PHONY: run test test-agents test-faults test-upgrades check bench screenshot translations lock
 
 $(READY): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
@@ -21,6 +21,9 @@ test-agents: $(READY)
 
 test-faults: $(READY)
 	$(BIN)/pytest -q tests/faults
+
+test-upgrades: $(READY)
+	$(BIN)/pytest -q -rs tests/upgrades
 
 check: $(READY)
 	$(BIN)/ruff check

@@ -12,15 +12,20 @@ from sessions.errors import Refused
 MIGRATION_LOCK = 0x666F6C64  # "fold", among PostgreSQL's advisory locks
 
 
-def open_store(check_key: bool = True) -> None:
-    """Set Django up and migrate. Import models and services only after this."""
+def set_up_django() -> None:
     import django
-    from django.db import OperationalError
 
     os.environ.setdefault("DJANGO_SETTINGS_MODULE", "foldctl.settings")
     warnings.filterwarnings("ignore", message="StreamingHttpResponse must consume")  # WhiteNoise under ASGI
     django.setup()
     logging.captureWarnings(True)
+
+
+def open_store(check_key: bool = True) -> None:
+    """Set Django up and migrate. Import models and services only after this."""
+    set_up_django()
+
+    from django.db import OperationalError
 
     from sessions.services.users import installation
 
@@ -53,9 +58,23 @@ def _alone() -> Iterator[None]:
 
 def _migrate() -> None:
     from django.core.management import call_command
-    from django.db import connection
-    from django.db.migrations.executor import MigrationExecutor
 
-    executor = MigrationExecutor(connection)
-    if executor.migration_plan(executor.loader.graph.leaf_nodes()):
-        call_command("migrate", verbosity=0, skip_checks=True)
+    from sessions.services.transfer import schema
+
+    applied = schema.applied()
+    if applied == schema.known():
+        return
+    if schema.is_later(applied):
+        raise Refused("A later version of foldctl has used this database. Upgrade foldctl.")
+    if applied and _is_being_served():
+        raise Refused("The server is still running an earlier version of foldctl. Run `foldctl stop`, then try again.")
+    call_command("migrate", verbosity=0, skip_checks=True)
+
+
+def _is_being_served() -> bool:
+    """A server of this version would not answer yet: it is waiting for its turn to migrate."""
+    from foldctl.agents import server
+
+    if not server.is_running() or home.server_pid() == os.getpid():
+        return False
+    return server.status_of(f"{home.address()}/healthz", timeout=2) == 200

@@ -12,9 +12,24 @@ from sessions.errors import Refused
 UserName = Annotated[str | None, typer.Option("--user", help="Whose data; by default the first admin's.")]
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"foldctl {version('foldctl')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
 def application() -> typer.Typer:
     app = typer.Typer(
         help="Keep long AI-agent sessions small, and lose nothing.",
+        callback=_options,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,

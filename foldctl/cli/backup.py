@@ -47,10 +47,11 @@ def backup(
 def restore(
     file: Annotated[typer.FileBinaryRead, typer.Argument(help="A backup, or - for stdin.")], yes: Yes = False
 ) -> None:
-    """Replace everything with a backup's contents, on SQLite or PostgreSQL."""
+    """Replace everything with a backup's contents, on SQLite or PostgreSQL. An earlier version's is upgraded."""
     os.umask(0o077)
     boot.open_store(check_key=False)
 
+    from foldctl import upgrades
     from sessions.models import Session
     from sessions.services.transfer import backups
     from sessions.services.users import installation
@@ -60,8 +61,13 @@ def restore(
         raise Refused(
             f"Restoring replaces all users and all sessions, of which there are {count}. Add --yes to do that."
         )
+
+    def replace_everything() -> None:
+        with upgrades.migrated(header, frames) as current:
+            typer.echo(f"Sessions restored: {backups.restore(header, current)}.")
+
     if header.key_print == installation.key_print():
-        typer.echo(f"Sessions restored: {backups.restore(header, frames)}.")
+        replace_everything()
         return
     if not header.key or os.environ.get("FOLDCTL_SECRET_KEY"):
         raise Refused(
@@ -70,7 +76,7 @@ def restore(
         )
     try:
         with home.lock("serve", timeout=0):
-            typer.echo(f"Sessions restored: {backups.restore(header, frames)}.")
+            replace_everything()
             home.set_secret_key(header.key)
     except Timeout:
         raise Refused("The backup brings another secret key, so stop the server first.") from None

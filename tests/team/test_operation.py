@@ -8,6 +8,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from importlib.metadata import version
 
 import pytest
 
@@ -104,3 +105,8 @@ def test_backup_restore_move_and_shutdown_while_serving(provider, tmp_path):
     assert provider.refusals == []
     second.env["FOLDCTL_SECRET_KEY"] = "another key " * 5
     assert "another secret key" in second.command("login", check=False).stderr
+
+
+def test_the_version_is_printed_without_opening_the_store(tmp_path):
+    assert Server(tmp_path).command("--version").stdout == f"foldctl {version('foldctl')}\n"
+    assert list(tmp_path.iterdir()) == []

@@ -7,8 +7,8 @@ import hashlib
 import io
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
@@ -21,7 +21,6 @@ from django.contrib.auth.models import User
 from django.contrib.sessions.models import Session as SignIn
 from django.core.exceptions import FieldDoesNotExist
 from django.db import DatabaseError, connection
-from django.db.migrations.recorder import MigrationRecorder
 from django.db.models import Model
 from django.utils import timezone
 from msgspec import Struct
@@ -33,6 +32,7 @@ from sessions.protocols.bodies import MISSHAPEN
 from sessions.services.archive import rows
 from sessions.services.removal import storage
 from sessions.services.revising import foldfiles
+from sessions.services.transfer import schema
 from sessions.services.users import audit, installation, people
 
 MAGIC = b"foldctl backup 1\n"
@@ -68,7 +68,14 @@ Frame = Header | Rows | Piece | End
 
 def write(out: IO[bytes], key: str | None) -> int:
     """Returns the number of sessions. Requests go on meanwhile."""
-    sessions, root, whole = 0, foldfiles.folder(), hashlib.sha256()
+    with closing(_snapshot(key)) as frames:
+        return write_frames(out, frames)
+
+
+def write_frames(out: IO[bytes], frames: Iterable[Frame]) -> int:
+    """Returns the number of sessions among them."""
+    sessions = 0
+    whole = hashlib.sha256()
     out.write(MAGIC)
     with zstandard.ZstdCompressor().stream_writer(out, closefd=False) as stream:
 
@@ -77,16 +84,10 @@ def write(out: IO[bytes], key: str | None) -> int:
             whole.update(data)
             stream.write(len(data).to_bytes(8) + data)
 
-        with _one_moment():
-            put(Header(timezone.now(), _migrations(), installation.key_print(), key))
-            for model in _tables():
-                for batch in _batches(model):
-                    put(batch)
-                    sessions += len(batch.rows) * (model is Session)
-        for path in sorted(path for path in root.rglob("*") if path.is_file()):
-            with path.open("rb") as file:
-                while data := file.read(PIECE):
-                    put(Piece(path.relative_to(root).as_posix(), data))
+        for frame in frames:
+            put(frame)
+            if isinstance(frame, Rows) and frame.table == Session._meta.db_table:
+                sessions += len(frame.rows)
         put(End(whole.digest()))
     return sessions
 
@@ -97,36 +98,37 @@ def read(source: IO[bytes]) -> tuple[Header, Iterator[Frame]]:
     frames = _frames(source)
     if not isinstance(header := next(frames, None), Header):
         raise Refused(DAMAGED)
-    if header.migrations != _migrations():
-        raise Refused("Another version of foldctl made this backup. Restore it with that version, then upgrade.")
+    if schema.is_later(header.migrations):
+        raise Refused("A later version of foldctl made this backup. Upgrade foldctl, then restore it.")
     return header, frames
+
+
+def is_current(header: Header) -> bool:
+    """If not, its rows must be migrated before they can be restored."""
+    return header.migrations == schema.applied()
+
+
+def load(header: Header, frames: Iterator[Frame]) -> None:
+    """Make an empty data folder into the one that the backup was made of, with that version's tables."""
+    models = schema.create(header.migrations)
+    with _all_or_nothing():
+        _insert(frames, models, foldfiles.folder())
 
 
 def restore(header: Header, frames: Iterator[Frame]) -> int:
     """Replace everything, or nothing. Returns the number of sessions. A running server's writes wait, then go on."""
-    root, tables = foldfiles.folder(), {model._meta.db_table: model for model in _tables()}
+    root = foldfiles.folder()
     with tempfile.TemporaryDirectory(dir=settings.FOLDCTL_HOME) as staging:
         staged = Path(staging) / root.name
-        try:
-            with rows.writing():
-                _empty([*tables, SignIn._meta.db_table])
-                for frame in frames:
-                    if isinstance(frame, Rows):
-                        rows.insert_many(
-                            tables[frame.table], [dict(zip(frame.columns, row, strict=True)) for row in frame.rows]
-                        )
-                    elif isinstance(frame, Piece):
-                        _append(staged, frame)
-                _advance_sequences(list(tables.values()))
-                Session.objects.update(epoch=new_epoch())  # so that no process trusts what it has cached
-                for user_id in User.objects.values_list("pk", flat=True):
-                    people.settings_changed(user_id)
-                audit.record(None, "restored", made_at=header.made_at.isoformat(timespec="seconds"))
-                sessions = Session.objects.count()
-        except (*MISSHAPEN, FieldDoesNotExist):  # before the hash at its end could tell
-            raise Refused(DAMAGED) from None
-        except DatabaseError as error:
-            raise Refused(f"The database refused the backup, and is as it was: {str(error).splitlines()[0]}") from None
+        with _all_or_nothing():
+            _empty([*(model._meta.db_table for model in _tables()), SignIn._meta.db_table])
+            _insert(frames, _tables(), staged)
+            _advance_sequences(_tables())
+            Session.objects.update(epoch=new_epoch())  # so that no process trusts what it has cached
+            for user_id in User.objects.values_list("pk", flat=True):
+                people.settings_changed(user_id)
+            audit.record(None, "restored", made_at=header.made_at.isoformat(timespec="seconds"))
+            sessions = Session.objects.count()
         shutil.rmtree(root, ignore_errors=True)
         if staged.exists():
             staged.rename(root)
@@ -138,8 +140,36 @@ def _tables() -> list[type[Model]]:
     return [User, *apps.get_app_config("agent_sessions").get_models()]
 
 
-def _migrations() -> list[str]:
-    return sorted(f"{app}.{name}" for app, name in MigrationRecorder(connection).applied_migrations())
+def _snapshot(key: str | None) -> Generator[Frame, None, None]:
+    with _one_moment():
+        yield Header(timezone.now(), schema.applied(), installation.key_print(), key)
+        for model in _tables():
+            yield from _batches(model)
+    root = foldfiles.folder()
+    for path in sorted(path for path in root.rglob("*") if path.is_file()):
+        with path.open("rb") as file:
+            while data := file.read(PIECE):
+                yield Piece(path.relative_to(root).as_posix(), data)
+
+
+@contextmanager
+def _all_or_nothing() -> Iterator[None]:
+    try:
+        with rows.writing():
+            yield
+    except (*MISSHAPEN, FieldDoesNotExist):  # before the hash at its end could tell
+        raise Refused(DAMAGED) from None
+    except DatabaseError as error:
+        raise Refused(f"The database refused the backup, and is as it was: {str(error).splitlines()[0]}") from None
+
+
+def _insert(frames: Iterator[Frame], models: list[type[Model]], folder: Path) -> None:
+    tables = {model._meta.db_table: model for model in models}
+    for frame in frames:
+        if isinstance(frame, Rows):
+            rows.insert_many(tables[frame.table], [dict(zip(frame.columns, row, strict=True)) for row in frame.rows])
+        elif isinstance(frame, Piece):
+            _append(folder, frame)
 
 
 @contextmanager

@@ -1,8 +1,7 @@
-import os
 import subprocess
 import sys
 
-from tests.backends import new_database
+from tests import released
 from tests.server import Server
 
 STORE_OLD_CONTENT = """
@@ -29,9 +28,19 @@ assert texts == ["", *(f"straße 折 {n}" for n in range(450))], texts[:3]
 
 
 def test_search_text_that_was_stored_plain_survives_the_upgrade(tmp_path):
-    postgres = os.environ.get("TEST_POSTGRES_URL")
-    env = Server(tmp_path, **{"DATABASE_URL": new_database(postgres)} if postgres else {}).env
+    env = Server(tmp_path, **released.empty_store()).env
     for script in (STORE_OLD_CONTENT, READ_IT):
         subprocess.run(
             [sys.executable, "-c", script], env=env | {"DJANGO_SETTINGS_MODULE": "foldctl.settings"}, check=True
         )
+
+
+def test_what_a_later_version_made_is_refused(tmp_path):
+    later = Server(tmp_path / "later", **released.empty_store())
+    record = "from django.db import connection\nfrom django.db.migrations.recorder import MigrationRecorder\n"
+    record += "MigrationRecorder(connection).record_applied('agent_sessions', '9999_later')\n"
+    record += "from sessions.services.transfer import backups\n"
+    later.python(f"{record}backups.write(open({str(tmp_path / 'backup')!r}, 'wb'), None)")
+    assert "A later version of foldctl has used this database" in later.command("login", check=False).stderr
+    refusal = Server(tmp_path / "now").command("restore", tmp_path / "backup", check=False).stderr
+    assert "A later version of foldctl made this backup" in refusal

@@ -1,0 +1,221 @@
+"""What the released version made opens whole: its data folder, its backup and its export."""
+
+import inspect
+import json
+
+import pytest
+
+from sessions.services import jobs
+from tests import released
+from tests.server import Server, until
+from tests.standin import Agent, Call, Provider, Reply
+from tests.team.visitor import Visitor
+from tests.work import SMALL, extends, turn
+
+pytestmark = pytest.mark.timeout(600)
+SUMMARY = "The work so far, in brief."
+SECRET = "sk-4f9c2e71b8a05d36"
+POLICIES = {
+    "folded": SMALL | {"release_at_once": True, "archive_files": True, "tier_files": True},
+    "summarized": {"preset": "fold-context", "trigger_tokens": 12_000, "target_tokens": 6_000, "retain_tokens": 2_000},
+    "waiting": SMALL | {"mode": "review"},
+    "queued": SMALL | {"mode": "review", "trigger_tokens": 100_000},
+}
+PROTOCOLS = {"folded": "anthropic", "summarized": "chat", "waiting": "responses", "queued": "anthropic"}
+SET_POLICIES = f"""
+from sessions.models import Session
+from sessions.services.policy import policies
+for session in Session.objects.all():
+    policies.save(session.owner_id, {POLICIES!r}[session.key], session_id=session.pk)
+"""
+QUEUE_JOBS = """
+from sessions.models import Session
+from sessions.services.policy import comparing
+from sessions.services.revising import reviewing
+session = Session.objects.get(key="queued")
+reviewing.compact_now(session.pk, session.owner)
+comparing.start(session.owner, session, {"current": None})
+"""
+
+
+class Installation:
+    """A user of the released version, who has stopped its server with work still to do."""
+
+    def __init__(self, folder, provider, summarizer):
+        self.provider = provider
+        self.env = provider.env | {
+            "FOLDCTL_UPSTREAM_SUMMARY": summarizer.url,
+            "FOLDCTL_SUMMARY_UPSTREAM": "summary",
+            "FOLDCTL_SUMMARY_PROTOCOL": "anthropic",
+            "FOLDCTL_SUMMARY_MODEL": "claude-haiku-4-5",
+            "FOLDCTL_SUMMARY_KEY": "summary-key",
+        }
+        self.backup = folder / "backup"
+        self.export = folder / "export.jsonl"
+        with released.server(folder / "home", **self.env) as self.server:
+            self.api_token = self.server.command("token", "create", "script").stdout.strip()
+            self.server.command("purge", input=SECRET)
+            self._work()
+        self.server.python(QUEUE_JOBS)
+        self.server.command("backup", self.backup)
+        self.export.write_text(self.server.command("export", "--all").stdout)
+
+    def _work(self):
+        self.path = gateway_path(self.server)
+        self.agents = {name: Agent("", protocol, session=name) for name, protocol in PROTOCOLS.items()}
+        for agent in self.agents.values():
+            point(agent, self.server, self.path)
+            agent.say("Port the parser.")
+        self.server.python(SET_POLICIES)
+        self.provider.script(Reply(calls=[Call("run", {"lines": 150})]))
+        self.provider.script(Reply(calls=[Call("context_release", {"ids": ["T4"], "reason": "Read."})]))
+        self.last = {}
+        for name, agent in self.agents.items():
+            turn(agent, self.provider, steps=4, topic=name)
+            turn(agent, self.provider, steps=2, lines=300)
+            for text in ("Next.", "And the next."):
+                self.finished_jobs(self.server)
+                agent.say(text)
+            self.last[name] = self.provider.last
+        self.finished_jobs(self.server)
+
+    def finished_jobs(self, server):
+        """All of them, newest first, once none is left to run."""
+        with Visitor(server.url) as program:
+
+            def settled():
+                answer = program.get("/api/jobs", headers={"authorization": f"Bearer {self.api_token}"})
+                listed = answer.json()["items"]
+                return all(job["state"] in ("done", "failed") for job in listed) and [listed]
+
+            return until(settled, 60)[0]
+
+    def check_archive(self, server):
+        assert server.command("verify").stdout.startswith("Whole: sessions 4,")
+        assert outline(server.command("export", "--all").stdout) == outline(self.export.read_text())
+
+    def check_sessions_go_on(self, server, path):
+        for name, agent in self.agents.items():
+            agent = point(agent.fork(), server, path)
+            agent.say("After the upgrade.")
+            assert extends(self.provider.last, self.last[name]), name
+        assert self.provider.refusals == []
+        assert server.command("verify").stdout.startswith("Whole: sessions 4, branches 4,")
+
+    def check_everything(self, server):
+        """Tokens, jobs, files and purges are in a data folder and its backup, though not in an export."""
+        self.check_archive(server)
+        assert list(server.home.glob("history-fold/index/*/*.md"))
+        with server:
+            newest = [(job["kind"], job["state"]) for job in self.finished_jobs(server)[:2]]
+            assert newest == [("comparing.compare", "done"), ("planning.prepare", "done")]
+            self.check_sessions_go_on(server, self.path)
+            point(Agent("", session="new"), server, self.path).say(f"The key is {SECRET}.")
+            assert "The key is [purged]." in server.command("export", "new").stdout
+            self.check_proposal_applies(server, self.path, self.api_token)
+
+    def check_proposal_applies(self, server, path, api_token):
+        with Visitor(server.url) as program:
+            program.headers["authorization"] = f"Bearer {api_token}"
+            assert program.post("/api/sessions/3/revisions/1/approve").status_code == 200
+        point(self.agents["waiting"].fork(), server, path).say("Approved.")
+        assert "waiting0 line 75" in self.last["waiting"].text
+        assert "waiting0 line 75" not in self.provider.last.text
+
+
+def gateway_path(server):
+    return "/g/" + server.command("url", "anthropic").stdout.split("/")[-2]
+
+
+def point(agent, server, path):
+    upstream = "anthropic" if agent.voice.path.endswith("/messages") else "openai"
+    agent.url = f"{server.url}{path}/{upstream}"
+    return agent
+
+
+def outline(export):
+    """What must be the same in every version's export of the same sessions."""
+    kept = {
+        "foldctl": ("key", "title", "calls", "sent"),
+        "content": ("digest",),
+        "message": ("seq", "role", "content"),
+        "request": ("at", "prompt", "length"),
+        "revision": ("number", "kind", "state"),
+    }
+    records = map(json.loads, export.splitlines())
+    return [(each["type"], *(each[name] for name in kept[each["type"]])) for each in records if each["type"] in kept]
+
+
+@pytest.fixture(scope="module")
+def old(tmp_path_factory):
+    with Provider() as provider, Provider(default=SUMMARY) as summarizer:
+        yield Installation(tmp_path_factory.mktemp("released"), provider, summarizer)
+
+
+@pytest.fixture
+def new(old, tmp_path):
+    return Server(tmp_path, **released.empty_store() | old.env)
+
+
+def test_the_released_data_has_something_of_every_kind(old):
+    revisions = {line[2:] for line in outline(old.export.read_text()) if line[0] == "revision"}
+    assert {("fold", "applied"), ("release", "applied"), ("summary", "applied"), ("fold", "proposed")} <= revisions
+    assert "[fold-index]" in old.last["folded"].text
+    assert SUMMARY in old.last["summarized"].text
+
+
+def test_its_data_folder_opens(old):
+    old.check_everything(released.successor(old.server))
+
+
+def test_its_backup_restores(old, new):
+    with old.backup.open("rb") as backup:
+        assert new.command("restore", "-", stdin=backup).stdout == "Sessions restored: 4.\n"
+    assert not list(new.home.glob("upgrade-*"))
+    old.check_everything(new)
+
+
+def test_its_export_imports(old, new):
+    new.command("import", old.export)
+    old.check_archive(new)
+    with new:
+        path = gateway_path(new)
+        old.check_sessions_go_on(new, path)
+        old.check_proposal_applies(new, path, new.command("token", "create", "script").stdout.strip())
+
+
+def test_its_backup_replaces_a_running_servers_data_whole_or_not_at_all(old, new, tmp_path):
+    new.env["FOLDCTL_SECRET_KEY"] = (old.server.home / "secret-key").read_text().strip()
+    (cut := tmp_path / "cut").write_bytes(old.backup.read_bytes()[:-20])
+    with new:
+        point(Agent("", session="replaced"), new, gateway_path(new)).say("Hello.")
+        assert "cut short" in new.command("restore", cut, "--yes", check=False).stderr
+        assert "Hello." in new.command("export", "replaced").stdout
+        new.command("restore", old.backup, "--yes")
+        old.check_sessions_go_on(new, old.path)
+
+
+def test_every_kind_of_job_that_it_queues_still_has_a_handler():
+    arguments = {
+        "planning.prepare": ["branch", "cause", "version", "at", "person"],
+        "comparing.compare": ["candidates"],
+        "import_jobs.scan": ["folders"],
+        "import_jobs.upload": ["folder", "names"],
+        "memory.deliver": ["revision"],
+        "demo.make": [],
+    }
+    for kind, names in arguments.items():
+        inspect.signature(jobs._handler(kind)).bind("the job", **dict.fromkeys(names))
+
+
+def test_the_tables_are_not_changed_under_its_running_server(tmp_path):
+    with released.server(tmp_path) as running:
+        newer = released.successor(running)
+        assert "Run `foldctl stop`" in newer.command("login", check=False).stderr
+        newer.command("stop")
+        newer.command("login")
+
+
+def test_a_released_migration_is_never_changed():
+    for path in (released.source() / "sessions/migrations").glob("0*.py"):
+        assert (released.ROOT / "sessions/migrations" / path.name).read_text() == path.read_text()
