@@ -35,11 +35,12 @@ def run(
     from sessions.services.users import people
 
     owner, address = people.local_user(user), home.address()
-    known = connecting.usual_routes(owner, address)
+    known = connecting.usual_routes(owner, address, agent)
     if not server.takes_token(next(iter(known.values()))):
         raise Refused(f"The server at {address} uses another database. Copy the set-up from its Connect page.")
-    resolver = [*server.FOLDCTL, "route", "--home", str(home.folder()), "--user", owner.username, address]
-    gateway = Gateway(partial(connecting.gateway_url, owner, address), Routes(known, resolver))
+    resolver = [*server.FOLDCTL, "route", "--home", str(home.folder()), "--user", owner.username]
+    resolver += ["--agent", agent, address]
+    gateway = Gateway(partial(connecting.gateway_url, owner, address, agent), Routes(known, resolver))
     with plan.set_up(gateway) as setup, server.kept_alive(plan.network):
         code = _wait_for([call.program, *plan.command(setup)], call.env | past_proxy(call.env, address) | setup.env)
     raise typer.Exit(code)
@@ -64,7 +65,9 @@ def _wait_for(command: list[str], env: dict[str, str]) -> int:
 
 
 @app.command(hidden=True)
-def route(address: str, endpoint: str, folder: Annotated[str, typer.Option("--home")], user: UserName = None) -> None:
+def route(
+    address: str, endpoint: str, folder: Annotated[str, typer.Option("--home")], agent: str = "", user: UserName = None
+) -> None:
     """Print the gateway URL that stands for an endpoint. The hook inside an agent asks this."""
     os.environ["FOLDCTL_HOME"] = folder
     boot.open_store()
@@ -72,4 +75,4 @@ def route(address: str, endpoint: str, folder: Annotated[str, typer.Option("--ho
     from sessions.services.live import connecting
     from sessions.services.users import people
 
-    typer.echo(connecting.gateway_url(people.local_user(user), address, endpoint))
+    typer.echo(connecting.gateway_url(people.local_user(user), address, agent, endpoint))

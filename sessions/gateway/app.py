@@ -1,4 +1,7 @@
-"""The gateway's door: /g/<token>/<upstream>/<the provider's own path>."""
+"""The gateway's door: /g/<token>/<upstream>/<the provider's own path>.
+
+With `<upstream>~<agent>`, only that agent's requests are archived and folded. Any other program's pass through.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -19,8 +22,9 @@ from sessions.gateway.asgi import ClientLeft, Downstream, Failure
 from sessions.gateway.conversation import Conversation, pass_on
 from sessions.gateway.upstream import Upstream, new_session
 from sessions.models import Request, Token
-from sessions.protocols.clients import identify
+from sessions.protocols.clients import identify, is_from
 from sessions.protocols.jsonbytes import Malformed
+from sessions.protocols.setups import RESERVED_FOR
 from sessions.protocols.wire import Endpoint, Wire
 from sessions.services.live import admitting, starting
 from sessions.services.live.exchange import Exchange
@@ -47,19 +51,21 @@ class Gateway:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         client = Downstream(scope, receive, send)
         token, name, path = [*scope["raw_path"].decode("latin-1").removeprefix(PREFIX).split("/", 2), "", ""][:3]
+        name, _, agent = unquote(name).partition(RESERVED_FOR)
         try:
             _check(client, token, path)
             body = await client.read(settings.FOLDCTL_MAX_BODY)
             with client.cancelling_when_gone():
-                await self._serve(client, token, name, f"/{path}", body)
+                await self._serve(client, token, name, agent, f"/{path}", body)
         except Failure as failure:
             error = protocols.likeliest(name, f"/{path}").error(failure.status, str(failure))
             await client.respond(failure.status, [(b"content-type", b"application/json")], error)
         except ClientLeft:
             pass
 
-    async def _serve(self, client: Downstream, token: str, name: str, path: str, body: bytes) -> None:
-        route = protocols.route(path) if client.method == "POST" else None
+    async def _serve(self, client: Downstream, token: str, name: str, agent: str, path: str, body: bytes) -> None:
+        is_ours = not agent or is_from(agent, client.headers)
+        route = protocols.route(path) if is_ours and client.method == "POST" else None
         opening = self.threads.submit(_open, client, token, name, route, body)
         try:
             base, exchange, body = await asyncio.wrap_future(opening)

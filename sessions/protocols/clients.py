@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 STEP_TOKENS = 25_000  # the most that Claude Code lets one tool return
+PROGRAMS = {"claude": ("claude-cli/", "claude-code/"), "codex": ("codex",)}  # how those without a hook name themselves
 
 
 class Client(Struct, frozen=True):
@@ -36,6 +37,15 @@ def identify(headers: Mapping[str, str]) -> Client:
     session = next(filter(None, map(get, names)), "")
     agent = get("x-foldctl-agent") or get("user-agent", "").replace("/", " ").partition(" ")[0]
     return Client(agent.lower(), session, session)
+
+
+def is_from(agent: str, headers: Mapping[str, str]) -> bool:
+    """Whether this agent sent the request, and not some other program that was given its address."""
+    if hooked := headers.get("x-foldctl-agent"):
+        return hooked == agent
+    # Some of an agent's side requests belong to no session, and older versions name none.
+    program = headers.get("originator") or headers.get("user-agent", "")
+    return identify(headers).agent == agent or program.lower().startswith(PROGRAMS.get(agent, ()))
 
 
 def compaction_line(agent: str, window: int | None, max_output: int) -> int | None:

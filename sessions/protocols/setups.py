@@ -1,6 +1,7 @@
 """What points each agent at the gateway for one run. `foldctl run` applies it; the Connect page shows it."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 
@@ -18,6 +19,9 @@ USUAL_ENDPOINTS = (*VENDORS.values(), VENDORS["deepseek"] + "/v1", VENDORS["deep
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 # Claude Code turns these off for any base URL but Anthropic's own.
 FIRST_PARTY_FEATURES = {"ENABLE_TOOL_SEARCH": "true", "CLAUDE_CODE_ENABLE_FINE_GRAINED_TOOL_STREAMING": "1"}
+
+RESERVED_FOR = "~"  # in a gateway URL, between the upstream's name and the only agent that is folded on it
+GATEWAY_URL = re.compile(rf"(.*?/g/[^/]+/[^/{RESERVED_FOR}]+)[^/]*(.*)")
 
 
 class Setup(Struct):
@@ -37,6 +41,11 @@ def vendor_of(endpoint: str) -> tuple[str, str] | None:
     """The upstream that stands for a vendor's own address, and the path below it."""
     places = ((name, endpoint.removeprefix(url)) for name, url in VENDORS.items() if endpoint.startswith(url))
     return next(((name, path) for name, path in places if path[:1] in ("", "/")), None)
+
+
+def reserved(url: str, agent: str) -> str:
+    """A gateway URL for this agent alone. The programs that an agent starts inherit its base URL."""
+    return GATEWAY_URL.sub(rf"\1{RESERVED_FOR}{agent}\2", url)
 
 
 def claude(folder: str, url: str, env: Mapping[str, str], settings: Json) -> Setup:

@@ -13,7 +13,7 @@ from django.utils.translation import gettext_lazy
 from sessions.services.browsing import listing, overviews, proposals, savings
 from sessions.services.browsing.savings import Totals
 from sessions.services.transfer import import_jobs
-from sessions.services.users import access
+from sessions.services.users import access, people
 from sessions.views import charts, figures
 from sessions.views.navigation import Link
 from sessions.views.pages import SignedIn, number
@@ -27,7 +27,10 @@ def overview(request: SignedIn) -> HttpResponse:
     user = request.user
     running = overviews.running_jobs(user)[:3]
     if not access.sessions_for(user).exists():
-        return render(request, "welcome.html", {"places": import_jobs.usual_places(user), "running": running})
+        run = people.command(user, "run", "claude")
+        return render(
+            request, "welcome.html", {"places": import_jobs.usual_places(user), "running": running, "run": run}
+        )
     days = next((days for days in PERIODS if days == number(request.GET.get("days"))), 7)
     course = savings.running_totals(user, days * 24)
     totals = course[-1][1]

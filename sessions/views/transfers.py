@@ -9,6 +9,7 @@ from django.views.decorators.http import require_POST
 from sessions.services import demo
 from sessions.services.browsing import listing
 from sessions.services.transfer import exporting, handover, import_jobs, verifying
+from sessions.services.users import people
 from sessions.views.navigation import Link
 from sessions.views.opening import opened
 from sessions.views.pages import SignedIn, download, page_of
@@ -19,6 +20,7 @@ def imports(request: SignedIn) -> HttpResponse:
         "places": import_jobs.usual_places(request.user),
         "jobs": listing.jobs(request.user, kind="import_jobs.")[:5],
         "most_bytes": import_jobs.MAX_UPLOAD_BYTES,
+        "command": people.command(request.user, "import", "PATH --watch"),
     }
     return render(request, "import.html", context)
 

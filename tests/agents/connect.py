@@ -8,13 +8,19 @@ import sys
 from tests.agents.recipes import RECIPES
 from tests.agents.trial import HOME, furnish
 from tests.server import Server
-from tests.standin import Provider
+from tests.standin import Call, Provider, Reply
+
+BODY = '{"model": "claude-haiku-4-5", "max_tokens": 9, "messages": [{"role": "user", "content": "From a program."}]}'
+POST = """import os, sys, urllib.request
+urllib.request.urlopen(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", sys.argv[1].encode())"""
 
 
 def main(agent):
     recipe = RECIPES[agent]
     with Provider(default="Connected.") as provider:
         env = furnish(recipe, provider, provider)
+        if agent == "claude":  # the only one whose address is in the environment of the programs that it starts
+            provider.script(Reply(calls=[Call("Bash", {"command": shlex.join([sys.executable, "-c", POST, BODY])})]))
 
         from sessions.services.live import connecting, guides
         from sessions.services.users import people
@@ -26,6 +32,8 @@ def main(agent):
             said = subprocess.check_output(["sh", "-c", script], env=env, cwd=HOME / "project", input=b"", timeout=200)
         assert b"Connected." in said
         assert list(connecting.last_seen(user)) == [agent]
+        assert user.agent_sessions.count() == 1
+        assert agent != "claude" or BODY.encode() in [request.raw for request in provider.requests]
 
 
 if __name__ == "__main__":

@@ -16,7 +16,8 @@ AGENT = """
 import json, os, pathlib, signal, sys, time
 from tests.standin.agent import Agent
 url = json.load(open(sys.argv[2]))["env"]["ANTHROPIC_BASE_URL"]
-agent = Agent(url, session="one")
+Agent(url, session="a program of the agent's").say("Hello.")
+agent = Agent(url, headers={"x-claude-code-session-id": "one"})
 print(sys.argv[3:], agent.say("Hello."))
 os.kill(int(pathlib.Path(os.environ["FOLDCTL_HOME"], "server.pid").read_text()), signal.SIGKILL)
 agent.add("Again.")
@@ -47,7 +48,7 @@ def test_run_starts_the_server_restarts_it_and_keeps_the_agents_endpoint(command
     (tmp_path / "claude").chmod(0o700)
     (home := tmp_path / "data").mkdir()
     (home / "address").write_text(provider.url)  # its last port is taken
-    summarizer.script("One.", "Two.")
+    summarizer.script("Zero.", "One.", "Two.")
     env = {"FOLDCTL_HOME": str(home), "DATABASE_URL": "", "REDIS_URL": "", "ANTHROPIC_BASE_URL": summarizer.url}
     try:
         done = command("run", "claude", "--help", "--", "a b", PYTHONPATH=str(Path(__file__).parents[2]), **env)
@@ -57,6 +58,7 @@ def test_run_starts_the_server_restarts_it_and_keeps_the_agents_endpoint(command
     assert "No server is listening" in command("stop", **env).stderr
     assert (done.returncode, done.stdout) == (7, "['--help', '--', 'a b'] One.\nTwo.\n"), done.stderr
     assert provider.requests == []
+    assert command("verify", **env).stdout.startswith("Whole: sessions 1,")
 
 
 def test_run_names_an_agent_that_is_missing(command):

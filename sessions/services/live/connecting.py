@@ -13,17 +13,17 @@ from sessions.services.live import upstreams
 from sessions.services.users import access
 
 
-def gateway_url(user: User, address: str, endpoint: str) -> str:
+def gateway_url(user: User, address: str, agent: str, endpoint: str) -> str:
     """The URL that stands for an agent's endpoint. For commands only: an unknown endpoint becomes an upstream."""
     endpoint = endpoint.rstrip("/")
     if endpoint.startswith(f"{address}/g/"):
-        return endpoint
+        return setups.reserved(endpoint, agent)
     name, path = setups.vendor_of(endpoint) or (upstreams.register(user, endpoint), "")
-    return address + upstreams.gateway_path(user, name) + path
+    return setups.reserved(address + upstreams.gateway_path(user, name) + path, agent)
 
 
-def usual_routes(user: User, address: str) -> dict[str, str]:
-    return {endpoint: gateway_url(user, address, endpoint) for endpoint in setups.USUAL_ENDPOINTS}
+def usual_routes(user: User, address: str, agent: str) -> dict[str, str]:
+    return {endpoint: gateway_url(user, address, agent, endpoint) for endpoint in setups.USUAL_ENDPOINTS}
 
 
 def last_seen(user: User) -> dict[str, datetime]:

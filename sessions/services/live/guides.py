@@ -2,6 +2,7 @@
 
 import shlex
 from datetime import datetime
+from functools import partial
 
 from django.contrib.auth.models import User
 from msgspec import Struct
@@ -9,6 +10,7 @@ from msgspec import Struct
 from sessions.protocols import setups
 from sessions.protocols.setups import Routes, Setup
 from sessions.services.live import connecting
+from sessions.services.users import people
 
 FOLDER = "$HOME/.foldctl"
 ASSUMES = {
@@ -28,20 +30,21 @@ class Guide(Struct):
 
 
 def for_agents(user: User, address: str) -> list[Guide]:
-    urls, seen = connecting.usual_routes(user, address), connecting.last_seen(user)
-    routes = Routes(urls)
+    url = partial(connecting.gateway_url, user, address)
+    routes = partial(connecting.usual_routes, user, address)
     made = {
-        "claude": setups.claude(FOLDER, urls[setups.VENDORS["anthropic"]], setups.FIRST_PARTY_FEATURES, {}),
-        "codex": setups.codex(urls[setups.VENDORS["openai"]]),
-        "opencode": setups.opencode(FOLDER, routes, {}),
-        "pi": setups.pi(FOLDER, routes),
-        "dsh": setups.dsh(FOLDER, routes),
+        "claude": setups.claude(FOLDER, url("claude", setups.VENDORS["anthropic"]), setups.FIRST_PARTY_FEATURES, {}),
+        "codex": setups.codex(url("codex", setups.VENDORS["openai"])),
+        "opencode": setups.opencode(FOLDER, Routes(routes("opencode")), {}),
+        "pi": setups.pi(FOLDER, Routes(routes("pi"))),
+        "dsh": setups.dsh(FOLDER, Routes(routes("dsh"))),
     }
+    seen = connecting.last_seen(user)
     return [
         Guide(
             agent,
             setups.TITLES[agent],
-            f"foldctl run {_command(agent)}",
+            people.command(user, "run", _command(agent)),
             _script(agent, setup),
             ASSUMES.get(agent, HOOK_ASSUMES),
             seen.get(agent),

@@ -1,6 +1,7 @@
 """Whom a command or a request acts for."""
 
 import secrets
+import shlex
 
 from django.contrib.auth.models import User
 from msgspec import Struct
@@ -25,11 +26,17 @@ def local_user(name: str | None = None) -> User:
         if user := User.objects.filter(username=name, is_active=True).first():
             return user
         raise NotFound(f"There is no active user named {name!r}.")
-    if user := User.objects.filter(is_superuser=True, is_active=True).order_by("pk").first():
+    if user := _first_admin():
         return user
     with rows.writing():
         defaults = {"is_superuser": True, "password": "!"}
         return User.objects.get_or_create(username=FIRST_USER, defaults=defaults)[0]
+
+
+def command(user: User, name: str, arguments: str) -> str:
+    """A command line to show to this user, which acts for them and not for the first admin."""
+    whose = "" if user == _first_admin() else f" --user {shlex.quote(user.username)}"
+    return f"foldctl {name}{whose} {arguments}"
 
 
 def caller(user_id: int) -> Caller:
@@ -39,3 +46,7 @@ def caller(user_id: int) -> Caller:
 def settings_changed(user_id: int) -> None:
     """Call this in the transaction that changes them. The value is random so that a restore cannot repeat one."""
     Account.objects.update_or_create(user_id=user_id, defaults={"version": secrets.randbits(62)})
+
+
+def _first_admin() -> User | None:
+    return User.objects.filter(is_superuser=True, is_active=True).order_by("pk").first()
