@@ -33,7 +33,7 @@ def list_users() -> None:
 
 @users.command()
 def password(name: str) -> None:
-    """Set a user's password, from a prompt or from standard input."""
+    """Set a user's password, from a prompt or from standard input. Replacing one revokes their tokens."""
     boot.open_store()
 
     from sessions.services.users import accounts
@@ -52,7 +52,7 @@ def change(
     admin: Annotated[bool | None, typer.Option("--admin/--member")] = None,
     active: Annotated[bool | None, typer.Option("--enable/--disable")] = None,
 ) -> None:
-    """Change a user's role, or shut them out while keeping their sessions."""
+    """Change a user's role, or shut them out, which revokes their tokens and keeps their sessions."""
     boot.open_store()
 
     from sessions.services.users import accounts

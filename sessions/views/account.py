@@ -37,9 +37,9 @@ def token_list(request: SignedIn) -> HttpResponse:
 
 @require_POST
 def revoke(request: SignedIn, token_id: int) -> HttpResponse:
-    tokens.revoke(request.user, token_id)
+    token = tokens.revoke(request.user, token_id)
     messages.success(request, _("The token no longer works."))
-    return redirect("tokens")
+    return redirect("tokens" if token.user == request.user else "users")
 
 
 urlpatterns = [

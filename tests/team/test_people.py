@@ -95,7 +95,12 @@ def test_a_disabled_user_is_shut_out_and_a_deleted_one_leaves_only_the_audit_tra
     user_id = user.pk
     accounts.delete(admin, user)
     assert not Session.objects.filter(owner=user_id).exists() and not Content.objects.filter(owner=user_id).exists()
-    assert [act.action for act in audit.trail(admin).filter(actor=admin)] == ["user-deleted", "deleted", "user-changed"]
+    assert [act.action for act in audit.trail(admin).filter(actor=admin)] == [
+        "user-deleted",
+        "deleted",
+        "token-revoked",
+        "user-changed",
+    ]
 
 
 @pytest.mark.parametrize("name", ["", "two words", "nul\0", "x" * 151])

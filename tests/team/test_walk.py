@@ -5,9 +5,12 @@ import secrets
 
 import pytest
 from django.urls import URLResolver, get_resolver
+from django.utils import timezone
 
 from sessions.api.urls import api
 from sessions.models import Job, Token
+from sessions.services.archive import titles
+from sessions.services.policy import comparing
 from sessions.services.revising import reviewing
 from sessions.services.users import sharing, tokens
 from tests.api.clients import token_of
@@ -130,6 +133,16 @@ def walk(server, victim, user):
                     yield route, method, client.request(method, victim.path(route), **sent)
 
 
+def let_in(server, victim, user):
+    """The calls that open, show or break something for a person with no right to the victim's things."""
+    breaches = []
+    for route, method, response in walk(server, victim, user):
+        opened = victim.named_by(route) and response.status_code not in SHUT
+        if opened or victim.canary in response.text or response.status_code >= 500:
+            breaches.append((method, route, response.status_code))
+    return breaches
+
+
 def test_the_description_of_the_api_has_all_its_routes():
     described = {PARAMETER.sub("*", route).lstrip("/") for route in api.get_openapi_schema()["paths"]}
     assert {PARAMETER.sub("*", r) for r in routes() if r.startswith("api/") and not PUBLIC.fullmatch(r)} == described
@@ -143,15 +156,42 @@ def test_nobody_gets_in_and_a_stranger_or_a_viewer_changes_nothing(server, victi
     for route, method, response in walk(server, victim, None):
         if not (response.status_code == 401 or response.headers.get("location", "").startswith("/sign-in/")):
             breaches.append(("nobody", method, route, response.status_code))
-    for route, method, response in walk(server, victim, make_user()):
-        let_in = victim.named_by(route) and response.status_code not in SHUT
-        if let_in or victim.canary in response.text or response.status_code >= 500:
-            breaches.append(("a stranger", method, route, response.status_code))
+    breaches += [("a stranger", *breach) for breach in let_in(server, victim, make_user())]
     for route, method, response in walk(server, victim, viewer):
         readable |= {route} if victim.canary in response.text else set()
         breaches += [("a viewer", method, route, 500)] if response.status_code >= 500 else []
     assert breaches == []
     assert len(readable) >= 10  # so the paths were real, and the canary shows wherever the session does
+    assert victim.state() == before
+
+
+@pytest.mark.timeout(600)
+def test_nothing_of_a_session_shows_once_its_share_has_ended(server, victim, make_user):
+    guest, session = make_user(), victim.session
+    sharing.share(session, victim.user, guest.username, "approve")
+    simulation = comparing.start(guest, session, {"current": None})
+    reviewing.reject(session.revisions.get(state="proposed"), guest)
+    settle(guest)
+    failed = Job.objects.create(
+        owner=guest, session=session, kind=simulation.kind, key=victim.canary, arguments=simulation.arguments,
+        state="failed", error=victim.canary, finished_at=timezone.now(),
+    )  # fmt: skip
+    victim.ids |= {"jobs": failed.pk, "simulation": simulation.pk}
+    pages = ["/", "/jobs/", "/decisions/", "/decisions.jsonl", "/settings/audit/"]
+    pages += [f"/sessions/{session.pk}/simulation/{simulation.pk}/", "/api/jobs", f"/api/jobs/{simulation.pk}"]
+    mention = re.compile(rf'{victim.canary}|/sessions/{session.pk}/|"session": ?{session.pk}\b')
+
+    def showing():
+        with Visitor(server.url, guest) as visitor:
+            visitor.headers["authorization"] = f"Bearer {token_of(guest)}"
+            return [path for path in pages if mention.search(visitor.get(path).text)]
+
+    assert showing() == pages
+    sharing.unshare(session, victim.user, guest.username)
+    titles.rename(session, f"Renamed {victim.canary}")
+    before = victim.state()
+    assert showing() == []
+    assert let_in(server, victim, guest) == []
     assert victim.state() == before
 
 

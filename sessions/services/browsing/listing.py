@@ -75,11 +75,11 @@ def branches(session: Session) -> QuerySet[Branch]:
 
 def jobs(user: User, state: str = "", kind: str = "") -> QuerySet[Job]:
     """`kind` is a module of this package."""
-    found = user.jobs.filter(kind__startswith=kind).select_related("session").order_by("-pk")
+    found = access.jobs_for(user).filter(kind__startswith=kind).select_related("session").order_by("-pk")
     return found.filter(state=state) if state else found
 
 
 def job_for(user: User, job_id: int) -> Job:
-    if job := user.jobs.filter(pk=job_id).first():
+    if job := access.jobs_for(user).filter(pk=job_id).first():
         return job
     raise NotFound(f"There is no job {job_id}.")

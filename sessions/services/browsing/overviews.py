@@ -19,7 +19,8 @@ def stamp(user: User, session_id: int | None = None) -> str:
     sessions = access.sessions_for(user)
     sessions = sessions if session_id is None else sessions.filter(pk=session_id)
     seen = sessions.aggregate(Count("pk"), Max("pk"), Sum("version"))
-    jobs = user.jobs.all() if session_id is None else user.jobs.filter(session=session_id)
+    jobs = access.jobs_for(user)
+    jobs = jobs if session_id is None else jobs.filter(session=session_id)
     busy = jobs.filter(state__in=Job.UNFINISHED).aggregate(Count("pk"), Sum("done"), Sum("attempts"))
     return ".".join(str(value or 0) for value in (*seen.values(), *busy.values(), jobs.aggregate(n=Max("pk"))["n"]))
 
@@ -51,13 +52,14 @@ def failures(user: User, most: int) -> list[tuple[Event, int]]:
 
 def running_jobs(user: User) -> QuerySet[Job]:
     """Imports and the like. A session's own jobs show on its page."""
-    return user.jobs.filter(state__in=Job.UNFINISHED, session=None).order_by("-pk")
+    return access.jobs_for(user).filter(state__in=Job.UNFINISHED, session=None).order_by("-pk")
 
 
 def failed_jobs(user: User) -> QuerySet[Job]:
     """Those of the last day that were not tried again."""
     again = Job.objects.filter(owner=user, key=OuterRef("key"), pk__gt=OuterRef("pk"))
-    return user.jobs.filter(~Exists(again), state=Job.State.FAILED, finished_at__gt=_since()).order_by("-pk")
+    failed = access.jobs_for(user).filter(state=Job.State.FAILED, finished_at__gt=_since())
+    return failed.filter(~Exists(again)).order_by("-pk")
 
 
 def _since() -> datetime:

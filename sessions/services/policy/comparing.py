@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 from django.contrib.auth.models import User
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from msgspec import Struct
 
 from sessions.engine.messages import clean
@@ -98,9 +98,8 @@ def start(user: User, session: Session | None, candidates: Policies) -> Job:
 
 
 def runs(user: User) -> QuerySet[Job]:
-    """Newest first. A session that is no longer shared takes its runs along."""
-    visible = Q(session=None) | Q(session__in=access.sessions_for(user))
-    return user.jobs.filter(visible, kind=jobs.kind_of(compare)).order_by("-pk")
+    """Newest first."""
+    return access.jobs_for(user).filter(kind=jobs.kind_of(compare)).order_by("-pk")
 
 
 def run_for(user: User, job_id: int) -> Job:

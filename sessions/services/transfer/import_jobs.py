@@ -58,8 +58,7 @@ def usual_places(user: User) -> list[Place]:
 
 
 def start_scan(user: User) -> Job:
-    if not user.is_superuser:
-        raise Refused("Only an admin can import from the server's own folders. Upload your logs instead.")
+    _permit_scan(user)
     folders = [str(place.path) for place in usual_places(user)]
     return jobs.named(jobs.enqueue(scan, user.pk, key=str(user.pk), folders=folders))
 
@@ -90,6 +89,7 @@ def start_upload(user: User, files: Sequence["UploadedFile[Any]"]) -> Job:
 
 
 def scan(job: Job, folders: list[str]) -> Json:
+    _permit_scan(job.owner)  # again, since a job can be retried by someone who is no longer an admin
     report = Report()
     files = importing.find(map(Path, folders), report)
     importing.import_files(job.owner_id, files, report, _progress(job))
@@ -108,6 +108,11 @@ def upload(job: Job, folder: str, names: list[str]) -> Json:
 
 def uploads() -> Path:
     return Path(settings.FOLDCTL_HOME) / "uploads"
+
+
+def _permit_scan(user: User) -> None:
+    if not (user.is_superuser and user.is_active):
+        raise Refused("Only an admin can import from the server's own folders. Upload your logs instead.")
 
 
 def _progress(job: Job) -> Callable[[int, int], None]:

@@ -6,7 +6,7 @@ from django.contrib.auth.models import User
 from django.db.models import Q, QuerySet
 
 from sessions.errors import NotFound
-from sessions.models import Revision, Session, Share
+from sessions.models import Job, Revision, Session, Share
 
 # view: read it. approve: also decide on revisions, pin and release. own: also rename, share, set its policy, delete.
 Level = Literal["view", "approve", "own"]
@@ -29,6 +29,11 @@ def sessions_for(user: User, level: Level = "view") -> QuerySet[Session]:
 def real_sessions(user: User) -> QuerySet[Session]:
     """The user's own that passed through us: neither imported nor the demo's."""
     return sessions_for(user, "own").filter(live=True).exclude(format="demo")
+
+
+def jobs_for(user: User) -> QuerySet[Job]:
+    """A job on someone else's session is the user's only for as long as that session is shared."""
+    return user.jobs.filter(Q(session=None) | Q(session__in=sessions_for(user)))
 
 
 def may(user: User, session: Session, level: Level) -> bool:

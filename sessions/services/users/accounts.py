@@ -1,25 +1,27 @@
 """Making, changing and removing users. `by` is the admin who does it, or None for a command on the server."""
 
-from django.contrib.auth.hashers import UNUSABLE_PASSWORD_PREFIX
+from django.contrib.auth.hashers import UNUSABLE_PASSWORD_PREFIX, make_password
 from django.contrib.auth.models import User
 from django.contrib.auth.password_validation import validate_password
 from django.contrib.auth.tokens import default_token_generator
 from django.core.exceptions import ValidationError
 from django.db import IntegrityError
-from django.db.models import Count, QuerySet
+from django.db.models import Count, Prefetch, QuerySet
 
 from sessions.errors import NotFound, Refused
-from sessions.models import SignInLink
+from sessions.models import Act, SignInLink, Token
 from sessions.services.archive import rows
 from sessions.services.removal import deleting, storage
-from sessions.services.users import access, audit, passwords
+from sessions.services.users import access, audit, passwords, sign_ins, tokens
 
 LONGEST_PASSWORD = 1_000
 
 
 def everyone(by: User | None) -> QuerySet[User]:
+    """Each with their number of `sessions` and their `working_tokens`."""
     _permit(by)
-    return User.objects.annotate(sessions=Count("agent_sessions")).order_by("username")
+    working = Prefetch("tokens", Token.objects.filter(revoked_at=None).order_by("pk"), "working_tokens")
+    return User.objects.annotate(sessions=Count("agent_sessions")).prefetch_related(working).order_by("username")
 
 
 def named(by: User | None, name: str) -> User:
@@ -49,7 +51,7 @@ def create(by: User | None, name: str, admin: bool = False) -> User:
 
 
 def change(by: User | None, user: User, admin: bool | None = None, active: bool | None = None) -> None:
-    """A user who is not active cannot sign in, and their tokens do not work. Their sessions stay."""
+    """A user who is not active cannot sign in, and loses their sign-ins, links and tokens. Their sessions stay."""
     _permit(by)
     with rows.writing():
         if False in (admin, active):
@@ -67,6 +69,11 @@ def change(by: User | None, user: User, admin: bool | None = None, active: bool 
             )
             user.save(update_fields=["is_superuser", "is_active"])
             audit.record(by, "user-changed", owner=user, name=user.username, changes=changes)
+        if "active" in changes:  # on enabling too, since earlier versions left these in place
+            _shut_out(by, user)
+            _void_invitation(user)
+        if False in changes.values():
+            _void_invitations_from(user)
 
 
 def delete(by: User | None, user: User) -> None:
@@ -82,11 +89,13 @@ def delete(by: User | None, user: User) -> None:
 
 
 def reset_password(by: User | None, user: User) -> None:
-    """The old password, every sign-in and every earlier link stop working."""
+    """The old password, and every sign-in, link and token, stop working."""
     _permit(by)
     _refuse_own(by, user)
     user.set_unusable_password()
-    _save_password(by, user, "password-reset")
+    with rows.writing():
+        _save_password(by, user, "password-reset")
+        _shut_out(by, user)
 
 
 def any_password() -> bool:
@@ -100,7 +109,7 @@ def change_password(user: User, current: str, password: str, again: str, address
 
 
 def set_password(by: User | None, user: User, password: str, again: str) -> None:
-    """`by` is the user themselves. It ends their other sign-ins."""
+    """It ends the user's other sign-ins. A command that replaces a password resets it, so their tokens go too."""
     if password != again:
         raise Refused("The two passwords differ.")
     if len(password) > LONGEST_PASSWORD:
@@ -109,8 +118,12 @@ def set_password(by: User | None, user: User, password: str, again: str) -> None
         validate_password(password, user)
     except ValidationError as error:
         raise Refused(" ".join(error.messages)) from None
+    is_reset = by != user and user.has_usable_password()
     user.set_password(password)
-    _save_password(by, user, "password-changed")
+    with rows.writing():
+        _save_password(by, user, "password-changed")
+        if is_reset:
+            _shut_out(by, user)
 
 
 def invitation_path(user: User) -> str:
@@ -119,15 +132,37 @@ def invitation_path(user: User) -> str:
 
 
 def invited(user_id: int, secret: str) -> User | None:
-    user = User.objects.filter(pk=user_id, is_active=True).first()
+    user = _without_password().filter(pk=user_id, is_active=True).first()
     return user if user and default_token_generator.check_token(user, secret) else None
 
 
 def _save_password(by: User | None, user: User, action: audit.Action) -> None:
-    with rows.writing():
-        user.save(update_fields=["password"])
-        SignInLink.objects.filter(user=user).delete()
-        audit.record(by, action, owner=user, name=user.username)
+    user.save(update_fields=["password"])
+    SignInLink.objects.filter(user=user).delete()
+    audit.record(by, action, owner=user, name=user.username)
+
+
+def _shut_out(by: User | None, user: User) -> None:
+    sign_ins.end_all(user)
+    tokens.revoke_all(by, user)
+
+
+def _without_password() -> QuerySet[User]:
+    return User.objects.filter(password__startswith=UNUSABLE_PASSWORD_PREFIX)
+
+
+def _void_invitation(user: User) -> None:
+    """An invitation is signed with the random text that stands in for its user's password."""
+    _without_password().filter(pk=user.pk).update(password=make_password(None))
+
+
+def _void_invitations_from(admin: User) -> None:
+    """An admin has seen the links that they made, and each opens an account until its user has signed in."""
+    for user in _without_password():
+        invitations = Act.objects.filter(owner=user, action__in=("user-created", "password-reset"))
+        latest = invitations.order_by("pk").last()
+        if latest and latest.actor == admin and not (user.last_login and user.last_login > latest.at):
+            _void_invitation(user)
 
 
 def _permit(by: User | None) -> None:

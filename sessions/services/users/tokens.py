@@ -39,13 +39,19 @@ def working(user: User) -> QuerySet[Token]:
     return user.tokens.filter(revoked_at=None).order_by("pk")
 
 
-def revoke(user: User, token_id: int) -> None:
-    """Safe to repeat."""
-    if not (token := user.tokens.filter(pk=token_id).first()):
+def revoke(user: User, token_id: int) -> Token:
+    """One of the user's own, or anyone's for an admin. Safe to repeat."""
+    within_reach = Token.objects if user.is_superuser else user.tokens
+    if not (token := within_reach.filter(pk=token_id).first()):
         raise NotFound(f"You have no token {token_id}.")
-    with rows.writing():
-        if working(user).filter(pk=token_id).update(revoked_at=timezone.now()):
-            audit.record(user, "token-revoked", token=token.pk, name=token.name, kind=token.kind)
+    _revoke(user, token)
+    return token
+
+
+def revoke_all(by: User | None, user: User) -> None:
+    """Gateway tokens too: with one, the context tools read the user's sessions."""
+    for token in working(user):
+        _revoke(by, token)
 
 
 def gateway_token(user: User) -> Token:
@@ -70,6 +76,12 @@ def api_user(text: str) -> User | None:
 def holder(text: str, kind: Token.Kind) -> Caller | None:
     row = rows.fetch(HOLDER, [text[3:19]]) if is_genuine(text, kind) else None
     return Caller(*row) if row else None
+
+
+def _revoke(by: User | None, token: Token) -> None:
+    with rows.writing():
+        if Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now()):
+            audit.record(by, "token-revoked", owner=token.user, token=token.pk, name=token.name, kind=token.kind)
 
 
 @lru_cache(maxsize=1024)
