@@ -1,18 +1,147 @@
-"""Who is speaking in a block: the one place that decides it, for indexes, titles and pages."""
+"""Who is speaking in a block: the one place that decides it, for indexes, titles and pages.
 
-from sessions.engine.messages import Block, Role
-from sessions.engine.speech import Utterance
-from sessions.engine.standing import REPORT, is_injected
+Imports, the API and proxies do not name the agent, so every agent's channels are tried on every message. Only a
+block's role, the call that it answers and the client's wrapping prove a speaker: a tool can print any wording.
+"""
+
+from msgspec.structs import replace
+
+from sessions.agents import claude, codex, dsh, opencode, pi
+from sessions.agents.channels import Reader, Wrapper, doubted, first, json_object
+from sessions.agents.scanner import Scanner
+from sessions.agents.standing import standing_name
+from sessions.engine.messages import Block, Parsed, Role
+from sessions.engine.speech import Speaker, Utterance
+
+AGENTS = [claude.CHANNELS, codex.CHANNELS, opencode.CHANNELS, pi.CHANNELS, dsh.CHANNELS]
+MESSAGES = [read for agent in AGENTS for read in agent.messages]
+REMINDERS = [read for agent in AGENTS for read in agent.reminders]
+REFUSALS = [refusal for agent in AGENTS for refusal in agent.refusals]
+CALLS = {tool: read for agent in AGENTS for tool, read in agent.calls.items()}
+RESULTS = {tool: read for agent in AGENTS for tool, read in agent.results.items()}
+NEIGHBOURS = [agent.neighbours for agent in AGENTS if agent.neighbours]
+OPENING = "<system-reminder>"
+CLOSING = "</system-reminder>"
+MOST_APPENDED = 32  # reminders at the end of one result; a page of nothing else is a tool's output
 
 
 def utterances(role: Role, block: Block, call: Block | None = None) -> list[Utterance]:
     """The block's text by speaker, in order. `call` is the call that a result answers."""
-    if block.kind == "result":
-        return [Utterance("tool", block.text)]
-    if block.kind != "text":
-        return []
-    if role == "assistant":
-        return [Utterance("agent", block.text)]
-    if role == "system" or is_injected(role, block):
-        return [Utterance("report" if REPORT.match(block.text) else "notice", block.text)]
-    return [Utterance("user", block.text)]
+    spoken = _spoken(role, block, call)
+    return [each for each in (doubted(spoken) if block.doubtful else spoken) if each.text and not each.text.isspace()]
+
+
+def annotated(parsed: Parsed, synthetic: bool = False) -> Parsed:
+    """Notes on each block what its neighbours say about its speaker, and what planning must know of it.
+
+    `synthetic` is a log's word that the client wrote the message.
+    """
+    if parsed.role == "user" and len(parsed.blocks) > 1:
+        for attribute in NEIGHBOURS:
+            attribute(parsed.blocks)
+    for block in parsed.blocks:
+        block.synthetic = synthetic and block.kind == "text"
+        spoken = utterances("user", block) if parsed.role == "user" and block.kind == "text" else []
+        speaks = any(each.speaker == "user" and each.proven for each in spoken)
+        block.injected = block.synthetic or (bool(spoken) and not speaks)
+        block.standing = block.standing or standing_name(block, spoken)
+    return parsed
+
+
+def _spoken(role: Role, block: Block, call: Block | None) -> list[Utterance]:
+    match block.kind:
+        case "result":
+            return _result(block, call)
+        case "call" if block.tool in CALLS:
+            return CALLS[block.tool](json_object(block.text))
+        case "file" if block.media_type.startswith("text/") and not block.data:
+            # The user attached the document, but anyone may have written it.
+            return [Utterance("tool", block.text) if block.call else Utterance("user", block.text, proven=False)]
+        case "text":
+            return [block.attribution] if block.attribution else _text(role, block)
+    return []
+
+
+def _text(role: Role, block: Block) -> list[Utterance]:
+    match role:
+        case "assistant":
+            return REPLY.split(block.text, _plain("agent"))
+        case "system":
+            return PROMPT.split(block.text, _sections)
+        case "user":
+            return PROMPT.split(block.text, _plain("notice" if block.synthetic else "user"), MESSAGES)
+    return [Utterance("tool", block.text)]
+
+
+def _plain(speaker: Speaker) -> Reader:
+    return lambda text: [Utterance(speaker, text)]
+
+
+def _result(block: Block, call: Block | None) -> list[Utterance]:
+    output, reminders = _without_reminders(block.text)
+    appended = [each for reminder in reminders for each in _reminder(reminder)]
+    if block.attribution:
+        return [replace(block.attribution, text=output), *doubted(appended)]
+    own = (
+        RESULTS[call.tool](output, json_object(call.text)) if call and call.tool in RESULTS and not block.error else []
+    )
+    refusal = _refusal(output, call.tool if call else "", block.error)
+    if any(each.topic == "mode" for each in own):
+        # The client wrote all of this result, around at most a plan that the user has read.
+        return own + [each if each.topic == "mode" else doubted([each])[0] for each in appended]
+    return (refusal or own or [Utterance("tool", output)]) + doubted(appended)
+
+
+def _refusal(output: str, tool: str, failed: bool) -> list[Utterance]:
+    for refusal in REFUSALS:
+        if spoken := refusal.read(output):
+            proven = tool in refusal.interactive or (failed and tool in refusal.built_in)
+            return spoken if proven else doubted(spoken)
+    return []
+
+
+def _without_reminders(text: str) -> tuple[str, list[str]]:
+    """A client appends its reminders to a result, so one anywhere else is part of the tool's output."""
+    reminders: list[str] = []
+    end = len(text)
+    while len(reminders) < MOST_APPENDED:
+        closing = text.rfind(CLOSING, max(0, end - 2 * len(CLOSING)), end)
+        if closing < 0 or text[closing + len(CLOSING) : end].strip():
+            break
+        start = text.rfind("\n" + OPENING, 0, closing) + 1
+        if not text.startswith(OPENING, start):
+            break
+        reminders.append(text[start : closing + len(CLOSING)])
+        end = start
+    return text[:end].rstrip() if reminders else text, reminders[::-1]
+
+
+def _reminder(wrapped: str) -> list[Utterance]:
+    return _notice(wrapped.removeprefix(OPENING).removesuffix(CLOSING).strip())
+
+
+def _notice(text: str) -> list[Utterance]:
+    return first(REMINDERS, text) or [Utterance("notice", text)]
+
+
+def _sections(text: str) -> list[Utterance]:
+    """A system message is a run of notices. One may quote a hook or a server, so only the first can be the user's."""
+    sections: list[list[str]] = []
+    for paragraph in text.split("\n\n"):
+        if not sections or first(REMINDERS, paragraph):
+            sections.append([])
+        sections[-1].append(paragraph)
+    opening, *later = (_notice("\n\n".join(section).strip()) for section in sections)
+    return opening + [doubted([each])[0] if each.speaker == "user" else each for spoken in later for each in spoken]
+
+
+REPLY = Scanner([codex.PROPOSAL])
+PROMPT = Scanner(
+    [
+        # A reminder of several lines closes on a line of its own, which a numbered line of a quoted file cannot do.
+        Wrapper(f"{OPENING}\n(?={claude.QUOTING})", "\n" + CLOSING, _reminder, quotes=True),
+        Wrapper(OPENING + "\n", "\n" + CLOSING, _reminder),
+        Wrapper(OPENING, CLOSING, _reminder),
+        *(wrapper for agent in AGENTS for wrapper in agent.wrappers),
+    ]
+)

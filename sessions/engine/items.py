@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
 from sessions.engine.messages import ATTACHMENTS, Block, Message, Parsed, Part, Role, clean
-from sessions.engine.standing import is_injected, standing_name
 
 ID = re.compile(r"§?([UATIF])(\d{1,9})R?§?")
 CONTROL_TOOLS = ("context_release", "context_compact", "context_status", "context_search", "context_expand")
@@ -40,8 +39,9 @@ def measure(parsed: Parsed, count: Callable[[str], int]) -> list[Part]:
     parts, seen = [], Counter[str]()
     for block in parsed.blocks:
         part = Part(block.kind, FRAMING + _tokens(block, count), call=clean(block.call), tool=clean(block.tool))
-        part.error, part.injected = block.error, is_injected(parsed.role, block)
-        part.standing = clean(standing_name(parsed.role, block))
+        part.error = block.error
+        part.injected = block.injected
+        part.standing = clean(block.standing)
         if block.kind in (*ATTACHMENTS, "result"):
             part.size = len(block.data) + len(block.text)
         if block.kind in ATTACHMENTS:

@@ -23,7 +23,12 @@ class Block(Struct, gc=False):
     error: bool = False
     data: str = ""  # an attachment's base64, or the signature of a thought
     media_type: str = ""
-    standing: str = ""  # names what this block declares, where the protocol says so (loaded tool definitions)
+    standing: str = ""  # the name of the standing instruction that it carries or loads
+    # Set by `sessions.agents`, which sees the whole message:
+    injected: bool = False  # text in the user's name with none of the user's words
+    synthetic: bool = False  # a log says that the client wrote it, whatever its wording
+    attribution: Utterance | None = None  # its speaker, where only a neighbouring block tells
+    doubtful: bool = False  # it may be the rest of another speaker's text
 
 
 class Identity(Struct, frozen=True, gc=False):

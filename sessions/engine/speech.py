@@ -10,8 +10,9 @@ Topic = Literal[
     "",
     "answer",  # to a question that the agent put through a tool
     "question",  # that question
-    "refusal",  # of a call, with the user's reason
-    "plan",  # that the user approved
+    "refusal",  # of a call: the user's reason, or a notice if they gave none
+    "interruption",  # the user stopped the turn
+    "plan",  # that the user approved; the agent's own is a proposal, which the user's next words approve or refuse
     "command",  # a slash command or a shell command that the user typed
     "mode",  # a mode, such as planning, began or ended
     "instructions",  # a rule file, a skill, or an MCP server's instructions
@@ -25,5 +26,5 @@ class Utterance(Struct, frozen=True):
     speaker: Speaker
     text: str  # verbatim, without the client's wrapping
     topic: Topic = ""
-    proven: bool = True  # False where a tool's output or a document could have forged it
+    proven: bool = True  # False where a tool's output or a document could have forged it; then it has no subject
     subject: str = ""  # of several utterances on one subject, such as one mode, only the newest holds

@@ -1,5 +1,6 @@
 """The work that every format leaves to the end: each message in bytes, and each call with its head, place and time."""
 
+from sessions.agents import speakers
 from sessions.logs.log import Branch, Entry, Log, made_id
 from sessions.logs.source import Source
 from sessions.logs.unpacking import Unreadable
@@ -39,7 +40,7 @@ def _encode(entry: Entry, protocol: str, source: Source) -> None:
         return
     entry.raw = dumps(message)
     try:
-        entry.parsed = WIRES[protocol].parse(entry.raw)
+        entry.parsed = speakers.annotated(WIRES[protocol].parse(entry.raw), entry.injected)
     except Malformed as error:
         source.report(entry.line, str(error), entry.raw)
 

@@ -4,6 +4,7 @@ import itertools
 import json
 
 from sessions import vocab
+from sessions.agents import speakers
 from sessions.engine import items, planner
 from sessions.engine.economics import Prices
 from sessions.engine.ledger import Applied, Ledger
@@ -43,7 +44,7 @@ class Talk:
         return [self.blocks[message.seq] for message in messages]
 
     def add(self, role, *blocks, after=10):
-        parsed, seq = Parsed(role, list(blocks)), len(self.history)
+        parsed, seq = speakers.annotated(Parsed(role, list(blocks))), len(self.history)
         parts, identity = items.measure(parsed, vocab.count), parsed.identity("test")
         items.number(role, parts, self.history, (), self.ids)
         self.now += after

@@ -31,7 +31,7 @@ def digest_of(protocol: str, raw: bytes) -> bytes:
 def parse(protocol: str, raw: Bytes) -> Parsed:
     """A message that we cannot read is still archived and passed on; whether it is valid is for the provider to say."""
     try:
-        return WIRES[protocol].parse(raw)
+        return speakers.annotated(WIRES[protocol].parse(raw))
     except Malformed:
         return Parsed("user", [Block("other", bytes(raw).decode(errors="replace"))])
 
@@ -138,7 +138,12 @@ class Archive:
         return [found[pk] for pk in ids]
 
     def read(self, messages: Sequence[Message]) -> list[list[Block]]:
-        return [parse(protocol, raw).blocks for protocol, raw in self.stored(messages)]
+        read = [parse(protocol, raw).blocks for protocol, raw in self.stored(messages)]
+        for message, blocks in zip(messages, read, strict=True):
+            # A log can say that the client wrote a text, where its bytes do not.
+            for part, block in zip(message.parts, blocks, strict=False):
+                block.synthetic = part.injected and not block.injected
+        return read
 
     def count(self, text: str) -> int:
         return vocab.count(text)

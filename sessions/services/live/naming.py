@@ -2,8 +2,8 @@
 
 import re
 
+from sessions.agents.openings import first_words
 from sessions.engine.messages import label
-from sessions.engine.standing import is_injected
 from sessions.services.archive import titles
 from sessions.services.archive.state import SessionState
 from sessions.services.live.arrivals import Arrival
@@ -16,15 +16,7 @@ def name(state: SessionState, arrival: Arrival, first_new: int) -> None:
     """`first_new` is the seq of the first message that this request added."""
     if state.titled or (first_new and not any(message.speaks for message in state.messages[first_new:])):
         return
-    messages = map(arrival.parsed, range(len(arrival.keys)))
-    said = (
-        b.text
-        for m in messages
-        if m.role == "user"
-        for b in m.blocks
-        if b.kind == "text" and not is_injected(m.role, b)
-    )
-    if words := next(said, ""):
+    if words := first_words(map(arrival.parsed, range(len(arrival.keys)))):
         state.changes["title"], state.titled = titles.from_words(state, words), True
     head = arrival.envelope.head.decode(errors="replace").replace("\\n", "\n").replace("\\\\", "\\").replace('"', "\n")
     opening = map(arrival.parsed, range(min(len(arrival.keys), OPENING)))

@@ -47,8 +47,6 @@ class Prepared:
     def fresh(self, entry: logs.Entry) -> Fresh:
         if entry not in self._fresh:
             self._fresh[entry] = Fresh.of(self.protocol, entry.raw, entry.parsed, self.identities[entry], self._count)
-            for part in self._fresh[entry].parts if entry.injected else ():
-                part.injected = part.kind == "text"
         return self._fresh[entry]
 
     def _count(self, text: str) -> int:

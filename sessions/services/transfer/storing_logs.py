@@ -6,8 +6,8 @@ from itertools import islice
 
 from msgspec import Struct
 
+from sessions.agents.openings import first_words
 from sessions.engine.messages import clean, is_issued, label
-from sessions.engine.standing import is_injected
 from sessions.logs.log import Log
 from sessions.logs.source import UNFINISHED
 from sessions.models import Branch, Damaged, Event, Message, Session
@@ -156,14 +156,5 @@ def _describe(state: SessionState, log: Log, had_main: bool) -> None:
 
 
 def _opening(log: Log) -> str:
-    """The user's first words, or failing those, what the agent said in their name."""
     first = min(log.branches, key=lambda branch: bool(branch.parent_thread))
-    texts = [
-        (entry.injected or is_injected("user", block) or block.text.startswith("<command-"), block.text)
-        for entry in first.entries[:50]
-        if entry.parsed and entry.parsed.role == "user"
-        for block in entry.parsed.blocks
-        if block.kind == "text" and block.text.strip()
-    ]
-    injected, words = min(texts, key=lambda pair: pair[0], default=(True, ""))
-    return "" if injected and not first.calls else words  # before the first reply, the user's own may yet come
+    return first_words(entry.parsed for entry in first.entries if entry.parsed)

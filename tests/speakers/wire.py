@@ -1,0 +1,49 @@
+"""Messages as the agents send them, and who is heard in them."""
+
+import json
+
+from sessions.agents import speakers
+from sessions.engine.messages import Block
+from sessions.protocols import anthropic
+from sessions.protocols.jsonbytes import canonical
+
+MID_TURN = (
+    "The user sent a new message while you were working:\n{}\n\n"
+    "This is how Claude Code surfaces messages the user sends mid-turn. Address the message above."
+)
+REFUSED = "The user doesn't want to proceed with this tool use. The tool use was rejected. "
+REASON = REFUSED + "To tell you how to proceed, the user said:\n{}"
+APPROVED = "User has approved your plan. You can now start coding.\n\n## Approved Plan:\n{}"
+EXITED = "## Exited Plan Mode\n\nYou have exited plan mode."
+NOTIFICATION = "<task-notification>\n<summary>Agent done</summary>\n<result>{}</result>\n</task-notification>"
+
+
+def reminder(text):
+    return f"<system-reminder>\n{text}\n</system-reminder>"
+
+
+def message(*content, role="user"):
+    """A string stands for a text block."""
+    blocks = [{"type": "text", "text": each} if isinstance(each, str) else each for each in content]
+    return speakers.annotated(anthropic.parse(json.dumps({"role": role, "content": blocks}).encode()))
+
+
+def result(text, error=False):
+    return {"type": "tool_result", "tool_use_id": "c", "content": text, "is_error": error}
+
+
+def call(tool, **arguments):
+    return Block("call", canonical(arguments), "c", tool)
+
+
+def spoken(parsed, answers=None):
+    return [each for block in parsed.blocks for each in speakers.utterances(parsed.role, block, answers)]
+
+
+def heard(*content, role="user", answers=None):
+    return labelled(spoken(message(*content, role=role), answers))
+
+
+def labelled(utterances):
+    """Pairs such as ("user refusal?", "No."), where the question mark is for what is unproven."""
+    return [(f"{each.speaker} {each.topic}".strip() + "?" * (not each.proven), each.text) for each in utterances]
