@@ -59,7 +59,8 @@ class Lesson(Schema):
     id: int
     upstream: str
     model: str
-    limit: int | None
+    limit: int | None = Field(description="The longest prompt.")
+    window: int | None = Field(description="The most that a prompt and its output allowance may add up to.")
     binds: bool = Field(description="The model refuses thinking that was made on another prefix.")
 
 

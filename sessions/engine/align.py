@@ -1,17 +1,18 @@
-"""Finding where a request's history stands in relation to a stored branch."""
+"""Finding where a request's history stands in relation to a stored branch.
 
-from bisect import bisect_left
-from collections import defaultdict
+Likeness is enough here. It says which message takes which place, never whose conversation this is.
+"""
+
+from collections import Counter
 from collections.abc import Sequence
 
-from sessions.engine.messages import Identity, Message
+from sessions.engine.messages import Identity, Message, last_reply
 
 Alignment = list[Message | None]  # for each incoming message, the stored one whose place it takes
-DISTINCT_TOKENS = 60  # a reply this long is not the same in two conversations by chance
 
 
 def align(history: Sequence[Message], incoming: Sequence[Identity]) -> Alignment:
-    shared = _common_prefix(history, incoming)
+    shared = common_prefix(history, incoming)
     places: list[int | None] = [*range(shared), *[None] * (len(incoming) - shared)]
     if shared < min(len(history), len(incoming)):
         _pair_by_mark(history, incoming, places, shared)
@@ -19,35 +20,48 @@ def align(history: Sequence[Message], incoming: Sequence[Identity]) -> Alignment
     return [None if place is None else history[place] for place in places]
 
 
-def is_distinct(message: Message) -> bool:
-    """Whether finding this message's mark in two histories shows that they are one conversation."""
-    return message.role == "assistant" and (message.issued or message.tokens - message.thinking >= DISTINCT_TOKENS)
-
-
-def _common_prefix(history: Sequence[Message], incoming: Sequence[Identity]) -> int:
+def common_prefix(history: Sequence[Message], incoming: Sequence[Identity]) -> int:
     pairs = enumerate(zip(history, incoming, strict=False))
     return next((n for n, (old, new) in pairs if old.key != new.key), min(len(history), len(incoming)))
 
 
+def _pair_last_replies(
+    history: Sequence[Message], incoming: Sequence[Identity], places: list[int | None], shared: int
+) -> tuple[int, int]:
+    """Pair back from the newest reply. Returns where the rest of the request, and of the history, ends."""
+    n = last_reply(incoming).stop
+    place = last_reply(history).stop
+    if min(n, place) <= shared or history[place - 1].mark != incoming[n - 1].mark:
+        return len(incoming), len(history)
+    for ahead in range(min(len(incoming) - n, len(history) - place)):
+        if history[place + ahead].mark != incoming[n + ahead].mark:
+            break
+        places[n + ahead] = place + ahead
+    while min(n, place) > shared and history[place - 1].mark == incoming[n - 1].mark:
+        n -= 1
+        place -= 1
+        places[n] = place
+    return n, place
+
+
 def _pair_by_mark(history: Sequence[Message], incoming: Sequence[Identity], places: list[int | None], at: int) -> None:
-    """Follow the history while marks agree; after a break, pick it up again only at a distinct reply."""
-    replies = defaultdict[bytes, list[int]](list)
-    for place in range(at, len(history)):
-        if is_distinct(history[place]):
-            replies[history[place].mark].append(place)
-    following, start = True, at
-    for n in range(at, len(incoming)):
-        if not (following and at < len(history) and history[at].mark == incoming[n].mark):
-            later = replies.get(incoming[n].mark, [])
-            found = bisect_left(later, at)
-            if not (following := found < len(later)):
+    """Follow the history while marks agree. After a break, pick it up again at a mark that it holds only once."""
+    end, stop = _pair_last_replies(history, incoming, places, at)
+    counts = Counter(message.mark for message in history[at:stop])
+    anchors = {history[place].mark: place for place in range(at, stop) if counts[history[place].mark] == 1}
+    newest_input = last_reply(incoming).stop  # it may repeat old words, and is new all the same
+    following = True
+    start = at
+    for n in range(at, end):
+        if not (following and at < stop and history[at].mark == incoming[n].mark):
+            anchor = anchors.get(incoming[n].mark, -1)
+            if not (following := anchor >= at and n < newest_input):
                 continue
-            skipped, at = at, later[found]
-            # Where a reply is several messages, those before the distinct one belong to it.
-            for back in range(1, min(n - start, at - skipped) + 1):
-                if places[n - back] is not None or history[at - back].mark != incoming[n - back].mark:
+            for back in range(1, min(n - start, anchor - at) + 1):
+                if places[n - back] is not None or history[anchor - back].mark != incoming[n - back].mark:
                     break
-                places[n - back] = at - back
+                places[n - back] = anchor - back
+            at = anchor
         places[n] = at
         at += 1
 

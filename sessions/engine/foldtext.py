@@ -22,6 +22,8 @@ def make_fold(
 ) -> Fold:
     span = pack(message.slot for message in selection.span)
     tier = tier_name(span)
+    while tier in ledger.tiers:  # a fork keeps the names of the tiers that it inherits
+        tier += "b"
     marker = f"[fold-index] seqs={span[0][0]}..{span[-1][1]} messages={len(selection.span)} tier={tier}"
     lines = [
         f"[foldctl] {len(selection.covered)} earlier messages were folded out of this conversation to keep it small. "
@@ -44,4 +46,4 @@ def make_fold(
     text = "\n".join([*lines, body])
     covers = pack(sorted(message.slot for message in selection.covered))
     older = tuple(fold.tier for fold in ledger.folds)
-    return Fold(span, covers, selection.tail[0].slot, text, FRAMING + texts.count(text), older, summary)
+    return Fold(span, covers, selection.tail[0].slot, text, FRAMING + texts.count(text), older, summary, tier)

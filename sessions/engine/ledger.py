@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
+from sessions.engine.edits import Edit
 from sessions.engine.messages import Message
 from sessions.engine.ranges import Ranges, unpack
 
@@ -19,10 +20,15 @@ class Fold(Struct, frozen=True, omit_defaults=True):
     tokens: int
     older: tuple[str, ...] = ()  # the tiers whose text it replaces, and to which its tier index points
     summary: bool = False
+    name: str = ""  # of its tier, where the span does not give it: a fork numbers its messages afresh
 
     @property
     def tier(self) -> str:
-        return tier_name(self.span)
+        return self.name or tier_name(self.span)
+
+    @property
+    def names_files(self) -> bool:
+        return f"tier={self.tier} file=" in self.text
 
 
 def tier_name(span: Ranges) -> str:
@@ -66,11 +72,24 @@ class DroppedThinking(Struct, frozen=True, tag="dropped-thinking"):
     slots: Ranges
 
 
-class Edited(Struct, frozen=True, tag="edited"):
+class Edited(Struct, frozen=True, omit_defaults=True, tag="edited"):
     """The client now sends message `seq` in the place of an earlier one."""
 
     slot: int
     seq: int
+    change: Edit = "pruned"
+
+
+class Omitted(Struct, frozen=True, tag="omitted"):
+    """The client no longer sends these messages: its window has slid past them, or they were for one request only."""
+
+    slots: tuple[int, ...]
+
+
+class Unlinked(Struct, frozen=True, tag="unlinked"):
+    """These replies no longer stand for their hidden rounds, and go out as the client sends them."""
+
+    slots: tuple[int, ...]
 
 
 class Applied(Struct, frozen=True, tag="applied"):
@@ -95,8 +114,8 @@ class Withdrawn(Struct, frozen=True, tag="withdrawn"):
     summary: bool = False
 
 
-Entry = Tools | Note | Rounds | DroppedThinking | Edited | Applied | Undone | Asked | Withdrawn
-TIMELESS = (Tools, DroppedThinking, Edited)  # a branch inherits these wherever it leaves its parent
+Entry = Tools | Note | Rounds | Unlinked | DroppedThinking | Edited | Omitted | Applied | Undone | Asked | Withdrawn
+TIMELESS = (Tools, Unlinked, DroppedThinking, Edited, Omitted)  # a branch inherits these wherever it leaves its parent
 
 
 class Ledger:
@@ -110,6 +129,8 @@ class Ledger:
         self.rounds: dict[int, tuple[int, ...]] = {}
         self.dropped: set[int] = set()
         self.edits: dict[int, int] = {}
+        self.omitted: set[int] = set()
+        self.unlinked: set[int] = set()
         self.revisions: list[Applied] = []
         self.version = 0  # counts revisions applied and undone; a plan holds only for the version it was made on
         self.folds: list[Fold] = []  # those whose text is on the surface, oldest first
@@ -147,7 +168,7 @@ class Ledger:
         return sum(fold.tokens for fold in self.folds)
 
     def history(self, slots: Iterable[int]) -> list[Message]:
-        return [self.archive[self.edits.get(slot, slot)] for slot in slots]
+        return [self.archive[self.edits.get(slot, slot)] for slot in slots if slot not in self.omitted]
 
     def _record(self, entry: Entry) -> None:
         self.entries.append(entry)
@@ -162,6 +183,11 @@ class Ledger:
                 self.dropped.update(unpack(entry.slots))
             case Edited():
                 self.edits[entry.slot] = entry.seq
+            case Omitted():
+                self.omitted.update(entry.slots)
+            case Unlinked():
+                self.unlinked.update(entry.slots)
+                self.rounds = {slot: hidden for slot, hidden in self.rounds.items() if slot not in entry.slots}
             case Applied():
                 self.revisions = [*self.revisions, entry]
                 self._withdraw([release.item for release in entry.change.releases], entry.change.fold is not None)

@@ -81,6 +81,7 @@ class Message(Struct, gc=False):
     size: int
     at: float
     made_on: bytes = b""  # for a reply that passed through us, the chain of the surface that it answered
+    deleted: bool = False  # a person deleted it and the client sent it again, so it is stored blank
 
     @property
     def speaks(self) -> bool:
@@ -127,13 +128,22 @@ def digest(*fields: str | bytes) -> bytes:
 
 
 def is_issued(call: str) -> bool:
-    """Whether a call id is unique enough to identify a reply. Local servers number theirs from `call_0`."""
+    """Whether an id is likely to name one call of a conversation. It proves nothing across two."""
     return len(call) >= 16
 
 
 def clean(text: str) -> str:
     """Text that every database and page can hold: no NUL, no lone surrogate."""
     return text.encode(errors="replace").decode().replace("\0", "\ufffd")
+
+
+def last_reply(messages: Sequence[Identity | Message]) -> range:
+    """Its places. With no reply, an empty range at the start."""
+    stop = next((n + 1 for n in reversed(range(len(messages))) if messages[n].role == "assistant"), 0)
+    start = stop
+    while start and messages[start - 1].role == "assistant":
+        start -= 1
+    return range(start, stop)
 
 
 def label(text: str, chars: int = 200) -> str:

@@ -20,6 +20,7 @@ Cause = Literal[
     "cold",  # the cache has expired, or is about to
     "release",  # queued releases alone
     "tidy",  # an early summary that pays for itself
+    "refold",  # in place of a fold that the client's history no longer bears out
     "person",  # a dry run asked for on the page or by the API
     "compact",  # a person's "Compact now"
 ]

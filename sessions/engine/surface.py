@@ -140,7 +140,8 @@ class Surface:
         if not self.binds or not message.thinking:
             return False
         # Thinking that we never saw being made was made on the client's own history.
-        if message.made_on == self.chain if message.made_on else self._as_sent:
+        holds = message.made_on == self.chain if message.made_on else self._as_sent
+        if holds and message.slot not in self.ledger.unlinked:  # or else it joins the thinking of several rounds
             return False
         self.unbound.append(message.slot)
         return True

@@ -68,7 +68,7 @@ class Message(models.Model):
     seq = models.IntegerField()
     content = models.ForeignKey(Content, models.RESTRICT, related_name="messages")
     role = models.CharField(max_length=9)
-    clue = models.BigIntegerField(null=True)  # from a reply's mark: finds its session when no header does
+    clue = models.BigIntegerField(null=True)  # from a reply's mark: finds the sessions that may share it
     shape = models.BinaryField()  # the engine's Message
     redacted = models.BooleanField(default=False)  # by a purge or a deletion; `shape` describes it as it was sent
 
@@ -110,6 +110,7 @@ class Branch(models.Model):
     path = models.JSONField(default=list)  # slots, as ranges
     ledger = models.JSONField(default=list)  # entry seqs, as ranges
     head = models.ForeignKey(Content, models.RESTRICT, null=True, related_name="+")
+    tip = models.BigIntegerField(null=True)  # a hash of its latest request's history, if that came with no id
     route = models.BinaryField()
     meter = models.BinaryField()
     version = models.BigIntegerField(default=0)  # the session's, when this row last changed
@@ -117,10 +118,11 @@ class Branch(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["session", "number"], name="one_branch")]
+        indexes = [models.Index(fields=["tip"], condition=models.Q(tip__isnull=False), name="branch_tip")]
 
 
 class Request(models.Model):
-    """One model call. The first `length` messages and `entries` ledger entries of its branch rebuild what was sent."""
+    """One model call. Under its branch's first `entries` ledger entries, the first `length` messages were sent."""
 
     class Purpose(models.TextChoices):
         STEP = "step"

@@ -26,7 +26,8 @@ class Learned(models.Model):
     owner = models.ForeignKey(User, models.CASCADE, related_name="learned")
     upstream = models.CharField(max_length=100)
     model = models.CharField(max_length=200)
-    limit = models.BigIntegerField(null=True)
+    limit = models.BigIntegerField(null=True)  # on the prompt alone
+    window = models.BigIntegerField(null=True)  # on the prompt and its output allowance together
     binds = models.BooleanField(default=False)
 
     class Meta:

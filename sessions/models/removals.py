@@ -9,7 +9,6 @@ class Tombstone(models.Model):
 
     owner = models.ForeignKey(User, models.CASCADE, related_name="+", db_index=False)
     digest = models.BigIntegerField()
-    witness = models.BooleanField(default=False)  # a provider made it, so it shows which conversation this is
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["owner", "digest"], name="one_tombstone")]

@@ -39,4 +39,4 @@ def refusal(status: int, body: bytes, envelope: Envelope) -> Refusal | None:
         return Refusal("overflow", counts.get("limit"), counts.get("size"))
     # If the output allowance alone fills the window, no fold can help.
     limit = counts["window"] - counts.get("output", envelope.max_output)
-    return Refusal("overflow", limit, counts.get("size")) if limit > 0 else None
+    return Refusal("overflow", limit, counts.get("size"), counts["window"]) if limit > 0 else None

@@ -42,7 +42,15 @@ def split(body: bytes) -> Envelope:
         prints = list(map(_splitter.fingerprint, items))
     envelope = openai.envelope(fields, items, prints, model, "max_output_tokens")
     envelope.server_held = held
+    if held:
+        envelope.follows = _id_of(value(fields, "previous_response_id"))
+        envelope.session_hint = _id_of(value(fields, "conversation"))
     return envelope
+
+
+def _id_of(reference: object) -> str:
+    named = reference.get("id") if isinstance(reference, dict) else reference
+    return named if isinstance(named, str) else ""
 
 
 def parse(raw: Bytes) -> Parsed:

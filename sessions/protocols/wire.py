@@ -29,6 +29,7 @@ class Envelope(Struct, kw_only=True):
     server_held: bool = False  # the provider holds the history, so there is nothing for us to fold
     cache_ttl: float = 300.0
     session_hint: str = ""  # a session id that the client put in the body
+    follows: str = ""  # the id of the provider's response that this request continues
 
 
 class Outgoing(Struct, gc=False):
@@ -58,6 +59,7 @@ class Refusal(Struct, frozen=True):
     kind: Literal["overflow", "too_large", "thinking"]  # tokens; bytes; reasoning that it will not take back
     limit: int | None = None  # the longest prompt that it takes, the output allowance already deducted
     size: int | None = None  # the prompt's length by its count
+    window: int | None = None  # where the provider stated `limit` as a window that the output shares
     bound: bool = False  # the model ties thinking to its prefix, as opposed to one blob being unreadable
 
 

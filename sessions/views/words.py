@@ -116,6 +116,9 @@ REASONS = {
     "effective": _("the next prompt was smaller"),
     "ineffective": _("the next prompt was no smaller"),
     "route_changed": _("the model changed before it could be measured"),
+    "client_edit": _("the client changed a message in it"),
+    "foreign_text": _("it held another conversation's text"),
+    "refold": _("an earlier fold had to be replaced"),
     "by_client": _("the client decided"),
 }
 NEXT_STEPS = {
@@ -146,6 +149,7 @@ ITEM_STATES = {
     "released": MARKS["released"],
     "folded": MARKS["folded"],
     "summarized": MARKS["summarized"],
+    "omitted": Word(_("Left out by the client"), "muted", "branch"),
     "elsewhere": Word(_("On another branch"), "muted", "branch"),
 }
 FATES = ITEM_STATES | {

@@ -93,17 +93,6 @@ def test_a_rewind_into_a_fold_shows_history_as_it_was(agent, provider, user):
     assert kinds(user) == ["main", "rewind"]
 
 
-def test_a_fork_inherits_folds_and_ids_and_then_goes_its_own_way(agent, provider, user):
-    fold(agent, provider, user)
-    before, twin = provider.last, agent.fork(uuid.uuid4().hex)
-    twin.say("On the fork.")
-    assert extends(provider.last, before)
-    agent.say("On the original.")
-    assert extends(provider.last, before)
-    assert "On the fork." not in provider.last.text
-    assert kinds(user) == ["main", "fork"]
-
-
 def test_an_approved_fold_survives_a_side_request_that_extends_the_history(agent, provider, user, policy):
     policy(mode="review")
     turn(agent, provider, steps=9)

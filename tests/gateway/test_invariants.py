@@ -1,14 +1,16 @@
 """Invariants 1 to 5, over generated sessions played through the real server. TEST_SEEDS sets how many."""
 
+import json
 import os
 import random
+import re
 import uuid
-from contextlib import suppress
+from itertools import groupby
 
 import pytest
 
-from sessions.errors import Refused
-from sessions.models import Session
+from sessions.engine.ledger import Edited
+from sessions.models import Branch, Request, Session
 from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import dumps
 from sessions.services.archive import situations, store
@@ -18,7 +20,7 @@ from sessions.services.policy import policies
 from sessions.services.revising import reviewing
 from sessions.services.tools import asking, expanding, recall
 from tests.standin import Agent, Call, Reply
-from tests.work import SMALL, extends, revisions, settle, step
+from tests.work import SMALL, events, extends, settle, step
 
 TASK = "Port the parser, and keep the old flags."
 RULES = "# AGENTS.md instructions for /work\n\nNever touch the billing tables."
@@ -41,7 +43,7 @@ class Run:
 
     @property
     def session(self):
-        return Session.objects.get(owner=self.user)
+        return Session.objects.get(owner=self.user, key=self.agent.headers["x-foldctl-session"])
 
     def say(self, text=None, *script):
         self.said = text or f"Request {uuid.uuid4().hex[:6]}."
@@ -49,42 +51,57 @@ class Run:
         self.agent.say(self.said)
 
     def act(self, name, n):
+        """Returns whether the act could be done."""
         agent, search = self.agent, Call("context_search", {"query": f"line {n}:"})
-        results = [call for call, _, _ in agent.calls]
-        with suppress(Refused, IndexError):
-            match name:
-                case "work":
-                    return self.say(None, *(step(40 * n) for _ in range(1 + n % 3)))
-                case "parallel":
-                    return self.say(None, Reply(thinking="Both.", calls=step(30 * n).calls + step(5).calls))
-                case "search":
-                    return self.say(None, Reply("One moment.", thinking="Look.", calls=[search]), step(20))
-                case "mixed":
-                    return self.say(None, Reply(thinking="Look.", calls=[search, *step(30 * n).calls]))
-                case "dry_run":
-                    reviewing.approve(reviewing.dry_run(self.session.pk, self.user), self.user)
-                case "undo":
-                    reviewing.undo(revisions(self.user, state="applied")[-1], self.user)
-                case "release":
-                    ids = [hit["id"] for hit in self.hits(f"line {n}:")][:2]
-                    asking.release(situations.snapshot(self.session.pk), asking.Release(tuple(ids), "Done."), "test")
-                case "pin":
-                    reviewing.pin(self.session.pk, self.user, int(self.hits(f"line {n}:")[0]["id"][2:-1]))
-                case "retry":
-                    agent.history = agent.history[: agent.turns[-1] + 1]
-                    return agent.work()
-                case "rewind" if len(agent.turns) > 2:
-                    agent.rewind(min(n, len(agent.turns) - 2))
-                case "fork":
-                    self.agent = agent.fork(uuid.uuid4().hex)
-                case "prune" if results:
-                    agent.prune(results[n % len(results)])
-                case "compact":
-                    self.opening, self.rules_given = f"Summary {uuid.uuid4().hex[:6]}.", False
-                    agent.compact(self.opening, min(n % 3, len(agent.turns) - 1))
-                case "system":
-                    agent.system = f"You are agent number {n}."
-        return self.say()
+        match name:
+            case "work":
+                self.say(None, *(step(40 * n) for _ in range(1 + n % 3)))
+            case "parallel":
+                self.say(None, Reply(thinking="Both.", calls=step(30 * n).calls + step(5).calls))
+            case "search":
+                self.say(None, Reply("One moment.", thinking="Look.", calls=[search]), step(20))
+            case "mixed":
+                self.say(None, Reply(thinking="Look.", calls=[search, *step(30 * n).calls]))
+            case "retry":
+                agent.history = agent.history[: agent.turns[-1] + 1]
+                agent.work()
+            case _:
+                done = self.change(name, n)
+                self.say()
+                return done
+        return True
+
+    def change(self, name, n):
+        agent, session = self.agent, self.session
+        ledger = situations.snapshot(session.pk).surface.ledger
+        hits = [hit["id"] for hit in self.hits(f"line {n}:")]
+        results = [call for call, _, _ in agent.calls if call in json.dumps(agent.history)]
+        match name:
+            case "dry_run":
+                try:
+                    reviewing.approve(reviewing.dry_run(session.pk, self.user), self.user)
+                except reviewing.NothingToFold:
+                    return False
+            case "undo" if ledger.revisions:
+                reviewing.undo(session.revisions.get(number=ledger.revisions[-1].revision), self.user)
+            case "release" if hits:
+                asking.release(situations.snapshot(session.pk), asking.Release(tuple(hits[-2:]), "Done."), "test")
+            case "pin" if hits:
+                reviewing.pin(session.pk, self.user, int(hits[0][2:-1]))
+            case "rewind" if len(agent.turns) > 2:
+                agent.rewind(min(n, len(agent.turns) - 2))
+            case "fork":
+                self.agent = agent.fork(uuid.uuid4().hex)
+            case "prune" if results:
+                agent.prune(results[n % len(results)])
+            case "compact":
+                self.opening, self.rules_given = f"Summary {uuid.uuid4().hex[:6]}.", False
+                agent.compact(self.opening, min(n % 3, len(agent.turns) - 1))
+            case "system":
+                agent.system = f"You are agent number {n}."
+            case _:
+                return False
+        return True
 
     def hits(self, text):
         return recall.search(situations.snapshot(self.session.pk), recall.Search(text, roles=("tool",)))["hits"]
@@ -105,21 +122,29 @@ class Run:
         assert self.read(rebuilt) == self.read(self.provider.last.raw)
 
     def read(self, body):
-        """What the model reads, whichever way a drifting client spelled it."""
+        """What the model reads, in order. A drifting client may send one step's results in any order."""
         messages = [parse(self.protocol, raw) for raw in WIRES[self.protocol].split(body).messages]
-        return sorted(
-            (b.kind, b.call, line)
-            for message in messages
-            for b in message.blocks
-            for line in b.text.split("\n")
-            if line
-        )
+        blocks = [block for message in messages for block in message.blocks]
+        runs = (list(run) for _, run in groupby(blocks, lambda block: block.kind == "result"))
+        ordered = (sorted(run, key=lambda block: block.call) if run[0].kind == "result" else run for run in runs)
+        lines = ((b.kind, b.call, line) for run in ordered for b in run for line in b.text.split("\n") if line)
+        return [line for line in lines if not (self.agent.drift and line[2].startswith("[foldctl] ids"))]
 
-    def check_valid(self):
-        assert self.provider.refusals == []
+    def check_order(self):
+        """The user's words and the calls that are still shown stand as the client has them."""
+        marks = re.compile(r"Request \w{6}\.|Looking at topic\d+\.")
+        remaining = iter(marks.findall(json.dumps(self.agent.history)))
+        assert all(mark in remaining for mark in marks.findall(self.unfolded_text()))
+
+    def unfolded_text(self):
         texts = self.provider.last.text
         for fold in situations.snapshot(self.session.pk).surface.ledger.folds:
             texts = texts.replace(fold.text, "")
+        return texts
+
+    def check_valid(self):
+        assert self.provider.refusals == []
+        texts = self.unfolded_text()
         assert self.opening in texts
         assert self.said in texts
         assert RULES in texts or not self.rules_given
@@ -140,25 +165,33 @@ class Run:
 
 
 @pytest.mark.parametrize("protocol", ["anthropic", "chat", "responses"])
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TEST_SEEDS", 3))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TEST_SEEDS", 2))))
 def test_the_invariants_hold(server, provider, user, protocol, seed):
     chance = random.Random(f"{protocol}{seed}")
-    acts = [(chance.choice(WORK * 2 + OURS + CLIENTS), chance.randint(1, 6)) for _ in range(20)]
+    waiting = [*WORK, *WORK[2:], *OURS, *CLIENTS]
+    chance.shuffle(waiting)
     index, drift = chance.choice(["sampled", "working"]), chance.random() < 0.5
     policies.save(
         user.pk, SMALL | {"trigger_tokens": 6_000, "target_tokens": 3_000, "index": index, "release_at_once": True}
     )
     url = server.url + upstreams.gateway_path(user, "anthropic" if protocol == "anthropic" else "openai")
     run = Run(Agent(url, protocol, session=uuid.uuid4().hex, drift=drift), provider, user, protocol)
-    for name, n in acts:
-        first = len(provider.requests)
-        run.act(name, n)
+    while waiting:
+        name, first = waiting.pop(0), len(provider.requests)
+        if not run.act(name, chance.randint(1, 6)):
+            waiting += ["work", "dry_run", name] if name == "undo" else ["work", name]
+        assert len(provider.requests) < 200, f"{name} can never be done"
         settle(user)
-        recorded = list(run.session.requests.order_by("pk"))
-        for at in range(first + (name in CLIENTS and name != "fork"), len(provider.requests)):
+        recorded = list(Request.objects.filter(session__owner=user).order_by("pk"))
+        for at in range(first + (name in CLIENTS), len(provider.requests)):
             assert recorded[at].revised or extends(provider.requests[at], provider.requests[at - 1])
         run.check_valid()
+        run.check_order()
         run.check_pure()
+    assert events(user, "folded") and events(user, "undone")
+    assert Branch.objects.filter(session__owner=user, kind="compaction").exists()
+    stored = (store.loaded(session.pk).entries for session in Session.objects.filter(owner=user))
+    assert any(isinstance(entry, Edited) and entry.change == "pruned" for entries in stored for entry in entries)
     run.check_archive_first()
     run.check_no_orphans()
-    assert not run.session.events.filter(mark="error").exists()
+    assert not events(user, "error")

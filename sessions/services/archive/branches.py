@@ -7,7 +7,7 @@ from functools import cached_property
 from msgspec import Struct, field
 
 from sessions.engine import ranges
-from sessions.engine.ledger import Asked, DroppedThinking, Edited, Entry, Ledger, Note, Rounds, Withdrawn
+from sessions.engine.ledger import Asked, DroppedThinking, Edited, Entry, Ledger, Note, Omitted, Rounds, Withdrawn
 from sessions.engine.messages import Head, Message
 from sessions.engine.meter import Meter
 from sessions.engine.ranges import Ranges
@@ -26,6 +26,7 @@ class Route(Struct, frozen=True, omit_defaults=True):
     binds: bool = False
     limit: int | None = None  # guessed from an overflow error that named no limit
     max_bytes: int | None = None  # and from a 413
+    checked: bool = False  # its ledger is known to hold no other conversation's text, as in 0.1.0 it could
 
     @property
     def live(self) -> bool:
@@ -47,6 +48,7 @@ class Row(Struct, frozen=True, kw_only=True):
     path: Ranges
     ledger: Ranges
     head_id: int | None
+    tip: int | None = None
     route: bytes
     meter: bytes
     active_at: datetime
@@ -64,6 +66,7 @@ class BranchState:
     def catch_up(self, row: Row) -> None:
         """Take in what another process wrote."""
         self.saved, self.id, self.head_id, self.active_at = row, row.id, row.head_id, row.active_at
+        self.tip = row.tip
         self.route: Route = unpack(row.route, Route)
         self.meter: Meter = unpack(row.meter, Meter)
         if row.ledger != self.entry_seqs:
@@ -72,19 +75,20 @@ class BranchState:
         if row.path != self.path:
             slots, known = ranges.unpack(row.path), ranges.unpack(self.path)
             if slots[: len(known)] != known:
-                self.take_back(0)
-            self.extend(slots[self.length :])
+                self.take_back(len(known))
+                known = []
+            self.extend(slots[len(known) :])
 
     def row(self) -> Row:
         return Row(
             id=self.id, number=self.number, parent=self.parent, kind=self.kind, aside=self.aside, shared=self.shared,
             thread=self.thread, protocol=self.protocol, path=self.path, ledger=self.entry_seqs, head_id=self.head_id,
-            route=pack(self.route), meter=pack(self.meter), active_at=self.active_at,
+            tip=self.tip, route=pack(self.route), meter=pack(self.meter), active_at=self.active_at,
         )  # fmt: skip
 
     @property
     def length(self) -> int:
-        return ranges.count(self.path)
+        return len(self.history)
 
     @property
     def rank(self) -> tuple[bool, datetime, int]:
@@ -118,10 +122,10 @@ class BranchState:
         keys += [message.key for message in messages]
         self.path = ranges.pack(slots, self.path)
 
-    def take_back(self, length: int) -> None:
+    def take_back(self, count: int) -> None:
         """Only for a last reply that the client has recorded in another shape: no request was made on it."""
-        self.path = ranges.pack(ranges.unpack(self.path)[:length])
-        self.rest()
+        self.path = ranges.pack(ranges.unpack(self.path)[: ranges.count(self.path) - count])
+        self._forget_history()
 
     def enter(self, seq: int) -> None:
         entry, surface = self._entries[seq], self._surface
@@ -138,12 +142,21 @@ class BranchState:
             case DroppedThinking() if surface and entry.slots == ranges.pack(surface.unbound):
                 surface.unbound = []
             case Edited():
-                self.rest()
+                self._forget_history()
+            case Omitted():
+                gone = set(entry.slots)
+                left = [message for message in self.history if message.slot not in gone]
+                self._forget_history()
+                self.history = left
             case _:
                 self._surface = None
 
     def rest(self) -> None:
         """Let go of what can be built again."""
+        self._forget_history()
+        vars(self).pop("ledger", None)
+
+    def _forget_history(self) -> None:
         self._surface = None
         for name in ("history", "keys"):
             vars(self).pop(name, None)

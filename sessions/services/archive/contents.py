@@ -8,7 +8,7 @@ from typing import NamedTuple
 from more_itertools import sliced
 from zstandard import ZstdError
 
-from sessions import vocab
+from sessions import models, vocab
 from sessions.agents import speakers
 from sessions.engine.messages import Block, Message, Parsed, Role, clean
 from sessions.engine.speech import Utterance
@@ -94,6 +94,23 @@ class Packed(NamedTuple):
     @classmethod
     def of(cls, protocol: str, raw: bytes, text: str = "") -> "Packed":
         return cls(digest_of(protocol, raw), protocol, len(raw), squeeze(text.encode()) if text else b"", squeeze(raw))
+
+
+class Stored(NamedTuple):
+    """What a message's row points to."""
+
+    content: Packed
+    redacted: bool
+
+
+def stored_rows(session_id: int, seqs: Sequence[int]) -> dict[int, Stored]:
+    found = {}
+    columns = [f"content__{name}" for name in Packed._fields]
+    for some in sliced(seqs, BATCH):
+        messages = models.Message.objects.filter(session_id=session_id, seq__in=some)
+        for seq, redacted, digest, protocol, size, text, raw in messages.values_list("seq", "redacted", *columns):
+            found[seq] = Stored(Packed(bytes(digest), protocol, size, bytes(text), bytes(raw)), redacted)
+    return found
 
 
 def store(owner_id: int, protocol: str, raw: bytes, text: str = "") -> int:

@@ -16,7 +16,6 @@ class Fresh(Struct):
     identity: Identity
     parts: list[Part]
     content: contents.Packed
-    redacted: bool = False
 
     @classmethod
     def of(

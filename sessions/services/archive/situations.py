@@ -2,6 +2,7 @@
 
 import copy
 import time
+from collections.abc import Iterable
 from functools import lru_cache
 
 from django.conf import settings
@@ -19,7 +20,7 @@ from sessions.engine.thresholds import Bounds, Thresholds, thresholds
 from sessions.protocols import WIRES
 from sessions.protocols.clients import compaction_line
 from sessions.protocols.jsonbytes import Malformed
-from sessions.services.archive import contents, store
+from sessions.services.archive import contents, scope, store
 from sessions.services.archive.branches import BranchState, Route
 from sessions.services.archive.state import SessionState
 from sessions.services.policy import catalog, policies
@@ -38,14 +39,20 @@ class Snapshot(Struct, frozen=True):
     resolved: Resolved
     situation: Situation
     archive: contents.Archive
+    readable: frozenset[int] | None = None  # the seqs that a model may be given; a person may read them all
 
     @property
     def surface(self) -> Surface:
         return self.situation.surface
 
+    def may_read(self, message: Message) -> bool:
+        return self.readable is None or message.seq in self.readable
+
     def span_of(self, fold: Fold) -> list[Message]:
-        """As first sent, before any pruning by the client."""
-        return [self.surface.ledger.archive[slot] for slot in ranges.unpack(fold.span)]
+        """As first sent, before any pruning by the client, where that may be read."""
+        ledger = self.surface.ledger
+        versions = ((ledger.archive[slot], *ledger.history([slot])) for slot in ranges.unpack(fold.span))
+        return [message for each in versions if (message := next(filter(self.may_read, each), None))]
 
     def tier_index(self, fold: Fold, folder: str = "") -> str:
         return tiers.tier_index(fold, self.span_of(fold), self.archive, self.situation.policy.index_line_chars, folder)
@@ -87,7 +94,9 @@ def situate(state: SessionState, branch: BranchState, caller: Caller, now: float
 def _conditions(caller: Caller, session_id: int, protocol: str, route: Route) -> tuple[Policy, Bounds, Thresholds]:
     resolved, wire = policies.resolved(caller, route.model, session_id), WIRES[protocol]
     window = resolved.policy.window or catalog.window(route.model)
-    limits = filter(None, (policies.learned(caller, route.upstream, route.model).limit, route.limit))
+    learned = policies.learned(caller, route.upstream, route.model)
+    room = learned.window and max(0, learned.window - route.max_output)
+    limits = filter(None, (learned.limit, room, route.limit))
     bounds = Bounds(
         window, route.max_output, compaction_line(route.agent, window, route.max_output), min(limits, default=None),
         route.max_bytes or wire.MAX_BYTES, wire.MAX_IMAGES,
@@ -112,14 +121,22 @@ def snapshot(session_id: int, branch: int | None = None, now: float | None = Non
         return freeze(state, state.branch(branch), people.caller(state.owner_id), now)
 
 
+def for_model(session_id: int, branch: int | None, hidden: Iterable[Message] = ()) -> Snapshot:
+    """A snapshot that reads only its own conversation. `hidden` is the rounds of the reply in progress."""
+    with store.reading(session_id) as state:
+        chosen = state.branch(branch)
+        readable = scope.readable(state, chosen) | {message.seq for message in hidden}
+        return structs.replace(freeze(state, chosen, people.caller(state.owner_id)), readable=readable)
+
+
 def as_of(session_id: int, branch: int, length: int, entries: int, head: Head | None = None) -> Snapshot:
     """A branch as it was with that many messages and ledger entries. Policy and meter are today's."""
     with store.reading(session_id) as state:
         now = freeze(state, state.branch(branch), people.caller(state.owner_id))
-        slots = ranges.unpack(state.branch(branch).path)[:length]
+        slots = ranges.unpack(state.branch(branch).path)
     ledger = Ledger(now.surface.ledger.archive, now.surface.ledger.entries[:entries])
     # With `head`, this is a request that was sent: its ledger lists all the thinking that it lost.
-    surface = Surface(ledger, head or now.route.head, now.route.binds and not head, ledger.history(slots))
+    surface = Surface(ledger, head or now.route.head, now.route.binds and not head, ledger.history(slots)[:length])
     return structs.replace(now, situation=now.situation.on(surface))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from django.utils import timezone
-from msgspec import structs
+from msgspec import Struct, structs
 
 from sessions import models
 from sessions.engine import items, ranges
@@ -31,6 +31,25 @@ def clue_of(message: Message) -> int | None:
     return clue(message.mark) if message.role == "assistant" else None
 
 
+class Header(Struct, frozen=True):
+    """All that memory holds of the session's own row. It is only ever replaced whole."""
+
+    owner_id: int = 0
+    version: int = -1
+    epoch: int = -1
+    next_item: int = 1
+    live: bool = False
+    title: str = ""
+    pinned: Sequence[int] = ()
+
+
+class Savepoint(Struct, frozen=True):
+    header: Header
+    messages: int
+    entries: int
+    open: dict[int, models.Revision]
+
+
 class SessionState:
     def __init__(self, session_id: int) -> None:
         self.id = session_id
@@ -39,18 +58,44 @@ class SessionState:
         self._clear()
 
     def _clear(self) -> None:
-        self.owner_id, self.version, self.epoch, self.next_item, self.live = 0, -1, -1, 1, False
-        self.titled = False
+        self.header = Header()
         self.scrubber = Scrubber()
-        self.pinned: frozenset[int] = frozenset()
         self.messages: list[Message] = []
         self.content_ids: list[int] = []
-        self.keys: set[bytes] = set()
+        self.keys: dict[bytes, int] = {}  # the seq of the first message with each key
         self.entries: list[Entry] = []
         self.entry_ats: list[int] = []
         self.branches: dict[int, BranchState] = {}
         self.open: dict[int, models.Revision] = {}  # by branch number
         self.begin()
+
+    @property
+    def owner_id(self) -> int:
+        return self.header.owner_id
+
+    @property
+    def version(self) -> int:
+        return self.header.version
+
+    @property
+    def epoch(self) -> int:
+        return self.header.epoch
+
+    @property
+    def next_item(self) -> int:
+        return int(self.changes.get("next_item", self.header.next_item))
+
+    @property
+    def live(self) -> bool:
+        return bool(self.changes.get("live", self.header.live))
+
+    @property
+    def titled(self) -> bool:
+        return bool(self.changes.get("title", self.header.title))
+
+    @property
+    def pinned(self) -> frozenset[int]:
+        return frozenset(self.changes.get("pinned", self.header.pinned))
 
     @property
     def archive(self) -> contents.Archive:
@@ -91,9 +136,7 @@ class SessionState:
                 self.branches[row.number] = BranchState(row, self.messages, self.entries)
         numbers = {branch.id: number for number, branch in self.branches.items()}
         self.open = {numbers[revision.branch_id]: revision for revision in waiting}
-        self.owner_id, self.version, self.epoch = session.owner_id, session.version, session.epoch
-        self.next_item, self.pinned = session.next_item, frozenset(session.pinned)
-        self.live, self.titled = session.live, bool(session.title)
+        self.header = Header(*(getattr(session, name) for name in Header.__struct_fields__))
 
     def add_message(
         self,
@@ -110,10 +153,19 @@ class SessionState:
         message = Message(
             seq, edits.slot if edits else seq, identity.role, parts, identity.key, identity.mark,
             sum(part.tokens for part in parts), len(fresh.raw), at, edits.made_on if edits else made_on,
+            deleted=bool(edits and edits.deleted),
         )  # fmt: skip
         self._remember(message)
         self._fresh.append((message, fresh))
         return message
+
+    def copy_message(self, message: Message, stored: contents.Stored) -> None:
+        """Take over another session's message, with its item numbers and its content as stored."""
+        seq = len(self.messages)
+        twin = structs.replace(message, seq=seq, slot=seq)
+        self._remember(twin)
+        self._copied.append((twin, stored))
+        self.changes["next_item"] = max([self.next_item, *(part.item + 1 for part in message.parts)])
 
     def add_branch(
         self,
@@ -155,26 +207,31 @@ class SessionState:
         self._heads[self.touch(branch).number] = raw
 
     def begin(self) -> None:
-        self._mark = (len(self.messages), len(self.entries), self.version, self.next_item, self.pinned, dict(self.open))
+        self._savepoint = Savepoint(self.header, len(self.messages), len(self.entries), dict(self.open))
         self._touched: dict[int, Row] = {}
         self._flushed_entries = len(self.entries)
         self._fresh: list[tuple[Message, Fresh]] = []
+        self._copied: list[tuple[Message, contents.Stored]] = []  # they come before all that is fresh
         self._heads: dict[int, bytes] = {}
         self.events: list[dict[str, Any]] = []
         self.changes: dict[str, Any] = {}  # columns of the session's row to set
         self.sums: dict[str, float] = {}  # and to increase
 
+    def begin_version(self) -> None:
+        self.header = structs.replace(self.header, version=self.version + 1)
+        self.editing = True
+
     def flush(self) -> None:
         """Write messages, entries and branches, so that other rows can refer to them."""
-        self._redact()
-        self.content_ids += contents.store_many(self.owner_id, [fresh.content for _, fresh in self._fresh])
+        unwritten = [*self._copied, *self._redact()]
+        self.content_ids += contents.store_many(self.owner_id, [stored.content for _, stored in unwritten])
         added = [
             {
                 "session_id": self.id, "seq": message.seq, "content_id": self.content_ids[message.seq],
                 "role": message.role, "clue": clue_of(message),
-                "shape": pack(message), "redacted": fresh.redacted,
+                "shape": pack(message), "redacted": stored.redacted,
             }
-            for message, fresh in self._fresh
+            for message, stored in unwritten
         ]  # fmt: skip
         rows.insert_many(models.Message, added)
         for seq in range(self._flushed_entries, len(self.entries)):
@@ -182,7 +239,8 @@ class SessionState:
             rows.insert(models.Entry, session_id=self.id, seq=seq, at=self.entry_ats[seq], packed=packed)
         for number, raw in self._heads.items():
             self.branches[number].head_id = contents.store(self.owner_id, self.branches[number].protocol, raw)
-        self._fresh, self._heads, self._flushed_entries = [], {}, len(self.entries)
+        self._fresh, self._copied, self._heads = [], [], {}
+        self._flushed_entries = len(self.entries)
         for number in self._touched:
             self._save(self.branches[number])
 
@@ -192,13 +250,22 @@ class SessionState:
             rows.insert_many(
                 models.Event, [event | {"session_id": self.id, "data": self.scrubber.value(event["data"])}]
             )
-        rows.update(models.Session, self.id, self.sums, version=self.version, next_item=self.next_item, **self.changes)
+        rows.update(models.Session, self.id, self.sums, version=self.version, **self.changes)
+        # A new epoch is left out, so that this process too starts again from the stored rows.
+        written = self.changes.keys() & {"next_item", "live", "title", "pinned"}
+        self.header = structs.replace(self.header, **{name: self.changes[name] for name in written})
+        self.changes = {}
 
     def roll_back(self) -> None:
         """Return to `begin` without the database, which may be the very thing that failed."""
-        messages, entries, self.version, self.next_item, self.pinned, self.open = self._mark
-        self.keys -= {message.key for message in self.messages[messages:]}
-        del self.messages[messages:], self.content_ids[messages:], self.entries[entries:], self.entry_ats[entries:]
+        saved = self._savepoint
+        self.header = saved.header
+        self.open = saved.open
+        for message in self.messages[saved.messages :]:
+            if self.keys.get(message.key) == message.seq:
+                del self.keys[message.key]
+        del self.messages[saved.messages :], self.content_ids[saved.messages :]
+        del self.entries[saved.entries :], self.entry_ats[saved.entries :]
         for number, row in self._touched.items():
             if row.id:
                 self.branches[number] = BranchState(row, self.messages, self.entries)
@@ -206,25 +273,26 @@ class SessionState:
                 del self.branches[number]
         self.begin()
 
-    def _redact(self) -> None:
-        """Keep purged secrets, and a deleted conversation that its client sends again, out of the archive."""
-        threads, new = (self.branches[number].thread for number in self._touched), [m for m, _ in self._fresh]
-        deleted = tombstones.deleted_among(self.owner_id, threads, new) if self.live else set()
-        if not deleted and not self.scrubber:
-            return
-        for n, (message, fresh) in enumerate(self._fresh):
+    def _redact(self) -> list[tuple[Message, contents.Stored]]:
+        """The fresh messages as they are to be stored: without purged secrets, and blank if they were deleted."""
+        new = [message for message, _ in self._fresh]
+        deleted = set[int]()
+        for branch in (self.branches[number] for number in self._touched) if self.live and new else ():
+            deleted |= tombstones.deleted_among(self.owner_id, branch.thread, branch.history, new)
+        stored = []
+        for message, fresh in self._fresh:
             protocol = fresh.content.protocol
-            if kept := redacting.of_new(protocol, fresh.raw, self.scrubber, message.seq in deleted):
-                self._fresh[n] = (
-                    message,
-                    structs.replace(fresh, content=contents.Packed.of(protocol, *kept), redacted=True),
-                )
-        for number, raw in self._heads.items():
+            message.deleted |= message.seq in deleted
+            kept = redacting.of_new(protocol, fresh.raw, self.scrubber, message.deleted)
+            content = contents.Packed.of(protocol, *kept) if kept else fresh.content
+            stored.append((message, contents.Stored(content, redacted=bool(kept))))
+        for number, raw in self._heads.items() if deleted or self.scrubber else ():
             self._heads[number] = blanking.blank(raw) if deleted else blanking.edited(raw, self.scrubber.text)
         if deleted:
             self.events.append({"mark": "withheld", "data": {"messages": len(deleted)}})
-            if self.changes.keys() & {"title", "project"}:
-                self.changes |= {"title": redacting.CONTINUED, "project": ""}
+        if self.changes.keys() & {"title", "project"} and any(message.deleted for message in self.messages):
+            self.changes |= {"title": redacting.CONTINUED, "project": ""}
+        return stored
 
     def _save(self, branch: BranchState) -> None:
         row, saved = branch.row(), branch.saved
@@ -239,9 +307,9 @@ class SessionState:
 
     def _remember(self, message: Message) -> None:
         self.messages.append(message)
-        self.keys.add(message.key)
+        self.keys.setdefault(message.key, message.seq)
 
     def _item_numbers(self) -> Iterator[int]:
         for number in itertools.count(self.next_item):
-            self.next_item = number + 1
+            self.changes["next_item"] = number + 1
             yield number

@@ -64,7 +64,7 @@ def editing(session_id: int) -> Iterator[SessionState]:
         try:
             with rows.writing():
                 _confirm(state, rows.fetch(LOCKED_VERSION, [session_id]))
-                state.version, state.editing = state.version + 1, True
+                state.begin_version()
                 yield state
                 state.finish()
         except BaseException:

@@ -17,5 +17,5 @@ def rename(session: Session, title: str) -> None:
     if not 0 < len(title) <= 200:
         raise Refused("Give the session a title of at most 200 characters.")
     with store.editing(session.pk) as state:
-        state.changes["title"], state.titled = title, True
+        state.changes["title"] = title
     session.refresh_from_db()

@@ -1,5 +1,6 @@
 """What pages need to know of a whole branch, worked out once for each version of its session."""
 
+import heapq
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -10,8 +11,8 @@ from sessions.engine.ledger import Fold
 from sessions.engine.messages import Message, Part
 from sessions.engine.states import States
 from sessions.errors import NotFound
-from sessions.models import Branch, Session
-from sessions.services.archive import situations, store
+from sessions.models import Session
+from sessions.services.archive import scope, situations, store
 from sessions.services.archive.situations import Snapshot
 from sessions.services.users import people
 
@@ -48,7 +49,18 @@ class Tier(Struct):
 
 class Outline:
     def __init__(self, snapshot: Snapshot) -> None:
-        self.snapshot, self.line, self.ledger = snapshot, snapshot.surface.line, snapshot.surface.ledger
+        self.snapshot = snapshot
+        self.ledger = snapshot.surface.ledger
+
+    @cached_property
+    def line(self) -> list[Message]:
+        """With the messages that the client has since left out, in their places."""
+        line = self.snapshot.surface.line
+        if not self.ledger.omitted:
+            return line
+        slots = sorted(self.ledger.omitted)
+        omitted = (self.ledger.archive[seq] for slot in slots for seq in self.ledger.rounds.get(slot, (slot,)))
+        return list(heapq.merge(line, omitted, key=lambda message: message.slot))
 
     @cached_property
     def states(self) -> States:
@@ -85,10 +97,8 @@ class Outline:
     def compacted_from(self) -> int | None:
         """The branch that holds what the client's own latest compaction took out of this one."""
         with store.reading(self.snapshot.session_id) as state:
-            branch = state.branch(self.snapshot.branch)
-            while branch.parent is not None and branch.kind not in (Branch.Kind.COMPACTION, Branch.Kind.SUBAGENT):
-                branch = state.branch(branch.parent)
-            return branch.parent if branch.kind == Branch.Kind.COMPACTION else None
+            earlier = next(scope.compacted_from(state, state.branch(self.snapshot.branch)), None)
+            return earlier.number if earlier else None
 
     @cached_property
     def strip(self) -> list[Cell]:
@@ -96,7 +106,7 @@ class Outline:
         covered, released, summarized = self.ledger.covered, self.ledger.released, self.states.summarized
 
         cells = []
-        for message in self.line:
+        for message in self.snapshot.surface.line:
             if message.slot in covered:
                 cells.append(
                     Cell("summarized" if message.slot in summarized else "folded", message.tokens, message.seq)
@@ -110,6 +120,8 @@ class Outline:
         """As `States` has it, or "elsewhere" for what lies only on another branch. A call outlasts its result."""
         if message.slot not in self.positions:
             return "elsewhere"
+        if message.slot in self.ledger.omitted:
+            return "omitted"
         state = self.states.of(message, part).state
         return "available" if part.kind == "call" and state in ("queued", "released") else state
 

@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Container
+from functools import cached_property
 from itertools import repeat
 
-from sessions.engine.messages import Identity, Parsed, label
+from sessions.engine.messages import Identity, Parsed, digest, label, last_reply
 from sessions.pacing import paced
 from sessions.protocols.clients import Client
 from sessions.protocols.wire import Envelope, Wire
 from sessions.services.archive import contents
 from sessions.services.archive.fresh import Fresh
 from sessions.services.archive.situations import read_head
+from sessions.services.archive.state import clue
 from sessions.services.users.people import Caller
 
 GENERATION = 100_000
@@ -37,6 +39,16 @@ class Arrival:
         for position in paced([n for n, identity in enumerate(self.identities) if identity is UNKNOWN]):
             self.identities[position] = self._identify(position)
         self.keys = [identity.key for identity in self.identities]
+        self.reply = last_reply(self.identities)
+
+    @cached_property
+    def tip(self) -> int:
+        return clue(digest(b"".join(self.keys)))
+
+    @cached_property
+    def previous_tip(self) -> int:
+        """That of the request which its last reply answered."""
+        return clue(digest(b"".join(self.keys[: self.reply.start])))
 
     def parsed(self, position: int) -> Parsed:
         if position not in self._parsed:

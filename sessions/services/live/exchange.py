@@ -7,16 +7,16 @@ from functools import cached_property
 
 from msgspec import structs
 
-from sessions.engine.messages import Block, Parsed
+from sessions.engine.messages import Block, Message, Parsed
 from sessions.engine.surface import Rewrite, Surface
 from sessions.errors import NotFound
 from sessions.models import Request
 from sessions.protocols.wire import Outgoing, Refusal, Reply
-from sessions.services.archive import contents, events, rows, store
+from sessions.services.archive import contents, events, rows, situations, store
 from sessions.services.archive.branches import BranchState
 from sessions.services.archive.fresh import Fresh
 from sessions.services.archive.state import SessionState
-from sessions.services.live import locating, naming, placing, receiving, refusals, rendering, sending
+from sessions.services.live import inheritance, locating, naming, placing, receiving, refusals, rendering, sending
 from sessions.services.live.arrivals import Arrival
 from sessions.services.live.rounds import HiddenRounds
 from sessions.services.revising import planning
@@ -54,10 +54,10 @@ class Exchange:
         with self._lock:
             try:
                 try:
-                    self._record()
-                except NotFound:  # deleted since we last saw it
+                    self._record(locating.find(self.arrival))
+                except (NotFound, placing.Taken):  # deleted, or continued by a twin, since it was found
                     locating.forget(self.arrival)
-                    self._record()
+                    self._record(locating.find(self.arrival) if self.arrival.session_key else None)
             except Exception as error:
                 self._fail_open(error, "request")
                 # With no ledger to go by, the surface that its thinking was made on cannot be rebuilt.
@@ -69,11 +69,12 @@ class Exchange:
         arrival = self.arrival
         try:
             self.session_id = self.session_id or locating.find(arrival)
-            if self.session_id is None or arrival.envelope.server_held:
+            session_id = self.session_id or locating.find_source(arrival)
+            if session_id is None or arrival.envelope.server_held:
                 return False
-            with store.drafting(self.session_id) as state:
+            with store.drafting(session_id) as state:
                 known = bool(state.branches)
-                branch = placing.place(state, arrival)
+                branch = placing.place(state, arrival).branch
                 sending.set_route(state, branch, arrival)
                 self._render(state, branch.surface)
         except Exception as error:
@@ -117,18 +118,22 @@ class Exchange:
             except Exception as error:
                 self._fail_open(error, "reply")
 
-    def _record(self) -> None:
+    def _record(self, found: int | None) -> None:
         arrival, envelope = self.arrival, self.arrival.envelope
-        self.session_id = locating.find_or_create(arrival)
-        arrival.count_unknown(store.loaded(self.session_id).keys)
+        inherited = None if found else locating.inherited(arrival)
+        self.session_id = found or locating.create(arrival)
+        arrival.count_unknown({m.key for m in inherited.history} if inherited else store.loaded(self.session_id).keys)
         with store.editing(self.session_id) as state:
+            if inherited and not state.messages:
+                inheritance.settle(state, arrival, inherited)
             first_new = len(state.messages)
-            branch = placing.place(state, arrival)
+            placed = placing.place(state, arrival)
+            branch = placed.branch
             sending.set_route(state, branch, arrival)
             if not branch.aside or envelope.server_held:
-                naming.name(state, arrival, first_new)
+                naming.name(state, arrival, 0 if inherited else first_new)
             if not state.live:
-                state.changes["live"] = state.live = True
+                state.changes["live"] = True
             if envelope.server_held:
                 events.log(state, branch.number, "passed-through", "server_held")
                 self._seal(state, branch, Purpose.UNFOLDED)
@@ -137,21 +142,28 @@ class Exchange:
             situation = planning.take_up(state, branch, arrival.caller, arrival.now, first_new)
             if branch.history and branch.history[-1].slot >= first_new and not arrival.client.compacting:
                 sending.add_note(state, branch, situation)
-            if not planning.must_force(situation):
+            if not planning.must_force(situation) and placed.refold_at is None:
                 self._seal(state, branch, Purpose.STEP)
                 return
-        self._shrink_and_seal(self.session_id, branch.number, Purpose.STEP)
+            history = branch.history[:]
+        self._shrink_and_seal(self.session_id, branch.number, history, Purpose.STEP, placed.refold_at)
 
-    def _shrink_and_seal(self, session_id: int, number: int, purpose: str) -> None:
+    def _shrink_and_seal(
+        self, session_id: int, number: int, history: list[Message], purpose: str, refold_at: int | None = None
+    ) -> None:
+        caller = self.arrival.caller
         try:
-            planning.force(session_id, number, self.arrival.caller, "limit", self.clock())
+            if refold_at is not None:
+                planning.force(session_id, number, caller, "refold", self.clock(), refold_at)
+            if refold_at is None or situations.snapshot(session_id, number).situation.over_limit:
+                planning.force(session_id, number, caller, "limit", self.clock())
         except Exception as error:
             events.log_fault(session_id, number, error, "fold")
-        self._reseal(session_id, number, purpose)
+        self._reseal(session_id, number, history, purpose)
 
-    def _reseal(self, session_id: int, number: int, purpose: str) -> None:
+    def _reseal(self, session_id: int, number: int, history: list[Message], purpose: str) -> None:
         with store.editing(session_id) as state:
-            self._seal(state, receiving.branch_at(state, number, len(self.arrival.keys)), purpose)
+            self._seal(state, receiving.branch_at(state, number, history), purpose)
 
     def _seal(self, state: SessionState, branch: BranchState, purpose: str) -> None:
         caller, ttl, hidden = self.arrival.caller, self.arrival.envelope.cache_ttl, self._hidden.messages
@@ -195,7 +207,7 @@ class Exchange:
             if not planning.must_force(situation):
                 self._seal(state, branch, Purpose.ROUND)
                 return
-        self._shrink_and_seal(sent.session_id, branch.number, Purpose.ROUND)
+        self._shrink_and_seal(sent.session_id, branch.number, sent.situation.surface.history, Purpose.ROUND)
 
     def _plan_next(self, state: SessionState, branch: BranchState, sent: sending.Sent) -> None:
         if sent.purpose != Purpose.UNFOLDED and not self.arrival.client.compacting:
@@ -203,7 +215,7 @@ class Exchange:
 
     def _recover(self, sent: sending.Sent, refusal: Refusal, status: int) -> bool:
         if (number := self.mend(sent, refusal, status)) is not None:
-            self._reseal(sent.session_id, number, sent.purpose)
+            self._reseal(sent.session_id, number, sent.situation.surface.history, sent.purpose)
         return number is not None
 
     def mend(self, sent: sending.Sent, refusal: Refusal, status: int) -> int | None:

@@ -1,36 +1,78 @@
-"""Which session a request belongs to: by the client's own id, or else by a reply that it carries."""
+"""Which session a request belongs to. Only an id, or the whole of a session's latest exchange, says so.
 
+A call id, a reply or an opening can be the same in two conversations. They serve only to find candidates.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from django.db import IntegrityError
+from django.db.models import QuerySet
+from more_itertools import unique_everseen
+from msgspec import Struct
 
-from sessions.engine.align import is_distinct
 from sessions.engine.messages import label
+from sessions.errors import NotFound
 from sessions.models import Branch, Message, Request, Session
 from sessions.services.archive import rows, store
 from sessions.services.archive.state import clue
-from sessions.services.live import placing
+from sessions.services.live import inheritance, placing
 from sessions.services.live.arrivals import Arrival
+from sessions.services.live.inheritance import Inheritance
 
 CANDIDATES = 8
 THREADS_REMEMBERED = 10_000
+
 _by_thread: dict[tuple[int, str], int] = {}
 
 
+class Continued(Struct, frozen=True):
+    """A session that a request with no id could be the next step of."""
+
+    session_id: int
+    rank: tuple[bool, int, bool, int]
+    hidden_rounds: bool
+
+
 def find(arrival: Arrival) -> int | None:
-    return _by_id(arrival) or _by_reply(arrival) or _by_failed_opening(arrival)
+    if arrival.session_key:
+        return _by_id(arrival)
+    if arrival.envelope.server_held:
+        return _by_held_history(arrival)
+    best = _best_continued(arrival)
+    return best[0].session_id if best and not _in_doubt(best) else None
 
 
-def find_or_create(arrival: Arrival) -> int:
-    if session_id := find(arrival):
-        return session_id
+def find_source(arrival: Arrival) -> int | None:
+    """The session whose history this request begins with for longest."""
+    lengths = {}
+    for session_id in [] if arrival.envelope.server_held else _candidates(arrival, forks=True):
+        with suppress(NotFound), store.reading(session_id) as state:
+            if prefix := inheritance.longest_prefix(state, arrival):
+                lengths[session_id] = prefix.length
+        if lengths.get(session_id, 0) >= arrival.reply.stop:
+            break
+    return max(lengths, key=lengths.__getitem__, default=None)
+
+
+def inherited(arrival: Arrival) -> Inheritance | None:
+    """What a new session may start with."""
+    source = find_source(arrival)
+    rivals = not arrival.thread and _in_doubt(_best_continued(arrival))
+    with suppress(NotFound):
+        return inheritance.take(source, arrival, rounds=not rivals) if source else None
+    return None
+
+
+def create(arrival: Arrival) -> int:
     at = datetime.fromtimestamp(arrival.now, UTC)
+    named = {"owner_id": arrival.caller.user_id, "key": arrival.session_key}
     try:
         with rows.writing():
-            owner, key = arrival.caller.user_id, _key(arrival)
-            return Session.objects.create(owner_id=owner, key=key, agent=arrival.agent, created_at=at, active_at=at).pk
+            return Session.objects.create(**named, agent=arrival.agent, created_at=at, active_at=at).pk
     except IntegrityError:  # a title request races the first real one
-        return Session.objects.get(owner_id=owner, key=key).pk
+        return Session.objects.get(**named).pk
 
 
 def forget(arrival: Arrival) -> None:
@@ -38,64 +80,85 @@ def forget(arrival: Arrival) -> None:
     _by_thread.pop((arrival.caller.user_id, arrival.thread), None)
 
 
-def _key(arrival: Arrival) -> str:
-    """Requests that carry neither history nor an id cannot be told apart, so each agent's share one session."""
-    return arrival.session_key or (f"server-held:{arrival.agent}" if arrival.envelope.server_held else "")
-
-
 def _by_id(arrival: Arrival) -> int | None:
     owner, thread = arrival.caller.user_id, arrival.thread
-    if not _key(arrival):
-        return None
     if session_id := _by_thread.get((owner, thread)):
         return session_id
     threads = [name for name in (thread, label(arrival.client.parent)) if name]
     session_id = (
         Branch.objects.filter(thread__in=threads, session__owner_id=owner).values_list("session_id", flat=True).last()
-        or Session.objects.filter(owner_id=owner, key=_key(arrival)).values_list("pk", flat=True).first()
+        or _own(arrival).filter(key=arrival.session_key).values_list("pk", flat=True).first()
     )
-    if session_id and thread:
+    if session_id:
         if len(_by_thread) >= THREADS_REMEMBERED:
             _by_thread.clear()
         _by_thread[owner, thread] = session_id
     return session_id
 
 
-def _by_reply(arrival: Arrival) -> int | None:
-    """Identical openings are common, so two histories are one only if they share a reply that a provider made."""
-    replies = [identity for identity in arrival.identities if identity.role == "assistant"]
-    for wanted in filter(None, (replies[-1:], [*replies[:2], *replies[-8:-1]])):
-        stored = Message.objects.filter(clue__in=[clue(reply.mark) for reply in wanted])
-        sessions = Session.objects.filter(owner_id=arrival.caller.user_id, pk__in=stored.values("session_id"))
-        found = sessions.order_by("-active_at").values_list("pk", flat=True)[:CANDIDATES]
-        score, session_id = max(((_kinship(pk, arrival), pk) for pk in found), default=(0, 0))
-        if score:
-            return session_id
+def _by_held_history(arrival: Arrival) -> int | None:
+    """The one session whose latest response, or failing that whose latest request, this request follows."""
+    if not (follows := label(arrival.envelope.follows)):
+        found = _by_tip(arrival)[:2] if arrival.reply else []
+        return found[0] if len(found) == 1 else None
+    named = Request.objects.filter(response_id=follows, session__owner_id=arrival.caller.user_id)
+    for request in named.exclude(response_id="").order_by("-pk")[:1]:
+        if not Request.objects.filter(session_id=request.session_id, pk__gt=request.pk, status=200).exists():
+            return request.session_id
     return None
 
 
-def _kinship(session_id: int, arrival: Arrival) -> int:
-    with store.reading(session_id) as state:
-        if not (match := placing.best_match(state, arrival)):
-            return 0
-        same_start, related = True, False
-        for message, key in zip(match.alignment, arrival.keys, strict=True):
-            same_start = same_start and message is not None and message.key == key
-            if message and (message.made_on or message.issued):
-                related = (same_start and message.role == "assistant") or is_distinct(message)
-                if related:
-                    break
-        return 2 * match.paired + match.extends if related else 0
+def _best_continued(arrival: Arrival) -> list[Continued]:
+    """Those that the request continues equally well, latest first."""
+    found = list(_continued(arrival, _by_tip(arrival)))
+    if not any(each.rank[0] for each in found):
+        found = list(_continued(arrival, list(_candidates(arrival))))
+    best = max((each.rank for each in found), default=None)
+    return [each for each in found if each.rank == best]
 
 
-def _by_failed_opening(arrival: Arrival) -> int | None:
-    """A client with no id, trying its first request again."""
-    if _key(arrival):
-        return None
-    failed = Session.objects.filter(owner_id=arrival.caller.user_id, key="", live=True, calls=0)
-    failed = failed.exclude(requests__status=Request.PENDING).order_by("-active_at")
-    for session_id in failed.values_list("pk", flat=True)[:CANDIDATES]:
-        with store.reading(session_id) as state:
-            if state.branches and state.branch().keys == arrival.keys[: state.branch().length]:
-                return session_id
-    return None
+def _continued(arrival: Arrival, session_ids: list[int]) -> Iterator[Continued]:
+    for session_id in session_ids:
+        with suppress(NotFound), store.reading(session_id) as state:
+            if match := placing.continuation(state, arrival):
+                branch = match.branch
+                exact = match.identical == branch.length
+                rank = exact, match.identical, branch.route.head == arrival.head, -len(match.edits)
+                yield Continued(session_id, rank, bool(branch.ledger.rounds))
+
+
+def _in_doubt(equals: list[Continued]) -> bool:
+    """Several sessions will do equally only if they hold nothing that the request does not present."""
+    return len(equals) > 1 and any(each.hidden_rounds or not each.rank[0] for each in equals)
+
+
+def _by_tip(arrival: Arrival) -> list[int]:
+    """Sessions whose latest request was this one, or this one up to its last reply."""
+    tips = {arrival.tip, arrival.previous_tip}
+    sessions = _own(arrival).filter(pk__in=Branch.objects.filter(tip__in=tips).values("session_id"))
+    if not arrival.reply:
+        return _latest(sessions.filter(calls=0))
+    found = _latest(sessions)
+    return found if len(found) < CANDIDATES else _latest(_with_reply(sessions, arrival, arrival.reply[-1]))
+
+
+def _candidates(arrival: Arrival, forks: bool = False) -> Iterator[int]:
+    """Sessions that hold a reply like the request's last. A fork may have left from any earlier one."""
+    replies = [n for n, identity in enumerate(arrival.identities) if identity.role == "assistant"]
+    steps_back = [2**power for power in range(len(replies).bit_length())] if forks else [1] * bool(replies)
+    places = [replies[-back] for back in steps_back] + replies[: int(forks)]
+    alike = (pk for place in unique_everseen(places) for pk in _latest(_with_reply(_own(arrival), arrival, place)))
+    yield from unique_everseen([*_by_tip(arrival), *alike] if replies else _by_tip(arrival))
+
+
+def _with_reply(sessions: QuerySet[Session], arrival: Arrival, place: int) -> QuerySet[Session]:
+    alike = Message.objects.filter(clue=clue(arrival.identities[place].mark))
+    return sessions.filter(pk__in=alike.values("session_id"))
+
+
+def _own(arrival: Arrival) -> QuerySet[Session]:
+    return Session.objects.filter(owner_id=arrival.caller.user_id)
+
+
+def _latest(sessions: QuerySet[Session]) -> list[int]:
+    return list(sessions.order_by("-active_at").values_list("pk", flat=True)[:CANDIDATES])

@@ -17,7 +17,7 @@ def name(state: SessionState, arrival: Arrival, first_new: int) -> None:
     if state.titled or (first_new and not any(message.speaks for message in state.messages[first_new:])):
         return
     if words := first_words(map(arrival.parsed, range(len(arrival.keys)))):
-        state.changes["title"], state.titled = titles.from_words(state, words), True
+        state.changes["title"] = titles.from_words(state, words)
     head = arrival.envelope.head.decode(errors="replace").replace("\\n", "\n").replace("\\\\", "\\").replace('"', "\n")
     opening = map(arrival.parsed, range(min(len(arrival.keys), OPENING)))
     for text in (head, *(block.text for message in opening for block in message.blocks if block.kind == "text")):

@@ -4,153 +4,286 @@ import copy
 from collections.abc import Sequence
 from itertools import takewhile
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from sessions.engine import ranges
+from sessions.engine import edits, ranges
 from sessions.engine.align import Alignment, align
 from sessions.engine.cuts import split_steps
-from sessions.engine.ledger import TIMELESS, Applied, Edited, Rounds
-from sessions.engine.messages import Message, label
+from sessions.engine.edits import Edit
+from sessions.engine.items import items_in
+from sessions.engine.ledger import TIMELESS, Edited, Omitted, Rounds, Unlinked
+from sessions.engine.messages import Message, label, last_reply
 from sessions.engine.meter import Meter
-from sessions.models import Branch
+from sessions.models import Branch, Request
 from sessions.protocols.setups import TITLES
+from sessions.services.archive import scope
 from sessions.services.archive.branches import BranchState
 from sessions.services.archive.state import SessionState
+from sessions.services.live import inheritance
 from sessions.services.live.arrivals import Arrival
+from sessions.services.live.inheritance import Prefix
 from sessions.services.revising import revisions
 
 Kind = Branch.Kind
-CANDIDATES = 32
 SERVER_HELD = "server-held"
 
 
+class Taken(Exception):
+    """Another request with no id has gone on with this session since it was found."""
+
+
 class Match(Struct):
+    """A request against one branch."""
+
     branch: BranchState
     alignment: Alignment
     paired: int
+    identical: int
     shared: int  # leading messages that stand where the branch has them, edited or not
-    extends: bool
-    edited: bool = False
+    reaches_end: bool  # the request has the branch's last message
+    inserts: bool = False  # and new ones among the old
+    edits: dict[int, Edit] = field(default_factory=dict)  # by place in the request, once `_compare` has run
+
+    @property
+    def extends(self) -> bool:
+        return self.reaches_end and not self.inserts
+
+    @property
+    def omitted(self) -> list[Message]:
+        if self.paired == self.branch.length:
+            return []
+        present = {message.slot for message in self.alignment if message}
+        return [message for message in self.branch.history if message.slot not in present]
 
 
-def place(state: SessionState, arrival: Arrival) -> BranchState:
+class Placed(Struct, frozen=True):
+    branch: BranchState
+    refold_at: int | None = None  # the cut of a fold that had to be withdrawn
+
+
+def place(state: SessionState, arrival: Arrival) -> Placed:
     """Afterwards the branch's history is the request's, position by position."""
     if arrival.envelope.server_held:
-        return _append_held(state, arrival)
-    match = best_match(state, arrival)
-    if match is None:
-        branch = _root(state, arrival)
-        _take_in(state, branch, arrival, [None] * len(arrival.keys))
-        return branch
-    branch, alignment = match.branch, match.alignment
-    if match.edited:
-        _rescue_rewritten(branch, arrival, alignment)
-        match = _match(branch, arrival, alignment)
-    if not match.extends and not _amend_reply(state, arrival, match):
-        branch = _leave(state, arrival, match)
-    _take_in(state, branch, arrival, alignment, match.edited)
-    if match.paired > match.shared and not _ledger_holds(branch):
-        branch = fork(state, branch, branch.length, Kind.COMPACTION, afresh=True)
-    return branch
+        return Placed(_append_held(state, arrival))
+    match = _best_match(state, arrival) if arrival.thread else continuation(state, arrival)
+    if not match and not arrival.thread and state.editing and state.live:
+        raise Taken
+    if not match or match.branch.thread != arrival.thread:
+        match = _match(_start(state, arrival), arrival)
+    elif arrival.thread:
+        _compare(state, arrival, match)
+    if not match.extends:
+        _amend_reply(state, arrival, match)
+    branch = match.branch if match.extends else _leave(state, arrival, match)
+    checked = branch.route.checked
+    omitted = match.omitted if match.extends else []
+    entered = _take_in(state, branch, arrival, match, omitted)
+    if not arrival.thread:
+        state.touch(branch).tip = arrival.tip
+    if not checked and state.editing and (waiting := state.open.get(branch.number)):
+        fold = revisions.change_of(waiting).fold
+        if fold and not scope.readable(state, branch).issuperset(ranges.unpack(fold.covers)):
+            revisions.supersede(state, branch, "foreign_text")
+    ledger = branch.ledger
+    realigned = not match.extends and match.paired > match.shared
+    in_ledger = any(message.slot in ledger.covered or message.slot in ledger.rounds for message in omitted)
+    if checked and not (entered or realigned or in_ledger):
+        return Placed(branch)
+    return Placed(branch, _retract(state, branch, entered, checked))
 
 
-def best_match(state: SessionState, arrival: Arrival) -> Match | None:
-    keys, best = arrival.keys, None
-    branches = [b for b in state.branches.values() if b.protocol == arrival.wire.NAME and b.thread != SERVER_HELD]
-    branches.sort(key=lambda b: (b.thread == arrival.thread, b.kind != Kind.SIDE, b.active_at, b.number), reverse=True)
-    for branch in branches[:CANDIDATES]:
-        length, same_thread = branch.length, branch.thread == arrival.thread
-        if keys[:length] == branch.keys:
-            match = Match(branch, [*branch.history, *[None] * (len(keys) - length)], length, length, same_thread)
-        else:
-            match = _match(branch, arrival, align(branch.history, arrival.identities))
-        if best is None or (match.paired, match.extends) > (best.paired, best.extends):
-            best = match
-        else:
-            branch.rest()
-        unpaired = range(best.shared, len(keys))
-        if best.extends and not any(best.alignment[n] is None and keys[n] in state.keys for n in unpaired):
-            break
-    return best if best and any(message and message.role != "system" for message in best.alignment) else None
+def continuation(state: SessionState, arrival: Arrival) -> Match | None:
+    """For a request with no id: a branch whose latest exchange it presents whole, or only with parts taken out."""
+    for branch in _recent(state, arrival):
+        match = _match(branch, arrival)
+        if match.identical == branch.length:
+            awaited = branch.length == len(arrival.keys) and _is_awaited(state, branch)
+            if not awaited and (arrival.reply or branch.length == len(arrival.keys)):
+                return match
+        elif _answers_last_reply(state, arrival, match):
+            return match
+    logs = (branch for branch in state.branches.values() if not branch.route.live and branch.thread)
+    matches = (_match(branch, arrival) for branch in logs if branch.protocol == arrival.wire.NAME)
+    whole = (match for match in matches if match.identical == match.branch.length and last_reply(match.branch.history))
+    return None if state.live else next(whole, None)
 
 
-def fork(
-    state: SessionState,
-    parent: BranchState,
-    length: int,
-    kind: str,
-    thread: str | None = None,
-    realigned: bool = False,
-    afresh: bool = False,
-) -> BranchState:
-    """A branch that shares `length` messages and the ledger made by then; if `realigned`, the whole ledger.
-
-    `afresh` leaves out its revisions and hidden rounds.
-    """
+def fork(state: SessionState, parent: BranchState, length: int, kind: str, realigned: bool = False) -> BranchState:
+    """A branch that shares `length` messages and the ledger made by then; if `realigned`, the whole ledger."""
     left = parent.history[length].slot if length < parent.length and not realigned else len(state.messages)
     seqs = [
         seq
         for seq in ranges.unpack(parent.entry_seqs)
         if state.entry_ats[seq] <= left or isinstance(state.entries[seq], TIMELESS)
-        if not (afresh and isinstance(state.entries[seq], Applied | Rounds))
     ]
-    slots = [message.slot for message in parent.history[:length]]
-    thread = parent.thread if thread is None else thread
-    branch = state.add_branch(kind, parent.protocol, thread, parent, slots, seqs, length)
-    branch.meter, branch.route, branch.head_id = copy.deepcopy(parent.meter), parent.route, parent.head_id
+    branch = _branch_off(state, Prefix(parent, length), kind, parent.thread, seqs)
     if kind == Kind.COMPACTION:
         branch.meter.compacted = 0
-    if thread == parent.thread and state.editing:
+    if state.editing:
         revisions.hand_over(state, parent, branch)
     parent.rest()
     return branch
 
 
-def _match(branch: BranchState, arrival: Arrival, alignment: Alignment) -> Match:
-    shared = sum(1 for _ in takewhile(lambda pair: pair[0] is pair[1], zip(alignment, branch.history, strict=False)))
-    extends = shared == branch.length and branch.thread == arrival.thread
-    edited = any(old and old.key != key for old, key in zip(alignment, arrival.keys, strict=True))
-    return Match(branch, alignment, sum(old is not None for old in alignment), shared, extends, edited)
+def _branch_off(state: SessionState, prefix: Prefix, kind: str, thread: str, entries: list[int]) -> BranchState:
+    parent = prefix.branch
+    slots = [message.slot for message in parent.history[: prefix.length]]
+    branch = state.add_branch(kind, parent.protocol, thread, parent, slots, entries, prefix.length)
+    branch.meter = copy.deepcopy(parent.meter)
+    branch.route = parent.route
+    branch.head_id = parent.head_id
+    return branch
 
 
-def _rescue_rewritten(branch: BranchState, arrival: Arrival, alignment: Alignment) -> None:
-    """Words rewritten inside a fold, not merely pruned, are new to the model, so they must not take a folded place."""
-    for n, old in enumerate(alignment):
-        folded = old and old.key != arrival.keys[n] and old.slot in branch.ledger.covered
-        if old and folded and old.role != "assistant" and not old.paired and _tokens(arrival, n) * 2 > old.tokens:
-            alignment[n] = None
+def _recent(state: SessionState, arrival: Arrival) -> list[BranchState]:
+    """The branches of the request's own thread."""
+    own = [b for b in state.branches.values() if (b.thread, b.protocol) == (arrival.thread, arrival.wire.NAME)]
+    own.sort(key=lambda branch: (branch.kind != Kind.SIDE, branch.active_at, branch.number), reverse=True)
+    return own[: inheritance.BRANCHES]
 
 
-def _tokens(arrival: Arrival, position: int) -> int:
-    return sum(part.tokens for part in arrival.fresh(position).parts)
+def _best_match(state: SessionState, arrival: Arrival) -> Match | None:
+    best = None
+    for branch in _recent(state, arrival):
+        match = _match(branch, arrival)
+        if best is None or _rank(match) > _rank(best):
+            best = match
+        else:
+            branch.rest()
+        if best.reaches_end and not _misses_known(state, arrival, best):
+            break
+    return best if best and any(message and message.role != "system" for message in best.alignment) else None
 
 
-def _amend_reply(state: SessionState, arrival: Arrival, match: Match) -> bool:
-    """Take the client's form of the last reply, if it has another shape than ours but makes the same calls."""
-    branch = match.branch
-    ours = list(takewhile(lambda message: message.made_on, reversed(branch.history)))[::-1]
-    start = branch.length - len(ours)
+def _rank(match: Match) -> tuple[int, int, bool, int]:
+    return match.identical, match.paired, match.extends, -match.branch.length
+
+
+def _misses_known(state: SessionState, arrival: Arrival, match: Match) -> bool:
+    """Whether the request holds stored messages that this branch lacks, so that another may fit better."""
+    start = match.shared if match.identical == match.paired else 0
+    pairs = zip(match.alignment[start : arrival.reply.stop], arrival.keys[start:], strict=False)
+    return any(key in state.keys and (old is None or old.key != key) for old, key in pairs)
+
+
+def _match(branch: BranchState, arrival: Arrival) -> Match:
+    history, keys = branch.history, arrival.keys
+    length = len(history)
+    if keys[:length] == branch.keys:
+        return Match(branch, [*history, *[None] * (len(keys) - length)], length, length, length, True)
+    return _measure(branch, arrival, align(history, arrival.identities))
+
+
+def _measure(branch: BranchState, arrival: Arrival, alignment: Alignment) -> Match:
+    places = [n for n, old in enumerate(alignment) if old]
+    return Match(
+        branch,
+        alignment,
+        paired=len(places),
+        identical=sum(old is not None and old.key == key for old, key in zip(alignment, arrival.keys, strict=True)),
+        shared=sum(1 for _ in takewhile(lambda pair: pair[0] is pair[1], zip(alignment, branch.history, strict=False))),
+        reaches_end=bool(places) and alignment[places[-1]] in _possible_ends(branch.history),
+        inserts=bool(places) and places[-1] >= len(places),
+    )
+
+
+def _possible_ends(history: list[Message]) -> list[Message]:
+    """Its last message. In a request that we saw no reply to, any that only passing reminders follow."""
+    unanswered = history[last_reply(history).stop :]
+    reminders = sum(1 for _ in takewhile(lambda message: not message.paired, reversed(unanswered[1:])))
+    return history[-1 - reminders :]
+
+
+def _compare(state: SessionState, arrival: Arrival, match: Match) -> None:
+    """Find out what the client did to each message that it changed."""
+    if match.identical == match.paired:
+        return
+    changed = {n: old for n, old in enumerate(match.alignment) if old and old.key != arrival.keys[n]}
+    for (n, old), blocks in zip(changed.items(), state.archive.read(list(changed.values())), strict=True):
+        # What was deleted cannot be compared, and its changed form must not be stored either.
+        match.edits[n] = "pruned" if old.deleted else edits.compare(old.role, blocks, arrival.parsed(n).blocks)
+
+
+def _is_awaited(state: SessionState, branch: BranchState) -> bool:
+    """Whether the same history is with the provider right now: then this is a twin, not a retry."""
+    return Request.objects.filter(branch_id=branch.id, length=branch.length, status=Request.PENDING).exists()
+
+
+def _answers_last_reply(state: SessionState, arrival: Arrival, match: Match) -> bool:
+    """Whether a request differs from a branch only in what clients take out of a history that they go on with."""
+    history = match.branch.history
+    reply = last_reply(history)
+    if not reply or reply.stop < len(history) or not history[-1].made_on or match.inserts:
+        return False
+    asked = history[last_reply(history[: reply.start]).stop : reply.start]
+    passing = {message.slot for message in asked if not message.paired}
+    omitted = {message.slot for message in match.omitted} - {message.slot for message in history[reply.start :]}
+    if not omitted <= passing or len(omitted) == len(asked):
+        return False
+    _compare(state, arrival, match)
+    if "rewritten" in match.edits.values():
+        return False
+    return match.paired + len(omitted) == len(history) or _is_reshaped(state, arrival, match)
+
+
+def _own_reply(arrival: Arrival, match: Match) -> tuple[list[Message], list[int]]:
+    """The branch's last reply as the provider made it, and the places of what the client has in its stead."""
+    ours = list(takewhile(lambda message: message.made_on, reversed(match.branch.history)))[::-1]
+    before = [n for n, old in enumerate(match.alignment) if old and ours and old.slot < ours[0].slot]
+    start = before[-1] + 1 if before else len(arrival.keys)
     theirs = list(takewhile(lambda n: arrival.identities[n].role == "assistant", range(start, len(arrival.keys))))
-    if not ours or not theirs or match.shared < start or branch.thread != arrival.thread:
-        return False
+    asked = match.branch.history[: -len(ours)]
+    newest_input = {message.slot for message in asked[last_reply(asked).stop :]}
+    answers = any(old and old.slot in newest_input for old in match.alignment[start - 1 : start])
+    return (ours, theirs) if answers and theirs and not match.inserts else ([], [])
+
+
+def _is_reshaped(state: SessionState, arrival: Arrival, match: Match) -> bool:
+    """Whether the client says what the last reply said, in other messages than the provider used."""
+    ours, theirs = _own_reply(arrival, match)
+    made = [block for blocks in state.archive.read(ours) for block in blocks]
+    sent = [block for n in theirs for block in arrival.parsed(n).blocks]
+    return bool(ours) and edits.compare("assistant", made, sent) == "respelled"
+
+
+def _amend_reply(state: SessionState, arrival: Arrival, match: Match) -> None:
+    """Take the client's form of the last reply, if that makes the same calls. The match then extends its branch."""
+    branch = match.branch
+    ours, theirs = _own_reply(arrival, match)
     parts = [part for message in ours for part in message.parts]
-    if {p.call for p in parts if p.call} != {p.call for n in theirs for p in arrival.fresh(n).parts if p.call}:
-        return False
-    state.touch(branch).take_back(start)
+    if not ours or {p.call for p in parts if p.call} != {
+        p.call for n in theirs for p in arrival.fresh(n).parts if p.call
+    }:
+        return
+    reshaped = _is_reshaped(state, arrival, match)
+    state.touch(branch).take_back(len(ours))
     amended = [state.add_message(arrival.fresh(n), ours[0].at, (), None, parts, ours[0].made_on) for n in theirs]
+    slots = tuple(message.slot for message in amended)
     if hidden := branch.ledger.rounds.get(ours[0].slot):
-        state.enter(branch, Rounds(tuple(message.slot for message in amended), hidden))
-    match.alignment[start:] = [*amended, *[None] * (len(arrival.keys) - start - len(amended))]
-    return True
+        state.enter(branch, Rounds(slots, hidden) if reshaped else Unlinked(slots))
+    state.extend(branch, amended)
+    match.alignment[theirs[0] :] = [*amended, *[None] * (len(arrival.keys) - theirs[-1] - 1)]
+    again = _measure(branch, arrival, match.alignment)
+    match.paired, match.shared, match.reaches_end = again.paired, again.shared, True
+    match.edits = {n: edit for n, edit in match.edits.items() if n < theirs[0]}
 
 
 def _leave(state: SessionState, arrival: Arrival, match: Match) -> BranchState:
-    realigned = match.paired > match.shared
-    if arrival.thread != match.branch.thread:
-        kind = Kind.SUBAGENT if arrival.client.parent else Kind.FORK
-    else:
-        kind = Kind.COMPACTION if realigned else Kind.RETRY if match.shared == len(arrival.keys) else Kind.REWIND
-    return fork(state, match.branch, match.shared, kind, arrival.thread, realigned)
+    if match.paired > match.shared:
+        return fork(state, match.branch, match.shared, Kind.COMPACTION, realigned=True)
+    return fork(state, match.branch, match.shared, Kind.RETRY if match.shared == len(arrival.keys) else Kind.REWIND)
+
+
+def _start(state: SessionState, arrival: Arrival) -> BranchState:
+    """A branch for a history that its own thread has not had. Of another thread's, it takes an identical prefix."""
+    prefix = inheritance.longest_prefix(state, arrival)
+    if not prefix:
+        return _root(state, arrival)
+    seqs = inheritance.inheritable(state, prefix)
+    branch = _branch_off(state, prefix, Kind.SUBAGENT if arrival.client.parent else Kind.FORK, arrival.thread, seqs)
+    for entry in inheritance.lost_rounds(prefix, branch.ledger.entries):
+        state.enter(branch, entry)
+    return branch
 
 
 def _root(state: SessionState, arrival: Arrival) -> BranchState:
@@ -168,44 +301,80 @@ def _root(state: SessionState, arrival: Arrival) -> BranchState:
         return state.add_branch(Kind.SUBAGENT, protocol, thread, before)
     branch = state.add_branch(Kind.COMPACTION, protocol, thread, before)
     branch.meter = Meter(scale=before.meter.scale, caches=before.meter.caches)
+    before.rest()
     return branch
 
 
 def _append_held(state: SessionState, arrival: Arrival) -> BranchState:
-    """Such requests bring only their new messages, which are archived one after another."""
+    """The provider holds some of this history, so only what is new is archived, one request after another."""
     held = (b for b in state.branches.values() if (b.thread, b.protocol) == (SERVER_HELD, arrival.wire.NAME))
     branch = next(held, None) or state.add_branch(Kind.SIDE, arrival.wire.NAME, SERVER_HELD)
     state.changes["server_held"] = True
-    if branch.keys[-len(arrival.keys) :] != arrival.keys:
-        for n in range(len(arrival.keys)):
-            state.extend(branch, [state.add_message(arrival.fresh(n), arrival.now, branch.history)])
+    answered = arrival.reply.stop
+    new = [n for n in range(answered) if arrival.keys[n] not in state.keys]
+    if branch.keys[-(len(arrival.keys) - answered) :] != arrival.keys[answered:]:
+        new += range(answered, len(arrival.keys))
+    for n in new:
+        state.extend(branch, [state.add_message(arrival.fresh(n), arrival.now, branch.history)])
+    if not arrival.thread:
+        for other in state.branches.values():
+            state.touch(other).tip = arrival.tip if other is branch else None
     return branch
 
 
 def _take_in(
-    state: SessionState, branch: BranchState, arrival: Arrival, alignment: Alignment, edited: bool = False
-) -> None:
-    start = 0 if edited else branch.length
-    history, edits = branch.history[:start], []
-    for n in range(start, len(alignment)):
-        message = alignment[n]
-        if message is None or message.key != arrival.keys[n]:
+    state: SessionState, branch: BranchState, arrival: Arrival, match: Match, omitted: Sequence[Message]
+) -> list[Edited]:
+    """Store what is new or changed. Returns the edits that it entered."""
+    if omitted:
+        state.enter(branch, Omitted(tuple(message.slot for message in omitted)))
+    start = min([branch.length, *match.edits])
+    history = branch.history[:start]
+    entered = []
+    for n in range(start, len(match.alignment)):
+        message = match.alignment[n]
+        if message is None or n in match.edits:
             was, message = message, state.add_message(arrival.fresh(n), arrival.now, history, edits=message)
-            edits += [Edited(was.slot, message.seq)] if was else []
+            if was:
+                entered.append(Edited(was.slot, message.seq, match.edits[n]))
         history.append(message)
-    for edit in edits:
+    for edit in entered:
         state.enter(branch, edit)
     state.extend(branch, history[branch.length :])
+    return entered
 
 
-def _ledger_holds(branch: BranchState) -> bool:
-    """Whether the client's changes left each hidden round's reply whole, and no fold between a call and its result."""
-    covered, slots = branch.ledger.covered, {message.slot for message in branch.history}
-    replies = (entry.replaces for entry in branch.ledger.entries if isinstance(entry, Rounds))
-    if not all(slots.issuperset(reply) or slots.isdisjoint(reply) for reply in replies):
-        return False
-    return all(_one_side(step, covered) for step in split_steps(branch.surface.line)[1])
+def _retract(state: SessionState, branch: BranchState, entered: list[Edited], checked: bool) -> int | None:
+    """Take out of the ledger what no longer fits the client's history. Returns the cut of a fold that went."""
+    ledger = branch.ledger
+    if not ledger.rounds and not ledger.revisions:
+        return None
+    tainted = scope.Tainted()
+    if not checked or (not branch.thread and any(edit.change != "respelled" for edit in entered)):
+        tainted = scope.tainted(state, branch, scope.readable(state, branch))
+    rewritten = {edit.slot for edit in entered if edit.change == "rewritten"}
+    present = {message.slot for message in branch.history}
+    void = set(rewritten)
+    for rounds in [
+        entry for entry in ledger.entries if isinstance(entry, Rounds) and entry.replaces[0] in ledger.rounds
+    ]:
+        broken = not present.issuperset(rounds.replaces) and not present.isdisjoint(rounds.replaces)
+        if broken or rounds in tainted.rounds or not rewritten.isdisjoint(rounds.replaces):
+            state.enter(branch, Unlinked(rounds.replaces))
+            void.update(rounds.messages)
+    if not _folds_hold(branch):
+        void |= ledger.covered
+    items = items_in(state.messages[slot] for slot in rewritten)
+    stale = [
+        each for each in ledger.revisions if each in tainted.revisions or revisions.hides(each.change, void, items)
+    ]
+    foreign = not checked and bool(tainted.rounds or tainted.revisions)
+    return revisions.withdraw(state, branch, stale, "foreign_text" if foreign else "client_edit")
 
 
-def _one_side(step: Sequence[Message], covered: frozenset[int]) -> bool:
-    return len({message.slot in covered for message in step if message.paired}) <= 1
+def _folds_hold(branch: BranchState) -> bool:
+    """Whether the newest step is still in sight, and no fold stands between a call and its result."""
+    covered = branch.ledger.covered
+    steps = split_steps(branch.surface.line)[1] if covered else []
+    sides = ({message.slot in covered for message in step if message.paired} for step in steps)
+    return all(len(each) <= 1 for each in sides) and not any(m.slot in covered for step in steps[-1:] for m in step)

@@ -29,13 +29,15 @@ from sessions.services.users.people import Caller
 def branch_of(state: SessionState, sent: Sent) -> BranchState:
     if sent.purpose == Request.Purpose.UNFOLDED:
         return state.touch(state.branch(sent.branch))
-    return branch_at(state, sent.branch, len(sent.situation.surface.history))
+    return branch_at(state, sent.branch, sent.situation.surface.history)
 
 
-def branch_at(state: SessionState, number: int, length: int) -> BranchState:
-    """The branch that ends after `length` messages. If another request has gone on from there, a new one."""
+def branch_at(state: SessionState, number: int, history: Sequence[Message]) -> BranchState:
+    """The branch that ends with this history. If another request has gone on from there, a new one."""
     branch = state.branch(number)
-    return state.touch(branch) if branch.length == length else placing.fork(state, branch, length, Branch.Kind.RETRY)
+    last = history[-1].slot if history else -1
+    length = next((n + 1 for n in reversed(range(branch.length)) if branch.history[n].slot == last), 0)
+    return state.touch(branch) if length == branch.length else placing.fork(state, branch, length, Branch.Kind.RETRY)
 
 
 def take_reply(

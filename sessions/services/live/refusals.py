@@ -44,7 +44,9 @@ def learn(state: SessionState, branch: BranchState, sent: Sent, refusal: Refusal
 def remember(arrival: Arrival, refusal: Refusal) -> people.Caller:
     """What holds for every session on this model. Returns the caller with the settings that include it."""
     user = arrival.caller.user_id
-    if refusal.kind == "overflow" and refusal.limit and refusal.limit > 0:
+    if refusal.window:
+        policies.learn(user, arrival.upstream, arrival.model, window=refusal.window)
+    elif refusal.kind == "overflow" and refusal.limit and refusal.limit > 0:
         policies.learn(user, arrival.upstream, arrival.model, limit=refusal.limit)
     elif refusal.bound and not arrival.wire.binds(arrival.model):
         policies.learn(user, arrival.upstream, arrival.model, binds=True)

@@ -7,6 +7,7 @@ from functools import partial
 from cachetools import LRUCache
 
 from sessions.engine.ledger import Fold
+from sessions.engine.messages import Message
 from sessions.engine.surface import Piece, Surface
 from sessions.protocols.jsonbytes import Bytes
 from sessions.protocols.wire import Outgoing, Wire
@@ -41,18 +42,23 @@ def splice(
         elif sent is not None and position is not None:
             raw = _rewritten(wire, piece, sent[position], prints[position]) if piece.rewrite else sent[position]
             outgoing += [Outgoing(piece.role, raw)] if len(raw) else []
-        elif raw := _rewritten(wire, piece, stored[message.seq], (scope, message.seq)):
+        elif raw := _rewritten(wire, piece, stored[message.seq], _key(scope, message)):
             outgoing.append(Outgoing(piece.role, raw))
     return outgoing
+
+
+def _key(scope: object, message: Message) -> object:
+    """A seq alone names no content: after a failed commit, the next message takes it."""
+    return scope, message.seq, message.key
 
 
 def _stored(surface: Surface, archive: contents.Archive, scope: object, everything: bool) -> dict[int, bytes]:
     wanted = [p.message for p in surface.pieces if (everything or p.position is None) and p.message]
     with _lock:
-        found = {m.seq: raw for m in wanted if (raw := _made.get((scope, m.seq))) is not None}
+        found = {m.seq: raw for m in wanted if (raw := _made.get(_key(scope, m))) is not None}
     missing = [message for message in wanted if message.seq not in found]
     for message, (_, raw) in zip(missing, archive.stored(missing), strict=True):
-        found[message.seq] = raw if everything else _remembered((scope, message.seq), raw.__bytes__)
+        found[message.seq] = raw if everything else _remembered(_key(scope, message), raw.__bytes__)
     return found
 
 

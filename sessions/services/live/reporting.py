@@ -127,7 +127,8 @@ def _log_answered_calls(exchange: Exchange, sent: Sent) -> None:
 def _came_back(sent: Sent, mark: bytes) -> bool:
     """Whether a later request has already brought this reply, as when a program reports in the background."""
     with store.reading(sent.session_id) as state:
-        later = state.branch(sent.branch).history[len(sent.situation.surface.history) :]
+        asked = max((message.slot for message in sent.situation.surface.history), default=-1)
+        later = [message for message in state.branch(sent.branch).history if message.slot > asked]
         return any(message.mark == mark for message in takewhile(lambda each: each.role == "assistant", later))
 
 

@@ -37,7 +37,9 @@ class HiddenRounds:
     def answer(self, sent: Sent, reply: Reply, made: Sequence[Message], calls: Sequence[Block]) -> list[Fresh]:
         """Runs the tools, so the session must not be locked."""
         refusal = toolbox.CUT_SHORT if reply.cut_short else toolbox.ENOUGH if self.exhausted else ""
-        answers = [toolbox.answer(sent.session_id, sent.branch, call, made, refusal) for call in calls]
+        answers = [
+            toolbox.answer(sent.session_id, sent.branch, call, [*self.messages, *made], refusal) for call in calls
+        ]
         return [Fresh.of(self.wire.NAME, raw) for raw in self.wire.answer(answers)] if answers else []
 
     def unanswered(self, reply: Reply, calls: Sequence[Block]) -> list[Outgoing]:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from functools import cache
 
 from django.conf import settings
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from sessions.engine import notices, ranges, reminders
 from sessions.engine.items import FRAMING
@@ -38,8 +38,13 @@ class Sent(Struct, frozen=True):
 def set_route(state: SessionState, branch: BranchState, arrival: Arrival) -> None:
     old, envelope = branch.route, arrival.envelope
     binds = arrival.wire.binds(arrival.model) or policies.learned(arrival.caller, arrival.upstream, arrival.model).binds
-    guessed = (old.limit, old.max_bytes) if (old.model, old.upstream) == (arrival.model, arrival.upstream) else ()
-    route = Route(arrival.model, arrival.upstream, arrival.agent, envelope.max_output, arrival.head, binds, *guessed)
+    route = Route(
+        arrival.model, arrival.upstream, arrival.agent, envelope.max_output, arrival.head, binds, checked=True
+    )
+    if (old.model, old.upstream) == (route.model, route.upstream):
+        # The guess was made under one output allowance. A smaller one may leave more room.
+        limit = old.limit if route.max_output >= old.max_output else None
+        route = structs.replace(route, limit=limit, max_bytes=old.max_bytes)
     state.touch(branch).route, branch.active_at = route, datetime.fromtimestamp(arrival.now, UTC)
     if route.head != old.head or branch.head_id is None:
         state.set_head(branch, envelope.head)

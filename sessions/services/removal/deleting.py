@@ -8,12 +8,16 @@ from datetime import datetime
 import msgspec
 from django.contrib.auth.models import User
 from django.db.models import F
+from more_itertools import map_reduce
+from zstandard import ZstdError
 
+from sessions.engine import ranges
 from sessions.engine.messages import Message
 from sessions.models import Session
 from sessions.services import jobs
 from sessions.services.archive import rows, store
 from sessions.services.archive.packing import unpack
+from sessions.services.archive.state import SessionState
 from sessions.services.removal import storage, tombstones
 from sessions.services.users import audit, people
 
@@ -34,13 +38,30 @@ def remove(session: Session, user: User | None, idle_since: datetime | None = No
             return
         messages = list(_messages(session))
         if session.format != "demo":  # which may be played again
-            tombstones.erect(owner_id, [session.key, *session.branches.values_list("thread", flat=True)], messages)
+            _buried(session, messages).erect(owner_id)
         audit.record(user, "deleted", session.pk, messages=len(messages), retention=idle_since is not None)
         row.delete()
         storage.remove_unused(owner_id)
         jobs.forget_quoting(owner_id, lambda report: bool(mentions.search(report)))
     store.forget(session.pk)
     storage.remove_files(session.pk)
+
+
+def _buried(session: Session, messages: list[Message]) -> tombstones.Buried:
+    buried = tombstones.Buried(session.key)
+    versions = map_reduce(messages, lambda message: message.slot)
+    for branch in session.branches.all():
+        held = [message for slot in ranges.unpack(branch.path) for message in versions.get(slot, ())]
+        buried.add(branch.thread, [] if branch.thread else _history(session, branch.number), held)
+    return buried
+
+
+def _history(session: Session, number: int) -> list[Message]:
+    state = SessionState(session.pk)  # not the cached one, whose lock must be taken before the database's
+    with suppress(msgspec.MsgspecError, ZstdError, LookupError):
+        state.refresh()
+        return state.branch(number).history
+    return []
 
 
 def _messages(session: Session) -> Iterator[Message]:

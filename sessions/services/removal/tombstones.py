@@ -1,60 +1,100 @@
-"""Knowing a deleted conversation again when its client, still running, sends it once more."""
+"""Knowing a deleted conversation again when its client, still running, sends it once more.
 
-from collections.abc import Iterable, Sequence
-from itertools import takewhile
+The proof is its id or, if it had none, its whole history. The stones for its messages are filed under that proof, so
+they hold in no other conversation.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from more_itertools import sliced
 
-from sessions.engine.align import is_distinct
-from sessions.engine.messages import Message
+from sessions.engine.messages import Message, digest, last_reply
 from sessions.models import Session, Tombstone
 from sessions.services.removal.scrubbing import keyed_number
 
 BATCH = 500
+UNFILED = b""  # 0.1.0 kept the stones of all conversations together
+
+Key = TypeVar("Key")
 
 
-def erect(owner_id: int, names: Iterable[str], messages: Iterable[Message]) -> None:
-    """`names` are the client's ids for the session and its threads."""
-    stones = {_name(name): False for name in names if name}
-    for message in messages:
-        digest = _digest(message)
-        stones[digest] = stones.get(digest, False) or bool(message.made_on) or message.issued
-    Tombstone.objects.bulk_create(
-        [Tombstone(owner_id=owner_id, digest=digest, witness=witness) for digest, witness in stones.items()],
-        batch_size=BATCH, ignore_conflicts=True,
-    )  # fmt: skip
+class Buried:
+    """A session's conversations, gathered before it goes."""
+
+    def __init__(self, key: str) -> None:
+        self.prints = defaultdict[bytes, set[bytes]](set, {_by_id(key): set()} if key else {})
+
+    def add(self, thread: str, history: Sequence[Message], held: Iterable[Message]) -> None:
+        """`held` is every message that the branch has had, in any version."""
+        prints = set(map(_print, held))
+        for proof in [_by_id(thread)] if thread else _by_history(history):
+            self.prints[proof] |= prints
+
+    def erect(self, owner_id: int) -> None:
+        stones = (keyed_number(proof + each) for proof, prints in self.prints.items() for each in (b"", *prints))
+        rows = [Tombstone(owner_id=owner_id, digest=stone) for stone in stones]
+        Tombstone.objects.bulk_create(rows, batch_size=BATCH, ignore_conflicts=True)
 
 
 def was_deleted(owner_id: int, name: str) -> bool:
     """By the client's id for a session, unless it has been imported again."""
-    buried = Tombstone.objects.filter(owner_id=owner_id, digest=_name(name)).exists()
-    return buried and not Session.objects.filter(owner_id=owner_id, key=name, live=False).exists()
+    buried = _standing(owner_id, dict(enumerate((_by_id(name), _unfiled_id(name)))))
+    return bool(buried) and not Session.objects.filter(owner_id=owner_id, key=name, live=False).exists()
 
 
-def deleted_among(owner_id: int, threads: Iterable[str], messages: Sequence[Message]) -> set[int]:
-    """The seqs of those new messages that were deleted, if they come as the same conversation.
+def deleted_among(owner_id: int, thread: str, history: Sequence[Message], new: Sequence[Message]) -> set[int]:
+    """The seqs of those `new` messages that were deleted from this same conversation.
 
-    The same words in another conversation are archived as usual. An ordinary request, which brings no history that
-    we did not see being made, costs no query.
+    An ordinary request, which brings no reply that we did not see being made, costs no query.
     """
-    if not any(m.slot != m.seq or (m.role == "assistant" and not m.made_on) for m in messages):
+    if all(message.role != "assistant" or message.made_on for message in new):
         return set()
-    names, digests = set(map(_name, threads)), {message.seq: _digest(message) for message in messages}
-    wanted, stones = [*names, *digests.values()], dict[int, bool]()
-    for some in sliced(wanted, BATCH):
-        found = Tombstone.objects.filter(owner_id=owner_id, digest__in=some)
-        stones |= found.values_list("digest", "witness")
-    deleted = {seq for seq, digest in digests.items() if digest in stones}
-    opening = {message.seq for message in takewhile(lambda message: message.seq in deleted, messages)}
-    witnesses = (message for message in messages if stones.get(digests[message.seq]))
-    proved = any(m.seq in opening or is_distinct(m) or m.issued for m in witnesses)
-    return deleted if proved or not names.isdisjoint(stones) else set()
+    reply = last_reply(history)
+    if thread:
+        proofs = {_by_id(thread): _by_id(thread), UNFILED: _unfiled_id(thread)}
+    else:
+        proofs = {proof: proof for proof in (_whole(history[:end]) for end in (reply.start, reply.stop, len(history)))}
+    for proof in _standing(owner_id, proofs):
+        return _standing(owner_id, {message.seq: proof + _print(message) for message in new})
+    if thread or not _standing(owner_id, {0: _print(history[0])}):
+        return set()
+    unfiled = _standing(owner_id, {message.seq: _print(message) for message in history})
+    whole = all(message.seq in unfiled for message in history[: reply.stop])
+    return unfiled & {message.seq for message in new} if whole else set()
 
 
-def _digest(message: Message) -> int:
+def _by_history(history: Sequence[Message]) -> set[bytes]:
+    """The forms in which a client with no id comes back: going on, asking again, or without a passing reminder."""
+    reply = last_reply(history)
+    asked = last_reply(history[: reply.start]).stop
+    lasting = [m for n, m in enumerate(history) if not asked < n < reply.start or m.paired]
+    forms = [history, lasting, history[: reply.start]] if asked else [history, lasting]
+    return {_whole(form) for form in forms if form}
+
+
+def _standing(owner_id: int, wanted: Mapping[Key, bytes]) -> set[Key]:
+    """The keys of those that have a stone."""
+    digests = {key: keyed_number(data) for key, data in wanted.items()}
+    found = set[int]()
+    for some in sliced(list(digests.values()), BATCH):
+        found.update(Tombstone.objects.filter(owner_id=owner_id, digest__in=some).values_list("digest", flat=True))
+    return {key for key, stone in digests.items() if stone in found}
+
+
+def _print(message: Message) -> bytes:
     """A mark outlasts the client's pruning, but tells results apart only if their call ids were issued."""
-    return keyed_number(message.mark if message.role == "assistant" or message.issued else message.key)
+    return message.mark if message.role == "assistant" or message.issued else message.key
 
 
-def _name(name: str) -> int:
-    return keyed_number(b"session:" + name.encode())
+def _whole(history: Sequence[Message]) -> bytes:
+    return digest("history", *(message.key for message in history))
+
+
+def _by_id(name: str) -> bytes:
+    return digest("id", name)
+
+
+def _unfiled_id(name: str) -> bytes:
+    return b"session:" + name.encode()

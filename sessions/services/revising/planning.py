@@ -95,7 +95,7 @@ def prepare(
                 state.enter(current, Withdrawn((), summary=True))
             return {"outcome": outcome.mark, "reason": outcome.reason}
         if (
-            revisions.is_stale(state, current, outcome)
+            revisions.is_stale(state, current, outcome, situation)
             or _abandoned(state, current)
             or not (person or cause == "overflow" or _may_replace(state, current, situation))
         ):
@@ -159,7 +159,7 @@ def must_force(situation: Situation) -> bool:
     return situation.over_limit and situation.policy.may_force
 
 
-def force(session_id: int, number: int, caller: Caller, cause: Cause, now: float) -> bool:
+def force(session_id: int, number: int, caller: Caller, cause: Cause, now: float, cut_at: int | None = None) -> bool:
     """Shrink a branch for the request in hand, if its mode allows. Returns whether it was revised."""
     snapshot = situations.snapshot(session_id, number, now)
     situation, version = snapshot.situation, snapshot.surface.ledger.version
@@ -171,7 +171,7 @@ def force(session_id: int, number: int, caller: Caller, cause: Cause, now: float
         with store.editing(session_id) as state:
             if take_up(state, state.branch(number), caller, now).surface.ledger.version != version:
                 return True
-    outcome = draw_up(snapshot, cause)
+    outcome = draw_up(snapshot, cause, cut_at)
     with store.editing(session_id) as state:
         branch = state.branch(number)
         if isinstance(outcome, Decision):

@@ -126,8 +126,7 @@ def pin(session_id: int, user: User, item: int, pinned: bool = True) -> None:
             raise NotFound(f"Session {session_id} has no item {item}.")
         if pinned == (item in state.pinned):
             return
-        state.pinned ^= {item}
-        state.changes["pinned"] = sorted(state.pinned)
+        state.changes["pinned"] = sorted(state.pinned ^ {item})
         for number, revision in list(state.open.items()):
             if revisions.removes_pinned(state, revisions.change_of(revision), state.pinned):
                 revisions.supersede(state, state.branch(number), "pinned")

@@ -1,5 +1,6 @@
 """A revision's life inside a session's transaction: proposed, approved, applied."""
 
+from collections.abc import Set
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,7 +10,8 @@ from django.utils import timezone
 
 from sessions.engine import ranges, summaries
 from sessions.engine.economics import Figures, price_change
-from sessions.engine.ledger import Applied, Change, Withdrawn
+from sessions.engine.items import items_in
+from sessions.engine.ledger import Applied, Change, Edited, Undone, Unlinked, Withdrawn
 from sessions.engine.observe import mark_revised
 from sessions.engine.situation import Plan, Situation
 from sessions.engine.surface import Surface
@@ -48,8 +50,44 @@ def removes_pinned(state: SessionState, change: Change, pinned: frozenset[int]) 
     return False
 
 
-def is_stale(state: SessionState, branch: BranchState, plan: Plan) -> bool:
-    return plan.version != branch.ledger.version or removes_pinned(state, plan.change, state.pinned)
+def is_stale(state: SessionState, branch: BranchState, plan: Plan, situation: Situation) -> bool:
+    """`situation` is the one that it was planned in."""
+    if plan.version != branch.ledger.version or removes_pinned(state, plan.change, state.pinned):
+        return True
+    return _outdated(state, branch, plan.change, len(situation.surface.ledger.entries))
+
+
+def hides(change: Change, slots: Set[int], items: Set[int]) -> bool:
+    """Whether it folds any of these slots or releases any of these items."""
+    covered = ranges.unpack(change.fold.covers) if change.fold and slots else ()
+    return not slots.isdisjoint(covered) or any(release.item in items for release in change.releases)
+
+
+def _outdated(state: SessionState, branch: BranchState, change: Change, seen: int) -> bool:
+    """Whether the client has changed what this would hide, since the ledger had `seen` entries."""
+    later = branch.ledger.entries[seen:]
+    harmless = ("respelled", "pruned") if branch.thread else ("respelled",)
+    edited = {entry.slot for entry in later if isinstance(entry, Edited) and entry.change not in harmless}
+    unlinked = any(isinstance(entry, Unlinked) for entry in later)
+    return unlinked or hides(change, edited, items_in(state.messages[slot] for slot in edited))
+
+
+def withdraw(state: SessionState, branch: BranchState, stale: list[Applied], reason: str) -> int | None:
+    """Undo revisions that no longer fit the history, and the folds built on them. Returns the cut of the last fold."""
+    cut = None
+    for applied in branch.ledger.revisions:
+        fold = applied.change.fold
+        if applied not in stale and not (fold and cut is not None):
+            continue
+        cut = fold.cut if fold else cut
+        state.enter(branch, Undone(applied.revision), at=0)  # a rewind must not bring it back
+        events.log(state, branch.number, "undone", reason, revision=applied.revision)
+        if state.editing:
+            row = Revision.objects.filter(session_id=state.id, number=applied.revision, branch__thread=branch.thread)
+            row.filter(state=State.APPLIED).update(state=State.UNDONE, changed_at=timezone.now())
+    if stale and state.editing:
+        supersede(state, branch, reason)
+    return cut
 
 
 def propose(
@@ -61,7 +99,7 @@ def propose(
     asked_by: int | None = None,
 ) -> Revision:
     """Make a plan the branch's open revision. `situation` is the one that it was planned in."""
-    if is_stale(state, branch, plan):
+    if is_stale(state, branch, plan, situation):
         raise Stale("The session changed while this was being planned. Try again.")
     supersede(state, branch, "replanned")
     state.flush()
@@ -120,6 +158,9 @@ def apply(state: SessionState, branch: BranchState, situation: Situation, at: in
     change, asked = change_of(revision), dict(branch.ledger.queued)
     if revision.version != branch.ledger.version:
         supersede(state, branch, "stale")
+        return
+    if _outdated(state, branch, change, revision.entries):
+        supersede(state, branch, "client_edit")
         return
     seq = state.enter(branch, Applied(revision.number, change), at)
     after = branch.surface

@@ -15,7 +15,7 @@ def find_item(snapshot: Snapshot, name: str) -> list[tuple[Message, int]]:
         (message, place)
         for message in snapshot.surface.ledger.archive[: len(snapshot.archive.content_ids)]
         for place, part in enumerate(message.parts)
-        if part.item == number > 0 and letter(message.role, part) == kind
+        if part.item == number > 0 and letter(message.role, part) == kind and snapshot.may_read(message)
     ]
 
 

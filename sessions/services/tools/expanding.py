@@ -42,7 +42,8 @@ def expand(snapshot: Snapshot, ask: Expand, takes_attachments: bool | None = Non
     """An item, or a tier index by its name. Nothing on the surface changes."""
     with store.reading(snapshot.session_id) as state:
         folds = [entry.change.fold for entry in state.entries if isinstance(entry, Applied) and entry.change.fold]
-    tiers = {fold.tier: fold for fold in folds} | snapshot.surface.ledger.tiers
+    tiers = {fold.tier: fold for fold in folds if snapshot.may_read(snapshot.surface.ledger.archive[fold.span[0][0]])}
+    tiers |= snapshot.surface.ledger.tiers
     try:
         if fold := tiers.get(ask.id.strip().rpartition("/")[2].removesuffix(".md")):
             return Expansion({"id": fold.tier} | _page(snapshot.tier_index(fold), ask))

@@ -9,9 +9,8 @@ from sessions.engine.items import CONTROL_TOOLS, role_of
 from sessions.engine.messages import Message, Part, clean, digest
 from sessions.engine.states import States
 from sessions.errors import Refused
-from sessions.models import Branch
 from sessions.protocols.jsonbytes import Json
-from sessions.services.archive import searching, store
+from sessions.services.archive import scope, searching, store
 from sessions.services.archive.situations import Snapshot
 from sessions.services.tools import describing
 
@@ -28,11 +27,11 @@ def search(snapshot: Snapshot, ask: Search, whole_session: bool = False) -> Json
     """Over this branch and those that the client compacted into it, or over every branch."""
     filters = digest(str(snapshot.session_id), ask.query, ask.tool, *ask.roles).hex()[:8]
     through, seq, skip = _open_cursor(ask.cursor, filters) or (len(snapshot.archive.content_ids) - 1, 0, 0)
-    slots = _scope(snapshot, whole_session)
+    seqs = _scope(snapshot, whole_session)
 
     def wanted(message: Message, part: Part) -> bool:
         asked = ask.tool in ("", part.tool) and (not ask.roles or role_of(message.role, part) in ask.roles)
-        return message.slot in slots and part.item > 0 and part.tool not in CONTROL_TOOLS and asked
+        return message.seq in seqs and part.item > 0 and part.tool not in CONTROL_TOOLS and asked
 
     later = (
         h for h in searching.hits(snapshot, ask.query, wanted, seq, through) if (h.message.seq, h.place) >= (seq, skip)
@@ -64,14 +63,9 @@ def _open_cursor(cursor: str, filters: str) -> tuple[int, int, int] | None:
     return int(numbers[0]), int(numbers[1]), int(numbers[2])
 
 
-def _scope(snapshot: Snapshot, whole_session: bool) -> set[int]:
-    slots = {message.slot for message in snapshot.surface.line}
+def _scope(snapshot: Snapshot, whole_session: bool) -> frozenset[int]:
+    """The seqs to look in. A reply with hidden rounds is found once, in the form in which the model made it."""
     with store.reading(snapshot.session_id) as state:
-        branch, others = state.branch(snapshot.branch), []
-        while branch.parent is not None and branch.kind != Branch.Kind.SUBAGENT:
-            others += [state.branch(branch.parent)] if branch.kind == Branch.Kind.COMPACTION else []
-            branch = state.branch(branch.parent)
-        for other in state.branches.values() if whole_session else others:
-            hidden = other.ledger.rounds
-            slots.update(seq for message in other.history for seq in hidden.get(message.slot, (message.slot,)))
-    return slots
+        branches = list(state.branches.values()) if whole_session else [state.branch(snapshot.branch)]
+        seqs = frozenset().union(*(scope.readable(state, branch) for branch in branches))
+        return seqs.difference(*(branch.ledger.rounds for branch in branches))

@@ -89,16 +89,16 @@ def run(snapshot: Snapshot, name: str, arguments: object, by: str) -> Expansion:
 
 
 def answer(session_id: int, branch: int, call: Block, reply: Sequence[Message], refusal: str = "") -> Answer:
-    """The result of a model's call. With a `refusal`, it is not run."""
+    """The result of a model's call. `reply` is all its rounds so far. With a `refusal`, it is not run."""
     try:
         if refusal:
             raise Refused(refusal)
         arguments = loads(call.text.encode(errors="backslashreplace"))
-        result = run(situations.snapshot(session_id, branch), call.tool, arguments, "model")
+        result = run(situations.for_model(session_id, branch, reply), call.tool, arguments, "model")
     except (Refused, Malformed) as error:
         return Answer(call.call, [Block("text", dumps({"error": str(error)}).decode())], error=True)
     if result.fields.get("text") or result.attachment:
-        own = (part for message in reply for part in message.parts if part.call == call.call)
+        own = (part for message in reversed(reply) for part in message.parts if part.call == call.call)
         result.fields["releaseThisAs"] = next((item_id("assistant", part) for part in own), None)
     blocks = [Block("text", "\n".join(result.texts())), *filter(None, [result.attachment])]
     return Answer(call.call, blocks, error="error" in result.fields)

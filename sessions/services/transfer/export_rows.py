@@ -29,7 +29,7 @@ TABLES: dict[str, Any] = {
     "damaged": models.Damaged,
     "policy": models.PolicyLayer,
 }
-LOCAL = ("id", "session", "owner", "version", "epoch", "clue")
+LOCAL = ("id", "session", "owner", "version", "epoch", "clue", "tip")
 # Binary columns that hold one of the engine's values: its type, and whether it is under zstd.
 VALUES: dict[tuple[type[Model], str], tuple[Any, bool]] = {
     (models.Message, "shape"): (Message, False),

@@ -44,7 +44,7 @@ class Calls:
         self.known: dict[str, tuple[int, int, bool]] = {}  # by response id: request, output tokens, whether imported
         self.replies: dict[str, int] = {}  # by response id, the slot of an imported call's reply
         self.live_ids: set[str] = set()
-        self.answered_live: set[int] = set()
+        self.answered_live = {message.slot for message in state.messages if message.made_on}
         self.live_usage = defaultdict[tuple[int, int], list[float]](list)
         self.waiting: list[dict[str, Any]] = []
         self.heads: dict[bytes, int] = {}
@@ -60,7 +60,6 @@ class Calls:
                 self.replies[name] = reply[0]
             elif not imported:
                 self.live_ids.add(name)
-                self.answered_live.update(reply)
                 self.live_usage[prompt, output].append(at.timestamp())
         self.in_other_sessions = self._in_other_sessions([label(call.id) for call in calls if is_issued(call.id)])
 

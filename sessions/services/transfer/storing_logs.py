@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from itertools import islice
 
+from django.db.models import Count
 from msgspec import Struct
 
 from sessions.agents.openings import first_words
-from sessions.engine.messages import clean, is_issued, label
+from sessions.engine.messages import clean, label
 from sessions.logs.log import Log
 from sessions.logs.source import UNFINISHED
 from sessions.models import Branch, Damaged, Event, Message, Session
@@ -20,6 +21,8 @@ from sessions.services.transfer.merging import Merge, Prepared
 from sessions.services.users import people
 
 ROWS_PER_TRANSACTION = 1_000  # live requests wait while we write
+CANDIDATES = 8
+LEAST_REPLIES = 2  # an opening and its reply are the same in many conversations
 Progress = Callable[[float], None]  # called with the share of the work that is done
 
 
@@ -111,14 +114,20 @@ def _create(owner_id: int, log: Log) -> int:
 
 
 def _seen_without_name(owner_id: int, log: Log) -> int | None:
-    """Some agents, pi among them, send no session id. Their sessions are known by a reply with issued call ids."""
-    replies = (e.parsed for b in log.branches for e in b.entries if e.parsed and e.parsed.role == "assistant")
-    distinct = (
-        r for r in replies if any(is_issued(b.call) or b.kind == "thinking" or len(b.text) > 300 for b in r.blocks)
-    )
-    clues = [clue(reply.identity(log.protocol).mark) for reply in distinct][-500:]
-    found = Message.objects.filter(clue__in=clues, session__owner_id=owner_id, session__key="")
-    return found.values_list("session_id", flat=True).first()
+    """A client may send no session id. Its session is the log's if all that one of them holds is in the other."""
+    entries = dict.fromkeys(entry for branch in log.branches for entry in branch.entries if not entry.injected)
+    identities = [entry.parsed.identity(log.protocol) for entry in entries if entry.parsed]
+    logged = {identity.key for identity in identities}
+    clues = [clue(identity.mark) for identity in identities if identity.role == "assistant"]
+    alike = Message.objects.filter(clue__in=clues[:250] + clues[-250:], session__owner_id=owner_id, session__key="")
+    likest = alike.values("session_id").annotate(replies=Count("pk")).filter(replies__gte=LEAST_REPLIES)
+    for session_id in likest.order_by("-replies", "-session_id").values_list("session_id", flat=True)[:CANDIDATES]:
+        with store.reading(session_id) as state:
+            history = state.branch().history
+            live = {m.key for m in history if m.role == "assistant" or m.speaks or m.paired}
+            if live <= logged or logged <= state.keys.keys():
+                return session_id
+    return None
 
 
 def _keep_damage(state: SessionState, log: Log, name: str) -> None:
@@ -148,7 +157,6 @@ def _describe(state: SessionState, log: Log, had_main: bool) -> None:
             state.changes[name] = label(state.scrubber.text(value), 500 if name == "project" else 200)
     state.changes["active_at"] = max(session.active_at, *(branch.active_at for branch in state.branches.values()))
     state.changes["created_at"] = min(session.created_at, datetime.fromtimestamp(log.branches[0].entries[0].at, UTC))
-    state.titled = bool(session.title or state.changes.get("title"))
     if not main.route.live:
         situation = situations.situate(state, main, people.caller(state.owner_id))
         prompt = main.meter.reported or situation.size

@@ -154,7 +154,7 @@ def _branch(
     lasts = [a for a, b in pairwise(ordered) if any(isinstance(entry, revised) for entry in own[a[0] : b[0]])]
     for entered, length in [*lasts, ordered[-1]]:
         ledger = Ledger(archive, own[:entered])
-        surface = Surface(ledger, route.head, False, ledger.history(slots[:length]))
+        surface = Surface(ledger, route.head, False, ledger.history(slots)[:length])
         yield from _pairing(surface)
         yield from _reach(surface)
     yield from _rewrites(session, surface)

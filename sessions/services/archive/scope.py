@@ -1,0 +1,127 @@
+"""What a conversation's model may be given: the text that this conversation sent or received, and no other's.
+
+A session holds more than that, such as its sub-agents and what a rewind left behind.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct, field
+
+from sessions.engine import ranges
+from sessions.engine.ledger import Applied, Edited, Rounds
+from sessions.models import Branch, Revision
+from sessions.services.archive.branches import BranchState
+from sessions.services.archive.state import SessionState
+
+Kind = Branch.Kind
+
+
+class Tainted(Struct):
+    """Ledger entries that may quote text to which a conversation has no claim."""
+
+    rounds: list[Rounds] = field(default_factory=list)
+    revisions: list[Applied] = field(default_factory=list)
+
+
+def readable(state: SessionState, branch: BranchState) -> frozenset[int]:
+    """The seqs that the context tools may read.
+
+    With an id, a conversation keeps what it once sent and has since pruned or compacted away. With none, it has
+    only what it presents now.
+    """
+    seqs = {message.seq for message in branch.history}
+    seqs.update(_hidden(branch, {message.slot for message in branch.history}))
+    if not branch.thread:
+        return frozenset(seqs)
+    foreign = set[int]()
+    for _, parent in _lineage(state, branch):
+        if parent.thread != branch.thread:
+            foreign.update(ranges.unpack(parent.path))
+    for own in (branch, *compacted_from(state, branch)):
+        slots = _ever_held(own) - foreign if own.thread == branch.thread else set()
+        edits = (entry.seq for entry in own.ledger.entries if isinstance(entry, Edited) and entry.slot in slots)
+        seqs.update(slots, edits, _hidden(own, slots))
+    return frozenset(seqs)
+
+
+def compacted_from(state: SessionState, branch: BranchState) -> Iterator[BranchState]:
+    """The branches that hold what the client's own compactions took out of this one, latest first."""
+    for child, parent in _lineage(state, branch):
+        if child.kind == Kind.SUBAGENT:
+            return
+        if child.kind == Kind.COMPACTION:
+            yield parent
+
+
+def tainted(state: SessionState, branch: BranchState, claimed: frozenset[int]) -> Tainted:
+    """What in this branch's ledger was made from more than the `claimed` seqs."""
+    slots = {state.messages[seq].slot for seq in claimed}
+    entries = [(seq, state.entries[seq]) for seq in ranges.unpack(branch.entry_seqs)]
+    # For each slot that once held other words than those claimed, the entry that says when it last changed.
+    changed = {
+        entry.slot: seq
+        for seq, entry in entries
+        if isinstance(entry, Edited) and entry.change != "respelled" and entry.slot not in claimed
+    }
+    found = Tainted(list(_tainted_rounds(state, branch, slots, changed)))
+    slots.update(_hidden(branch, slots))
+    slots.difference_update(seq for rounds in found.rounds for seq in rounds.messages)
+    planned = _planned_after(state, branch) if changed else {}
+    for applied in branch.ledger.revisions:
+        if not (fold := applied.change.fold):
+            continue
+        covered = ranges.unpack(fold.covers)
+        outdated = any(changed[slot] > planned.get(applied.revision, -1) for slot in changed.keys() & covered)
+        if found.revisions or outdated or not slots.issuperset(covered):
+            found.revisions.append(applied)
+    return found
+
+
+def _tainted_rounds(
+    state: SessionState, branch: BranchState, slots: set[int], changed: dict[int, int]
+) -> Iterator[Rounds]:
+    """A round's search could quote anything that was in its scope at the time."""
+    wide = bool(branch.thread) or not branch.route.checked  # that scope reached past the history of the moment
+    searched = [branch, *compacted_from(state, branch)] if wide else []
+    oldest = _oldest(slot for each in searched for slot in _ever_held(each) - slots)
+    strangers = [
+        (set(ranges.unpack(parent.entry_seqs)), _oldest(_ever_held(parent) - slots))
+        for child, parent in _lineage(state, branch)
+        if parent.thread != child.thread
+    ]
+    for seq in ranges.unpack(branch.entry_seqs):
+        entry = state.entries[seq]
+        if isinstance(entry, Rounds) and (reply := entry.replaces[0]) in slots and reply in branch.ledger.rounds:
+            inherited = min((first for seqs, first in strangers if seq in seqs), default=math.inf)
+            edited = _oldest(slot for slot, when in changed.items() if wide or when > seq)
+            if min(oldest, inherited, edited) <= entry.replaces[-1] or not slots.issuperset(entry.replaces):
+                yield entry
+
+
+def _planned_after(state: SessionState, branch: BranchState) -> dict[int, int]:
+    """For each revision in force, the seq of the newest ledger entry that its plan had seen."""
+    ledgers = {each.id: each.entry_seqs for each in state.branches.values()}
+    numbers = [applied.revision for applied in branch.ledger.revisions]
+    rows = Revision.objects.filter(session_id=state.id, number__in=numbers).values_list("number", "branch", "entries")
+    return {number: max(ranges.unpack(ledgers[pk])[:entries], default=-1) for number, pk, entries in rows}
+
+
+def _oldest(slots: Iterable[int]) -> float:
+    return min(slots, default=math.inf)
+
+
+def _ever_held(branch: BranchState) -> set[int]:
+    return branch.ledger.omitted.union(ranges.unpack(branch.path))
+
+
+def _hidden(branch: BranchState, slots: set[int]) -> list[int]:
+    return [seq for slot, hidden in branch.ledger.rounds.items() if slot in slots for seq in hidden]
+
+
+def _lineage(state: SessionState, branch: BranchState) -> Iterator[tuple[BranchState, BranchState]]:
+    """Each branch with its parent, from this one up."""
+    while branch.parent is not None:
+        parent = state.branch(branch.parent)
+        yield branch, parent
+        branch = parent

@@ -1,0 +1,84 @@
+"""Conversations that the released version took for one, and what it stored of deletions and limits."""
+
+import json
+
+import pytest
+
+from tests import released
+from tests.standin import Agent, Call, Reply
+from tests.work import extends
+
+MODEL = {"model": "house-model", "fields": {"max_tokens": 1_000}}
+
+
+class Person(Agent):
+    def __init__(self, url, name, session):
+        super().__init__(url, "chat", session=session, tools={"run": self.run}, **MODEL)
+        self.name = name
+
+    def run(self, arguments):
+        return "".join(f"{self.name}_secret_{len(self.calls)}_{n} is in the file\n" for n in range(120))
+
+    def work_on(self, provider, steps):
+        """The provider numbers every conversation's calls alike."""
+        calls = (Call("run", {"path": "f.py"}, f"functions.bash:{len(self.calls) + n + 10}") for n in range(steps))
+        provider.script(*(Reply(f"{self.name} step.", calls=[call]) for call in calls), "Done.")
+        self.say(f"Work for {self.name}.")
+
+
+@pytest.fixture(scope="module")
+def upgraded(standins, tmp_path_factory):
+    provider = standins[0]
+    provider.reset(window=14_000)
+    people = {}
+    with released.server(tmp_path_factory.mktemp("home"), **provider.env) as old:
+        url = old.command("url", "openai").stdout.strip()
+        for kind, owner in enumerate(("named", "nameless")):
+            alice, bob = (
+                Person(url, name, f"{owner}-{name}" if owner == "named" else None) for name in ("alice", "bob")
+            )
+            alice.calls = [None] * 100 * kind
+            alice.work_on(provider, 14)
+            bob.history = json.loads(json.dumps(alice.history).replace("alice", "bob"))
+            bob.calls = alice.calls[:]
+            bob.work_on(provider, 1)
+            assert "alice" in provider.last.text
+            people[owner] = alice, bob
+        carol = people["alone"] = Person(url, "carol", "carol")
+        carol.calls = [None] * 200
+        carol.work_on(provider, 14)
+        people["carol's last"] = provider.last
+        dave = people["deleted"] = Person(url, "dave", "dave")
+        dave.calls = [None] * 300
+        dave.work_on(provider, 2)
+        old.command("delete", 4, "--yes")
+    with released.successor(old) as new:
+        yield new, people
+        assert new.command("verify").stdout.startswith("Whole")
+
+
+@pytest.mark.parametrize("owner", ["named", "nameless"])
+def test_a_merged_session_no_longer_reads_across(upgraded, provider, owner):
+    alice, bob = upgraded[1][owner]
+    looks = [Call("context_search", {"query": "secret"}), *(Call("context_expand", {"id": f"T{n}"}) for n in range(9))]
+    for person, other in ((bob, alice), (alice, bob)):
+        provider.script(Reply(calls=looks), "Seen.")
+        person.say("Look back.")
+        assert f"{person.name}_secret" in provider.last.results_of("context_search")[0]
+        assert other.name not in provider.last.text
+        if person is bob:
+            assert "[fold-index]" in provider.last.text
+    assert provider.refusals == []
+
+
+def test_the_replacement_is_on_record_and_the_rest_is_as_it_was(upgraded, provider):
+    server, people = upgraded
+    people["named"][1].say("Go on.")
+    people["alone"].say("Go on.")
+    assert extends(provider.last, people["carol's last"])
+    people["deleted"].say("Go on.")
+    lines = list(map(json.loads, server.command("export", "--all").stdout.splitlines()))
+    marks = {(line["mark"], line["reason"]) for line in lines if line["type"] == "event"}
+    assert {("undone", "foreign_text"), ("folded", "refold")} <= marks
+    assert "dave_secret" not in json.dumps(lines)
+    assert [line["limit"] for line in lines if line.get("key") == "carol"] == [None]
