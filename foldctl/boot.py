@@ -59,6 +59,7 @@ def _alone() -> Iterator[None]:
 def _migrate() -> None:
     from django.core.management import call_command
 
+    from sessions.services.removal import storage
     from sessions.services.transfer import schema
 
     applied = schema.applied()
@@ -69,6 +70,7 @@ def _migrate() -> None:
     if applied and _is_being_served():
         raise Refused("The server is still running an earlier version of foldctl. Run `foldctl stop`, then try again.")
     call_command("migrate", verbosity=0, skip_checks=True)
+    storage.stop_sampling()
 
 
 def _is_being_served() -> bool:

@@ -1,11 +1,15 @@
 import sys
-from typing import Annotated
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from foldctl import boot
 from foldctl.cli import UserName
 from sessions.errors import Refused
+
+if TYPE_CHECKING:
+    from sessions.services.removal.previews import Preview
 
 app = typer.Typer()
 
@@ -30,15 +34,23 @@ def delete(
 
 
 @app.command()
-def purge(user: UserName = None) -> None:
+def purge(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would change.")] = False,
+    user: UserName = None,
+) -> None:
     """Remove a secret from the archive and keep it out. It is read from a prompt or from standard input."""
     boot.open_store()
 
-    from sessions.services.removal import purging
+    from sessions.services.removal import previews, purging
     from sessions.services.users import people
 
     owner = people.local_user(user)
     secret = typer.prompt("The secret", hide_input=True) if sys.stdin.isatty() else sys.stdin.read()
+    typer.echo("\n".join(_described(previews.preview(owner, secret))), err=not dry_run)
+    if dry_run:
+        return
+    if sys.stdin.isatty():
+        typer.confirm("Purge it, for good?", abort=True)
     purged = purging.purge(owner, secret)
     typer.echo(f"Messages changed: {purged.messages}. Sessions changed: {purged.sessions}.")
     if not purged.scoured:
@@ -57,3 +69,18 @@ def vacuum() -> None:
     if not storage.rebuild():
         raise Refused("A backup or a download is reading the database. Try again when it has ended.")
     typer.echo(f"The database took {before / 2**20:,.1f} MB and now takes {room.disk().database / 2**20:,.1f} MB.")
+
+
+def _described(preview: "Preview") -> Iterator[str]:
+    for change in preview.changes:
+        counts = {
+            "title": int(change.title_changes),
+            "messages": change.messages,
+            "system prompts": change.system_prompts,
+            "folds and proposals": change.folds,
+            "other records": change.other,
+        }
+        listed = ", ".join(f"{name} {count}" for name, count in counts.items() if count)
+        yield f"Session {change.session}, {change.title!r}: {listed}"
+        yield from (f"    {excerpt!r}" for excerpt in change.excerpts)  # quoted, or a tool's escape codes would act
+    yield f"Messages to change: {preview.messages}. Sessions to change: {preview.sessions}."

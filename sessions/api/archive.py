@@ -18,7 +18,7 @@ from sessions.models import Job, Request
 from sessions.protocols.jsonbytes import Json
 from sessions.services.archive import situations
 from sessions.services.browsing import finding, inspecting, outlines, transcripts
-from sessions.services.removal import purging
+from sessions.services.removal import previews, purging
 from sessions.services.tools import recollecting
 from sessions.services.transfer import exporting, handover, import_jobs, verifying
 from sessions.services.users import access
@@ -111,6 +111,23 @@ class Purged(Schema):
     scoured: bool = Field(description="False if SQLite's log keeps old pages until the next hourly tidying.")
 
 
+class SessionPurge(Schema):
+    session: int
+    title: str = Field(description="As it would be afterwards.")
+    title_changes: bool
+    messages: int
+    system_prompts: int
+    folds: int = Field(description="With summaries, releases and proposals.")
+    other: int = Field(description="Events and damaged lines.")
+    excerpts: list[str] = Field(description="The first few places, as they would read afterwards.")
+
+
+class PurgePreview(Schema):
+    sessions: int
+    messages: int
+    changes: list[SessionPurge]
+
+
 class Verdict(Schema):
     messages: int
     branches: int
@@ -180,6 +197,12 @@ def verify(request: Called, session: int) -> verifying.Verdict:
 def import_logs(request: Called, files: File[list[UploadedFile]]) -> Status[Job]:
     """Agents' logs or exports, packed or not. The job's result lists the sessions and what could not be read."""
     return Status(202, import_jobs.start_upload(request.auth, files))
+
+
+@router.post("/purge/preview", response=PurgePreview)
+def preview_purge(request: Called, ask: Secret) -> previews.Preview:
+    """What a purge of this text would change. Nothing is changed or kept."""
+    return previews.preview(request.auth, ask.secret)
 
 
 @router.post("/purge", response=Purged)

@@ -8,10 +8,13 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
 
+from sessions.errors import Refused
 from sessions.services.browsing import room
-from sessions.services.removal import keeping, purging
+from sessions.services.removal import keeping, previews, purging
+from sessions.views.forms import PurgeForm
 from sessions.views.navigation import Link
-from sessions.views.pages import SignedIn, back, number
+from sessions.views.pages import SignedIn, number
+from sessions.views.refusals import translated
 
 
 def data(request: SignedIn) -> HttpResponse:
@@ -39,7 +42,21 @@ def retention(request: SignedIn) -> HttpResponse:
 
 @require_POST
 def purge(request: SignedIn) -> HttpResponse:
-    purged = purging.purge(request.user, request.POST.get("secret", ""))
+    """The first POST shows what would change; only the one from there changes it."""
+    form = PurgeForm(request.POST)
+    preview = None
+    if form.is_valid():
+        try:
+            if form.cleaned_data["confirmed"]:
+                return _purged(request, purging.purge(request.user, form.cleaned_data["secret"]))
+            preview = previews.preview(request.user, form.cleaned_data["secret"])
+        except Refused as refusal:
+            form.add_error("secret", translated(str(refusal)))
+    context = {"form": form, "preview": preview}
+    return render(request, "team/purge_preview.html", context, status=200 if preview else 400)
+
+
+def _purged(request: SignedIn, purged: purging.Purged) -> HttpResponse:
     if purged.sessions:
         done = _("Purged. Messages changed: %(messages)s. Sessions changed: %(sessions)s.")
         messages.success(request, done % {"messages": purged.messages, "sessions": purged.sessions})
@@ -47,7 +64,7 @@ def purge(request: SignedIn) -> HttpResponse:
         messages.success(request, _("That text is in none of your sessions. It will be kept out of them."))
     if not purged.scoured:
         messages.warning(request, _("The database's files may still hold the old text. Purge it again later."))
-    return back(request, "data")
+    return redirect("data")
 
 
 urlpatterns = [
@@ -55,4 +72,4 @@ urlpatterns = [
     path("settings/data/retention/", retention, name="retention"),
     path("settings/data/purge/", purge, name="purge"),
 ]
-links = [Link("settings", 30, "data", gettext_lazy("Data"), "disk", also=("retention",))]
+links = [Link("settings", 30, "data", gettext_lazy("Data"), "disk", also=("retention", "purge"))]

@@ -13,7 +13,7 @@ from sessions.services.removal import deleting, keeping, storage, tidying
 from sessions.services.transfer import verifying
 from tests.server import until
 from tests.standin import Call, Reply, Stall
-from tests.team.remains import remains_of
+from tests.team.remains import analyze, remains_of
 from tests.work import SMALL, events, revisions, session_of, settle, turn
 
 FILES = {"archive_files": True, "tier_files": True}
@@ -39,6 +39,7 @@ def test_a_running_client_carries_on_and_the_deleted_text_stays_gone(
     assert revisions(user, state="applied") and storage.files_of(session.pk)
     assert {"Content.packed", "Content.searched", "Entry.packed", "Session.title"} <= remains_of(user, word)
 
+    analyze()
     deleting.delete(session, user)
     assert remains_of(user, word) == set()
     assert not Content.objects.filter(owner=user).exists()

@@ -1,5 +1,8 @@
 import json
+import os
 import secrets
+import termios
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given, settings
@@ -8,13 +11,19 @@ from hypothesis import strategies as st
 from sessions.errors import Refused
 from sessions.models import Act, Damaged, Secret, Session
 from sessions.services.archive.searching import containing
-from sessions.services.removal import deleting, purging, scrubbing
+from sessions.services.removal import deleting, purging, scrubbing, storage
 from sessions.services.revising import reviewing
 from sessions.services.transfer import exporting, importing, verifying
+from tests.api.clients import Api, token_of
+from tests.server import until
 from tests.standin import Call, Reply
-from tests.team.remains import remains_of
+from tests.team.remains import analyze, postgres_files_holding, remains_of, rows_of
 from tests.team.test_deleting import FILES
+from tests.team.visitor import Visitor
 from tests.work import SMALL, events, extends, revisions, session_of, settle, turn
+
+URL = "postgresql://shop:pw@localhost:5432/production"
+RULE = "Never touch production, only test against localhost:5432."
 
 
 @pytest.fixture
@@ -50,6 +59,7 @@ def test_a_secret_leaves_everything_and_stays_out_of_a_live_session(
         user, secret
     )
 
+    analyze()
     purged = purging.purge(user, f" {secret}\n")
     assert (purged.sessions, purged.scoured) == (1, True) and purged.messages >= 4
     assert traces(user, secret) == set()
@@ -70,6 +80,100 @@ def test_a_secret_leaves_everything_and_stays_out_of_a_live_session(
     assert Act.objects.filter(owner=user, action="purged").count() == 1
 
 
+@pytest.mark.parametrize("index", ["sampled", "working"])
+def test_ordinary_words_in_a_secret_stay_in_the_index_the_titles_and_the_files(
+    index, make_agent, provider, policy, user
+):
+    policy(**SMALL | FILES | {"index": index})
+    agent = make_agent()
+    turn(agent, provider, RULE, steps=1)
+    turn(agent, provider, f"{RULE} Connect to {URL} and look.", steps=1)
+    turn(agent, provider, steps=7)
+    settle(user)
+    agent.say("Go on.")
+    make_agent().say(f"{'Long words. ' * 7}Connect to {URL}")
+    make_agent().say("Deploy postgresql to production")
+    ruled, cut, other = Session.objects.filter(owner=user).order_by("pk")
+    assert cut.title.endswith("postgresql://shop:pw@loca…")
+    [before] = (piece.text for piece in provider.requests[-3].pieces if "[fold-index]" in piece.text)
+    assert RULE in before and URL in before
+
+    assert purging.purge(user, URL).sessions == 2
+    agent.say("And on.")
+    assert before.replace(URL, "[purged]") in provider.last.text
+    titles = Session.objects.filter(owner=user).order_by("pk").values_list("title", flat=True)
+    assert list(titles) == [RULE, f"{'Long words. ' * 7}Connect to [purged]…", other.title]
+    files = "".join(path.read_text() for path in storage.files_of(ruled.pk))
+    assert files.count(RULE) >= 2 and "shop:pw" not in files
+
+
+def test_a_preview_changes_nothing_and_says_what_the_purge_then_does(server, agent, provider, policy, user, secret):
+    policy(**SMALL)
+    turn(agent, provider, f"Key {secret} for you.", steps=1)
+    turn(agent, provider, f"Again {secret} here.", steps=1)
+    turn(agent, provider, steps=7)
+    settle(user)
+    agent.say("Go on.")
+    settle(user)
+    with Api(server.url, token_of(user)) as api:
+        before = rows_of(user)
+        preview = api("POST", "/purge/preview", {"secret": secret})
+        assert rows_of(user) == before
+        purged = api("POST", "/purge", {"secret": secret})
+    [change] = preview["changes"]
+    assert (preview["sessions"], preview["messages"]) == (purged["sessions"], purged["messages"]) == (1, 2)
+    assert (change["title"], change["title_changes"]) == (session_of(user).title, True)
+    assert change["folds"] == sum(new != old for new, old in zip(rows_of(user)["Entry"], before["Entry"], strict=True))
+    assert change["folds"] >= 1
+    assert change["excerpts"][:2] == ["Key [purged] for you.", "Again [purged] here."]
+    assert secret[3:15] not in str(preview)
+
+
+def test_the_page_shows_the_changes_before_it_makes_them(server, agent, user):
+    agent.say(f"Use {URL} here.")
+    visitor = Visitor(server.url, user)
+    refused = visitor.submit("/settings/data/purge/", secret="short")
+    assert refused.status_code == 400 and "from 8" in refused.text and ">short</textarea>" in refused.text
+    assert "Use [purged] here." in visitor.submit("/settings/data/purge/", secret=URL).text
+    assert URL in session_of(user).title and not Secret.objects.filter(owner=user).exists()
+    visitor.submit("/settings/data/purge/", secret=URL, confirmed="on")
+    assert session_of(user).title == "Use [purged] here."
+
+
+def test_the_command_asks_at_a_terminal_and_still_takes_a_pipe(server, agent, user):
+    agent.say(f"Use {URL} here.")
+    purge = ("purge", "--user", user.username)
+    assert "Use [purged] here." in server.command(*purge, "--dry-run", input=URL).stdout
+    keyboard, terminal = os.openpty()
+
+    def echoes():
+        return termios.tcgetattr(terminal)[3] & termios.ECHO
+
+    with ThreadPoolExecutor() as threads:
+        asked = threads.submit(server.command, *purge, stdin=terminal, start_new_session=True, check=False, timeout=60)
+        until(lambda: not echoes())  # turning the echo off or on drops what has been typed
+        os.write(keyboard, f"{URL}\n".encode())
+        until(echoes)
+        os.write(keyboard, b"n\n")
+        assert "Use [purged] here." in asked.result().stderr
+    os.close(keyboard)
+    os.close(terminal)
+    assert URL in session_of(user).title
+    assert server.command(*purge, input=URL).stdout == "Messages changed: 1. Sessions changed: 1.\n"
+
+
+@pytest.mark.skipif(not os.environ.get("TEST_POSTGRES_URL"), reason="SQLite's files are searched by every test here.")
+def test_vacuum_clears_postgresqls_files_of_what_was_purged_or_deleted(make_agent, user):
+    words = [f"word{secrets.token_hex(8)}" for _ in range(2)]
+    for word in words:
+        make_agent().say(f"About {word}.")
+    assert all(map(postgres_files_holding, words))
+    purging.purge(user, words[0])
+    deleting.delete(Session.objects.filter(owner=user).latest("pk"), user)
+    storage.rebuild()
+    assert [postgres_files_holding(word) for word in words] == [[], []]
+
+
 def test_a_waiting_proposal_loses_the_secret_and_can_still_be_approved(agent, provider, policy, user, secret):
     policy(**SMALL | {"mode": "review"})
     turn(agent, provider, steps=1)
@@ -85,7 +189,7 @@ def test_a_waiting_proposal_loses_the_secret_and_can_still_be_approved(agent, pr
 
 
 def test_imports_of_an_older_export_and_of_a_log_are_scrubbed(agent, user, secret, tmp_path):
-    agent.say(f"Key {secret}")
+    agent.say(f"{'Use this key, and more. ' * 4}{secret} It is cut short in the title.")
     (tmp_path / "export.jsonl").write_bytes(b"".join(exporting.export_lines(session_of(user))))
     said = [{"role": "user", "content": f"Also {secret}"}, {"role": "assistant", "content": "Noted."}]
     (tmp_path / "chat.json").write_text(json.dumps(said))

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import os
 
 import pytest
 
@@ -35,6 +36,14 @@ from sessions.services.revising import reviewing
 session = Session.objects.get(key="queued")
 reviewing.compact_now(session.pk, session.owner)
 comparing.start(session.owner, session, {"current": None})
+session.owner.learned.create(upstream="anthropic", model="another-model", limit=3_072)
+"""
+ANALYZE = "from django.db import connection\nconnection.cursor().execute('ANALYZE')"
+SAMPLES = """
+from django.db import connection
+with connection.cursor() as cursor:
+    cursor.execute("SELECT attname FROM pg_stats WHERE tablename LIKE 'agent_sessions%' AND attname = 'packed'")
+    print(len(cursor.fetchall()))
 """
 
 
@@ -193,6 +202,15 @@ def test_its_backup_replaces_a_running_servers_data_whole_or_not_at_all(old, new
         assert "Hello." in new.command("export", "replaced").stdout
         new.command("restore", old.backup, "--yes")
         old.check_sessions_go_on(new, old.path)
+
+
+@pytest.mark.skipif(not os.environ.get("TEST_POSTGRES_URL"), reason="Only PostgreSQL samples columns.")
+def test_the_samples_that_postgresql_took_of_its_content_are_dropped(old, tmp_path):
+    earlier = released.server(tmp_path)
+    earlier.command("restore", old.backup)
+    earlier.python(ANALYZE)
+    assert int(earlier.python(SAMPLES)) > 0
+    assert int(released.successor(earlier).python(SAMPLES)) == 0
 
 
 def test_every_kind_of_job_that_it_queues_still_has_a_handler():

@@ -1,10 +1,12 @@
 """Changing one session's stored rows and files, which only a purge may do. Callers hold the session's lock."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from itertools import chain
+from functools import cache, partial
+from typing import NamedTuple
 
 from django.db.models import Model
+from more_itertools import sliced
 from msgspec import structs
 
 from sessions.engine.ledger import Applied, Asked, Change, Entry, Rounds
@@ -14,59 +16,100 @@ from sessions.protocols import blanking
 from sessions.services.archive import contents
 from sessions.services.archive.packing import pack, squeeze, unpack, unsqueeze
 from sessions.services.removal import redacting, storage
+from sessions.services.removal.fragments import Fragments
 from sessions.services.removal.redacting import Redacted
-from sessions.services.removal.scrubbing import Scrub, Scrubber
+from sessions.services.removal.scrubbing import Scrub, Scrubber, one_line
 
 
-def messages(session: Session, content_ids: Collection[int], whole: Scrub, pieces: Scrub) -> tuple[int, list[int]]:
+class Scrubs(NamedTuple):
+    original: Scrub  # for what the client sent
+    derived: Scrub  # for what was made from that: folds, titles, and the context tools' rounds
+
+
+class Remover:
+    """Removes secrets that it has in hand, and so also the parts that were cut from them."""
+
+    def __init__(self, scrubber: Scrubber, secrets: Iterable[str]) -> None:
+        self._whole = scrubber.text
+        self._fragments = Fragments(secrets)
+
+    def original(self, text: str) -> str:
+        return self._fragments.from_original(self._whole(text))
+
+    def derived(self, text: str, was_said: Callable[[str], bool] = lambda words: False) -> str:
+        return self._whole(self._fragments.from_derived(text, was_said))
+
+    def scrubs(self, session: Session) -> Scrubs:
+        @cache
+        def remaining() -> str:
+            return "\n".join(one_line(self.original(text)) for text in _sent_texts(session))
+
+        return Scrubs(self.original, partial(self.derived, was_said=cache(lambda words: words in remaining())))
+
+
+def messages(
+    session: Session, content_ids: Collection[int], scrubs: Scrubs, save: bool = True
+) -> tuple[int, list[int]]:
     """Point them at scrubbed content. Returns how many changed, and whose thinking is void."""
-    hidden, changed, unsigned = _hidden(session), 0, []
+    hidden = _hidden(session)
+    changed = 0
+    unsigned = []
     for row in session.messages.order_by("seq"):
         if row.content_id not in content_ids and row.seq not in hidden:
             continue
         protocol, raw = contents.load_one(row.content_id)
-        ours = row.seq in hidden and row.role != "assistant"  # our tools' answers quote excerpts
-        if not (redacted := _scrubbed(protocol, raw, [pieces, whole] if ours else [whole])):
+        ways = [scrubs.derived, scrubs.original] if row.seq in hidden else [scrubs.original]
+        if not (redacted := _scrubbed(protocol, raw, ways)):
             continue
+        changed += 1
         message: Message = unpack(row.shape, Message)
         for part in message.parts:
-            part.standing = whole(part.standing)
+            part.standing = scrubs.original(part.standing)
         if row.seq in hidden:  # the model is sent the stored bytes, so the surface has changed
             message.key = digest(redacted.raw)
             unsigned += [message.slot] if message.thinking else []
-        row.content_id = contents.store(session.owner_id, protocol, *redacted)
-        row.shape, row.redacted, changed = pack(message), True, changed + 1
-        row.save(update_fields=["content", "shape", "redacted"])
+        if save:
+            content_id = contents.store(session.owner_id, protocol, *redacted)
+            session.messages.filter(pk=row.pk).update(content=content_id, shape=pack(message), redacted=True)
     return changed, unsigned
 
 
-def heads(session: Session, content_ids: Collection[int], scrub: Scrub) -> None:
-    for holders in (session.branches, session.requests):
-        held = {pk for pk in holders.values_list("head", flat=True) if pk in content_ids}
-        for pk, (protocol, raw) in contents.load(held).items():
-            holders.filter(head=pk).update(head=contents.store(session.owner_id, protocol, blanking.edited(raw, scrub)))
+def heads(session: Session, content_ids: Collection[int], scrub: Scrub, save: bool = True) -> int:
+    """Returns how many of its system prompts, each with its tools, are among that content."""
+    held = contents.load(pk for pk in _head_ids(session) if pk in content_ids)
+    for pk, (protocol, raw) in held.items():
+        scrubbed = blanking.edited(raw, scrub)
+        if save:
+            head = contents.store(session.owner_id, protocol, scrubbed)
+            session.branches.filter(head=pk).update(head=head)
+            session.requests.filter(head=pk).update(head=head)
+    return len(held)
 
 
-def derived(session: Session, scrub: Scrub, save: bool = True) -> bool:
-    """Scrub all that is not content. Returns whether there was anything to scrub."""
-    found = False
+def derived(session: Session, scrub: Scrub, save: bool = True) -> list[Model]:
+    """Scrub all that is not content. Returns the rows that had anything to scrub."""
+    found = []
     for row, values in _derived(session, scrub):
         if changes := {name: value for name, value in values.items() if value != getattr(row, name)}:
-            found = True
+            found.append(row)
             if save:
                 type(row)._default_manager.filter(pk=row.pk).update(**changes)
     return found
 
 
 def restored(session: Session) -> None:
-    """An export that was made before a purge must not bring the secret back."""
-    if scrubber := Scrubber.of(session.owner_id):
-        used = [session.messages.values_list("content"), session.branches.values_list("head")]
-        ids = {pk for (pk,) in chain(*used, session.requests.values_list("head")) if pk}
-        messages(session, ids, scrubber.text, scrubber.text)
-        heads(session, ids, scrubber.text)
-        derived(session, scrubber.text)
-        storage.remove_unused(session.owner_id)
+    """An export that was made before a purge must not bring the secret back, nor parts of it."""
+    if not (scrubber := Scrubber.of(session.owner_id)):
+        return
+    ids = {*session.messages.values_list("content", flat=True), *_head_ids(session)}
+    secrets = set[str]()
+    for pk in ids:
+        blanking.edited(contents.load_one(pk)[1], partial(scrubber.text, on_secret=secrets.add))
+    scrubs = Remover(scrubber, secrets).scrubs(session)
+    messages(session, ids, scrubs)
+    heads(session, ids, scrubs.original)
+    derived(session, scrubs.derived)
+    storage.remove_unused(session.owner_id)
 
 
 def files(session_id: int, scrub: Scrub) -> None:
@@ -82,6 +125,22 @@ def _scrubbed(protocol: str, raw: bytes, scrubs: list[Scrub]) -> Redacted | None
         with suppress(redacting.Structural):
             return redacting.scrubbed(protocol, raw, scrub)
     return None
+
+
+def _head_ids(session: Session) -> set[int]:
+    holders = (session.branches, session.requests)
+    return {pk for each in holders for pk in each.values_list("head", flat=True) if pk}
+
+
+def _sent_texts(session: Session) -> Iterator[str]:
+    """All that the client sent, in each spelling that an excerpt of it may have."""
+    yield from map(contents.head_text, _head_ids(session))
+    hidden = _hidden(session)
+    ids = {pk for seq, pk in session.messages.values_list("seq", "content") if seq not in hidden}
+    for some in sliced(sorted(ids), contents.BATCH):
+        for protocol, raw in contents.load(some).values():
+            for block in contents.parse(protocol, raw).blocks:
+                yield from {block.text, contents.readable(block)}
 
 
 def _hidden(session: Session) -> set[int]:

@@ -20,6 +20,7 @@ Scrub = Callable[[str], str]
 PURGED = "[purged]"
 SHORTEST = 8  # of a secret, and of a piece of one
 OWN_LINE = 16  # a tool may number or indent the lines of a long secret, so one this long is a secret by itself
+ARMOUR = re.compile(r"-----(?:BEGIN|END) [A-Z0-9 ]+-----")  # every key of its kind has these lines
 SIEVED, GROUPS = 6, 4
 
 
@@ -31,11 +32,16 @@ def keyed_number(data: bytes) -> int:
     return int.from_bytes(keyed(data, 8), signed=True)
 
 
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
 def spellings(secret: str) -> set[str]:
-    """As typed, and as it stands in JSON that a message quotes, once or twice over."""
-    found = {secret, secret.replace("\r\n", "\n")} | {
-        line.strip() for line in secret.splitlines() if len(line.strip()) >= OWN_LINE
-    }
+    """As typed, on one line, and as it stands in JSON that a message quotes, once or twice over."""
+    lines = (line.strip() for line in secret.splitlines())
+    found = {secret, secret.replace("\r\n", "\n")}
+    found |= {line for line in lines if len(line) >= OWN_LINE and not ARMOUR.fullmatch(line)}
+    found |= {one_line(secret)} if len(one_line(secret)) >= SHORTEST else set()
     for _ in range(2):
         found |= {json.dumps(each, ensure_ascii=ascii_only)[1:-1] for each in found for ascii_only in (True, False)}
     return found | {each.replace("/", "\\/") for each in found}
@@ -61,7 +67,8 @@ class Scrubber:
     def __bool__(self) -> bool:
         return bool(self._rules)
 
-    def text(self, text: str) -> str:
+    def text(self, text: str, on_secret: Callable[[str], object] | None = None) -> str:
+        """`on_secret` is told each secret that was found, as the text spells it."""
         data = was = _encoded(text)
         for pattern, length, digest in self._rules:
             at = 0
@@ -69,27 +76,13 @@ class Scrubber:
                 at = found.start() + 1
                 if keyed(candidate := data[at - 1 : at - 1 + length]) == digest:
                     data = data.replace(candidate, PURGED.encode())
+                    if on_secret:
+                        on_secret(candidate.decode(errors="surrogatepass"))
                     break
         return text if data is was else data.decode(errors="surrogatepass")
 
     def value(self, value: Any) -> Any:
         return blanking.map_text(value, self.text) if self else value
-
-
-def without_pieces(secret: str) -> Scrub:
-    """For the texts that we made, which quote excerpts and so can hold part of a secret. It needs the secret itself."""
-    forms = spellings(secret) | {" ".join(secret.split())}
-    pieces = {form[at : at + SHORTEST] for form in forms for at in range(len(form) - SHORTEST + 1)}
-
-    def scrub(text: str) -> str:
-        kept, end = list[str](), 0
-        for at in range(len(text) - SHORTEST + 1):
-            if text[at : at + SHORTEST] in pieces:
-                kept += (text[end:at], PURGED) if at > end or not kept else ()
-                end = at + SHORTEST
-        return "".join([*kept, text[end:]])
-
-    return scrub
 
 
 @cache

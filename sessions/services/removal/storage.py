@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from django.apps import apps
 from django.db import OperationalError, connection
 from django.db.models import Exists, OuterRef
 from more_itertools import sliced
@@ -14,6 +15,11 @@ from sessions.services.revising import foldfiles
 BATCH = 500
 QUICK_REBUILD = 256 * 2**20  # bytes; a few seconds
 CHECKPOINT_WAIT_MS = 3_000  # writers wait while a checkpoint waits for a reader
+SAMPLED_TEXT = """
+    SELECT attrelid::regclass::text, quote_ident(attname), format_type(atttypid, atttypmod) FROM pg_attribute
+    WHERE attrelid IN (SELECT to_regclass(name) FROM unnest(%s::text[]) name) AND attstattarget IS DISTINCT FROM 0
+    AND (atttypid = ANY('{text,bytea,jsonb}'::regtype[]) AND attname <> 'digest' OR attname IN ('title', 'project'))
+"""
 
 
 def remove_unused(owner_id: int) -> None:
@@ -52,6 +58,18 @@ def scour(whatever_size: bool = False) -> bool:
             empty_log()
             return False
     return empty_log()
+
+
+def stop_sampling() -> None:
+    """PostgreSQL's planner keeps samples of each column's values, which would outlast a purge or a deletion."""
+    if connection.vendor != "postgresql":
+        return
+    tables = [model._meta.db_table for model in apps.get_app_config("agent_sessions").get_models()]
+    with connection.cursor() as cursor:
+        cursor.execute(SAMPLED_TEXT, [tables])
+        for table, column, kind in cursor.fetchall():
+            # Giving a column the type that it has rewrites nothing, and drops the samples taken so far.
+            cursor.execute(f"ALTER TABLE {table} ALTER {column} TYPE {kind}, ALTER {column} SET STATISTICS 0")
 
 
 def empty_log() -> bool:
