@@ -62,6 +62,7 @@ class Channels(Struct, frozen=True, kw_only=True):
     messages: Sequence[Reader] = ()  # for a text in the user's name, to the end of its block
     wrappers: Sequence[Wrapper] = ()
     reminders: Sequence[Reader] = ()  # for the inside of a `<system-reminder>`, or a section of a system message
+    items: Sequence[Reader] = ()  # for the JSON of a block whose type the protocol does not interpret
     refusals: Sequence[Refusal] = ()
     calls: Mapping[str, Callable[[Json], list[Utterance]]] = {}  # by tool, given the arguments
     results: Mapping[str, Callable[[str, Json], list[Utterance]]] = {}  # by tool, given the result and the arguments
@@ -100,7 +101,8 @@ def questions(arguments: Json) -> list[Utterance]:
     """The four agents that have a question tool give it the same arguments."""
     lines = []
     for question in objects(arguments.get("questions")):
-        lines.append(string(question.get("question")))
+        lines.append(string(question.get("question") or question.get("title")))
+        lines += [f"- {option}" for option in strings(question.get("options"))]
         for option in objects(question.get("options")):
             if described := strings([option.get("label"), option.get("description")]):
                 lines.append("- " + ": ".join(described))
@@ -108,18 +110,27 @@ def questions(arguments: Json) -> list[Utterance]:
 
 
 def answers(given: Mapping[str, list[str]], arguments: Json) -> list[Utterance]:
-    """Answers that name their questions by id, in the form that other agents give them."""
+    """Answers that name their questions by id."""
     asked = {string(each.get("id")): string(each.get("question")) for each in objects(arguments.get("questions"))}
-    pairs = [f'"{asked.get(name) or name}"="{", ".join(said)}"' for name, said in given.items()]
-    return [Utterance("user", ", ".join(pairs), "answer")] if pairs else []
+    return answered((asked.get(name) or name, ", ".join(said)) for name, said in given.items())
+
+
+def answered(pairs: Iterable[tuple[str, str]]) -> list[Utterance]:
+    """Questions with their answers, in the form that Claude Code gives them."""
+    text = ", ".join(f'"{question}"="{answer}"' for question, answer in pairs)
+    return [Utterance("user", text, "answer")] if text else []
+
+
+def json_value(text: str) -> object:
+    """A model or a tool wrote the text, so it may be anything."""
+    try:
+        return loads(text.encode(errors="surrogatepass"))
+    except Malformed:
+        return None
 
 
 def json_object(text: str) -> Json:
-    """A model or a tool wrote the text, so it may be anything."""
-    try:
-        return mapping(loads(text.encode(errors="surrogatepass")))
-    except Malformed:
-        return {}
+    return mapping(json_value(text))
 
 
 def mapping(value: object) -> Json:

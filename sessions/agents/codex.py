@@ -6,9 +6,12 @@ from sessions.agents.channels import (
     Refusal,
     Wording,
     Wrapper,
+    answered,
     answers,
     json_object,
+    json_value,
     mapping,
+    objects,
     questions,
     report,
     string,
@@ -18,6 +21,8 @@ from sessions.agents.channels import (
 from sessions.engine.speech import Utterance
 from sessions.protocols.jsonbytes import Json
 
+LATE_ANSWER = "<send_user_message_question_reply>"
+LATE_ANSWER_END = "\n</send_user_message_question_reply>"
 # The user approves a plan with the next message, "Implement the plan." Each proposal replaces the one before.
 PROPOSAL = Wrapper(
     r"<proposed_plan>\n",
@@ -29,6 +34,19 @@ PROPOSAL = Wrapper(
 def _answer(text: str, arguments: Json) -> list[Utterance]:
     given = mapping(json_object(text).get("answers"))
     return answers({name: strings(mapping(each).get("answers")) for name, each in given.items()}, arguments)
+
+
+def _late_answer(text: str) -> list[Utterance]:
+    replies = objects(json_value(text.removeprefix(LATE_ANSWER).removesuffix(LATE_ANSWER_END)))
+    return answered((string(reply.get("question")), string(reply.get("answer"))) for reply in replies)
+
+
+def _agent_message(text: str) -> list[Utterance]:
+    """What a model wrote for another agent may be encrypted, and then only the heading can be read."""
+    if not text.startswith('{"author":') or (item := json_object(text)).get("type") != "agent_message":
+        return []
+    said = "".join(string(part.get("text")) for part in objects(item.get("content")))
+    return [report(said.partition("\nPayload:\n")[2] or said)]
 
 
 def _reports(*statuses: object) -> list[Utterance]:
@@ -59,7 +77,6 @@ CHANNELS = Channels(
         ),
         Wording(r"Another language model started to solve this problem", "notice", "summary"),
         Wording(r"You are performing a CONTEXT CHECKPOINT COMPACTION|</?image(?: name=[^\n]*)?>\Z", "notice"),
-        Wording(r"Message Type: [A-Z_]+\nTask name: [^\n]*\nSender: [^\n]*\nPayload:\n(?P<text>.*)", "report"),
         Wording(r"# AGENTS\.md instructions(?!.*</INSTRUCTIONS>)", "notice", "instructions"),
     ],
     wrappers=[
@@ -79,6 +96,7 @@ CHANNELS = Channels(
         ),
         Wrapper(r"<subagent_notification>", "\n</subagent_notification>", _notification),
         Wrapper(r"<user_shell_command>", "</user_shell_command>", _shell_command, quotes=True),
+        Wrapper(LATE_ANSWER, LATE_ANSWER_END, _late_answer),
         Wrapper(r"<codex_internal_context[ >]", "</codex_internal_context>", Wording("", "notice")),
         tagged("user_instructions", "notice", "instructions"),
         tagged("environment_context", "notice", "instructions"),
@@ -87,8 +105,13 @@ CHANNELS = Channels(
         tagged("turn_aborted", "notice", "interruption"),
         tagged("user_action", "report"),  # the findings of `/review`
     ],
+    items=[_agent_message],
     refusals=[Refusal(Wording(r"(?:exec command |patch )?rejected by user\Z", "notice", "refusal"))],
-    calls={"request_user_input": questions},
+    calls={
+        "request_user_input": questions,
+        "request_user_input_async": questions,
+        "send_message_to_user_async": lambda arguments: [Utterance("agent", string(arguments.get("message")))],
+    },
     results={
         "request_user_input": _answer,
         "wait_agent": _waited,

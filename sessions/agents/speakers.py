@@ -16,6 +16,7 @@ from sessions.engine.speech import Speaker, Utterance
 AGENTS = [claude.CHANNELS, codex.CHANNELS, opencode.CHANNELS, pi.CHANNELS, dsh.CHANNELS]
 MESSAGES = [read for agent in AGENTS for read in agent.messages]
 REMINDERS = [read for agent in AGENTS for read in agent.reminders]
+ITEMS = [read for agent in AGENTS for read in agent.items]
 REFUSALS = [refusal for agent in AGENTS for refusal in agent.refusals]
 CALLS = {tool: read for agent in AGENTS for tool, read in agent.calls.items()}
 RESULTS = {tool: read for agent in AGENTS for tool, read in agent.results.items()}
@@ -57,6 +58,8 @@ def _spoken(role: Role, block: Block, call: Block | None) -> list[Utterance]:
         case "file" if block.media_type.startswith("text/") and not block.data:
             # The user attached the document, but anyone may have written it.
             return [Utterance("tool", block.text) if block.call else Utterance("user", block.text, proven=False)]
+        case "other":
+            return first(ITEMS, block.text)
         case "text":
             return [block.attribution] if block.attribution else _text(role, block)
     return []

@@ -8,6 +8,7 @@ from sessions.agents import speakers
 from sessions.agents.openings import first_words
 from sessions.engine import items
 from sessions.engine.messages import Block, Parsed
+from sessions.protocols import responses
 from tests.speakers.wire import (
     APPROVED,
     EXITED,
@@ -58,6 +59,22 @@ def test_a_question_is_the_agents(tool):
 )
 def test_an_answer_is_the_users(tool, text):
     assert heard(result(text), answers=call(tool, questions=QUESTIONS)) == [("user answer", ANSWER)]
+
+
+def test_an_answer_may_come_later_as_a_message():
+    asked = call("request_user_input_async", questions=[{"title": "Which oven?", "options": ["Gas"]}])
+    assert labelled(speakers.utterances("assistant", asked)) == [("agent question", "Which oven?\n- Gas")]
+    codex = '[{"answer":"Wood.","question":"Which oven?"}]'
+    dsh = {
+        "kind": "answer_to_pending_question",
+        "questions": QUESTIONS,
+        "answers": [{"id": "q", "selected": ["Wood."]}],
+    }
+    texts = [
+        f"<send_user_message_question_reply>\n{codex}\n</send_user_message_question_reply>",
+        json.dumps(dsh, separators=(",", ":")),
+    ]
+    assert heard(*texts) == [("user answer", ANSWER)] * 2
 
 
 @pytest.mark.parametrize(
@@ -148,6 +165,12 @@ def test_a_system_message_is_split_into_its_notices():
 def test_a_sub_agent_reports(tool, content):
     assert [each for each in heard(*content, answers=call(tool)) if each[0] != "notice"] == [("report", "No mice.")]
     assert all(block.injected for block in message(*content).blocks if block.kind == "text")
+
+
+def test_a_sub_agent_reports_in_an_item_of_its_own():
+    said = {"type": "input_text", "text": "Message Type: FINAL_ANSWER\nSender: /root/cat\nPayload:\nNo mice."}
+    item = {"type": "agent_message", "author": "/root/cat", "recipient": "/root", "content": [said]}
+    assert labelled(spoken(responses.parse(json.dumps(item).encode()))) == [("report", "No mice.")]
 
 
 @pytest.mark.parametrize(
