@@ -119,8 +119,13 @@ def dsh(**env):
     )
 
 
-def _script(name):
-    return Call("exec", f"text((await tools.exec_command({json.dumps({'cmd': f'cat {name}'})})).output)")
+def script(command, **options):
+    """A shell command, for a model that Codex gives only JavaScript."""
+    return Call("exec", f"text((await tools.exec_command({json.dumps({'cmd': command} | options)})).output)")
+
+
+def cat_by_script(name):
+    return script(f"cat {name}")
 
 
 COMPANY = """model_provider = "company"
@@ -130,7 +135,7 @@ CLAUDE_SETTINGS = {"env": {"ANTHROPIC_BASE_URL": "{url}", "ENABLE_TOOL_SEARCH": 
 RECIPES = {
     "claude": claude("claude-opus-5-5"),
     "claude-own-endpoint": claude("claude-haiku-4-5", files={".claude/settings.json": json.dumps(CLAUDE_SETTINGS)}),
-    "codex": codex("gpt-6.2-sol", _script),
+    "codex": codex("gpt-6.2-sol", cat_by_script),
     "codex-own-endpoint": codex("gpt-5.5", lambda name: Call("exec_command", {"cmd": f"cat {name}"}), COMPANY),
     "opencode": opencode("anthropic/claude-opus-5-5"),
     "opencode-responses": opencode("openai/gpt-5.5"),

@@ -10,6 +10,7 @@ import pytest
 
 from tests.agents.conftest import CACHE, PACKAGES
 from tests.agents.recipes import RECIPES
+from tests.agents.scenes import SCENES
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.timeout(900)
@@ -20,7 +21,7 @@ def isolated(programs, module, name):
     with tempfile.TemporaryDirectory(dir=CACHE, prefix="home-") as home:
         user = [] if os.geteuid() == 0 else ["--map-root-user"]
         offline = ["unshare", *user, "--net", "sh", "-c", 'PATH=$PATH:/usr/sbin ip link set lo up && exec "$@"', "sh"]
-        env = ["env", "-i", f"HOME={home}", f"PATH={programs}:/usr/bin:/bin", "LANG=C.UTF-8"]
+        env = ["env", "-i", f"HOME={home}", f"PATH={programs}:/usr/bin:/bin", "LANG=C.UTF-8", f"PYTHONPATH={ROOT}"]
         trial = subprocess.run(
             [*offline, *env, sys.executable, "-m", f"tests.agents.{module}", name], cwd=ROOT, check=False
         )
@@ -30,6 +31,11 @@ def isolated(programs, module, name):
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_long_session_with_a_resume(install, name):
     assert isolated(install(RECIPES[name].agent), "trial", name) == 0
+
+
+@pytest.mark.parametrize("name", SCENES)
+def test_what_the_user_said_in_a_terminal_outlives_two_folds(install, name):
+    assert isolated(install(SCENES[name].recipe.agent), "dialogue", name) == 0
 
 
 @pytest.mark.parametrize("agent", PACKAGES)

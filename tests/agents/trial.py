@@ -36,13 +36,11 @@ class Model:
         return self.part.send(request) if self.part.gi_frame else Status(400)
 
     def _read(self, topic):
-        log = HOME / "project" / f"{topic}.log"
-        log.write_text("".join(f"{topic} line {n + 1}: all is well\n" for n in range(LINES)))
-        return Reply(f"Reading {topic}.", f"I need {topic}.", [self.recipe.read(log.name)])
+        return read_log(self.recipe, topic)
 
     def _part(self):
         request = yield
-        _set_policy(self.user, request.tokens, self.recipe.scale)
+        set_policy(self.user, request.tokens, self.recipe.scale)
         request = yield self.recipe.load
         assert self.recipe.loaded(request), request.fresh
         request = yield self._read("bulky")
@@ -63,7 +61,17 @@ class Model:
         yield Reply("All of it is done.", "Stop here.")
 
 
-def _set_policy(user, first, scale):
+def read_log(recipe, topic, ending=""):
+    log = HOME / "project" / f"{topic}.log"
+    log.write_text("".join(f"{topic} line {n + 1}: all is well\n" for n in range(LINES)) + ending)
+    return Reply(f"Reading {topic}.", f"I need {topic}.", [recipe.read(log.name)])
+
+
+def stop_server():
+    os.kill(int((HOME / "foldctl/server.pid").read_text()), signal.SIGKILL)
+
+
+def set_policy(user, first, scale):
     from concurrent.futures import ThreadPoolExecutor
 
     from sessions.services.policy import policies
@@ -148,7 +156,7 @@ def main(name):
             print((HOME / "foldctl/server.log").read_text()[-3000:], file=sys.stderr)
             raise
         finally:
-            os.kill(int((HOME / "foldctl/server.pid").read_text()), signal.SIGKILL)
+            stop_server()
         assert unused.requests == [], "a call went to the default vendor"
         assert not any("/g/" in (HOME / name).read_text() for name in recipe.files), "a configuration file was changed"
 
