@@ -99,14 +99,14 @@ def report(text: str) -> Utterance:
 
 def questions(arguments: Json) -> list[Utterance]:
     """The four agents that have a question tool give it the same arguments."""
-    lines = []
-    for question in objects(arguments.get("questions")):
-        lines.append(string(question.get("question") or question.get("title")))
-        lines += [f"- {option}" for option in strings(question.get("options"))]
-        for option in objects(question.get("options")):
-            if described := strings([option.get("label"), option.get("description")]):
-                lines.append("- " + ": ".join(described))
-    return [Utterance("agent", "\n".join(lines), "question")]
+    return [Utterance("agent", "\n\n".join(map(_question, objects(arguments.get("questions")))), "question")]
+
+
+def _question(question: Json) -> str:
+    options = question.get("options")
+    described = [": ".join(strings([each.get("label"), each.get("description")])) for each in objects(options)]
+    listed = [f"- {option}" for option in (*strings(options), *described) if option]
+    return "\n".join([string(question.get("question") or question.get("title")), *listed])
 
 
 def answers(given: Mapping[str, list[str]], arguments: Json) -> list[Utterance]:

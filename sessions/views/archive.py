@@ -27,7 +27,7 @@ def archive(request: SignedIn, session_id: int) -> HttpResponse:
         "session/archive.html",
         page=page,
         messages_read=[
-            (message, parts, len(message.parts) - len(parts), before and _follows(message, before))
+            (message, parts, len(message.parts) - len(parts), _follows(message, before))
             for message, parts, before in zip(page, read, [None, *page], strict=False)
         ],
         strip=here.strip(outline.strip),
@@ -38,11 +38,11 @@ def archive(request: SignedIn, session_id: int) -> HttpResponse:
     )
 
 
-def _follows(message: Message, before: Message) -> bool:
-    """Whether it needs no heading: it is the rest of a reply, tool results, or what a client added."""
+def _follows(message: Message, before: Message | None) -> bool:
+    """Whether it needs no heading: it is the rest of a reply, or each of its parts names its own speaker."""
     if message.role == "assistant":
-        return before.role == "assistant"
-    return message.role != "system" and all(part.call or part.injected for part in message.parts)
+        return before is not None and before.role == "assistant"
+    return message.role != "system" and (message.paired or all(part.injected for part in message.parts))
 
 
 def message(request: SignedIn, session_id: int, seq: int) -> HttpResponse:

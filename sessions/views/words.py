@@ -170,6 +170,27 @@ PARTS = {
     "other": Word(_("Other")),
     "foldctl": Word(_("Added by foldctl")),
 }
+SPEAKERS = {
+    "user": PARTS["user"],
+    "agent": PARTS["assistant"],
+    "report": Word(_("Another agent")),
+    "notice": Word(_("Added by the client")),
+    "tool": Word(_("Tool output")),
+    "result": Word(_("Arrived in this result"), icon="alert"),
+    "text": Word(_("Arrived in this message"), icon="alert"),
+}
+TOPICS = {
+    "answer": Word(_("Answer")),
+    "question": Word(_("Question")),
+    "refusal": Word(_("Refusal")),
+    "interruption": Word(_("Interruption")),
+    "plan": Word(_("Plan")),
+    "approved-plan": Word(_("Approved plan")),
+    "command": Word(_("Command")),
+    "mode": Word(_("Mode")),
+    "instructions": Word(_("Instructions")),
+    "summary": Word(_("Summary")),
+}
 MISSES = {
     "revision": _("a revision changed the prompt"),
     "expiry": _("the cache expired during a pause"),
@@ -210,6 +231,7 @@ JOBS = {
 TABLES: dict[str, Mapping[str, Word | Promise]] = {
     "mark": MARKS, "consequence": CONSEQUENCES, "reason": REASONS, "kind": KINDS, "state": STATES, "fate": FATES,
     "part": PARTS, "miss": MISSES, "source": SOURCES, "branch": BRANCHES, "job-state": JOB_STATES, "job": JOBS,
+    "speaker": SPEAKERS, "topic": TOPICS,
 }  # fmt: skip
 
 

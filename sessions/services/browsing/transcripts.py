@@ -7,18 +7,48 @@ from msgspec import Struct
 
 from sessions.engine.actions import Action, action_of
 from sessions.engine.items import item_id, role_of
-from sessions.engine.messages import ATTACHMENTS, Block, Message, Part, clean
+from sessions.engine.messages import ATTACHMENTS, Block, Kind, Message, Part, clean
 from sessions.engine.quoting import excerpt
+from sessions.engine.speech import Speaker, Topic, Utterance
 from sessions.errors import NotFound
 from sessions.services.archive import contents
 from sessions.services.browsing.outlines import Outline
 
 PAGE_CHARS = 30_000  # of text in one page, whether of many messages or of one
 MOST_CHARS, MOST_PARTS = 3_000, 160  # of one part, and of parts, in a page of messages
+MOST_STRETCHES = 12  # of one part
 GLIMPSE = 140
 CALL_REACH = 200  # messages before a result in which its call is looked for
 LARGEST_ACTION = 200_000
 PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # none of these can hold a script
+
+
+class Stretch(Struct):
+    """The start of what one speaker said in a part."""
+
+    within: Kind
+    speaker: Speaker
+    topic: Topic
+    proven: bool
+    text: str
+    clipped: bool
+
+    @property
+    def source(self) -> str:
+        """Its speaker, or if that is unproven, the kind of part that it arrived in."""
+        return self.speaker if self.proven else self.within
+
+    @property
+    def about(self) -> str:
+        return "approved-plan" if (self.speaker, self.topic) == ("user", "plan") else self.topic
+
+    @property
+    def dialogue(self) -> bool:
+        return self.speaker in ("user", "agent")
+
+    @property
+    def glimpse(self) -> str:
+        return excerpt(self.text, GLIMPSE)
 
 
 class Passage(Struct):
@@ -35,6 +65,9 @@ class Passage(Struct):
     media_type: str = ""
     stored: bool = False  # an attachment whose bytes we hold
     asked: str = ""  # for a result that is listed without its call, a glimpse of that
+    plain: bool = False  # a text that the message's heading accounts for
+    stretches: list[Stretch] = []  # of any other text; of a call or a result, what is not tool traffic
+    dialogue_clipped: bool = False  # the stretches that are shown open lack something
 
     @property
     def part(self) -> Part:
@@ -100,11 +133,21 @@ def read(outline: Outline, messages: Sequence[Message]) -> list[list[Passage]]:
     """Each message's passages. A message with too many for the page has only its first."""
     crowded = sum(len(message.parts) for message in messages) > MOST_PARTS
     most = MOST_PARTS // len(messages) if crowded else MOST_PARTS
-    shown = [blocks[:most] for blocks in outline.snapshot.archive.read(messages)]
-    chars = _fair_share([len(block.text) for blocks in shown for block in blocks])
+    results = [(message, part) for message in messages for part in message.parts[:most] if part.kind == "result"]
+    calls = {result.item: call for message, result in results if (call := _call_of(outline, message, result))}
+    stored = _blocks(outline, [*messages, *(message for message, _ in calls.values())])
+    answered = {item: stored[message.seq][place] for item, (message, place) in calls.items()}
+    chars = _fair_share([len(block.text) for message in messages for block in stored[message.seq][:most]])
+
+    def attributed(message: Message, place: int, block: Block) -> Passage:
+        passage = _passage(outline, message, place, block, chars)
+        call = answered.get(passage.part.item) if block.kind == "result" else None
+        _attribute(passage, outline.snapshot.archive.utterances(message.role, block, call), chars)
+        return passage
+
     return [
-        [_passage(outline, message, place, block, chars) for place, block in enumerate(blocks)]
-        for message, blocks in zip(messages, shown, strict=True)
+        [attributed(message, place, block) for place, block in enumerate(stored[message.seq][:most])]
+        for message in messages
     ]
 
 
@@ -112,8 +155,7 @@ def glimpses(outline: Outline, places: Sequence[tuple[Message, int]]) -> list[Pa
     """Enough of each part for one line."""
     calls = [_call_of(outline, message, message.parts[place]) for message, place in places]
     wanted = [*places, *filter(None, calls)]
-    messages = {message.seq: message for message, _ in wanted}
-    stored = dict(zip(messages, outline.snapshot.archive.read(list(messages.values())), strict=True))
+    stored = _blocks(outline, [message for message, _ in wanted])
     read = [_passage(outline, message, place, stored[message.seq][place], GLIMPSE * 8) for message, place in wanted]
     asked = iter(read[len(places) :])
     for passage, call in zip(read, calls, strict=False):
@@ -159,6 +201,38 @@ def _block(outline: Outline, seq: int, place: int) -> Block:
     return blocks[place]
 
 
+def _blocks(outline: Outline, messages: Sequence[Message]) -> dict[int, list[Block]]:
+    """By seq, in one query."""
+    distinct = {message.seq: message for message in messages}
+    return dict(zip(distinct, outline.snapshot.archive.read(list(distinct.values())), strict=True))
+
+
+def _attribute(passage: Passage, spoken: list[Utterance], chars: int) -> None:
+    if passage.part.kind != "text":
+        # The part is shown as it was sent, with its tool's output and the client's routine notices.
+        spoken = [each for each in spoken if each.topic or each.speaker not in ("tool", "notice")]
+    elif len(spoken) == 1 and len(spoken[0].text) == passage.length and _under_heading(passage.message, spoken[0]):
+        passage.plain = True
+        return
+    shown = spoken[:MOST_STRETCHES]
+    share = _fair_share([len(each.text) for each in shown], chars)
+    passage.stretches = [
+        Stretch(
+            passage.part.kind, each.speaker, each.topic, each.proven, clean(each.text[:share]), len(each.text) > share
+        )
+        for each in shown
+    ]
+    clipped = any(stretch.dialogue and stretch.clipped for stretch in passage.stretches)
+    passage.dialogue_clipped = clipped or len(shown) < len(spoken)
+
+
+def _under_heading(message: Message, utterance: Utterance) -> bool:
+    """A message of tool results has no heading, even if the user's words follow them."""
+    if utterance.topic or not utterance.proven:
+        return False
+    return utterance.speaker == "agent" or (utterance.speaker == "user" and not message.paired)
+
+
 def _call_of(outline: Outline, message: Message, result: Part) -> tuple[Message, int] | None:
     if result.kind == "result":
         for earlier in reversed(outline.ledger.archive[max(0, message.slot - CALL_REACH) : message.slot]):
@@ -168,9 +242,9 @@ def _call_of(outline: Outline, message: Message, result: Part) -> tuple[Message,
     return None
 
 
-def _fair_share(lengths: list[int]) -> int:
-    """The most characters that each text may show for all of them to fit in a page."""
-    left = PAGE_CHARS
+def _fair_share(lengths: list[int], room: int = PAGE_CHARS) -> int:
+    """The most characters that each text may show for all of them to fit in the room."""
+    left = room
     for before, length in enumerate(sorted(min(length, MOST_CHARS) for length in lengths)):
         if length * (len(lengths) - before) > left:
             return left // (len(lengths) - before)
