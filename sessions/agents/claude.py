@@ -30,6 +30,7 @@ COMMAND = re.compile(r"<command-name>([^<\n]*)</command-name>")
 COMMAND_ARGUMENTS = re.compile(r"<command-args>(.*?)(?:</command-args>|\Z)", re.DOTALL)
 PROMPT_COMMAND = re.compile(r"<command-message>[^<]*</command-message>\s*<command-name>")
 LAUNCHED_SKILL = re.compile(r"Launching skill: (\S{1,200})(?:\Z|\n\n<system-reminder>)")
+NO_PROMPT = ("<system-reminder>", "The user sent ", "[Request interrupted", "[Tool call refused")
 APPROVED_PLAN = re.compile(r"\n## Approved Plan[^\n]{0,40}:\n")
 REPORT_FOOTER = re.compile(r"\nagentId: \w+ \([^\n]{0,200}(?:\n<usage>[^<]{0,200}</usage>)?\s*\Z")
 # These repeat, as a block of the user's, what the result before them says.
@@ -134,7 +135,7 @@ def _neighbours(blocks: list[Block]) -> None:
     for block in blocks:
         if block.kind == "result" and (launched := LAUNCHED_SKILL.match(block.text)):
             skills.append(launched[1])
-        elif block.kind != "text" or block.text.startswith("<system-reminder>"):
+        elif block.kind != "text" or block.text.startswith(NO_PROMPT):
             continue
         elif PROMPT_COMMAND.match(block.text):
             skills = [_name(block.text)] if block.text.rstrip().endswith(("-name>", "-args>")) else []
@@ -158,6 +159,7 @@ CHANNELS = Channels(
         Wording(
             r"Base directory for this skill: ", "notice", "instructions", names=r"Base directory for this skill: (.+)"
         ),
+        Wording(r"A session-scoped Stop hook is now active with condition: ", "notice"),
         Wording(r"Tool loaded\.\s*\Z|Stop hook feedback:|\[Image: [^\n]*\]\s*\Z", "notice"),
         Wording(r"CRITICAL: Respond with TEXT ONLY\.|Your task is to create a detailed summary of the conv", "notice"),
     ],

@@ -1,5 +1,7 @@
 """Codex's channels. It sends what the user types, in mid-turn or after a refusal too, as a message of its own."""
 
+import re
+
 from sessions.agents.channels import (
     PLAN_MODE,
     Channels,
@@ -21,6 +23,7 @@ from sessions.agents.channels import (
 from sessions.engine.speech import Utterance
 from sessions.protocols.jsonbytes import Json
 
+GOAL = re.compile(r'<codex_internal_context source="user_goal">\nUser set the goal: "(.*)"\n')
 LATE_ANSWER = "<send_user_message_question_reply>"
 LATE_ANSWER_END = "\n</send_user_message_question_reply>"
 # The user approves a plan with the next message, "Implement the plan." Each proposal replaces the one before.
@@ -64,6 +67,10 @@ def _shell_command(text: str) -> list[Utterance]:
     return [Utterance("user", f"!{command.strip()}", "command"), Utterance("tool", output.strip())]
 
 
+def _goal(text: str) -> list[Utterance]:
+    return [Utterance("user", f"/goal {found[1]}", "command")] if (found := GOAL.match(text)) else []
+
+
 def _waited(text: str, arguments: Json) -> list[Utterance]:
     return _reports(*mapping(json_object(text).get("status")).values())
 
@@ -97,7 +104,7 @@ CHANNELS = Channels(
         Wrapper(r"<subagent_notification>", "\n</subagent_notification>", _notification),
         Wrapper(r"<user_shell_command>", "</user_shell_command>", _shell_command, quotes=True),
         Wrapper(LATE_ANSWER, LATE_ANSWER_END, _late_answer),
-        Wrapper(r"<codex_internal_context[ >]", "</codex_internal_context>", Wording("", "notice")),
+        Wrapper(r"<codex_internal_context[ >]", "</codex_internal_context>", _goal),
         tagged("user_instructions", "notice", "instructions"),
         tagged("environment_context", "notice", "instructions"),
         tagged("skills_instructions", "notice", "instructions"),

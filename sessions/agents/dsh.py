@@ -78,6 +78,9 @@ CHANNELS = Channels(
         _late_answer,
         SKILL,
         Wording(REPORT_FOLLOWS.pattern, "notice"),
+        # A proxy may join a report to what announces it.
+        Wording(r"(?P<notice>Background subagent \S+ .{0,300}?Its closing message:)(?P<text>.*)", "report"),
+        Wording(r"(?P<notice>Agent \S+ sent a message: )(?P<text>.*)", "report"),
         Wording(f"{SUMMARY_FOLLOWS.pattern}|{SUMMARY_END}\\Z", "notice"),
         Wording(r"This is an automatically generated checkpoint ", "notice", "summary"),
         Wording(r"Background subagent \S+ |It left no closing message\.\Z|Your parent agent id is \"", "notice"),

@@ -131,7 +131,7 @@ def _sections(text: str) -> list[Utterance]:
     """A system message is a run of notices. One may quote a hook or a server, so only the first can be the user's."""
     sections: list[list[str]] = []
     for paragraph in text.split("\n\n"):
-        if not sections or first(REMINDERS, paragraph):
+        if not sections or (paragraph and first(REMINDERS, paragraph)):
             sections.append([])
         sections[-1].append(paragraph)
     opening, *later = (_notice("\n\n".join(section).strip()) for section in sections)

@@ -159,6 +159,7 @@ def test_a_system_message_is_split_into_its_notices():
         ("", [reminder("[SYSTEM NOTIFICATION - NOT USER INPUT]\n\n" + NOTIFICATION.format("No mice."))]),
         ("", ['<subagent_notification>\n{"status":{"completed":"No mice."}}\n</subagent_notification>']),
         ("", ["Background subagent a1 finished.", "Its closing message:", "No mice."]),
+        ("", ["Background subagent a1 finished.\nIts closing message:\nNo mice."]),
         ("", ["Agent a1 sent a message: ", "No mice."]),
     ],
 )
@@ -207,6 +208,10 @@ def test_a_sub_agent_reports_in_an_item_of_its_own():
         (
             ["# Files mentioned by the user:\n\n## a.png\n\n## My request for Codex:\nBake."],
             [("notice", "# Files mentioned by the user:\n\n## a.png"), ("user", "Bake.")],
+        ),
+        (
+            ['<codex_internal_context source="user_goal">\nUser set the goal: "Bake"\n</codex_internal_context>'],
+            [("user command", "/goal Bake")],
         ),
         (["See @menu", FILE], [("user", "See @menu"), ("tool", FILE)]),
         (["Implement the following plan:\n\n1. Mix."], [("user plan", "1. Mix.")]),
