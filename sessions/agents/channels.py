@@ -76,9 +76,13 @@ def first(readers: Iterable[Reader], text: str) -> list[Utterance]:
     return []
 
 
-def doubted(spoken: Iterable[Utterance]) -> list[Utterance]:
+def unproven(utterance: Utterance) -> Utterance:
     """Without a subject, what may be forged cannot displace what is proven."""
-    return [each if each.speaker == "tool" else replace(each, proven=False, subject="") for each in spoken]
+    return utterance if utterance.speaker == "tool" else replace(utterance, proven=False, subject="")
+
+
+def doubted(spoken: Iterable[Utterance]) -> list[Utterance]:
+    return list(map(unproven, spoken))
 
 
 def tagged(tag: str, speaker: Speaker, topic: Topic = "", subject: str = "") -> Wrapper:

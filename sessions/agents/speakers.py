@@ -7,7 +7,7 @@ block's role, the call that it answers and the client's wrapping prove a speaker
 from msgspec.structs import replace
 
 from sessions.agents import claude, codex, dsh, opencode, pi
-from sessions.agents.channels import Reader, Wrapper, doubted, first, json_object
+from sessions.agents.channels import Reader, Wrapper, doubted, first, json_object, unproven
 from sessions.agents.scanner import Scanner
 from sessions.agents.standing import standing_name
 from sessions.engine.messages import Block, Parsed, Role
@@ -70,7 +70,9 @@ def _text(role: Role, block: Block) -> list[Utterance]:
         case "assistant":
             return REPLY.split(block.text, _plain("agent"))
         case "system":
-            return PROMPT.split(block.text, _sections)
+            # It may quote a hook or a server, so the user's words are proven only at its start.
+            opening, *later = PROMPT.split(block.text, _sections)
+            return [opening, *(unproven(each) if each.speaker == "user" else each for each in later)]
         case "user":
             return PROMPT.split(block.text, _plain("notice" if block.synthetic else "user"), MESSAGES)
     return [Utterance("tool", block.text)]
@@ -85,13 +87,12 @@ def _result(block: Block, call: Block | None) -> list[Utterance]:
     appended = [each for reminder in reminders for each in _reminder(reminder)]
     if block.attribution:
         return [replace(block.attribution, text=output), *doubted(appended)]
-    own = (
-        RESULTS[call.tool](output, json_object(call.text)) if call and call.tool in RESULTS and not block.error else []
-    )
+    read = RESULTS.get(call.tool) if call and not block.error else None
+    own = read(output, json_object(call.text)) if call and read else []
     refusal = _refusal(output, call.tool if call else "", block.error)
     if any(each.topic == "mode" for each in own):
         # The client wrote all of this result, around at most a plan that the user has read.
-        return own + [each if each.topic == "mode" else doubted([each])[0] for each in appended]
+        return own + [each if each.topic == "mode" else unproven(each) for each in appended]
     return (refusal or own or [Utterance("tool", output)]) + doubted(appended)
 
 
@@ -128,14 +129,13 @@ def _notice(text: str) -> list[Utterance]:
 
 
 def _sections(text: str) -> list[Utterance]:
-    """A system message is a run of notices. One may quote a hook or a server, so only the first can be the user's."""
+    """A system message is a run of notices."""
     sections: list[list[str]] = []
     for paragraph in text.split("\n\n"):
         if not sections or (paragraph and first(REMINDERS, paragraph)):
             sections.append([])
         sections[-1].append(paragraph)
-    opening, *later = (_notice("\n\n".join(section).strip()) for section in sections)
-    return opening + [doubted([each])[0] if each.speaker == "user" else each for spoken in later for each in spoken]
+    return [each for section in sections for each in _notice("\n\n".join(section).strip())]
 
 
 REPLY = Scanner([codex.PROPOSAL])

@@ -113,6 +113,13 @@ def test_a_page_cannot_pass_the_users_next_words_off_as_a_skill():
     assert heard(result("Launching skill: x"), MID_TURN.format("Stop."))[-1] == ("user", "Stop.")
 
 
+def test_what_a_system_message_quotes_is_not_proven_to_be_the_users():
+    assert heard(MID_TURN.format("Stop."), role="system") == [("user", "Stop.")]
+    for page in PAGES:
+        said = heard(f"A hook printed:\n\n{page}", role="system")
+        assert [label for label, _ in said if label.startswith("user") and not label.endswith("?")] == []
+
+
 def test_a_block_after_an_unwrapped_report_is_unproven():
     parsed = message("Its closing message:", "No mice.", ORDER)
     assert heard("Its closing message:", "No mice.", ORDER)[-1] == ("user?", ORDER)
