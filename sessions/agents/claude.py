@@ -40,6 +40,7 @@ ECHOED_PLAN = Wording(r"\[Plan [^\]\n]{0,60}approved by user\]\n(?P<text>.*)", "
 BUILT_IN = {"Bash", "PowerShell", "Read", "Write", "Edit", "MultiEdit", "NotebookEdit", "Glob", "Grep", "WebFetch"}
 INTERACTIVE = {"AskUserQuestion", "EnterPlanMode", "ExitPlanMode"}
 REFUSED = r"(?:The user doesn't want to proceed with this tool use|Permission for this tool use was denied)\."
+STOPPED = r"[^\n]{0,300}Correction to the text above: (?P<text>this call was stopped while running[^.]*\.[^.]*\.)"
 # A log has the facts of a reminder in place of its wording.
 LOGGED: dict[str, tuple[Topic, str]] = {
     "plan_mode": ("mode", PLAN_MODE),
@@ -212,7 +213,9 @@ CHANNELS = Channels(
         Refusal(
             Wording(REFUSED + r"[^\n]{0,300}the user said:\n(?P<text>.*)", "user", "refusal"), BUILT_IN, INTERACTIVE
         ),
-        Refusal(Wording(REFUSED, "notice", "refusal"), BUILT_IN, INTERACTIVE),
+        # The rest of these tells the model to stop and wait, which holds only for that moment.
+        Refusal(Wording(REFUSED + STOPPED, "notice", "interruption"), BUILT_IN, INTERACTIVE),
+        Refusal(Wording(f"(?P<text>{REFUSED})", "notice", "refusal"), BUILT_IN, INTERACTIVE),
     ],
     calls={"AskUserQuestion": questions},
     results={

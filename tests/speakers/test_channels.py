@@ -96,7 +96,14 @@ def test_the_reason_for_a_refusal_is_the_users(tool, text, label):
 
 
 def test_a_refusal_without_a_reason_is_a_notice():
-    assert heard(result(REFUSED, error=True), answers=call("Edit")) == [("notice refusal", REFUSED.strip())]
+    said = heard(result(REFUSED + "STOP and wait.", error=True), answers=call("Edit"))
+    assert said == [("notice refusal", "The user doesn't want to proceed with this tool use.")]
+
+
+def test_a_call_that_was_stopped_was_not_refused():
+    stopped = "this call was stopped while running. It may have run in part."
+    text = f"{REFUSED}Correction to the text above: {stopped} Still wait."
+    assert heard(result(text, error=True), answers=call("Bash")) == [("notice interruption", stopped)]
 
 
 def test_a_reason_that_the_client_repeats_is_heard_once():
