@@ -48,11 +48,19 @@ every_secret = pytest.mark.parametrize("secret", SECRETS, ids=range(len(SECRETS)
 
 
 def remover(secret):
-    return Remover(scrubbing.Scrubber(scrubbing.rules(1, secret)), [secret])
+    return Remover(scrubbing.without(secret), [secret])
 
 
 def bare(secret):
     return scrubbing.ARMOUR.sub("", secret).strip()
+
+
+@every_secret
+def test_the_hashes_find_the_spellings_that_the_secret_itself_does(secret):
+    text = f"A {secret} B {json.dumps(secret)} C {json.dumps(json.dumps(secret))} D {scrubbing.one_line(secret)}"
+    left = f'A {PURGED} B "{PURGED}" C "\\"{PURGED}\\"" D {PURGED}'
+    assert scrubbing.without(secret)(text) == left
+    assert scrubbing.Scrubber(scrubbing.rules(1, secret)).text(text) == left
 
 
 @every_secret

@@ -19,7 +19,7 @@ from sessions.models.archive import new_epoch
 from sessions.services import jobs
 from sessions.services.archive import contents, events, rows, store
 from sessions.services.removal import redacting, rewriting, scrubbing, storage
-from sessions.services.removal.scrubbing import SHORTEST, Scrubber
+from sessions.services.removal.scrubbing import SHORTEST
 from sessions.services.users import audit
 
 LONGEST = 8_192
@@ -42,7 +42,7 @@ class Search:
             raise Refused(f"A secret to purge has from {SHORTEST} to {LONGEST:,} characters.")
         self.user = user
         self.rules = list(scrubbing.rules(user.pk, secret))
-        self.remover = rewriting.Remover(Scrubber(self.rules), [secret])
+        self.remover = rewriting.Remover(scrubbing.without(secret), [secret])
         self.contents = set[int]()  # those that hold it
         self._scanned = set[int]()
 

@@ -29,8 +29,8 @@ class Scrubs(NamedTuple):
 class Remover:
     """Removes secrets that it has in hand, and so also the parts that were cut from them."""
 
-    def __init__(self, scrubber: Scrubber, secrets: Iterable[str]) -> None:
-        self._whole = scrubber.text
+    def __init__(self, whole: Scrub, secrets: Iterable[str]) -> None:
+        self._whole = whole
         self._fragments = Fragments(secrets)
 
     def original(self, text: str) -> str:
@@ -105,7 +105,7 @@ def restored(session: Session) -> None:
     secrets = set[str]()
     for pk in ids:
         blanking.edited(contents.load_one(pk)[1], partial(scrubber.text, on_secret=secrets.add))
-    scrubs = Remover(scrubber, secrets).scrubs(session)
+    scrubs = Remover(scrubber.text, secrets).scrubs(session)
     messages(session, ids, scrubs)
     heads(session, ids, scrubs.original)
     derived(session, scrubs.derived)

@@ -53,6 +53,18 @@ def rules(owner_id: int, secret: str) -> Iterator[Secret]:
         yield Secret(owner_id=owner_id, digest=keyed(data), length=len(data), sieve=sieve)
 
 
+def without(secret: str) -> Scrub:
+    """What a `Scrubber` does for one secret, many times faster for having it in hand."""
+    longest_first = sorted(spellings(secret), key=len, reverse=True)
+
+    def scrub(text: str) -> str:
+        for spelling in longest_first:
+            text = text.replace(spelling, PURGED)
+        return text
+
+    return scrub
+
+
 class Scrubber:
     """Replaces secrets in texts and JSON. With no rules, it returns what it is given."""
 
