@@ -215,7 +215,7 @@ CHANNELS = Channels(
         ),
         # The rest of these tells the model to stop and wait, which holds only for that moment.
         Refusal(Wording(REFUSED + STOPPED, "notice", "interruption"), BUILT_IN, INTERACTIVE),
-        Refusal(Wording(f"(?P<text>{REFUSED})", "notice", "refusal"), BUILT_IN, INTERACTIVE),
+        Refusal(Wording(f"(?P<text>{REFUSED})(?P<tool>.*)", "notice", "refusal"), BUILT_IN, INTERACTIVE),
     ],
     calls={"AskUserQuestion": questions},
     results={

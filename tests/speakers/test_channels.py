@@ -97,7 +97,10 @@ def test_the_reason_for_a_refusal_is_the_users(tool, text, label):
 
 def test_a_refusal_without_a_reason_is_a_notice():
     said = heard(result(REFUSED + "STOP and wait.", error=True), answers=call("Edit"))
-    assert said == [("notice refusal", "The user doesn't want to proceed with this tool use.")]
+    assert said == [
+        ("notice refusal", "The user doesn't want to proceed with this tool use."),
+        ("tool", "The tool use was rejected. STOP and wait."),
+    ]
 
 
 def test_a_call_that_was_stopped_was_not_refused():
