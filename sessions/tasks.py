@@ -1,12 +1,49 @@
+"""Celery's tasks. Each `Job.Kind` is the name of one, which is given the job's id."""
+
 from celery import shared_task
 
-from sessions.services import jobs
+from sessions.services import demo, jobs
+from sessions.services.policy import comparing
 from sessions.services.removal import tidying
+from sessions.services.revising import memory, planning
+from sessions.services.transfer import import_jobs
 
 
 @shared_task
-def run_job(job_id: int) -> None:
-    jobs.run(job_id)
+def prepare_fold(job_id: int) -> None:
+    """The planner's next revision, which the policy may make a summary."""
+    jobs.execute(job_id, planning.prepare)
+
+
+@shared_task
+def summarize(job_id: int) -> None:
+    """A person's "Compact now", which folds if there is no summary model."""
+    jobs.execute(job_id, planning.prepare)
+
+
+@shared_task
+def deliver_memory(job_id: int) -> None:
+    jobs.execute(job_id, memory.deliver)
+
+
+@shared_task
+def import_logs(job_id: int) -> None:
+    jobs.execute(job_id, import_jobs.scan)
+
+
+@shared_task
+def import_upload(job_id: int) -> None:
+    jobs.execute(job_id, import_jobs.upload)
+
+
+@shared_task
+def simulate(job_id: int) -> None:
+    jobs.execute(job_id, comparing.compare)
+
+
+@shared_task
+def make_demo(job_id: int) -> None:
+    jobs.execute(job_id, demo.make)
 
 
 @shared_task

@@ -5,6 +5,8 @@ from typing import Any
 
 from ninja import Field, Schema
 
+from sessions.models import Job
+
 
 class Lines(Schema):
     """The thresholds in force, in tokens, each with where it came from."""
@@ -23,7 +25,7 @@ class Lines(Schema):
 class JobSummary(Schema):
     id: int
     session: int | None = Field(alias="session_id")
-    kind: str
+    kind: str = Field(description=", ".join(Job.Kind) + ".")
     state: str = Field(description="queued, running, done or failed.")
     attempts: int
     done: int

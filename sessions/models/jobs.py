@@ -8,6 +8,17 @@ from sessions.models.archive import Session
 class Job(models.Model):
     """Work for a Celery worker. The row is the truth; the broker only carries its id."""
 
+    class Kind(models.TextChoices):
+        """Each names a task in `sessions.tasks`. They are stored and the API shows them, so they must not change."""
+
+        PREPARE_FOLD = "prepare_fold"
+        SUMMARIZE = "summarize"
+        DELIVER_MEMORY = "deliver_memory"
+        IMPORT_LOGS = "import_logs"
+        IMPORT_UPLOAD = "import_upload"
+        SIMULATE = "simulate"
+        MAKE_DEMO = "make_demo"
+
     class State(models.TextChoices):
         QUEUED = "queued"
         RUNNING = "running"
@@ -15,10 +26,11 @@ class Job(models.Model):
         FAILED = "failed"
 
     UNFINISHED = (State.QUEUED, State.RUNNING)
+    REVISING = (Kind.PREPARE_FOLD, Kind.SUMMARIZE)
 
     owner = models.ForeignKey(User, models.CASCADE, related_name="jobs")
     session = models.ForeignKey(Session, models.CASCADE, null=True, related_name="jobs")
-    kind = models.CharField(max_length=100)  # a service's module and function
+    kind = models.CharField(max_length=100, choices=Kind)
     key = models.CharField(max_length=200)  # at most one unfinished job has it
     arguments = models.JSONField(default=dict)
     state = models.CharField(max_length=8, choices=State, default=State.QUEUED)

@@ -2,13 +2,12 @@
 
 import json
 import logging
-import pkgutil
 import time
 import uuid
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from celery import current_app
@@ -17,7 +16,6 @@ from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
-from sessions import services
 from sessions.engine.messages import clean
 from sessions.errors import Refused
 from sessions.models import Job
@@ -36,34 +34,28 @@ class TryAgain(Exception):
 
 
 def enqueue(
-    handler: Callable[..., object],
+    kind: Job.Kind,
     owner_id: int,
     session_id: int | None = None,
     key: str = "",
     most_attempts: int = 3,
     **arguments: Any,
 ) -> int:
-    """Have a worker call `handler(job, **arguments)` and keep its JSON result. Returns the job's id.
+    """Have a worker run the task of this kind. Returns the job's id.
 
     While a job with this `key` is unfinished, that one stands for this.
     """
-    kind = kind_of(handler)
     key = f"{kind}:{key or uuid.uuid4().hex}"
     with rows.writing():
         job_id = rows.insert(
-            Job, "ON CONFLICT DO NOTHING", owner_id=owner_id, session_id=session_id, kind=kind, key=key,
+            Job, "ON CONFLICT DO NOTHING", owner_id=owner_id, session_id=session_id, kind=kind.value, key=key,
             arguments=arguments, most_attempts=most_attempts, state=Job.State.QUEUED.value,
         )  # fmt: skip
         if job_id:
-            transaction.on_commit(partial(_publisher.submit, _publish, job_id))
+            transaction.on_commit(partial(_publisher.submit, _publish, job_id, kind))
             return job_id
         twins = Job.objects.filter(key=key, state__in=Job.UNFINISHED)
         return twins.values_list("pk", flat=True).first() or 0
-
-
-def kind_of(handler: Callable[..., object]) -> str:
-    """It names the module without its package, so that stored jobs outlive a move."""
-    return f"{handler.__module__.rpartition('.')[2]}.{handler.__name__}"
 
 
 def named(job_id: int) -> Job:
@@ -71,6 +63,17 @@ def named(job_id: int) -> Job:
 
 
 def run(job_id: int) -> None:
+    """Run a job's task in this process, without the broker."""
+    if kind := Job.objects.filter(pk=job_id).values_list("kind", flat=True).first():
+        import_string(task_name(kind))(job_id)
+
+
+def task_name(kind: str) -> str:
+    return f"sessions.tasks.{kind}"
+
+
+def execute(job_id: int, handler: Callable[..., object]) -> None:
+    """Lease the job if it is due, call `handler(job, **arguments)`, and keep its JSON result."""
     now = timezone.now()
     with rows.writing():
         due = Job.objects.filter(pk=job_id, state=Job.State.QUEUED, due_at__lte=now + GRACE)
@@ -78,7 +81,7 @@ def run(job_id: int) -> None:
             return
         job = Job.objects.get(pk=job_id)
     try:
-        result = _handler(job.kind)(job, **job.arguments)
+        result = handler(job, **job.arguments)
     except Exception as error:
         _fail(job, error)
     else:
@@ -107,8 +110,8 @@ def retry(job: Job) -> Job:
     """Run a failed job again, as a new one."""
     if job.state != Job.State.FAILED:
         raise Refused("Only a failed job can be retried.")
-    handler, key = _handler(job.kind), job.key.removeprefix(f"{job.kind}:")
-    return named(enqueue(handler, job.owner_id, job.session_id, key, job.most_attempts, **job.arguments))
+    key = job.key.removeprefix(f"{job.kind}:")
+    return named(enqueue(Job.Kind(job.kind), job.owner_id, job.session_id, key, job.most_attempts, **job.arguments))
 
 
 def sweep(restarted: bool = False) -> None:
@@ -118,8 +121,8 @@ def sweep(restarted: bool = False) -> None:
     for job in running if restarted else running.filter(due_at__lt=now):
         _fail(job, TryAgain("The worker stopped before the job was done."), delay=timedelta())
     queued = Job.objects.filter(state=Job.State.QUEUED, due_at__lte=now if restarted else now - GRACE)
-    for job_id in queued.order_by("due_at").values_list("pk", flat=True)[:200]:
-        _publish(job_id)
+    for job_id, kind in queued.order_by("due_at").values_list("pk", "kind")[:200]:
+        _publish(job_id, kind)
 
 
 def forget_old() -> None:
@@ -135,15 +138,6 @@ def forget_quoting(owner_id: int, quotes: Callable[[str], bool]) -> None:
     for pk, *said in finished.values_list("pk", "arguments", "result", "error"):
         if quotes(json.dumps(said, ensure_ascii=False)):
             finished.filter(pk=pk).delete()
-
-
-@cache
-def _handler(kind: str) -> Callable[..., object]:
-    module, _, function = kind.partition(".")
-    found = pkgutil.walk_packages(services.__path__, f"{services.__name__}.")
-    [name] = (each.name for each in found if each.name.endswith(f".{module}"))
-    handler: Callable[..., object] = import_string(f"{name}.{function}")
-    return handler
 
 
 def _fail(job: Job, error: Exception, delay: timedelta | None = None) -> None:
@@ -168,8 +162,8 @@ def _leased(job: Job) -> QuerySet[Job]:
     return Job.objects.filter(pk=job.pk, state=Job.State.RUNNING, attempts=job.attempts)
 
 
-def _publish(job_id: int) -> None:
+def _publish(job_id: int, kind: str) -> None:
     try:
-        current_app.send_task("sessions.tasks.run_job", [job_id])
+        current_app.send_task(task_name(kind), [job_id])
     except Exception as error:
         logger.warning("Job %s waits for the sweep: the broker is unreachable (%s)", job_id, type(error).__name__)

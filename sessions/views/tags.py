@@ -57,7 +57,7 @@ def within(text: str, project: str) -> str:
 
 @register.filter
 def job_name(kind: str) -> words.Word:
-    return words.word(kind.partition(".")[0], "job")
+    return words.word(kind, "job")
 
 
 @register.filter

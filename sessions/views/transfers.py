@@ -18,7 +18,7 @@ from sessions.views.pages import SignedIn, download, page_of
 def imports(request: SignedIn) -> HttpResponse:
     context = {
         "places": import_jobs.usual_places(request.user),
-        "jobs": listing.jobs(request.user, kind="import_jobs.")[:5],
+        "jobs": listing.jobs(request.user, kind="import_")[:5],
         "most_bytes": import_jobs.MAX_UPLOAD_BYTES,
         "command": people.command(request.user, "import", "PATH --watch"),
     }

@@ -222,11 +222,13 @@ JOB_STATES = {
     "failed": Word(_("Failed"), "bad", "alert"),
 }
 JOBS = {
-    "planning": _("Prepare a revision"),
-    "import_jobs": _("Import logs"),
-    "comparing": _("Simulate policies"),
-    "memory": _("Feed the memory store"),
-    "demo": _("Make the demo"),
+    "prepare_fold": _("Prepare a revision"),
+    "summarize": _("Compact now"),
+    "import_logs": _("Import logs"),
+    "import_upload": _("Import an upload"),
+    "simulate": _("Simulate policies"),
+    "deliver_memory": _("Feed the memory store"),
+    "make_demo": _("Make the demo"),
 }
 TABLES: dict[str, Mapping[str, Word | Promise]] = {
     "mark": MARKS, "consequence": CONSEQUENCES, "reason": REASONS, "kind": KINDS, "state": STATES, "fate": FATES,

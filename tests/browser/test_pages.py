@@ -8,7 +8,6 @@ from playwright.sync_api import expect
 
 from sessions.models import Job, Session
 from sessions.services import jobs
-from sessions.services.transfer import import_jobs
 from tests.pages import tour
 from tests.standin import Call, Reply
 from tests.work import session_of, turn
@@ -127,7 +126,7 @@ def test_search_shows_hits_from_every_session_newest_first(page, go, make_agent)
 
 def test_a_failed_job_is_retried_and_the_log_is_downloaded(page, go, user, agent):
     agent.say("Hello.")
-    assert jobs.wait(jobs.enqueue(import_jobs.upload, user.pk, folder="gone", names=[]), 20)
+    assert jobs.wait(jobs.enqueue(Job.Kind.IMPORT_UPLOAD, user.pk, folder="gone", names=[]), 20)
     go("overview")
     page.get_by_role("link", name="A job failed").click()
     page.get_by_role("button", name="Retry").click()

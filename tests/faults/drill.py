@@ -148,14 +148,15 @@ class Drill:
         from django.db import IntegrityError
 
         from sessions.models import Job
+        from sessions.services import jobs
 
         for job_id in Job.objects.filter(state="done").order_by("-pk").values_list("pk", flat=True)[:3]:
             with suppress(IntegrityError):  # the same work is waiting already
                 self.figures["jobs delivered again"] += Job.objects.filter(pk=job_id).update(state="queued", attempts=0)
-        for job_id in Job.objects.filter(state__in=Job.UNFINISHED).values_list("pk", flat=True) if self.team else ():
+        for job in Job.objects.filter(state__in=Job.UNFINISHED) if self.team else ():
             with current_app.connection_for_write() as broker:
                 for _ in range(2):
-                    current_app.send_task("sessions.tasks.run_job", [job_id], connection=broker)
+                    current_app.send_task(jobs.task_name(job.kind), [job.pk], connection=broker)
 
     def _step_all(self, steps):
         with ThreadPoolExecutor(SESSIONS) as threads:

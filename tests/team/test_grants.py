@@ -6,8 +6,6 @@ import re
 import pytest
 
 from sessions.models import Act, Job, Token
-from sessions.services import jobs
-from sessions.services.transfer import import_jobs
 from sessions.services.users import accounts, people, sign_ins, tokens
 from tests.api.clients import Api, token_of
 from tests.team.visitor import Visitor
@@ -122,7 +120,7 @@ def test_an_invitation_does_not_outlive_the_admin_who_saw_it(change, server, adm
 
 def test_a_former_admin_cannot_retry_a_scan_of_the_servers_folders(server, user, tmp_path):
     (tmp_path / "chat.json").write_text('[{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hi."}]')
-    kind, arguments = jobs.kind_of(import_jobs.scan), {"folders": [str(tmp_path)]}
+    kind, arguments = Job.Kind.IMPORT_LOGS, {"folders": [str(tmp_path)]}
     failed = Job.objects.create(owner=user, kind=kind, key=user.username, state="failed", arguments=arguments)
     Visitor(server.url, user).submit(f"/jobs/{failed.pk}/retry/")
     settle(user)

@@ -30,7 +30,7 @@ def test_the_log_leaves_out_exception_texts_arguments_and_tokens():
         failure = sys.exc_info()
     records = [
         ("sessions.jobs", "Job %s failed at fg_" + "0" * 48, (7,)),
-        ("celery.app.trace", "Task %(name)s raised: %(exc)s", ({"name": "run_job", "exc": "a message's words"},)),
+        ("celery.app.trace", "Task %(name)s raised: %(exc)s", ({"name": "prepare_fold", "exc": "a message's words"},)),
         ("asyncio", "Exception in callback f('a message's words')\nhandle: a message's words", ()),
     ]
     lines = [

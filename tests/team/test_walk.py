@@ -46,9 +46,7 @@ class Victim:
         waiting = reviewing.dry_run(self.session.pk, user)
         settle(user)
         applied.refresh_from_db()
-        job = Job.objects.create(
-            owner=user, kind="comparing.compare", key=self.canary, state="failed", error=self.canary
-        )
+        job = Job.objects.create(owner=user, kind=Job.Kind.SIMULATE, key=self.canary, state="failed", error=self.canary)
         # By the word before them in a path.
         self.ids = {
             "sessions": self.session.pk, "jobs": job.pk, "simulation": job.pk, "revisions": waiting.number,

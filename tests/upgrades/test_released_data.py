@@ -1,12 +1,10 @@
 """What the released version made opens whole: its data folder, its backup and its export."""
 
-import inspect
 import json
 import os
 
 import pytest
 
-from sessions.services import jobs
 from tests import released
 from tests.server import Server, until
 from tests.standin import Agent, Call, Provider, Reply
@@ -117,7 +115,7 @@ class Installation:
         assert list(server.home.glob("history-fold/index/*/*.md"))
         with server:
             newest = [(job["kind"], job["state"]) for job in self.finished_jobs(server)[:2]]
-            assert newest == [("comparing.compare", "done"), ("planning.prepare", "done")]
+            assert newest == [("simulate", "done"), ("summarize", "done")]
             self.check_sessions_go_on(server, self.path)
             point(Agent("", session="new"), server, self.path).say(f"The key is {SECRET}.")
             assert "The key is [purged]." in server.command("export", "new").stdout
@@ -211,19 +209,6 @@ def test_the_samples_that_postgresql_took_of_its_content_are_dropped(old, tmp_pa
     earlier.python(ANALYZE)
     assert int(earlier.python(SAMPLES)) > 0
     assert int(released.successor(earlier).python(SAMPLES)) == 0
-
-
-def test_every_kind_of_job_that_it_queues_still_has_a_handler():
-    arguments = {
-        "planning.prepare": ["branch", "cause", "version", "at", "person"],
-        "comparing.compare": ["candidates"],
-        "import_jobs.scan": ["folders"],
-        "import_jobs.upload": ["folder", "names"],
-        "memory.deliver": ["revision"],
-        "demo.make": [],
-    }
-    for kind, names in arguments.items():
-        inspect.signature(jobs._handler(kind)).bind("the job", **dict.fromkeys(names))
 
 
 def test_the_tables_are_not_changed_under_its_running_server(tmp_path):

@@ -74,7 +74,7 @@ def branches(session: Session) -> QuerySet[Branch]:
 
 
 def jobs(user: User, state: str = "", kind: str = "") -> QuerySet[Job]:
-    """`kind` is a module of this package."""
+    """`kind` is a kind of job, or the start of several."""
     found = access.jobs_for(user).filter(kind__startswith=kind).select_related("session").order_by("-pk")
     return found.filter(state=state) if state else found
 

@@ -93,13 +93,13 @@ def start(user: User, session: Session | None, candidates: Policies) -> Job:
         raise Refused("There are no sessions to simulate yet. Import your agents' logs first.")
     checked = [[label, each if each is None else policies.validate(each)] for label, each in candidates.items()]
     return jobs.named(
-        jobs.enqueue(compare, user.pk, session.pk if session else None, most_attempts=1, candidates=checked)
+        jobs.enqueue(Job.Kind.SIMULATE, user.pk, session.pk if session else None, most_attempts=1, candidates=checked)
     )
 
 
 def runs(user: User) -> QuerySet[Job]:
     """Newest first."""
-    return access.jobs_for(user).filter(kind=jobs.kind_of(compare)).order_by("-pk")
+    return access.jobs_for(user).filter(kind=Job.Kind.SIMULATE).order_by("-pk")
 
 
 def run_for(user: User, job_id: int) -> Job:

@@ -60,7 +60,8 @@ def adapter() -> ContextMemoryAdapter | None:
 
 def feed(state: SessionState, revision: Revision) -> None:
     if adapter():
-        jobs.enqueue(deliver, state.owner_id, state.id, str(revision.pk), ATTEMPTS, revision=revision.number)
+        key = str(revision.pk)
+        jobs.enqueue(Job.Kind.DELIVER_MEMORY, state.owner_id, state.id, key, ATTEMPTS, revision=revision.number)
 
 
 def deliver(job: Job, revision: int) -> object:

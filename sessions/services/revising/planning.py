@@ -106,7 +106,7 @@ def prepare(
 
 
 def is_preparing(session_id: int) -> bool:
-    return Job.objects.filter(session_id=session_id, kind=jobs.kind_of(prepare), state__in=Job.UNFINISHED).exists()
+    return Job.objects.filter(session_id=session_id, kind__in=Job.REVISING, state__in=Job.UNFINISHED).exists()
 
 
 def after_reply(state: SessionState, branch: BranchState, situation: Situation) -> tuple[str, float | None]:
@@ -187,7 +187,9 @@ def force(session_id: int, number: int, caller: Caller, cause: Cause, now: float
 
 def _enqueue(owner_id: int, session_id: int, branch: int, cause: Cause, version: int, at: float) -> int:
     key = f"{session_id}:{branch}:{version}"
-    return jobs.enqueue(prepare, owner_id, session_id, key, branch=branch, cause=cause, version=version, at=at)
+    return jobs.enqueue(
+        Job.Kind.PREPARE_FOLD, owner_id, session_id, key, branch=branch, cause=cause, version=version, at=at
+    )
 
 
 def _may_replace(state: SessionState, branch: BranchState, situation: Situation) -> bool:

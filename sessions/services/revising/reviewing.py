@@ -14,7 +14,7 @@ from sessions.engine.observe import mark_revised
 from sessions.engine.ranges import unpack
 from sessions.engine.situation import Cause, Decision
 from sessions.errors import NotFound, Refused, Stale
-from sessions.models import Revision
+from sessions.models import Job, Revision
 from sessions.services import jobs
 from sessions.services.archive import events, situations, store
 from sessions.services.archive.branches import BranchState
@@ -65,7 +65,7 @@ def compact_now(session_id: int, user: User, branch: int | None = None) -> int:
         owner, number, version = state.owner_id, chosen.number, chosen.ledger.version
     key = f"{session_id}:{number}:compact"
     return jobs.enqueue(
-        planning.prepare, owner, session_id, key, branch=number, cause="compact", version=version, person=user.pk
+        Job.Kind.SUMMARIZE, owner, session_id, key, branch=number, cause="compact", version=version, person=user.pk
     )
 
 

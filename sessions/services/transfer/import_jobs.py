@@ -60,7 +60,7 @@ def usual_places(user: User) -> list[Place]:
 def start_scan(user: User) -> Job:
     _permit_scan(user)
     folders = [str(place.path) for place in usual_places(user)]
-    return jobs.named(jobs.enqueue(scan, user.pk, key=str(user.pk), folders=folders))
+    return jobs.named(jobs.enqueue(Job.Kind.IMPORT_LOGS, user.pk, key=str(user.pk), folders=folders))
 
 
 def check_upload(size: int) -> None:
@@ -82,7 +82,7 @@ def start_upload(user: User, files: Sequence["UploadedFile[Any]"]) -> Job:
             with (folder / str(n)).open("wb") as copy:
                 copy.writelines(file.chunks())
         names = [label(file.name or "") or "upload" for file in files]
-        return jobs.named(jobs.enqueue(upload, user.pk, folder=folder.name, names=names))
+        return jobs.named(jobs.enqueue(Job.Kind.IMPORT_UPLOAD, user.pk, folder=folder.name, names=names))
     except BaseException:
         shutil.rmtree(folder)
         raise
