@@ -99,9 +99,9 @@ def import_policy(request: Called, where: Query[Where]) -> Json:
     try:
         file = read_policy(request.body)
     except BadPolicy as error:
-        raise Refused(" ".join(error.problems)) from None
+        raise Refused(" ".join(map(str, error.problems))) from None
     tuning.take_in(at, file)
-    return _described(at) | {"kind": file.kind, "models": list(file.models), "ignored": file.ignored}
+    return _described(at) | {"kind": file.kind, "models": list(file.models), "ignored": list(map(str, file.ignored))}
 
 
 @router.get("/policy/layers", response=list[Layer])

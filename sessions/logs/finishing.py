@@ -16,7 +16,7 @@ def finished(log: Log, source: Source) -> list[Log]:
     """The log, if it has any message."""
     entries = list(dict.fromkeys(entry for branch in log.branches for entry in branch.entries))
     if len(entries) > MAX_MESSAGES:
-        raise Unreadable(f"It has a session of more than {MAX_MESSAGES:,} messages, the limit.")
+        raise Unreadable("It has a session of more than {limit:,} messages, the limit.", limit=MAX_MESSAGES)
     at = next((entry.at for entry in entries if entry.at), source.modified)
     for entry in entries:
         at = entry.at = entry.at or at

@@ -107,7 +107,9 @@ class Log(Struct, kw_only=True):
         self.branches.append(branch)
         self.repeated += len(branch.entries)
         if self.repeated > MAX_REPEATED:
-            raise Unreadable(f"Its branches repeat more than {MAX_REPEATED:,} messages between them, the limit.")
+            raise Unreadable(
+                "Its branches repeat more than {limit:,} messages between them, the limit.", limit=MAX_REPEATED
+            )
         return end_of(branch)
 
 

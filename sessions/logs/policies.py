@@ -11,6 +11,7 @@ from msgspec import Struct, field, inspect
 
 from sessions.engine.policy import SETTINGS, InvalidSetting, check
 from sessions.engine.presets import PRESETS
+from sessions.errors import Translatable
 from sessions.logs import policy_keys as keys
 from sessions.logs.policy_text import BadPolicy, Expression, load
 
@@ -25,18 +26,22 @@ class PolicyFile(Struct):
     kind: str  # foldctl, history-fold or fold-context
     settings: Settings = field(default_factory=dict)
     models: dict[str, Settings] = field(default_factory=dict)  # by pattern of the model's name
-    ignored: list[str] = field(default_factory=list)  # a sentence for each option that has no counterpart
+    ignored: list[Translatable] = field(default_factory=list)  # a sentence for each option that has no counterpart
 
 
 def read_policy(data: bytes) -> PolicyFile:
     """Raises BadPolicy, with every problem that the file has."""
     document, reading = load(data), Reading()
     if not document:
-        raise BadPolicy("The file sets nothing.")
+        raise BadPolicy(Translatable("The file sets nothing."))
     if isinstance(document, list) or (isinstance(document, dict) and {"id", "config", "insert"} & set(document)):
         reading.fold_context(_plugin_options(document))
     elif not isinstance(document, dict):
-        raise BadPolicy(f"A policy is a list of `name: value` lines or a JSON object, not {_shown(document)}.")
+        raise BadPolicy(
+            Translatable(
+                "A policy is a list of `name: value` lines or a JSON object, not {value}.", value=_shown(document)
+            )
+        )
     elif any(isinstance(document.get(group), dict) for group in keys.FOLD_CONTEXT_GROUPS):
         reading.fold_context(document)
     elif len(set(document) & {*keys.HISTORY_FOLD, *keys.HISTORY_FOLD_SWITCHES, *keys.NOT_CARRIED_OVER}) > len(
@@ -53,7 +58,7 @@ def read_policy(data: bytes) -> PolicyFile:
 class Reading:
     def __init__(self) -> None:
         self.file = PolicyFile("foldctl")
-        self.problems: list[str] = []
+        self.problems: list[Translatable] = []
 
     def own(self, document: Settings) -> None:
         for pattern, settings in self._group("models", document.pop("models", None)).items():
@@ -73,7 +78,9 @@ class Reading:
             "tier_files": on["indexTree"] and on["indexFull"],
         } | self._translate(document, keys.HISTORY_FOLD, others=keys.HISTORY_FOLD_SWITCHES)
         if self.file.settings.get("archive_files") is False:
-            self.file.ignored.append("`archive: false` stops only the copy on disk: the archive itself is always kept.")
+            self.file.ignored.append(
+                Translatable("`archive: false` stops only the copy on disk: the archive itself is always kept.")
+            )
 
     def fold_context(self, options: Settings) -> None:
         flat: Settings = {}
@@ -93,19 +100,33 @@ class Reading:
     def _model_policy(self, place: str, policy: object) -> None:
         options = {key: value for key, value in self._group(place, policy).items() if key != "provider"}
         if not isinstance(model := options.pop("model", None), str) or not model:
-            self.problems.append(f"`{place}` names no model. Add a line such as `model: deepseek-v4-pro`.")
+            self.problems.append(
+                Translatable("`{place}` names no model. Add a line such as `model: deepseek-v4-pro`.", place=place)
+            )
             return
         settings = self._translate(options, keys.FOLD_CONTEXT, f"{place}.", within="compaction.")
         if "retain_ratio" in settings:  # a model's own retention outranks the general one, in either form
             settings.setdefault("retain_tokens", None)
         if self.file.models.setdefault(glob.escape(model), settings) != settings:
-            self.problems.append(f"`{place}` is a second policy for {model}, and foldctl has one a model. Keep one.")
+            self.problems.append(
+                Translatable(
+                    "`{place}` is a second policy for {model}, and foldctl has one a model. Keep one.",
+                    place=place,
+                    model=model,
+                )
+            )
 
     def _group(self, place: str, value: object) -> Settings:
         if isinstance(value, dict):
             return value
         if value is not None:
-            self.problems.append(f"`{place}` is {_shown(value)}. Give it `name: value` lines of its own, indented.")
+            self.problems.append(
+                Translatable(
+                    "`{place}` is {value}. Give it `name: value` lines of its own, indented.",
+                    place=place,
+                    value=_shown(value),
+                )
+            )
         return {}
 
     def _translate(
@@ -119,17 +140,32 @@ class Reading:
         names = {key.removeprefix(within): name for key, name in names.items() if key.startswith(within)}
         for key, value in options.items():
             if reason := keys.NOT_CARRIED_OVER.get(within + key):
-                self.file.ignored.append(f"`{place}{key}` is not carried over: {reason}.")
+                self.file.ignored.append(
+                    Translatable("`{place}{key}` is not carried over: {reason}.", place=place, key=key, reason=reason)
+                )
             elif key not in names and not key.startswith(("_", "$", "//")):  # how people comment in JSON
                 close = difflib.get_close_matches(key[:100], [*names, *others], 1)
                 fix = f"Did you mean `{close[0]}`?" if close else "Remove it."
-                self.problems.append(f"`{place}{key[:100]}` ({_shown(value)}) is not a {self.file.kind} setting. {fix}")
+                self.problems.append(
+                    Translatable(
+                        "`{place}{key}` ({value}) is not a {kind} setting. {fix}",
+                        place=place,
+                        key=key[:100],
+                        value=_shown(value),
+                        kind=self.file.kind,
+                        fix=fix,
+                    )
+                )
         return {name: self._value(place + key, options[key], name) for key, name in names.items() if key in options}
 
     def _value(self, place: str, value: object, name: str) -> Any:
         if isinstance(value, Expression):
             self.problems.append(
-                f"`{place}` is the expression {_shown(value)}, which only DSH can run. Write its value."
+                Translatable(
+                    "`{place}` is the expression {value}, which only DSH can run. Write its value.",
+                    place=place,
+                    value=_shown(value),
+                )
             )
             return None
         if isinstance(value, float) and value.is_integer():
@@ -142,19 +178,29 @@ class Reading:
             kind = inspect.type_info(SETTINGS[name])
             fix = f"one of {', '.join(PRESETS)}" if name == "preset" else allowed(kind)
             bare = isinstance(value, str) and not fix.startswith("one of")
-            self.problems.append(f"`{place}` is {_shown(value)}. Write {fix}{', without quotes or units' * bare}.")
+            self.problems.append(
+                Translatable(
+                    "`{place}` is {value}. Write {fix}{hint}.",
+                    place=place,
+                    value=_shown(value),
+                    fix=fix,
+                    hint=", without quotes or units" * bare,
+                )
+            )
             return None
 
 
 def _plugin_options(document: object) -> Settings:
     mounted = [plugin.get("config") or {} for plugin in _mounts(document, set())]
     if not all(isinstance(options, dict) for options in mounted):
-        raise BadPolicy("fold-context's `config` must hold its options, as `name: value` lines.")
+        raise BadPolicy(Translatable("fold-context's `config` must hold its options, as `name: value` lines."))
     engines = [options for options in mounted if not options.get("uiOnly")]
     if not engines:
         raise BadPolicy(
-            "The file has no enabled `dsh-fold-context` plugin, other than one with `uiOnly`. Choose the preset or "
-            "patch file that has its `compaction` group or, for history-fold, that plugin's config.json."
+            Translatable(
+                "The file has no enabled `dsh-fold-context` plugin, other than one with `uiOnly`. Choose the preset or "
+                "patch file that has its `compaction` group or, for history-fold, that plugin's config.json."
+            )
         )
     if len(engines) > 1:
         readings = [Reading() for _ in engines]
@@ -162,7 +208,10 @@ def _plugin_options(document: object) -> Settings:
             reading.fold_context(options)
         if any((reading.file, reading.problems) != (readings[0].file, readings[0].problems) for reading in readings):
             raise BadPolicy(
-                f"fold-context is set up {len(engines)} times here, with different options. Keep one preset."
+                Translatable(
+                    "fold-context is set up {count} times here, with different options. Keep one preset.",
+                    count=len(engines),
+                )
             )
     return engines[0]
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import yaml
 
+from sessions.errors import Translatable
+
 MAX_POLICY_BYTES = 500_000
 SCALARS = {
     "null": r"~|null|Null|NULL|",
@@ -17,8 +19,8 @@ SCALARS = {
 
 
 class BadPolicy(ValueError):
-    def __init__(self, *problems: str) -> None:
-        super().__init__("\n".join(problems))
+    def __init__(self, *problems: Translatable) -> None:
+        super().__init__("\n".join(map(str, problems)))
         self.problems = list(problems)
 
 
@@ -46,30 +48,45 @@ for _name, _make in {
 
 def load(data: bytes) -> Any:
     if len(data) > MAX_POLICY_BYTES:
-        raise BadPolicy(f"The file has {len(data):,} bytes, and the limit for a policy is {MAX_POLICY_BYTES:,}.")
+        raise BadPolicy(
+            Translatable(
+                "The file has {size:,} bytes, and the limit for a policy is {limit:,}.",
+                size=len(data),
+                limit=MAX_POLICY_BYTES,
+            )
+        )
     try:
         text = data.decode(json.detect_encoding(data))
         try:
             return json.loads(text, object_pairs_hook=_unique)
         except json.JSONDecodeError as error:
             if re.match(r'\s*(\{\s*"|\{?\s*/[/*])', text):
-                raise BadPolicy(f"Invalid JSON at line {error.lineno}, column {error.colno}: {error.msg}.") from None
+                raise BadPolicy(
+                    Translatable(
+                        "Invalid JSON at line {line}, column {column}: {detail}.",
+                        line=error.lineno,
+                        column=error.colno,
+                        detail=error.msg,
+                    )
+                ) from None
         documents = [each for each in yaml.load_all(text, Loader) if each is not None]
     except BadPolicy:
         raise
     except UnicodeError as error:
-        raise BadPolicy(f"The file is not UTF-8 text ({error}). Save it as UTF-8.") from None
+        raise BadPolicy(
+            Translatable("The file is not UTF-8 text ({detail}). Save it as UTF-8.", detail=error)
+        ) from None
     except RecursionError:
-        raise BadPolicy("The file is nested too deeply to be a policy.") from None
+        raise BadPolicy(Translatable("The file is nested too deeply to be a policy.")) from None
     except yaml.MarkedYAMLError as error:
         where = (
             f" at line {error.problem_mark.line + 1}, column {error.problem_mark.column + 1}"
             if error.problem_mark
             else ""
         )
-        raise BadPolicy(f"Invalid YAML{where}: {error.problem}.") from None
+        raise BadPolicy(Translatable("Invalid YAML{where}: {detail}.", where=where, detail=error.problem)) from None
     except (yaml.YAMLError, AttributeError, TypeError, ValueError) as error:
-        raise BadPolicy(f"Invalid YAML: {str(error).partition(chr(10))[0]}.") from None
+        raise BadPolicy(Translatable("Invalid YAML: {detail}.", detail=str(error).partition(chr(10))[0])) from None
     return documents[0] if len(documents) == 1 else documents
 
 
@@ -77,6 +94,6 @@ def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in pairs:
         if key in mapping:
-            raise BadPolicy(f"`{key}` is set twice. Keep one of the two.")
+            raise BadPolicy(Translatable("`{key}` is set twice. Keep one of the two.", key=key))
         mapping[key] = value
     return mapping

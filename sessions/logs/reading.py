@@ -51,7 +51,7 @@ def opened(path: Path, uploaded_as: str = "") -> Iterator[Source]:
     except OSError as error:
         raise Unreadable(f"{error.strerror or error}.") from None
     except UnicodeDecodeError as error:
-        raise NotALog(f"It is not text: {error}.") from None
+        raise NotALog("It is not text: {detail}.", detail=error) from None
     except MemoryError:
         raise Unreadable("There is not enough memory to read it.") from None
 
@@ -93,4 +93,5 @@ def _refusal(source: Source, reason: str) -> Unreadable:
     if not source.damage:
         return NotALog(reason)
     first = source.damage[0]
-    return Unreadable(f"{reason} {f'Line {first.line}: ' if first.line else ''}{first.reason}")
+    where = f"Line {first.line}: " if first.line else ""
+    return Unreadable(f"{reason} {where}{first.reason}")

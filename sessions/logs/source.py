@@ -10,6 +10,7 @@ from typing import IO, Any
 
 import msgspec
 
+from sessions.errors import Translatable
 from sessions.logs.log import Damage
 from sessions.logs.unpacking import MB, Unreadable
 from sessions.protocols.jsonbytes import Json, dumps
@@ -60,7 +61,10 @@ class Source:
         if len(self.damage) > MAX_DAMAGED:
             first = self.damage[0]
             raise Unreadable(
-                f"It is not a log, or more than {MAX_DAMAGED:,} lines are damaged. Line {first.line}: {first.reason}"
+                "It is not a log, or more than {limit:,} lines are damaged. Line {line}: {reason}",
+                limit=MAX_DAMAGED,
+                line=first.line,
+                reason=Translatable(first.reason),
             )
 
     def _values(self) -> Iterator[Any]:
@@ -68,7 +72,7 @@ class Source:
         while line := self._bounded(self.text.readline):
             self.line += 1
             if self.line > MAX_LINES:
-                raise Unreadable(f"It has more than {MAX_LINES:,} lines, the limit for one file.")
+                raise Unreadable("It has more than {limit:,} lines, the limit for one file.", limit=MAX_LINES)
             if line.isspace():
                 continue
             if not started and _may_open_document(line.strip()):
@@ -86,7 +90,11 @@ class Source:
         pieces = [read(MB)]
         while len(pieces[-1]) == MB and not (read == self.text.readline and pieces[-1].endswith("\n")):
             if len(pieces) * MB >= MAX_RECORD:
-                raise Unreadable(f"Line {self.line + 1} starts a record of more than {MAX_RECORD // MB} MB, the limit.")
+                raise Unreadable(
+                    "Line {line} starts a record of more than {limit} MB, the limit.",
+                    line=self.line + 1,
+                    limit=MAX_RECORD // MB,
+                )
             pieces.append(read(MB))
         return "".join(pieces)
 
@@ -119,9 +127,9 @@ class Source:
                 yield value
         except json.JSONDecodeError as error:
             where = f"line {first + error.lineno - 1}, column {error.colno}"
-            raise Unreadable(f"Invalid JSON at {where}: {error.msg}.") from None
+            raise Unreadable("Invalid JSON at {where}: {detail}.", where=where, detail=error.msg) from None
         except ValueError as error:  # a number of thousands of digits
-            raise Unreadable(f"Invalid JSON: {error}.") from None
+            raise Unreadable("Invalid JSON: {detail}.", detail=error) from None
 
 
 def explain(error: Exception) -> str:

@@ -12,6 +12,8 @@ from typing import IO, Any
 
 import zstandard
 
+from sessions.errors import ReadableError
+
 MB = 1_000_000
 MAX_BYTES = 2_000 * MB
 MAX_RATIO = 200  # real logs unpack to between 4 and 30 times their size
@@ -26,7 +28,7 @@ UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 }
 
 
-class Unreadable(Exception):
+class Unreadable(ReadableError):
     """A file that cannot be imported at all. The text names the cause."""
 
 
@@ -37,7 +39,9 @@ def unpacked(path: Path) -> Iterator[tuple[IO[bytes], str]]:
         size, magic = os.fstat(file.fileno()).st_size, file.read(6)
         file.seek(0)
         if size > MAX_BYTES:
-            raise Unreadable(f"It is {size // MB:,} MB, and the limit for one log is {MAX_BYTES // MB:,} MB.")
+            raise Unreadable(
+                "It is {size:,} MB, and the limit for one log is {limit:,} MB.", size=size // MB, limit=MAX_BYTES // MB
+            )
         unpacker = next((opener for start, opener in UNPACKERS.items() if magic.startswith(start)), None)
         if unpacker is None:
             yield file, ""
@@ -56,12 +60,16 @@ def _copy(packed: Any, plain: IO[bytes], file: IO[bytes]) -> str:
         except EOFError:
             return "The packed file is cut short."
         except (gzip.BadGzipFile, lzma.LZMAError, zlib.error, zstandard.ZstdError) as error:
-            raise Unreadable(f"It cannot be unpacked: {error}.") from None
+            raise Unreadable("It cannot be unpacked: {detail}.", detail=error) from None
         if not chunk:
             return ""
         plain.write(chunk)
         if plain.tell() > (limit := min(max(file.tell() * MAX_RATIO, ALWAYS_ALLOWED), MAX_BYTES)):
             raise Unreadable(
-                f"It unpacks to more than {limit // MB:,} MB from {file.tell():,} bytes. A packed log may grow "
-                f"{MAX_RATIO} times, and to {MAX_BYTES // MB:,} MB at most. If you trust it, unpack it first."
+                "It unpacks to more than {unpacked:,} MB from {size:,} bytes. A packed log may grow {ratio} times, "
+                "and to {limit:,} MB at most. If you trust it, unpack it first.",
+                unpacked=limit // MB,
+                size=file.tell(),
+                ratio=MAX_RATIO,
+                limit=MAX_BYTES // MB,
             )

@@ -41,6 +41,7 @@ class Job(models.Model):
     total = models.BigIntegerField(default=0)
     result = models.JSONField(null=True)
     error = models.TextField(blank=True)
+    error_source = models.JSONField(null=True)  # the error's message and parameters, for a page to translate
     created_at = models.DateTimeField(default=timezone.now)
     finished_at = models.DateTimeField(null=True)
 

@@ -17,7 +17,7 @@ from django.utils import timezone
 from django.utils.module_loading import import_string
 
 from sessions.engine.messages import clean
-from sessions.errors import Refused
+from sessions.errors import ReadableError, Refused, Translatable
 from sessions.models import Job
 from sessions.services.archive import rows
 
@@ -29,7 +29,7 @@ KEPT = timedelta(days=14)
 _publisher = ThreadPoolExecutor(1, "publish")  # a broker that hangs must not hold up a request
 
 
-class TryAgain(Exception):
+class TryAgain(ReadableError):
     """A failure that may pass. Its text is shown on the job."""
 
 
@@ -85,7 +85,7 @@ def execute(job_id: int, handler: Callable[..., object]) -> None:
     except Exception as error:
         _fail(job, error)
     else:
-        _settle(job, state=Job.State.DONE, result=result, error="", finished_at=timezone.now())
+        _settle(job, state=Job.State.DONE, result=result, error="", error_source=None, finished_at=timezone.now())
         logger.info("Job %s (%s) took %.2f s", job.pk, job.kind, (timezone.now() - now).total_seconds())
 
 
@@ -135,21 +135,23 @@ def forget_quoting(owner_id: int, quotes: Callable[[str], bool]) -> None:
     finished = Job.objects.filter(Q(owner_id=owner_id) | Q(session__owner_id=owner_id)).exclude(
         state__in=Job.UNFINISHED
     )
-    for pk, *said in finished.values_list("pk", "arguments", "result", "error"):
+    for pk, *said in finished.values_list("pk", "arguments", "result", "error", "error_source"):
         if quotes(json.dumps(said, ensure_ascii=False)):
             finished.filter(pk=pk).delete()
 
 
 def _fail(job: Job, error: Exception, delay: timedelta | None = None) -> None:
-    expected = isinstance(error, Refused | TryAgain)
-    if not expected:
+    if isinstance(error, Refused | TryAgain):
+        text = error.text
+    else:
         logger.error("Job %s (%s) failed", job.pk, job.kind, exc_info=error)
-    text = clean(str(error))[:2000] if expected else f"{type(error).__name__}: the server's log has the details."
+        text = Translatable("{error}: the server's log has the details.", error=type(error).__name__)
+    failure = {"error": clean(str(text))[:2000], "error_source": text.as_json()}
     if isinstance(error, Refused) or job.attempts >= job.most_attempts:
-        _settle(job, state=Job.State.FAILED, error=text, finished_at=timezone.now())
+        _settle(job, state=Job.State.FAILED, finished_at=timezone.now(), **failure)
     else:
         pause = timedelta(seconds=4 ** (job.attempts - 1) - 1) if delay is None else delay
-        _settle(job, state=Job.State.QUEUED, error=text, due_at=timezone.now() + pause)
+        _settle(job, state=Job.State.QUEUED, due_at=timezone.now() + pause, **failure)
 
 
 def _settle(job: Job, **values: object) -> None:

@@ -13,10 +13,10 @@ from sessions.models import Revision
 from sessions.services.browsing import proposals, transcripts
 from sessions.services.revising import reviewing, revisions, reworking
 from sessions.services.users import access
+from sessions.views.errors import translated
 from sessions.views.navigation import Link
 from sessions.views.opening import Opened
 from sessions.views.pages import SignedIn, address, back, number, page_of
-from sessions.views.refusals import translated
 
 LISTED = 25
 SHOWN_CHARS = 110_000  # of a replacement; the default policy's longest index fits
@@ -36,7 +36,7 @@ def decide(request: SignedIn) -> HttpResponse:
         raise Refused("Choose at least one proposal.")
     refusals = reworking.decide(chosen, request.user, verdict == "approve")
     for refusal in refusals:
-        messages.error(request, translated(str(refusal)))
+        messages.error(request, translated(refusal.text))
     if count := len(chosen) - len(refusals):
         approved = ngettext(
             "Approved. It applies with the next request.",
@@ -104,7 +104,7 @@ def _undo(revision: Revision) -> dict[str, object]:
     try:
         return {"figures": proposals.undo_figures(revision)}
     except Refused as refusal:
-        return {"refusal": str(refusal)}
+        return {"refusal": refusal.text}
 
 
 ONE = "sessions/<int:session_id>/revisions/<int:revision>/"

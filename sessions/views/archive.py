@@ -62,7 +62,7 @@ def item(request: SignedIn, session_id: int, name: str) -> HttpResponse:
     if name in here.outline.ledger.tiers:
         return redirect(here.address("tier", name))
     if not (named := parse_id(name)) or not (place := here.outline.items.get(named[1])):
-        raise NotFound(f"Session {session_id} has no item {name[:20]}.")
+        raise NotFound("Session {session} has no item {name}.", session=session_id, name=name[:20])
     return message(request, session_id, place[0].seq)
 
 

@@ -11,10 +11,10 @@ from django.views.decorators.http import require_POST
 from sessions.errors import Refused
 from sessions.services.browsing import room
 from sessions.services.removal import keeping, previews, purging
+from sessions.views.errors import translated
 from sessions.views.forms import PurgeForm
 from sessions.views.navigation import Link
 from sessions.views.pages import SignedIn, number
-from sessions.views.refusals import translated
 
 
 def data(request: SignedIn) -> HttpResponse:
@@ -51,7 +51,7 @@ def purge(request: SignedIn) -> HttpResponse:
                 return _purged(request, purging.purge(request.user, form.cleaned_data["secret"]))
             preview = previews.preview(request.user, form.cleaned_data["secret"])
         except Refused as refusal:
-            form.add_error("secret", translated(str(refusal)))
+            form.add_error("secret", translated(refusal.text))
     context = {"form": form, "preview": preview}
     return render(request, "team/purge_preview.html", context, status=200 if preview else 400)
 

@@ -14,8 +14,8 @@ from django.utils.translation import gettext as _
 
 from sessions.errors import Refused
 from sessions.services.revising.reviewing import NothingToFold
+from sessions.views.errors import translated
 from sessions.views.pages import back
-from sessions.views.refusals import translated
 from sessions.views.words import word
 
 POLICY = (
@@ -40,7 +40,7 @@ class Dashboard:
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if not isinstance(error, Refused):
             return None
-        reason = translated(str(error))
+        reason = translated(error.text)
         if isinstance(error, NothingToFold):
             reason = _("Nothing was proposed: %(reason)s.") % {"reason": word(error.decision.reason, "reason")}
         if request.method == "POST" and "Referer" in request.headers:

@@ -15,10 +15,10 @@ from sessions.logs.policies import BadPolicy, PolicyFile, read_policy
 from sessions.logs.policy_text import MAX_POLICY_BYTES
 from sessions.services.policy import tuning
 from sessions.services.policy.tuning import Scope
+from sessions.views.errors import translated
 from sessions.views.pages import SignedIn
 from sessions.views.policy import scope_of, url_of
 from sessions.views.policy_form import spoken
-from sessions.views.refusals import translated
 
 
 def read(request: SignedIn, session_id: int | None = None) -> HttpResponse:
@@ -36,7 +36,7 @@ def read(request: SignedIn, session_id: int | None = None) -> HttpResponse:
         file = read_policy(data)
         changes = _changes(at, file)
     except (BadPolicy, Refused) as error:
-        problems = error.problems if isinstance(error, BadPolicy) else [str(error)]
+        problems = error.problems if isinstance(error, BadPolicy) else [error.text]
         return render(
             request, "policy/import.html", context | {"problems": list(map(translated, problems))}, status=400
         )
@@ -57,7 +57,9 @@ def _sent(request: SignedIn) -> bytes:
     if not (upload := request.FILES.get("file")):
         return request.POST.get("text", "").encode()
     if (upload.size or 0) > MAX_POLICY_BYTES:
-        raise Refused(f"A policy file has at most {MAX_POLICY_BYTES:,} bytes. For an agent's log, use Import.")
+        raise Refused(
+            "A policy file has at most {limit:,} bytes. For an agent's log, use Import.", limit=MAX_POLICY_BYTES
+        )
     return bytes(upload.read())
 
 

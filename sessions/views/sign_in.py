@@ -20,7 +20,7 @@ def sign_in(request: HttpRequest) -> HttpResponse:
     try:
         user = passwords.check(request.POST.get("name", ""), request.POST.get("password", ""), address_of(request))
     except passwords.Throttled as refusal:
-        return _form(request, 429, problem=str(refusal))
+        return _form(request, 429, problem=refusal.text)
     return _enter(request, user, "password") if user else _form(request, 403, wrong=True)
 
 
@@ -42,7 +42,7 @@ def welcome(request: HttpRequest, user_id: int, secret: str) -> HttpResponse:
     try:
         accounts.set_password(user, user, request.POST.get("password", ""), request.POST.get("again", ""))
     except Refused as refusal:
-        return render(request, "team/welcome.html", {"person": user, "problem": str(refusal)}, status=400)
+        return render(request, "team/welcome.html", {"person": user, "problem": refusal.text}, status=400)
     return _enter(request, user, "invitation")
 
 

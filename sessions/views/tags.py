@@ -17,7 +17,7 @@ from sessions.models import Session
 from sessions.protocols.setups import TITLES
 from sessions.services.browsing import listing
 from sessions.services.users import access
-from sessions.views import figures, markup, navigation, refusals, words
+from sessions.views import errors, figures, markup, navigation, words
 
 register = template.Library()
 for shown in (figures.tokens, figures.exact, figures.money, figures.percent, figures.duration):
@@ -25,7 +25,8 @@ for shown in (figures.tokens, figures.exact, figures.money, figures.percent, fig
 register.filter(words.word)
 register.filter(markup.markdown)
 register.filter(markup.diff)
-register.filter(refusals.translated)
+register.filter(errors.translated)
+register.filter(errors.stored_error)
 
 
 @register.simple_tag

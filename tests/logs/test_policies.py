@@ -46,7 +46,7 @@ def test_history_folds_config_keeps_its_meaning():
         False,
     )
     assert policy.target_tokens is None  # an absolute line counts only if the file has it
-    assert "indexDir" in read.ignored[0]
+    assert "indexDir" in str(read.ignored[0])
     assert read_policy(b'{"enabled": false, "dryRun": true}').settings["mode"] == "off"
 
 
@@ -61,7 +61,7 @@ def test_fold_contexts_options_are_found_inside_a_patch_file():
         "reminder_backoff_steps": (3, 9),
     }
     assert read.models == {"pro[[]1m]": {"retain_ratio": 0.1, "retain_tokens": None}}
-    assert "FOLDCTL_SUMMARY_MODEL" in read.ignored[0]
+    assert "FOLDCTL_SUMMARY_MODEL" in str(read.ignored[0])
     assert read_policy(b"release:\n  catalogLimit: 9").settings == {"preset": "fold-context", "catalog_limit": 9}
 
 

@@ -30,14 +30,11 @@ ERRORS = {
     "SummaryFailed",
     "Unreadable",
     "NotALog",
+    "Translatable",
 }
-# And those of these constants and calls, in modules that know nothing of translation.
-OTHERS = {
-    "sessions/services/live/guides.py": {"ASSUMES", "HOOK_ASSUMES"},
-    "sessions/logs/policies.py": {"problems.append", "ignored.append"},
-    "sessions/logs/source.py": {"self.report"},
-}
-PLACEHOLDER = re.compile(r"%\(\w+\)[sd]|\{\d\}")
+# A log's damaged lines are stored with a plain sentence, given to this call.
+REPORT = "self.report"
+PLACEHOLDER = re.compile(r"%\(\w+\)[sd]|\{\w+[^{}]*\}")
 
 
 def strings():
@@ -48,7 +45,7 @@ def strings():
     for path in sorted((ROOT / "sessions").rglob("*.py")):
         source = path.read_text()
         found += _marked(source) if "gettext" in source else []
-        found += _unmarked(source, OTHERS.get(path.relative_to(ROOT).as_posix(), set()))
+    found += [node.value for _, node in error_messages() if isinstance(node, ast.Constant) and " " in str(node.value)]
     return list(dict.fromkeys(found))
 
 
@@ -56,25 +53,21 @@ def _marked(source):
     return [text for _, text, _, _ in extract("python", io.BytesIO(source.encode()), KEYWORDS)]
 
 
-def _unmarked(source, others):
-    names = ERRORS | others
-    if not others and not any(f"{name}(" in source for name in names):
-        return
-    for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(tuple(names)) and node.args:
-            yield from (text for argument in node.args for text in _pattern(argument))
-        elif isinstance(node, ast.Assign) and getattr(node.targets[0], "id", "") in others:
-            for value in getattr(node.value, "values", [node.value]):
-                yield from _pattern(value)
-
-
-def _pattern(node):
-    """A sentence, with {0}, {1} and so on for the values in it."""
-    blanks = iter(range(10))
-    pieces = node.values if isinstance(node, ast.JoinedStr) else [node]
-    text = "".join(str(p.value) if isinstance(p, ast.Constant) else f"{{{next(blanks)}}}" for p in pieces)
-    if re.search(r"[a-z]{2,} [a-zA-Z{]", text):
-        yield text
+def error_messages():
+    """Each positional argument of an error that a page can show, with its file."""
+    for package in ("logs", "services", "views"):
+        for path in sorted((ROOT / "sessions" / package).rglob("*.py")):
+            source = path.read_text()
+            if not any(f"{name}(" in source for name in ERRORS):
+                continue
+            for node in ast.walk(ast.parse(source)):
+                if not isinstance(node, ast.Call):
+                    continue
+                called = ast.unparse(node.func)
+                if called.rpartition(".")[2] in ERRORS:
+                    yield from ((path, argument) for argument in node.args)
+                elif called == REPORT:
+                    yield from ((path, argument) for argument in node.args if isinstance(argument, ast.Constant))
 
 
 def stored():

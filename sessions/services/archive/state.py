@@ -106,7 +106,7 @@ class SessionState:
         if number is None and self.branches:
             return max(self.branches.values(), key=lambda branch: branch.rank)
         if number not in self.branches:
-            raise NotFound(f"Session {self.id} has no branch {number}.")
+            raise NotFound("Session {session} has no branch {number}.", session=self.id, number=number)
         return self.branches[number]
 
     def refresh(self) -> None:
@@ -115,7 +115,7 @@ class SessionState:
         if session is None or session.epoch != self.epoch or session.version < self.version:
             self._clear()
         if session is None:
-            raise NotFound(f"There is no session {self.id}.")
+            raise NotFound("There is no session {session}.", session=self.id)
         if session.epoch != self.epoch:  # a purge changes the epoch of all its owner's sessions
             self.scrubber = Scrubber.of(session.owner_id)
         waiting = list(session.revisions.filter(state__in=models.Revision.OPEN))

@@ -91,7 +91,7 @@ def drafting(session_id: int) -> Iterator[SessionState]:
 def _confirm(state: SessionState, seen: tuple[int, ...] | None) -> None:
     if seen is None:
         forget(state.id)
-        raise NotFound(f"There is no session {state.id}.")
+        raise NotFound("There is no session {session}.", session=state.id)
     if seen != (state.version, state.epoch):
         try:
             state.refresh()

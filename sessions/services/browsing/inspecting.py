@@ -49,7 +49,7 @@ class Inspection(Struct):
 def request_of(session: Session, request_id: int) -> Request:
     if request := session.requests.select_related("branch").filter(pk=request_id).first():
         return request
-    raise NotFound(f"Session {session.pk} has no request {request_id}.")
+    raise NotFound("Session {session} has no request {request}.", session=session.pk, request=request_id)
 
 
 def neighbours(request: Request) -> tuple[int | None, int | None]:
@@ -67,7 +67,7 @@ def head_text(request: Request, offset: int) -> Page:
 
 def added_text(request: Request, row: int, offset: int) -> Page:
     if row >= len(rows := inspect(request).every):
-        raise NotFound(f"Request {request.pk} has no row {row}.")
+        raise NotFound("Request {request} has no row {row}.", request=request.pk, row=row)
     return Page.of(rows[row].text, offset)
 
 

@@ -82,4 +82,4 @@ def jobs(user: User, state: str = "", kind: str = "") -> QuerySet[Job]:
 def job_for(user: User, job_id: int) -> Job:
     if job := access.jobs_for(user).filter(pk=job_id).first():
         return job
-    raise NotFound(f"There is no job {job_id}.")
+    raise NotFound("There is no job {job}.", job=job_id)

@@ -13,7 +13,11 @@ def session_named(owner_id: int, name: str) -> Session:
     else:
         found = list(own.exclude(key="").filter(key=name)) or list(own.filter(key__startswith=name or " ")[:2])
     if len(found) > 1:
-        raise NotFound(f"More than one session's id starts with {name!r}. Give more of it, or the session's number.")
+        raise NotFound(
+            "More than one session's id starts with {name!r}. Give more of it, or the session's number.", name=name
+        )
     if not found:
-        raise NotFound(f"There is no session {name!r}. Give its number, as in its page's address, or the agent's id.")
+        raise NotFound(
+            "There is no session {name!r}. Give its number, as in its page's address, or the agent's id.", name=name
+        )
     return found[0]

@@ -127,7 +127,7 @@ class Outline:
 
     def message(self, seq: int) -> Message:
         if seq >= len(self.snapshot.archive.content_ids):
-            raise NotFound(f"Session {self.snapshot.session_id} has no message {seq}.")
+            raise NotFound("Session {session} has no message {seq}.", session=self.snapshot.session_id, seq=seq)
         return self.ledger.archive[seq]
 
 

@@ -190,14 +190,14 @@ def attachment(outline: Outline, seq: int, place: int) -> tuple[str, bytes]:
 
 def tier_text(outline: Outline, name: str, offset: int) -> Page:
     if not (fold := outline.ledger.tiers.get(name)):
-        raise NotFound(f"This branch has no tier {name}.")
+        raise NotFound("This branch has no tier {name}.", name=name)
     return Page.of(outline.snapshot.tier_index(fold), offset)
 
 
 def _block(outline: Outline, seq: int, place: int) -> Block:
     [blocks] = outline.snapshot.archive.read([outline.message(seq)])
     if place >= len(blocks):
-        raise NotFound(f"Message {seq} has no part {place}.")
+        raise NotFound("Message {seq} has no part {place}.", seq=seq, place=place)
     return blocks[place]
 
 

@@ -5,6 +5,7 @@ from datetime import datetime
 from functools import partial
 
 from django.contrib.auth.models import User
+from django.utils.translation import gettext_noop
 from msgspec import Struct
 
 from sessions.protocols import setups
@@ -14,10 +15,12 @@ from sessions.services.users import people
 
 FOLDER = "$HOME/.foldctl"
 ASSUMES = {
-    "claude": "This is for Anthropic's own API, with a key or a subscription.",
-    "codex": "This is for OpenAI's own API, with a key.",
+    "claude": gettext_noop("This is for Anthropic's own API, with a key or a subscription."),
+    "codex": gettext_noop("This is for OpenAI's own API, with a key."),
 }
-HOOK_ASSUMES = "Calls to Anthropic, OpenAI and DeepSeek come through foldctl; calls to any other endpoint go direct."
+HOOK_ASSUMES = gettext_noop(
+    "Calls to Anthropic, OpenAI and DeepSeek come through foldctl; calls to any other endpoint go direct."
+)
 
 
 class Guide(Struct):

@@ -175,8 +175,9 @@ def _read(exchange: Exchange, status: int, body: bytes, streamed: bool) -> Reply
     relay.take(body)
     if not (reply := relay.end_round()).complete:
         raise Refused(
-            f"This is not a whole reply in the {wire.NAME} protocol. Send the provider's response body as it came: "
-            "a stream as text/event-stream, an error with its `status`."
+            "This is not a whole reply in the {protocol} protocol. Send the provider's response body as it came: "
+            "a stream as text/event-stream, an error with its `status`.",
+            protocol=wire.NAME,
         )
     return reply
 

@@ -30,7 +30,12 @@ def base_url(caller: people.Caller, name: str) -> str:
     urls = known(caller)
     if name not in urls:
         variable = f"FOLDCTL_UPSTREAM_{name.upper()}"
-        raise NotFound(f"There is no upstream named {name!r}. Use {', '.join(sorted(urls))}, or set {variable}.")
+        raise NotFound(
+            "There is no upstream named {name!r}. Use {known}, or set {variable}.",
+            name=name,
+            known=", ".join(sorted(urls)),
+            variable=variable,
+        )
     return urls[name]
 
 

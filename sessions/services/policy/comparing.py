@@ -86,9 +86,9 @@ class Report(Struct):
 def start(user: User, session: Session | None, candidates: Policies) -> Job:
     """`candidates` are settings by label; None stands for the policy that each session has now."""
     if not 0 < len(candidates) <= MOST_POLICIES:
-        raise Refused(f"Choose from 1 to {MOST_POLICIES} policies to compare.")
+        raise Refused("Choose from 1 to {limit} policies to compare.", limit=MOST_POLICIES)
     if not all(0 < len(label) <= LONGEST_LABEL and label.isprintable() for label in candidates):
-        raise Refused(f"A policy's label is from 1 to {LONGEST_LABEL} printable characters.")
+        raise Refused("A policy's label is from 1 to {limit} printable characters.", limit=LONGEST_LABEL)
     if not session and not _sessions(user).exists():
         raise Refused("There are no sessions to simulate yet. Import your agents' logs first.")
     checked = [[label, each if each is None else policies.validate(each)] for label, each in candidates.items()]
@@ -105,7 +105,7 @@ def runs(user: User) -> QuerySet[Job]:
 def run_for(user: User, job_id: int) -> Job:
     if job := runs(user).filter(pk=job_id).first():
         return job
-    raise NotFound(f"There is no simulation {job_id}. Results are kept for two weeks.")
+    raise NotFound("There is no simulation {job}. Results are kept for two weeks.", job=job_id)
 
 
 def candidates_of(job: Job) -> dict[str, dict[str, object] | None]:

@@ -75,7 +75,7 @@ def lessons(user: User) -> QuerySet[Learned]:
 
 def forget(user: User, learned_id: int) -> None:
     if not lessons(user).filter(pk=learned_id).exists():
-        raise NotFound(f"There is no learned limit {learned_id}.")
+        raise NotFound("There is no learned limit {id}.", id=learned_id)
     policies.unlearn(user.pk, learned_id)
 
 

@@ -21,7 +21,7 @@ def retention(user: User) -> int | None:
 
 def checked_retention(days: int) -> int:
     if not 1 <= days <= LONGEST_RETENTION:
-        raise Refused(f"Retention is from 1 to {LONGEST_RETENTION:,} days.")
+        raise Refused("Retention is from 1 to {limit:,} days.", limit=LONGEST_RETENTION)
     return days
 
 

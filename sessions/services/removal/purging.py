@@ -39,7 +39,7 @@ class Search:
     def __init__(self, user: User, secret: str) -> None:
         secret = secret.strip()
         if not SHORTEST <= len(secret) <= LONGEST:
-            raise Refused(f"A secret to purge has from {SHORTEST} to {LONGEST:,} characters.")
+            raise Refused("A secret to purge has from {least} to {limit:,} characters.", least=SHORTEST, limit=LONGEST)
         self.user = user
         self.rules = list(scrubbing.rules(user.pk, secret))
         self.remover = rewriting.Remover(scrubbing.without(secret), [secret])

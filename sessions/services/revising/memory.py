@@ -74,5 +74,5 @@ def deliver(job: Job, revision: int) -> object:
     key = f"foldctl-{job.session.pk}-{job.session.created_at.timestamp():.0f}-{revision}"
     receipt = memory.extract(Extraction(1, key, session, unpack(fold.span), fold.text))
     if receipt.status == "failed":
-        raise jobs.TryAgain(f"The memory store did not take it: {receipt.reason}")
+        raise jobs.TryAgain("The memory store did not take it: {reason}", reason=receipt.reason)
     return msgspec.to_builtins(receipt)

@@ -123,7 +123,7 @@ def pin(session_id: int, user: User, item: int, pinned: bool = True) -> None:
     """Nothing removes a pinned item. One that is already folded comes back with the next fold."""
     with store.editing(session_id) as state:
         if not 0 < item < state.next_item:
-            raise NotFound(f"Session {session_id} has no item {item}.")
+            raise NotFound("Session {session} has no item {item}.", session=session_id, item=item)
         if pinned == (item in state.pinned):
             return
         state.changes["pinned"] = sorted(state.pinned ^ {item})
@@ -161,10 +161,10 @@ def _holders(state: SessionState, revision: Revision) -> list[BranchState]:
 def _branch_to_undo(state: SessionState, revision: Revision) -> BranchState:
     holders = _holders(state, revision)
     if not holders:
-        raise Stale(f"Revision {revision.number} is not in force, so there is nothing to undo.")
+        raise Stale("Revision {revision} is not in force, so there is nothing to undo.", revision=revision.number)
     newest: Applied = holders[0].ledger.revisions[-1]
     if newest.revision != revision.number:
-        raise Stale(f"Undo revision {newest.revision} first: it came later.")
+        raise Stale("Undo revision {revision} first: it came later.", revision=newest.revision)
     return holders[0]
 
 
@@ -174,7 +174,11 @@ def _price_undo(state: SessionState, branch: BranchState, revision: Revision) ->
     figures, undone = price_change(situation.surface, after, branch.meter, situation.prices), situation.on(after)
     if undone.over_limit and undone.tight_on_tokens:
         limit = situation.lines.limit
-        raise Refused(f"Undone, the prompt would be about {figures.after:,} tokens, and the limit is {limit:,}.")
+        raise Refused(
+            "Undone, the prompt would be about {tokens:,} tokens, and the limit is {limit:,}.",
+            tokens=figures.after,
+            limit=limit,
+        )
     if undone.over_limit:
         raise Refused("Undone, the request would hold more bytes or images than the provider takes.")
     return figures

@@ -122,7 +122,12 @@ def move(state: SessionState, revision: Revision, to: Revision.State, **values: 
     values = {"state": to, "changed_at": timezone.now()} | values
     if not Revision.objects.filter(pk=revision.pk, state__in=sources).update(**values):
         now = Revision.objects.get(pk=revision.pk).state
-        raise Stale(f"Revision {revision.number} is {now}, so it cannot be {to}.")
+        raise Stale(
+            "Revision {revision} is {state}, so it cannot be {new_state}.",
+            revision=revision.number,
+            state=now,
+            new_state=to,
+        )
     for number, waiting in list(state.open.items()):
         if waiting.pk == revision.pk:
             del state.open[number]

@@ -42,4 +42,4 @@ def decide(revisions: list[Revision], user: User, approve: bool) -> list[Refused
 
 def _check_open(revision: Revision) -> None:
     if revision.state != Revision.State.PROPOSED:
-        raise Stale(f"Revision {revision.number} is no longer waiting for a decision.")
+        raise Stale("Revision {revision} is no longer waiting for a decision.", revision=revision.number)

@@ -13,6 +13,7 @@ from sessions.engine.foldtext import Files, make_fold
 from sessions.engine.messages import Block
 from sessions.engine.policy import Policy
 from sessions.engine.situation import Cause, Plan
+from sessions.errors import ReadableError
 from sessions.models import Request
 from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import Malformed
@@ -25,8 +26,10 @@ from sessions.services.revising import outbound
 WINDOW_SHARE = 0.55  # the summary model may count far more tokens than we do
 
 
-class SummaryFailed(Exception):
-    """Its arguments are a short reason and a sentence."""
+class SummaryFailed(ReadableError):
+    def __init__(self, reason: str, message: str, /, **params: object) -> None:
+        super().__init__(message, **params)
+        self.reason = reason
 
 
 def summarize(snapshot: Snapshot, cause: Cause, files: Files | None, renew: Callable[[], None]) -> Plan | None:
@@ -44,7 +47,15 @@ def summarize(snapshot: Snapshot, cause: Cause, files: Files | None, renew: Call
             with store.editing(snapshot.session_id) as state:
                 meter = state.touch(state.branch(snapshot.branch)).meter
                 meter.verifying.failed_step = meter.steps
-                events.log(state, snapshot.branch, "summary-failed", failure.args[0], situation, error=failure.args[1])
+                events.log(
+                    state,
+                    snapshot.branch,
+                    "summary-failed",
+                    failure.reason,
+                    situation,
+                    error=str(failure),
+                    error_source=failure.text.as_json(),
+                )
             break
         if best.figures.after < situation.lines.trigger:
             break
@@ -78,7 +89,7 @@ def _ask(snapshot: Snapshot, blocks: list[Block]) -> str:
         )
         reply = relay.end_round()
     except outbound.CallFailed as failure:
-        raise SummaryFailed("call_failed", f"The summary model gave no summary: {failure}.") from None
+        raise SummaryFailed("call_failed", "The summary model gave no summary: {failure}.", failure=failure) from None
     except (Malformed, LookupError, TypeError):
         raise SummaryFailed("call_failed", "The summary model's answer was not in its protocol's format.") from None
     _bill(snapshot, reply, time.monotonic() - start)

@@ -33,4 +33,8 @@ def _find_call(session_id: int, call_id: str) -> tuple[int, Message, int]:
                 for place, part in enumerate(message.parts):
                     if (part.kind, part.call) == ("call", call_id) and part.tool in toolbox.TOOLS:
                         return branch.number, message, place
-    raise NotFound(f"Session {session_id} has no call {label(call_id)!r} to a context tool. Report its reply first.")
+    raise NotFound(
+        "Session {session} has no call {call!r} to a context tool. Report its reply first.",
+        session=session_id,
+        call=label(call_id),
+    )

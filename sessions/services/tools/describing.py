@@ -21,7 +21,11 @@ def find_item(snapshot: Snapshot, name: str) -> list[tuple[Message, int]]:
 
 def number_of(snapshot: Snapshot, name: str) -> int:
     if not (places := find_item(snapshot, name)):
-        raise NotFound(f"Session {snapshot.session_id} has no item {name[:64]!r}. Use an id such as T19.")
+        raise NotFound(
+            "Session {session} has no item {name!r}. Use an id such as T19.",
+            session=snapshot.session_id,
+            name=name[:64],
+        )
     return places[0][0].parts[places[0][1]].item
 
 

@@ -85,7 +85,7 @@ def run(snapshot: Snapshot, name: str, arguments: object, by: str) -> Expansion:
     except (msgspec.ValidationError, UnicodeError) as error:
         takes = ", ".join(TOOLS[name].schema["properties"])
         raise Refused(clean(f"Bad arguments: {error}. {name} takes: {takes}.")) from None
-    raise Refused(f"There is no such tool. There are: {', '.join(TOOLS)}.")
+    raise Refused("There is no such tool. There are: {tools}.", tools=", ".join(TOOLS))
 
 
 def answer(session_id: int, branch: int, call: Block, reply: Sequence[Message], refusal: str = "") -> Answer:

@@ -160,7 +160,9 @@ def _all_or_nothing() -> Iterator[None]:
     except (*MISSHAPEN, FieldDoesNotExist):  # before the hash at its end could tell
         raise Refused(DAMAGED) from None
     except DatabaseError as error:
-        raise Refused(f"The database refused the backup, and is as it was: {str(error).splitlines()[0]}") from None
+        raise Refused(
+            "The database refused the backup, and is as it was: {detail}", detail=str(error).splitlines()[0]
+        ) from None
 
 
 def _insert(frames: Iterator[Frame], models: list[type[Model]], folder: Path) -> None:

@@ -66,8 +66,10 @@ def start_scan(user: User) -> Job:
 def check_upload(size: int) -> None:
     if size > MAX_UPLOAD_BYTES:
         raise Refused(
-            f"The upload is {size / MB:,.0f} MB, and the limit is {MAX_UPLOAD_BYTES // MB} MB. "
-            "Pack the logs with xz, gzip or zstd, send fewer at once, or use `foldctl import`."
+            "The upload is {size:,.0f} MB, and the limit is {limit} MB. Pack the logs with xz, gzip or zstd, send"
+            " fewer at once, or use `foldctl import`.",
+            size=size / MB,
+            limit=MAX_UPLOAD_BYTES // MB,
         )
 
 

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct, field
 
@@ -42,10 +43,11 @@ class Imported(Struct, kw_only=True):
     added_calls: int
 
 
-class Problem(Struct):
+class Problem(Struct, omit_defaults=True):
     file: str
     line: int  # 0 if it is about the whole file
     reason: str
+    reason_source: dict[str, Any] | None = None  # its message and parameters, for a page to translate
 
     def __str__(self) -> str:
         return f"{self.file}{f':{self.line}' if self.line else ''}: {self.reason}"
@@ -170,7 +172,7 @@ class Run:
             if isinstance(error, NotALog) and not file.named:
                 self.report.passed_over += 1
             else:
-                self.report.failed.append(Problem(file.name, 0, clean(str(error))))
+                self.report.failed.append(Problem(file.name, 0, clean(str(error)), error.text.as_json()))
         except Exception as error:
             logger.exception("Importing %s failed", file.name)
             self.report.failed.append(Problem(file.name, 0, f"foldctl failed on it ({type(error).__name__})."))

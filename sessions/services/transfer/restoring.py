@@ -13,6 +13,7 @@ from django.db.models import Model
 from sessions import models
 from sessions.engine.economics import Figures
 from sessions.engine.messages import Message
+from sessions.errors import Translatable
 from sessions.logs.source import NOT_AS_EXPECTED, Record, Source, explain
 from sessions.logs.unpacking import Unreadable
 from sessions.models.archive import new_epoch
@@ -43,7 +44,11 @@ class NothingNew(Exception):
 def restore(owner_id: int, source: Source, records: Iterator[Record], progress: Progress) -> Iterator[Stored]:
     for line, header in records:
         if not is_export(header) or header.get("format_version") != VERSION:
-            raise Unreadable(f"Line {line} does not start a session in version {VERSION} of foldctl's export.")
+            raise Unreadable(
+                "Line {line} does not start a session in version {version} of foldctl's export.",
+                line=line,
+                version=VERSION,
+            )
         work = Restore(owner_id, source)
         try:
             with rows.writing():
@@ -69,7 +74,9 @@ class Restore:
         except (*NOT_AS_EXPECTED, ValidationError, IntegrityError, DataError) as error:
             self.refuse_damage()
             raise Unreadable(
-                f"Line {self.source.line}: {explain(error)} Nothing of that session was imported."
+                "Line {line}: {detail} Nothing of that session was imported.",
+                line=self.source.line,
+                detail=explain(error),
             ) from None
         rewriting.restored(models.Session.objects.get(pk=self.session_id))
         after = self._history()
@@ -77,17 +84,24 @@ class Restore:
             raise NothingNew
         if any(after[name][: len(before[name])] != before[name] for name in GROWING):
             raise Unreadable(
-                f"Session {self.session_id} is here already and has gone on differently from this export. "
-                "Delete it first if you want the export's version."
+                "Session {session} is here already and has gone on differently from this export. Delete it first if "
+                "you want the export's version.",
+                session=self.session_id,
             )
         if problems := verifying.verify(models.Session.objects.get(pk=self.session_id)).problems:
-            raise Unreadable(f"The export is not whole. {problems[0]} Nothing of that session was imported.")
+            raise Unreadable(
+                "The export is not whole. {problem} Nothing of that session was imported.", problem=problems[0]
+            )
         return len(after["message"]) - len(before["message"]), len(after["request"]) - len(before["request"])
 
     def refuse_damage(self) -> None:
         if self.source.damage:
             first = self.source.damage[0]
-            raise Unreadable(f"Line {first.line}: {first.reason} An export is imported only if it is whole.")
+            raise Unreadable(
+                "Line {line}: {reason} An export is imported only if it is whole.",
+                line=first.line,
+                reason=Translatable(first.reason),
+            )
 
     def _start(self, header: Json) -> dict[str, list[Any]]:
         """Makes room for the export's rows, and returns what was there."""
@@ -126,7 +140,7 @@ class Restore:
         protocol = WIRES[record["protocol"]].NAME
         raw = dumps(record["json"]) if "json" in record else record["text"].encode(errors="surrogateescape")
         if contents.digest_of(protocol, raw).hex() != record["digest"]:
-            raise Unreadable(f"Line {self.source.line}: the content does not match its hash.")
+            raise Unreadable("Line {line}: the content does not match its hash.", line=self.source.line)
         self.last_content = protocol, raw
 
     def _row(self, model: Any, record: Json) -> None:

@@ -49,11 +49,11 @@ def session_for(user: User, session_id: int, level: Level = "view") -> Session:
     if session := sessions_for(user, level).filter(pk=session_id).first():
         return session
     if level != "view" and sessions_for(user).filter(pk=session_id).exists():
-        raise NotAllowed(f"Session {session_id} is shared with you, but not for this. Ask its owner.")
-    raise NotFound(f"There is no session {session_id}.")
+        raise NotAllowed("Session {session} is shared with you, but not for this. Ask its owner.", session=session_id)
+    raise NotFound("There is no session {session}.", session=session_id)
 
 
 def revision_for(user: User, session_id: int, number: int, level: Level = "view") -> Revision:
     if revision := session_for(user, session_id, level).revisions.filter(number=number).first():
         return revision
-    raise NotFound(f"Session {session_id} has no revision {number}.")
+    raise NotFound("Session {session} has no revision {number}.", session=session_id, number=number)

@@ -28,7 +28,7 @@ def named(by: User | None, name: str) -> User:
     _permit(by)
     if name.isprintable() and (user := User.objects.filter(username=name).first()):
         return user
-    raise NotFound(f"There is no user named {name!r}.")
+    raise NotFound("There is no user named {name!r}.", name=name)
 
 
 def create(by: User | None, name: str, admin: bool = False) -> User:
@@ -46,7 +46,7 @@ def create(by: User | None, name: str, admin: bool = False) -> User:
     except ValidationError:
         raise Refused("A name has at most 150 letters, digits and the signs @ . + - _") from None
     except IntegrityError:
-        raise Refused(f"There is already a user named {user.username!r}.") from None
+        raise Refused("There is already a user named {name!r}.", name=user.username) from None
     return user
 
 
@@ -113,7 +113,7 @@ def set_password(by: User | None, user: User, password: str, again: str) -> None
     if password != again:
         raise Refused("The two passwords differ.")
     if len(password) > LONGEST_PASSWORD:
-        raise Refused(f"A password has at most {LONGEST_PASSWORD:,} characters.")
+        raise Refused("A password has at most {limit:,} characters.", limit=LONGEST_PASSWORD)
     try:
         validate_password(password, user)
     except ValidationError as error:

@@ -25,7 +25,7 @@ def local_user(name: str | None = None) -> User:
     if name is not None:
         if user := User.objects.filter(username=name, is_active=True).first():
             return user
-        raise NotFound(f"There is no active user named {name!r}.")
+        raise NotFound("There is no active user named {name!r}.", name=name)
     if user := _first_admin():
         return user
     with rows.writing():

@@ -24,7 +24,7 @@ def share(session: Session, user: User, name: str, level: str) -> None:
     if level not in Share.Level.values:
         raise Refused("A session is shared to view or to approve.")
     if not (other := User.objects.filter(username=clean(name).strip(), is_active=True).first()):
-        raise Refused(f"There is no active user named {name!r}.")
+        raise Refused("There is no active user named {name!r}.", name=name)
     if other.pk == session.owner_id:
         raise Refused("The session is yours already.")
     with rows.writing():

@@ -43,7 +43,7 @@ def revoke(user: User, token_id: int) -> Token:
     """One of the user's own, or anyone's for an admin. Safe to repeat."""
     within_reach = Token.objects if user.is_superuser else user.tokens
     if not (token := within_reach.filter(pk=token_id).first()):
-        raise NotFound(f"You have no token {token_id}.")
+        raise NotFound("You have no token {token}.", token=token_id)
     _revoke(user, token)
     return token
 
