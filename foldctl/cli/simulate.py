@@ -88,6 +88,8 @@ def _figures(outcome: "Outcome") -> dict[str, Any]:
         "peak_prompt": outcome.peak_prompt,
         "revisions": msgspec.to_builtins(outcome.revisions),
         "blind_steps": msgspec.to_builtins(outcome.blind),
+        "dialogue_tokens": outcome.dialogue,
+        "dialogue_kept_tokens": outcome.dialogue_kept,
         "prompts": [step.prompt for step in outcome.steps],
     }
 
@@ -97,7 +99,7 @@ def _print_table(report: "Report") -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    titles = ("Bill", "Saved", "Mean prompt", "Peak prompt", "Revisions", "Steps lacking")
+    titles = ("Bill", "Saved", "Mean prompt", "Peak prompt", "Revisions", "Steps lacking", "Dialogue kept")
     table = Table(
         Column("Policy", overflow="fold"),
         *(Column(title, justify="right") for title in titles),
@@ -109,9 +111,9 @@ def _print_table(report: "Report") -> None:
     def row(name: str, result: "Result", *counts: int) -> None:
         sizes = (result.sent // (report.steps or 1), result.peak_prompt, *counts)
         saved = f"{share:.0%}" if counts and (share := result.saved(baseline)) is not None else ""
-        table.add_row(
-            Text(name), f"${result.bill:,.2f}" if report.priced else "no prices", saved, *(f"{n:,}" for n in sizes)
-        )
+        bill = f"${result.bill:,.2f}" if report.priced else "no prices"
+        kept = "" if result.dialogue_share is None else f"{result.dialogue_share:.0%}"
+        table.add_row(Text(name), bill, saved, *(f"{n:,}" for n in sizes), kept)
 
     row("no foldctl", baseline)
     for place, name in enumerate(report.labels):

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from sessions.engine.messages import Block, digest
+from sessions.engine.messages import READ_PREFIX, Block, digest
 from sessions.engine.speech import Utterance
-from sessions.engine.standing import READ_PREFIX
 
 RULE_FILE = re.compile(r"(?:AGENTS|CLAUDE|CLAUDE\.local|GEMINI|SKILL)\.md")
 # The file as an argument of its own, or after a command that prints it. A search or a diff that names it is no read.

@@ -13,6 +13,12 @@ from sessions.engine.passages import distinct_lines
 
 PATH_KEY = re.compile(r"path|file(?:_?name)?$", re.IGNORECASE)
 FOLDER_KEY = re.compile(r"workdir|cwd|working", re.IGNORECASE)
+SEARCH_KEY = re.compile(r"pattern|query|regex|glob|command|cmd", re.IGNORECASE)
+# One command that prints one file, perhaps after a `cd` and through a filter that only cuts lines.
+PRINTS = re.compile(
+    r"(?:cd \S+ && )?(?:cat|nl|sed -n|head|tail|bat|open|type|Get-Content)(?: +(?:-\S+|['\"]?[\d,;p$]+['\"]?))*"
+    r" +['\"]?(?P<file>[\w./@~\\:+-]+)['\"]?(?: *\| *(?:sed -n|head|tail)[^|;&>]*)?"
+)
 OLD_KEY = re.compile(r"old|search|find|original", re.IGNORECASE)
 NEW_KEY = re.compile(r"new|replace", re.IGNORECASE)
 ADDED_KEY = re.compile(r"new|insert|code|text$", re.IGNORECASE)
@@ -44,6 +50,7 @@ class Action(Struct, frozen=True):
     edits: list[Edit]
     files: list[str]  # that it edits or else names
     path: str  # the file or folder that has an argument to itself, if one has
+    printed: str  # the one file whose text is all of its output, if there is one
 
     @property
     def brief(self) -> str:
@@ -62,7 +69,16 @@ def action_of(block: Block) -> Action:
     paths = [value for key, value in arguments if PATH_KEY.search(key) and value and "\n" not in value]
     named = paths + [path for _, value in arguments for path in FILE.findall(value[:COMMAND_CHARS])]
     edits = list(islice(_edits(arguments, named[0] if named else "", bool(paths)), MOST_EDITS))
-    return Action(arguments, edits, list(dict.fromkeys([edit.path for edit in edits] or named)), "".join(paths[:1]))
+    files = list(dict.fromkeys([edit.path for edit in edits] or named))
+    return Action(arguments, edits, files, "".join(paths[:1]), "" if edits else _printed(arguments, paths))
+
+
+def _printed(arguments: list[tuple[str, str]], paths: list[str]) -> str:
+    if paths:
+        searches = any(SEARCH_KEY.search(key) for key, _ in arguments)
+        return paths[0] if len(paths) == 1 and not searches else ""
+    commands = (PRINTS.fullmatch(value.strip()) for _, value in arguments if len(value) < COMMAND_CHARS)
+    return next((found["file"] for found in commands if found), "")
 
 
 def acts_in_text(replies: Sequence[list[Block]]) -> bool:

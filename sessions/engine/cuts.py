@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from sessions.engine.messages import Message
+from sessions.engine.budgets import budgets
+from sessions.engine.messages import PROVIDERS_SUMMARY, READ_PREFIX, Message
 from sessions.engine.situation import Situation
-from sessions.engine.standing import READ_PREFIX
 
 Step = list[Message]  # a reply, the results of its calls, and whatever else came before the next reply
 EXPANDED_STEPS = 8
@@ -107,30 +107,38 @@ class Cuts:
 
 
 def _must_stay(steps: list[Step], situation: Situation) -> set[int]:
-    """System messages, standing instructions, the current task, pinned items and calls that await a result."""
+    """The current task and pinned items; then, newest first within a budget, instructions and unanswered calls."""
     kept: set[int] = set()
     seen: set[str | bytes] = set()
-    task_found, read_budget = False, situation.policy.standing_read_tokens
-    covered = situation.surface.ledger.covered
+    task_found = False
+    budget = budgets(situation).standing
+    read_budget = situation.policy.standing_read_tokens
+    ledger = situation.surface.ledger
     for step in reversed(steps):
-        if not situation.pinned and step[0].slot in covered and all(message.slot in covered for message in step):
+        if not situation.pinned and step[0].slot in ledger.covered and all(m.slot in ledger.covered for m in step):
             continue
         results = {part.call: part for message in step for part in message.parts if part.kind == "result"}
         for message in reversed(step):
-            stays = message.role == "system" and message.key not in seen
-            seen.add(message.key)
+            group = [message] if message.role != "assistant" and not message.paired else step
+            needed = any(part.item in situation.pinned or part.standing == PROVIDERS_SUMMARY for part in message.parts)
             if message.speaks and not task_found:
-                stays = task_found = True
+                needed = task_found = True
+            wanted = message.role == "system" and message.key not in seen
+            seen.add(message.key)
             for part in message.parts:
-                stays |= part.item in situation.pinned or (part.kind == "call" and part.call not in results)
+                wanted |= part.kind == "call" and part.call not in results
                 answer = results.get(part.call)
-                if not part.standing or part.standing in seen or (answer and answer.error):
+                if not part.instructs or part.standing in seen or (answer and answer.error):
                     continue
                 seen.add(part.standing)
                 if part.standing.startswith(READ_PREFIX):
                     read_budget -= answer.tokens if answer else 0
-                stays |= read_budget >= 0 or not part.standing.startswith(READ_PREFIX)
-            if stays:
-                alone = message.role != "assistant" and not message.paired
-                kept.update(member.slot for member in ([message] if alone else step))
+                wanted |= read_budget >= 0 or not part.standing.startswith(READ_PREFIX)
+            if wanted and not needed and message.slot not in kept and message.slot not in ledger.covered:
+                budget -= sum(
+                    p.tokens for m in group for p in m.parts if p.kind != "thinking" and p.item not in ledger.released
+                )
+                needed = budget >= 0
+            if needed:
+                kept.update(member.slot for member in group)
     return kept

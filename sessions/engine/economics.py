@@ -19,11 +19,16 @@ class Prices(Struct, frozen=True):
     cache_read: float = 0.1
     cache_write: float = 1.25
     known: bool = False
+    long_write: float = 2.0  # a write that the cache keeps for an hour
+    short_write: float | None = None  # where `cache_write` is that price too, since the client asks for the hour
 
     def cost(self, usage: Usage) -> float:
         plain = max(0, usage.prompt - usage.cache_read - usage.cache_write)
-        cached = usage.cache_read * self.cache_read + usage.cache_write * self.cache_write
-        return (plain * self.input + cached + usage.output * self.output) / 1e6
+        written = usage.cache_write * self.cache_write
+        if usage.long_write is not None:
+            short = self.cache_write if self.short_write is None else self.short_write
+            written = usage.long_write * self.long_write + (usage.cache_write - usage.long_write) * short
+        return (plain * self.input + usage.cache_read * self.cache_read + written + usage.output * self.output) / 1e6
 
 
 class Figures(Struct, frozen=True):
@@ -51,15 +56,18 @@ def price_change(old: Surface, new: Surface, meter: Meter, prices: Prices) -> Fi
     return Figures(before, after, rebuilt, cost, saving, payback, thinking, prices.known)
 
 
-def advance_baseline(meter: Meter, surface: Surface, usage: Usage, line: int | None, hit: bool) -> list[Usage]:
+def advance_baseline(
+    meter: Meter, surface: Surface, usage: Usage, line: int | None, hit: bool, expired: bool = False
+) -> list[Usage]:
     """The calls that the client would have made for this step without foldctl, the step's own last.
 
     It would have sent its whole history, and compacted it at `line`. Its cache would have held the last prompt if
-    `hit`, and otherwise no more than ours did.
+    `hit`, and otherwise no more than ours did. It would have held nothing if it had `expired` where ours lived on.
     """
     unfolded = usage.prompt + round((surface.unfolded - surface.tokens) * meter.scale)
     prompt = max(unfolded - meter.compacted, round(surface.head.tokens * meter.scale))
-    calls, cached = [], min(meter.baseline if hit else usage.cache_read, prompt)
+    calls = []
+    cached = 0 if expired else min(meter.baseline if hit else usage.cache_read, prompt)
     if line and prompt > max(line, usage.prompt):
         calls.append(_billed(prompt, cached, CLIENT_SUMMARY_TOKENS, usage, meter))
         cached = round(surface.head.tokens * meter.scale)

@@ -23,7 +23,7 @@ def evidence(situation: Situation, selection: Selection, texts: Texts, room: int
     """The span as records, and its images if wanted. To fit `room` tokens, long records lose their middle."""
     ledger, policy = situation.surface.ledger, situation.policy
     gone = situation.queued | set(ledger.released)
-    records = [{"type": "earlier_summary", "text": fold.text} for fold in ledger.folds]
+    records = [{"type": "earlier_summary", "text": section.text} for section in ledger.sections]
     pictures: list[Block] = []
     for message, blocks in zip(selection.span, texts.read(selection.span), strict=True):
         released_calls = {part.call for part in message.parts if part.kind == "result" and part.item in gone}

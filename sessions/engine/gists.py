@@ -1,5 +1,6 @@
 """A message's content, taken apart for the working index and for simulation."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -9,11 +10,13 @@ from sessions.engine.actions import Action, action_of
 from sessions.engine.messages import Block, Message, Part, Role, Texts
 from sessions.engine.names import names_in
 from sessions.engine.passages import Passage, passages_of
-from sessions.engine.quoting import CLOSE
+from sessions.engine.quoting import CLOSE, plain
 from sessions.engine.speech import Utterance
 
 BATCH = 200  # messages asked for at once
 LONGEST_OUTPUT = 200_000  # characters of one result that are looked at
+ENDS = 200  # characters
+EXIT_CODE = re.compile(r"^(?:Exit code:?|(?:Process|Command) exited with code) [1-9]\d*$", re.MULTILINE)
 
 
 class Gist:
@@ -30,7 +33,13 @@ class Gist:
     def text(self) -> str:
         if self.block.kind == "call":
             return self.action.text
-        return self.block.text[:LONGEST_OUTPUT] if self.block.kind == "result" else self.block.text
+        return plain(self.block.text[:LONGEST_OUTPUT]) if self.block.kind == "result" else self.block.text
+
+    @cached_property
+    def failed(self) -> bool:
+        """Only one protocol has a flag for it. On the others, a shell's result gives its exit code at one end."""
+        text = self.block.text
+        return self.part.error or bool(EXIT_CODE.search(text[:ENDS]) or EXIT_CODE.search(text[-ENDS:]))
 
     @cached_property
     def names(self) -> set[str]:

@@ -12,7 +12,7 @@ from sessions.engine.names import DIGEST
 from sessions.engine.quoting import fence
 
 OWN = 3  # a name that the agent or the user wrote counts as this many that a tool printed
-WORTH = 0.0002  # the score for each token at which a name repays its place
+WORTH = 0.0003  # the score for each token at which a name repays its place
 LABEL_TOKENS, LABEL_SHARE = 17, 0.18
 FEW = 5  # names; fewer of the agent's own do not repay a label
 CHARS_PER_TOKEN = 4.6

@@ -1,7 +1,9 @@
 """The ledger: per branch, in order, everything that makes the surface differ from history."""
 
 import copy
+import re
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -9,8 +11,20 @@ from sessions.engine.edits import Edit
 from sessions.engine.messages import Message
 from sessions.engine.ranges import Ranges, unpack
 
+OURS = "[foldctl]"  # begins each text of ours. Quoted text cannot spell it.
 
-class Fold(Struct, frozen=True, omit_defaults=True):
+
+class Section(Struct, frozen=True):
+    """A stretch of a fold's text, which the surface shows as one message."""
+
+    slot: int  # of the message in whose place, or before which, it stands
+    text: str
+    tokens: int
+    summary: bool = False
+    lasting: bool = False  # later folds leave it as it is
+
+
+class Fold(Struct, frozen=True, omit_defaults=True, dict=True):
     """Old messages replaced by one text: an extractive index or, with `summary`, a model's words."""
 
     span: Ranges  # the slots that this fold is the first to hide; its tier index lists them
@@ -21,6 +35,25 @@ class Fold(Struct, frozen=True, omit_defaults=True):
     older: tuple[str, ...] = ()  # the tiers whose text it replaces, and to which its tier index points
     summary: bool = False
     name: str = ""  # of its tier, where the span does not give it: a fork numbers its messages afresh
+    # Only a working index has these. Its text is these sections of history, and then its notes.
+    sections: tuple[tuple[int, int], ...] = ()  # the slot and tokens of each
+    quotes: Ranges = []  # the slots that the history quotes
+    unproven: int = 0  # its tokens of text whose speaker is not proven
+
+    @cached_property
+    def parts(self) -> list[Section]:
+        if not self.sections:
+            return [Section(-1, self.text, self.tokens, self.summary)]
+        texts = re.split(f"\n(?={re.escape(OURS)})", self.text, maxsplit=len(self.sections))
+        parts = [
+            Section(slot, text, size, lasting=True) for (slot, size), text in zip(self.sections, texts, strict=False)
+        ]
+        notes_tokens = self.tokens - sum(part.tokens for part in parts)
+        return parts + [Section(self.cut, notes, notes_tokens) for notes in texts[len(parts) :]]
+
+    @property
+    def history(self) -> str:
+        return "\n".join(part.text for part in self.parts if part.lasting)
 
     @property
     def tier(self) -> str:
@@ -134,6 +167,7 @@ class Ledger:
         self.revisions: list[Applied] = []
         self.version = 0  # counts revisions applied and undone; a plan holds only for the version it was made on
         self.folds: list[Fold] = []  # those whose text is on the surface, oldest first
+        self.sections: list[Section] = []  # and what of it is: a fold's notes give way to the next fold's
         self.covered: frozenset[int] = frozenset()
         self.released: dict[int, Release] = {}
         self.queued: dict[int, Asked] = {}
@@ -165,7 +199,15 @@ class Ledger:
     @property
     def fold_tokens(self) -> int:
         """Of the indexes and summaries on the surface."""
-        return sum(fold.tokens for fold in self.folds)
+        return sum(section.tokens for section in self.sections)
+
+    @property
+    def history_tokens(self) -> int:
+        return sum(section.tokens for section in self.sections if section.lasting)
+
+    @property
+    def notes_tokens(self) -> int:
+        return self.fold_tokens - self.history_tokens
 
     def history(self, slots: Iterable[int]) -> list[Message]:
         return [self.archive[self.edits.get(slot, slot)] for slot in slots if slot not in self.omitted]
@@ -214,5 +256,6 @@ class Ledger:
             if fold := applied.change.fold:
                 folds = [*(older for older in folds if older.tier not in fold.older), fold]
         self.folds = folds
+        self.sections = [part for fold in folds for part in fold.parts if part.lasting or fold is folds[-1]]
         self.covered = frozenset(unpack(folds[-1].covers) if folds else ())
         self.released = {release.item: release for applied in self.revisions for release in applied.change.releases}

@@ -1,8 +1,8 @@
-"""The part of history that a working index is made from. Its size is bounded, so planning time is too."""
+"""The part of history that a working index's notes are made from. Its size is bounded, so planning time is too."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice, pairwise, takewhile
+from itertools import pairwise, takewhile
 from typing import Literal
 
 from msgspec import Struct
@@ -14,13 +14,12 @@ from sessions.engine.items import CONTROL_TOOLS, item_id
 from sessions.engine.messages import Message
 from sessions.engine.quoting import moment, word
 from sessions.engine.situation import Situation
-from sessions.engine.standing import REPORT
 
-Voice = Literal["user", "agent", "call", "output", "report"]
+Voice = Literal["user", "agent", "call", "output"]
 STEPS = 400
-OUTPUT_TOKENS, REPLY_TOKENS, USER_TOKENS = 160_000, 150_000, 100_000
+OUTPUT_TOKENS, REPLY_TOKENS = 160_000, 150_000
 FRAME_CHARS, AT_ONCE = 6, 2.0  # characters; seconds
-USER_MESSAGES = 1_000
+RECEIPT_TOKENS = 200  # a shorter input is always looked at
 ONE_MESSAGE = 60_000  # tokens; no more of one is looked at, so a giant does not use up the look-back
 
 
@@ -29,6 +28,7 @@ class Item(Struct, gc=False):
     voice: Voice
     age: int  # in steps
     folded: bool
+    before_cut: bool
     call: Gist | None = None  # that an output answers
     failed: bool = False  # a call whose result is an error, or that result
 
@@ -39,7 +39,7 @@ class Item(Struct, gc=False):
     @property
     def own(self) -> bool:
         """Whether the user or the agent wrote it."""
-        return self.voice not in ("output", "report")
+        return self.voice != "output"
 
     @property
     def label(self) -> str:
@@ -51,23 +51,23 @@ def look_back(situation: Situation, selection: Selection, gists: Gists) -> list[
     """Oldest first, the tail included. What was released stays out, as does traffic with the context tools."""
     line, gone = situation.surface.line, situation.surface.ledger.released.keys() | situation.queued
     ages = dict(_ages(line))
-    recent = [message for message in reversed(line[-len(ages) :]) if message.role != "system"]
-    replies = _newest((message for message in recent if message.role == "assistant"), REPLY_TOKENS)
-    inputs = _newest((message for message in recent if message.role != "assistant"), OUTPUT_TOKENS)
-    in_text = acts_in_text([[gist.block for gist in reply] for reply in gists.of(replies)])
-    in_text, wanted = in_text and _from_a_program(gists.of(inputs), recent), replies + inputs
-    if not in_text:
-        said = (message for message in reversed(line) if message.speaks)
-        added = (message for message in recent if any(part.injected and not part.standing for part in message.parts))
-        wanted += _newest(islice(said, USER_MESSAGES), USER_TOKENS) + _newest(added, USER_TOKENS // 2)
-    seqs, folded = {message.seq for message in wanted}, {message.seq for message in selection.covered}
+    recent, replies, inputs = _recent(line, len(ages))
+    in_text = commands_in_text(line, gists)
+    seqs = {message.seq for message in replies + inputs}
     if in_text:  # an output whose command is out of sight would pass for the user's words
         seqs -= {message.seq for message in takewhile(lambda m: m not in replies[-1:], reversed(recent))}
-    messages = [message for message in line if message.seq in seqs]
+    else:
+        short = (message for message in recent if message.role != "assistant" and message.tokens < RECEIPT_TOKENS)
+        seqs.update(message.seq for message in (*short, *filter(lambda message: message.speaks, recent)))
+    messages = [message for message in reversed(recent) if message.seq in seqs]
+    folded = {message.seq for message in selection.covered}
+    tail = {message.seq for message in selection.tail}
+    read = gists.of(messages)
     errors = {part.item for message in recent for part in message.parts if part.error}
+    errors.update(gist.part.item for parts in read for gist in parts if gist.part.kind == "result" and gist.failed)
     items: list[Item] = []
     calls: dict[str, Gist] = {}
-    for message, parts in zip(messages, gists.of(messages), strict=True):
+    for message, parts in zip(messages, read, strict=True):
         for gist in parts:
             part = gist.part
             voice = _voice(gist, in_text and gist is parts[-1], calls)
@@ -76,11 +76,28 @@ def look_back(situation: Situation, selection: Selection, gists: Gists) -> list[
             elif voice == "agent":
                 calls.pop("", None)
             hidden = part.tool in CONTROL_TOOLS or (voice == "output" and part.item in gone)
-            if part.item and not hidden and (voice == "report" or not part.injected):
+            if part.item and not hidden and not part.injected:
                 call = calls.get(part.call) if voice == "output" else None
-                failed = part.item in errors
-                items.append(Item(gist, voice, ages.get(message.seq, STEPS), message.seq in folded, call, failed))
+                place = message.seq in folded, message.seq not in tail
+                items.append(Item(gist, voice, ages[message.seq], *place, call, part.item in errors))
     return items
+
+
+def commands_in_text(line: Sequence[Message], gists: Gists) -> bool:
+    """Whether this agent writes its commands as text, and gets their output back as user messages."""
+    recent, replies, inputs = _recent(line, sum(1 for _ in _ages(line)))
+    if any(message.paired for message in recent):
+        return False
+    acts = acts_in_text([[gist.block for gist in reply] for reply in gists.of(replies)])
+    return acts and _from_a_program(gists.of(inputs), recent)
+
+
+def _recent(line: Sequence[Message], count: int) -> tuple[list[Message], list[Message], list[Message]]:
+    """The last messages, newest first; and of those, the replies and the inputs that are looked at."""
+    recent = [message for message in reversed(line[-count:]) if message.role != "system"]
+    replies = _newest((message for message in recent if message.role == "assistant"), REPLY_TOKENS)
+    inputs = _newest((message for message in recent if message.role != "assistant"), OUTPUT_TOKENS)
+    return recent, replies, inputs
 
 
 def _from_a_program(inputs: list[list[Gist]], newest_first: list[Message]) -> bool:
@@ -97,8 +114,6 @@ def _voice(gist: Gist, may_act: bool, calls: dict[str, Gist]) -> Voice:
         return "call" if gist.part.kind == "call" else "output"
     if gist.message.role == "assistant":
         return "call" if may_act and (ends_in_action([gist.block]) or "```" in gist.text) else "agent"
-    if gist.part.injected and REPORT.match(gist.text):
-        return "report"
     return "user" if gist.message.role == "user" and "" not in calls else "output"
 
 

@@ -11,6 +11,9 @@ from sessions.engine.speech import Utterance
 Role = Literal["system", "user", "assistant", "tool"]  # "system" includes developer messages
 Kind = Literal["text", "thinking", "call", "result", "image", "file", "other"]
 ATTACHMENTS = ("image", "file")
+# Among the names of standing instructions:
+READ_PREFIX = "read:"  # a guess from a call's arguments, so these have a budget of their own
+PROVIDERS_SUMMARY = "compaction"  # all that is left of what came before it, so it never gives way
 
 
 class Block(Struct, gc=False):
@@ -69,6 +72,11 @@ class Part(Struct, array_like=True, omit_defaults=True, gc=False):
     injected: bool = False  # text that the client added in the user's name
     standing: str = ""  # the name of the standing instruction that this part carries or loads
 
+    @property
+    def instructs(self) -> bool:
+        """Text inside a result cannot make it standing, although 0.1.0 stored that it did."""
+        return bool(self.standing) and not (self.kind == "result" and self.standing.startswith("text:"))
+
 
 class Message(Struct, gc=False):
     seq: int  # unique in the session, in order of arrival
@@ -87,6 +95,11 @@ class Message(Struct, gc=False):
     def speaks(self) -> bool:
         """Whether this holds the user's own words."""
         return self.role == "user" and any(p.kind == "text" and not p.injected for p in self.parts)
+
+    @property
+    def spoken(self) -> int:
+        """The tokens of what the user or the agent says in it."""
+        return sum(part.tokens for part in self.parts if part.kind == "text" and part.item and not part.injected)
 
     @property
     def paired(self) -> bool:

@@ -5,6 +5,8 @@ from msgspec import Struct, field
 from sessions.engine.schedules import Reminding, Verifying
 
 LOWEST_SCALE, HIGHEST_SCALE = 0.5, 4.0
+LONG_LIFE = 12  # times the short one: an hour to five minutes
+HOUR = 3600.0
 
 
 class Usage(Struct, frozen=True, omit_defaults=True):
@@ -14,6 +16,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     cache_read: int = 0
     cache_write: int = 0
     output: int = 0
+    long_write: int | None = None  # of the cache writes, those kept for an hour; None if the provider does not say
 
 
 class Meter(Struct, omit_defaults=True):
@@ -24,6 +27,8 @@ class Meter(Struct, omit_defaults=True):
     at: float = 0.0  # when that prompt was sent
     ttl: float = 300.0  # seconds for which the provider caches it
     caches: bool = False  # whether any usage has shown a cache
+    long_lives: bool = False  # whether any usage has told writes for an hour from the others
+    paused: bool = False  # whether any request has come after the cache had expired
     chain: bytes = b""  # of that prompt
     version: int = 0  # of the ledger, then
     steps: int = 0  # replies that did the user's work; calls to the context tools alone do not count
@@ -46,6 +51,7 @@ class Meter(Struct, omit_defaults=True):
             self.reported, self.local = usage.prompt, local
             self.scale = min(max(usage.prompt / local, LOWEST_SCALE), HIGHEST_SCALE)
         self.caches = self.caches or usage.cache_read + usage.cache_write > 0
+        self.long_lives = self.long_lives or usage.long_write is not None
 
     def is_cold(self, now: float) -> bool:
         return now - self.at > self.ttl

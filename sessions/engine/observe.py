@@ -23,10 +23,13 @@ def observe(situation: Situation, model: str, usage: Usage, ttl: float, hidden: 
     """Update the meter for a request sent at `situation.now`. Without us, a `hidden` round would not have been made."""
     meter, surface = situation.meter, situation.surface
     miss = _miss(situation, model, usage)
+    # Without our longer life, the client's cache would have expired.
+    outlived = situation.cold and timing.long_cache_pays(situation)
+    meter.paused = meter.paused or (bool(meter.at) and situation.cold)
     meter.calibrate(surface.tokens, usage)
     line = situation.bounds.client_line or situation.lines.limit
     hit = bool(meter.at) and miss in ("", "revision")
-    baseline = [] if hidden else advance_baseline(meter, surface, usage, line, hit)
+    baseline = [] if hidden else advance_baseline(meter, surface, usage, line, hit, outlived)
     timing.accrue(situation)
     meter.model, meter.at, meter.ttl = model, situation.now, ttl
     meter.chain, meter.version = surface.chain, surface.ledger.version

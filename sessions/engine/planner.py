@@ -1,22 +1,21 @@
 """The planner: one function for the live path, the dry run and the simulation."""
 
+from sessions.engine import dialogue
 from sessions.engine.budgets import budgets
 from sessions.engine.cuts import Cuts, Selection
 from sessions.engine.economics import price_change
 from sessions.engine.foldtext import Files, make_fold
 from sessions.engine.gists import Gists
 from sessions.engine.ledger import Applied, Change, Fold
-from sessions.engine.lookback import look_back
 from sessions.engine.messages import Texts
 from sessions.engine.releases import make_releases
 from sessions.engine.situation import MARGIN, URGENT, Cause, Decision, Plan, Situation
 from sessions.engine.tiers import sampled_index
-from sessions.engine.working import working_index
+from sessions.engine.working import working_fold
 
 CHARS_PER_TOKEN = 3  # of an index, which is dense with ids and paths
 INDEX_SHARE = 0.1  # of the limit, at most
 BYSTANDER_TOKENS = 500
-FRAME_TOKENS = 220  # what stands around an index, and the titles in it
 SLIVER = 0.1
 DEEP = ("compact", "waste", "cold")
 
@@ -32,7 +31,9 @@ def plan(
         return selection
     policy = situation.policy
     if policy.index == "working":
-        fold = _working_fold(situation, selection, texts, files)
+        selection, fold = working_fold(
+            situation, selection, Gists.around(texts), files, _index_room(situation, selection)
+        )
     else:
         body = sampled_index(selection.span, texts, _index_chars(situation, selection.tokens), policy.index_line_chars)
         fold = make_fold(selection, body, situation.surface.ledger, texts, files)
@@ -81,7 +82,7 @@ def revise(
     """Add the releases that share this cache break, and price the whole."""
     surface, items = situation.surface, set(situation.queued)
     if selection:
-        items |= _bystanders(selection)
+        items |= _bystanders(selection, texts)
         items -= {part.item for message in selection.covered for part in message.parts if part.kind != "call"}
     change = Change(fold, make_releases(situation, items, texts))
     if not fold and not change.releases:
@@ -96,30 +97,22 @@ def revise(
     return Plan(cause, change, price_change(surface, after, situation.meter, situation.prices), surface.ledger.version)
 
 
-def _working_fold(situation: Situation, selection: Selection, texts: Texts, files: Files | None) -> Fold:
-    ledger, sizes = situation.surface.ledger, budgets(situation)
-    texts = Gists.around(texts)
-    items = look_back(situation, selection, texts)
-    replaced = ledger.fold_tokens
-    most = min(sizes.index, replaced + selection.tokens // 2)
-    if limit := situation.lines.limit:  # a large newest input comes before the index
-        rest = situation.surface.tokens - selection.tokens - replaced
+def _index_room(situation: Situation, selection: Selection) -> int:
+    """The most that the working index may take. A large newest input comes before it."""
+    most = budgets(situation).index
+    if limit := situation.lines.limit:
+        rest = situation.surface.tokens - selection.tokens - situation.surface.ledger.fold_tokens
         most = min(most, int(limit * MARGIN / situation.meter.scale) - rest)
-    tokens = most
-    while True:
-        body = working_index(items, texts.count, max(0, tokens - FRAME_TOKENS), sizes.detail)
-        fold = make_fold(selection, body, ledger, texts, files)
-        if fold.tokens <= most or tokens <= FRAME_TOKENS:
-            return fold
-        # The sections go by estimates, which dense text can exceed.
-        tokens = int(0.9 * tokens * most / fold.tokens)
+    return most
 
 
-def _bystanders(selection: Selection) -> set[int]:
-    """Large results that stay only because they share a step with something that must."""
+def _bystanders(selection: Selection, texts: Texts) -> set[int]:
+    """Large results that stay only because they share a step with something that must, and in which nobody speaks."""
     parts = [part for message in selection.kept for part in message.parts]
-    needed = {part.call for part in parts if part.standing}
-    return {p.item for p in parts if p.kind == "result" and p.call not in needed and p.tokens >= BYSTANDER_TOKENS}
+    needed = {part.call for part in parts if part.instructs}
+    large = {p.item for p in parts if p.kind == "result" and p.call not in needed and p.tokens >= BYSTANDER_TOKENS}
+    said = dialogue.entries(selection.kept, selection.kept, Gists.around(texts)) if large else []
+    return large - {entry.item for entry in said}
 
 
 def _index_chars(situation: Situation, span_tokens: int | None = None) -> int:

@@ -33,8 +33,9 @@ class Policy(Struct, frozen=True, kw_only=True):
     min_fold_messages: Count = 4
     min_fold_tokens: Count = 10_000
     revision_cost_tokens: Count = 20_000
-    short_session_steps: Count = 30
+    short_session_steps: Count = 25
     turn_start_only: bool = False
+    standing_tokens: Count = 60_000
     standing_read_tokens: Count = 12_000
 
     emergency_ratio: Ratio | None = 0.8
@@ -44,10 +45,11 @@ class Policy(Struct, frozen=True, kw_only=True):
     emergency_min_fold_tokens: Count = 2_000
 
     index: Literal["sampled", "working"] = "working"
-    index_tokens: Annotated[int, Meta(ge=200, le=10**6)] = 28_000
+    index_tokens: Annotated[int, Meta(ge=200, le=10**6)] = 60_000
     index_detail: Annotated[float, Meta(ge=0.01, le=100)] = 1.0
     index_max_chars: Annotated[int, Meta(ge=200, le=10**7)] = 30_000
     index_line_chars: Annotated[int, Meta(ge=10, le=10**4)] = 160
+    long_cache: bool = True
     archive_files: bool = False
     tier_files: bool = True
     profile: bool = True

@@ -5,9 +5,9 @@ from typing import Any
 DEFAULT_PRESET = "balanced"
 PRESETS: dict[str, dict[str, Any]] = {
     "balanced": {},
-    "thrifty": {"index_tokens": 18_000, "index_detail": 0.6, "revision_cost_tokens": 16_000},
+    "thrifty": {"index_tokens": 40_000, "index_detail": 0.6, "revision_cost_tokens": 16_000},
     "cautious": {
-        "index_tokens": 48_000,
+        "index_tokens": 110_000,
         "index_detail": 2.5,
         "keep_recent": 20,
         "keep_recent_tokens": 16_000,

@@ -7,15 +7,16 @@ from itertools import groupby
 from msgspec import Struct
 from msgspec.structs import replace
 
-from sessions.engine import planner, timing
+from sessions.engine import dialogue, planner, timing
 from sessions.engine.economics import Prices
 from sessions.engine.gists import Gists
 from sessions.engine.ledger import Applied, Change, Ledger, Tools
 from sessions.engine.messages import Head, Message, Texts
-from sessions.engine.meter import Meter, Usage
+from sessions.engine.meter import LONG_LIFE, Meter, Usage
 from sessions.engine.needs import Lack, Needs
 from sessions.engine.observe import count_step, mark_revised, observe
 from sessions.engine.policy import Resolved
+from sessions.engine.quoting import fence
 from sessions.engine.situation import Cause, Plan, Situation
 from sessions.engine.surface import Surface
 from sessions.engine.thresholds import Bounds, thresholds
@@ -34,6 +35,7 @@ class Recording(Struct, kw_only=True, dict=True):
     prices: Prices = Prices()
     ttl: float = 300.0
     caches: bool = True
+    long_lives: bool = False  # the provider can cache for an hour
     binds: bool = False
     scale: float = 1.0  # the provider's tokens to one of ours
     tools_tokens: int = 0  # what declaring the context tools adds to each prompt
@@ -41,6 +43,11 @@ class Recording(Struct, kw_only=True, dict=True):
     @cached_property
     def gists(self) -> Gists:
         return Gists.around(self.texts)
+
+    @cached_property
+    def said(self) -> list[dialogue.Entry]:
+        found = dialogue.entries(self.history, self.history, self.gists)
+        return [entry for entry in found if entry.said.proven and entry.said.speaker in ("user", "agent")]
 
     @cached_property
     def needs(self) -> Needs:
@@ -74,13 +81,15 @@ class BlindStep(Struct, frozen=True):
     lacks: list[Lack]
 
 
-class Outcome(Struct, frozen=True):
+class Outcome(Struct):
     """Bills include output. They are dollars if `priced`, and otherwise good only for comparing."""
 
     steps: list[Step]
     revisions: list[Revised]
     blind: list[BlindStep]
     priced: bool
+    dialogue: int = 0  # tokens of what the user and the agent said
+    dialogue_kept: int = 0  # of those, in messages that the last prompt holds whole
 
     @property
     def bill(self) -> float:
@@ -113,6 +122,8 @@ def simulate(recordings: Sequence[Recording], resolved: Resolved) -> Outcome:
         whole.steps.extend(replace(step, cost=0, baseline_cost=0) if free else step for step in part.steps)
         whole.revisions.extend(replace(revised, step=revised.step + before) for revised in part.revisions)
         whole.blind.extend(replace(blind, step=blind.step + before) for blind in part.blind)
+        whole.dialogue += part.dialogue
+        whole.dialogue_kept += part.dialogue_kept
     return whole
 
 
@@ -123,13 +134,15 @@ class Replay:
             self.policy = replace(self.policy, mode="auto")
         self.lines = thresholds(resolved, recording.bounds)
         own_tools = any(message.paired for message in recording.history)
-        declared = self.policy.offers_tools(own_tools) and recording.tools_tokens
+        declared = self.policy.offers_tools(own_tools)
         ledger = Ledger((), [Tools({}, recording.tools_tokens)] if declared else [])
         self.surface = Surface(ledger, recording.head, recording.binds)
         self.sent = self.surface  # as of the last request
-        self.meter = Meter(scale=recording.scale, ttl=recording.ttl)
+        self.sent_lasting = 0
+        self.meter = Meter(scale=recording.scale, ttl=recording.ttl, long_lives=recording.long_lives)
         self.waiting: Plan | None = None
         self.now = 0.0
+        self.kept_long = 0  # tokens of the last prompt that are cached for an hour
         self.outcome = Outcome([], [], [], recording.prices.known)
 
     def run(self) -> Outcome:
@@ -141,7 +154,16 @@ class Replay:
                 self.now = max(self.now, messages[-1].at)  # a log's clock can run backwards
                 self._wait()
                 self.surface.extend(messages)
+        self._weigh_dialogue()
         return self.outcome
+
+    def _weigh_dialogue(self) -> None:
+        ledger = self.surface.ledger
+        index = "\n".join(section.text for section in ledger.sections)
+        for entry in self.recording.said:
+            self.outcome.dialogue += entry.tokens
+            if entry.message.slot not in ledger.covered or fence(entry.text) in index:
+                self.outcome.dialogue_kept += entry.tokens
 
     def situation(self, now: float) -> Situation:
         recording = self.recording
@@ -168,7 +190,8 @@ class Replay:
     def _request(self, reply: list[Message]) -> None:
         self.revise(reply[0].seq)
         situation, outcome, prices = self.situation(self.now), self.outcome, self.recording.prices
-        usage, cold = self._usage(situation, reply), bool(outcome.steps) and situation.cold
+        usage = self._usage(situation, reply)
+        cold = bool(outcome.steps) and situation.cold
         baseline = observe(situation, "", usage, self.recording.ttl).baseline
         if outcome.revisions and (lacks := self.recording.needs.lacking(reply, self.surface)):
             outcome.blind.append(BlindStep(len(outcome.steps), reply[0].seq, lacks))
@@ -180,6 +203,7 @@ class Replay:
             self.surface.extend([replace(message, made_on=self.surface.chain)])
         count_step(self.meter, reply)
         self.sent = self.surface
+        self.sent_lasting = self.surface.lasting
 
     def revise(self, seq: int) -> None:
         """Take up the waiting revision if its moment has come, and fold inline if the request would not fit."""
@@ -204,16 +228,26 @@ class Replay:
         output = round(sum(message.tokens for message in reply) * recording.scale)
         if not recording.caches:
             return Usage(prompt, output=output)
-        read = 0 if situation.cold or not self.outcome.steps else round(self._cached() * recording.scale)
-        return Usage(prompt, read, prompt - read, output)
+        read = self._cached() if self.outcome.steps else 0
+        if situation.cold:
+            outlived = situation.now - self.meter.at > self.meter.ttl * LONG_LIFE
+            read = 0 if outlived else min(read, self.kept_long)
+        marked = self.surface.lasting if self.outcome.steps and timing.long_cache_pays(situation) else 0
+        long_write = max(0, marked - read)
+        # What is only read keeps the life that it had.
+        self.kept_long = marked if long_write else min(self.kept_long, read)
+        cached = round(read * recording.scale)
+        return Usage(prompt, cached, prompt - cached, output, round(long_write * recording.scale) or None)
 
     def _cached(self) -> int:
         """What a warm cache holds of this prompt."""
         surface, prices = self.surface, self.recording.prices
         if self.meter.version == surface.ledger.version:
             return self.meter.local
-        if prices.cache_write > prices.input:  # such a provider caches only up to a mark, which follows the head
-            return surface.fixed
         chains = [piece.chain for piece in self.sent.pieces]
         sent = set(chains[: chains.index(self.meter.chain) + 1])
-        return surface.fixed + sum(piece.tokens for piece in surface.pieces if piece.chain in sent)
+        shared = surface.fixed + sum(piece.tokens for piece in surface.pieces if piece.chain in sent)
+        if prices.cache_write <= prices.input:
+            return shared
+        # Such a provider caches only up to a mark. One follows the head, and one the folded history.
+        return self.sent_lasting if shared >= self.sent_lasting else surface.fixed

@@ -40,6 +40,16 @@ class Situation(Struct, frozen=True, kw_only=True):
     queued: frozenset[int] = frozenset()  # items whose release has been asked for
     summary_asked: bool = False  # the model called context_compact
     can_summarize: bool = False  # the operator has set a summary model
+    own_context_tools: bool = False  # the client declares them itself
+
+    @property
+    def has_tools(self) -> bool:
+        return self.own_context_tools or self.surface.ledger.tools is not None
+
+    @property
+    def can_fetch(self) -> bool:
+        """Whether the model could get folded text back: by the context tools, or from files with tools of its own."""
+        return self.has_tools or (self.policy.archive_files and any(m.paired for m in reversed(self.surface.line)))
 
     @property
     def size(self) -> int:

@@ -3,10 +3,11 @@
 import copy
 from collections import Counter
 from collections.abc import Iterable
+from itertools import takewhile
 
 from msgspec import Struct
 
-from sessions.engine.ledger import Fold, Ledger, Note, Release
+from sessions.engine.ledger import Ledger, Note, Release, Section
 from sessions.engine.messages import ATTACHMENTS, Head, Message, Part, Role, digest
 
 
@@ -27,10 +28,11 @@ class Piece(Struct, gc=False):
     message: Message | None = None
     position: int | None = None  # where the client's request holds it; a hidden message has no such place
     rewrite: Rewrite | None = None
-    ours: Fold | Note | None = None
+    ours: Section | Note | None = None
     # Of its message. The timing asks these of every piece at every request.
     speaks: bool = False
     standing: bool = False
+    spoken: int = 0  # tokens of what the user or the agent says in it
 
 
 class Surface:
@@ -48,7 +50,7 @@ class Surface:
         self.unfolded = head.tokens  # what the client sent
         self.chain = digest(head.key, *(ledger.tools.declarations.values() if ledger.tools else ()))
         self._as_sent = ledger.tools is None
-        self._folds_due = True
+        self._placed = 0  # sections of the folds
         self.extend(history)
 
     def extend(self, messages: Iterable[Message]) -> None:
@@ -57,7 +59,7 @@ class Surface:
             self.unfolded += message.tokens
             if message.slot in rounds:
                 self.hide(self.ledger.archive[seq] for seq in rounds[message.slot])
-            elif message.slot in covered and not self._folds_due:  # nearly all of a long history
+            elif message.slot in covered and not self._is_due(message):  # nearly all of a long history
                 self.line.append(message)
             else:
                 self._place(message, len(history))
@@ -69,7 +71,7 @@ class Surface:
         for message in messages:
             self._place(message, None)
 
-    def note(self, note: Note | Fold) -> None:
+    def note(self, note: Note | Section) -> None:
         self._as_sent = False
         self._append(Piece("user", note.tokens, digest(self.chain, note.text), ours=note), len(note.text))
 
@@ -82,6 +84,14 @@ class Surface:
         twin.unbound, twin.kinds = self.unbound[:], self.kinds.copy()
         return twin
 
+    @property
+    def lasting(self) -> int:
+        """The tokens up to the end of the folded history, which the next fold will leave as they are."""
+        if not self.ledger.history_tokens:
+            return self.fixed
+        after = takewhile(lambda piece: not (isinstance(piece.ours, Section) and piece.ours.lasting), self.pieces[::-1])
+        return self.tokens - sum(piece.tokens for piece in after)
+
     def shown(self, piece: Piece) -> list[Part]:
         """The parts of a piece that the model still sees whole."""
         if piece.message is None or piece.rewrite is None:
@@ -91,11 +101,13 @@ class Surface:
     def _place(self, message: Message, position: int | None) -> None:
         self.line.append(message)
         if message.slot in self.ledger.covered:
-            if self._folds_due:
-                self._folds_due = False
-                for fold in self.ledger.folds:
-                    self.note(fold)
+            while self._is_due(message):
+                self._place_section()
             return
+        sections = self.ledger.sections
+        if 0 < self._placed < len(sections) and message.role == "assistant" and message.slot >= sections[-1].slot:
+            while self._placed < len(sections):
+                self._place_section()
         rewrite, parts, tokens, size = self._rewrite(message), message.parts, message.tokens, message.size
         if rewrite:
             self._as_sent = False
@@ -108,12 +120,23 @@ class Surface:
             self.images += part.kind == "image"
         changes = (str(rewrite.drop_thinking), *map(str, rewrite.results + rewrite.attachments)) if rewrite else ()
         chain = digest(self.chain, message.key, *changes)
-        standing = any(part.standing and part.kind != "call" for part in message.parts)
-        self._append(
-            Piece(message.role, tokens, chain, message, position, rewrite, None, message.speaks, standing), size
-        )
+        standing = any(part.instructs and part.kind != "call" for part in message.parts)
+        spoken = message.spoken
+        piece = Piece(message.role, tokens, chain, message, position, rewrite, None, message.speaks, standing, spoken)
+        self._append(piece, size)
         for note in self.ledger.notes.get(message.slot, ()):
             self.note(note)
+
+    def _is_due(self, covered: Message) -> bool:
+        """Whether the next section stands in this folded message's place."""
+        sections = self.ledger.sections
+        if not 0 < self._placed < len(sections):
+            return self._placed < len(sections)
+        return sections[self._placed].lasting and sections[self._placed].slot <= covered.slot
+
+    def _place_section(self) -> None:
+        self._placed += 1
+        self.note(self.ledger.sections[self._placed - 1])
 
     def _append(self, piece: Piece, size: int) -> None:
         self.pieces.append(piece)

@@ -4,12 +4,14 @@ import math
 from itertools import islice, pairwise
 
 from sessions.engine.budgets import budgets, cache_prices
-from sessions.engine.ledger import Fold
+from sessions.engine.ledger import Section
+from sessions.engine.meter import HOUR
 from sessions.engine.situation import URGENT, Cause, Decision, Situation
 
 MID_TURN = 2.0  # a revision in mid-turn must be worth this much more: it takes the thinking and files in use
 USUAL_READ = 0.1  # the price of a cached token, in uncached ones
-FIRST_INDEX = 0.43  # of its budget: the guess until there is an index to measure
+FIRST_NOTES = 0.45  # of their budget: the guess until there are notes to measure
+WELL_BELOW = 0.8
 LEAD_SHARE, LONGEST_LEAD = 0.3, 20.0  # how long before the cache expires its fold is prepared: of its life; seconds
 
 
@@ -18,7 +20,14 @@ def assess(situation: Situation) -> Decision:
     policy, lines, size = situation.policy, situation.lines, situation.size
     if policy.mode == "off":
         return Decision("idle", "mode_off")
-    if situation.over_limit or size >= lines.emergency > lines.trigger:
+    if situation.over_limit:
+        return Decision("due", "above_emergency", "emergency")
+    # Under review a person needs time to decide, so the proposal cannot wait for the limit itself.
+    if not situation.can_fetch and (policy.may_force or size < lines.emergency):
+        return Decision("idle", "no_way_back")
+    if size > lines.trigger and _would_thrash(situation):
+        return Decision("idle", "too_little_to_remove")
+    if size >= lines.emergency > lines.trigger:
         return Decision("due", "above_emergency", "emergency")
     if situation.meter.held:
         return Decision("idle", "held")
@@ -38,6 +47,8 @@ def idle_delay(situation: Situation) -> float | None:
     # Under review, a proposal for every pause would fill the queue with folds that are cheap only if taken at once.
     if policy.timing != "economic" or policy.mode != "auto" or meter.held or not meter.caches:
         return None
+    if not situation.can_fetch:
+        return None
     if (policy.turn_start_only and not situation.between_turns) or _why_wait(situation, cold=True):
         return None
     return max(0.0, meter.at + meter.ttl - min(meter.ttl * LEAD_SHARE, LONGEST_LEAD) - situation.now)
@@ -52,12 +63,35 @@ def moment_has_come(situation: Situation, cause: Cause) -> bool:
     return situation.between_turns or not situation.policy.turn_start_only
 
 
+def long_cache_pays(situation: Situation) -> bool:
+    """Whether to have the lasting start of the prompt cached for an hour. That costs more once, and a pause repays it.
+
+    Folded history is small beside the head that its mark also keeps. The head alone waits until the session has paused.
+    """
+    meter, policy = situation.meter, situation.policy
+    if not policy.long_cache or policy.mode == "off" or not meter.long_lives or meter.ttl >= HOUR:
+        return False
+    return meter.paused or situation.cold or situation.surface.ledger.history_tokens > 0
+
+
 def accrue(situation: Situation) -> None:
     """Count a request that was sent towards the economic timing."""
     if situation.policy.timing == "economic" and situation.policy.mode != "off":
         meter = situation.meter
         meter.removable = _removable(situation)
         meter.wasted += meter.removable
+
+
+def _would_thrash(situation: Situation) -> bool:
+    """Where a fold cannot get well below the trigger, it waits until it frees as much as is left under the limit."""
+    if situation.policy.timing != "economic" or not situation.policy.may_force:
+        return False
+    lines = situation.lines
+    removable = _removable(situation) * situation.meter.scale
+    if situation.size - removable <= lines.trigger * WELL_BELOW:
+        return False
+    left = lines.limit - situation.size if lines.limit else 0
+    return removable < max(left, budgets(situation).least * situation.meter.scale)
 
 
 def _why_wait(situation: Situation, cold: bool) -> str:
@@ -73,7 +107,7 @@ def _why_wait(situation: Situation, cold: bool) -> str:
     if cold:
         rent += meter.removable * write
     else:
-        price += (meter.local - surface.fixed - meter.removable) * (write - read)
+        price += max(0, meter.local - surface.lasting - meter.removable) * (write - read)
     if rent < price:
         return "not_paid_back"
     return "mid_turn" if not cold and rent < price * MID_TURN and not situation.between_turns else ""
@@ -92,24 +126,34 @@ def _is_short(situation: Situation) -> bool:
 def _removable(situation: Situation) -> int:
     """About how much smaller a fold would make the surface. The planner finds the exact figure, at more cost."""
     surface, sizes, pinned = situation.surface, budgets(situation), situation.pinned
-    cut, keep = surface.ledger.folds[-1].cut if surface.ledger.folds else None, situation.policy.keep_recent
-    removable = step = tail_messages = tail_tokens = 0
+    ledger = surface.ledger
+    cut = ledger.folds[-1].cut if ledger.folds else None
+    removable = step = tail_messages = tail_tokens = spoken = standing = 0
     replied = task_found = survived = False
     for piece in reversed(surface.pieces):
         if (message := piece.message) is None:
-            if isinstance(piece.ours, Fold):  # it stands between the opening and all else
+            if isinstance(piece.ours, Section):
                 removable += step
                 break
             continue
         # What the last fold had to leave will be left again, unless it was the task of that time.
-        stays = survived or piece.role == "system"
+        stays = survived
+        if piece.role == "system" or piece.standing:
+            standing += piece.tokens
+            stays = stays or standing <= sizes.standing
         if piece.speaks:
             stays, task_found = not task_found, True
-        stays = stays or piece.standing or (bool(pinned) and any(part.item in pinned for part in message.parts))
-        tail_messages, tail_tokens = tail_messages + 1, tail_tokens + piece.tokens
-        if replied and not stays and (tail_messages >= keep or tail_tokens > sizes.tail):
+        stays = stays or (bool(pinned) and any(part.item in pinned for part in message.parts))
+        tail_messages += 1
+        tail_tokens += piece.tokens
+        if replied and not stays and (tail_messages >= situation.policy.keep_recent or tail_tokens > sizes.tail):
             step += piece.tokens
+            spoken += piece.spoken
         if piece.role == "assistant":  # what precedes the first reply is the opening, and is never added
-            removable, step, replied = removable + step, 0, True
+            removable += step
+            step = 0
+            replied = True
         survived = survived or message.slot == cut
-    return removable if cut is not None else max(0, removable - int(sizes.index * FIRST_INDEX))
+    notes = min(int(sizes.notes * FIRST_NOTES), removable // 2) if cut is None else 0
+    dialogue = min(spoken, max(0, sizes.dialogue - ledger.history_tokens)) if situation.policy.index == "working" else 0
+    return max(0, removable - notes - dialogue)

@@ -2,10 +2,11 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import cached_property
-from itertools import groupby, pairwise
+from itertools import count, groupby, pairwise
 
+from more_itertools import map_reduce
 from msgspec import Struct
 
 from sessions.engine.lookback import Item
@@ -15,9 +16,10 @@ from sessions.engine.quoting import fence
 
 FAR = 10  # steps: an edit that quotes text older than this was made from memory
 HABIT_HALF_LIFE, TALK_HALF_LIFE, FRESH_HALF_LIFE = 80, 10, 8  # steps
-WRITTEN = 2.5  # how much likelier the agent is to return to lines that it wrote than to lines that it read
-WORTH = 0.16  # the score at which a passage repays its tokens
-LABEL_TOKENS, GAP_TOKENS = 16, 8
+WRITTEN = 2.0  # how much likelier the agent is to return to lines that it wrote than to lines that it read
+SEARCHED = 0.5  # and to those that a search or another command printed
+WORTH = 0.25  # the score at which a passage repays its tokens
+LABEL_TOKENS, GAP_TOKENS = 14, 4
 COMMAND_CHARS = 100
 
 
@@ -29,12 +31,16 @@ class Source(Struct):
     passages: list[Passage]
     old: set[str]  # the lines that an edit quoted
     whole: bool = False
-    command: str = ""  # it may print several files, or none, so its output is not passed off as the text of one
+    command: str = ""  # it may print several files, or none, so its output is filed under no file
 
     @property
     def file(self) -> str:
-        """One file is named by a relative path in one call and an absolute path in the next."""
+        """Its name alone, by which later reads and edits outdate even the output of a search."""
         return self.path.rpartition("/")[2]
+
+    @property
+    def heading(self) -> str:
+        return "" if self.command else self.path
 
 
 class Excerpt(Struct, dict=True):
@@ -61,19 +67,37 @@ class Excerpt(Struct, dict=True):
         return self.passage.lines[slice(*self.bounds)]
 
 
-def working_set(items: Sequence[Item], tokens: float, detail: float) -> tuple[list[str], float]:
-    """The lines, and about how many tokens they hold."""
-    sources = [source for item in items for source in _sources(item)]
+def spellings_of(items: Sequence[Item]) -> dict[str, str]:
+    """One spelling for each path. A relative one stands for the longer that ends in it, if there is just one."""
+    paths = {path for item in items if item.voice == "call" for path in item.gist.action.files}
+    paths.update(item.gist.action.printed for item in items if item.voice == "call")
+    namesakes = map_reduce(paths, lambda path: path.rpartition("/")[2])
+    spellings = {}
+    for path in paths:
+        short = path.removeprefix("./")
+        longer = {other for other in namesakes[path.rpartition("/")[2]] if other.endswith(f"/{short}")} - {f"./{short}"}
+        longest = max(longer, key=len, default=short)
+        spellings[path] = longest if all(longest.endswith(other.removeprefix("./")) for other in longer) else short
+    return spellings
+
+
+def working_set(
+    items: Sequence[Item], spellings: Mapping[str, str], quoted: Set[int], tokens: float, detail: float
+) -> tuple[list[str], float]:
+    """The lines, and about how many tokens they hold. The `quoted` items are in the index already."""
+    sources = [source for item in items for source in _sources(item, spellings)]
     chosen, spent, headed = [], 0.0, set[tuple[int, str] | str]()
     for excerpt in sorted(_excerpts(sources, _talk(items), WORTH / detail), key=lambda excerpt: -excerpt.score):
         source, lines = excerpt.source, excerpt.lines
+        if source.item.gist.part.item in quoted:
+            continue
         heading = source.item.gist.part.item, source.path
         cost = (sum(map(len, lines)) + len(lines)) * source.item.gist.density + GAP_TOKENS
         cost += (heading not in headed) * (LABEL_TOKENS + len(source.command) / 3)
-        cost += (source.path not in headed) * (LABEL_TOKENS + len(source.path) / 3)
+        cost += (source.heading not in headed) * (LABEL_TOKENS + len(source.path) / 3)
         if spent + cost <= tokens:
             spent += cost
-            headed |= {heading, source.path}
+            headed |= {heading, source.heading}
             chosen.append(excerpt)
         elif tokens - spent < 4 * LABEL_TOKENS:
             break
@@ -81,16 +105,17 @@ def working_set(items: Sequence[Item], tokens: float, detail: float) -> tuple[li
     return list(_render(chosen, edits)), spent
 
 
-def _sources(item: Item) -> Iterator[Source]:
-    if item.failed:
+def _sources(item: Item, spellings: Mapping[str, str]) -> Iterator[Source]:
+    if item.failed and (item.voice == "call" or item.gist.part.error):
         return
     if item.voice == "call":
         for edit, passages in zip(item.gist.action.edits, item.gist.written, strict=True):
-            yield Source(item, edit.path, passages, edit.quoted, edit.whole)
+            yield Source(item, spellings[edit.path], passages, edit.quoted, edit.whole)
     elif item.call and not item.call.action.edits and item.call.action.files:
         action = item.call.action
-        command = "" if action.path else next(value for _, value in action.arguments if action.files[0] in value)
-        yield Source(item, action.files[0], item.gist.listed, set(), command=one_line(command, COMMAND_CHARS))
+        command = "" if action.printed else one_line(action.brief, COMMAND_CHARS)
+        path = action.printed or action.files[0]
+        yield Source(item, spellings.get(path, path), item.gist.listed, set(), command=command)
 
 
 def _talk(items: Sequence[Item]) -> dict[str, float]:
@@ -137,7 +162,7 @@ def _excerpts(sources: Sequence[Source], talk: dict[str, float], worth: float) -
         if source.path in rewritten:
             continue
         stale, changes, age = known[source.file], replaced[source.file], source.item.age
-        weight = habit * (1 + 0.5 ** (age / FRESH_HALF_LIFE)) / (age + 3) ** 0.4
+        weight = habit * (1 + 0.5 ** (age / FRESH_HALF_LIFE)) / (age + 3) ** 0.4 * (SEARCHED if source.command else 1)
         hottest = _heat(source.item.gist.names, talk)
         for passage in source.passages if source.item.folded else ():
             if not (live := passage.distinct - stale):
@@ -160,14 +185,17 @@ def _heat(names: set[str], talk: dict[str, float]) -> float:
 
 
 def _render(excerpts: list[Excerpt], last_edits: dict[str, str]) -> Iterator[str]:
-    excerpts.sort(key=lambda excerpt: (excerpt.source.path, excerpt.order, excerpt.passage.start))
-    for path, of_file in groupby(excerpts, lambda excerpt: excerpt.source.path):
-        yield f"### {fence(path)}" + (f" last changed by {last_edits[path]}" if path in last_edits else "")
+    excerpts.sort(key=lambda excerpt: (excerpt.source.heading, excerpt.order, excerpt.passage.start))
+    for path, of_file in groupby(excerpts, lambda excerpt: excerpt.source.heading):
+        changed = f" last changed by {last_edits[path]}" if path in last_edits else ""
+        yield f"### {fence(path)}{changed}" if path else "### Output of searches and other commands"
         for _, of_source in groupby(of_file, lambda excerpt: excerpt.source.item.id):
             runs = list(_runs(list(of_source)))
             source = runs[0][0].source
-            origin = f" from {fence(source.command)}:" if source.command else ""
-            yield f"{source.item.label}{origin} " + "\n… ".join(map(_quote, runs))
+            item = source.item
+            label = f"{item.id} wrote" if item.voice == "call" else item.label
+            origin = f" of {fence(source.command)}" if source.command else ""
+            yield f"{label}{origin}{_changes(runs)}: {fence(chr(10).join(map(_quote, runs, count())))}"
 
 
 def _runs(excerpts: list[Excerpt]) -> Iterator[list[Excerpt]]:
@@ -185,9 +213,12 @@ def _runs(excerpts: list[Excerpt]) -> Iterator[list[Excerpt]]:
     yield run
 
 
-def _quote(run: list[Excerpt]) -> str:
+def _changes(runs: list[list[Excerpt]]) -> str:
+    edits = {each.changes.get(line.strip()) for run in runs for each in run if each.changes for line in each.lines}
+    return "".join(f", partly changed by {edit}" for edit in sorted(filter(None, edits)))
+
+
+def _quote(run: list[Excerpt], place: int) -> str:
     numbers = run[0].passage.numbers[run[0].bounds[0] :]
-    notes = [f"from line {numbers[0]}"] if numbers and numbers[0] else []
-    edits = {each.changes.get(line.strip()) for each in run if each.changes for line in each.lines}
-    notes += [f"partly changed by {edit}" for edit in sorted(filter(None, edits))]
-    return " ".join([*notes, fence("\n".join(line for each in run for line in each.lines).rstrip())])
+    gap = [f"… line {numbers[0]}"] if numbers and numbers[0] > 1 else ["…"] * bool(place)
+    return "\n".join([*gap, *(line for each in run for line in each.lines)]).rstrip()

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from functools import lru_cache
 from typing import Any
 
 from sessions.engine.messages import ATTACHMENTS, Block, Parsed
 from sessions.engine.surface import Rewrite
-from sessions.protocols import bodies, refusals
+from sessions.protocols import bodies, cache_marks, refusals
 from sessions.protocols.anthropic_relay import MessagesRelay
 from sessions.protocols.bodies import parts, text, value, without
 from sessions.protocols.jsonbytes import Bytes, Json, Malformed, canonical, dumps, join_object, loads
@@ -17,9 +16,6 @@ from sessions.protocols.wire import Answer, Endpoint, Envelope, Outgoing, Questi
 NAME = "anthropic"
 MAX_BYTES: int | None = 32_000_000
 MAX_IMAGES: int | None = 100
-MAX_MARKS = 4
-MARK = b'"cache_control"'
-HOUR = re.compile(rb'"ttl":\s*"1h"')
 MODEL_VERSION = re.compile(r"(fable|mythos|opus|sonnet|haiku)-(\d{1,2})(?!\d)(?:[-.](\d{1,2})(?!\d))?")
 PATH = re.compile(r"(?:^/?|/v\d+/)messages(/count_tokens)?$")  # an upstream's base URL may hold the version
 SESSION = re.compile(rb'session_(?:id\\":\\")?([0-9a-f-]{36})')  # Claude Code's, for a proxy that drops its header
@@ -49,7 +45,7 @@ def split(body: bytes) -> Envelope:
     fields, messages, prints, model = bodies.open_body(_splitter, body)
     if messages is None:
         raise Malformed("The request needs `messages`, a list.")
-    ttl = 3600 if any(map(HOUR.search, (fields.get("cache_control", b""), *messages[-2:]))) else 300
+    ttl = 3600 if any(map(cache_marks.HOUR.search, (fields.get("cache_control", b""), *messages[-2:]))) else 300
     return Envelope(
         fields=fields,
         messages=messages,
@@ -168,6 +164,7 @@ def _written(block: Block) -> Json:
 
 def assemble(envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[bytes], no_calls: bool = False) -> bytes:
     fields = dict(envelope.fields)
+    messages = cache_marks.place(fields, messages, envelope.long_cache)
     if tools:
         fields["tools"] = bodies.with_tools(fields.get("tools", b""), tools)
     if no_calls and "tools" in fields:
@@ -175,7 +172,7 @@ def assemble(envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[b
     raws: list[Bytes] = []
     waiting: list[Bytes] = []  # a system message is legal only just before a reply, or last
     before = ""
-    for message in _with_index_mark(envelope, messages):
+    for message in messages:
         if message.role == "assistant" and waiting:
             raws += waiting
             waiting = []
@@ -194,31 +191,6 @@ def _joined(first: Bytes, second: Bytes) -> bytes | None:
         return dumps(message | {"content": sorted(content, key=lambda block: block["type"] != "tool_result")})
     except bodies.MISSHAPEN:
         return None
-
-
-def _with_index_mark(envelope: Envelope, messages: Sequence[Outgoing]) -> Sequence[Outgoing]:
-    """Mark the newest index for the cache, so that a rewind or a release in the tail rebuilds only the tail."""
-    places = [n for n, message in enumerate(messages) if message.index]
-    if not places:
-        return messages
-    # Inside a string the quotes would be escaped, so this finds keys only: at worst, one in a tool's arguments.
-    newest = places[-1]
-    before = b"".join([envelope.head, *(message.raw for message in messages[:newest])])
-    later = b"".join([message.raw for message in messages[newest + 1 :]])
-    marked = b"".join(later.partition(MARK)[1:])
-    if not 0 < before.count(MARK) + marked.count(MARK) + ("cache_control" in envelope.fields) < MAX_MARKS:
-        return messages
-    # Marks with the longer lifetime must come first.
-    for_an_hour = any(map(HOUR.search, (marked, envelope.fields.get("cache_control", b""))))
-    index = Outgoing("user", _marked(bytes(messages[newest].raw), for_an_hour))
-    return [*messages[:newest], index, *messages[newest + 1 :]]
-
-
-@lru_cache(maxsize=32)
-def _marked(raw: bytes, for_an_hour: bool) -> bytes:
-    message = loads(raw)
-    message["content"][-1]["cache_control"] = {"type": "ephemeral"} | ({"ttl": "1h"} if for_an_hour else {})
-    return dumps(message)
 
 
 def relay(envelope: Envelope, hidden: Collection[str]) -> Relay:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from sessions.engine.messages import ATTACHMENTS, Block, Parsed, Role
+from sessions.engine.messages import ATTACHMENTS, PROVIDERS_SUMMARY, Block, Parsed, Role
 from sessions.engine.surface import Rewrite
 from sessions.protocols import bodies, openai
 from sessions.protocols.bodies import parts, text, without
@@ -69,7 +69,7 @@ def _other(item: Json) -> Iterator[Block]:
         given = openai.arguments(item["arguments"]) if "arguments" in item else item.get("input") or _rest(item)
         yield Block("call", given if isinstance(given, str) else canonical(given), call, _name(item))
     elif item["type"] == "compaction":
-        yield Block("other", "compaction", data=text(item["encrypted_content"]), standing="compaction")
+        yield Block("other", "compaction", data=text(item["encrypted_content"]), standing=PROVIDERS_SUMMARY)
     elif item["type"] == "image_generation_call" and item.get("result"):
         yield Block("other", canonical(without(_rest(item), "result")), data=text(item["result"]))
     else:

@@ -16,7 +16,9 @@ def _counted(reported: Json, name: str) -> int:
 def cache_apart(reported: Json | None, names: tuple[str, ...] = ANTHROPIC, count: Count = _counted) -> Usage:
     """Where the input count leaves out the cache. `names` are those of the input, reads, writes and output."""
     fresh, read, written, output = (count(reported or {}, name) for name in names)
-    return Usage(fresh + read + written, read, written, output)
+    lives = (reported or {}).get("cache_creation")
+    long_write = min(written, count(lives, "ephemeral_1h_input_tokens")) if isinstance(lives, dict) else None
+    return Usage(fresh + read + written, read, written, output, long_write)
 
 
 def openai(reported: Json, count: Count = _counted) -> Usage:

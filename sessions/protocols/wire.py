@@ -29,6 +29,7 @@ class Envelope(Struct, kw_only=True):
     server_held: bool = False  # the provider holds the history, so there is nothing for us to fold
     cache_ttl: float = 300.0
     session_hint: str = ""  # a session id that the client put in the body
+    long_cache: bool = False  # set by us: the lasting start of the prompt is worth an hour in the cache
     follows: str = ""  # the id of the provider's response that this request continues
 
 
@@ -36,6 +37,7 @@ class Outgoing(Struct, gc=False):
     role: Role
     raw: Bytes
     index: bool = False  # a fold's text: worth a cache mark, if the client uses marks and one is free
+    lasting: bool = False  # the part of that text which later folds leave as it is
     note: bool = False  # an id notice or a reminder, which a protocol may join to the message before it
 
 

@@ -116,6 +116,7 @@ REASONS = {
     "effective": _("the next prompt was smaller"),
     "ineffective": _("the next prompt was no smaller"),
     "route_changed": _("the model changed before it could be measured"),
+    "no_way_back": _("the model has no tool to fetch folded text back, so only the limit causes a fold"),
     "client_edit": _("the client changed a message in it"),
     "foreign_text": _("it held another conversation's text"),
     "refold": _("an earlier fold had to be replaced"),

@@ -7,7 +7,7 @@ from sessions import vocab
 from sessions.agents import speakers
 from sessions.engine import items, planner
 from sessions.engine.economics import Prices
-from sessions.engine.ledger import Applied, Ledger
+from sessions.engine.ledger import Applied, Ledger, Tools
 from sessions.engine.messages import Block, Head, Message, Parsed
 from sessions.engine.meter import Meter
 from sessions.engine.policy import resolve
@@ -33,10 +33,11 @@ class Talk:
     """Also the `Texts` of its own history."""
 
     count = staticmethod(vocab.count)
+    utterances = staticmethod(speakers.utterances)
 
-    def __init__(self, task="Port the parser."):
+    def __init__(self, task="Port the parser.", tools=True):
         self.history, self.blocks, self.ids, self.now = [], [], itertools.count(1), 1_800_000_000.0
-        self.ledger, self.reads = Ledger(self.history), 0
+        self.ledger, self.reads = Ledger(self.history, [Tools({}, 0)] * tools), 0
         self.user(task)
 
     def read(self, messages):

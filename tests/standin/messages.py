@@ -143,6 +143,7 @@ def reply(provider, request, reply):
             "input_tokens": usage.prompt - usage.read - usage.written,
             "cache_creation_input_tokens": usage.written,
             "cache_read_input_tokens": usage.read,
+            **({"cache_creation": {"ephemeral_5m_input_tokens": usage.written}} if provider.long_lives else {}),
             "output_tokens": usage.output,
         },
     }

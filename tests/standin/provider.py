@@ -42,6 +42,7 @@ class Provider:
         self.max_bytes = 32_000_000
         self.scale = 1.0  # our tokens for each of tiktoken's
         self.cache_ttl = 300  # 0 turns the cache off
+        self.long_lives = False  # Messages: usage tells writes for an hour from the others
         self.binds = True  # Messages: thinking holds only on the prefix that it was made on
         self.flavour = "openai"  # Chat: openai, deepseek, llama.cpp, vllm or ollama. Messages: deepseek.
         self.alternation = False  # Chat: the model's template wants user and assistant in turn

@@ -26,6 +26,7 @@ class Route(Struct, frozen=True, omit_defaults=True):
     binds: bool = False
     limit: int | None = None  # guessed from an overflow error that named no limit
     max_bytes: int | None = None  # and from a 413
+    context_tools: bool = False  # the client declares them itself
     checked: bool = False  # its ledger is known to hold no other conversation's text, as in 0.1.0 it could
 
     @property

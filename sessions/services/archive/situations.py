@@ -87,6 +87,8 @@ def situate(state: SessionState, branch: BranchState, caller: Caller, now: float
         queued=frozenset(surface.ledger.queued),
         summary_asked=surface.ledger.summary_asked is not None,
         can_summarize=bool(settings.FOLDCTL_SUMMARY_MODEL),
+        own_context_tools=route.context_tools
+        or not route.live,  # a dry run on an import shows what the gateway would do
     )
 
 

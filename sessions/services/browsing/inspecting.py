@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from msgspec import Struct, structs
 
-from sessions.engine.ledger import Fold
+from sessions.engine.ledger import Section
 from sessions.engine.messages import Message
 from sessions.engine.surface import Piece
 from sessions.errors import NotFound
@@ -116,7 +116,7 @@ def _align(outline: Outline) -> Iterator[Row]:
     hidden = [m for m in surface.history if m.slot in ledger.covered or _round_is_folded(outline, m)]
     for piece in surface.pieces:
         message = piece.message
-        if isinstance(piece.ours, Fold):
+        if isinstance(piece.ours, Section):
             yield Row("summarized" if piece.ours.summary else "folded", hidden, piece)
             hidden = []
         elif message is None:

@@ -16,7 +16,7 @@ from sessions.engine.profile import Profile, profile
 from sessions.engine.situation import Decision
 from sessions.engine.summaries import Schedule
 from sessions.engine.surface import Surface
-from sessions.engine.timing import FIRST_INDEX
+from sessions.engine.timing import FIRST_NOTES
 from sessions.models import Branch, Request, Session
 from sessions.services.archive.situations import Snapshot
 from sessions.services.browsing import outlines
@@ -118,9 +118,12 @@ def _estimate(snapshot: Snapshot) -> Figures | None:
     situation, surface = snapshot.situation, snapshot.surface
     if isinstance(selection := planner.choose(situation, "person"), Decision):
         return None
-    first = min(round(budgets(situation).index * FIRST_INDEX), selection.tokens // 2)
+    sizes = budgets(situation)
+    spoken = sum(message.spoken for message in selection.span)
+    notes = surface.ledger.notes_tokens or min(round(sizes.notes * FIRST_NOTES), selection.tokens // 2)
+    tokens = min(sizes.dialogue, surface.ledger.history_tokens + spoken) + notes
     frame = make_fold(selection, "", surface.ledger, snapshot.archive)
-    fold = structs.replace(frame, tokens=max(frame.tokens, first, surface.ledger.fold_tokens))
+    fold = structs.replace(frame, tokens=max(frame.tokens, tokens))
     after = surface.under(surface.ledger.plus(Applied(0, Change(fold))))
     figures = price_change(surface, after, situation.meter, situation.prices)
     return figures if figures.after < figures.before else None

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from sessions.engine.cuts import Cuts
 from sessions.engine.economics import Figures
-from sessions.engine.ledger import Applied, Change, Fold
+from sessions.engine.ledger import Applied, Change, Fold, Section
 from sessions.engine.messages import Message
 from sessions.engine.surface import Surface
 from sessions.models import Revision, Session
@@ -111,7 +111,7 @@ def _lay_out(stamp: Stamp, revision: Revision, *changes_with: object) -> Layout:
             if message.parts[place].item in released and message.parts[place].kind != "call"
         ],
         staying=_items(kept),
-        replaced=surface.ledger.folds if fold else [],
+        replaced=[older for older in surface.ledger.folds if fold and older.tier in fold.older],
         messages=len(preview.leaving),
         tail=len(outline.line) - cut,
         cuts=[cuts.steps[number][0].slot for number, _, _ in cuts.walk(cuts.last(1))],
@@ -150,7 +150,7 @@ def _fates(surface: Surface, after: Surface, change: Change) -> list[Cell]:
             fate = leaves if change.fold and message.slot in after.ledger.covered else "kept"
             if released and fate == "kept":
                 gone = sum(p.tokens for p in surface.shown(piece) if p.item in released and p.kind != "call")
-        elif isinstance(piece.ours, Fold):  # a note shares the fate of the message before it
+        elif isinstance(piece.ours, Section):  # a note shares the fate of the message before it
             fate = "summary" if piece.ours.summary else "index"
         seq = message.seq if message else None
         cells += [Cell("released", gone, seq), Cell(fate, piece.tokens - gone, seq)]

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from msgspec import structs
 
+from sessions.engine import timing
 from sessions.engine.messages import Block, Message, Parsed
 from sessions.engine.surface import Rewrite, Surface
 from sessions.errors import NotFound
@@ -170,6 +171,7 @@ class Exchange:
         self.sent, self._answered = sending.seal(state, branch, caller, self.clock(), ttl, purpose, hidden), False
         self._hidden.most = self.sent.situation.policy.max_tool_rounds
         if purpose != Purpose.UNFOLDED:
+            self.arrival.envelope.long_cache = timing.long_cache_pays(self.sent.situation)
             self._render(state, self.sent.situation.surface)
 
     def _render(self, state: SessionState, surface: Surface) -> None:

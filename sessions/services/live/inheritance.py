@@ -176,6 +176,8 @@ def _renumbered(entry: Entry, slots: dict[int, int]) -> Entry | None:
             return DroppedThinking(runs(entry.slots))
         case Applied() if fold := entry.change.fold:
             cut = slots.get(fold.cut, len(slots))
-            fold = structs.replace(fold, span=runs(fold.span), covers=runs(fold.covers), cut=cut, name=fold.tier)
+            sections = tuple((slots[slot], tokens) for slot, tokens in fold.sections)
+            fold = structs.replace(fold, name=fold.tier, cut=cut, sections=sections)
+            fold = structs.replace(fold, span=runs(fold.span), covers=runs(fold.covers), quotes=runs(fold.quotes))
             return structs.replace(entry, change=structs.replace(entry.change, fold=fold))
     return entry

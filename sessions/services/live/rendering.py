@@ -6,7 +6,7 @@ from functools import partial
 
 from cachetools import LRUCache
 
-from sessions.engine.ledger import Fold
+from sessions.engine.ledger import Note, Section
 from sessions.engine.messages import Message
 from sessions.engine.surface import Piece, Surface
 from sessions.protocols.jsonbytes import Bytes
@@ -36,15 +36,20 @@ def splice(
         message, position = piece.message, piece.position
         if message is None:
             assert piece.ours is not None
-            text, is_fold = piece.ours.text, isinstance(piece.ours, Fold)
-            ours = _remembered((wire.NAME, text), partial(wire.user_text, text)) if is_fold else wire.user_text(text)
-            outgoing.append(Outgoing("user", ours, index=is_fold, note=not is_fold))
+            outgoing.append(_ours(wire, piece.ours))
         elif sent is not None and position is not None:
             raw = _rewritten(wire, piece, sent[position], prints[position]) if piece.rewrite else sent[position]
             outgoing += [Outgoing(piece.role, raw)] if len(raw) else []
         elif raw := _rewritten(wire, piece, stored[message.seq], _key(scope, message)):
             outgoing.append(Outgoing(piece.role, raw))
     return outgoing
+
+
+def _ours(wire: Wire, ours: Section | Note) -> Outgoing:
+    if isinstance(ours, Note):
+        return Outgoing("user", wire.user_text(ours.text), note=True)
+    raw = _remembered((wire.NAME, ours.text), partial(wire.user_text, ours.text))
+    return Outgoing("user", raw, index=True, lasting=ours.lasting)
 
 
 def _key(scope: object, message: Message) -> object:

@@ -41,6 +41,7 @@ def set_route(state: SessionState, branch: BranchState, arrival: Arrival) -> Non
     route = Route(
         arrival.model, arrival.upstream, arrival.agent, envelope.max_output, arrival.head, binds, checked=True
     )
+    route = structs.replace(route, context_tools=any(name.endswith("context_expand") for name in arrival.own_tools))
     if (old.model, old.upstream) == (route.model, route.upstream):
         # The guess was made under one output allowance. A smaller one may leave more room.
         limit = old.limit if route.max_output >= old.max_output else None

@@ -48,6 +48,10 @@ def prices(model: str, policy: Policy, prompt: int, at: float, cache_ttl: float 
         return listed
     if policy.price_input is not None and not listed.known:
         listed = Prices(*(ratio * policy.price_input for ratio in structs.astuple(listed)[:4]), known=True)  # type: ignore[misc]
+    if policy.price_input is not None:
+        listed = structs.replace(listed, long_write=Prices().long_write * policy.price_input)
+    if policy.price_cache_write is not None:  # one price for every write
+        listed = structs.replace(listed, long_write=policy.price_cache_write, short_write=None)
     overrides = zip(("input", "output", "cache_read", "cache_write"), own, strict=True)
     return structs.replace(listed, **{name: price for name, price in overrides if price is not None})
 
@@ -88,9 +92,17 @@ def _work_out(model: str, prompt: int, when: datetime, long_cache: bool) -> Pric
         price = calc_price(Usage(input_tokens=prompt, **usage), model, genai_request_timestamp=when)
         return float(price.output_price if "output_tokens" in usage else price.input_price) * 1e6 / prompt
 
-    written = {"cache_write_tokens": prompt} | ({"cache_write_1h_tokens": prompt} if long_cache else {})
     try:
-        plain, output = per_million(), per_million(output_tokens=prompt)
-        return Prices(plain, output, per_million(cache_read_tokens=prompt), per_million(**written), known=True)
+        short = per_million(cache_write_tokens=prompt)
+        long = per_million(cache_write_tokens=prompt, cache_write_1h_tokens=prompt)
+        return Prices(
+            input=per_million(),
+            output=per_million(output_tokens=prompt),
+            cache_read=per_million(cache_read_tokens=prompt),
+            cache_write=long if long_cache else short,
+            known=True,
+            long_write=long,
+            short_write=short,
+        )
     except LookupError:
         return Prices()

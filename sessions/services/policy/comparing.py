@@ -1,11 +1,9 @@
 """A simulation as a job: several policies over one session or all of a user's, and the report that it leaves."""
 
-from collections.abc import Sequence
-
 import msgspec
 from django.contrib.auth.models import User
 from django.db.models import QuerySet
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from sessions.engine.messages import clean
 from sessions.engine.simulate import BlindStep, Outcome, Step
@@ -37,9 +35,15 @@ class Result(Struct, kw_only=True):
     peak_prompt: int
     revisions: int = 0
     lacking: int = 0
+    dialogue: int = 0  # tokens of what the user and the agent said
+    dialogue_kept: int = 0  # whole, in the last prompt
     # Only when a single session is simulated:
     prompts: list[int] = []
     listed: list[Lacking] = []
+
+    @property
+    def dialogue_share(self) -> float | None:
+        return self.dialogue_kept / self.dialogue if self.dialogue else None
 
     def saved(self, baseline: "Result") -> float | None:
         return 1 - self.bill / baseline.bill if baseline.bill else None
@@ -80,6 +84,8 @@ class Report(Struct):
             peak_prompt=max((result.peak_prompt for result in results), default=0),
             revisions=sum(result.revisions for result in results),
             lacking=sum(result.lacking for result in results),
+            dialogue=sum(result.dialogue for result in results),
+            dialogue_kept=sum(result.dialogue_kept for result in results),
         )
 
 
@@ -139,11 +145,18 @@ def _sessions(user: User) -> QuerySet[Session]:
 def replayed(session: Session, outcomes: list[Outcome], detailed: bool = False) -> Replayed:
     first: list[Step] = outcomes[0].steps
 
-    def result(bill: float, prompts: list[int], revisions: int = 0, blind: Sequence[BlindStep] = ()) -> Result:
-        return Result(
-            bill=bill, sent=sum(prompts), peak_prompt=max(prompts, default=0), revisions=revisions, lacking=len(blind),
-            prompts=prompts if detailed else [], listed=list(map(_lacking, blind[:LISTED_STEPS])) if detailed else [],
-        )  # fmt: skip
+    def result(bill: float, prompts: list[int]) -> Result:
+        return Result(bill=bill, sent=sum(prompts), peak_prompt=max(prompts, default=0), prompts=prompts * detailed)
+
+    def under_policy(outcome: Outcome) -> Result:
+        return structs.replace(
+            result(outcome.bill, [step.prompt for step in outcome.steps]),
+            revisions=len(outcome.revisions),
+            lacking=len(outcome.blind),
+            dialogue=outcome.dialogue,
+            dialogue_kept=outcome.dialogue_kept,
+            listed=list(map(_lacking, outcome.blind[:LISTED_STEPS])) if detailed else [],
+        )
 
     return Replayed(
         session=session.pk,
@@ -151,7 +164,7 @@ def replayed(session: Session, outcomes: list[Outcome], detailed: bool = False) 
         steps=len(first),
         seqs=[step.seq for step in first] if detailed else [],
         baseline=result(outcomes[0].baseline_bill, [step.baseline for step in first]),
-        results=[result(o.bill, [step.prompt for step in o.steps], len(o.revisions), o.blind) for o in outcomes],
+        results=list(map(under_policy, outcomes)),
     )
 
 

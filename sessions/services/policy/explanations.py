@@ -45,6 +45,7 @@ GROUPS = [
         "revision_cost_tokens": _("Under economic timing, what a revision is reckoned to cost beyond the cache rebuild, in input tokens. More means fewer revisions."),
         "short_session_steps": _("Until a session has this many steps, only the trigger or the limit revises it."),
         "turn_start_only": _("Fold only between turns, unless it is an emergency."),
+        "standing_tokens": _("Instructions and system messages stay through folds up to this many tokens, and a quarter of the room under the limit. Past that, the oldest are folded."),
         "standing_read_tokens": _("Instruction files that the agent read, such as AGENTS.md, stay through folds up to this many tokens."),
     }),
     Group(_("Emergencies"), _("A second gate, with looser rules, for when a normal fold was not possible."), {
@@ -57,10 +58,11 @@ GROUPS = [
     }),
     Group(_("The index"), _("What the model reads in place of folded messages, and the copies on disk."), {
         "index": _("`working` keeps the user's words, recent conclusions, names and the files in use. `sampled` keeps the start of each message, or of every nth."),
-        "index_tokens": _("The most that a working index takes, and never over a quarter of the room under the limit."),
+        "index_tokens": _("The most that a working index takes, and never over 40% of the room under the limit. The dialogue may have 70% of it."),
         "index_detail": _("How readily a working index takes excerpts and names. At 2 it takes those half as likely to be used."),
         "index_max_chars": _("The most characters in a sampled index."),
         "index_line_chars": _("The characters shown of each message in a sampled index and in a tier index."),
+        "long_cache": _("Have the system prompt and the folded dialogue cached for an hour, where the provider offers that and it pays."),
         "archive_files": _("Also write folded messages to files in the data folder, in history-fold's layout. The archive itself is always kept."),
         "tier_files": _("With those files, write each fold's tier index too."),
         "profile": _("Record each request's tokens by kind in the decision log."),

@@ -69,6 +69,7 @@ def recordings(session: Session) -> list[Recording]:
                 prices=catalog.prices(route.model, situation.policy, 0, session.active_at.timestamp(), ttl),
                 ttl=ttl,
                 caches=meter.caches or not known,
+                long_lives=meter.long_lives or route.model.startswith("claude-"),
                 binds=route.binds,
                 scale=scale,
                 tools_tokens=sending.context_tools(snapshot.protocol).tokens,

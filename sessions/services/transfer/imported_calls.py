@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 from more_itertools import sliced
-from msgspec import structs
 
 from sessions.engine import ranges
 from sessions.engine.economics import Prices
@@ -153,7 +152,8 @@ class Calls:
             cost = self._cost(request.model, call.usage, call)
             more, tokens = (cost or 0) - (request.cost or 0), call.usage.prompt - request.prompt
             self._sum(cost=more, baseline_cost=more, sent=tokens, baseline_sent=tokens)
-            figures = structs.asdict(call.usage) | dict.fromkeys(("unfolded", "baseline"), call.usage.prompt)
+            figures = {name: getattr(call.usage, name) for name in ("prompt", "cache_read", "cache_write", "output")}
+            figures |= dict.fromkeys(("unfolded", "baseline"), call.usage.prompt)
             rows.update(Request, pk, cost=cost, baseline_cost=cost, estimated=False, **figures)
 
     def _cost(self, model: str, usage: Usage, call: Call) -> float | None:

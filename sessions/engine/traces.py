@@ -1,0 +1,150 @@
+"""Short traces of what the agent did: the calls between two things said, the files changed, and its task list."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import takewhile
+
+from sessions.engine.gists import Gist
+from sessions.engine.lookback import Item
+from sessions.engine.messages import Part
+from sessions.engine.quoting import excerpt, fence, moment, word
+
+Count = Callable[[str], int]
+
+CALL_CHARS = 140
+OUTPUT_CHARS = 100
+TASK_CHARS = 300
+DONE_TASK_CHARS = 60
+NAMED_FILES = 4
+NAMED_FAILURES = 1
+# The keys of the tools that keep a task list: one call for the whole list, or one for each task.
+STATUS = ("status",)
+STEP = ("content", "step", "title", "task")
+WORDING = ("subject", "description")
+TASK_ID = ("taskId", "task_id")
+CREATED = re.compile(r"Task (#\d{1,6}) created")
+FINISHED = re.compile(r"done|complete|cancel|skip", re.IGNORECASE)
+STALE_TURNS = 2  # messages from the user, after which a task list that nobody updates is taken as dropped
+
+
+class Traces:
+    """The calls that an index has in sight, by item."""
+
+    def __init__(self, items: Sequence[Item]) -> None:
+        self.calls = {item.gist.part.item: item for item in items if item.voice == "call"}
+        self.outputs = {item.call.part.item: item for item in items if item.call}
+        self.last_success = {_deed(call): number for number, call in self.calls.items() if not call.failed}
+
+    def gap(self, calls: Sequence[Part], unsaid: Mapping[str, int]) -> str:
+        """One line for what is missing between two things said. `unsaid` counts the words left out, by whose."""
+        facts = [_calls(calls)] if calls else []
+        known = [self.calls[part.item] for part in calls if part.item in self.calls]
+        changed = [_file_name(edit.path) for call in known if not call.failed for edit in call.gist.action.edits]
+        if names := list(dict.fromkeys(changed)):
+            facts.append(f"changed {' '.join(map(word, names[:NAMED_FILES]))}{' …' * (len(names) > NAMED_FILES)}")
+        # A failure that the same call has since got past would only mislead.
+        failed = [call for call in known if call.failed and self.last_success.get(_deed(call), 0) < call.gist.part.item]
+        facts += map(self.step, failed[-NAMED_FAILURES:])
+        facts += [f"left out: {count} of {whose}" for whose, count in unsaid.items()]
+        return f"… {'; '.join(facts)}"
+
+    def step(self, call: Item) -> str:
+        """A call with the end of its output, where a verdict stands."""
+        action = call.gist.action
+        head = " ".join(filter(None, (call.id, word(call.gist.part.tool))))
+        if action.edits and not call.failed:
+            return f"{head} changed {fence(excerpt(' '.join(action.files), CALL_CHARS))}"
+        line = f"{head} {fence(excerpt(action.brief, CALL_CHARS))}"
+        output = self.outputs.get(call.gist.part.item)
+        if output is None or (action.printed and not call.failed):  # the end of a file says nothing
+            return line
+        text = " ".join(output.gist.text[-4 * OUTPUT_CHARS :].split())
+        ending = "…" * (len(text) > OUTPUT_CHARS) + text[-OUTPUT_CHARS:]
+        source = "" if output.id == call.id else f"{output.id} "
+        return f"{line} {'failed' if call.failed else 'gave'} {source}{moment(output.gist.message.at)} {fence(ending)}"
+
+
+def last_calls(items: Sequence[Item], traces: Traces, count: Count, tokens: float) -> list[str]:
+    """The newest folded calls, back to the user's latest words."""
+    since = takewhile(lambda item: item.voice != "user", (item for item in reversed(items) if item.before_cut))
+    lines = (traces.step(item) for item in since if item.folded and item.voice == "call")
+    return within(lines, count, tokens)[::-1]
+
+
+def task_list(items: Sequence[Item], count: Count, tokens: float) -> list[str]:
+    """The agent's own list of steps, while some are open and it is being kept up."""
+    tasks: dict[str, tuple[str, str]] = {}  # by id, the status and the wording
+    latest = None
+    turns = set[int]()
+    for item in items:
+        if item.voice == "user":
+            turns.add(item.gist.message.seq)
+        elif changed := _tasks_after(item, tasks):
+            tasks, latest = changed, item
+            turns.clear()
+    if not latest or len(turns) >= STALE_TURNS or all(FINISHED.search(status) for status, _ in tasks.values()):
+        return []
+    if not latest.folded and latest.voice == "call" and len(_values(latest.gist, STATUS)) > 1:
+        return []
+    lines = (
+        f"{name} [{status}] {excerpt(wording, DONE_TASK_CHARS if FINISHED.search(status) else TASK_CHARS)}"
+        for name, (status, wording) in tasks.items()
+    )
+    shown = within(lines, count, tokens)
+    return [f"As of {latest.label} {fence(chr(10).join(shown))}"] if shown else []
+
+
+def _tasks_after(item: Item, tasks: dict[str, tuple[str, str]]) -> dict[str, tuple[str, str]]:
+    """Empty unless this item writes a whole list, adds a task, or changes one's status."""
+    if item.call and (created := CREATED.match(item.gist.text)) and (words := _values(item.call, WORDING)):
+        still_open = any(not FINISHED.search(status) for status, _ in tasks.values())
+        return (tasks if still_open else {}) | {created[1]: ("pending", ": ".join(words[::-1]))}
+    statuses = _values(item.gist, STATUS) if item.voice == "call" else []
+    if len(statuses) > 1 and len(words := _values(item.gist, STEP)) == len(statuses):
+        return {f"{n}.": task for n, task in enumerate(zip(statuses, words, strict=True), 1)}
+    named = [f"#{name}" for name in _values(item.gist, TASK_ID)] if statuses else []
+    return tasks | {named[0]: (statuses[0], tasks[named[0]][1])} if named and named[0] in tasks else {}
+
+
+def _values(call: Gist, keys: Collection[str]) -> list[str]:
+    return [value for key, value in call.action.arguments if key in keys]
+
+
+def changed_files(items: Sequence[Item], spellings: Mapping[str, str], count: Count, tokens: float) -> list[str]:
+    """By folder, the latest first."""
+    edits = (item for item in items if item.folded and item.voice == "call" and not item.failed)
+    latest = {spellings[edit.path]: n for n, item in enumerate(edits) for edit in item.gist.action.edits}
+    folders: dict[str, list[str]] = {}
+    for path in sorted(latest, key=latest.__getitem__, reverse=True):
+        folder, slash, name = path.rpartition("/")
+        tokens -= count(name) + 1 + (0 if folder + slash in folders else count(folder) + 16)
+        if tokens < 0:
+            break
+        folders.setdefault(folder + slash, []).append(name)
+    return [f"in {fence(folder or './')}: {fence(', '.join(names))}" for folder, names in sorted(folders.items())]
+
+
+def within(lines: Iterable[str], count: Count, tokens: float) -> list[str]:
+    taken = []
+    for line in lines:
+        tokens -= count(line) + 1
+        if tokens < 0:
+            break
+        taken.append(line)
+    return taken
+
+
+def _calls(calls: Sequence[Part]) -> str:
+    """There is one such line for each remark, so it is as short as can be read."""
+    if len(calls) == 1:
+        return f"{word(calls[0].tool)} T{calls[0].item}"
+    return f"calls T{calls[0].item}-T{calls[-1].item}"
+
+
+def _deed(call: Item) -> tuple[str, str]:
+    action = call.gist.action
+    return call.gist.part.tool, action.files[0] if action.edits else action.brief
+
+
+def _file_name(path: str) -> str:
+    return path.replace("\\", "/").rpartition("/")[2]
