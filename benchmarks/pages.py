@@ -46,7 +46,7 @@ def enlarge(user: Any, folder: Path) -> Any:
     for hour in range(100):
         calls = Request.objects.annotate(hour=F("pk") % 100).filter(imported=True, hour=hour)
         calls.update(imported=False, at=now - timedelta(hours=hour))
-    Event.objects.bulk_create(Event(session=long, mark="profile") for _ in range(STEPS))
+    Event.objects.bulk_create(Event(session=long, kind="profile") for _ in range(STEPS))
     for fold in range(1, FOLDS + 1):
         reviewing.approve(reviewing.dry_run(long.pk, user, cut_at=fold * 2 * STEPS // FOLDS), user)
         with store.editing(long.pk) as state:

@@ -41,7 +41,7 @@ def revisions(user, **filters):
 
 
 def events(user, *marks):
-    return list(Event.objects.filter(session__owner=user, mark__in=marks).order_by("pk"))
+    return list(Event.objects.filter(session__owner=user, kind__in=marks).order_by("pk"))
 
 
 def extends(later, earlier):

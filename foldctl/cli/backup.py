@@ -66,7 +66,7 @@ def restore(
         with upgrades.migrated(header, frames) as current:
             typer.echo(f"Sessions restored: {backups.restore(header, current)}.")
 
-    if header.key_print == installation.key_print():
+    if header.key_fingerprint == installation.key_fingerprint():
         replace_everything()
         return
     if not header.key or os.environ.get("FOLDCTL_SECRET_KEY"):

@@ -11,7 +11,7 @@ from sessions.api.schemas import JobSummary, Lines
 from sessions.engine.policy import SETTINGS, Policy
 from sessions.errors import Refused
 from sessions.logs.policies import BadPolicy, read_policy
-from sessions.models import Job, Learned, PolicyLayer
+from sessions.models import Job, ModelLimit, PolicyLayer
 from sessions.protocols.jsonbytes import Json
 from sessions.services.policy import comparing, explanations, tuning
 from sessions.services.users import access
@@ -121,7 +121,7 @@ def list_settings(request: Called) -> list[Json]:
 
 @router.get("/policy/learned", response=list[Lesson])
 @paged
-def list_learned(request: Called) -> QuerySet[Learned]:
+def list_learned(request: Called) -> QuerySet[ModelLimit]:
     """What providers' errors have shown about models."""
     return tuning.lessons(request.auth)
 

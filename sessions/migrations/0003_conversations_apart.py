@@ -1,8 +1,9 @@
-from django.apps.registry import Apps
+from typing import Any
+
 from django.db import migrations, models
 
 
-def forget_limits(apps: Apps, editor: object) -> None:
+def forget_limits(apps: Any, editor: object) -> None:
     """A stored limit may be a window less one request's output allowance, and nothing says which are."""
     lessons = apps.get_model("agent_sessions", "Learned").objects
     lessons.filter(binds=False).delete()

@@ -1,4 +1,6 @@
-from django.apps.registry import Apps
+from typing import Any
+
+from django.conf import settings
 from django.db import migrations, models
 from django.db.models.functions import Concat, Substr
 
@@ -12,7 +14,7 @@ JOB_KINDS = {
 }
 
 
-def rename_job_kinds(apps: Apps, editor: object) -> None:
+def rename_job_kinds(apps: Any, editor: object) -> None:
     """A key starts with its job's kind."""
     jobs = apps.get_model("agent_sessions", "Job").objects
     renames = [(jobs.filter(key__endswith=":compact"), "planning.prepare", "summarize")]
@@ -26,6 +28,43 @@ class Migration(migrations.Migration):
     dependencies = [("agent_sessions", "0003_conversations_apart")]
 
     operations = [
+        migrations.RenameModel("Act", "AuditEntry"),
+        migrations.RenameModel("Damaged", "DamagedLine"),
+        migrations.RemoveConstraint("learned", "one_lesson"),
+        migrations.RenameModel("Learned", "ModelLimit"),
+        migrations.AlterField(
+            "modellimit",
+            "owner",
+            models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="model_limits"),
+        ),
+        migrations.AddConstraint(
+            "modellimit", models.UniqueConstraint(fields=("owner", "upstream", "model"), name="one_model_limit")
+        ),
+        migrations.RemoveIndex("branch", "branch_tip"),
+        migrations.RenameField("branch", "tip", "history_hash"),
+        migrations.AddIndex(
+            "branch",
+            models.Index(
+                fields=["history_hash"], condition=models.Q(history_hash__isnull=False), name="branch_history_hash"
+            ),
+        ),
+        migrations.RemoveIndex("message", "message_clue"),
+        migrations.RenameField("message", "clue", "reply_hash"),
+        migrations.AddIndex(
+            "message",
+            models.Index(
+                fields=["reply_hash"], condition=models.Q(reply_hash__isnull=False), name="message_reply_hash"
+            ),
+        ),
+        migrations.RemoveIndex("event", "event_mark"),
+        migrations.RenameField("event", "mark", "kind"),
+        migrations.RenameField("event", "lines", "thresholds"),
+        migrations.AddIndex(
+            "event", models.Index(fields=["kind", "-id"], condition=~models.Q(kind="profile"), name="event_kind")
+        ),
+        migrations.RenameField("installation", "key_print", "key_fingerprint"),
+        migrations.RenameField("secret", "sieve", "prefilter"),
+        migrations.RenameField("job", "most_attempts", "max_attempts"),
         migrations.AlterField(
             "job",
             "kind",

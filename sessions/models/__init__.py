@@ -1,22 +1,22 @@
-from sessions.models.archive import Branch, Content, Damaged, Entry, Message, Request, Session
+from sessions.models.archive import Branch, Content, DamagedLine, Entry, Message, Request, Session
 from sessions.models.jobs import Job
-from sessions.models.people import Account, Act, Installation, Share, SignInAttempt, SignInLink, Token
-from sessions.models.policies import Learned, PolicyLayer, Upstream
+from sessions.models.people import Account, AuditEntry, Installation, Share, SignInAttempt, SignInLink, Token
+from sessions.models.policies import ModelLimit, PolicyLayer, Upstream
 from sessions.models.removals import Secret, Tombstone
 from sessions.models.revisions import Event, Revision
 
 __all__ = [
     "Account",
-    "Act",
+    "AuditEntry",
     "Branch",
     "Content",
-    "Damaged",
+    "DamagedLine",
     "Entry",
     "Event",
     "Installation",
     "Job",
-    "Learned",
     "Message",
+    "ModelLimit",
     "PolicyLayer",
     "Request",
     "Revision",

@@ -68,13 +68,15 @@ class Message(models.Model):
     seq = models.IntegerField()
     content = models.ForeignKey(Content, models.RESTRICT, related_name="messages")
     role = models.CharField(max_length=9)
-    clue = models.BigIntegerField(null=True)  # from a reply's mark: finds the sessions that may share it
+    reply_hash = models.BigIntegerField(null=True)  # of a reply; finds the sessions that may share it
     shape = models.BinaryField()  # the engine's Message
     redacted = models.BooleanField(default=False)  # by a purge or a deletion; `shape` describes it as it was sent
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["session", "seq"], name="one_message")]
-        indexes = [models.Index(fields=["clue"], condition=models.Q(clue__isnull=False), name="message_clue")]
+        indexes = [
+            models.Index(fields=["reply_hash"], condition=models.Q(reply_hash__isnull=False), name="message_reply_hash")
+        ]
 
 
 class Entry(models.Model):
@@ -110,7 +112,7 @@ class Branch(models.Model):
     path = models.JSONField(default=list)  # slots, as ranges
     ledger = models.JSONField(default=list)  # entry seqs, as ranges
     head = models.ForeignKey(Content, models.RESTRICT, null=True, related_name="+")
-    tip = models.BigIntegerField(null=True)  # a hash of its latest request's history, if that came with no id
+    history_hash = models.BigIntegerField(null=True)  # of its latest request's history, if that came with no id
     route = models.BinaryField()
     meter = models.BinaryField()
     version = models.BigIntegerField(default=0)  # the session's, when this row last changed
@@ -118,7 +120,11 @@ class Branch(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["session", "number"], name="one_branch")]
-        indexes = [models.Index(fields=["tip"], condition=models.Q(tip__isnull=False), name="branch_tip")]
+        indexes = [
+            models.Index(
+                fields=["history_hash"], condition=models.Q(history_hash__isnull=False), name="branch_history_hash"
+            )
+        ]
 
 
 class Request(models.Model):
@@ -163,7 +169,7 @@ class Request(models.Model):
         indexes = [models.Index(fields=["response_id"], condition=~models.Q(response_id=""), name="request_response")]
 
 
-class Damaged(models.Model):
+class DamagedLine(models.Model):
     """A line of a log that could not be read, kept as it was."""
 
     session = models.ForeignKey(Session, models.CASCADE, related_name="damaged")

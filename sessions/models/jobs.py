@@ -35,7 +35,7 @@ class Job(models.Model):
     arguments = models.JSONField(default=dict)
     state = models.CharField(max_length=8, choices=State, default=State.QUEUED)
     attempts = models.IntegerField(default=0)
-    most_attempts = models.IntegerField(default=3)
+    max_attempts = models.IntegerField(default=3)
     due_at = models.DateTimeField(default=timezone.now)  # when to start; while running, when the lease ends
     done = models.BigIntegerField(default=0)
     total = models.BigIntegerField(default=0)

@@ -55,7 +55,7 @@ class Share(models.Model):
         constraints = [models.UniqueConstraint(fields=["session", "user"], name="one_share")]
 
 
-class Act(models.Model):
+class AuditEntry(models.Model):
     """One line of the audit trail. It outlives its session and its people, and holds none of a session's text."""
 
     at = models.DateTimeField(default=timezone.now)
@@ -70,4 +70,4 @@ class Act(models.Model):
 class Installation(models.Model):
     """One row, which tells whether a process has the secret key that this database was made with."""
 
-    key_print = models.CharField(max_length=64)
+    key_fingerprint = models.CharField(max_length=64)

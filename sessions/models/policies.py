@@ -20,18 +20,18 @@ class PolicyLayer(models.Model):
         ]
 
 
-class Learned(models.Model):
+class ModelLimit(models.Model):
     """What a provider's errors showed about a model."""
 
-    owner = models.ForeignKey(User, models.CASCADE, related_name="learned")
+    owner = models.ForeignKey(User, models.CASCADE, related_name="model_limits")
     upstream = models.CharField(max_length=100)
     model = models.CharField(max_length=200)
     limit = models.BigIntegerField(null=True)  # on the prompt alone
     window = models.BigIntegerField(null=True)  # on the prompt and its output allowance together
-    binds = models.BooleanField(default=False)
+    binds = models.BooleanField(default=False)  # it refuses thinking that was made on another prefix
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["owner", "upstream", "model"], name="one_lesson")]
+        constraints = [models.UniqueConstraint(fields=["owner", "upstream", "model"], name="one_model_limit")]
 
 
 class Upstream(models.Model):

@@ -20,7 +20,7 @@ class Secret(models.Model):
     owner = models.ForeignKey(User, models.CASCADE, related_name="+", db_index=False)
     digest = models.BinaryField()
     length = models.IntegerField()  # in bytes
-    sieve = models.BinaryField()  # see `services.removal.scrubbing`
+    prefilter = models.BinaryField()  # see `services.removal.scrubbing`
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["owner", "digest"], name="one_secret")]

@@ -57,11 +57,11 @@ class Event(models.Model):
     branch = models.IntegerField(null=True)  # its number
     revision = models.IntegerField(null=True)  # its number
     at = models.DateTimeField(default=timezone.now)
-    mark = models.CharField(max_length=20)
+    kind = models.CharField(max_length=20)
     reason = models.CharField(max_length=40, blank=True)
     by = models.CharField(max_length=150, blank=True)  # a person's name or "model"; empty for the policy
-    lines = models.BinaryField(null=True)  # the thresholds in force; `services.archive.events.thresholds_of` reads them
+    thresholds = models.BinaryField(null=True)  # those in force; `services.archive.events.thresholds_of` reads them
     data = models.JSONField(default=dict)
 
     class Meta:
-        indexes = [models.Index(fields=["mark", "-id"], condition=~models.Q(mark="profile"), name="event_mark")]
+        indexes = [models.Index(fields=["kind", "-id"], condition=~models.Q(kind="profile"), name="event_kind")]

@@ -38,7 +38,7 @@ def enqueue(
     owner_id: int,
     session_id: int | None = None,
     key: str = "",
-    most_attempts: int = 3,
+    max_attempts: int = 3,
     **arguments: Any,
 ) -> int:
     """Have a worker run the task of this kind. Returns the job's id.
@@ -49,7 +49,7 @@ def enqueue(
     with rows.writing():
         job_id = rows.insert(
             Job, "ON CONFLICT DO NOTHING", owner_id=owner_id, session_id=session_id, kind=kind.value, key=key,
-            arguments=arguments, most_attempts=most_attempts, state=Job.State.QUEUED.value,
+            arguments=arguments, max_attempts=max_attempts, state=Job.State.QUEUED.value,
         )  # fmt: skip
         if job_id:
             transaction.on_commit(partial(_publisher.submit, _publish, job_id, kind))
@@ -111,7 +111,7 @@ def retry(job: Job) -> Job:
     if job.state != Job.State.FAILED:
         raise Refused("Only a failed job can be retried.")
     key = job.key.removeprefix(f"{job.kind}:")
-    return named(enqueue(Job.Kind(job.kind), job.owner_id, job.session_id, key, job.most_attempts, **job.arguments))
+    return named(enqueue(Job.Kind(job.kind), job.owner_id, job.session_id, key, job.max_attempts, **job.arguments))
 
 
 def sweep(restarted: bool = False) -> None:
@@ -147,7 +147,7 @@ def _fail(job: Job, error: Exception, delay: timedelta | None = None) -> None:
         logger.error("Job %s (%s) failed", job.pk, job.kind, exc_info=error)
         text = Translatable("{error}: the server's log has the details.", error=type(error).__name__)
     failure = {"error": clean(str(text))[:2000], "error_source": text.as_json()}
-    if isinstance(error, Refused) or job.attempts >= job.most_attempts:
+    if isinstance(error, Refused) or job.attempts >= job.max_attempts:
         _settle(job, state=Job.State.FAILED, finished_at=timezone.now(), **failure)
     else:
         pause = timedelta(seconds=4 ** (job.attempts - 1) - 1) if delay is None else delay

@@ -101,7 +101,7 @@ def check(recipe, model, provider):
     assert provider.refusals == [], provider.refusals
     assert (session.agent, kinds) == (recipe.agent, ["main"]), (session.agent, kinds)
     assert applied.count("fold") >= 2 and "release" in applied, applied
-    assert not Event.objects.filter(mark__in=("error", "archive-failed", "passed-through")).exists()
+    assert not Event.objects.filter(kind__in=("error", "archive-failed", "passed-through")).exists()
     assert not any("bulky line 200:" in request.text for request in model.requests[4:])
     assert "early1 line 399:" not in model.requests[-3].text
     assert "early1 line 399:" in model.requests[-2].results_of("context_expand")[-1]

@@ -23,7 +23,7 @@ def breaches(client, logs):
         *applied_twice(session),
         *unexplained(client, session, logs),
         *verifying.verify(session).problems,
-        *(f"our own error: {event.data}" for event in session.events.filter(mark="error")),
+        *(f"our own error: {event.data}" for event in session.events.filter(kind="error")),
     ]
     return [f"{client.key}: {breach}" for breach in found]
 
@@ -59,7 +59,7 @@ def applied_twice(session):
 
 def unexplained(client, session, logs):
     """Each request extends the last one that was answered, unless a revision or an outage came between."""
-    revised = [at.timestamp() for at in session.events.filter(mark__in=REVISED).values_list("at", flat=True)]
+    revised = [at.timestamp() for at in session.events.filter(kind__in=REVISED).values_list("at", flat=True)]
     outages = [
         datetime.fromisoformat(line["time"]).timestamp()
         for line in logs

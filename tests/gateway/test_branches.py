@@ -22,7 +22,7 @@ def valid_throughout(policy, provider, user):
     assert provider.refusals == []
     for session in Session.objects.filter(owner=user):
         assert verifying.verify(session).problems == []
-        assert not session.events.filter(mark="error").exists()
+        assert not session.events.filter(kind="error").exists()
 
 
 def kinds(user):

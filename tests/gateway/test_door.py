@@ -149,7 +149,7 @@ def test_awkward_text_is_forwarded_folded_and_given_back(agent, provider, user, 
     session = session_of(user)
     assert recall.search(situations.snapshot(session.pk), recall.Search("NEEDLE"))["hits"]
     assert verifying.verify(session).problems == []
-    assert not session.events.filter(mark="error").exists()
+    assert not session.events.filter(kind="error").exists()
 
 
 @pytest.mark.parametrize("odd", [{"role": "narrator", "content": 7}, ["a", "list"]])

@@ -73,7 +73,7 @@ def test_with_a_full_disk_requests_flow_and_the_archive_catches_up(own, provider
     turn(agent, provider, steps=1, lines=5)
     assert provider.refusals == []
     assert archived(own, b"disk was full")
-    assert "archive-failed" in query(own, "SELECT mark FROM agent_sessions_event")
+    assert "archive-failed" in query(own, "SELECT kind FROM agent_sessions_event")
     own.command("verify")
 
 
@@ -85,6 +85,6 @@ def test_without_the_vocabulary_it_archives_and_does_not_fold(provider, tmp_path
         agent = Agent(server.command("url", "anthropic").stdout.strip(), **SMALL_MODEL)
         provider.scale = 20
         turn(agent, provider, steps=8, topic="early")
-        until(lambda: "no-meter" in query(server, "SELECT mark FROM agent_sessions_event"))
+        until(lambda: "no-meter" in query(server, "SELECT kind FROM agent_sessions_event"))
         assert "early0 line 149" in provider.last.text
         assert len(query(server, "SELECT id FROM agent_sessions_message")) == len(agent.history)

@@ -25,7 +25,7 @@ def valid_throughout(provider, user):
     yield
     assert provider.refusals == []
     for session in Session.objects.filter(owner=user):
-        assert not session.events.filter(mark="error").exists()
+        assert not session.events.filter(kind="error").exists()
 
 
 @pytest.fixture

@@ -116,7 +116,7 @@ def test_reasoning_that_cannot_be_decrypted_is_dropped_once(make_agent, provider
     agent.say("Thanks.")
     assert len(provider.refusals) == 1
     assert len(provider.last.of("thinking")) == 3
-    assert not user.learned.exists()
+    assert not user.model_limits.exists()
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)

@@ -6,7 +6,7 @@ import pytest
 from django.utils import timezone
 
 from sessions.errors import Refused
-from sessions.models import Act, Content, Session
+from sessions.models import AuditEntry, Content, Session
 from sessions.services.archive.searching import containing
 from sessions.services.browsing import room
 from sessions.services.removal import deleting, keeping, storage, tidying
@@ -64,7 +64,7 @@ def test_content_that_another_session_holds_stays_and_is_archived_again_elsewher
     deleting.delete(first, user)
     deleting.delete(first, user)
     assert verifying.verify(second).problems == []
-    assert Act.objects.filter(owner=user, action="deleted", session=first.pk, by=user.username).count() == 1
+    assert AuditEntry.objects.filter(owner=user, action="deleted", session=first.pk, by=user.username).count() == 1
 
     joining = make_agent()  # midway, so that its history is checked against the tombstones
     joining.history = [joining.voice.user(f"The same {word}.", None), {"role": "assistant", "content": "Other words."}]
@@ -95,4 +95,4 @@ def test_retention_is_opt_in_and_takes_only_idle_sessions(make_agent, user):
     keeping.set_retention(user, 30)
     tidying.tidy()
     assert session_of(user).title == "New."
-    assert Act.objects.get(owner=user, action="deleted").detail["retention"]
+    assert AuditEntry.objects.get(owner=user, action="deleted").detail["retention"]

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from sessions.models import Act, Job, Token
+from sessions.models import AuditEntry, Job, Token
 from sessions.services.users import accounts, people, sign_ins, tokens
 from tests.api.clients import Api, token_of
 from tests.team.visitor import Visitor
@@ -93,7 +93,7 @@ def test_an_admin_revokes_one_of_a_users_tokens(ways_in, server, admin, user):
     assert token.nonce not in page
     assert browser.submit(f"/settings/tokens/{token.pk}/revoke/").headers["location"] == "/settings/users/"
     assert ways_in() == ["browser", "link", "gateway"]
-    assert Act.objects.get(owner=user, action="token-revoked").actor == admin
+    assert AuditEntry.objects.get(owner=user, action="token-revoked").actor == admin
 
 
 def test_an_invitation_does_not_outlive_disabling(server, admin, user):

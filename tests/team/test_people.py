@@ -8,7 +8,7 @@ from django.contrib.auth.hashers import PBKDF2PasswordHasher
 from django.db.models import F
 
 from sessions.errors import Refused
-from sessions.models import Act, Content, Session, SignInAttempt
+from sessions.models import AuditEntry, Content, Session, SignInAttempt
 from sessions.services.removal import deleting
 from sessions.services.revising import reviewing
 from sessions.services.users import access, accounts, audit, passwords, sharing, tokens
@@ -141,5 +141,5 @@ def test_sharing_has_two_levels_and_the_audit_trail_outlives_the_session(agent, 
         "deleted",
     ]
     assert acts.get(action="approved").by == other.username
-    assert "private" not in str(list(Act.objects.filter(owner=user).values()))
+    assert "private" not in str(list(AuditEntry.objects.filter(owner=user).values()))
     assert not audit.trail(make_user()).exists()

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sessions.errors import Refused
-from sessions.models import Act, Damaged, Secret, Session
+from sessions.models import AuditEntry, DamagedLine, Secret, Session
 from sessions.services.archive.searching import containing
 from sessions.services.removal import deleting, purging, scrubbing, storage
 from sessions.services.revising import reviewing
@@ -52,10 +52,10 @@ def test_a_secret_leaves_everything_and_stays_out_of_a_live_session(
     agent.say("Find it.")
     settle(user)
     session = session_of(user)
-    Damaged.objects.create(
+    DamagedLine.objects.create(
         session=session, file="log", line=1, reason="Invalid", raw=json.dumps([secret])[:-1].encode()
     )
-    assert {"Content.packed", "Content.searched", "Entry.packed", "Session.title", "Damaged.raw"} <= traces(
+    assert {"Content.packed", "Content.searched", "Entry.packed", "Session.title", "DamagedLine.raw"} <= traces(
         user, secret
     )
 
@@ -77,7 +77,7 @@ def test_a_secret_leaves_everything_and_stays_out_of_a_live_session(
     assert traces(user, secret) == set()
     assert session.branches.count() == 1
     assert [verifying.verify(each).problems for each in Session.objects.filter(owner=user)] == [[], []]
-    assert Act.objects.filter(owner=user, action="purged").count() == 1
+    assert AuditEntry.objects.filter(owner=user, action="purged").count() == 1
 
 
 @pytest.mark.parametrize("index", ["sampled", "working"])

@@ -51,7 +51,7 @@ class Victim:
         self.ids = {
             "sessions": self.session.pk, "jobs": job.pk, "simulation": job.pk, "revisions": waiting.number,
             "tokens": tokens.create(user, Token.Kind.API, self.canary).pk,
-            "learned": user.learned.create(upstream="anthropic", model=self.canary, limit=9_000).pk,
+            "learned": user.model_limits.create(upstream="anthropic", model=self.canary, limit=9_000).pk,
             "requests": self.session.requests.last().pk, "items": "T3", "pins": "T3", "calls": agent.calls[0][0],
             "tiers": reviewing.preview(applied).change.fold.tier, "shares": user.username, "archive": 2, "messages": 2,
         }  # fmt: skip

@@ -49,7 +49,7 @@ class Row(Struct, frozen=True, kw_only=True):
     path: Ranges
     ledger: Ranges
     head_id: int | None
-    tip: int | None = None
+    history_hash: int | None = None
     route: bytes
     meter: bytes
     active_at: datetime
@@ -67,7 +67,7 @@ class BranchState:
     def catch_up(self, row: Row) -> None:
         """Take in what another process wrote."""
         self.saved, self.id, self.head_id, self.active_at = row, row.id, row.head_id, row.active_at
-        self.tip = row.tip
+        self.history_hash = row.history_hash
         self.route: Route = unpack(row.route, Route)
         self.meter: Meter = unpack(row.meter, Meter)
         if row.ledger != self.entry_seqs:
@@ -84,7 +84,7 @@ class BranchState:
         return Row(
             id=self.id, number=self.number, parent=self.parent, kind=self.kind, aside=self.aside, shared=self.shared,
             thread=self.thread, protocol=self.protocol, path=self.path, ledger=self.entry_seqs, head_id=self.head_id,
-            tip=self.tip, route=pack(self.route), meter=pack(self.meter), active_at=self.active_at,
+            history_hash=self.history_hash, route=pack(self.route), meter=pack(self.meter), active_at=self.active_at,
         )  # fmt: skip
 
     @property

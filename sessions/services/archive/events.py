@@ -23,7 +23,7 @@ _unwritten: dict[int, list[dict[str, Any]]] = {}
 def log(
     state: SessionState,
     branch: int | None,
-    mark: str,
+    kind: str,
     reason: str = "",
     situation: Situation | None = None,
     revision: int | None = None,
@@ -31,31 +31,32 @@ def log(
     **data: Any,
 ) -> None:
     """Record a decision in the transaction that makes it, with the thresholds that it was made under."""
-    event: dict[str, Any] = {"branch": branch, "revision": revision, "mark": mark, "reason": reason, "by": by}
+    event: dict[str, Any] = {"branch": branch, "revision": revision, "kind": kind, "reason": reason, "by": by}
     if situation:
-        event |= {"lines": pack(structs.astuple(situation.lines)), "at": datetime.fromtimestamp(situation.now, UTC)}
+        event |= {"thresholds": pack(structs.astuple(situation.lines))}
+        event |= {"at": datetime.fromtimestamp(situation.now, UTC)}
         data = {"tokens": situation.size} | data
     state.events += [*_unwritten.pop(state.id, ()), event | {"data": data}]
 
 
 def log_fault(session_id: int | None, branch: int | None, error: BaseException, during: str) -> None:
     """Record a fault of ours. If the database is what failed, the record goes in with the session's next event."""
-    mark = "archive-failed" if isinstance(error, DatabaseError | OSError) else "error"
-    logger.error("%s during %s, in session %s", mark, during, session_id, exc_info=error)
+    kind = "archive-failed" if isinstance(error, DatabaseError | OSError) else "error"
+    logger.error("%s during %s, in session %s", kind, during, session_id, exc_info=error)
     if session_id is None:
         return
     # Other errors' texts can quote a message.
-    detail = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}" if mark != "error" else type(error).__name__
+    detail = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}" if kind != "error" else type(error).__name__
     try:
         with store.editing(session_id) as state:
-            log(state, branch, mark, during, error=detail[:200])
+            log(state, branch, kind, during, error=detail[:200])
     except NotFound:
         pass
     except DatabaseError:
         event = {
             "at": datetime.now(UTC),
             "branch": branch,
-            "mark": mark,
+            "kind": kind,
             "reason": during,
             "data": {"error": detail[:200]},
         }
@@ -63,21 +64,21 @@ def log_fault(session_id: int | None, branch: int | None, error: BaseException, 
 
 
 def thresholds_of(event: Event) -> Thresholds | None:
-    if event.lines is None:
+    if event.thresholds is None:
         return None
-    *lines, warnings = unpack(event.lines, list)
-    return Thresholds(*lines, warnings=tuple(warnings))  # type: ignore[misc]
+    *values, warnings = unpack(event.thresholds, list)
+    return Thresholds(*values, warnings=tuple(warnings))  # type: ignore[misc]
 
 
 def as_json(event: Event) -> dict[str, object]:
     """One line of the log's JSON Lines form."""
-    lines = thresholds_of(event)
+    thresholds = thresholds_of(event)
     known = {"branch": event.branch, "revision": event.revision, "reason": event.reason, "by": event.by}
     return {
         "t": event.at.isoformat(),
-        "mark": event.mark,
+        "mark": event.kind,
         "session": event.session_id,
         **{name: value for name, value in known.items() if value not in (None, "")},
-        **(structs.asdict(lines) if lines else {}),
+        **(structs.asdict(thresholds) if thresholds else {}),
         **event.data,
     }

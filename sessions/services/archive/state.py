@@ -23,12 +23,12 @@ from sessions.services.removal import redacting, tombstones
 from sessions.services.removal.scrubbing import Scrubber
 
 
-def clue(mark: bytes) -> int:
-    return int.from_bytes(mark[:8], signed=True)
+def short_hash(digest: bytes) -> int:
+    return int.from_bytes(digest[:8], signed=True)
 
 
-def clue_of(message: Message) -> int | None:
-    return clue(message.mark) if message.role == "assistant" else None
+def reply_hash_of(message: Message) -> int | None:
+    return short_hash(message.mark) if message.role == "assistant" else None
 
 
 class Header(Struct, frozen=True):
@@ -228,7 +228,7 @@ class SessionState:
         added = [
             {
                 "session_id": self.id, "seq": message.seq, "content_id": self.content_ids[message.seq],
-                "role": message.role, "clue": clue_of(message),
+                "role": message.role, "reply_hash": reply_hash_of(message),
                 "shape": pack(message), "redacted": stored.redacted,
             }
             for message, stored in unwritten
@@ -289,7 +289,7 @@ class SessionState:
         for number, raw in self._heads.items() if deleted or self.scrubber else ():
             self._heads[number] = blanking.blank(raw) if deleted else blanking.edited(raw, self.scrubber.text)
         if deleted:
-            self.events.append({"mark": "withheld", "data": {"messages": len(deleted)}})
+            self.events.append({"kind": "withheld", "data": {"messages": len(deleted)}})
         if self.changes.keys() & {"title", "project"} and any(message.deleted for message in self.messages):
             self.changes |= {"title": redacting.CONTINUED, "project": ""}
         return stored

@@ -41,10 +41,10 @@ class Card(Struct):
 
 def timeline(session: Session, group: str = "", branch: int | None = None) -> QuerySet[Event]:
     """What the model queued shows as its tool's card, and a proposal that was replaced does not show."""
-    marks = GROUPS.get(group) or [mark for marks in GROUPS.values() for mark in marks]
+    kinds = GROUPS.get(group) or [kind for kinds in GROUPS.values() for kind in kinds]
     replaced = session.revisions.filter(state=Revision.State.SUPERSEDED).values("number")
-    found = session.events.filter(mark__in=marks).exclude(mark__endswith="-queued", by="model")
-    found = found.exclude(mark="would-fold", revision__in=replaced)
+    found = session.events.filter(kind__in=kinds).exclude(kind__endswith="-queued", by="model")
+    found = found.exclude(kind="would-fold", revision__in=replaced)
     return (found if branch is None else found.filter(branch=branch)).order_by("-pk")
 
 
@@ -54,17 +54,17 @@ def cards(session: Session, shown: Sequence[Event]) -> list[Card]:
     revisions = {one.number: one for one in session.revisions.filter(number__in=numbers).defer("packed")}
     made = [Card(event, revisions.get(event.revision or 0)) for event in shown]
     _add_items(outline, made)
-    _add_calls(outline, [card for card in made if card.event.mark == "tool"])
+    _add_calls(outline, [card for card in made if card.event.kind == "tool"])
     return made
 
 
-def decisions(user: User, mark: str = "", session_id: int | None = None) -> QuerySet[Event]:
+def decisions(user: User, kind: str = "", session_id: int | None = None) -> QuerySet[Event]:
     """Newest first. There is a profile for every request, so those are listed only when asked for."""
     sessions = access.sessions_for(user)
     found = Event.objects.filter(session__in=sessions if session_id is None else sessions.filter(pk=session_id))
-    if mark != "all":
-        marks = events.FAILURES if mark == "problems" else [mark]
-        found = found.filter(mark__in=marks) if mark else found.exclude(mark="profile")
+    if kind != "all":
+        kinds = events.FAILURES if kind == "problems" else [kind]
+        found = found.filter(kind__in=kinds) if kind else found.exclude(kind="profile")
     return found.order_by("-pk")
 
 

@@ -40,11 +40,11 @@ def failures(user: User, most: int) -> list[tuple[Event, int]]:
     An overflow that a later fold or summary mended is no longer failing, and nor is a session that has shrunk since.
     """
     # The second condition lets the database use its index of the events that are not profiles.
-    recent = Event.objects.filter(mark__in=events.FAILURES, at__gt=_since()).exclude(mark="profile")
-    later = Event.objects.filter(session=OuterRef("session"), pk__gt=OuterRef("pk"), mark__in=("folded", "summarized"))
-    mended = recent.filter(Exists(later), mark__in=("overflow", "near-limit")).values("pk")
+    recent = Event.objects.filter(kind__in=events.FAILURES, at__gt=_since()).exclude(kind="profile")
+    later = Event.objects.filter(session=OuterRef("session"), pk__gt=OuterRef("pk"), kind__in=("folded", "summarized"))
+    mended = recent.filter(Exists(later), kind__in=("overflow", "near-limit")).values("pk")
     recent = recent.filter(session__in=access.sessions_for(user)).exclude(pk__in=mended)
-    grouped = recent.values("session", "mark").annotate(last=Max("pk"), count=Count("pk")).order_by("-last")
+    grouped = recent.values("session", "kind").annotate(last=Max("pk"), count=Count("pk")).order_by("-last")
     counts = {row["last"]: row["count"] for row in grouped[:most]}
     newest = Event.objects.filter(pk__in=counts).select_related("session").order_by("-pk")
     return [(event, counts[event.pk]) for event in newest]

@@ -27,7 +27,7 @@ def of(user: User) -> Symptoms:
     return Symptoms(
         user.jobs.filter(state=Job.State.QUEUED, due_at__lt=now - LATE).count(),
         Request.objects.filter(session__in=sessions).exclude(status=Request.PENDING).order_by("pk").last(),
-        sessions.filter(events__mark__in=("error", "archive-failed")).distinct().count(),
+        sessions.filter(events__kind__in=("error", "archive-failed")).distinct().count(),
         sessions.filter(server_held=True).count(),
         Revision.objects.filter(session__in=sessions, state=Revision.State.PROPOSED).count(),
     )

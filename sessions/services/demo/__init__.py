@@ -19,7 +19,7 @@ def play(owner_id: int) -> Iterator[int]:
 
 
 def start(user: User) -> int:
-    return jobs.enqueue(Job.Kind.MAKE_DEMO, user.pk, key=str(user.pk), most_attempts=1)
+    return jobs.enqueue(Job.Kind.MAKE_DEMO, user.pk, key=str(user.pk), max_attempts=1)
 
 
 def make(job: Job) -> object:

@@ -12,7 +12,7 @@ from sessions.protocols.wire import Envelope, Wire
 from sessions.services.archive import contents
 from sessions.services.archive.fresh import Fresh
 from sessions.services.archive.situations import read_head
-from sessions.services.archive.state import clue
+from sessions.services.archive.state import short_hash
 from sessions.services.users.people import Caller
 
 GENERATION = 100_000
@@ -42,13 +42,13 @@ class Arrival:
         self.reply = last_reply(self.identities)
 
     @cached_property
-    def tip(self) -> int:
-        return clue(digest(b"".join(self.keys)))
+    def history_hash(self) -> int:
+        return short_hash(digest(b"".join(self.keys)))
 
     @cached_property
-    def previous_tip(self) -> int:
+    def previous_history_hash(self) -> int:
         """That of the request which its last reply answered."""
-        return clue(digest(b"".join(self.keys[: self.reply.start])))
+        return short_hash(digest(b"".join(self.keys[: self.reply.start])))
 
     def parsed(self, position: int) -> Parsed:
         if position not in self._parsed:

@@ -16,7 +16,7 @@ from sessions.engine.messages import label
 from sessions.errors import NotFound
 from sessions.models import Branch, Message, Request, Session
 from sessions.services.archive import rows, store
-from sessions.services.archive.state import clue
+from sessions.services.archive.state import short_hash
 from sessions.services.live import inheritance, placing
 from sessions.services.live.arrivals import Arrival
 from sessions.services.live.inheritance import Inheritance
@@ -99,7 +99,7 @@ def _by_id(arrival: Arrival) -> int | None:
 def _by_held_history(arrival: Arrival) -> int | None:
     """The one session whose latest response, or failing that whose latest request, this request follows."""
     if not (follows := label(arrival.envelope.follows)):
-        found = _by_tip(arrival)[:2] if arrival.reply else []
+        found = _by_history_hash(arrival)[:2] if arrival.reply else []
         return found[0] if len(found) == 1 else None
     named = Request.objects.filter(response_id=follows, session__owner_id=arrival.caller.user_id)
     for request in named.exclude(response_id="").order_by("-pk")[:1]:
@@ -110,7 +110,7 @@ def _by_held_history(arrival: Arrival) -> int | None:
 
 def _best_continued(arrival: Arrival) -> list[Continued]:
     """Those that the request continues equally well, latest first."""
-    found = list(_continued(arrival, _by_tip(arrival)))
+    found = list(_continued(arrival, _by_history_hash(arrival)))
     if not any(each.rank[0] for each in found):
         found = list(_continued(arrival, list(_candidates(arrival))))
     best = max((each.rank for each in found), default=None)
@@ -132,10 +132,10 @@ def _in_doubt(equals: list[Continued]) -> bool:
     return len(equals) > 1 and any(each.hidden_rounds or not each.rank[0] for each in equals)
 
 
-def _by_tip(arrival: Arrival) -> list[int]:
+def _by_history_hash(arrival: Arrival) -> list[int]:
     """Sessions whose latest request was this one, or this one up to its last reply."""
-    tips = {arrival.tip, arrival.previous_tip}
-    sessions = _own(arrival).filter(pk__in=Branch.objects.filter(tip__in=tips).values("session_id"))
+    hashes = {arrival.history_hash, arrival.previous_history_hash}
+    sessions = _own(arrival).filter(pk__in=Branch.objects.filter(history_hash__in=hashes).values("session_id"))
     if not arrival.reply:
         return _latest(sessions.filter(calls=0))
     found = _latest(sessions)
@@ -148,11 +148,11 @@ def _candidates(arrival: Arrival, forks: bool = False) -> Iterator[int]:
     steps_back = [2**power for power in range(len(replies).bit_length())] if forks else [1] * bool(replies)
     places = [replies[-back] for back in steps_back] + replies[: int(forks)]
     alike = (pk for place in unique_everseen(places) for pk in _latest(_with_reply(_own(arrival), arrival, place)))
-    yield from unique_everseen([*_by_tip(arrival), *alike] if replies else _by_tip(arrival))
+    yield from unique_everseen([*_by_history_hash(arrival), *alike] if replies else _by_history_hash(arrival))
 
 
 def _with_reply(sessions: QuerySet[Session], arrival: Arrival, place: int) -> QuerySet[Session]:
-    alike = Message.objects.filter(clue=clue(arrival.identities[place].mark))
+    alike = Message.objects.filter(reply_hash=short_hash(arrival.identities[place].mark))
     return sessions.filter(pk__in=alike.values("session_id"))
 
 

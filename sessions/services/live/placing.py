@@ -79,7 +79,7 @@ def place(state: SessionState, arrival: Arrival) -> Placed:
     omitted = match.omitted if match.extends else []
     entered = _take_in(state, branch, arrival, match, omitted)
     if not arrival.thread:
-        state.touch(branch).tip = arrival.tip
+        state.touch(branch).history_hash = arrival.history_hash
     if not checked and state.editing and (waiting := state.open.get(branch.number)):
         fold = revisions.change_of(waiting).fold
         if fold and not scope.readable(state, branch).issuperset(ranges.unpack(fold.covers)):
@@ -318,7 +318,7 @@ def _append_held(state: SessionState, arrival: Arrival) -> BranchState:
         state.extend(branch, [state.add_message(arrival.fresh(n), arrival.now, branch.history)])
     if not arrival.thread:
         for other in state.branches.values():
-            state.touch(other).tip = arrival.tip if other is branch else None
+            state.touch(other).history_hash = arrival.history_hash if other is branch else None
     return branch
 
 

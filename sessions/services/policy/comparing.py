@@ -99,7 +99,7 @@ def start(user: User, session: Session | None, candidates: Policies) -> Job:
         raise Refused("There are no sessions to simulate yet. Import your agents' logs first.")
     checked = [[label, each if each is None else policies.validate(each)] for label, each in candidates.items()]
     return jobs.named(
-        jobs.enqueue(Job.Kind.SIMULATE, user.pk, session.pk if session else None, most_attempts=1, candidates=checked)
+        jobs.enqueue(Job.Kind.SIMULATE, user.pk, session.pk if session else None, max_attempts=1, candidates=checked)
     )
 
 

@@ -11,7 +11,7 @@ from sessions.engine import policy
 from sessions.engine.policy import InvalidSetting, Resolved
 from sessions.errors import Refused
 from sessions.logs.policies import PolicyFile
-from sessions.models import Learned, PolicyLayer
+from sessions.models import ModelLimit, PolicyLayer
 from sessions.services.archive import rows
 from sessions.services.users import audit, people
 from sessions.services.users.people import Caller
@@ -85,17 +85,17 @@ def save(owner_id: int, settings: Mapping[str, object], model: str = "", session
 
 
 @lru_cache(maxsize=1024)
-def learned(caller: Caller, upstream: str, model: str) -> Learned:
-    return Learned.objects.filter(owner_id=caller.user_id, upstream=upstream, model=model).first() or Learned()
+def learned(caller: Caller, upstream: str, model: str) -> ModelLimit:
+    return ModelLimit.objects.filter(owner_id=caller.user_id, upstream=upstream, model=model).first() or ModelLimit()
 
 
 def learn(owner_id: int, upstream: str, model: str, **facts: object) -> None:
     with rows.writing():
         people.settings_changed(owner_id)
-        Learned.objects.update_or_create(owner_id=owner_id, upstream=upstream, model=model, defaults=facts)
+        ModelLimit.objects.update_or_create(owner_id=owner_id, upstream=upstream, model=model, defaults=facts)
 
 
 def unlearn(owner_id: int, learned_id: int) -> None:
     with rows.writing():
         people.settings_changed(owner_id)
-        Learned.objects.filter(owner_id=owner_id, pk=learned_id).delete()
+        ModelLimit.objects.filter(owner_id=owner_id, pk=learned_id).delete()

@@ -15,7 +15,7 @@ from sessions.engine.situation import Decision, Situation
 from sessions.engine.thresholds import Bounds, Thresholds, thresholds
 from sessions.errors import NotFound, Refused
 from sessions.logs.policies import PolicyFile
-from sessions.models import Learned, PolicyLayer, Session
+from sessions.models import ModelLimit, PolicyLayer, Session
 from sessions.services.archive import rows, situations
 from sessions.services.policy import catalog, policies
 from sessions.services.policy.explanations import GROUPS
@@ -69,8 +69,8 @@ def other_layers(user: User) -> QuerySet[PolicyLayer]:
     return layers(user).exclude(model="", session=None)
 
 
-def lessons(user: User) -> QuerySet[Learned]:
-    return user.learned.order_by("model", "upstream")
+def lessons(user: User) -> QuerySet[ModelLimit]:
+    return user.model_limits.order_by("model", "upstream")
 
 
 def forget(user: User, learned_id: int) -> None:

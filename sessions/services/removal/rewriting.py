@@ -160,7 +160,7 @@ def _derived(session: Session, scrub: Scrub) -> Iterator[tuple[Model, dict[str, 
         change = unpack(unsqueeze(revision.packed), Change)
         if (planned := _change(change, scrub)) != change:
             yield revision, {"packed": squeeze(pack(planned))}
-    for event in session.events.exclude(mark="profile"):
+    for event in session.events.exclude(kind="profile"):
         yield event, {"data": {name: blanking.map_text(value, scrub) for name, value in event.data.items()}}
     for line in session.damaged.all():
         raw = blanking.edited(bytes(line.raw), scrub)

@@ -1,7 +1,7 @@
 """Finding purged secrets in text, when all that is kept of them is a keyed hash.
 
 Hashing at every position would take a second a megabyte. So each of a secret's first bytes falls, by the key, into
-one of four groups; the sieve names those groups, and only text that passes it is hashed.
+one of four groups; the prefilter names those groups, and only text that passes it is hashed.
 """
 
 import hashlib
@@ -21,7 +21,7 @@ PURGED = "[purged]"
 SHORTEST = 8  # of a secret, and of a piece of one
 OWN_LINE = 16  # a tool may number or indent the lines of a long secret, so one this long is a secret by itself
 ARMOUR = re.compile(r"-----(?:BEGIN|END) [A-Z0-9 ]+-----")  # every key of its kind has these lines
-SIEVED, GROUPS = 6, 4
+PREFILTER_BYTES, GROUPS = 6, 4
 
 
 def keyed(data: bytes, size: int = 16) -> bytes:
@@ -49,8 +49,8 @@ def spellings(secret: str) -> set[str]:
 
 def rules(owner_id: int, secret: str) -> Iterator[Secret]:
     for data in map(_encoded, spellings(secret)):
-        sieve = bytes(_groups(place)[byte] for place, byte in enumerate(data[:SIEVED]))
-        yield Secret(owner_id=owner_id, digest=keyed(data), length=len(data), sieve=sieve)
+        prefilter = bytes(_groups(place)[byte] for place, byte in enumerate(data[:PREFILTER_BYTES]))
+        yield Secret(owner_id=owner_id, digest=keyed(data), length=len(data), prefilter=prefilter)
 
 
 def without(secret: str) -> Scrub:
@@ -70,7 +70,7 @@ class Scrubber:
 
     def __init__(self, secrets: Iterable[Secret] = ()) -> None:
         longest_first = sorted(secrets, key=lambda secret: -secret.length)
-        self._rules = [(_pattern(bytes(each.sieve)), each.length, bytes(each.digest)) for each in longest_first]
+        self._rules = [(_pattern(bytes(each.prefilter)), each.length, bytes(each.digest)) for each in longest_first]
 
     @classmethod
     def of(cls, owner_id: int) -> "Scrubber":
@@ -107,8 +107,10 @@ def _groups(place: int) -> bytes:
     return bytes(keyed(bytes([place, byte]))[0] % GROUPS for byte in range(256))
 
 
-def _pattern(sieve: bytes) -> re.Pattern[bytes]:
-    members = (bytes(byte for byte in range(256) if _groups(place)[byte] == group) for place, group in enumerate(sieve))
+def _pattern(prefilter: bytes) -> re.Pattern[bytes]:
+    members = (
+        bytes(byte for byte in range(256) if _groups(place)[byte] == group) for place, group in enumerate(prefilter)
+    )
     return re.compile(b"".join(b"[%s]" % re.escape(each) for each in members))
 
 

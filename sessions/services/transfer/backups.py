@@ -41,10 +41,10 @@ PIECE = 2**22
 DAMAGED = "The backup is damaged or cut short. Nothing was changed."
 
 
-class Header(Struct, tag=True):
+class Header(Struct, tag=True, rename={"key_fingerprint": "key_print"}):
     made_at: datetime
     migrations: list[str]
-    key_print: str
+    key_fingerprint: str
     key: str | None  # only if it was kept in the data folder; an operator who set it keeps it
 
 
@@ -142,7 +142,7 @@ def _tables() -> list[type[Model]]:
 
 def _snapshot(key: str | None) -> Generator[Frame, None, None]:
     with _one_moment():
-        yield Header(timezone.now(), schema.applied(), installation.key_print(), key)
+        yield Header(timezone.now(), schema.applied(), installation.key_fingerprint(), key)
         for model in _tables():
             yield from _batches(model)
     root = foldfiles.folder()

@@ -26,10 +26,10 @@ TABLES: dict[str, Any] = {
     "request": models.Request,
     "revision": models.Revision,
     "event": models.Event,
-    "damaged": models.Damaged,
+    "damaged": models.DamagedLine,
     "policy": models.PolicyLayer,
 }
-LOCAL = ("id", "session", "owner", "version", "epoch", "clue", "tip")
+LOCAL = ("id", "session", "owner", "version", "epoch", "reply_hash", "history_hash")
 # Binary columns that hold one of the engine's values: its type, and whether it is under zstd.
 VALUES: dict[tuple[type[Model], str], tuple[Any, bool]] = {
     (models.Message, "shape"): (Message, False),
@@ -37,8 +37,10 @@ VALUES: dict[tuple[type[Model], str], tuple[Any, bool]] = {
     (models.Branch, "route"): (Route, False),
     (models.Branch, "meter"): (Meter, False),
     (models.Revision, "packed"): (Change, True),
-    (models.Event, "lines"): (list, False),
+    (models.Event, "thresholds"): (list, False),
 }
+# Columns that go by another name in an export.
+NAMES: dict[tuple[type[Model], str], str] = {(models.Event, "kind"): "mark", (models.Event, "thresholds"): "lines"}
 Link = Callable[[type[Model], Any], Any]  # turns a reference to another table's row from one form into the other
 
 
@@ -46,6 +48,10 @@ Link = Callable[[type[Model], Any], Any]  # turns a reference to another table's
 def columns(model: type[Model]) -> list["Field[Any, Any]"]:
     # A revision's version is the ledger's, which does travel.
     return [f for f in model._meta.fields if f.name not in LOCAL or (model, f.name) == (models.Revision, "version")]
+
+
+def _name(column: "Field[Any, Any]") -> str:
+    return NAMES.get((column.model, column.name), column.name)
 
 
 def to_json(model: type[Model], row: dict[str, Any], link: Link) -> Json:
@@ -63,7 +69,7 @@ def to_json(model: type[Model], row: dict[str, Any], link: Link) -> Json:
             value = msgspec.to_builtins(unpack(unsqueeze(value) if squeezed else value, kind))
         elif isinstance(column, BinaryField):
             value = base64.b64encode(value).decode()
-        line[column.name] = value
+        line[_name(column)] = value
     return line
 
 
@@ -71,10 +77,11 @@ def from_json(model: type[Model], line: Json, link: Link) -> dict[str, Any]:
     """Column values. An export is input like any other, so each is checked."""
     row = {}
     for column in columns(model):
-        value = line[column.name] if column.name in line or not column.has_default() else column.get_default()
+        name = _name(column)
+        value = line[name] if name in line or not column.has_default() else column.get_default()
         if value is None:
             if not column.null:
-                raise ValueError(f"{column.name} is null")
+                raise ValueError(f"{name} is null")
         elif isinstance(column, ForeignKey):
             value = link(column.related_model, value)
         elif isinstance(column, DateTimeField):
@@ -89,6 +96,6 @@ def from_json(model: type[Model], line: Json, link: Link) -> dict[str, Any]:
             value = column.to_python(value)
             column.run_validators(value)
             if column.choices and value not in dict(column.flatchoices):
-                raise ValueError(f"{column.name} is {value!r}")
+                raise ValueError(f"{name} is {value!r}")
         row[column.attname] = value
     return row

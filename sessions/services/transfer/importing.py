@@ -16,7 +16,7 @@ from sessions.errors import Refused
 from sessions.logs.log import Log
 from sessions.logs.reading import NotALog, opened, read_logs
 from sessions.logs.unpacking import Unreadable
-from sessions.models import Branch, Damaged, Session
+from sessions.models import Branch, DamagedLine, Session
 from sessions.services.archive import store
 from sessions.services.removal import tombstones
 from sessions.services.transfer import restoring
@@ -192,7 +192,7 @@ def _standing(stored: Stored, format_: str) -> Imported:
         model_calls=session.calls + stored.inherited_calls,
         tool_calls=sum(part.kind == "call" for message in messages for part in message.parts),
         tokens=sum(message.tokens for message in messages),
-        skipped=Damaged.objects.filter(session=session_id).count(),
+        skipped=DamagedLine.objects.filter(session=session_id).count(),
         added_messages=stored.messages,
         added_calls=stored.calls,
     )

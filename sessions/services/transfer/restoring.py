@@ -21,7 +21,7 @@ from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import Json, dumps
 from sessions.services.archive import contents, rows
 from sessions.services.archive.packing import unpack
-from sessions.services.archive.state import clue_of
+from sessions.services.archive.state import reply_hash_of
 from sessions.services.policy import policies
 from sessions.services.removal import rewriting
 from sessions.services.transfer import verifying
@@ -150,7 +150,7 @@ class Restore:
             self.ids[models.Content][digest] = contents.store(self.owner.pk, protocol, raw, text)
         values: Json = from_json(model, record, self._link) | {"session_id": self.session_id}
         if model is models.Message:
-            values["clue"] = clue_of(unpack(values["shape"], Message))
+            values["reply_hash"] = reply_hash_of(unpack(values["shape"], Message))
         elif model is models.Revision:
             msgspec.convert(values["figures"], Figures)
         elif model is models.Event:

@@ -11,11 +11,11 @@ from sessions.agents.openings import first_words
 from sessions.engine.messages import clean, label
 from sessions.logs.log import Log
 from sessions.logs.source import UNFINISHED
-from sessions.models import Branch, Damaged, Event, Message, Session
+from sessions.models import Branch, DamagedLine, Event, Message, Session
 from sessions.pacing import paced
 from sessions.protocols import blanking
 from sessions.services.archive import events, rows, situations, store, titles
-from sessions.services.archive.state import SessionState, clue
+from sessions.services.archive.state import SessionState, short_hash
 from sessions.services.transfer.imported_calls import Calls
 from sessions.services.transfer.merging import Merge, Prepared
 from sessions.services.users import people
@@ -78,7 +78,7 @@ def _write(state: SessionState, log: Log, prepared: Prepared, calls: Calls) -> I
         yield from calls.record(merge.homes[branch], branch.calls, branch.head, merge.lengths.get(branch))
     logged = {
         (at.timestamp(), str(data))
-        for at, data in Event.objects.filter(session=state.id, mark="pruned").values_list("at", "data")
+        for at, data in Event.objects.filter(session=state.id, kind="pruned").values_list("at", "data")
     }
     for pruning in log.prunings:
         at, data = datetime.fromtimestamp(pruning.at, UTC), {"calls": list(map(clean, pruning.calls))}
@@ -118,8 +118,10 @@ def _seen_without_name(owner_id: int, log: Log) -> int | None:
     entries = dict.fromkeys(entry for branch in log.branches for entry in branch.entries if not entry.injected)
     identities = [entry.parsed.identity(log.protocol) for entry in entries if entry.parsed]
     logged = {identity.key for identity in identities}
-    clues = [clue(identity.mark) for identity in identities if identity.role == "assistant"]
-    alike = Message.objects.filter(clue__in=clues[:250] + clues[-250:], session__owner_id=owner_id, session__key="")
+    reply_hashes = [short_hash(identity.mark) for identity in identities if identity.role == "assistant"]
+    alike = Message.objects.filter(
+        reply_hash__in=reply_hashes[:250] + reply_hashes[-250:], session__owner_id=owner_id, session__key=""
+    )
     likest = alike.values("session_id").annotate(replies=Count("pk")).filter(replies__gte=LEAST_REPLIES)
     for session_id in likest.order_by("-replies", "-session_id").values_list("session_id", flat=True)[:CANDIDATES]:
         with store.reading(session_id) as state:
@@ -132,14 +134,14 @@ def _seen_without_name(owner_id: int, log: Log) -> int | None:
 
 def _keep_damage(state: SessionState, log: Log, name: str) -> None:
     session_id, scrub = state.id, state.scrubber.text
-    kept = {(row.line, bytes(row.raw)): row for row in Damaged.objects.filter(session=session_id)}
+    kept = {(row.line, bytes(row.raw)): row for row in DamagedLine.objects.filter(session=session_id)}
     now = {(damage.line, blanking.edited(damage.raw, scrub)): damage for damage in log.damage}
     # A line that the agent was still writing has since become a message.
     mended = [row.pk for key, row in kept.items() if (row.file, row.reason) == (name, UNFINISHED) and key not in now]
     if mended:
-        Damaged.objects.filter(pk__in=mended).delete()
-    Damaged.objects.bulk_create(
-        Damaged(session_id=session_id, file=name, line=damage.line, reason=scrub(clean(damage.reason)), raw=key[1])
+        DamagedLine.objects.filter(pk__in=mended).delete()
+    DamagedLine.objects.bulk_create(
+        DamagedLine(session_id=session_id, file=name, line=damage.line, reason=scrub(clean(damage.reason)), raw=key[1])
         for key, damage in now.items()
         if key not in kept
     )

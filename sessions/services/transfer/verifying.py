@@ -19,7 +19,7 @@ from sessions.protocols.jsonbytes import Malformed
 from sessions.services.archive import contents
 from sessions.services.archive.branches import Route
 from sessions.services.archive.packing import unpack, unsqueeze
-from sessions.services.archive.state import clue
+from sessions.services.archive.state import short_hash
 
 UNREADABLE = (zstandard.ZstdError, msgspec.MsgspecError, LookupError, TypeError, ValueError, MemoryError)
 BATCH = 100  # contents in memory at once
@@ -116,7 +116,11 @@ def _message(row: models.Message, message: Message, content: models.Content | No
     identity = parsed.identity(content.protocol)
     if (message.seq, message.role, message.key, message.mark) != (row.seq, identity.role, identity.key, identity.mark):
         return "its keys do not match its content"
-    if row.role != message.role or row.clue not in (None, clue(message.mark)) or not 0 <= message.slot <= message.seq:
+    if (
+        row.role != message.role
+        or row.reply_hash not in (None, short_hash(message.mark))
+        or not 0 <= message.slot <= message.seq
+    ):
         return "its row does not match its content"
     if _layout(message.parts) != _layout(items.measure(parsed, lambda text: 0)) or message.size != len(raw):
         return "its parts or attachments do not match its content"

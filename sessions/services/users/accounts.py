@@ -9,7 +9,7 @@ from django.db import IntegrityError
 from django.db.models import Count, Prefetch, QuerySet
 
 from sessions.errors import NotFound, Refused
-from sessions.models import Act, SignInLink, Token
+from sessions.models import AuditEntry, SignInLink, Token
 from sessions.services.archive import rows
 from sessions.services.removal import deleting, storage
 from sessions.services.users import access, audit, passwords, sign_ins, tokens
@@ -159,7 +159,7 @@ def _void_invitation(user: User) -> None:
 def _void_invitations_from(admin: User) -> None:
     """An admin has seen the links that they made, and each opens an account until its user has signed in."""
     for user in _without_password():
-        invitations = Act.objects.filter(owner=user, action__in=("user-created", "password-reset"))
+        invitations = AuditEntry.objects.filter(owner=user, action__in=("user-created", "password-reset"))
         latest = invitations.order_by("pk").last()
         if latest and latest.actor == admin and not (user.last_login and user.last_login > latest.at):
             _void_invitation(user)

@@ -8,7 +8,7 @@ from django.contrib.auth.models import User
 from django.db import transaction
 from django.db.models import Q, QuerySet
 
-from sessions.models import Act, Session
+from sessions.models import AuditEntry, Session
 
 logger = logging.getLogger(__name__)
 Action = Literal[
@@ -26,14 +26,16 @@ def record(
     line = partial(logger.info, "%s by user %s, in session %s", action, actor and actor.pk, session_id)
     transaction.on_commit(line)
     owner_id = Session.objects.values_list("owner_id", flat=True).get(pk=session_id) if session_id else None
-    Act.objects.create(
+    AuditEntry.objects.create(
         action=action, actor=actor, by=actor.get_username() if actor else "", session=session_id, detail=detail,
         owner_id=owner_id or (whose.pk if whose else None),
     )  # fmt: skip
 
 
-def trail(user: User, action: str = "", session_id: int | None = None) -> QuerySet[Act]:
+def trail(user: User, action: str = "", session_id: int | None = None) -> QuerySet[AuditEntry]:
     """Newest first: everything for an admin; for others, what they did and what was done to their data."""
-    acts = Act.objects.select_related("owner").order_by("-pk")
-    acts = acts.filter(**{name: value for name, value in {"action": action, "session": session_id}.items() if value})
-    return acts if user.is_superuser else acts.filter(Q(actor=user) | Q(owner=user))
+    entries = AuditEntry.objects.select_related("owner").order_by("-pk")
+    entries = entries.filter(
+        **{name: value for name, value in {"action": action, "session": session_id}.items() if value}
+    )
+    return entries if user.is_superuser else entries.filter(Q(actor=user) | Q(owner=user))

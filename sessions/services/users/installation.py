@@ -13,12 +13,15 @@ from sessions.services.archive import rows
 from sessions.services.users import audit
 
 
-def key_print(key: str | None = None) -> str:
+def key_fingerprint(key: str | None = None) -> str:
     return salted_hmac("foldctl.installation", "", key, algorithm="sha256").hexdigest()
 
 
 def check_key() -> None:
-    if Installation.objects.get_or_create(pk=1, defaults={"key_print": key_print()})[0].key_print != key_print():
+    if (
+        Installation.objects.get_or_create(pk=1, defaults={"key_fingerprint": key_fingerprint()})[0].key_fingerprint
+        != key_fingerprint()
+    ):
         raise Refused(
             "This database was made with another secret key. Set FOLDCTL_SECRET_KEY to the one that the other processes"
             " use. If that key is lost or has leaked, run `foldctl accept-key`."
@@ -28,7 +31,9 @@ def check_key() -> None:
 def accept_key() -> bool:
     """Give up all that rests on the old key. Returns False if the key has not changed."""
     with rows.writing():
-        if not Installation.objects.exclude(key_print=key_print()).update(key_print=key_print()):
+        if not Installation.objects.exclude(key_fingerprint=key_fingerprint()).update(
+            key_fingerprint=key_fingerprint()
+        ):
             return False
         Token.objects.filter(revoked_at=None).update(revoked_at=timezone.now())
         for model in (SignIn, Secret, Tombstone):
