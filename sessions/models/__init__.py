@@ -1,4 +1,5 @@
 from sessions.models.archive import Branch, Content, DamagedLine, Entry, Message, Request, Session
+from sessions.models.folds import Fold, Release, Summary, TierIndex, TierMessage
 from sessions.models.jobs import Job
 from sessions.models.people import Account, AuditEntry, Installation, Share, SignInAttempt, SignInLink, Token
 from sessions.models.policies import ModelLimit, PolicyLayer, Upstream
@@ -13,11 +14,13 @@ __all__ = [
     "DamagedLine",
     "Entry",
     "Event",
+    "Fold",
     "Installation",
     "Job",
     "Message",
     "ModelLimit",
     "PolicyLayer",
+    "Release",
     "Request",
     "Revision",
     "Secret",
@@ -25,6 +28,9 @@ __all__ = [
     "Share",
     "SignInAttempt",
     "SignInLink",
+    "Summary",
+    "TierIndex",
+    "TierMessage",
     "Token",
     "Tombstone",
     "Upstream",

@@ -61,6 +61,10 @@ def test_a_fold_is_previewed_approved_inspected_and_undone(api, worked, program,
     assert api("GET", "/revisions", state="proposed")["count"] == 1 and api("GET", one) == preview
     assert [api("POST", f"{one}/approve")["state"] for _ in range(2)] == ["approved"] * 2
     program.say("Go on.")
+    [tier] = api("GET", f"{worked}/tiers")["items"]
+    assert (tier["name"], tier["kind"], tier["older"]) == (preview["tier"], "fold", [])
+    leaving = preview["leaving"]
+    assert (tier["first_seq"], tier["last_seq"], tier["message_count"]) == (leaving[0], leaving[-1], len(leaving))
     assert preview["text"] in provider.last.text and "parser0 line 77" not in provider.last.text
     last = f"{worked}/requests/{api('GET', f'{worked}/requests')['items'][-1]['id']}"
     assert "parser0 line 77" in json.dumps(api("GET", last, side="sent"))
@@ -69,6 +73,7 @@ def test_a_fold_is_previewed_approved_inspected_and_undone(api, worked, program,
     assert "parser0 line 149" in api("POST", f"{worked}/tools/context_expand", {"id": hit["id"], "limit": 9000})["text"]
     assert api("GET", f"{one}/undo")["saving"] < 0 and api("POST", f"{one}/undo")["state"] == "undone"
     assert api.post(f"{one}/reject").status_code == 409
+    assert [api("GET", f"{worked}/tiers", state=state)["count"] for state in ("applied", "undone")] == [0, 1]
     program.say("And on.")
     assert "parser0 line 77" in provider.last.text
 
@@ -85,6 +90,8 @@ def test_pins_releases_and_compaction(api, worked, program, provider, summarizer
     proposed = api("POST", f"{worked}/revisions", kind="release")
     assert len(proposed["releases"]) == 1 and proposed["text"] is None
     assert api("POST", f"{worked}/revisions/{proposed['revision']['number']}/reject")["state"] == "rejected"
+    [release] = api("GET", f"{worked}/releases", state="rejected")["items"]
+    assert f"T{release['item']}" in largest[0] and api("GET", f"{worked}/releases")["count"] == 0
     assert api("POST", f"{worked}/tools/context_compact", {"reason": "Enough."})["status"] == "queued"
     number = api.finish(api("POST", f"{worked}/compact"))["revision"]
     assert "The work so far, in brief." in api("GET", f"{worked}/revisions/{number}")["text"]

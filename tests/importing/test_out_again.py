@@ -48,6 +48,8 @@ def copy(folded, load, user):
 def test_an_export_imports_again_identically_and_only_once(folded, copy, load):
     assert verify(folded).problems == verify(copy).problems == []
     assert exported(copy) == exported(folded)
+    tiers = [set(each.tiers.values_list("name", "older__name", "messages__seq")) for each in (copy, folded)]
+    assert tiers[0] == tiers[1] != set()
     assert handover.surface_markdown(copy) == handover.surface_markdown(folded)
     assert [each.added_messages for each in load(exported(folded)).sessions.values()] == [0]
 

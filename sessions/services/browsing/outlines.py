@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from sessions.engine import ranges
-from sessions.engine.ledger import Fold
 from sessions.engine.messages import Message, Part
 from sessions.engine.states import States
 from sessions.errors import NotFound
-from sessions.models import Session
+from sessions.models import Session, TierIndex
 from sessions.services.archive import scope, situations, store
 from sessions.services.archive.situations import Snapshot
+from sessions.services.browsing import folds
 from sessions.services.users import people
 
 STRIP_CELLS = 60
@@ -41,9 +40,7 @@ class Cell(Struct, gc=False):
 
 
 class Tier(Struct):
-    fold: Fold
-    revision: int
-    messages: int
+    index: TierIndex
     current: bool  # its text is on the surface; if not, a later tier points to it
 
 
@@ -87,11 +84,9 @@ class Outline:
     @cached_property
     def tiers(self) -> list[Tier]:
         current = {fold.tier for fold in self.ledger.folds}
-        return [
-            Tier(fold, applied.revision, ranges.count(fold.span), fold.tier in current)
-            for applied in reversed(self.ledger.revisions)
-            if (fold := applied.change.fold)
-        ]
+        in_force = {applied.revision for applied in self.ledger.revisions}
+        stored = folds.tiers(self.snapshot.session_id)
+        return [Tier(index, index.name in current) for index in stored if index.revision.number in in_force]
 
     @cached_property
     def compacted_from(self) -> int | None:

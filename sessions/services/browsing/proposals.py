@@ -9,10 +9,10 @@ from msgspec import Struct, structs
 
 from sessions.engine.cuts import Cuts
 from sessions.engine.economics import Figures
-from sessions.engine.ledger import Applied, Change, Fold, Section
+from sessions.engine.ledger import Applied, Change, Section
 from sessions.engine.messages import Message
 from sessions.engine.surface import Surface
-from sessions.models import Revision, Session
+from sessions.models import Revision, Session, TierIndex
 from sessions.services.browsing import outlines, transcripts
 from sessions.services.browsing.outlines import Cell, Outline, Stamp
 from sessions.services.browsing.transcripts import Passage
@@ -32,7 +32,7 @@ class Layout(Struct):
     sizes: dict[int, int]  # the tokens of each call that it folds, with its result
     released: list[Place]
     staying: list[Place]  # although they precede the cut
-    replaced: list[Fold]  # the earlier texts that its own takes the place of
+    replaced: list[TierIndex]  # the earlier texts that its own takes the place of
     messages: int  # that it folds
     tail: int  # messages after the cut
     cuts: list[int]  # the slots at which the tail could start instead
@@ -111,7 +111,7 @@ def _lay_out(stamp: Stamp, revision: Revision, *changes_with: object) -> Layout:
             if message.parts[place].item in released and message.parts[place].kind != "call"
         ],
         staying=_items(kept),
-        replaced=[older for older in surface.ledger.folds if fold and older.tier in fold.older],
+        replaced=list(TierIndex.objects.filter(newer__revision=revision).order_by("revision__number")),
         messages=len(preview.leaving),
         tail=len(outline.line) - cut,
         cuts=[cuts.steps[number][0].slot for number, _, _ in cuts.walk(cuts.last(1))],

@@ -16,6 +16,7 @@ from sessions.services.archive import contents, scope, store
 from sessions.services.archive.branches import BranchState, Route
 from sessions.services.archive.state import SessionState
 from sessions.services.live.arrivals import Arrival
+from sessions.services.revising import revisions
 
 BRANCHES = 32  # the most recent that are compared with a request
 
@@ -154,6 +155,8 @@ def _copy_revisions(state: SessionState, branch: BranchState, rows: list[Revisio
         revision.entries = seq
         revision.length = min(revision.length, branch.length)
         revision.save(force_insert=True)
+    if rows:
+        revisions.record_all(state.id)
 
 
 def _renumbered(entry: Entry, slots: dict[int, int]) -> Entry | None:

@@ -88,7 +88,7 @@ def reject(revision: Revision, user: User) -> None:
         if revision.state == State.REJECTED:
             return
         revisions.move(state, revision, State.REJECTED, decided_by=user)
-        _leave_alone(state, state.branch(revision.branch.number), revisions.change_of(revision))
+        _leave_alone(state, state.branch(revision.branch.number), revision)
         events.log(state, revision.branch.number, "rejected", revision=revision.number, by=user.get_username())
         audit.record(user, "rejected", state.id, revision=revision.number)
 
@@ -111,7 +111,7 @@ def undo(revision: Revision, user: User) -> None:
         revisions.supersede(state, branch, "undo")
         state.enter(branch, Undone(revision.number))
         mark_revised(branch.meter)
-        _leave_alone(state, branch, revisions.change_of(revision))
+        _leave_alone(state, branch, revision)
         audit.record(user, "undone", state.id, revision=revision.number)
         by = user.get_username()
         events.log(
@@ -146,9 +146,10 @@ def _propose(session_id: int, user: User, branch: int | None, cause: Cause, cut_
     return Revision.objects.get(pk=proposed.pk)
 
 
-def _leave_alone(state: SessionState, branch: BranchState, change: Change) -> None:
-    state.touch(branch).meter.held |= change.fold is not None
-    state.enter(branch, Withdrawn(tuple(release.item for release in change.releases), summary=True))
+def _leave_alone(state: SessionState, branch: BranchState, revision: Revision) -> None:
+    state.touch(branch).meter.held |= hasattr(revision, "tier")
+    released = revision.releases.order_by("pk").values_list("item", flat=True)
+    state.enter(branch, Withdrawn(tuple(released), summary=True))
 
 
 def _holders(state: SessionState, revision: Revision) -> list[BranchState]:

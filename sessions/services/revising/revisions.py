@@ -21,7 +21,7 @@ from sessions.services.archive import events
 from sessions.services.archive.branches import BranchState
 from sessions.services.archive.packing import pack, squeeze, unpack, unsqueeze
 from sessions.services.archive.state import SessionState
-from sessions.services.revising import memory
+from sessions.services.revising import memory, records
 
 State = Revision.State
 
@@ -32,6 +32,12 @@ def change_of(revision: Revision) -> Change:
         applied: Applied = unpack(unsqueeze(revision.entry.packed), Applied)
         return applied.change
     return unpack(unsqueeze(revision.packed), Change) if revision.packed else Change()
+
+
+def record_all(session_id: int) -> None:
+    """Write the rows of a session whose revisions were copied in: a fork, or an imported export."""
+    for revision in Revision.objects.filter(session_id=session_id).select_related("entry").order_by("number"):
+        records.write(revision, change_of(revision))
 
 
 def figures_of(revision: Revision) -> Figures:
@@ -112,6 +118,7 @@ def propose(
         version=plan.version, length=len(situation.surface.history), entries=len(situation.surface.ledger.entries),
         packed=squeeze(pack(plan.change)), figures=msgspec.to_builtins(plan.figures), created_at=at, changed_at=at,
     )  # fmt: skip
+    records.write(revision, plan.change)
     mark = "folding" if automatic else "would-fold"
     events.log(state, branch.number, mark, plan.cause, situation, revision.number, **_shape(plan.change, plan.figures))
     return revision
@@ -138,6 +145,8 @@ def move(state: SessionState, revision: Revision, to: Revision.State, **values: 
 def supersede(state: SessionState, branch: BranchState, reason: str) -> None:
     if revision := state.open.get(branch.number):
         move(state, revision, State.SUPERSEDED, **({"packed": b""} if revision.automatic else {}))
+        if revision.automatic:
+            records.erase(revision)
         events.log(state, branch.number, "superseded", reason, revision=revision.number)
 
 

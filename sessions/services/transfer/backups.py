@@ -137,7 +137,7 @@ def restore(header: Header, frames: Iterator[Frame]) -> int:
 
 
 def _tables() -> list[type[Model]]:
-    return [User, *apps.get_app_config("agent_sessions").get_models()]
+    return [User, *apps.get_app_config("agent_sessions").get_models(include_auto_created=True)]
 
 
 def _snapshot(key: str | None) -> Generator[Frame, None, None]:

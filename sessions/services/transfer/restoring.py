@@ -24,6 +24,7 @@ from sessions.services.archive.packing import unpack
 from sessions.services.archive.state import reply_hash_of
 from sessions.services.policy import policies
 from sessions.services.removal import rewriting
+from sessions.services.revising import revisions
 from sessions.services.transfer import verifying
 from sessions.services.transfer.export_rows import TABLES, VERSION, from_json
 from sessions.services.transfer.storing_logs import Progress, Stored
@@ -71,6 +72,7 @@ class Restore:
         try:
             before = self._start(header)
             self._fill(header, records)
+            revisions.record_all(self.session_id)
         except (*NOT_AS_EXPECTED, ValidationError, IntegrityError, DataError) as error:
             self.refuse_damage()
             raise Unreadable(

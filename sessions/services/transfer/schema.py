@@ -27,7 +27,7 @@ def create(migrations: Collection[str]) -> list[type[Model]]:
     executor = MigrationExecutor(connection)
     newest = executor.loader.graph.leaf_nodes()
     plan = [step for step in executor.migration_plan(newest) if _name(step[0].app_label, step[0].name) in migrations]
-    return list(executor.migrate(newest, plan).apps.get_models())
+    return list(executor.migrate(newest, plan).apps.get_models(include_auto_created=True))
 
 
 def _name(app: str, migration: str) -> str:

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from sessions import models
 from sessions.engine import items, ranges
-from sessions.engine.ledger import Applied, Change, Edited, Entry, Ledger, Undone
+from sessions.engine.ledger import Applied, Edited, Entry, Ledger, Undone
 from sessions.engine.messages import Message, Part
 from sessions.engine.meter import Meter
 from sessions.engine.surface import Surface
@@ -20,6 +20,8 @@ from sessions.services.archive import contents
 from sessions.services.archive.branches import Route
 from sessions.services.archive.packing import unpack, unsqueeze
 from sessions.services.archive.state import short_hash
+from sessions.services.revising import records
+from sessions.services.revising.revisions import change_of
 
 UNREADABLE = (zstandard.ZstdError, msgspec.MsgspecError, LookupError, TypeError, ValueError, MemoryError)
 BATCH = 100  # contents in memory at once
@@ -35,7 +37,7 @@ class Verdict(Struct):
 def verify(session: models.Session) -> Verdict:
     # The session may be growing. Rows are read before those that they name, so all of those are there.
     requests = list(session.requests.order_by("pk").values_list("pk", "branch_id", "length", "entries", "hidden"))
-    revisions = list(session.revisions.order_by("number"))
+    revisions = list(session.revisions.select_related("entry").order_by("number"))
     branches = list(session.branches.order_by("number"))
     problems = list(_heads(session))
     entries = _entries(session, problems)
@@ -48,7 +50,7 @@ def verify(session: models.Session) -> Verdict:
             except UNREADABLE as error:
                 found = [f"it cannot be rebuilt ({error!r})"]
             problems += [f"Branch {branch.number}: {problem}." for problem in dict.fromkeys(found)]
-        problems += _revisions(revisions, entries)
+        problems += _revisions(session, revisions, entries)
     return Verdict(len(archive), len(branches), len(requests), problems)
 
 
@@ -207,13 +209,23 @@ def _rewrites(session: models.Session, surface: Surface) -> Iterator[str]:
             yield f"message {seq} cannot take its placeholder"
 
 
-def _revisions(revisions: Iterable[models.Revision], entries: list[Entry]) -> Iterator[str]:
+def _revisions(session: models.Session, revisions: Iterable[models.Revision], entries: list[Entry]) -> Iterator[str]:
     applied = {entry.revision for entry in entries if isinstance(entry, Applied)}
+    undone = {entry.revision for entry in entries if isinstance(entry, Undone)}
+    in_ledger: dict[str, set[int]] = {
+        models.Revision.State.APPLIED: applied,
+        models.Revision.State.UNDONE: applied & undone,
+    }
+    for number in sorted(applied - set(session.revisions.values_list("number", flat=True))):
+        yield f"Revision {number} is in a ledger, but is not stored."
     for revision in revisions:
-        if revision.state in (revision.State.APPLIED, revision.State.UNDONE) and revision.number not in applied:
-            yield f"Revision {revision.number} is marked {revision.state}, but no ledger has it."
+        if revision.state in in_ledger and revision.number not in in_ledger[revision.state]:
+            yield f"Revision {revision.number} is marked {revision.state}, but no ledger has it so."
         try:
-            if revision.packed:
-                unpack(unsqueeze(revision.packed), Change)
+            differing = list(records.disagreements(revision, change_of(revision)))
         except UNREADABLE:
             yield f"Revision {revision.number} is damaged."
+            continue
+        # A live session may have replaced the revision since it was read.
+        if differing and session.revisions.filter(pk=revision.pk, state=revision.state).exists():
+            yield f"Revision {revision.number} disagrees with its rows on: {', '.join(differing)}."
