@@ -2,8 +2,11 @@
 
 import json
 import os
+import subprocess
+import sys
 
 import pytest
+import redis
 
 from tests import released
 from tests.server import Server, until
@@ -28,13 +31,39 @@ for session in Session.objects.all():
     policies.save(session.owner_id, {POLICIES!r}[session.key], session_id=session.pk)
 """
 QUEUE_JOBS = """
-from sessions.models import Session
+from sessions.models import Job, Session
+from sessions.services import demo, jobs
 from sessions.services.policy import comparing
-from sessions.services.revising import reviewing
+from sessions.services.revising import memory, reviewing
+from sessions.services.transfer import import_jobs
 session = Session.objects.get(key="queued")
+jobs.enqueue(memory.deliver, session.owner_id, 1, "1", revision=1)
+jobs.enqueue(import_jobs.scan, session.owner_id, key="1", folders=[])
+jobs.enqueue(import_jobs.upload, session.owner_id, folder="gone", names=[])
+Job.objects.filter(pk=demo.start(session.owner)).update(state="failed")
 reviewing.compact_now(session.pk, session.owner)
 comparing.start(session.owner, session, {"current": None})
 session.owner.learned.create(upstream="anthropic", model="another-model", limit=3_072)
+"""
+ROWS = """
+import json
+from sessions.models import Release, TierIndex
+rows = [[each.session.key, each.revision.number, each.item] for each in Release.objects.all()]
+for tier in TierIndex.objects.all():
+    older = sorted(each.name for each in tier.older.all())
+    seqs = sorted(tier.messages.values_list("seq", flat=True))
+    rows.append([tier.session.key, tier.revision.number, type(tier.replacement).__name__, seqs, older])
+print(json.dumps(rows))
+"""
+QUEUE_SCAN = """
+from django.contrib.auth.models import User
+from sessions.services.transfer import import_jobs
+import_jobs.start_scan(User.objects.create(username="admin", is_superuser=True))
+"""
+THE_JOB = "from sessions.models import Job\nprint(*Job.objects.values_list('kind', 'state', 'attempts').get())"
+JOB_KEYS = """
+from sessions.models import Job
+print(all(job.key.startswith(f"{job.kind}:") for job in Job.objects.all()))
 """
 ANALYZE = "from django.db import connection\nconnection.cursor().execute('ANALYZE')"
 SAMPLES = """
@@ -100,6 +129,7 @@ class Installation:
     def check_archive(self, server):
         assert server.command("verify").stdout.startswith("Whole: sessions 4,")
         assert outline(server.command("export", "--all").stdout) == outline(self.export.read_text())
+        assert sorted(json.loads(server.python(ROWS)), key=str) == sorted(rows_in(self.export.read_text()), key=str)
 
     def check_sessions_go_on(self, server, path):
         for name, agent in self.agents.items():
@@ -114,8 +144,17 @@ class Installation:
         self.check_archive(server)
         assert list(server.home.glob("history-fold/index/*/*.md"))
         with server:
-            newest = [(job["kind"], job["state"]) for job in self.finished_jobs(server)[:2]]
-            assert newest == [("simulate", "done"), ("summarize", "done")]
+            listed = [(job["kind"], job["state"], job["attempts"]) for job in self.finished_jobs(server)]
+            assert listed[:6] == [
+                ("simulate", "done", 1),
+                ("summarize", "done", 1),
+                ("make_demo", "failed", 0),
+                ("import_upload", "failed", 1),
+                ("import_logs", "done", 1),
+                ("deliver_memory", "done", 1),
+            ]
+            assert {kind for kind, _, _ in listed[6:]} == {"prepare_fold"}
+            assert server.python(JOB_KEYS) == "True\n"
             self.check_sessions_go_on(server, self.path)
             point(Agent("", session="new"), server, self.path).say(f"The key is {SECRET}.")
             assert "The key is [purged]." in server.command("export", "new").stdout
@@ -153,6 +192,24 @@ def outline(export):
     return [(each["type"], *(each[name] for name in kept[each["type"]])) for each in records if each["type"] in kept]
 
 
+def rows_in(export):
+    """What `ROWS` must print, worked out from the released version's own ledger entries and proposals."""
+    for record in map(json.loads, export.splitlines()):
+        if record["type"] == "foldctl":
+            key = record["key"]
+        elif record["type"] == "entry" and record["packed"]["type"] == "applied":
+            yield from rows_of(key, record["packed"]["revision"], record["packed"]["change"])
+        elif record["type"] == "revision" and record["packed"]:
+            yield from rows_of(key, record["number"], record["packed"])
+
+
+def rows_of(key, number, change):
+    yield from ([key, number, release["item"]] for release in change.get("releases", ()))
+    if fold := change.get("fold"):
+        seqs = [seq for first, last in fold["span"] for seq in range(first, last + 1)]
+        yield [key, number, "Summary" if fold.get("summary") else "Fold", seqs, sorted(fold.get("older", ()))]
+
+
 @pytest.fixture(scope="module")
 def old(tmp_path_factory):
     with Provider() as provider, Provider(default=SUMMARY) as summarizer:
@@ -168,6 +225,7 @@ def test_the_released_data_has_something_of_every_kind(old):
     revisions = {line[2:] for line in outline(old.export.read_text()) if line[0] == "revision"}
     assert {("fold", "applied"), ("release", "applied"), ("summary", "applied"), ("fold", "proposed")} <= revisions
     assert "[fold-index]" in old.last["folded"].text
+    assert any(row[0] == "folded" and row[2] == "Fold" and row[4] for row in rows_in(old.export.read_text()))
     assert SUMMARY in old.last["summarized"].text
 
 
@@ -209,6 +267,24 @@ def test_the_samples_that_postgresql_took_of_its_content_are_dropped(old, tmp_pa
     earlier.python(ANALYZE)
     assert int(earlier.python(SAMPLES)) > 0
     assert int(released.successor(earlier).python(SAMPLES)) == 0
+
+
+@pytest.mark.skipif(not os.environ.get("TEST_REDIS_URL"), reason="Only Redis keeps messages over a restart.")
+def test_a_message_that_it_left_in_redis_is_dropped_and_the_job_still_runs(tmp_path):
+    broker = f"{os.environ['TEST_REDIS_URL']}/63"
+    earlier = released.server(tmp_path, REDIS_URL=broker)
+    earlier.python(QUEUE_SCAN)
+    with redis.Redis.from_url(broker) as client:
+        [message] = client.lrange("celery", 0, -1)
+        assert json.loads(message)["headers"]["task"] == "sessions.tasks.run_job"
+        later = released.successor(earlier)
+        with subprocess.Popen([sys.executable, "-m", "foldctl", "worker"], env=later.env) as worker:
+            try:
+                until(lambda: later.python(THE_JOB) == "import_logs done 1\n", 120)
+            finally:
+                worker.terminate()
+        assert message not in client.lrange("celery", 0, -1)
+        assert not any(b"run_job" in each for each in client.hvals("unacked"))
 
 
 def test_the_tables_are_not_changed_under_its_running_server(tmp_path):
