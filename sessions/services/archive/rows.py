@@ -1,4 +1,8 @@
-"""Write transactions, and the few statements of the request path, where the ORM would cost more than the database."""
+"""Write transactions, and statements that run on the database driver itself.
+
+The latter are for the request path and bulk import, where the ORM would cost more than the database. Elsewhere, use
+the ORM.
+"""
 
 import select
 import threading

@@ -11,7 +11,6 @@ from django.db.models import Count, Sum
 from msgspec import Struct
 
 from sessions.models import Content, Message, Session
-from sessions.services.archive import rows
 from sessions.services.revising import foldfiles
 
 LARGEST = 10
@@ -54,7 +53,9 @@ def disk() -> Disk:
     files = _size(foldfiles.folder().rglob("*"))
     if connection.vendor == "sqlite":
         return Disk(_size(home.glob("foldctl.sqlite3*")), files, shutil.disk_usage(home).free)
-    (size,) = rows.fetch("SELECT pg_database_size(current_database())", []) or (0,)
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_database_size(current_database())")
+        (size,) = cursor.fetchone()
     return Disk(size, files, None)
 
 

@@ -18,7 +18,7 @@ from sessions.models import Request
 from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import Malformed
 from sessions.protocols.wire import Reply
-from sessions.services.archive import contents, events, rows, store
+from sessions.services.archive import contents, events, store
 from sessions.services.archive.situations import Snapshot
 from sessions.services.policy import catalog
 from sessions.services.revising import outbound
@@ -107,8 +107,8 @@ def _bill(snapshot: Snapshot, reply: Reply, seconds: float) -> None:
     prices = catalog.prices(model, Policy(), usage.prompt, time.time())
     cost = prices.cost(usage) if prices.known else None
     with store.editing(snapshot.session_id) as state:
-        rows.insert(
-            Request, session_id=state.id, branch_id=state.branch(snapshot.branch).id, purpose="summary", model=model,
+        Request.objects.create(
+            session_id=state.id, branch_id=state.branch(snapshot.branch).id, purpose="summary", model=model,
             at=timezone.now(), status=200, milliseconds=round(seconds * 1000), length=len(snapshot.surface.history),
             estimated=not usage.prompt, prompt=usage.prompt, cache_read=usage.cache_read,
             cache_write=usage.cache_write, output=usage.output, cost=cost, baseline_cost=0 if prices.known else None,

@@ -229,4 +229,5 @@ def _advance_sequences(models: list[type[Model]]) -> None:
     """Never backwards: a process may remember an id that was given out after the backup. SQLite does this itself."""
     for table in (m._meta.db_table for m in models if connection.vendor == "postgresql" and m._meta.auto_field):
         sequence = f"pg_get_serial_sequence('{table}', 'id')"
-        rows.fetch(f"SELECT setval({sequence}, GREATEST(nextval({sequence}), (SELECT MAX(id) FROM {table})))", [])
+        with connection.cursor() as cursor:
+            cursor.execute(f"SELECT setval({sequence}, GREATEST(nextval({sequence}), (SELECT MAX(id) FROM {table})))")

@@ -8,7 +8,7 @@ import msgspec
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.db import DataError, IntegrityError
-from django.db.models import Model
+from django.db.models import F, Model
 
 from sessions import models
 from sessions.engine.economics import Figures
@@ -111,7 +111,7 @@ class Restore:
         msgspec.convert(values["pinned"], list[int])
         same = {"key": values["key"]} | ({} if values["key"] else {"created_at": values["created_at"]})
         self.session_id = models.Session.objects.get_or_create(owner=self.owner, **same)[0].pk
-        rows.update(models.Session, self.session_id, {"version": 1}, epoch=new_epoch(), **values)
+        models.Session.objects.filter(pk=self.session_id).update(version=F("version") + 1, epoch=new_epoch(), **values)
         before = self._history()
         for model in reversed(TABLES.values()):
             model.objects.filter(session=self.session_id).delete()
