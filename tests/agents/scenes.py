@@ -15,6 +15,8 @@ QUESTION = "Which store shall hold the crates?"
 ANSWER = "Neither, keep the flat files."
 REASON = "Never deploy from this laptop."
 MID_TURN = "Leave the billing folder alone."
+PAUSE = "The dialogue is over."
+NEXT_TASK = "Read the logs."
 STEPS = [f"Carry crate {n} to bay {n * 7} and have the porter sign for it." for n in range(1, 37)]
 PLAN = "# The move\n" + "\n".join(f"{n}. {step}" for n, step in enumerate(STEPS, 1))
 OPTIONS = [{"label": "Postgres", "description": "Large."}, {"label": "SQLite", "description": "Small."}]
@@ -125,18 +127,22 @@ def dsh(stage):
         calling("ask_user_question", questions=[ASKED | {"id": "store"}]),
         calling("exit_plan_mode", plan="# A first draft"),
         calling("exit_plan_mode", plan=PLAN),
+        PAUSE,
     )
 
 
 # DSH ships no terminal interface, so a plugin takes the user's part through the hooks that its web page uses.
 DSH_USER = f"""export const inject = ["planMode"];
+function message(text) {{
+  return {{ id: crypto.randomUUID(), role: "user", content: [{{ type: "text", text }}], source: {{ kind: "user" }} }};
+}}
 export function apply(ctx) {{
   const typed = [{json.dumps(ANSWER)}, {json.dumps(REASON)}];
   ctx.on("agent/created", ({{ agent }}) => void ctx.planMode.set(agent, true));
   ctx.on("user-questions/request", ({{ agent, questions: [{{ id, intent }}] }}) => {{
     if (typed.length) return {{ answers: [{{ id, selected: [], custom: typed.shift() }}] }};
-    const content = [{{ type: "text", text: {json.dumps(MID_TURN)} }}];
-    agent.steer({{ id: crypto.randomUUID(), role: "user", content, source: {{ kind: "user" }} }});
+    agent.steer(message({json.dumps(MID_TURN)}));
+    agent.followup(message({json.dumps(NEXT_TASK)}));
     return {{ answers: [{{ id, selected: [intent.approve] }}] }};
   }});
 }}"""

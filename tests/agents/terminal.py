@@ -1,6 +1,8 @@
 """A program in a real terminal, on a tmux server of its own."""
 
+import os
 import shlex
+import signal
 import subprocess
 import time
 
@@ -39,4 +41,5 @@ class Terminal:
         self.press("Enter")
 
     def close(self):
-        self._run("kill-server")
+        """At once: `foldctl run` would use the time after a hang-up to restart a server that the test has stopped."""
+        os.killpg(int(self._run("display-message", "-p", "#{pane_pid}")), signal.SIGKILL)

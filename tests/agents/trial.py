@@ -16,7 +16,7 @@ RULE = "Never rename the zebra module."
 STEPS, LINES = 7, 400  # before the resume and after it; each step's output is about 4,000 tokens
 FOLD_AFTER = 15_000  # tokens beyond the agent's first request
 POLICY = {"timing": "threshold", "keep_recent": 4, "keep_recent_tokens": 0, "min_fold_messages": 2}
-POLICY |= {"min_fold_tokens": 1_000, "release_at_once": True, "notice_min_tokens": 1_000, "index_tokens": 2_000}
+POLICY |= {"min_fold_tokens": 1_000, "release_at_once": True, "notice_min_tokens": 1_000}
 HOME = Path.home()
 
 
@@ -40,7 +40,7 @@ class Model:
 
     def _part(self):
         request = yield
-        set_policy(self.user, request.tokens, self.recipe.scale)
+        set_policy(self.user, request.tokens, self.recipe.scale, index_tokens=2_000)
         request = yield self.recipe.load
         assert self.recipe.loaded(request), request.fresh
         request = yield self._read("bulky")
@@ -71,12 +71,13 @@ def stop_server():
     os.kill(int((HOME / "foldctl/server.pid").read_text()), signal.SIGKILL)
 
 
-def set_policy(user, first, scale):
+def set_policy(user, first, scale, **others):
     from concurrent.futures import ThreadPoolExecutor
 
     from sessions.services.policy import policies
 
-    settings = POLICY | {"trigger_tokens": first + FOLD_AFTER * scale, "target_tokens": first + 5_000 * scale}
+    settings = POLICY | others
+    settings |= {"trigger_tokens": first + FOLD_AFTER * scale, "target_tokens": first + 5_000 * scale}
     with ThreadPoolExecutor(1) as thread:  # Django will not query on the stand-in's event loop
         thread.submit(policies.save, user.pk, settings).result()
 
