@@ -37,11 +37,11 @@ def play(owner_id: int, path: Path) -> int:
             body = start + array(history) + b',"tools":[{"type":"function","name":"run"}]}'
             arrival = Arrival(people.caller(owner_id), wire, "any", wire.split(body), Client("", key, key), now)
             exchange = Exchange(arrival, lambda now=now: now)
-            exchange.open()
+            exchange.prepare()
             surface, meter = exchange.sent.situation.surface, exchange.sent.situation.meter
             cached = 0 if meter.is_cold(now) or meter.version != surface.ledger.version else meter.reported
             usage = Usage(surface.tokens, min(cached, surface.tokens), max(0, surface.tokens - cached))
-            exchange.conclude(Reply(messages=raws, usage=usage, id=secrets.token_hex(14), complete=True), raws)
+            exchange.record(Reply(messages=raws, usage=usage, id=secrets.token_hex(14), complete=True), raws)
             for job_id in list(Job.objects.filter(state=Job.State.QUEUED).values_list("pk", flat=True)):
                 jobs.run(job_id)
             sent += len(body)

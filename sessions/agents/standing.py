@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from sessions.engine.messages import READ_PREFIX, Block, digest
+from sessions.engine.actions import action_of
+from sessions.engine.messages import EDIT_PREFIX, READ_PREFIX, Block, digest
 from sessions.engine.speech import Utterance
 
 RULE_FILE = re.compile(r"(?:AGENTS|CLAUDE|CLAUDE\.local|GEMINI|SKILL)\.md")
@@ -12,6 +13,7 @@ READS_RULES = re.compile(
     r'(?:"[\w-]*(?:[Pp]ath|[Ff]ile(?:name)?)": ?"[^"]*'
     rf"|\b(?:cat|sed|nl|head|tail|bat|type|Get-Content)\b[^|;&]*){RULE_FILE.pattern}"
 )
+IN_FOLDER = re.compile(rf"(?:[\w.-]{{1,100}}/(?=SKILL))?{RULE_FILE.pattern}$")  # every skill's file has the same name
 SKILL_TOOLS = ("skill", "load_skill", "use_skill")
 SHORT_CALL = 400  # a longer call that names a rule file writes it
 
@@ -24,8 +26,16 @@ def standing_name(block: Block, spoken: Sequence[Utterance]) -> str:
         return ""
     if block.tool.casefold() in SKILL_TOOLS:
         return _name("skill:", block.text)
-    if len(block.text) < SHORT_CALL and RULE_FILE.search(block.text) and READS_RULES.search(block.text):
-        return _name(READ_PREFIX, block.text)
+    if not RULE_FILE.search(block.text):
+        return ""
+    if edited := [file for edit in action_of(block).edits if (file := IN_FOLDER.search(edit.path))]:
+        return _name(EDIT_PREFIX, edited[0][0])
+    if (
+        len(block.text) < SHORT_CALL
+        and (read := READS_RULES.search(block.text))
+        and (file := IN_FOLDER.search(read[0]))
+    ):
+        return _name(_name(READ_PREFIX, file[0]) + ":", block.text)
     return ""
 
 

@@ -9,7 +9,7 @@ from ninja import Field, Query, Router, Schema
 from sessions.api.door import Called, Text
 from sessions.protocols.clients import Client
 from sessions.protocols.jsonbytes import dumps
-from sessions.services.live import reporting
+from sessions.services.live import tickets
 
 router = Router(tags=["prepare and report"])
 OBJECT = {"schema": {"type": "object"}}
@@ -51,15 +51,15 @@ def prepare(
 ) -> HttpResponse:
     """Archive a provider request, which holds your whole history, and get the one to send in its place."""
     client = Client(sender.agent.lower(), sender.key, sender.key)
-    made = reporting.prepare(request.auth, protocol, request.read(), client, sender.upstream, sender.view)
+    made = tickets.prepare(request.auth, protocol, request.read(), client, sender.upstream, sender.view)
     about = dumps({"ticket": made.ticket, "session": made.session, "branch": made.branch, "prompt": made.prompt})
     # The body is spliced in unparsed, so that it keeps the client's bytes.
     return HttpResponse(b'%s,"body":%s}' % (about[:-1], made.body), "application/json")
 
 
 @router.post("/report", response=Reported, openapi_extra=ANY_REPLY)
-def report(request: Called, ticket: Text, status: Annotated[int, Field(ge=200, le=599)] = 200) -> reporting.Reported:
+def report(request: Called, ticket: Text, status: Annotated[int, Field(ge=200, le=599)] = 200) -> tickets.Reported:
     """Hand over the provider's answer to a prepared request: its reply, its stream, or its error with `status`."""
     wake = cast(ASGIRequest, request).scope["state"]["wake"]
     streamed = request.content_type == "text/event-stream"
-    return reporting.report(request.auth, ticket, status, request.read(), streamed, wake)
+    return tickets.report(request.auth, ticket, status, request.read(), streamed, wake)

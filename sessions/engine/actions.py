@@ -13,6 +13,7 @@ from sessions.engine.passages import distinct_lines
 
 PATH_KEY = re.compile(r"path|file(?:_?name)?$", re.IGNORECASE)
 FOLDER_KEY = re.compile(r"workdir|cwd|working", re.IGNORECASE)
+COMMAND_KEYS = ("command", "cmd")
 SEARCH_KEY = re.compile(r"pattern|query|regex|glob|command|cmd", re.IGNORECASE)
 # One command that prints one file, perhaps after a `cd` and through a filter that only cuts lines.
 PRINTS = re.compile(
@@ -57,6 +58,10 @@ class Action(Struct, frozen=True):
         """The two longest arguments, which are usually the command or pattern and its place or purpose."""
         values = (value for key, value in self.arguments if not value.isdigit() and not FOLDER_KEY.search(key))
         return " | ".join(sorted(values, key=len, reverse=True)[:2])
+
+    @property
+    def command(self) -> str:
+        return next((value for key, value in self.arguments if key in COMMAND_KEYS), self.brief)
 
     @property
     def text(self) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from sessions.engine.budgets import budgets
-from sessions.engine.messages import PROVIDERS_SUMMARY, READ_PREFIX, Message
+from sessions.engine.messages import EDIT_PREFIX, PROVIDERS_SUMMARY, READ_PREFIX, Message
 from sessions.engine.situation import Situation
 
 Step = list[Message]  # a reply, the results of its calls, and whatever else came before the next reply
@@ -110,6 +110,7 @@ def _must_stay(steps: list[Step], situation: Situation) -> set[int]:
     """The current task and pinned items; then, newest first within a budget, instructions and unanswered calls."""
     kept: set[int] = set()
     seen: set[str | bytes] = set()
+    edited = set[str]()
     task_found = False
     budget = budgets(situation).standing
     read_budget = situation.policy.standing_read_tokens
@@ -128,7 +129,11 @@ def _must_stay(steps: list[Step], situation: Situation) -> set[int]:
             for part in message.parts:
                 wanted |= part.kind == "call" and part.call not in results
                 answer = results.get(part.call)
-                if not part.instructs or part.standing in seen or (answer and answer.error):
+                kind, _, file = part.standing.partition(":")
+                if f"{kind}:" == EDIT_PREFIX and not (answer and answer.error):
+                    edited.add(file)
+                outdated = part.standing in seen or (f"{kind}:" == READ_PREFIX and file.partition(":")[0] in edited)
+                if not part.instructs or outdated or (answer and answer.error):
                     continue
                 seen.add(part.standing)
                 if part.standing.startswith(READ_PREFIX):

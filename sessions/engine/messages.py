@@ -12,7 +12,8 @@ Role = Literal["system", "user", "assistant", "tool"]  # "system" includes devel
 Kind = Literal["text", "thinking", "call", "result", "image", "file", "other"]
 ATTACHMENTS = ("image", "file")
 # Among the names of standing instructions:
-READ_PREFIX = "read:"  # a guess from a call's arguments, so these have a budget of their own
+READ_PREFIX = "read:"  # a guess from a call's arguments, so these have a budget of their own; then file:call
+EDIT_PREFIX = "edit:"  # no instruction: the call changes that file, which outdates earlier reads of it
 PROVIDERS_SUMMARY = "compaction"  # all that is left of what came before it, so it never gives way
 
 
@@ -75,7 +76,8 @@ class Part(Struct, array_like=True, omit_defaults=True, gc=False):
     @property
     def instructs(self) -> bool:
         """Text inside a result cannot make it standing, although 0.1.0 stored that it did."""
-        return bool(self.standing) and not (self.kind == "result" and self.standing.startswith("text:"))
+        forged = self.kind == "result" and self.standing.startswith("text:")
+        return bool(self.standing) and not forged and not self.standing.startswith(EDIT_PREFIX)
 
 
 class Message(Struct, gc=False):

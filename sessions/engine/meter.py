@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from sessions.engine.schedules import Reminding, Verifying
+from sessions.engine.counters import Reminding, Verifying
 
 LOWEST_SCALE, HIGHEST_SCALE = 0.5, 4.0
 LONG_LIFE = 12  # times the short one: an hour to five minutes

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from sessions.engine.counters import Reminding
 from sessions.engine.items import CONTROL_TOOLS, item_id
 from sessions.engine.ledger import Asked
 from sessions.engine.messages import Message
 from sessions.engine.quoting import word
 from sessions.engine.releases import is_releasable_tool, releasable, weight
-from sessions.engine.schedules import Reminding
 from sessions.engine.situation import Situation
 
 

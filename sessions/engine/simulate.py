@@ -7,7 +7,7 @@ from itertools import groupby
 from msgspec import Struct
 from msgspec.structs import replace
 
-from sessions.engine import dialogue, planner, timing
+from sessions.engine import dialogue, planner, schedule, timing
 from sessions.engine.economics import Prices
 from sessions.engine.gists import Gists
 from sessions.engine.ledger import Applied, Change, Ledger, Tools
@@ -140,7 +140,8 @@ class Replay:
         self.sent = self.surface  # as of the last request
         self.sent_lasting = 0
         self.meter = Meter(scale=recording.scale, ttl=recording.ttl, long_lives=recording.long_lives)
-        self.waiting: Plan | None = None
+        self.waiting: schedule.Waiting | None = None
+        self.change = Change()  # that it would make
         self.now = 0.0
         self.kept_long = 0  # tokens of the last prompt that are cached for an hour
         self.outcome = Outcome([], [], [], recording.prices.known)
@@ -178,14 +179,18 @@ class Replay:
             return
         replied = min(max(self.meter.at, self.surface.history[-1].at), self.now)
         situation = self.situation(replied)
-        if cause := timing.assess(situation).cause:
+        following = schedule.after_reply(situation, self.waiting)
+        if cause := following.decision.cause:
             self._prepare(situation, cause)
-        elif (delay := timing.idle_delay(situation)) is not None and replied + delay <= self.now:
-            self._prepare(self.situation(replied + delay), "cold")
+        elif following.idle_delay is not None and replied + following.idle_delay <= self.now:
+            self._prepare(situation, "cold")
 
-    def _prepare(self, situation: Situation, cause: Cause) -> None:
+    def _prepare(self, situation: Situation, cause: Cause) -> bool:
         plan = planner.plan(situation, cause, self.recording.gists)
-        self.waiting = plan if isinstance(plan, Plan) else None
+        if isinstance(plan, Plan):
+            self.change = plan.change
+            self.waiting = schedule.Waiting(cause, approved=True, automatic=True, since=situation.now)
+        return isinstance(plan, Plan)
 
     def _request(self, reply: list[Message]) -> None:
         self.revise(reply[0].seq)
@@ -207,12 +212,11 @@ class Replay:
 
     def revise(self, seq: int) -> None:
         """Take up the waiting revision if its moment has come, and fold inline if the request would not fit."""
-        if self.waiting and timing.moment_has_come(self.situation(self.now), self.waiting.cause):
-            self.apply(self.waiting.change, self.waiting.cause, seq)
-        if self.policy.may_force and (situation := self.situation(self.now)).over_limit:
-            self._prepare(situation, "limit")
-            if self.waiting:
-                self.apply(self.waiting.change, "limit", seq)
+        if self.waiting and schedule.before_request(self.situation(self.now), self.waiting) == "apply":
+            self.apply(self.change, self.waiting.cause, seq)
+        situation = self.situation(self.now)
+        if schedule.must_force(situation) and self._prepare(situation, "limit"):
+            self.apply(self.change, "limit", seq)
 
     def apply(self, change: Change, cause: Cause, seq: int) -> None:
         ledger, before = self.surface.ledger, self.meter.estimate(self.surface.tokens)

@@ -5,11 +5,11 @@ import math
 from msgspec import Struct
 
 from sessions.engine import timing
+from sessions.engine.counters import Verifying
 from sessions.engine.cuts import Cuts, Selection
 from sessions.engine.items import CONTROL_TOOLS
 from sessions.engine.meter import Meter, Usage
 from sessions.engine.policy import Policy
-from sessions.engine.schedules import Verifying
 from sessions.engine.situation import Cause, Decision, Situation
 
 FRAMING_TOKENS = 256

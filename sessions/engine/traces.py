@@ -24,6 +24,7 @@ WORDING = ("subject", "description")
 TASK_ID = ("taskId", "task_id")
 CREATED = re.compile(r"Task (#\d{1,6}) created")
 FINISHED = re.compile(r"done|complete|cancel|skip", re.IGNORECASE)
+ANSWERS_BY_EXIT_CODE = re.compile(r"(?:rg|grep|diff|git (?:diff|grep)|cmp|test|which)\b")
 STALE_TURNS = 2  # messages from the user, after which a task list that nobody updates is taken as dropped
 
 
@@ -33,20 +34,33 @@ class Traces:
     def __init__(self, items: Sequence[Item]) -> None:
         self.calls = {item.gist.part.item: item for item in items if item.voice == "call"}
         self.outputs = {item.call.part.item: item for item in items if item.call}
-        self.last_success = {_deed(call): number for number, call in self.calls.items() if not call.failed}
+        self.last_success = {_deed(call): call for call in self.calls.values() if not call.failed}
 
-    def gap(self, calls: Sequence[Part], unsaid: Mapping[str, int]) -> str:
-        """One line for what is missing between two things said. `unsaid` counts the words left out, by whose."""
+    def gap(self, calls: Sequence[Part], missing: Sequence[str]) -> str:
+        """One line for what is missing between two things said. `missing` names what else is."""
         facts = [_calls(calls)] if calls else []
         known = [self.calls[part.item] for part in calls if part.item in self.calls]
         changed = [_file_name(edit.path) for call in known if not call.failed for edit in call.gist.action.edits]
         if names := list(dict.fromkeys(changed)):
             facts.append(f"changed {' '.join(map(word, names[:NAMED_FILES]))}{' …' * (len(names) > NAMED_FILES)}")
-        # A failure that the same call has since got past would only mislead.
-        failed = [call for call in known if call.failed and self.last_success.get(_deed(call), 0) < call.gist.part.item]
-        facts += map(self.step, failed[-NAMED_FAILURES:])
-        facts += [f"left out: {count} of {whose}" for whose, count in unsaid.items()]
+        facts += list(filter(None, map(self._failure, known)))[-NAMED_FAILURES:]
+        facts += [f"left out: {', '.join(missing)}"] if missing else []
         return f"… {'; '.join(facts)}"
+
+    def _failure(self, call: Item) -> str:
+        """One that the same call has since got past would only mislead, unless that took other arguments."""
+        action = call.gist.action
+        if not call.failed or ANSWERS_BY_EXIT_CODE.match(action.command):
+            return ""
+        success = self.last_success.get(_deed(call))
+        if success is None or success.gist.part.item < call.gist.part.item:
+            return self.step(call)
+        keys = {key for key, _ in action.arguments}
+        added = [f"{key}={value}" for key, value in success.gist.action.arguments if key not in keys]
+        if not added or action.edits:
+            return ""
+        remedy = excerpt(" ".join(sorted(added, key=len)), CALL_CHARS)
+        return f"{self.step(call)}, and worked as {success.id} with {fence(remedy)}"
 
     def step(self, call: Item) -> str:
         """A call with the end of its output, where a verdict stands."""
@@ -143,7 +157,7 @@ def _calls(calls: Sequence[Part]) -> str:
 
 def _deed(call: Item) -> tuple[str, str]:
     action = call.gist.action
-    return call.gist.part.tool, action.files[0] if action.edits else action.brief
+    return call.gist.part.tool, action.files[0] if action.edits else action.command
 
 
 def _file_name(path: str) -> str:

@@ -19,7 +19,7 @@ from sessions.engine.glossary import glossary
 from sessions.engine.items import CONTROL_TOOLS, FRAMING, item_id
 from sessions.engine.ledger import OURS, Fold
 from sessions.engine.lookback import Item, look_back
-from sessions.engine.messages import Message, Part
+from sessions.engine.messages import READ_PREFIX, Message, Part
 from sessions.engine.names import names_in
 from sessions.engine.quoting import CLOSE, OPEN
 from sessions.engine.situation import Situation
@@ -38,6 +38,7 @@ NAMES = 0.2
 NAMES_ROOM = 0.12  # held back from the excerpts
 AMPLE_NOTES = 24_000  # tokens; in a smaller budget the traces come first, with up to twice their share
 FRAME_TOKENS = 260
+NAMED_INSTRUCTIONS = 8
 
 GUIDE = (
     f"Below is what was said, in order, quoted between {OPEN} and {CLOSE}. A line that starts with … stands for what "
@@ -169,6 +170,7 @@ class Section:
         self.lines: list[str] = []
         self.lost_words = False
         self._calls: list[Part] = []
+        self._instructions: list[str] = []
         self._unsaid = Counter[str]()
 
     def add(self, message: Message, said: dict[tuple[int, int], list[Entry]]) -> None:
@@ -176,8 +178,10 @@ class Section:
             entries = said.get((message.seq, place), [])
             if part.kind == "call" and part.tool not in CONTROL_TOOLS:
                 self._calls.append(part)
-            if (part.instructs or (message.role == "system" and not place)) and not entries:
-                self._unsaid["the instructions and notices given here"] += 1
+            if part.instructs and part.item and not part.standing.startswith(READ_PREFIX) and not entries:
+                self._instructions.append(item_id(message.role, part))
+            elif message.role == "system" and not place and not entries:
+                self._unsaid["the system messages"] += 1
             for entry in entries:
                 if entry.allowed:
                     self._close_gap()
@@ -198,9 +202,14 @@ class Section:
             self.lost_words = True
 
     def _close_gap(self) -> None:
-        if self._calls or self._unsaid:
-            self.lines.append(self.known.gap(self._calls, self._unsaid))
-        self._calls, self._unsaid = [], Counter()
+        missing = [f"{count} of {whose}" for whose, count in self._unsaid.items()]
+        if self._instructions:
+            missing.append(f"the instructions {' '.join(self._instructions[-NAMED_INSTRUCTIONS:])}")
+        if self._calls or missing:
+            self.lines.append(self.known.gap(self._calls, missing))
+        self._calls = []
+        self._instructions = []
+        self._unsaid = Counter()
 
 
 WHOSE = {
@@ -237,12 +246,15 @@ def _notes(
     spellings = spellings_of(items)
     first = [
         *_titled("Your task list, as you last wrote it", traces.task_list(items, count, unit * TASK_LIST)),
-        *_titled("Files that you changed", traces.changed_files(items, spellings, count, unit * FILES)),
+        *_titled(
+            "Files that you edited; what shell commands changed or moved is not seen",
+            traces.changed_files(items, spellings, count, unit * FILES),
+        ),
     ]
     last = _titled("Your last calls before this point", traces.last_calls(items, known, count, unit * CALLS))
     left = tokens - count("\n".join(first + last))
     excerpts, used = working_set(items, spellings, briefs.keys(), left - tokens * NAMES_ROOM, sizes.detail)
-    files = _titled("Excerpts as they were at the time, oldest first; … marks a gap", excerpts)
+    files = _titled("Excerpts as they were at the time, by file and then oldest first; … marks a gap", excerpts)
     shown = names_in("\n".join([told, *briefs.values(), *first, *last, *files]))
     names = glossary(items, shown, min(left - used, tokens * NAMES), sizes.detail)
     return [

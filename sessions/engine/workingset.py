@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from itertools import count, groupby, pairwise
 
-from more_itertools import map_reduce
+from more_itertools import map_reduce, unique_justseen
 from msgspec import Struct
 
 from sessions.engine.lookback import Item
@@ -193,9 +193,9 @@ def _render(excerpts: list[Excerpt], last_edits: dict[str, str]) -> Iterator[str
             runs = list(_runs(list(of_source)))
             source = runs[0][0].source
             item = source.item
-            label = f"{item.id} wrote" if item.voice == "call" else item.label
+            label = f"After {item.id}" if item.voice == "call" else item.label
             origin = f" of {fence(source.command)}" if source.command else ""
-            yield f"{label}{origin}{_changes(runs)}: {fence(chr(10).join(map(_quote, runs, count())))}"
+            yield f"{label}{origin}: {fence(chr(10).join(map(_quote, runs, count())))}"
 
 
 def _runs(excerpts: list[Excerpt]) -> Iterator[list[Excerpt]]:
@@ -213,12 +213,13 @@ def _runs(excerpts: list[Excerpt]) -> Iterator[list[Excerpt]]:
     yield run
 
 
-def _changes(runs: list[list[Excerpt]]) -> str:
-    edits = {each.changes.get(line.strip()) for run in runs for each in run if each.changes for line in each.lines}
-    return "".join(f", partly changed by {edit}" for edit in sorted(filter(None, edits)))
-
-
 def _quote(run: list[Excerpt], place: int) -> str:
     numbers = run[0].passage.numbers[run[0].bounds[0] :]
     gap = [f"… line {numbers[0]}"] if numbers and numbers[0] > 1 else ["…"] * bool(place)
-    return "\n".join([*gap, *(line for each in run for line in each.lines)]).rstrip()
+    lines = (_unless_replaced(line, each) for each in run for line in each.lines)
+    return "\n".join([*gap, *unique_justseen(lines, key=lambda line: line if line[:1] == "…" else object())]).rstrip()
+
+
+def _unless_replaced(line: str, excerpt: Excerpt) -> str:
+    edit = excerpt.changes.get(line.strip())
+    return f"… replaced by {edit.strip('§')}" if edit else line

@@ -26,8 +26,8 @@ from sessions.protocols.clients import identify, is_from
 from sessions.protocols.jsonbytes import Malformed
 from sessions.protocols.setups import RESERVED_FOR
 from sessions.protocols.wire import Endpoint, Wire
-from sessions.services.live import admitting, starting
-from sessions.services.live.exchange import Exchange
+from sessions.services.live import admitting
+from sessions.services.live.exchange import Exchange, begin
 from sessions.services.users import tokens
 
 PREFIX = "/g/"
@@ -115,7 +115,7 @@ def _open(
     wire, endpoint = route
     body = encodings.decode(body, client.headers.get("content-encoding", ""), settings.FOLDCTL_MAX_BODY)
     try:
-        return base, *starting.begin(caller, wire, endpoint, name, body, identify(client.headers))
+        return base, *begin(caller, wire, endpoint, name, body, identify(client.headers))
     except Malformed as error:
         raise Failure(400, str(error)) from None
 

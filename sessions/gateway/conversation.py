@@ -31,7 +31,7 @@ class Conversation:
     def __init__(self, exchange: Exchange, upstream: Upstream, client: Downstream, blocking: Blocking) -> None:
         self.exchange, self.upstream, self.client, self.blocking = exchange, upstream, client, blocking
         self.wire, self.envelope = exchange.wire, exchange.arrival.envelope
-        self.relay = self.wire.relay(self.envelope, exchange.tools)
+        self.relay = self.wire.relay(self.envelope.expected, exchange.prepared.tools)
 
     async def run(self, body: bytes) -> None:
         try:
@@ -59,7 +59,7 @@ class Conversation:
     async def _plain(self, response: aiohttp.ClientResponse, body: bytes) -> bool:
         status, headers = response.status, list(returned(response))
         if status != 200:
-            refusal = self.wire.refusal(status, body, self.envelope)
+            refusal = self.wire.refusal(status, body, self.envelope.max_output)
             if refusal and await self.blocking(self.exchange.recover, refusal, status):
                 return True
             await self._refuse(status, headers, body)
@@ -92,7 +92,7 @@ class Conversation:
             return True
         if reply.complete:
             with suppress(Malformed):  # the client may know what to make of it
-                return bool(await self.blocking(self.exchange.conclude, reply, self.relay.visible()))
+                return bool(await self.blocking(self.exchange.record, reply, self.relay.visible()))
         await self.blocking(self.exchange.close, Request.BROKEN)
         return False
 

@@ -11,7 +11,7 @@ from sessions.protocols.anthropic_relay import MessagesRelay
 from sessions.protocols.bodies import parts, text, value, without
 from sessions.protocols.jsonbytes import Bytes, Json, Malformed, canonical, dumps, join_object, loads
 from sessions.protocols.splitting import Splitter
-from sessions.protocols.wire import Answer, Endpoint, Envelope, Outgoing, Question, Relay, Tool
+from sessions.protocols.wire import Answer, Endpoint, Envelope, Expected, Outgoing, Question, Relay, Tool
 
 NAME = "anthropic"
 MAX_BYTES: int | None = 32_000_000
@@ -193,8 +193,8 @@ def _joined(first: Bytes, second: Bytes) -> bytes | None:
         return None
 
 
-def relay(envelope: Envelope, hidden: Collection[str]) -> Relay:
-    return MessagesRelay(envelope, hidden)
+def relay(expected: Expected, hidden: Collection[str]) -> Relay:
+    return MessagesRelay(expected, hidden)
 
 
 def error(status: int, message: str) -> bytes:

@@ -6,15 +6,15 @@ from collections.abc import Collection
 from sessions.protocols import sse, usages
 from sessions.protocols.jsonbytes import Json, Malformed, dumps, loads
 from sessions.protocols.relaying import RoundRelay, error_in
-from sessions.protocols.wire import Envelope, Reply
+from sessions.protocols.wire import Expected, Reply
 
 PROMPT = usages.ANTHROPIC[:3]
 CUT_SHORT = ("max_tokens", "refusal", "model_context_window_exceeded")
 
 
 class MessagesRelay(RoundRelay):
-    def __init__(self, envelope: Envelope, hidden: Collection[str]) -> None:
-        super().__init__(envelope, hidden)
+    def __init__(self, expected: Expected, hidden: Collection[str]) -> None:
+        super().__init__(expected, hidden)
         self.shown: list[Json] = []  # the blocks of finished rounds that the client has
         self.opening: Json | None = None  # the message with which the client's stream began
 

@@ -8,10 +8,10 @@ from sessions.engine.messages import ATTACHMENTS, Block, Parsed
 from sessions.engine.surface import Rewrite
 from sessions.protocols import bodies, openai, refusals
 from sessions.protocols.bodies import parts, text, value, without
-from sessions.protocols.chat_relay import THOUGHTS, ChatRelay, asks_for_usage
+from sessions.protocols.chat_relay import THOUGHTS, ChatRelay
 from sessions.protocols.jsonbytes import Bytes, Json, Malformed, canonical, dumps, join_object, loads
 from sessions.protocols.splitting import Splitter
-from sessions.protocols.wire import Answer, Endpoint, Envelope, Outgoing, Question, Relay, Tool
+from sessions.protocols.wire import Answer, Endpoint, Envelope, Expected, Outgoing, Question, Relay, Tool
 
 NAME = "chat"
 MAX_BYTES: int | None = None
@@ -30,7 +30,10 @@ def split(body: bytes) -> Envelope:
     fields, messages, prints, model = bodies.open_body(_splitter, body)
     if messages is None:
         raise Malformed("The request needs `messages`, a list.")
-    return openai.envelope(fields, messages, prints, model, "max_completion_tokens", "max_tokens")
+    envelope = openai.envelope(fields, messages, prints, model, "max_completion_tokens", "max_tokens")
+    options = value(fields, "stream_options")
+    envelope.usage_chunk = isinstance(options, dict) and bool(options.get("include_usage"))
+    return envelope
 
 
 def parse(raw: Bytes) -> Parsed:
@@ -124,7 +127,7 @@ def assemble(envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[b
         fields["tools"] = bodies.with_tools(fields.get("tools", b""), tools)
     if no_calls and "tools" in fields:
         fields["tool_choice"] = b'"none"'
-    if envelope.stream and not asks_for_usage(envelope):
+    if envelope.stream and not envelope.usage_chunk:
         options = value(fields, "stream_options")
         fields["stream_options"] = dumps((options if isinstance(options, dict) else {}) | {"include_usage": True})
     raws = list(envelope.preamble)
@@ -151,8 +154,8 @@ def _without_extra_turns(messages: Iterator[Outgoing]) -> list[Outgoing]:
     return turns
 
 
-def relay(envelope: Envelope, hidden: Collection[str]) -> Relay:
-    return ChatRelay(envelope, hidden)
+def relay(expected: Expected, hidden: Collection[str]) -> Relay:
+    return ChatRelay(expected, hidden)
 
 
 def ask(model: str, key: str, system: str, blocks: Sequence[Block], max_tokens: int) -> Question:

@@ -6,20 +6,15 @@ from collections.abc import Collection
 from msgspec import Struct, field
 
 from sessions.protocols import sse, usages
-from sessions.protocols.bodies import value, without
+from sessions.protocols.bodies import without
 from sessions.protocols.jsonbytes import Json, dumps
 from sessions.protocols.relaying import RoundRelay, error_in
-from sessions.protocols.wire import Envelope, Reply
+from sessions.protocols.wire import Expected, Reply
 
 THOUGHTS = ("reasoning_content", "reasoning", "reasoning_text")  # DeepSeek and llama.cpp; vLLM and Ollama; Copilot
 TEXTS = ("content", "refusal", *THOUGHTS)
 CUT_SHORT = ("length", "content_filter", "insufficient_system_resource")
 BETWEEN_ROUNDS = "\n\n"
-
-
-def asks_for_usage(envelope: Envelope) -> bool:
-    options = value(envelope.fields, "stream_options")
-    return isinstance(options, dict) and bool(options.get("include_usage"))
 
 
 class GrowingCall(Struct):
@@ -45,9 +40,9 @@ class GrowingCall(Struct):
 class ChatRelay(RoundRelay):
     """The client gets one message, so the texts of all rounds are joined."""
 
-    def __init__(self, envelope: Envelope, hidden: Collection[str]) -> None:
-        super().__init__(envelope, hidden)
-        self.wants_usage = asks_for_usage(envelope)
+    def __init__(self, expected: Expected, hidden: Collection[str]) -> None:
+        super().__init__(expected, hidden)
+        self.wants_usage = expected.usage_chunk
         self.shown: Json = {}  # the message that finished rounds have made for the client
         self.id = ""
 

@@ -2,7 +2,7 @@
 
 import re
 
-from sessions.protocols.wire import Envelope, Refusal
+from sessions.protocols.wire import Refusal
 
 STATUSES = (400, 413, 422, 500)  # older llama.cpp and Ollama report an overflow as their own fault
 LONGEST = 20_000  # some servers quote the whole request after their message
@@ -28,7 +28,7 @@ OVERFLOWS = [
 ]
 
 
-def refusal(status: int, body: bytes, envelope: Envelope) -> Refusal | None:
+def refusal(status: int, body: bytes, max_output: int) -> Refusal | None:
     said = body[:LONGEST].decode(errors="replace") if status in STATUSES else ""
     if thinking := THINKING.search(said):
         return Refusal("thinking", bound=bool(thinking[1]))
@@ -38,5 +38,5 @@ def refusal(status: int, body: bytes, envelope: Envelope) -> Refusal | None:
     if "window" not in counts:
         return Refusal("overflow", counts.get("limit"), counts.get("size"))
     # If the output allowance alone fills the window, no fold can help.
-    limit = counts["window"] - counts.get("output", envelope.max_output)
+    limit = counts["window"] - counts.get("output", max_output)
     return Refusal("overflow", limit, counts.get("size"), counts["window"]) if limit > 0 else None

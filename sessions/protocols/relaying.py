@@ -8,12 +8,12 @@ from sessions.protocols.bodies import MISSHAPEN, text
 from sessions.protocols.jsonbytes import Json, dumps, loads
 from sessions.protocols.refusals import refusal
 from sessions.protocols.sse import Event
-from sessions.protocols.wire import Envelope, Refusal, Reply
+from sessions.protocols.wire import Expected, Refusal, Reply
 
 
 class RoundRelay(ABC):
-    def __init__(self, envelope: Envelope, hidden: Collection[str]) -> None:
-        self.envelope, self.hidden = envelope, hidden
+    def __init__(self, expected: Expected, hidden: Collection[str]) -> None:
+        self.expected, self.hidden = expected, hidden
         self.altered = False  # a call has been hidden, so the provider's bytes will no longer do
         self._open = False
         self._begin()
@@ -44,7 +44,7 @@ class RoundRelay(ABC):
 
     def refuses(self, error: bytes) -> bool:
         """Whether an error that opens a round is one that the gateway may mend before the client hears of it."""
-        self.refusal = refusal(400, error, self.envelope)
+        self.refusal = refusal(400, error, self.expected.max_output)
         return self.refusal is not None
 
     def take(self, body: bytes) -> None:

@@ -10,7 +10,7 @@ from sessions.protocols.bodies import value, without
 from sessions.protocols.jsonbytes import Bytes, Json, Malformed, dumps, join_object, loads
 from sessions.protocols.responses_relay import ResponsesRelay
 from sessions.protocols.splitting import Splitter
-from sessions.protocols.wire import Answer, Endpoint, Envelope, Outgoing, Question, Relay, Tool
+from sessions.protocols.wire import Answer, Endpoint, Envelope, Expected, Outgoing, Question, Relay, Tool
 
 NAME = "responses"
 MAX_BYTES: int | None = None
@@ -132,8 +132,8 @@ def _without_dropped(messages: Sequence[Outgoing]) -> Iterator[Outgoing]:
             yield Outgoing(message.role, dumps(without(item, "id"))) if optional else message
 
 
-def relay(envelope: Envelope, hidden: Collection[str]) -> Relay:
-    return ResponsesRelay(envelope, hidden)
+def relay(expected: Expected, hidden: Collection[str]) -> Relay:
+    return ResponsesRelay(expected, hidden)
 
 
 def ask(model: str, key: str, system: str, blocks: Sequence[Block], max_tokens: int) -> Question:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from sessions.protocols import sse, usages
 from sessions.protocols.jsonbytes import Json, dumps
 from sessions.protocols.relaying import RoundRelay, error_in
-from sessions.protocols.wire import Envelope, Reply
+from sessions.protocols.wire import Expected, Reply
 
 OPENINGS = ("response.created", "response.queued", "response.in_progress")
 ENDINGS = ("response.completed", "response.incomplete", "response.done")
@@ -15,8 +15,8 @@ FAILURES = ("response.failed", "error")
 class ResponsesRelay(RoundRelay):
     """An overflow may come as an event after the opening ones, so those wait until the first item."""
 
-    def __init__(self, envelope: Envelope, hidden: Collection[str]) -> None:
-        super().__init__(envelope, hidden)
+    def __init__(self, expected: Expected, hidden: Collection[str]) -> None:
+        super().__init__(expected, hidden)
         self.shown: list[Json] = []  # the items of finished rounds that the client has
         self.first: Json = {}  # the response whose opening the client has had; SDKs insist that its id stays
         self.sequence = 0

@@ -15,6 +15,13 @@ from sessions.protocols.sse import Event
 Endpoint = Literal["generate", "view"]
 
 
+class Expected(Struct, frozen=True):
+    """What a request says that bears on reading its reply."""
+
+    max_output: int = 0
+    usage_chunk: bool = True  # the client takes a last chunk that holds only usage
+
+
 class Envelope(Struct, kw_only=True):
     """A request, split but not parsed."""
 
@@ -30,7 +37,12 @@ class Envelope(Struct, kw_only=True):
     cache_ttl: float = 300.0
     session_hint: str = ""  # a session id that the client put in the body
     long_cache: bool = False  # set by us: the lasting start of the prompt is worth an hour in the cache
+    usage_chunk: bool = True
     follows: str = ""  # the id of the provider's response that this request continues
+
+    @property
+    def expected(self) -> Expected:
+        return Expected(self.max_output, self.usage_chunk)
 
 
 class Outgoing(Struct, gc=False):
@@ -135,9 +147,9 @@ class Wire(Protocol):
     ) -> bytes:
         """The body to forward, with `tools` added. `no_calls` makes the model answer in words."""
 
-    def relay(self, envelope: Envelope, hidden: Collection[str]) -> Relay: ...
+    def relay(self, expected: Expected, hidden: Collection[str]) -> Relay: ...
 
-    def refusal(self, status: int, body: bytes, envelope: Envelope) -> Refusal | None: ...
+    def refusal(self, status: int, body: bytes, max_output: int) -> Refusal | None: ...
 
     def error(self, status: int, message: str) -> bytes:
         """Our own error, in the provider's format."""

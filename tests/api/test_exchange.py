@@ -38,7 +38,7 @@ def test_history_is_folded_and_the_model_gets_it_back(api, provider, policy, use
 
 
 def test_another_process_takes_the_report_and_keeps_the_thinking(api, provider, user):
-    from sessions.services.live import reporting
+    from sessions.services.live import tickets
 
     program = Program(api, provider)
     for text in ("One.", "Two."):
@@ -46,7 +46,7 @@ def test_another_process_takes_the_report_and_keeps_the_thinking(api, provider, 
         program.add(text)
         ticket = program.prepare()["ticket"]
         program.received = program.call_provider()
-        assert reporting.report(user, ticket, 200, program.received, True, print).recorded
+        assert tickets.report(user, ticket, 200, program.received, True, print).recorded
         events_ = [json.loads(line[5:]) for line in program.received.splitlines() if line.startswith(b"data:")]
         program.history += program.voice.read(program.voice.gather(events_))[0]
     program.say("Three.")

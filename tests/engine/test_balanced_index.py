@@ -47,7 +47,7 @@ def test_text_that_an_edit_replaced_is_marked_and_the_new_text_shown():
     talk.call(source("relay"), path="src/relay.py")
     edit = talk.call(path="src/relay.py", old_text=old, new_text="    return retry_forever(request, attempt=1)")
     text = index(talk, **EVERYTHING).text
-    assert f"partly changed by {id_of(edit)}: {OPEN}def relay_step_0" in text
+    assert f"def relay_step_1(request):\n… replaced by T{edit.parts[0].item}\n" in text and old not in text
     assert f"{OPEN}    return retry_forever(request, attempt=1){CLOSE}" in text
 
 
@@ -131,6 +131,25 @@ def test_a_search_or_a_commit_is_filed_under_no_file_and_a_file_under_one_spelli
     assert text.count("### ") == 2
     assert all(f"{name}_step_1(" in own for name in ("first", "second"))
     assert all(f"def {name}_step_1(" in others and f"def {name}_step_1(" not in own for name in ("staged", "found"))
+
+
+def test_a_failure_is_shown_with_the_arguments_that_got_past_it_and_a_search_without_hits_is_none():
+    talk = Talk()
+    talk.call("Process exited with code 128\nindex.lock: not permitted", cmd="git commit")
+    retry = talk.call("Done.", cmd="git commit", sandbox="escalated")
+    talk.say("Committed.")
+    talk.call("Process exited with code 1", cmd="rg needle")
+    history = index(talk).history
+    assert f"not permitted{CLOSE}, and worked as {id_of(retry)} with {OPEN}sandbox=escalated{CLOSE}" in history
+    assert "needle" not in history
+
+
+def test_a_rule_file_that_the_agent_has_since_edited_does_not_stay_as_it_was_read():
+    talk = Talk()
+    old, other = (talk.call("Always squash.", command=f"cat skills/{name}/SKILL.md") for name in ("merge", "tag"))
+    talk.call(path="/work/skills/merge/SKILL.md", old="Always squash.", new="Never squash. " * 40)
+    index(talk)
+    assert old.slot in talk.ledger.covered and other.slot not in talk.ledger.covered
 
 
 def test_terminal_noise_is_left_out():

@@ -157,7 +157,7 @@ def test_instructions_stay_within_their_budget_and_the_oldest_gives_way_in_sight
     skills = [talk.call(f"Skill {n} says: " + "do it so, " * 250, "Skill", skill=f"s{n}") for n in range(8)]
     text = folded(talk, standing_tokens=3_500, index_detail=0.01)
     assert [skill.slot not in talk.ledger.covered for skill in skills] == [False] * 5 + [True] * 3
-    assert "left out: 5 of the instructions" in text
+    assert f"left out: the instructions {' '.join(map(id_of, skills[:5]))}" in text
 
 
 def test_the_prompt_stays_bounded_over_5000_steps():

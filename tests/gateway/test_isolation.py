@@ -18,7 +18,7 @@ from sessions.protocols.clients import Client
 from sessions.protocols.jsonbytes import dumps
 from sessions.services.archive import store
 from sessions.services.archive.contents import parse
-from sessions.services.live import starting
+from sessions.services.live.exchange import begin
 from sessions.services.policy import catalog
 from sessions.services.removal import deleting
 from sessions.services.transfer import exporting, verifying
@@ -210,7 +210,7 @@ def weight_after(steps, user, protocol, client, habit):
             history[0] = voice.user(f"{n} steps were dropped.")
         extra = [voice.user(f"It is {n} o'clock.")] * (habit == "remind")
         body = dumps({"model": "m"} | voice.body("Watch.", {"run": None}, [*history, *extra]) | fields)
-        exchange, _ = starting.begin(people.caller(user.pk), WIRES[protocol], "generate", "openai", body, client)
+        exchange, _ = begin(people.caller(user.pk), WIRES[protocol], "generate", "openai", body, client)
         exchange.close(200)
     del exchange, body
     gc.collect()

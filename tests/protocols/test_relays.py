@@ -31,7 +31,7 @@ class Relayed(Agent):
     def post(self, path, body, headers=None):
         self.wire = next(wire for wire in WIRES.values() if wire.endpoint(path))
         envelope = self.wire.split(body)
-        self.relay, self.replies, sent = self.wire.relay(envelope, HIDDEN), [], b""
+        self.relay, self.replies, sent = self.wire.relay(envelope.expected, HIDDEN), [], b""
         for _ in range(self.rounds):
             received, reader = super().post(path, body), sse.Reader()
             if self.stream:
@@ -142,12 +142,12 @@ def test_each_servers_overflow_gives_its_limit(standin, protocol, flavour, limit
     standin.reset(window=10, flavour=flavour)
     with pytest.raises(Refused) as caught:
         Agent(standin.url, protocol, fields={"max_tokens": 500}).say("go")
-    refusal = WIRES[protocol].refusal(400, caught.value.body, WIRES[protocol].split(standin.last.raw))
+    refusal = WIRES[protocol].refusal(400, caught.value.body, WIRES[protocol].split(standin.last.raw).max_output)
     assert (refusal.kind, refusal.limit, refusal.size) == ("overflow", limit, limit and standin.last.tokens)
 
 
 def relay_for(protocol):
-    return WIRES[protocol].relay(WIRES[protocol].split(b'{"model":"m","messages":[],"input":[]}'), HIDDEN)
+    return WIRES[protocol].relay(WIRES[protocol].split(b'{"model":"m","messages":[],"input":[]}').expected, HIDDEN)
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)

@@ -194,5 +194,5 @@ def test_a_released_shell_output_keeps_its_shape():
     ],
 )
 def test_refusals_are_told_from_other_errors(status, said, found):
-    refusal = chat.refusal(status, said.encode(), chat.split(raw(request("chat", max_tokens=500))))
+    refusal = chat.refusal(status, said.encode(), 500)
     assert (refusal and (refusal.kind, refusal.limit, refusal.size)) == found

@@ -124,7 +124,7 @@ def test_the_summary_model_can_speak_any_protocol(provider, protocol):
     wire, image = WIRES[protocol], Block("image", data="aGk=", media_type="image/png")
     question = wire.ask("some-model", "key", "Summarise.", [Block("text", "The history."), image], 500)
     provider.script("In brief.")
-    relay = wire.relay(wire.split(question.body), ())
+    relay = wire.relay(wire.split(question.body).expected, ())
     relay.take(Agent(provider.url, protocol).post(question.path, question.body, question.headers))
     assert [piece.kind for piece in provider.last.pieces] == ["text", "text", "image"]
     assert [block.text for raw in relay.end_round().messages for block in wire.parse(raw).blocks] == ["In brief."]

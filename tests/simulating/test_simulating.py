@@ -10,7 +10,7 @@ from sessions.services.policy import policies, simulating
 from sessions.services.transfer import importing
 from tests.logs.samples import Claude, text, write
 from tests.standin import Agent
-from tests.work import session_of, settle, turn
+from tests.work import session_of, settle, step, turn
 
 OFF, BALANCED = {"mode": "off"}, {"preset": "balanced"}
 
@@ -79,18 +79,19 @@ def test_a_bad_setting_is_named(user, tmp_path, log):
         simulating.simulate_session(stored(user, tmp_path, log), {"mine": {"index_tokens": "many"}})
 
 
-def test_the_simulation_of_a_live_session_revises_where_the_gateway_did(agent, provider, user, policy):
-    policy(short_session_steps=8, revision_cost_tokens=0, index_tokens=2_000, min_fold_tokens=4_000)
-    for n in range(6):
-        turn(agent, provider, f"Wish number {n}.", steps=2, lines=300)
-        settle(user)
+def test_the_simulation_of_a_live_session_revises_exactly_where_the_gateway_did(agent, provider, user, policy):
+    policy(notice_min_tokens=10_000)  # an id notice is not simulated
+    policy(short_session_steps=8, revision_cost_tokens=0, min_fold_tokens=4_000, index_tokens=3_000)
+    for n in range(11):
+        agent.add(f"Wish number {n}.")
+        for reply in (step(300), step(200), "Done."):
+            provider.script(reply)
+            agent.step()
+            settle(user)
     session = session_of(user)
-    live = list(session.requests.order_by("pk").values_list("revised", "prompt"))
+    live = [n for n, request in enumerate(session.requests.order_by("pk")) if request.revised]
     outcome = simulating.simulate_session(session, {"now": None}).outcomes["now"]
-    assert provider.refusals == [] and all(f"Wish number {n}." in provider.last.text for n in range(6))
-    # In mid-turn the worker races the next request, so a live revision can come a step later.
-    assert outcome.revisions[0].step == pytest.approx([revised for revised, _ in live].index(True), abs=2)
-    assert outcome.peak_prompt == pytest.approx(max(prompt for _, prompt in live), rel=0.25)
+    assert len(live) >= 2 and [revised.step for revised in outcome.revisions] == live
 
 
 def test_a_session_that_joined_midway_is_simulated_on_its_providers_scale(make_agent, provider, user):

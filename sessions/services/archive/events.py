@@ -11,7 +11,7 @@ from sessions.engine.situation import Situation
 from sessions.engine.thresholds import Thresholds
 from sessions.errors import NotFound
 from sessions.models import Event
-from sessions.services.archive import store
+from sessions.services.archive import rows, store
 from sessions.services.archive.packing import pack, unpack
 from sessions.services.archive.state import SessionState
 
@@ -43,6 +43,7 @@ def log_fault(session_id: int | None, branch: int | None, error: BaseException, 
     """Record a fault of ours. If the database is what failed, the record goes in with the session's next event."""
     kind = "archive-failed" if isinstance(error, DatabaseError | OSError) else "error"
     logger.error("%s during %s, in session %s", kind, during, session_id, exc_info=error)
+    rows.reconnect()
     if session_id is None:
         return
     # Other errors' texts can quote a message.

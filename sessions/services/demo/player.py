@@ -81,9 +81,9 @@ class Player:
         exchange = Exchange(
             Arrival(people.caller(self.owner_id), WIRE, "demo", envelope, client, self.now), lambda: self.now
         )
-        exchange.open()
-        if exchange.outgoing[-1].note:
-            self.noted += re.findall(r"§T\d+§", bytes(exchange.outgoing[-1].raw).decode())[:1]
+        exchange.prepare()
+        if exchange.prepared.outgoing[-1].note:
+            self.noted += re.findall(r"§T\d+§", bytes(exchange.prepared.outgoing[-1].raw).decode())[:1]
         for name, arguments in context_calls:
             self._reply(exchange, [blocks.tool_use(_call_id(), name, arguments)])
         call = _call_id()
@@ -104,7 +104,7 @@ class Player:
         raw, self.cached = dumps({"role": "assistant", "content": content}), (surface.chain, surface.tokens, self.now)
         usage = Usage(surface.tokens, read, surface.tokens - read, contents.count(raw.decode()))
         self.now += 1 + usage.output / 60
-        exchange.conclude(Reply(messages=[raw], usage=usage, id=f"msg_{secrets.token_hex(12)}", complete=True), [raw])
+        exchange.record(Reply(messages=[raw], usage=usage, id=f"msg_{secrets.token_hex(12)}", complete=True), [raw])
 
     def _pause(self, seconds: float) -> None:
         """Time passes, and the planner's jobs get done, here if no worker has taken them."""

@@ -8,7 +8,7 @@ from itertools import repeat
 from sessions.engine.messages import Identity, Parsed, digest, label, last_reply
 from sessions.pacing import paced
 from sessions.protocols.clients import Client
-from sessions.protocols.wire import Envelope, Wire
+from sessions.protocols.wire import Envelope, Outgoing, Wire
 from sessions.services.archive import contents
 from sessions.services.archive.fresh import Fresh
 from sessions.services.archive.situations import read_head
@@ -33,6 +33,7 @@ class Arrival:
         self.session_key = label(client.session or envelope.session_hint)
         self.thread = label(client.thread) or self.session_key
         self.head, self.own_tools = read_head(wire.NAME, envelope.head)
+        self.session_id: int | None = None  # once it is known
         self._parsed: dict[int, Parsed] = {}
         self._fresh: dict[int, Fresh] = {}
         self.identities = list(map(_young.get, envelope.prints, repeat(UNKNOWN)))
@@ -40,6 +41,12 @@ class Arrival:
             self.identities[position] = self._identify(position)
         self.keys = [identity.key for identity in self.identities]
         self.reply = last_reply(self.identities)
+
+    @cached_property
+    def as_sent(self) -> list[Outgoing]:
+        """The client's own messages, for when no surface takes their place."""
+        pairs = zip(self.identities, self.envelope.messages, strict=True)
+        return [Outgoing(identity.role, raw) for identity, raw in pairs]
 
     @cached_property
     def history_hash(self) -> int:

@@ -108,6 +108,14 @@ def continuation(state: SessionState, arrival: Arrival) -> Match | None:
     return None if state.live else next(whole, None)
 
 
+def branch_at(state: SessionState, number: int, history: Sequence[Message]) -> BranchState:
+    """The branch that ends with this history. If another request has gone on from there, a new one."""
+    branch = state.branch(number)
+    last = history[-1].slot if history else -1
+    length = next((n + 1 for n in reversed(range(branch.length)) if branch.history[n].slot == last), 0)
+    return state.touch(branch) if length == branch.length else fork(state, branch, length, Kind.RETRY)
+
+
 def fork(state: SessionState, parent: BranchState, length: int, kind: str, realigned: bool = False) -> BranchState:
     """A branch that shares `length` messages and the ledger made by then; if `realigned`, the whole ledger."""
     left = parent.history[length].slot if length < parent.length and not realigned else len(state.messages)

@@ -5,10 +5,14 @@ from collections.abc import Collection, Sequence
 from sessions.engine.ledger import Rounds
 from sessions.engine.messages import Block, Message, Parsed
 from sessions.protocols.wire import Answer, Outgoing, Reply, Wire
+from sessions.services.archive import store
 from sessions.services.archive.branches import BranchState
 from sessions.services.archive.fresh import Fresh
 from sessions.services.archive.state import SessionState
-from sessions.services.live.sending import Sent
+from sessions.services.live import replies
+from sessions.services.live.replies import Recorded
+from sessions.services.live.requests import Sent
+from sessions.services.revising.planning import Wake
 from sessions.services.tools import toolbox
 
 WITHOUT_ARCHIVE = 2  # rounds, when no policy can be read
@@ -34,7 +38,24 @@ class HiddenRounds:
         self.count += 1
         return ours, again
 
-    def answer(self, sent: Sent, reply: Reply, made: Sequence[Message], calls: Sequence[Block]) -> list[Fresh]:
+    def record(
+        self, recorded: Recorded, reply: Reply, calls: Sequence[Block], visible: list[bytes] | None, now: float
+    ) -> Wake | None:
+        """Answer a round's calls and store the results. The last one comes with all that the client was shown."""
+        sent = recorded.sent
+        results = self._answer(sent, reply, recorded.messages, calls)
+        shown = [Fresh.of(self.wire.NAME, raw) for raw in visible or ()]
+        with store.editing(sent.session_id) as state:
+            stored = [state.add_message(each, now, recorded.messages) for each in results]
+            toolbox.log_calls(state, sent.branch, recorded.messages, stored)
+            self.messages += [*recorded.messages, *stored]
+            if visible is None:
+                return None
+            branch = replies.branch_of(state, sent)
+            self._link(state, branch, shown, now)
+            return replies.plan_next(state, branch, sent, now)
+
+    def _answer(self, sent: Sent, reply: Reply, made: Sequence[Message], calls: Sequence[Block]) -> list[Fresh]:
         """Runs the tools, so the session must not be locked."""
         refusal = toolbox.CUT_SHORT if reply.cut_short else toolbox.ENOUGH if self.exhausted else ""
         answers = [
@@ -47,12 +68,7 @@ class HiddenRounds:
         sorry = self.wire.answer([Answer(call.call, [Block("text", toolbox.UNAVAILABLE)], True) for call in calls])
         return [*(Outgoing("assistant", raw) for raw in reply.messages), *(Outgoing("tool", raw) for raw in sorry)]
 
-    def keep(self, state: SessionState, number: int, made: list[Message], results: Sequence[Fresh], now: float) -> None:
-        stored = [state.add_message(each, now, made) for each in results]
-        toolbox.log_calls(state, number, made, stored)
-        self.messages += [*made, *stored]
-
-    def link(self, state: SessionState, branch: BranchState, shown: Sequence[Fresh], now: float) -> None:
+    def _link(self, state: SessionState, branch: BranchState, shown: Sequence[Fresh], now: float) -> None:
         """History gets what the client was shown; the ledger, what the model really said and was told."""
         said = [part for message in self.messages if message.role == "assistant" for part in message.parts]
         made_on = self.messages[0].made_on

@@ -14,7 +14,7 @@ from sessions.engine.thresholds import Bounds
 from sessions.models import Branch, Request, Session
 from sessions.services.archive import contents, situations, store
 from sessions.services.archive.state import SessionState
-from sessions.services.live import sending
+from sessions.services.live import requests
 from sessions.services.policy import catalog, policies
 from sessions.services.users import people
 
@@ -72,7 +72,7 @@ def recordings(session: Session) -> list[Recording]:
                 long_lives=meter.long_lives or route.model.startswith("claude-"),
                 binds=route.binds,
                 scale=scale,
-                tools_tokens=sending.context_tools(snapshot.protocol).tokens,
+                tools_tokens=requests.context_tools(snapshot.protocol).tokens,
             )
         )
         replayed |= slots

@@ -8,7 +8,7 @@ from django.conf import settings
 from msgspec import Struct, structs
 
 from sessions import vocab
-from sessions.engine import planner, summaries, timing
+from sessions.engine import planner, schedule, summaries
 from sessions.engine.foldtext import Files
 from sessions.engine.ledger import Withdrawn
 from sessions.engine.releases import releases_due
@@ -22,8 +22,6 @@ from sessions.services.archive.situations import Snapshot
 from sessions.services.archive.state import SessionState
 from sessions.services.revising import foldfiles, revisions, summarizing
 from sessions.services.users.people import Caller
-
-READING_SECONDS = 900
 
 
 class Wake(Struct, frozen=True):
@@ -111,12 +109,8 @@ def is_preparing(session_id: int) -> bool:
 
 def after_reply(state: SessionState, branch: BranchState, situation: Situation) -> tuple[str, float | None]:
     """Start a job if the planner has work. Returns its reason, and the silence after which to call `when_idle`."""
-    decision, waiting = summaries.decide(situation), state.open.get(branch.number)
-    if not decision.cause and situation.policy.mode == "review" and releases_due(situation):
-        decision = Decision("due", "releases_queued", "release")
-    free = _may_replace(state, branch, situation)
-    if not free:
-        decision = Decision("idle", "awaiting_approval" if waiting and waiting.state == "proposed" else "prepared")
+    following = schedule.after_reply(situation, _waiting(state, branch))
+    decision = following.decision
     if decision.cause:
         _enqueue(state.owner_id, state.id, branch.number, decision.cause, branch.ledger.version, situation.now)
     elif decision.reason != branch.meter.reason:
@@ -124,7 +118,7 @@ def after_reply(state: SessionState, branch: BranchState, situation: Situation) 
     if situation.near_limit:
         events.log(state, branch.number, "near-limit", situation.policy.mode, situation)
     branch.meter.reason = decision.reason
-    return decision.reason, timing.idle_delay(situation) if free and not decision.cause else None
+    return decision.reason, following.idle_delay
 
 
 def when_idle(wake: Wake) -> None:
@@ -134,16 +128,11 @@ def when_idle(wake: Wake) -> None:
 def take_up(state: SessionState, branch: BranchState, caller: Caller, now: float, at: int | None = None) -> Situation:
     """Apply what is due with the request in hand, and return the situation that results."""
     situation = situations.situate(state, branch, caller, now)
-    waiting = state.open.get(branch.number)
-    if waiting and waiting.state == Revision.State.APPROVED:
-        cause = cast(Cause, waiting.cause)
-        if (
-            waiting.automatic
-            and situation.policy.mode != "auto"
-            and not (cause == "overflow" and situation.policy.may_force)
-        ):
+    waiting = _waiting(state, branch)
+    match schedule.before_request(situation, waiting) if waiting else "wait":
+        case "drop":
             revisions.supersede(state, branch, "mode_changed")
-        elif not waiting.automatic or cause in ("tidy", "compact") or timing.moment_has_come(situation, cause):
+        case "apply":
             revisions.apply(state, branch, situation, at)
             situation = situations.situate(state, branch, caller, now)
     if situation.policy.mode == "auto" and releases_due(situation) and _may_replace(state, branch, situation):
@@ -153,10 +142,6 @@ def take_up(state: SessionState, branch: BranchState, caller: Caller, now: float
             revisions.apply(state, branch, situation, at)
             situation = situations.situate(state, branch, caller, now)
     return situation
-
-
-def must_force(situation: Situation) -> bool:
-    return situation.over_limit and situation.policy.may_force
 
 
 def force(session_id: int, number: int, caller: Caller, cause: Cause, now: float, cut_at: int | None = None) -> bool:
@@ -192,13 +177,15 @@ def _enqueue(owner_id: int, session_id: int, branch: int, cause: Cause, version:
     )
 
 
+def _waiting(state: SessionState, branch: BranchState) -> schedule.Waiting | None:
+    if not (row := state.open.get(branch.number)):
+        return None
+    approved = row.state == Revision.State.APPROVED
+    return schedule.Waiting(cast(Cause, row.cause), approved, row.automatic, row.created_at.timestamp())
+
+
 def _may_replace(state: SessionState, branch: BranchState, situation: Situation) -> bool:
-    """A proposal stays as it is while someone reads it. In `auto`, a forgotten one must not hold the planner up."""
-    if not (waiting := state.open.get(branch.number)):
-        return True
-    if waiting.state == Revision.State.PROPOSED and situation.policy.mode == "auto":
-        return situation.now - waiting.created_at.timestamp() > READING_SECONDS
-    return waiting.automatic and waiting.cause == "cold"
+    return schedule.may_replace(situation, _waiting(state, branch))
 
 
 def _abandoned(state: SessionState, branch: BranchState) -> bool:

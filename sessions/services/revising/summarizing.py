@@ -17,7 +17,7 @@ from sessions.errors import ReadableError
 from sessions.models import Request
 from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import Malformed
-from sessions.protocols.wire import Reply
+from sessions.protocols.wire import Expected, Reply
 from sessions.services.archive import contents, events, store
 from sessions.services.archive.situations import Snapshot
 from sessions.services.policy import catalog
@@ -82,7 +82,7 @@ def _ask(snapshot: Snapshot, blocks: list[Block]) -> str:
         raise SummaryFailed("no_route", "FOLDCTL_SUMMARY_UPSTREAM or FOLDCTL_SUMMARY_PROTOCOL names nothing known.")
     most = snapshot.situation.policy.summary_max_tokens
     question = wire.ask(settings.FOLDCTL_SUMMARY_MODEL, settings.FOLDCTL_SUMMARY_KEY, INSTRUCTIONS, blocks, most)
-    relay, start = wire.relay(wire.split(question.body), ()), time.monotonic()
+    relay, start = wire.relay(Expected(most), ()), time.monotonic()
     try:
         relay.take(
             outbound.post(base + question.path, question.headers, question.body, settings.FOLDCTL_SUMMARY_TIMEOUT)

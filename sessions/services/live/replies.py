@@ -1,46 +1,75 @@
-"""Taking in a provider's reply, inside the session's transaction: its messages, its usage and its price."""
+"""Recording what the provider answered: the reply's messages, its usage and its price."""
 
+import copy
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from sessions.engine import summaries
 from sessions.engine.items import price_reasoning
-from sessions.engine.messages import Message, label
+from sessions.engine.messages import Message, Parsed, label
 from sessions.engine.meter import Usage
 from sessions.engine.observe import count_step, observe
 from sessions.engine.profile import tokens_by_kind
 from sessions.engine.situation import Situation
-from sessions.models import Branch, Request
+from sessions.models import Request
 from sessions.protocols.wire import Reply
-from sessions.services.archive import events, rows, situations
+from sessions.services.archive import events, rows, situations, store
 from sessions.services.archive.branches import BranchState
 from sessions.services.archive.fresh import Fresh
 from sessions.services.archive.state import SessionState
 from sessions.services.live import placing
-from sessions.services.live.sending import Sent
+from sessions.services.live.requests import Sent
 from sessions.services.policy import catalog
 from sessions.services.revising import planning
 from sessions.services.revising.planning import Wake
-from sessions.services.users.people import Caller
+
+
+class Recorded(Struct, frozen=True):
+    sent: Sent  # with the branch that the reply is on
+    messages: list[Message]
+    wake: Wake | None = None
+
+
+def record(sent: Sent, reply: Reply, parsed: Sequence[Parsed], now: float, shown: bool = True) -> Recorded:
+    """Commit a whole reply. Unless the client is `shown` it as it is, it joins no history: it is a hidden round."""
+    fresh = [Fresh.of(sent.protocol, raw, each) for raw, each in zip(reply.messages, parsed, strict=True)]
+    with store.editing(sent.session_id) as state:
+        branch = branch_of(state, sent)
+        messages = _take_reply(state, branch, sent, reply, fresh, now)
+        sent = structs.replace(sent, branch=branch.number)
+        if not shown:
+            return Recorded(sent, messages)
+        state.extend(branch, messages)
+        return Recorded(sent, messages, plan_next(state, branch, sent, now))
+
+
+def record_late(sent: Sent, reply: Reply, now: float) -> None:
+    """Account for a reply that a later request has already brought."""
+    with store.editing(sent.session_id) as state:
+        branch = state.touch(state.branch(sent.branch))
+        meter = copy.deepcopy(branch.meter)
+        _take_reply(state, branch, sent, reply, (), now)
+        if meter.at > sent.situation.now:  # a newer request's figures stand
+            branch.meter = meter
+            state.changes = {}
+        else:
+            plan_next(state, branch, sent, now)
+
+
+def record_failure(sent: Sent, status: int, now: float) -> None:
+    with rows.writing():
+        rows.update(Request, sent.request_id, status=status, milliseconds=round((now - sent.situation.now) * 1000))
 
 
 def branch_of(state: SessionState, sent: Sent) -> BranchState:
     if sent.purpose == Request.Purpose.UNFOLDED:
         return state.touch(state.branch(sent.branch))
-    return branch_at(state, sent.branch, sent.situation.surface.history)
+    return placing.branch_at(state, sent.branch, sent.situation.surface.history)
 
 
-def branch_at(state: SessionState, number: int, history: Sequence[Message]) -> BranchState:
-    """The branch that ends with this history. If another request has gone on from there, a new one."""
-    branch = state.branch(number)
-    last = history[-1].slot if history else -1
-    length = next((n + 1 for n in reversed(range(branch.length)) if branch.history[n].slot == last), 0)
-    return state.touch(branch) if length == branch.length else placing.fork(state, branch, length, Branch.Kind.RETRY)
-
-
-def take_reply(
+def _take_reply(
     state: SessionState, branch: BranchState, sent: Sent, reply: Reply, fresh: Sequence[Fresh], now: float
 ) -> list[Message]:
     """Store the reply's messages, in no branch yet, and account for the call."""
@@ -53,8 +82,11 @@ def take_reply(
     return messages
 
 
-def plan_next(state: SessionState, branch: BranchState, caller: Caller, sent: Sent, now: float) -> Wake | None:
+def plan_next(state: SessionState, branch: BranchState, sent: Sent, now: float) -> Wake | None:
     """Call this once the reply is on the branch."""
+    if sent.purpose == Request.Purpose.UNFOLDED or sent.compacting:
+        return None
+    caller = sent.caller
     situation = situations.situate(state, branch, caller, now)
     reason, delay = planning.after_reply(state, branch, situation)
     if situation.policy.profile:

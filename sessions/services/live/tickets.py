@@ -1,6 +1,6 @@
 """A program that calls its provider itself: an exchange in two halves, which any process may serve."""
 
-import copy
+import time
 from collections.abc import Callable
 from itertools import takewhile
 
@@ -15,13 +15,13 @@ from sessions.models import Request
 from sessions.protocols import WIRES, sse
 from sessions.protocols.clients import Client
 from sessions.protocols.jsonbytes import Malformed
-from sessions.protocols.wire import Envelope, Reply
-from sessions.services.archive import contents, rows, situations, store
+from sessions.protocols.wire import Expected, Reply, Wire
+from sessions.services.archive import contents, events, rows, situations, store
 from sessions.services.archive.situations import Snapshot
-from sessions.services.live import receiving
+from sessions.services.live import recovery, replies
 from sessions.services.live.arrivals import Arrival
 from sessions.services.live.exchange import Exchange
-from sessions.services.live.sending import Sent
+from sessions.services.live.requests import Sent
 from sessions.services.revising.planning import Wake
 from sessions.services.tools import toolbox
 from sessions.services.users import access, people
@@ -39,7 +39,7 @@ class Ticket(Struct, frozen=True, array_like=True):
     cache_ttl: float = 0
 
 
-class Prepared(Struct, frozen=True):
+class Issued(Struct, frozen=True):
     body: bytes
     ticket: str
     session: int | None
@@ -58,7 +58,7 @@ class Reported(Struct, frozen=True):
     calls: tuple[Call, ...] = ()  # to the context tools
 
 
-def prepare(user: User, protocol: str, body: bytes, client: Client, upstream: str, view: bool = False) -> Prepared:
+def prepare(user: User, protocol: str, body: bytes, client: Client, upstream: str, view: bool = False) -> Issued:
     wire = WIRES[protocol]
     try:
         envelope = wire.split(body)
@@ -68,12 +68,12 @@ def prepare(user: User, protocol: str, body: bytes, client: Client, upstream: st
     if view:
         exchange.view()
     else:
-        exchange.open()
+        exchange.prepare()
     if not (sent := exchange.sent):
-        return Prepared(exchange.body, _signed(Ticket()), exchange.session_id, None, None)
+        return Issued(exchange.body, _signed(Ticket()), exchange.arrival.session_id, None, None)
     _log_answered_calls(exchange, sent)
-    ticket = Ticket(sent.session_id, sent.request_id, exchange.arrival.upstream, envelope.max_output, sent.cache_ttl)
-    return Prepared(exchange.body, _signed(ticket), sent.session_id, sent.branch, sent.situation.size)
+    ticket = Ticket(sent.session_id, sent.request_id, sent.upstream, envelope.max_output, sent.cache_ttl)
+    return Issued(exchange.body, _signed(ticket), sent.session_id, sent.branch, sent.situation.size)
 
 
 def report(
@@ -86,28 +86,37 @@ def report(
     requests = access.session_for(user, ticket.session, "own").requests.filter(pk=ticket.request)
     if not (request := requests.select_related("branch").first()):
         raise NotFound("The request that this ticket names is no longer stored.")
-    exchange, sent = _resume(user, ticket, request)
-    reply = _read(exchange, status, body, streamed)
+    sent = _sent(user, ticket, request)
+    reply = _read(WIRES[sent.protocol], ticket, status, body, streamed)
     with rows.writing():  # if the rest is lost, the request stands as broken, and the next one brings the reply
         if not requests.filter(status=Request.PENDING).update(status=Request.BROKEN):
             raise Stale("This request has been reported already. Prepare the body again for a new ticket.")
-    if reply.refusal and sent.purpose != Request.Purpose.UNFOLDED:
-        mended = exchange.mend(sent, reply.refusal, 400 if status == 200 else status)
-        return Reported(recorded=True, retry=mended is not None)
+    try:
+        return _record(sent, reply, status, wake)
+    except Exception as error:
+        events.log_fault(sent.session_id, sent.branch, error, "reply")
+        return Reported(recorded=False, calls=_our_calls(sent, reply))
+
+
+def _record(sent: Sent, reply: Reply, status: int, wake: Callable[[Wake], object]) -> Reported:
+    now = time.time()
     if not reply.complete:
-        exchange.close(Request.BROKEN if status == 200 else status)
-        return Reported(recorded=True)
-    parsed = [contents.parse(exchange.wire.NAME, raw) for raw in reply.messages]
-    if parsed and _came_back(sent, parsed[-1].identity(exchange.wire.NAME).mark):
-        _account_late(exchange, sent, reply)
-    else:
-        exchange.conclude(reply, reply.messages)
-    if exchange.wake:
-        wake(exchange.wake)
-    blocks = [block for message in parsed for block in message.blocks]
+        stream_status = 400 if reply.refusal else Request.BROKEN
+        replies.record_failure(sent, stream_status if status == 200 else status, now)
+        refusal = reply.refusal if sent.purpose != Request.Purpose.UNFOLDED else None
+        return Reported(recorded=True, retry=bool(refusal and recovery.recover(sent, refusal, (), now)))
+    parsed = [contents.parse(sent.protocol, raw) for raw in reply.messages]
+    if parsed and _came_back(sent, parsed[-1].identity(sent.protocol).mark):
+        replies.record_late(sent, reply, now)
+    elif timer := replies.record(sent, reply, parsed, now).wake:
+        wake(timer)
+    return Reported(recorded=True, calls=_our_calls(sent, reply))
+
+
+def _our_calls(sent: Sent, reply: Reply) -> tuple[Call, ...]:
     tools = sent.situation.surface.ledger.tools
-    ours = [Call(b.call, b.tool) for b in blocks if b.kind == "call" and tools and b.tool in tools.declarations]
-    return Reported(recorded=exchange.sent is not None, calls=tuple(ours))
+    blocks = (block for raw in reply.messages for block in contents.parse(sent.protocol, raw).blocks)
+    return tuple(Call(b.call, b.tool) for b in blocks if b.kind == "call" and tools and b.tool in tools.declarations)
 
 
 def _log_answered_calls(exchange: Exchange, sent: Sent) -> None:
@@ -117,7 +126,7 @@ def _log_answered_calls(exchange: Exchange, sent: Sent) -> None:
         structs.replace(message, parts=ours)
         for message in history
         if message.at == arrived
-        and (ours := [p for p in message.parts if p.kind == "result" and p.tool in exchange.tools])
+        and (ours := [p for p in message.parts if p.kind == "result" and p.tool in exchange.prepared.tools])
     ]
     if results:
         with store.editing(sent.session_id) as state:
@@ -132,29 +141,19 @@ def _came_back(sent: Sent, mark: bytes) -> bool:
         return any(message.mark == mark for message in takewhile(lambda each: each.role == "assistant", later))
 
 
-def _account_late(exchange: Exchange, sent: Sent, reply: Reply) -> None:
-    with store.editing(sent.session_id) as state:
-        branch, now = state.touch(state.branch(sent.branch)), exchange.clock()
-        meter = copy.deepcopy(branch.meter)
-        receiving.take_reply(state, branch, sent, reply, (), now)
-        if meter.at > sent.situation.now:  # a newer request's figures stand
-            branch.meter, state.changes = meter, {}
-        else:
-            receiving.plan_next(state, branch, exchange.arrival.caller, sent, now)
-
-
-def _resume(user: User, ticket: Ticket, request: Request) -> tuple[Exchange, Sent]:
-    """The exchange as it stood when its body went out. It declares no tools, so it hides no call from the program."""
-    envelope = Envelope(
-        fields={}, messages=[], prints=[], head=b"{}", model=request.model, max_output=ticket.max_output
+def _sent(user: User, ticket: Ticket, request: Request) -> Sent:
+    return Sent(
+        request_id=request.pk,
+        session_id=request.session_id,
+        branch=request.branch.number,
+        purpose=request.purpose,
+        caller=people.caller(user.pk),
+        protocol=request.branch.protocol,
+        upstream=ticket.upstream,
+        model=request.model,
+        cache_ttl=ticket.cache_ttl,
+        situation=structs.replace(_as_sent(request).situation, now=request.at.timestamp()),
     )
-    wire = WIRES[request.branch.protocol]
-    exchange = Exchange(Arrival(people.caller(user.pk), wire, ticket.upstream, envelope, Client()))
-    situation = structs.replace(_as_sent(request).situation, now=request.at.timestamp())
-    session, branch = request.session_id, request.branch.number
-    exchange.session_id = session
-    exchange.sent = Sent(request.pk, session, branch, request.purpose, request.model, ticket.cache_ttl, situation)
-    return exchange, exchange.sent
 
 
 def _as_sent(request: Request) -> Snapshot:
@@ -163,11 +162,11 @@ def _as_sent(request: Request) -> Snapshot:
     return now if unmoved and request.head_id == request.branch.head_id else situations.at_request(request)
 
 
-def _read(exchange: Exchange, status: int, body: bytes, streamed: bool) -> Reply:
-    wire, envelope = exchange.wire, exchange.arrival.envelope
+def _read(wire: Wire, ticket: Ticket, status: int, body: bytes, streamed: bool) -> Reply:
     if status != 200:
-        return Reply(refusal=wire.refusal(status, body, envelope))
-    relay, reader = wire.relay(envelope, ()), sse.Reader()
+        return Reply(refusal=wire.refusal(status, body, ticket.max_output))
+    relay = wire.relay(Expected(ticket.max_output), ())
+    reader = sse.Reader()
     if streamed:
         for event in (*reader.feed(body), *reader.rest()):
             relay.feed(event)

@@ -8,28 +8,41 @@ from sessions.engine import ranges
 from sessions.engine.ledger import DroppedThinking
 from sessions.engine.messages import Message
 from sessions.engine.meter import Usage
+from sessions.protocols import WIRES
 from sessions.protocols.wire import Refusal
-from sessions.services.archive import events
+from sessions.services.archive import events, store
 from sessions.services.archive.branches import BranchState
 from sessions.services.archive.state import SessionState
-from sessions.services.live.arrivals import Arrival
-from sessions.services.live.sending import Sent
+from sessions.services.live import replies
+from sessions.services.live.requests import Sent
 from sessions.services.policy import policies
+from sessions.services.revising import planning
 from sessions.services.users import people
 
 GUESS = 0.9  # of a refused size, where the provider does not name its limit
 
 
-def learn(state: SessionState, branch: BranchState, sent: Sent, refusal: Refusal, hidden: Sequence[Message]) -> bool:
+def recover(sent: Sent, refusal: Refusal, hidden: Sequence[Message], now: float) -> Sent | None:
+    """Learn from a refusal and shrink the surface. If that changed it, returns the call to prepare again."""
+    with store.editing(sent.session_id) as state:
+        branch = replies.branch_of(state, sent)
+        changed = _learn(state, branch, sent, refusal, hidden)
+    caller = _remember(sent, refusal)
+    if refusal.kind != "thinking":
+        changed = planning.force(sent.session_id, branch.number, caller, "overflow", now)
+    return structs.replace(sent, branch=branch.number, caller=caller) if changed else None
+
+
+def _learn(state: SessionState, branch: BranchState, sent: Sent, refusal: Refusal, hidden: Sequence[Message]) -> bool:
     """What this branch learns. Returns whether that alone changed its surface."""
     situation, surface = sent.situation, sent.situation.surface
     if refusal.kind == "thinking":
-        replies = [
+        made = [
             m for m in (*branch.surface.line, *hidden) if m.role == "assistant" and m.slot not in branch.ledger.dropped
         ]
-        thinking = [message for message in replies if message.thinking]
+        thinking = [message for message in made if message.thinking]
         events.log(state, branch.number, "thinking-dropped", "provider_refused", messages=len(thinking))
-        state.enter(branch, DroppedThinking(ranges.pack(message.slot for message in replies)))
+        state.enter(branch, DroppedThinking(ranges.pack(message.slot for message in made)))
         return bool(thinking)
     if refusal.size:
         branch.meter.calibrate(surface.tokens, Usage(refusal.size))
@@ -41,13 +54,13 @@ def learn(state: SessionState, branch: BranchState, sent: Sent, refusal: Refusal
     return False
 
 
-def remember(arrival: Arrival, refusal: Refusal) -> people.Caller:
+def _remember(sent: Sent, refusal: Refusal) -> people.Caller:
     """What holds for every session on this model. Returns the caller with the settings that include it."""
-    user = arrival.caller.user_id
+    user = sent.caller.user_id
     if refusal.window:
-        policies.learn(user, arrival.upstream, arrival.model, window=refusal.window)
+        policies.learn(user, sent.upstream, sent.model, window=refusal.window)
     elif refusal.kind == "overflow" and refusal.limit and refusal.limit > 0:
-        policies.learn(user, arrival.upstream, arrival.model, limit=refusal.limit)
-    elif refusal.bound and not arrival.wire.binds(arrival.model):
-        policies.learn(user, arrival.upstream, arrival.model, binds=True)
+        policies.learn(user, sent.upstream, sent.model, limit=refusal.limit)
+    elif refusal.bound and not WIRES[sent.protocol].binds(sent.model):
+        policies.learn(user, sent.upstream, sent.model, binds=True)
     return people.caller(user)
