@@ -52,6 +52,14 @@ class Refused(ReadableError):
     status = 400
 
 
+class InvalidField(Refused):
+    """One of several values is at fault. A form shows the error beside the field of that name."""
+
+    def __init__(self, field: str, message: str, /, **params: object) -> None:
+        super().__init__(message, **params)
+        self.field = field
+
+
 class NotFound(Refused):
     status = 404
 

@@ -36,7 +36,7 @@ on("submit", "form", (form, event) => {
 });
 
 function upload(form) {
-  const size = [...form.elements.files.files].reduce((sum, file) => sum + file.size, 0);
+  const size = [...form.elements.logs.files].reduce((sum, file) => sum + file.size, 0);
   if (size > Number(form.dataset.upload)) return complain(form.dataset.tooLarge);
   const [bar, button] = ["progress", "button"].map((name) => form.querySelector(name));
   const request = new XMLHttpRequest(); // fetch cannot report an upload's progress

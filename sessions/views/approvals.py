@@ -3,9 +3,8 @@
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy, ngettext
+from django.utils.translation import ngettext
 from django.views.decorators.http import require_POST
 
 from sessions.errors import Refused
@@ -14,9 +13,9 @@ from sessions.services.browsing import proposals, transcripts
 from sessions.services.revising import reviewing, revisions, reworking
 from sessions.services.users import access
 from sessions.views.errors import translated
-from sessions.views.navigation import Link
-from sessions.views.opening import Opened
-from sessions.views.pages import SignedIn, address, back, number, page_of
+from sessions.views.forms.sessions import DecisionForm, ReworkForm
+from sessions.views.session_page import SessionPage
+from sessions.views.shortcuts import SignedIn, address, back, page_of
 
 LISTED = 25
 SHOWN_CHARS = 110_000  # of a replacement; the default policy's longest index fits
@@ -29,15 +28,15 @@ def queue(request: SignedIn) -> HttpResponse:
 
 @require_POST
 def decide(request: SignedIn) -> HttpResponse:
-    """For one revision or several, each named as session.number."""
-    named = [name.partition(".") for name in request.POST.getlist("revision")]
-    chosen = [access.revision_for(request.user, number(a) or 0, number(b) or 0, "approve") for a, _dot, b in named]
-    if not chosen or (verdict := request.POST.get("verdict")) not in ("approve", "reject"):
+    sent = DecisionForm.read(request)
+    verdict = sent["verdict"]
+    chosen = [access.revision_for(request.user, session, number, "approve") for session, number in sent["revision"]]
+    if not chosen:
         raise Refused("Choose at least one proposal.")
-    refusals = reworking.decide(chosen, request.user, verdict == "approve")
-    for refusal in refusals:
-        messages.error(request, translated(refusal.text))
-    if count := len(chosen) - len(refusals):
+    errors = reworking.decide(chosen, request.user, verdict == "approve")
+    for error in errors:
+        messages.error(request, translated(error.text))
+    if count := len(chosen) - len(errors):
         approved = ngettext(
             "Approved. It applies with the next request.",
             "Approved %(count)s. Each applies with its next request.",
@@ -50,8 +49,10 @@ def decide(request: SignedIn) -> HttpResponse:
 
 def review(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
     found = access.revision_for(request.user, session_id, revision)
-    here, layout = Opened(request, found.session, None), proposals.lay_out(found)
-    fold, outline = layout.change.fold, layout.outline
+    here = SessionPage(request, found.session, None)
+    layout = proposals.lay_out(found)
+    fold = layout.change.fold
+    outline = layout.outline
     page = page_of(request, layout.leaving, LISTED)
     total = sum(cell.tokens for cell in layout.before)
     return here.render(
@@ -82,15 +83,16 @@ def replacement(request: SignedIn, session_id: int, revision: int) -> HttpRespon
 
 @require_POST
 def rework(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
-    found, form = access.revision_for(request.user, session_id, revision, "approve"), request.POST
-    if item := number(form.get("pin") or form.get("unpin")):
-        new = reworking.pin(found, request.user, item, "pin" in form)
+    found = access.revision_for(request.user, session_id, revision, "approve")
+    sent = ReworkForm.read(request)
+    if sent["item"]:
+        new = reworking.pin(found, request.user, sent["item"], sent["pinned"])
     else:
-        new = reworking.move_cut(found, request.user, number(form.get("cut")) or 0)
+        new = reworking.move_cut(found, request.user, sent["cut"] or 0)
     if new is None:
         messages.success(request, _("A summary is being written."))
         return redirect("session", session_id)
-    return redirect(address("revision", session_id, new.number, page=number(form.get("page"))))
+    return redirect(address("revision", session_id, new.number, page=sent["page"]))
 
 
 @require_POST
@@ -103,17 +105,5 @@ def undo(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
 def _undo(revision: Revision) -> dict[str, object]:
     try:
         return {"figures": proposals.undo_figures(revision)}
-    except Refused as refusal:
-        return {"refusal": refusal.text}
-
-
-ONE = "sessions/<int:session_id>/revisions/<int:revision>/"
-urlpatterns = [
-    path("approvals/", queue, name="approvals"),
-    path("approvals/decide/", decide, name="decide"),
-    path(ONE, review, name="revision"),
-    path(f"{ONE}text/", replacement, name="replacement"),
-    path(f"{ONE}rework/", rework, name="rework"),
-    path(f"{ONE}undo/", undo, name="undo"),
-]
-links = [Link("work", 20, "approvals", gettext_lazy("Approvals"), "inbox", also=("revision",))]
+    except Refused as error:
+        return {"error": error.text}

@@ -2,24 +2,23 @@
 
 from django.http import HttpResponse
 from django.shortcuts import redirect
-from django.urls import path
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy
 
 from sessions.engine.items import parse_id
 from sessions.engine.messages import Message
 from sessions.errors import NotFound
 from sessions.services.browsing import outlines, transcripts
 from sessions.services.browsing.transcripts import Page
-from sessions.views.navigation import Link
-from sessions.views.opening import Opened, opened
-from sessions.views.pages import SignedIn, number, page_of
+from sessions.views.forms.queries import ArchiveQuery, TextQuery
+from sessions.views.session_page import SessionPage, session_page
+from sessions.views.shortcuts import SignedIn, page_of, wants_fragment
 
-MESSAGES, TIERS = 30, 40
+MESSAGES = 30
+TIERS = 40
 
 
 def archive(request: SignedIn, session_id: int) -> HttpResponse:
-    here = opened(request, session_id)
+    here = session_page(request, session_id)
     outline = here.outline
     page = page_of(request, outline.line, MESSAGES)
     read = transcripts.read(outline, list(page))
@@ -34,7 +33,7 @@ def archive(request: SignedIn, session_id: int) -> HttpResponse:
         earlier=outline.compacted_from,
         tiers=outline.tiers[:TIERS],
         older_tiers=max(0, len(outline.tiers) - TIERS),
-        focus=number(request.GET.get("at")),
+        focus=ArchiveQuery.read(request)["at"],
     )
 
 
@@ -47,7 +46,7 @@ def _follows(message: Message, before: Message | None) -> bool:
 
 def message(request: SignedIn, session_id: int, seq: int) -> HttpResponse:
     """A lasting link: to the transcript's page that holds the message, or else to the message alone."""
-    here = opened(request, session_id)
+    here = session_page(request, session_id)
     slot = here.outline.message(seq).slot
     if slot not in here.outline.positions:
         here = here._replace(branch=outlines.branch_holding(here.session, slot))
@@ -58,7 +57,7 @@ def message(request: SignedIn, session_id: int, seq: int) -> HttpResponse:
 
 
 def item(request: SignedIn, session_id: int, name: str) -> HttpResponse:
-    here = opened(request, session_id)
+    here = session_page(request, session_id)
     if name in here.outline.ledger.tiers:
         return redirect(here.address("tier", name))
     if not (named := parse_id(name)) or not (place := here.outline.items.get(named[1])):
@@ -67,26 +66,26 @@ def item(request: SignedIn, session_id: int, name: str) -> HttpResponse:
 
 
 def one_message(request: SignedIn, session_id: int, seq: int) -> HttpResponse:
-    here = opened(request, session_id)
+    here = session_page(request, session_id)
     found = here.outline.message(seq)
     [parts] = transcripts.read(here.outline, [found])
     return here.render("session/message.html", message=found, parts=parts, omitted=len(found.parts) - len(parts))
 
 
 def part(request: SignedIn, session_id: int, seq: int, place: int) -> HttpResponse:
-    here = opened(request, session_id)
+    here = session_page(request, session_id)
     text = transcripts.part_text(here.outline, seq, place, offset(request))
     return show_text(here, text, _("Message %(seq)s") % {"seq": seq}, here.address("message", seq))
 
 
 def raw(request: SignedIn, session_id: int, seq: int) -> HttpResponse:
-    here = opened(request, session_id)
+    here = session_page(request, session_id)
     text = transcripts.raw_text(here.outline, seq, offset(request))
     return show_text(here, text, _("Message %(seq)s as JSON") % {"seq": seq}, here.address("message", seq))
 
 
 def tier(request: SignedIn, session_id: int, name: str) -> HttpResponse:
-    here = opened(request, session_id)
+    here = session_page(request, session_id)
     fold = here.outline.ledger.tiers.get(name)
     text = transcripts.tier_text(here.outline, name, offset(request))
     start = here.address("message", fold.span[0][0]) if fold else ""
@@ -94,32 +93,17 @@ def tier(request: SignedIn, session_id: int, name: str) -> HttpResponse:
 
 
 def attachment(request: SignedIn, session_id: int, seq: int, place: int) -> HttpResponse:
-    media_type, data = transcripts.attachment(opened(request, session_id).outline, seq, place)
+    media_type, data = transcripts.attachment(session_page(request, session_id).outline, seq, place)
     disposition = "inline" if media_type in transcripts.PICTURES else f'attachment; filename="message-{seq}-{place}"'
     headers = {"Content-Disposition": disposition, "Content-Security-Policy": "sandbox; default-src 'none'"}
     return HttpResponse(data, media_type, headers=headers)
 
 
 def offset(request: SignedIn) -> int:
-    return number(request.GET.get("offset")) or 0
+    return int(TextQuery.read(request)["offset"])
 
 
-def show_text(here: Opened, text: Page, heading: str, source: str) -> HttpResponse:
+def show_text(here: SessionPage, text: Page, heading: str, source: str) -> HttpResponse:
     """In place for htmx, and otherwise as a page of its own."""
-    template = "parts/text.html" if "HX-Request" in here.request.headers else "session/text.html"
+    template = "parts/text.html" if wants_fragment(here.request) else "session/text.html"
     return here.render(template, text=text, heading=heading, source=source)
-
-
-ARCHIVE = "sessions/<int:session_id>/archive/"
-urlpatterns = [
-    path(ARCHIVE, archive, name="archive"),
-    path(f"{ARCHIVE}<int:seq>/", message, name="message"),
-    path(f"{ARCHIVE}<int:seq>/alone/", one_message, name="one-message"),
-    path(f"{ARCHIVE}<int:seq>/raw/", raw, name="raw"),
-    path(f"{ARCHIVE}<int:seq>/<int:place>/", part, name="part"),
-    path(f"{ARCHIVE}<int:seq>/<int:place>/file/", attachment, name="attachment"),
-    path("sessions/<int:session_id>/items/<str:name>/", item, name="item"),
-    path("sessions/<int:session_id>/tiers/<str:name>/", tier, name="tier"),
-]
-ALSO = ("one-message", "raw", "part", "tier", "session-search")
-links = [Link("session", 30, "archive", gettext_lazy("Archive"), "archive", ALSO)]

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 
 from django.utils.functional import Promise
 
-from sessions.views import figures
+from sessions.views import formats
 
 Text = str | Promise
 Format = Callable[[float], str]
-MOST_POINTS, MOST_STOPS, MOST_MARKS = 600, 100, 80
+MOST_POINTS = 600
+MOST_STOPS = 100
+MOST_MARKS = 80
 
 
 class Series(NamedTuple):
@@ -54,7 +56,7 @@ def lines(
     url: Callable[[int], str] = lambda position: "",
     rules: Sequence[Rule] = (),
     marks: Sequence[Mark] = (),
-    shown: Format = figures.tokens,
+    shown: Format = formats.tokens,
 ) -> dict[str, Any]:
     """For parts/chart.html. `name` and `url` are those of a position along the x axis."""
     count = max((len(one.values) for one in series), default=0)
@@ -89,7 +91,7 @@ def lines(
     }
 
 
-def ranked(bars: Sequence[Bar], shown: Format = figures.tokens) -> list[tuple[Bar, float, str]]:
+def ranked(bars: Sequence[Bar], shown: Format = formats.tokens) -> list[tuple[Bar, float, str]]:
     """For parts/bars.html: a row for each bar, as long as its share of the largest."""
     most = max((bar.value for bar in bars), default=0)
     return [(bar, round(100 * max(bar.value, 0) / most, 2) if most > 0 else 0, shown(bar.value)) for bar in bars]
@@ -97,7 +99,9 @@ def ranked(bars: Sequence[Bar], shown: Format = figures.tokens) -> list[tuple[Ba
 
 def strip(bars: Sequence[Bar], total: float = 0) -> list[tuple[Bar, float, float]]:
     """For parts/strip.html: the bars end to end, each as wide as its share of their sum or a larger `total`."""
-    total, left, placed = max(total, sum(bar.value for bar in bars), 1), 0.0, []
+    total = max(total, sum(bar.value for bar in bars), 1)
+    left = 0.0
+    placed = []
     for bar in bars:
         placed.append((bar, round(left, 2), round(100 * bar.value / total, 2)))
         left += 100 * bar.value / total
@@ -105,12 +109,14 @@ def strip(bars: Sequence[Bar], total: float = 0) -> list[tuple[Bar, float, float
 
 
 def _scale(values: Sequence[float], shown: Format) -> tuple[list[tuple[float, str]], Callable[[float], float]]:
-    low, high = min([0, *values]), max([0, *values])
+    low = min([0, *values])
+    high = max([0, *values])
     low = 0 if -low < high / 100 else low  # too little to see, and not worth a band of the chart
     rough = (high - low) / 5 or 1
     power = 10 ** math.floor(math.log10(rough))
     step: float = next(power * factor for factor in (1, 2, 2.5, 5, 10) if power * factor >= rough)
-    first, last = math.floor(low / step), math.ceil(high / step)
+    first = math.floor(low / step)
+    last = math.ceil(high / step)
     last = max(last, first + 1)
 
     def y(value: float) -> float:
@@ -128,7 +134,8 @@ def _extremes(values: Sequence[float]) -> list[int]:
     """Positions enough to draw a long series without losing a peak or a drop."""
     if len(values) <= MOST_POINTS:
         return list(range(len(values)))
-    size, kept = math.ceil(2 * len(values) / MOST_POINTS), {0, len(values) - 1}
+    size = math.ceil(2 * len(values) / MOST_POINTS)
+    kept = {0, len(values) - 1}
     for start in range(0, len(values), size):
         bucket = range(start, min(start + size, len(values)))
         kept |= {min(bucket, key=values.__getitem__), max(bucket, key=values.__getitem__)}

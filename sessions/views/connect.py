@@ -3,17 +3,16 @@
 from django.conf import settings
 from django.http import HttpResponse
 from django.shortcuts import render
-from django.urls import path
-from django.utils.translation import gettext_lazy as _
 
 from sessions.services.live import connecting, guides, upstreams
-from sessions.views.navigation import Link
-from sessions.views.pages import SignedIn
+from sessions.views.shortcuts import SignedIn
 
 
 def connect(request: SignedIn) -> HttpResponse:
-    user, address = request.user, settings.FOLDCTL_URL or request.build_absolute_uri("/").rstrip("/")
-    shown, seen = guides.for_agents(user, address), connecting.last_seen(user)
+    user = request.user
+    address = settings.FOLDCTL_URL or request.build_absolute_uri("/").rstrip("/")
+    shown = guides.for_agents(user, address)
+    seen = connecting.last_seen(user)
     known = {guide.agent for guide in shown}
     context = {
         "guides": shown,
@@ -21,7 +20,3 @@ def connect(request: SignedIn) -> HttpResponse:
         "urls": [(name, address + upstreams.gateway_path(user, name)) for name in settings.FOLDCTL_UPSTREAMS],
     }
     return render(request, "connect.html", context)
-
-
-urlpatterns = [path("connect/", connect, name="connect")]
-links = [Link("tune", 10, "connect", _("Connect"), "plug")]

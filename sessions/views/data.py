@@ -3,18 +3,13 @@
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
 
-from sessions.errors import Refused
 from sessions.services.browsing import room
 from sessions.services.removal import keeping, previews, purging
-from sessions.views.errors import translated
-from sessions.views.forms import PurgeForm
-from sessions.views.navigation import Link
-from sessions.views.pages import SignedIn, number
+from sessions.views.forms.accounts import PurgeForm, RetentionForm
+from sessions.views.shortcuts import SignedIn
 
 
 def data(request: SignedIn) -> HttpResponse:
@@ -23,6 +18,8 @@ def data(request: SignedIn) -> HttpResponse:
         "use": room.use_of(request.user),
         "disk": room.disk() if request.user.is_superuser else None,
         "days": days,
+        "form": RetentionForm(initial={"days": days}),
+        "purge_form": PurgeForm(),
         "expired": days and keeping.expired(request.user.pk, days).count(),
     }
     return render(request, "team/data.html", context)
@@ -30,11 +27,16 @@ def data(request: SignedIn) -> HttpResponse:
 
 def retention(request: SignedIn) -> HttpResponse:
     """A GET shows what the choice would delete; only the POST from there makes it."""
-    text = (request.POST or request.GET).get("days", "").strip()
-    days = keeping.checked_retention(number(text) or 0) if text else None
+    form = RetentionForm(request.POST if request.method == "POST" else request.GET)
+    days = form.cleaned_data["days"] if form.is_valid() else None
+    if days is not None:
+        with form.catching("days"):
+            keeping.checked_retention(days)
+    if form.errors:
+        return render(request, "team/retention.html", {"form": form}, status=form.status)
     if request.method != "POST":
         expired = days and keeping.expired(request.user.pk, days).count()
-        return render(request, "team/retention.html", {"days": days, "expired": expired})
+        return render(request, "team/retention.html", {"form": form, "days": days, "expired": expired})
     keeping.set_retention(request.user, days)
     messages.success(request, _("Retention is on.") if days else _("Sessions are kept until you delete them."))
     return redirect("data")
@@ -43,17 +45,15 @@ def retention(request: SignedIn) -> HttpResponse:
 @require_POST
 def purge(request: SignedIn) -> HttpResponse:
     """The first POST shows what would change; only the one from there changes it."""
-    form = PurgeForm(request.POST)
+    form = PurgeForm.of(request)
     preview = None
     if form.is_valid():
-        try:
+        with form.catching("secret"):
             if form.cleaned_data["confirmed"]:
                 return _purged(request, purging.purge(request.user, form.cleaned_data["secret"]))
             preview = previews.preview(request.user, form.cleaned_data["secret"])
-        except Refused as refusal:
-            form.add_error("secret", translated(refusal.text))
-    context = {"form": form, "preview": preview}
-    return render(request, "team/purge_preview.html", context, status=200 if preview else 400)
+    context = {"purge_form": form, "preview": preview}
+    return render(request, "team/purge_preview.html", context, status=form.status)
 
 
 def _purged(request: SignedIn, purged: purging.Purged) -> HttpResponse:
@@ -65,11 +65,3 @@ def _purged(request: SignedIn, purged: purging.Purged) -> HttpResponse:
     if not purged.scoured:
         messages.warning(request, _("The database's files may still hold the old text. Purge it again later."))
     return redirect("data")
-
-
-urlpatterns = [
-    path("settings/data/", data, name="data"),
-    path("settings/data/retention/", retention, name="retention"),
-    path("settings/data/purge/", purge, name="purge"),
-]
-links = [Link("settings", 30, "data", gettext_lazy("Data"), "disk", also=("retention", "purge"))]

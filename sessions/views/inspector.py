@@ -1,34 +1,36 @@
 """What did the model see?"""
 
 from django.http import HttpResponse, HttpResponseBase
-from django.urls import path
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy
 
 from sessions.engine.messages import Message
 from sessions.services.browsing import inspecting, profiling, transcripts
 from sessions.services.browsing.inspecting import Row
 from sessions.services.browsing.outlines import Outline
 from sessions.views import archive
-from sessions.views.navigation import Link
-from sessions.views.opening import opened
-from sessions.views.pages import SignedIn, address, download, page_of
+from sessions.views.forms.queries import GroupQuery, InspectorQuery
+from sessions.views.session_page import session_page
+from sessions.views.shortcuts import SignedIn, address, download, page_of
 
-ROWS, SHOWN_CHARS = 20, 600
+ROWS = 20
+SHOWN_CHARS = 600
 
 
 def requests(request: SignedIn, session_id: int) -> HttpResponse:
-    here = opened(request, session_id)
-    found = profiling.requests_of(here.session, here.branch, request.GET.get("show", ""))
-    return here.render("session/requests.html", page=page_of(request, found, 40))
+    here = session_page(request, session_id)
+    shown = GroupQuery.read(request)["show"]
+    found = profiling.requests_of(here.session, here.branch, shown)
+    return here.render("session/requests.html", page=page_of(request, found, 40), shown=shown)
 
 
 def inspect(request: SignedIn, session_id: int, request_id: int) -> HttpResponse:
-    here = opened(request, session_id)
+    here = session_page(request, session_id)
     call = inspecting.request_of(here.session, request_id)
-    inspection, every = inspecting.inspect(call), bool(request.GET.get("all"))
+    inspection = inspecting.inspect(call)
+    every = InspectorQuery.read(request)["all"]
     page = page_of(request, inspection.every if every else inspection.rows, ROWS)
-    surface, scale = inspection.outline.snapshot.surface, inspection.outline.snapshot.situation.meter.scale
+    surface = inspection.outline.snapshot.surface
+    scale = inspection.outline.snapshot.situation.meter.scale
     previous, following = inspecting.neighbours(call)
     return here.render(
         "session/request.html",
@@ -45,19 +47,19 @@ def inspect(request: SignedIn, session_id: int, request_id: int) -> HttpResponse
 
 
 def head(request: SignedIn, session_id: int, request_id: int) -> HttpResponse:
-    here = opened(request, session_id)
+    here = session_page(request, session_id)
     text = inspecting.head_text(inspecting.request_of(here.session, request_id), archive.offset(request))
     return archive.show_text(here, text, _("System and tools"), address("request", session_id, request_id))
 
 
 def added(request: SignedIn, session_id: int, request_id: int, row: int) -> HttpResponse:
-    here = opened(request, session_id)
+    here = session_page(request, session_id)
     text = inspecting.added_text(inspecting.request_of(here.session, request_id), row, archive.offset(request))
     return archive.show_text(here, text, _("Added by foldctl"), address("request", session_id, request_id))
 
 
 def body(request: SignedIn, session_id: int, request_id: int, side: str) -> HttpResponseBase:
-    call = inspecting.request_of(opened(request, session_id).session, request_id)
+    call = inspecting.request_of(session_page(request, session_id).session, request_id)
     return download(inspecting.as_json(call, side == "seen"), f"request-{request_id}-{side}.json", "application/json")
 
 
@@ -81,17 +83,3 @@ def _rows(outline: Outline, rows: list[Row]) -> list[dict[str, object]]:
 
 def _main(message: Message) -> tuple[Message, int]:
     return message, next((place for place, part in enumerate(message.parts) if part.item and not part.injected), 0)
-
-
-ONE = "sessions/<int:session_id>/requests/<int:request_id>/"
-urlpatterns = [
-    path("sessions/<int:session_id>/requests/", requests, name="requests"),
-    path(ONE, inspect, name="request"),
-    path(f"{ONE}head/", head, name="request-head"),
-    path(f"{ONE}added/<int:row>/", added, name="request-added"),
-    path(f"{ONE}sent.json", body, {"side": "sent"}, name="request-sent"),
-    path(f"{ONE}seen.json", body, {"side": "seen"}, name="request-seen"),
-]
-links = [
-    Link("session", 40, "requests", gettext_lazy("Requests"), "compare", ("request", "request-head", "request-added"))
-]

@@ -15,14 +15,14 @@ from django.utils.translation import gettext as _
 from sessions.errors import Refused
 from sessions.services.revising.reviewing import NothingToFold
 from sessions.views.errors import translated
-from sessions.views.pages import back
+from sessions.views.forms.accounts import THEMES
+from sessions.views.shortcuts import back, wants_fragment
 from sessions.views.words import word
 
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self';"
     " form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
-THEMES = ("light", "dark")
 
 
 class Dashboard:
@@ -46,7 +46,7 @@ class Dashboard:
         if request.method == "POST" and "Referer" in request.headers:
             messages.error(request, reason)
             return back(request)
-        template = "parts/refusal.html" if "HX-Request" in request.headers else "refused.html"
+        template = "parts/refusal.html" if wants_fragment(request) else "refused.html"
         return render(request, template, {"reason": reason, "status": error.status}, status=error.status)
 
 

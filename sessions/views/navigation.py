@@ -1,34 +1,61 @@
-"""Each module of this package may list `urlpatterns` and `links`; they are found here."""
+"""The links of the sidebar and the tabs."""
 
-import pkgutil
-from functools import cache
-from importlib import import_module
-from types import ModuleType
 from typing import Literal, NamedTuple
 
 from django.utils.functional import Promise
-
-# The three groups of the sidebar, the tabs of a session, and the tabs of the settings.
-Place = Literal["work", "tune", "system", "session", "settings"]
+from django.utils.translation import gettext_lazy as _
 
 
 class Link(NamedTuple):
-    place: Place
-    order: int
     name: str  # of its URL, which takes the session's id if the link is a session's tab
     label: Promise
-    icon: str = ""
+    icon: str
     also: tuple[str, ...] = ()  # names of other URLs on which it is the current one
     only: Literal["", "admin", "owner"] = ""
 
-
-def modules() -> list[ModuleType]:
-    package = import_module("sessions.views")
-    names = [found.name for found in pkgutil.iter_modules(package.__path__) if found.name != "urls"]
-    return [import_module(f"sessions.views.{name}") for name in names]
+    @property
+    def url_names(self) -> tuple[str, ...]:
+        return self.name, *self.also
 
 
-@cache
-def links_in(place: Place) -> list[Link]:
-    found = [link for module in modules() for link in getattr(module, "links", ()) if link.place == place]
-    return sorted(found, key=lambda link: link.order)
+def _url_names(tabs: list[Link]) -> tuple[str, ...]:
+    return tuple(name for tab in tabs for name in tab.url_names)
+
+
+SESSION_TABS = [
+    Link("session", _("Profile"), "chart"),
+    Link("timeline", _("Timeline"), "clock"),
+    Link("archive", _("Archive"), "archive", ("one-message", "raw", "part", "tier", "session-search")),
+    Link("requests", _("Requests"), "compare", ("request", "request-head", "request-added")),
+    Link("session-simulation", _("Simulate"), "flask", ("session-simulation-run",)),
+    Link("session-policy", _("Policy"), "sliders", ("session-policy-import",), "owner"),
+    Link("session-settings", _("Settings"), "settings", ("share-session", "rename"), "owner"),
+]
+SETTINGS_TABS = [
+    Link("account", _("Account"), "user"),
+    Link("tokens", _("Tokens"), "key"),
+    Link("data", _("Data"), "disk", ("retention", "purge")),
+    Link("users", _("Users"), "users", only="admin"),
+    Link("audit", _("Audit trail"), "shield"),
+]
+MENUS = {
+    "work": [
+        Link("overview", _("Overview"), "home"),
+        Link("approvals", _("Approvals"), "inbox", ("revision",)),
+        Link("sessions", _("Sessions"), "message", ("branches", "damaged", "verify", *_url_names(SESSION_TABS))),
+        Link("search", _("Search"), "search"),
+    ],
+    "setup": [
+        Link("connect", _("Connect"), "plug"),
+        Link("import", _("Import"), "upload", ("upload",)),
+        Link("policy", _("Policy"), "sliders", ("policy-import",)),
+        Link("simulation", _("Simulate"), "flask", ("simulation-run",)),
+    ],
+    "system": [
+        Link("jobs", _("Jobs"), "jobs"),
+        Link("decisions", _("Decisions"), "list"),
+        Link("settings", _("Settings"), "settings", _url_names(SETTINGS_TABS)),
+    ],
+    "session": SESSION_TABS,
+    "settings": SETTINGS_TABS,
+}

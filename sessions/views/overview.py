@@ -6,7 +6,7 @@ from typing import Any
 
 from django.http import HttpResponse, JsonResponse
 from django.shortcuts import render
-from django.urls import path, reverse
+from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
@@ -14,9 +14,9 @@ from sessions.services.browsing import listing, overviews, proposals, savings
 from sessions.services.browsing.savings import Totals
 from sessions.services.transfer import import_jobs
 from sessions.services.users import access, people
-from sessions.views import charts, figures
-from sessions.views.navigation import Link
-from sessions.views.pages import SignedIn, number
+from sessions.views import charts, formats
+from sessions.views.forms.queries import OverviewQuery, SessionQuery
+from sessions.views.shortcuts import SignedIn
 from sessions.views.tags import clock, title_of
 
 PERIODS = {1: gettext_lazy("24 hours"), 7: gettext_lazy("7 days"), 30: gettext_lazy("30 days")}
@@ -31,10 +31,11 @@ def overview(request: SignedIn) -> HttpResponse:
         return render(
             request, "welcome.html", {"places": import_jobs.usual_places(user), "running": running, "run": run}
         )
-    days = next((days for days in PERIODS if days == number(request.GET.get("days"))), 7)
+    query = OverviewQuery.read(request)
+    days = query["days"] if query["days"] in PERIODS else 7
     course = savings.running_totals(user, days * 24)
     totals = course[-1][1]
-    in_money = request.GET.get("unit") != "tokens" and totals.baseline_cost > 0
+    in_money = query["unit"] != "tokens" and totals.baseline_cost > 0
     waiting = proposals.approvable(user)
     live = list(overviews.latest(user, live=True)[:SHOWN])
     context = {
@@ -59,7 +60,7 @@ def overview(request: SignedIn) -> HttpResponse:
 def pulse(request: SignedIn) -> HttpResponse:
     """Open pages ask this every few seconds. The minute is part of the stamp because pages say how long ago."""
     waiting = proposals.approvable(request.user)
-    stamp = overviews.stamp(request.user, number(request.GET.get("session")))
+    stamp = overviews.stamp(request.user, SessionQuery.read(request)["session"])
     newest = [
         {
             "id": revision.pk,
@@ -84,9 +85,5 @@ def _savings(course: list[tuple[float, Totals]], in_money: bool) -> dict[str, An
             charts.Series(_("Without foldctl, estimated"), without, "muted", dashed=True),
         ],
         name=lambda position: clock(datetime.fromtimestamp(course[position][0], UTC)),
-        shown=figures.money if in_money else figures.tokens,
+        shown=formats.money if in_money else formats.tokens,
     )
-
-
-urlpatterns = [path("", overview, name="overview"), path("pulse/", pulse, name="pulse")]
-links = [Link("work", 10, "overview", gettext_lazy("Overview"), "home")]

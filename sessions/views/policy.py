@@ -1,5 +1,6 @@
-"""The policy editor, for the user's own layer, a model pattern's, or a session's."""
+"""The policy editor and its file import, for the user's own layer, a model pattern's, or a session's."""
 
+import base64
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path, reverse
+from django.urls import reverse
 from django.utils.functional import Promise
 from django.utils.html import escape
 from django.utils.http import urlencode
@@ -17,12 +18,14 @@ from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
 
 from sessions.engine.policy import Policy, Resolved
+from sessions.logs.policies import BadPolicy, PolicyFile, read_policy
 from sessions.services.policy import comparing, explanations, tuning
 from sessions.services.policy.tuning import Scope
 from sessions.views import words
-from sessions.views.navigation import Link
-from sessions.views.pages import SignedIn, back
-from sessions.views.policy_form import LayerForm, spoken
+from sessions.views.errors import translated
+from sessions.views.forms.policy import EditorActionForm, LayerForm, PolicyFileForm, spoken
+from sessions.views.forms.queries import PolicyQuery
+from sessions.views.shortcuts import SignedIn, back, wants_fragment
 
 SOURCES = {
     "default": gettext_lazy("default"),
@@ -34,7 +37,8 @@ MODES = {"auto": gettext_lazy("Automatic"), "review": gettext_lazy("Review"), "o
 
 
 def scope_of(request: SignedIn, session_id: int | None) -> Scope:
-    return tuning.scope(request.user, "" if session_id else request.GET.get("model", ""), session_id)
+    model = "" if session_id else PolicyQuery.read(request)["model"]
+    return tuning.scope(request.user, model, session_id)
 
 
 def url_of(at: Scope, name: str = "policy") -> str:
@@ -45,7 +49,8 @@ def url_of(at: Scope, name: str = "policy") -> str:
 
 def edit(request: SignedIn, session_id: int | None = None) -> HttpResponse:
     at = scope_of(request, session_id)
-    stored, action = tuning.stored(at), request.POST.get("action")
+    stored = tuning.stored(at)
+    action = EditorActionForm.read(request)["action"]
     form = LayerForm(request.POST if request.method == "POST" else None, stored)
     valid = form.is_valid()
     if action == "reset" or (valid and action == "save"):
@@ -56,7 +61,7 @@ def edit(request: SignedIn, session_id: int | None = None) -> HttpResponse:
         job = comparing.start(request.user, at.session, {"current": None, "draft": tuning.strategy(at, form.settings)})
         return redirect("simulation-run", job.pk)
     context = _context(at, form) | {"stored": stored, "redraw": action == "preset"}
-    if "HX-Request" in request.headers:
+    if wants_fragment(request):
         return render(request, "policy/checked.html", context)
     return render(request, "policy/edit.html", context, status=400 if form.errors else 200)
 
@@ -71,20 +76,25 @@ def forget(request: SignedIn, learned_id: int) -> HttpResponse:
 def _context(at: Scope, form: LayerForm) -> dict[str, Any]:
     outlook = tuning.outlook(at, form.settings)
     # A blank field stands for what lies below this layer, under the preset that is chosen in it.
-    inherited, below = tuning.with_layer(at, {"preset": outlook.resolved.policy.preset}), tuning.with_layer(at, {})
+    inherited = tuning.with_layer(at, {"preset": outlook.resolved.policy.preset})
+    below = tuning.with_layer(at, {})
     lines = outlook.lines
     labels = {"limit": _("Limit"), "trigger": _("Trigger"), "target": _("Target"), "emergency": _("Emergency")}
-
     layers = [(layer, url_of(Scope(at.user, layer.model, layer.session))) for layer in tuning.other_layers(at.user)]
     return {
-        "at": at, "session": at.session, "form": form, "outlook": outlook,
-        "here": url_of(at), "import_url": url_of(at, "policy-import"),
+        "at": at,
+        "session": at.session,
+        "form": form,
+        "outlook": outlook,
+        "here": url_of(at),
+        "import_url": url_of(at, "policy-import"),
         "presets": _choices(at, form, "preset", explanations.PRESETS, {}, below.policy),
         "modes": _choices(at, form, "mode", explanations.MODES, MODES, below.policy),
         "groups": [_group(form, group, inherited) for group in explanations.GROUPS],
         "lines": [(labels[n], getattr(lines, n), words.SOURCES[getattr(lines, f"{n}_source")]) for n in labels],
-        "layers": layers, "lessons": tuning.lessons(at.user),
-    }  # fmt: skip
+        "layers": layers,
+        "lessons": tuning.lessons(at.user),
+    }
 
 
 def _group(form: LayerForm, group: explanations.Group, inherited: Resolved) -> dict[str, Any]:
@@ -105,7 +115,8 @@ def _choices(
     at: Scope, form: LayerForm, name: str, texts: Mapping[str, Promise], labels: Mapping[str, Promise], below: Policy
 ) -> list[tuple[str, object, object, bool]]:
     """Value, label, explanation and whether it is chosen. The user's own layer has only the defaults below it."""
-    inherited, chosen = getattr(below, name), form.settings.get(name, "")
+    inherited = getattr(below, name)
+    chosen = form.settings.get(name, "")
     if at.name == "user":
         return [("" if v == inherited else v, labels.get(v, v), texts[v], v == (chosen or inherited)) for v in texts]
     same = _("As it is elsewhere, which is now: %(value)s.") % {"value": labels.get(inherited, inherited)}
@@ -116,12 +127,34 @@ def _with_code(text: Promise) -> SafeString:
     return mark_safe(re.sub("`([^`]+)`", r"<code>\1</code>", escape(str(text))))
 
 
-urlpatterns = [
-    path("policy/", edit, name="policy"),
-    path("policy/learned/<int:learned_id>/forget/", forget, name="forget-learned"),
-    path("sessions/<int:session_id>/policy/", edit, name="session-policy"),
-]
-links = [
-    Link("tune", 30, "policy", gettext_lazy("Policy"), "sliders", also=("policy-import",)),
-    Link("session", 60, "session-policy", gettext_lazy("Policy"), "sliders", ("session-policy-import",), "owner"),
-]
+def import_file(request: SignedIn, session_id: int | None = None) -> HttpResponse:
+    """The first POST shows what the file would change; only the one from there changes it."""
+    at = scope_of(request, session_id)
+    form = PolicyFileForm.of(request)
+    context: dict[str, Any] = {"at": at, "session": at.session, "editor": url_of(at), "form": form}
+    if form.is_valid():
+        try:
+            with form.catching(form.source):
+                content = form.content()
+                file = read_policy(content)
+                context |= {"changes": _changes(at, file), "file": file, "checked": base64.b64encode(content).decode()}
+                if form.cleaned_data["checked"]:
+                    tuning.take_in(at, file)
+                    messages.success(request, _("Saved. It takes effect with the next request."))
+                    return redirect(url_of(at))
+        except BadPolicy as error:
+            for problem in error.problems:
+                form.add_error(form.source, translated(problem))
+    return render(request, "policy/import.html", context, status=form.status)
+
+
+def _changes(at: Scope, file: PolicyFile) -> list[tuple[str, str, str, str]]:
+    """For each setting that would change: its layer's model pattern, its name, its old value and its new."""
+    changes = []
+    for where, new in tuning.layers_in(at, file):
+        old = tuning.stored(where)
+        for name in new | old:
+            was, becomes = (spoken(layer[name]) if name in layer else "" for layer in (old, new))
+            if was != becomes:
+                changes.append((where.model, name, was, becomes))
+    return changes

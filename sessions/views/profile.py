@@ -3,9 +3,7 @@
 from typing import Any
 
 from django.http import HttpResponse
-from django.urls import path
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy
 
 from sessions.engine.messages import Message
 from sessions.engine.profile import Largest
@@ -13,20 +11,23 @@ from sessions.engine.thresholds import Thresholds
 from sessions.services.browsing import profiling, proposals, transcripts
 from sessions.services.browsing.profiling import Course
 from sessions.services.revising import planning
-from sessions.views import charts, figures, words
-from sessions.views.navigation import Link
-from sessions.views.opening import Opened, opened
-from sessions.views.pages import SignedIn, address
+from sessions.views import charts, formats, words
+from sessions.views.session_page import SessionPage, session_page
+from sessions.views.shortcuts import SignedIn, address
 from sessions.views.tags import clock
 
-SHOWN_TOOLS, SHOWN_QUEUED = 8, 20
+SHOWN_TOOLS = 8
+SHOWN_QUEUED = 20
 
 
 def profile(request: SignedIn, session_id: int) -> HttpResponse:
-    here = opened(request, session_id)
-    session, outline = here.session, here.outline
-    course, outlook = profiling.course(session, here.branch), profiling.outlook(session, here.branch)
-    situation, found = outline.snapshot.situation, outlook.profile
+    here = session_page(request, session_id)
+    session = here.session
+    outline = here.outline
+    course = profiling.course(session, here.branch)
+    outlook = profiling.outlook(session, here.branch)
+    situation = outline.snapshot.situation
+    found = outlook.profile
     named = (*situation.pinned, *outline.ledger.queued)
     held = [outline.items[item] for item in sorted(named)[:SHOWN_QUEUED] if item in outline.items]
     kinds = {words.word(kind, "part").label: tokens for kind, tokens in found.by_kind.items()}
@@ -58,11 +59,12 @@ def _place(message: Message, largest: Largest) -> tuple[Message, int]:
 
 def _ranked(tokens: dict[Any, int], total: int) -> list[tuple[charts.Bar, float, str]]:
     rows = sorted(tokens.items(), key=lambda row: -row[1])
-    return charts.ranked([charts.Bar(name, size, note=figures.percent(size / (total or 1))) for name, size in rows])
+    return charts.ranked([charts.Bar(name, size, note=formats.percent(size / (total or 1))) for name, size in rows])
 
 
-def _chart(here: Opened, course: Course, lines: Thresholds) -> dict[str, Any]:
-    points, requests = course.points, address("requests", here.session.pk)
+def _chart(here: SessionPage, course: Course, lines: Thresholds) -> dict[str, Any]:
+    points = course.points
+    requests = address("requests", here.session.pk)
     marked = [course.marked[n] for n in charts.spread(len(course.marked), charts.MOST_MARKS)]
     named = (*marked, *charts.spread(len(points), charts.MOST_STOPS), *charts.spread(len(points), 5))
     moments = profiling.moments([points[position] for position in named])
@@ -86,10 +88,10 @@ def _chart(here: Opened, course: Course, lines: Thresholds) -> dict[str, Any]:
         [charts.Rule(_("Target"), lines.target)] if here.outline.snapshot.situation.policy.timing == "threshold" else []
     )
     return charts.lines(
-        _("Prompt per request"), series, name=lambda position: clock(moments[points[position].pk]), url=url,
-        rules=rules, marks=[mark(position) for position in marked],
-    )  # fmt: skip
-
-
-urlpatterns = [path("sessions/<int:session_id>/", profile, name="session")]
-links = [Link("session", 10, "session", gettext_lazy("Profile"), "chart")]
+        _("Prompt per request"),
+        series,
+        name=lambda position: clock(moments[points[position].pk]),
+        url=url,
+        rules=rules,
+        marks=[mark(position) for position in marked],
+    )

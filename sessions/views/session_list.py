@@ -2,27 +2,33 @@
 
 from django.http import HttpResponse
 from django.shortcuts import render
-from django.urls import path
 from django.utils.translation import gettext_lazy as _
 
 from sessions.services.browsing import listing
-from sessions.views.navigation import Link
-from sessions.views.opening import opened
-from sessions.views.pages import SignedIn, asked, number, page_of
+from sessions.views.forms.queries import SessionListQuery
+from sessions.views.session_page import session_page
+from sessions.views.shortcuts import SignedIn, page_of, wants_fragment
 
-SIZES, COSTS = (50_000, 200_000, 1_000_000), (1, 10, 100)
+SIZES = (50_000, 200_000, 1_000_000)
+COSTS = (1, 10, 100)
 SORTS = {
-    "active": _("Last active"), "title": _("Title"), "project": _("Project"), "agent": _("Agent"), "model": _("Model"),
-    "size": _("History"), "prompt": _("Prompt"), "cost": _("Cost"), "saved": _("Saved"),
-}  # fmt: skip
+    "active": _("Last active"),
+    "title": _("Title"),
+    "project": _("Project"),
+    "agent": _("Agent"),
+    "model": _("Model"),
+    "size": _("History"),
+    "prompt": _("Prompt"),
+    "cost": _("Cost"),
+    "saved": _("Saved"),
+}
 
 
 def sessions(request: SignedIn) -> HttpResponse:
-    wanted = listing.Filter(
-        asked(request, "q"), asked(request, "project"), asked(request, "agent"), asked(request, "model"),
-        asked(request, "source"), number(request.GET.get("size")) or 0, number(request.GET.get("cost")) or 0,
-    )  # fmt: skip
-    sort, reverse = asked(request, "sort") or "active", bool(request.GET.get("reverse"))
+    query = SessionListQuery.read(request)
+    sort = query.pop("sort")
+    reverse = query.pop("reverse")
+    wanted = listing.Filter(query.pop("q"), **query)
     page = page_of(request, listing.sessions(request.user, wanted, sort, reverse), 20)
     context = {
         "page": page,
@@ -40,14 +46,7 @@ def sessions(request: SignedIn) -> HttpResponse:
 
 
 def branches(request: SignedIn, session_id: int) -> HttpResponse:
-    here = opened(request, session_id)
-    inline = "HX-Request" in request.headers
+    here = session_page(request, session_id)
+    inline = wants_fragment(request)
     page = page_of(request, listing.branches(here.session), 12 if inline else 50)
     return here.render("parts/branches.html" if inline else "session/branches.html", page=page, inline=inline)
-
-
-urlpatterns = [
-    path("sessions/", sessions, name="sessions"),
-    path("sessions/<int:session_id>/branches/", branches, name="branches"),
-]
-links = [Link("work", 30, "sessions", _("Sessions"), "message", also=("branches", "damaged", "verify"))]

@@ -5,10 +5,11 @@ from typing import Any
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path, reverse
+from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
+from django_htmx.http import HttpResponseClientRefresh
 
 from sessions.errors import Refused
 from sessions.models import Job, Session
@@ -17,10 +18,10 @@ from sessions.services.policy import comparing, explanations, tuning
 from sessions.services.policy.comparing import Report, Result
 from sessions.services.policy.simulating import Policies
 from sessions.services.users import access
-from sessions.views import charts, figures
-from sessions.views.navigation import Link
-from sessions.views.pages import SignedIn, number
+from sessions.views import charts, formats
+from sessions.views.forms.policy import AdoptForm, SimulationForm
 from sessions.views.policy import url_of
+from sessions.views.shortcuts import SignedIn, wants_fragment
 from sessions.views.tags import title_of
 
 USUAL = ("current", "thrifty", "cautious")
@@ -32,30 +33,33 @@ LISTED_SESSIONS = 25
 def choose(request: SignedIn, session_id: int | None = None) -> HttpResponse:
     """The form, with the latest result."""
     session = None if session_id is None else access.session_for(request.user, session_id)
-    if request.method == "POST":
-        job = comparing.start(request.user, session, _picked(request))
-        jobs.wait(job.pk, PATIENCE)
-        return redirect("simulation-run", job.pk)
-    return _page(request, session, comparing.runs(request.user).filter(session=session).first())
+    form = SimulationForm.of(request)
+    if form.is_valid():
+        with form.catching("policy"):
+            job = comparing.start(request.user, session, _picked(request, form))
+            jobs.wait(job.pk, PATIENCE)
+            return redirect("simulation-run", job.pk)
+    return _page(request, form, session, comparing.runs(request.user).filter(session=session).first())
 
 
 def run(request: SignedIn, job_id: int, session_id: int | None = None) -> HttpResponse:
     job = comparing.run_for(request.user, job_id)
     if job.session_id != session_id:
         return redirect(_url(job))
-    if "HX-Request" not in request.headers:
-        return _page(request, job.session, job)
+    if not wants_fragment(request):
+        return _page(request, SimulationForm(), job.session, job)
     if job.state in Job.UNFINISHED:
         return render(request, "simulation/progress.html", {"job": job, "job_url": _url(job)})
-    return HttpResponse(status=204, headers={"HX-Refresh": "true"})
+    return HttpResponseClientRefresh()
 
 
 @require_POST
 def adopt(request: SignedIn, job_id: int) -> HttpResponse:
     job = comparing.run_for(request.user, job_id)
-    if (settings := comparing.candidates_of(job).get(request.POST.get("label", ""))) is None:
+    sent = AdoptForm.read(request)
+    if (settings := comparing.candidates_of(job).get(sent["label"])) is None:
         raise Refused("That simulation has no such policy to adopt.")
-    at = tuning.scope(request.user, session_id=job.session_id if request.POST.get("for") == "session" else None)
+    at = tuning.scope(request.user, session_id=job.session_id if sent["scope"] == "session" else None)
     tuning.adopt(at, settings)
     messages.success(request, _("Adopted. It takes effect with the next request, and the mode is as it was."))
     if not at.session and tuning.other_layers(request.user).exists():
@@ -69,41 +73,55 @@ def _url(job: Job) -> str:
     return reverse("simulation-run", args=[job.pk])
 
 
-def _picked(request: SignedIn) -> Policies:
-    if like := number(request.POST.get("like")):
+def _picked(request: SignedIn, form: SimulationForm) -> Policies:
+    if like := form.cleaned_data["like"]:
         return comparing.candidates_of(comparing.run_for(request.user, like))
-    return {name: None if name == "current" else {"preset": name} for name in request.POST.getlist("policy")}
+    return {name: None if name == "current" else {"preset": name} for name in form.cleaned_data["policy"]}
 
 
-def _page(request: SignedIn, session: Session | None, job: Job | None) -> HttpResponse:
+def _page(request: SignedIn, form: SimulationForm, session: Session | None, job: Job | None) -> HttpResponse:
     picked = list(comparing.candidates_of(job)) if job else USUAL
+    if form.is_bound:
+        picked = form["policy"].value()
     offered = {"current": _("What holds now, with all its layers.")} | explanations.PRESETS
     context: dict[str, Any] = {
-        "session": session, "job": job, "job_url": job and _url(job), "running": job and job.state in Job.UNFINISHED,
+        "form": form,
+        "session": session,
+        "job": job,
+        "job_url": job and _url(job),
+        "running": job and job.state in Job.UNFINISHED,
         "start": reverse("session-simulation", args=[session.pk]) if session else reverse("simulation"),
         "choices": [(name, NAMES.get(name, name), about, name in picked) for name, about in offered.items()],
         "anything": session or access.sessions_for(request.user, "own").exists(),
-    }  # fmt: skip
+    }
     if job and (report := comparing.report_of(job)) and report.sessions:
         context |= _totals(job, report) | (_steps(session, report) if session else _sessions(request, report))
-    return render(request, "simulation/page.html", context)
+    return render(request, "simulation/page.html", context, status=form.status)
 
 
 def _totals(job: Job, report: Report) -> dict[str, Any]:
-    baseline, candidates = report.total(), comparing.candidates_of(job)
+    baseline = report.total()
+    candidates = comparing.candidates_of(job)
 
     def row(result: Result, name: object, tone: str, label: str = "") -> dict[str, Any]:
         return {
-            "result": result, "name": name, "tone": tone, "label": label, "mean": result.sent / report.steps,
-            "saved": result.saved(baseline), "adoptable": candidates.get(label) is not None,
-        }  # fmt: skip
+            "result": result,
+            "name": name,
+            "tone": tone,
+            "label": label,
+            "mean": result.sent / report.steps,
+            "saved": result.saved(baseline),
+            "adoptable": candidates.get(label) is not None,
+        }
 
     rows = [row(report.total(n), NAMES.get(label, label), f"s{n + 1}", label) for n, label in enumerate(report.labels)]
     return {
-        "report": report, "rows": rows, "baseline": row(baseline, _("Without foldctl"), "muted"),
+        "report": report,
+        "rows": rows,
+        "baseline": row(baseline, _("Without foldctl"), "muted"),
         "cheapest": min(rows, key=lambda each: each["result"].bill),
         "unpriced": report.unpriced,
-    }  # fmt: skip
+    }
 
 
 def _steps(session: Session, report: Report) -> dict[str, Any]:
@@ -118,7 +136,7 @@ def _steps(session: Session, report: Report) -> dict[str, Any]:
 
 
 def _sessions(request: SignedIn, report: Report) -> dict[str, Any]:
-    shown = figures.money if report.priced else figures.tokens
+    shown = formats.money if report.priced else formats.tokens
     totals: list[tuple[charts.Text, Result, str]] = [(_("Without foldctl"), report.total(), "muted")]
     totals += [(NAMES.get(label, label), report.total(n), f"s{n + 1}") for n, label in enumerate(report.labels)]
     bars = [charts.Bar(name, result.bill if report.priced else result.sent, tone) for name, result, tone in totals]
@@ -130,16 +148,3 @@ def _sessions(request: SignedIn, report: Report) -> dict[str, Any]:
         if each.session in kept
     ]
     return {"bars": charts.ranked(bars, shown), "listed": listed}
-
-
-urlpatterns = [
-    path("simulation/", choose, name="simulation"),
-    path("simulation/<int:job_id>/", run, name="simulation-run"),
-    path("simulation/<int:job_id>/adopt/", adopt, name="simulation-adopt"),
-    path("sessions/<int:session_id>/simulation/", choose, name="session-simulation"),
-    path("sessions/<int:session_id>/simulation/<int:job_id>/", run, name="session-simulation-run"),
-]
-links = [
-    Link("tune", 40, "simulation", gettext_lazy("Simulate"), "flask", also=("simulation-run",)),
-    Link("session", 50, "session-simulation", gettext_lazy("Simulate"), "flask", also=("session-simulation-run",)),
-]

@@ -8,7 +8,8 @@ from django import template
 from django.template import RequestContext
 from django.templatetags.static import static
 from django.urls import reverse
-from django.utils import formats, timezone
+from django.utils import timezone
+from django.utils.formats import date_format
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
@@ -17,10 +18,12 @@ from sessions.models import Session
 from sessions.protocols.setups import TITLES
 from sessions.services.browsing import listing
 from sessions.services.users import access
-from sessions.views import errors, figures, markup, navigation, words
+from sessions.views import errors, formats, markup, navigation, words
+
+METER_TONES = ((0.9, "bad"), (0.75, "warn"), (0, "accent"))
 
 register = template.Library()
-for shown in (figures.tokens, figures.exact, figures.money, figures.percent, figures.duration):
+for shown in (formats.tokens, formats.exact, formats.money, formats.percent, formats.duration):
     register.filter(shown)
 register.filter(words.word)
 register.filter(markup.markdown)
@@ -114,23 +117,23 @@ def share(part: float | None, whole: float | None) -> float | None:
 @register.filter
 def ago(moment: datetime | None) -> str:
     if not moment:
-        return figures.NONE
+        return formats.NONE
     seconds = (timezone.now() - moment).total_seconds()
     if seconds < 90:
         return _time(moment, _("just now"))
     if seconds < 7 * 86_400:
-        return _time(moment, _("%(span)s ago") % {"span": figures.duration(seconds)})
-    return _time(moment, formats.date_format(timezone.localtime(moment), _("M j, Y")))
+        return _time(moment, _("%(span)s ago") % {"span": formats.duration(seconds)})
+    return _time(moment, date_format(timezone.localtime(moment), _("M j, Y")))
 
 
 @register.filter
 def when(moment: datetime | None) -> str:
-    return _time(moment, clock(moment)) if moment else figures.NONE
+    return _time(moment, clock(moment)) if moment else formats.NONE
 
 
 def clock(moment: datetime) -> str:
     recent = timezone.now() - moment < timedelta(days=90)
-    return formats.date_format(timezone.localtime(moment), _("M j, H:i") if recent else _("M j, Y, H:i"))
+    return date_format(timezone.localtime(moment), _("M j, H:i") if recent else _("M j, Y, H:i"))
 
 
 def _time(moment: datetime, text: str) -> str:
@@ -142,22 +145,21 @@ def _time(moment: datetime, text: str) -> str:
 def meter(part: float, whole: float | None, tone: str = "") -> str:
     """A thin bar. With no tone, it warns as it fills. Put the figure beside it."""
     filled = min(max(part / whole, 0), 1) if whole else 0
-    tone = tone or ("bad" if filled >= 0.9 else "warn" if filled >= 0.75 else "accent")
+    tone = tone or next(name for least, name in METER_TONES if filled >= least)
     bar = '<svg class="meter {}" aria-hidden="true"><rect width="{}%" height="100%"/></svg>'
     return format_html(bar, tone, round(100 * filled, 1))
 
 
 @register.simple_tag(takes_context=True)
-def menu(context: RequestContext, place: navigation.Place) -> list[dict[str, Any]]:
-    user, match, session = context["user"], context.request.resolver_match, context.get("session")
+def menu(context: RequestContext, name: str) -> list[dict[str, Any]]:
+    user = context["user"]
+    session = context.get("session")
+    match = context.request.resolver_match
     here = match.url_name if match else ""
     allowed = {"": True, "admin": user.is_superuser, "owner": session and session.owner_id == user.pk}
-    within: dict[str, navigation.Place] = {"sessions": "session", "settings": "settings"}
-
-    def current(link: navigation.Link) -> bool:
-        below = navigation.links_in(within[link.name]) if link.name in within else []
-        return any(here == one.name or here in one.also for one in (link, *below))
-
-    arguments = [session.pk] if session and place == "session" else []
-    shown = [link for link in navigation.links_in(place) if allowed[link.only]]
-    return [{"link": link, "url": reverse(link.name, args=arguments), "current": current(link)} for link in shown]
+    arguments = [session.pk] if session and name == "session" else []
+    return [
+        {"link": link, "url": reverse(link.name, args=arguments), "current": here in link.url_names}
+        for link in navigation.MENUS[name]
+        if allowed[link.only]
+    ]

@@ -232,10 +232,21 @@ JOBS = {
     "make_demo": _("Make the demo"),
 }
 TABLES: dict[str, Mapping[str, Word | Promise]] = {
-    "mark": MARKS, "consequence": CONSEQUENCES, "reason": REASONS, "kind": KINDS, "state": STATES, "fate": FATES,
-    "part": PARTS, "miss": MISSES, "source": SOURCES, "branch": BRANCHES, "job-state": JOB_STATES, "job": JOBS,
-    "speaker": SPEAKERS, "topic": TOPICS,
-}  # fmt: skip
+    "mark": MARKS,
+    "consequence": CONSEQUENCES,
+    "reason": REASONS,
+    "kind": KINDS,
+    "state": STATES,
+    "fate": FATES,
+    "part": PARTS,
+    "miss": MISSES,
+    "source": SOURCES,
+    "branch": BRANCHES,
+    "job-state": JOB_STATES,
+    "job": JOBS,
+    "speaker": SPEAKERS,
+    "topic": TOPICS,
+}
 
 
 def word(code: str, table: str) -> Word:

@@ -26,6 +26,7 @@ ERRORS = {
     "NotFound",
     "NotAllowed",
     "Stale",
+    "InvalidField",
     "TryAgain",
     "SummaryFailed",
     "Unreadable",

@@ -10,7 +10,7 @@ from sessions.engine.policy import SETTINGS
 from sessions.engine.presets import PRESETS
 from sessions.services.policy import comparing, policies
 from sessions.services.users import people, sharing
-from sessions.views.policy_form import written
+from sessions.views.forms.policy import written
 from tests.work import session_of, settle, turn
 
 
@@ -101,7 +101,7 @@ def test_adopting_gives_exactly_what_was_simulated_and_keeps_the_mode(client, us
     client.post(f"/sessions/{session.pk}/simulation/", {"policy": ["current", "history-fold"]})
     settle(user)
     adopt = f"/simulation/{comparing.runs(user).get().pk}/adopt/"
-    client.post(adopt, {"label": "history-fold", "for": "session"})
+    client.post(adopt, {"label": "history-fold", "scope": "session"})
     policy = in_force(user, session)
     assert (policy.preset, policy.keep_recent, policy.mode, policy.window) == ("history-fold", 60, "review", 90_000)
     assert policies.layer(user.pk)["preset"] == "cautious"
@@ -118,7 +118,7 @@ def test_a_viewer_may_simulate_but_not_set_the_policy(visit, user, session, make
     settle(viewer)
     assert "Mean prompt" in client.get(started.url, follow=True).text
     assert client.post(
-        f"/simulation/{viewer.jobs.get().pk}/adopt/", {"label": "thrifty", "for": "session"}
+        f"/simulation/{viewer.jobs.get().pk}/adopt/", {"label": "thrifty", "scope": "session"}
     ).status_code in (403, 404)
     assert client.post(f"/sessions/{session.pk}/policy/", {"action": "save", "mode": "off"}).status_code in (403, 404)
     assert not user.policy_layers.exists()

@@ -17,7 +17,7 @@ from sessions.services.archive import situations
 from sessions.services.browsing import finding, profiling, savings
 from sessions.services.revising import reviewing
 from sessions.services.users import access, sharing
-from sessions.views import charts, figures
+from sessions.views import charts, formats
 from tests.standin import Call, Reply
 from tests.work import SMALL, session_of, settle, turn
 
@@ -201,7 +201,7 @@ def test_a_long_chart_is_small_and_keeps_its_peak():
 
 
 def test_figures_round_as_people_expect():
-    assert [figures.tokens(n) for n in (0, 999, 1000, 999_600, -12_345, None)] == [
+    assert [formats.tokens(n) for n in (0, 999, 1000, 999_600, -12_345, None)] == [
         "0",
         "999",
         "1k",
@@ -209,4 +209,4 @@ def test_figures_round_as_people_expect():
         "−12.3k",
         "–",
     ]
-    assert [figures.money(n) for n in (-0.0001, 0.0123, -1.5, 1234.5)] == ["$0.00", "$0.012", "−$1.50", "$1,234"]
+    assert [formats.money(n) for n in (-0.0001, 0.0123, -1.5, 1234.5)] == ["$0.00", "$0.012", "−$1.50", "$1,234"]

@@ -133,7 +133,7 @@ def test_the_page_shows_the_changes_before_it_makes_them(server, agent, user):
     agent.say(f"Use {URL} here.")
     visitor = Visitor(server.url, user)
     refused = visitor.submit("/settings/data/purge/", secret="short")
-    assert refused.status_code == 400 and "from 8" in refused.text and ">short</textarea>" in refused.text
+    assert refused.status_code == 400 and "from 8" in refused.text and ">\nshort</textarea>" in refused.text
     assert "Use [purged] here." in visitor.submit("/settings/data/purge/", secret=URL).text
     assert URL in session_of(user).title and not Secret.objects.filter(owner=user).exists()
     visitor.submit("/settings/data/purge/", secret=URL, confirmed="on")

@@ -8,7 +8,7 @@ from django.core.exceptions import ValidationError
 from django.db import IntegrityError
 from django.db.models import Count, Prefetch, QuerySet
 
-from sessions.errors import NotFound, Refused
+from sessions.errors import InvalidField, NotFound, Refused
 from sessions.models import AuditEntry, SignInLink, Token
 from sessions.services.archive import rows
 from sessions.services.removal import deleting, storage
@@ -111,13 +111,13 @@ def change_password(user: User, current: str, password: str, again: str, address
 def set_password(by: User | None, user: User, password: str, again: str) -> None:
     """It ends the user's other sign-ins. A command that replaces a password resets it, so their tokens go too."""
     if password != again:
-        raise Refused("The two passwords differ.")
+        raise InvalidField("again", "The two passwords differ.")
     if len(password) > LONGEST_PASSWORD:
-        raise Refused("A password has at most {limit:,} characters.", limit=LONGEST_PASSWORD)
+        raise InvalidField("password", "A password has at most {limit:,} characters.", limit=LONGEST_PASSWORD)
     try:
         validate_password(password, user)
     except ValidationError as error:
-        raise Refused(" ".join(error.messages)) from None
+        raise InvalidField("password", " ".join(error.messages)) from None
     is_reset = by != user and user.has_usable_password()
     user.set_password(password)
     with rows.writing():

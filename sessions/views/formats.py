@@ -8,7 +8,8 @@ NONE = "–"
 def tokens(count: float | None) -> str:
     if not isinstance(count, int | float):
         return NONE
-    size, sign = abs(count), "−" if count < 0 else ""
+    size = abs(count)
+    sign = "−" if count < 0 else ""
     for unit, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if size >= unit * 0.9995:
             return f"{sign}{size / unit:.3g}{suffix}" if size < unit * 999.5 else f"{sign}{size / unit:,.0f}{suffix}"
@@ -23,7 +24,12 @@ def money(dollars: float | None) -> str:
     if not isinstance(dollars, int | float):
         return NONE
     size = abs(dollars)
-    digits = 0 if size >= 1000 else 3 if 0.0005 <= size < 0.0995 else 2
+    if size >= 1000:
+        digits = 0
+    elif 0.0005 <= size < 0.0995:
+        digits = 3
+    else:
+        digits = 2
     return f"{'−' if round(dollars, digits) < 0 else ''}${size:,.{digits}f}"
 
 

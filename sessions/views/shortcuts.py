@@ -6,15 +6,12 @@ from typing import Any
 from django.contrib.auth.models import User
 from django.core.paginator import Page, Paginator
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
-from django.shortcuts import redirect
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect, StreamingHttpResponse
 from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
+from django_htmx.middleware import HtmxDetails
 
 from sessions.doorway.bodies import streamed
-from sessions.engine.messages import clean
-
-LARGEST_NUMBER = 2**31 - 1
 
 
 class SignedIn(HttpRequest):
@@ -24,21 +21,19 @@ class SignedIn(HttpRequest):
 
 
 def back(request: HttpRequest, otherwise: str = "/") -> HttpResponse:
-    """Return to the form's `next`, or to the page that it was on."""
-    target = request.POST.get("next") or request.headers.get("Referer", "")
-    return redirect(target if url_has_allowed_host_and_scheme(target, {request.get_host()}) else otherwise)
+    """Return to the page that the form was on."""
+    return redirect_within(request, request.headers.get("Referer", ""), otherwise)
 
 
-def number(text: str | None) -> int | None:
-    """A whole number from a query or a form, or None if it holds none that the database could."""
-    if text and text.isascii() and text.isdigit() and len(text) < 11 and int(text) <= LARGEST_NUMBER:
-        return int(text)
-    return None
+def redirect_within(request: HttpRequest, target: str, otherwise: str = "/") -> HttpResponse:
+    """Redirect to an address that the request gave, if it is on this site."""
+    return HttpResponseRedirect(target if url_has_allowed_host_and_scheme(target, {request.get_host()}) else otherwise)
 
 
-def asked(request: HttpRequest, name: str) -> str:
-    """A query's value, as text that any database takes."""
-    return clean(request.GET.get(name, "")[:500]).strip()
+def wants_fragment(request: HttpRequest) -> bool:
+    """Whether HTMX asks for a part of a page. For #main it takes a whole page, and selects from that."""
+    htmx: HtmxDetails = request.htmx  # type: ignore[attr-defined]
+    return bool(htmx) and htmx.target != "main"
 
 
 def page_of(request: HttpRequest, rows: "QuerySet[Any] | Sequence[Any]", size: int) -> "Page[Any]":

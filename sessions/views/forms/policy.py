@@ -1,18 +1,23 @@
-"""The form for one layer of a policy. Its fields follow from the settings' own types; a blank one sets nothing."""
+"""Editing a policy, reading one from a file, and simulating some."""
 
+import base64
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from django import forms
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 from msgspec import inspect
 
 from sessions.engine.policy import SETTINGS, InvalidSetting, check
 from sessions.engine.presets import PRESETS
+from sessions.errors import InvalidField
+from sessions.logs.policy_text import MAX_POLICY_BYTES
+from sessions.views.forms.base import ButtonForm, ListField, NumberField, PageForm
 
 NONE = "none"  # sets an optional setting back to having no value, over a layer that gives it one
-WORDS = {"true": True, "false": False, NONE: None}
+LITERALS = {"true": True, "false": False, NONE: None}
 GROUPED_DIGITS = re.compile(r"\d{1,3}([,_ ]\d{3})+")
 
 
@@ -30,9 +35,10 @@ def spoken(value: object) -> str:
     return {"true": _("yes"), "false": _("no"), NONE: _("none")}.get(text := written(value), text)
 
 
-class Setting(forms.CharField):
+class SettingField(forms.CharField):
     def __init__(self, name: str) -> None:
-        self.name, self.kind = name, inspect.type_info(SETTINGS[name])
+        self.name = name
+        self.kind = inspect.type_info(SETTINGS[name])
         self.optional = isinstance(self.kind, inspect.UnionType)
         if isinstance(self.kind, inspect.UnionType):
             self.kind = self.kind.types[0]
@@ -48,7 +54,7 @@ class Setting(forms.CharField):
         if self.optional and text.lower() in (NONE, _("none")):
             return None
         try:
-            return check(self.name, WORDS.get(text, text) if self.values else _number(self.kind, text))
+            return check(self.name, LITERALS.get(text, text) if self.values else _number(self.kind, text))
         except InvalidSetting:
             message = _("Choose one of the values.") if self.values else _("Enter from 1 to 16 numbers.")
             raise forms.ValidationError(message) from None
@@ -68,10 +74,12 @@ def _number(kind: inspect.Type, text: str) -> object:
 
 
 class LayerForm(forms.Form):
+    """One layer of a policy. Its fields follow from the settings' own types; a blank one sets nothing."""
+
     def __init__(self, data: Mapping[str, Any] | None, stored: Mapping[str, object]) -> None:
         super().__init__(data, initial={name: written(value) for name, value in stored.items()})
         self.settings: dict[str, object] = dict(stored) if data is None else {}
-        self.typed = {name: Setting(name) for name in SETTINGS}
+        self.typed = {name: SettingField(name) for name in SETTINGS}
         self.fields.update(self.typed)
 
     def show_for_blank(self, name: str, text: str) -> None:
@@ -84,6 +92,60 @@ class LayerForm(forms.Form):
     def clean(self) -> None:
         for name, text in list(self.cleaned_data.items()):
             try:
-                self.settings |= {name: self.typed[name].parse(text)} if text else {}
+                if text:
+                    self.settings[name] = self.typed[name].parse(text)
             except forms.ValidationError as error:
                 self.add_error(name, error)
+
+
+class EditorActionForm(ButtonForm):
+    action = forms.CharField(required=False)
+
+
+class PolicyFileForm(PageForm):
+    file = forms.FileField(
+        label=gettext_lazy("File"),
+        help_text=gettext_lazy(
+            "history-fold's config.json, a YAML file with fold-context's options, or foldctl's own settings by name."
+        ),
+        required=False,
+        allow_empty_file=True,
+    )
+    text = forms.CharField(
+        label=gettext_lazy("Or paste it"),
+        required=False,
+        strip=False,
+        widget=forms.Textarea({"class": "mono", "rows": 12, "spellcheck": "false"}),
+    )
+    checked = forms.CharField(required=False)  # the file that was previewed, in base64
+
+    @property
+    def source(self) -> str:
+        """The field that the policy came in."""
+        return "file" if self.files else "text"
+
+    def content(self) -> bytes:
+        if checked := self.cleaned_data["checked"]:
+            try:
+                return base64.b64decode(checked)
+            except ValueError:
+                raise InvalidField("file", "The file did not arrive whole. Read it again.") from None
+        if not (upload := self.cleaned_data["file"]):
+            return str(self.cleaned_data["text"]).encode()
+        if upload.size > MAX_POLICY_BYTES:
+            raise InvalidField(
+                "file",
+                "A policy file has at most {limit:,} bytes. For an agent's log, use Import.",
+                limit=MAX_POLICY_BYTES,
+            )
+        return bytes(upload.read())
+
+
+class SimulationForm(PageForm):
+    policy = ListField(required=False)
+    like = NumberField(required=False)  # an earlier simulation, whose policies to take
+
+
+class AdoptForm(ButtonForm):
+    label = forms.CharField(required=False, strip=False)
+    scope = forms.ChoiceField(choices=[("session", "session")], required=False)

@@ -1,11 +1,12 @@
+"""Who did what."""
+
 from django.http import HttpResponse
 from django.shortcuts import render
-from django.urls import path
 from django.utils.translation import gettext_lazy as _
 
 from sessions.services.users import access, audit
-from sessions.views.navigation import Link
-from sessions.views.pages import SignedIn, number, page_of
+from sessions.views.forms.queries import AuditQuery
+from sessions.views.shortcuts import SignedIn, page_of
 
 PER_PAGE = 50
 ACTIONS = {
@@ -32,13 +33,11 @@ ACTIONS = {
 
 
 def trail(request: SignedIn) -> HttpResponse:
-    action, session_id = request.GET.get("action", ""), number(request.GET.get("session"))
+    query = AuditQuery.read(request)
+    action = query["action"]
+    session_id = query["session"]
     page = page_of(request, audit.trail(request.user, action if action in ACTIONS else "", session_id), PER_PAGE)
-    visible = access.sessions_for(request.user).in_bulk([act.session for act in page if act.session])
-    lines = [(act, ACTIONS[act.action], visible.get(act.session)) for act in page]
-    context = {"page": page, "lines": lines, "actions": ACTIONS, "action": action, "session_id": session_id}
+    visible = access.sessions_for(request.user).in_bulk([entry.session for entry in page if entry.session])
+    rows = [(entry, ACTIONS[entry.action], visible.get(entry.session)) for entry in page]
+    context = {"page": page, "rows": rows, "actions": ACTIONS, "action": action, "session_id": session_id}
     return render(request, "team/audit.html", context)
-
-
-urlpatterns = [path("settings/audit/", trail, name="audit")]
-links = [Link("settings", 50, "audit", _("Audit trail"), "shield")]

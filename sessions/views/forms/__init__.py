@@ -1,0 +1,1 @@
+"""All that a page reads from a request. Forms check its shape; the rules stay in the services."""

@@ -1,0 +1,109 @@
+"""What a person does to a session from its pages."""
+
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+from django.utils.translation import gettext as _
+from django.views.decorators.http import require_POST
+
+from sessions.errors import Refused
+from sessions.services.archive import titles
+from sessions.services.removal import deleting
+from sessions.services.revising import reviewing
+from sessions.services.tools import asking
+from sessions.services.users import access, sharing
+from sessions.views.forms.accounts import PurgeForm, UserForm
+from sessions.views.forms.sessions import PinForm, ReleaseForm, RenameForm, ShareForm
+from sessions.views.session_page import session_page
+from sessions.views.shortcuts import SignedIn, back
+from sessions.views.words import word
+
+
+@require_POST
+def dry_run(request: SignedIn, session_id: int) -> HttpResponse:
+    here = session_page(request, session_id, "approve")
+    revision = reviewing.dry_run(session_id, request.user, here.branch)
+    return redirect("revision", session_id, revision.number)
+
+
+@require_POST
+def propose_releases(request: SignedIn, session_id: int) -> HttpResponse:
+    here = session_page(request, session_id, "approve")
+    revision = reviewing.propose_releases(session_id, request.user, here.branch)
+    return redirect("revision", session_id, revision.number)
+
+
+@require_POST
+def compact(request: SignedIn, session_id: int) -> HttpResponse:
+    here = session_page(request, session_id, "approve")
+    reviewing.compact_now(session_id, request.user, here.branch)
+    if here.outline.snapshot.situation.can_summarize:
+        messages.success(request, _("A summary is being written."))
+    else:
+        messages.success(request, _("No summary model is set, so a fold is being prepared instead."))
+    return redirect(here.address("session"))
+
+
+@require_POST
+def release(request: SignedIn, session_id: int) -> HttpResponse:
+    here = session_page(request, session_id, "approve")
+    name = ReleaseForm.read(request)["item"]
+    ask = asking.Release((name,), _("Released on the dashboard."))
+    answer = asking.release(here.outline.snapshot, ask, request.user.get_username())
+    if "error" in answer:
+        raise Refused("Only a tool result or an attachment that is not pinned can be released.")
+    if answer["queued"]:
+        said = {"id": name, "wait": word(answer["wait"], "reason")}
+        messages.success(request, _("%(id)s is queued for release: %(wait)s.") % said)
+    return back(request)
+
+
+@require_POST
+def pin(request: SignedIn, session_id: int) -> HttpResponse:
+    session_page(request, session_id, "approve")
+    sent = PinForm.read(request)
+    reviewing.pin(session_id, request.user, sent["item"], sent["pinned"])
+    return back(request)
+
+
+def rename(request: SignedIn, session_id: int) -> HttpResponse:
+    """The form is in every session's menu. It has a page of its own to show an error on."""
+    here = session_page(request, session_id, "own")
+    form = RenameForm.of(request)
+    if form.is_valid():
+        with form.catching("title"):
+            titles.rename(here.session, form.cleaned_data["title"])
+            return back(request)
+    form.initial = {"title": here.session.title}
+    return here.render("session/rename.html", form.status, form=form)
+
+
+def settings(request: SignedIn, session_id: int) -> HttpResponse:
+    session = access.session_for(request.user, session_id, "own")
+    form = ShareForm.of(request)
+    if form.is_valid():
+        with form.catching("name"):
+            sharing.share(session, request.user, form.cleaned_data["name"], form.cleaned_data["level"])
+            return redirect("session-settings", session_id)
+    context = {
+        "session": session,
+        "shares": sharing.shares(session),
+        "others": sharing.candidates(session),
+        "form": form,
+        "purge_form": PurgeForm(),
+    }
+    return render(request, "team/session_settings.html", context, status=form.status)
+
+
+@require_POST
+def unshare(request: SignedIn, session_id: int) -> HttpResponse:
+    session = access.session_for(request.user, session_id, "own")
+    sharing.unshare(session, request.user, UserForm.read(request)["name"])
+    return redirect("session-settings", session_id)
+
+
+@require_POST
+def delete(request: SignedIn, session_id: int) -> HttpResponse:
+    deleting.delete(access.session_for(request.user, session_id, "own"), request.user)
+    messages.success(request, _("The session is deleted."))
+    return redirect("sessions")
