@@ -7,7 +7,10 @@ from sessions.engine.actions import action_of
 from sessions.engine.messages import EDIT_PREFIX, READ_PREFIX, Block, digest
 from sessions.engine.speech import Utterance
 
-RULE_FILE = re.compile(r"(?:AGENTS|CLAUDE|CLAUDE\.local|GEMINI|SKILL)\.md")
+RULE_FILE = re.compile(
+    r"(?:(?:AGENTS|CLAUDE|CLAUDE\.local|GEMINI|SKILL|copilot-instructions)\.md"
+    r"|\.(?:agents|(?:claude|cursor|codex)/rules)/[\w.-]{1,80}\.mdc?)"
+)
 # The file as an argument of its own, or after a command that prints it. A search or a diff that names it is no read.
 READS_RULES = re.compile(
     r'(?:"[\w-]*(?:[Pp]ath|[Ff]ile(?:name)?)": ?"[^"]*'

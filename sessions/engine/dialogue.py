@@ -97,7 +97,7 @@ def entries(messages: Sequence[Message], line: Sequence[Message], gists: Gists) 
                 if part.tool in CONTROL_TOOLS or (in_text and message.role == "user" and not part.call):
                     continue
                 call = calls.pop(part.call, None) if part.kind == "result" else None
-                for said in gists.utterances(message.role, block, call):
+                for said in _joined(gists.utterances(message.role, block, call), block):
                     if (claim := _claim(said, message.seq in ends)) is not None:
                         text = said.text.strip() if said.proven and said.speaker == "user" else plain(said.text).strip()
                         label = _label(message, part, said)
@@ -147,6 +147,13 @@ def _grant(newest_first: Sequence[Entry], size: int, room: int) -> int:
         entry.allowed = max(entry.allowed, min(wanted, affordable))
         left -= entry.cost - before
     return room - left
+
+
+def _joined(spoken: list[Utterance], block: Block) -> list[Utterance]:
+    """The user's words with nothing but their own interruption between them read best as they came."""
+    words = [each for each in spoken if each.topic != "interruption"]
+    own = block.kind == "text" and all((each.speaker, each.topic, each.proven) == ("user", "", True) for each in words)
+    return [Utterance("user", block.text)] if own and 0 < len(words) < len(spoken) else spoken
 
 
 def _claim(said: Utterance, ends_turn: bool) -> Claim | None:

@@ -14,7 +14,9 @@ from sessions.engine.situation import Situation
 
 DOCUMENT = re.compile(r"(?<![\w.-])[\w.-]{1,120}\.(?:md|mdx|markdown|txt|rst|adoc|org)\b", re.IGNORECASE)
 ISSUE = re.compile(r"(?:#|\b(?:issues?|pull|pr)[/ ]#?)(\d{1,7})\b", re.IGNORECASE)
+TICKET = re.compile(r"(?<![\w./-])[A-Za-z]{2,10}-(?=[\w.]{0,9}\d)\w{1,8}(?:\.\d{1,3})?(?![\w/-])")  # PAY-142
 SHOWS_ISSUE = re.compile(r"(?:\b(?:issue|pr|mr) view |/(?:issues|pull)/)(\d{1,7})\b")
+SHOWS_TICKET = re.compile(r"\b(?:show|view|browse)\b|get_?issue", re.IGNORECASE)
 # People name these to have them changed, unless they say to go by them.
 UPKEEP = re.compile(r"readme|change(?:log|s)|licen[cs]e|requirements\.txt|cmakelists|index\.")
 GO_BY = re.compile(r"\b(?:follow|according|described|as per|instructions|steps)", re.IGNORECASE)
@@ -53,14 +55,16 @@ def followed(situation: Situation, selection: Selection, gists: Gists, tokens: f
 def _named(line: Sequence[Message], gists: Gists) -> Iterator[tuple[str, Gist]]:
     """The documents that the user named and that are still in use, each with the latest words that named it."""
     replies = [message for message in line[-4 * STILL_USED :] if message.role == "assistant"][-STILL_USED:]
-    in_use = {name for parts in gists.of(replies) for gist in parts for name in _names(gist.text, DOCUMENT, ISSUE)}
+    in_use = {
+        name for parts in gists.of(replies) for gist in parts for name in _names(gist.text, DOCUMENT, ISSUE, TICKET)
+    }
     requests = [message for message in line if message.speaks][-10 * LATEST_REQUESTS :]
     seen = set[str]()
     for rank, parts in enumerate(reversed(gists.of(requests))):
         for request in (gist for gist in parts if gist.part.kind == "text"):
             said = gists.utterances("user", request.block)
             words = " ".join(each.text for each in said if each.speaker == "user" and each.proven)
-            for name in _names(words, DOCUMENT, ISSUE):
+            for name in _names(words, DOCUMENT, ISSUE, TICKET):
                 guides = not UPKEEP.match(name) or GO_BY.search(words)
                 if guides and name not in seen and (rank < LATEST_REQUESTS or name in in_use):
                     seen.add(name)
@@ -92,11 +96,7 @@ def _texts(name: str, line: Sequence[Message], gists: Gists) -> list[Text]:
 
 def _printed(name: str, calls: list[Gist], line: Sequence[Message], gists: Gists) -> list[Text]:
     """In order. An output whose lines later ones show again is left out."""
-    reads = {
-        call.part.item: call
-        for call in calls
-        if name in _names(call.action.printed, DOCUMENT) or name in _names(call.action.brief, SHOWS_ISSUE)
-    }
+    reads = {call.part.item: call for call in calls if _prints(call, name)}
     edits = [call for call in calls if any(name in _names(edit.path, DOCUMENT) for edit in call.action.edits)]
     holders = [m for m in line if m.role != "assistant" and any(part.item in reads for part in m.parts)]
     outputs = [gist for parts in gists.of(holders) for gist in parts if gist.part.item in reads and not gist.failed]
@@ -112,6 +112,13 @@ def _printed(name: str, calls: list[Gist], line: Sequence[Message], gists: Gists
             texts.insert(0, Text(output, action.printed or action.brief, text, remark))
         shown |= lines
     return texts
+
+
+def _prints(call: Gist, name: str) -> bool:
+    action = call.action
+    if name in _names(action.printed, DOCUMENT) or name in _names(action.brief, SHOWS_ISSUE):
+        return True
+    return name in _names(action.command, TICKET) and bool(SHOWS_TICKET.search(f"{call.part.tool} {action.command}"))
 
 
 def _quote(each: Text, request: Gist, tokens: float) -> str:

@@ -17,6 +17,14 @@ TASK_CHARS = 300
 DONE_TASK_CHARS = 60
 NAMED_FILES = 4
 NAMED_FAILURES = 1
+NAMED_COMMANDS = 2
+COMMAND_CHARS = 80
+# Commands whose effect lasts, and which no edit shows.
+LASTING = re.compile(
+    r"(?:^|(?<=&& )|(?<=; ))(?:git (?:commit|push|merge|rebase|reset|revert|checkout|switch|stash|mv|rm|tag)"
+    r"|gh (?:pr|issue|release) (?:create|merge|close)|(?:npm|pnpm|yarn|pip|uv|cargo|go) (?:install|add|get|remove)"
+    r"|mv|rm)\b[^&;|\n$]*"
+)
 # The keys of the tools that keep a task list: one call for the whole list, or one for each task.
 STATUS = ("status",)
 STEP = ("content", "step", "title", "task")
@@ -43,6 +51,9 @@ class Traces:
         changed = [_file_name(edit.path) for call in known if not call.failed for edit in call.gist.action.edits]
         if names := list(dict.fromkeys(changed)):
             facts.append(f"changed {' '.join(map(word, names[:NAMED_FILES]))}{' …' * (len(names) > NAMED_FILES)}")
+        ran = (found[0] for call in known if not call.failed for found in LASTING.finditer(call.gist.action.command))
+        if commands := list(dict.fromkeys(excerpt(command, COMMAND_CHARS) for command in ran))[-NAMED_COMMANDS:]:
+            facts.append(f"ran {fence('; '.join(commands))}")
         facts += list(filter(None, map(self._failure, known)))[-NAMED_FAILURES:]
         facts += [f"left out: {', '.join(missing)}"] if missing else []
         return f"… {'; '.join(facts)}"

@@ -152,6 +152,13 @@ def test_a_rule_file_that_the_agent_has_since_edited_does_not_stay_as_it_was_rea
     assert old.slot in talk.ledger.covered and other.slot not in talk.ledger.covered
 
 
+def test_commands_with_a_lasting_effect_are_traced():
+    talk = Talk()
+    talk.call(command="ls && git mv docs/a.md docs/b.md && git status")
+    talk.say("Moved.")
+    assert f"ran {OPEN}git mv docs/a.md docs/b.md{CLOSE}" in index(talk).history
+
+
 def test_terminal_noise_is_left_out():
     talk = Talk()
     talk.work(12)

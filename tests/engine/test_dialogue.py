@@ -144,6 +144,22 @@ def test_a_brief_that_the_user_named_stays_while_it_is_followed():
     assert "Rule 7" not in folded(talk, index_detail=0.01)
 
 
+@pytest.mark.parametrize(
+    "words, call",
+    [
+        ("Fix #142.", {"command": "gh issue view 142"}),
+        ("Take PAY-142 next.", {"tool": "mcp__jira__get_issue", "key": "PAY-142"}),
+    ],
+)
+def test_a_ticket_that_the_user_named_is_a_brief_too(words, call):
+    talk = Talk()
+    talk.turn(0, words)
+    talk.call("Refunds over 500 need a second approver, and never go out on a Friday.", **call)
+    talk.call("Some other ticket, which nobody asked about, says otherwise.", command="gh issue view 7")
+    text = folded(talk, index_detail=0.01).partition("## Documents")[2].partition("\n## ")[0]
+    assert "second approver" in text and "Some other" not in text
+
+
 def test_a_plan_that_the_agent_wrote_is_shown_as_it_has_edited_it():
     talk = Talk()
     talk.turn(0, "Write the plan to plan.md, then carry it out.")
