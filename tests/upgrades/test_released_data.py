@@ -108,7 +108,9 @@ class Installation:
         self.last = {}
         for name, agent in self.agents.items():
             turn(agent, self.provider, steps=4, topic=name)
-            turn(agent, self.provider, steps=2, lines=300)
+            for _ in range(2):
+                self.finished_jobs(self.server)
+                turn(agent, self.provider, steps=2, lines=400)
             for text in ("Next.", "And the next."):
                 self.finished_jobs(self.server)
                 agent.say(text)
