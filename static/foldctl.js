@@ -1,16 +1,15 @@
 // Conveniences that the pages declare with data- attributes.
-import { complain, send, show, showError } from "./live.js";
+import { showError } from "./updates.js";
 
-const on = (type, selector, act) =>
+const on = (type, selector, handle) =>
   document.addEventListener(type, (event) => {
     const found = event.target.closest?.(selector);
-    if (found) act(found, event);
+    if (found) handle(found, event);
   });
 
 on("click", "[data-dismiss]", (button) => button.parentElement.remove());
 on("click", "[data-url]", (shape, event) => open(shape.dataset.url, event.metaKey || event.ctrlKey ? "_blank" : "_self"));
 on("click", "[data-stay]", (_, event) => event.preventDefault());
-on("htmx:beforeSwap", "[data-keeps]", (holder) => holder.setAttribute("data-kept", ""));
 
 on("click", "[data-copy]", async (button) => {
   const text = button.previousElementSibling;
@@ -27,30 +26,18 @@ on("change", "[data-all]", (all) =>
   all.form.querySelectorAll("[data-row] [type=checkbox]").forEach((box) => (box.checked = all.checked)),
 );
 
-on("submit", "form", (form, event) => {
-  if (form.dataset.confirm && !confirm(form.dataset.confirm)) return event.preventDefault();
-  if (!form.matches("[data-inline], [data-upload]")) return;
-  event.preventDefault();
-  if (form.dataset.upload) upload(form);
-  else send(form, new URLSearchParams(new FormData(form, event.submitter)));
-});
+on("submit", "form[data-confirm]", (form, event) => confirm(form.dataset.confirm) || event.preventDefault());
 
-function upload(form) {
+on("htmx:beforeRequest", "form[data-upload]", (form, event) => {
   const size = [...form.elements.logs.files].reduce((sum, file) => sum + file.size, 0);
-  if (size > Number(form.dataset.upload)) return complain(form.dataset.tooLarge);
-  const [bar, button] = ["progress", "button"].map((name) => form.querySelector(name));
-  const request = new XMLHttpRequest(); // fetch cannot report an upload's progress
-  request.upload.onprogress = ({ loaded, total }) => Object.assign(bar, { max: total, value: loaded });
-  request.onloadend = () => {
-    [bar.hidden, button.disabled] = [true, false];
-    if (request.status !== 200) return showError(request.responseText || document.getElementById("offline").innerHTML);
-    form.reset();
-    show(request.responseText, request.responseURL);
-  };
-  [bar.hidden, button.disabled] = [false, true];
-  request.open("POST", form.action);
-  request.send(new FormData(form));
-}
+  if (size <= Number(form.dataset.upload)) return;
+  event.preventDefault();
+  showError(form.dataset.tooLarge);
+});
+on("htmx:xhr:progress", "form[data-upload]", (form, { detail }) =>
+  Object.assign(form.querySelector("progress"), { max: detail.total, value: detail.loaded, hidden: false }),
+);
+on("htmx:xhr:loadend", "form[data-upload]", (form) => (form.querySelector("progress").hidden = true));
 
 // Menus and tips
 

@@ -25,7 +25,7 @@ def account(request: SignedIn) -> HttpResponse:
             update_session_auth_hash(request, request.user)
             messages.success(request, _("Your password is set. You are signed out everywhere else."))
             return redirect("settings")
-    return render(request, "team/account.html", {"form": form}, status=form.status)
+    return render(request, "settings/account.html", {"form": form}, status=form.status)
 
 
 def token_list(request: SignedIn) -> HttpResponse:
@@ -38,7 +38,7 @@ def token_list(request: SignedIn) -> HttpResponse:
     working = tokens.working(request.user)
     new = working.filter(pk=request.session.pop("new_token", 0)).first()
     context = {"form": form, "tokens": working, "new": new, "text": new and tokens.text_of(new)}
-    return render(request, "team/tokens.html", context, status=form.status)
+    return render(request, "settings/tokens.html", context, status=form.status)
 
 
 @require_POST

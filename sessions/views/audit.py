@@ -40,4 +40,4 @@ def trail(request: SignedIn) -> HttpResponse:
     visible = access.sessions_for(request.user).in_bulk([entry.session for entry in page if entry.session])
     rows = [(entry, ACTIONS[entry.action], visible.get(entry.session)) for entry in page]
     context = {"page": page, "rows": rows, "actions": ACTIONS, "action": action, "session_id": session_id}
-    return render(request, "team/audit.html", context)
+    return render(request, "settings/audit.html", context)

@@ -53,7 +53,7 @@ def welcome(request: HttpRequest, user_id: int, secret: str) -> HttpResponse:
         with form.catching("password"):
             accounts.set_password(user, user, form.cleaned_data["password"], form.cleaned_data["again"])
             return _log_in(request, user, "invitation")
-    return render(request, "team/welcome.html", {"person": user, "form": form}, status=form.status)
+    return render(request, "invitation.html", {"person": user, "form": form}, status=form.status)
 
 
 @require_POST

@@ -22,7 +22,7 @@ def data(request: SignedIn) -> HttpResponse:
         "purge_form": PurgeForm(),
         "expired": days and keeping.expired(request.user.pk, days).count(),
     }
-    return render(request, "team/data.html", context)
+    return render(request, "settings/data.html", context)
 
 
 def retention(request: SignedIn) -> HttpResponse:
@@ -33,10 +33,10 @@ def retention(request: SignedIn) -> HttpResponse:
         with form.catching("days"):
             keeping.checked_retention(days)
     if form.errors:
-        return render(request, "team/retention.html", {"form": form}, status=form.status)
+        return render(request, "settings/retention.html", {"form": form}, status=form.status)
     if request.method != "POST":
         expired = days and keeping.expired(request.user.pk, days).count()
-        return render(request, "team/retention.html", {"form": form, "days": days, "expired": expired})
+        return render(request, "settings/retention.html", {"form": form, "days": days, "expired": expired})
     keeping.set_retention(request.user, days)
     messages.success(request, _("Retention is on.") if days else _("Sessions are kept until you delete them."))
     return redirect("data")
@@ -53,7 +53,7 @@ def purge(request: SignedIn) -> HttpResponse:
                 return _purged(request, purging.purge(request.user, form.cleaned_data["secret"]))
             preview = previews.preview(request.user, form.cleaned_data["secret"])
     context = {"purge_form": form, "preview": preview}
-    return render(request, "team/purge_preview.html", context, status=form.status)
+    return render(request, "settings/purge_preview.html", context, status=form.status)
 
 
 def _purged(request: SignedIn, purged: purging.Purged) -> HttpResponse:

@@ -11,12 +11,13 @@ from django.shortcuts import render
 from django.utils import timezone
 from django.utils.cache import add_never_cache_headers
 from django.utils.translation import gettext as _
+from django_htmx.http import HttpResponseClientRefresh, push_url
 
 from sessions.errors import Refused
 from sessions.services.revising.reviewing import NothingToFold
 from sessions.views.errors import translated
 from sessions.views.forms.accounts import THEMES
-from sessions.views.shortcuts import back, wants_fragment
+from sessions.views.shortcuts import HtmxRequest, back, wants_fragment
 from sessions.views.words import word
 
 POLICY = (
@@ -29,15 +30,17 @@ class Dashboard:
     def __init__(self, get_response: Callable[[HttpRequest], HttpResponse]) -> None:
         self.get_response = get_response
 
-    def __call__(self, request: HttpRequest) -> HttpResponse:
+    def __call__(self, request: HtmxRequest) -> HttpResponse:
         with timezone.override(_zone(request)):
             response = self.get_response(request)
+        if request.htmx:
+            response = _for_htmx(request, response)
         response.headers.setdefault("Content-Security-Policy", POLICY)
         if "Cache-Control" not in response:
             add_never_cache_headers(response)
         return response
 
-    def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
+    def process_exception(self, request: HtmxRequest, error: Exception) -> HttpResponse | None:
         if not isinstance(error, Refused):
             return None
         reason = translated(error.text)
@@ -46,13 +49,21 @@ class Dashboard:
         if request.method == "POST" and "Referer" in request.headers:
             messages.error(request, reason)
             return back(request)
-        template = "parts/refusal.html" if wants_fragment(request) else "refused.html"
+        template = "parts/error.html" if wants_fragment(request) else "error.html"
         return render(request, template, {"reason": reason, "status": error.status}, status=error.status)
 
 
 def frame(request: HttpRequest) -> dict[str, object]:
     theme = request.COOKIES.get("foldctl_theme")
     return {"theme": theme if theme in THEMES else "system"}
+
+
+def _for_htmx(request: HtmxRequest, response: HttpResponse) -> HttpResponse:
+    if response.status_code == 302 and not request.user.is_authenticated:
+        return HttpResponseClientRefresh()  # so that sign-in leads back to the page, not to a part of it
+    if request.method == "GET" and request.htmx.current_url_abs_path == request.get_full_path():
+        push_url(response, False)  # a filter that is sent twice is one step for Back
+    return response
 
 
 def _zone(request: HttpRequest) -> tzinfo:

@@ -4,11 +4,12 @@ import time
 from datetime import UTC, datetime
 from typing import Any
 
-from django.http import HttpResponse, JsonResponse
+from django.http import HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
+from django_htmx.http import trigger_client_event
 
 from sessions.services.browsing import listing, overviews, proposals, savings
 from sessions.services.browsing.savings import Totals
@@ -61,16 +62,15 @@ def pulse(request: SignedIn) -> HttpResponse:
     """Open pages ask this every few seconds. The minute is part of the stamp because pages say how long ago."""
     waiting = proposals.approvable(request.user)
     stamp = overviews.stamp(request.user, SessionQuery.read(request)["session"])
-    newest = [
-        {
-            "id": revision.pk,
+    news: dict[str, object] = {"stamp": f"{stamp}.{time.time() // 60:.0f}", "waiting": waiting.count()}
+    if newest := waiting.reverse().first():
+        news["newest"] = {
+            "id": newest.pk,
             "title": _("A proposal awaits your approval"),
-            "body": title_of(revision.session),
-            "url": reverse("revision", args=[revision.session_id, revision.number]),
+            "body": title_of(newest.session),
+            "url": reverse("revision", args=[newest.session_id, newest.number]),
         }
-        for revision in waiting.reverse()[:1]
-    ]
-    return JsonResponse({"stamp": f"{stamp}.{time.time() // 60:.0f}", "waiting": waiting.count(), "newest": newest})
+    return trigger_client_event(HttpResponse(status=204), "pulse", news)
 
 
 def _savings(course: list[tuple[float, Totals]], in_money: bool) -> dict[str, Any]:

@@ -92,7 +92,7 @@ def settings(request: SignedIn, session_id: int) -> HttpResponse:
         "form": form,
         "purge_form": PurgeForm(),
     }
-    return render(request, "team/session_settings.html", context, status=form.status)
+    return render(request, "session/settings.html", context, status=form.status)
 
 
 @require_POST

@@ -14,7 +14,13 @@ from django_htmx.middleware import HtmxDetails
 from sessions.doorway.bodies import streamed
 
 
-class SignedIn(HttpRequest):
+class HtmxRequest(HttpRequest):
+    """A request that has passed HtmxMiddleware."""
+
+    htmx: HtmxDetails
+
+
+class SignedIn(HtmxRequest):
     """A request that has passed LoginRequiredMiddleware."""
 
     user: User
@@ -30,10 +36,9 @@ def redirect_within(request: HttpRequest, target: str, otherwise: str = "/") -> 
     return HttpResponseRedirect(target if url_has_allowed_host_and_scheme(target, {request.get_host()}) else otherwise)
 
 
-def wants_fragment(request: HttpRequest) -> bool:
+def wants_fragment(request: HtmxRequest) -> bool:
     """Whether HTMX asks for a part of a page. For #main it takes a whole page, and selects from that."""
-    htmx: HtmxDetails = request.htmx  # type: ignore[attr-defined]
-    return bool(htmx) and htmx.target != "main"
+    return bool(request.htmx) and request.htmx.target != "main"
 
 
 def page_of(request: HttpRequest, rows: "QuerySet[Any] | Sequence[Any]", size: int) -> "Page[Any]":

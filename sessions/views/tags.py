@@ -1,5 +1,6 @@
 """Tags and filters that every template has."""
 
+import json
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import Any
@@ -21,6 +22,21 @@ from sessions.services.users import access
 from sessions.views import errors, formats, markup, navigation, words
 
 METER_TONES = ((0.9, "bad"), (0.75, "warn"), (0, "accent"))
+HTMX_CONFIG = {
+    # The Content-Security-Policy allows nothing inline.
+    "includeIndicatorStyles": False,
+    "allowEval": False,
+    "allowScriptTags": False,
+    "attributesToSettle": [],
+    "defaultSettleDelay": 0,
+    # No transcript is left in the browser's storage; Back loads the page again.
+    "historyCacheSize": 0,
+    "refreshOnHistoryMiss": True,
+    # Links inside a boosted form stay ordinary links.
+    "disableInheritance": True,
+    # A form comes back with its errors under a 4xx status. updates.js turns the other errors into toasts.
+    "responseHandling": [{"code": "204", "swap": False}, {"code": "...", "swap": True}],
+}
 
 register = template.Library()
 for shown in (formats.tokens, formats.exact, formats.money, formats.percent, formats.duration):
@@ -36,6 +52,11 @@ register.filter(errors.stored_error)
 @cache
 def icon(name: str) -> str:
     return format_html('<svg class="icon" aria-hidden="true"><use href="{}#{}"/></svg>', static("icons.svg"), name)
+
+
+@register.simple_tag
+def htmx_config() -> str:
+    return json.dumps(HTMX_CONFIG)
 
 
 @register.filter

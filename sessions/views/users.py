@@ -22,7 +22,7 @@ def users(request: SignedIn) -> HttpResponse:
     invited = everyone.filter(pk=request.session.pop("invited", 0)).first()
     link = invited and request.build_absolute_uri(accounts.invitation_path(invited))
     context = {"form": form, "everyone": everyone, "invited": invited, "link": link}
-    return render(request, "team/users.html", context, status=form.status)
+    return render(request, "settings/users.html", context, status=form.status)
 
 
 @require_POST

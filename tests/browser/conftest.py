@@ -4,6 +4,7 @@ Any test fails if the console was not clean or another host was asked.
 """
 
 import os
+import re
 import shutil
 
 import pytest
@@ -14,6 +15,7 @@ from sessions.services.users import sign_ins
 
 os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "1"  # Playwright keeps an event loop running in this thread
 expect.set_options(timeout=15_000)
+ABORTED = "^htmx:(afterRequest|sendAbort),"  # logged when a form cancels a refresh of the page
 
 
 @pytest.fixture(scope="session")
@@ -28,13 +30,16 @@ def browser():
 
 @pytest.fixture
 def open_page(browser, server, user):
-    """Makes a signed-in page, with any of the options of a Playwright context."""
+    """Makes a signed-in page, with a pattern for the console errors to expect and any options of a context."""
     contexts, complaints = [], []
 
-    def make(**options):
+    def make(expecting=ABORTED, **options):
+        harmless = re.compile(f"{ABORTED}|{expecting}")
         contexts.append(context := browser.new_context(base_url=server.url, **options))
         page = context.new_page()
-        page.on("console", lambda message: complaints.append(f"{page.url}: {message.text}"))
+        page.on(
+            "console", lambda message: harmless.search(message.text) or complaints.append(f"{page.url}: {message.text}")
+        )
         page.on("pageerror", lambda error: complaints.append(f"{page.url}: {error}"))
         page.on("request", lambda request: request.url.startswith(server.url) or complaints.append(request.url))
         context.request.get(sign_ins.sign_in_path(user), max_redirects=0)

@@ -88,7 +88,7 @@ def test_several_are_decided_by_keyboard_and_a_stale_one_is_refused(page, go, us
     sessions = list(Session.objects.filter(owner=user).order_by("pk"))
     for session in sessions:
         reviewing.dry_run(session.pk, user)
-    page.route("**/pulse/", lambda route: route.fulfill(json={"waiting": 3, "newest": []}))  # the page goes stale
+    page.route("**/pulse/", lambda route: route.fulfill(status=204))  # the page goes stale
     go("approvals")
     reviewing.dry_run(sessions[1].pk, user)
     for key in "jxjxa":

@@ -45,7 +45,7 @@ def test_hostile_text_stays_text_on_every_page_and_in_all_that_they_load(client,
         loaded |= {attributes["hx-get"] for _, attributes in Tags(response.text).found if "hx-get" in attributes}
     assert showing >= {"overview", "sessions", "approvals", "timeline", "archive", "proposal", "import", "damaged"}
     assert len(loaded) > 20
-    for url in loaded:
+    for url in (url for url in loaded if not url.startswith("/pulse/")):
         response = client.get(url, headers={"hx-request": "true"})
         assert (response.status_code, unsafe(response.text)) == (200, []), url
 
