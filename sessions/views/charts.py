@@ -14,7 +14,7 @@ Text = str | Promise
 Format = Callable[[float], str]
 MOST_POINTS = 600
 MOST_STOPS = 100
-MOST_MARKS = 80
+MOST_MARKERS = 80
 
 
 class Series(NamedTuple):
@@ -31,7 +31,7 @@ class Rule(NamedTuple):
     tone: str = "muted"
 
 
-class Mark(NamedTuple):
+class Marker(NamedTuple):
     position: int  # in the values
     value: float
     label: Text
@@ -55,7 +55,7 @@ def lines(
     name: Callable[[int], str] = lambda position: f"#{position + 1}",
     url: Callable[[int], str] = lambda position: "",
     rules: Sequence[Rule] = (),
-    marks: Sequence[Mark] = (),
+    markers: Sequence[Marker] = (),
     shown: Format = formats.tokens,
 ) -> dict[str, Any]:
     """For parts/chart.html. `name` and `url` are those of a position along the x axis."""
@@ -79,14 +79,14 @@ def lines(
         drawn.append({"series": one, "line": line if count > 1 else f"{line} {line}", "area": area})
     stops = spread(count, MOST_STOPS)
     width = round(100 / max(len(stops) - 1, 1), 2)
-    marks = [marks[position] for position in spread(len(marks), MOST_MARKS)]
+    markers = [markers[position] for position in spread(len(markers), MOST_MARKERS)]
     return {
         "title": title,
         "lines": drawn,
         "ticks": ticks,
         "names": [(x(position), name(position)) for position in spread(count, 5)],
         "rules": [(y(rule.value), rule, shown(rule.value)) for rule in rules],
-        "marks": [(x(mark.position), y(mark.value), mark) for mark in marks],
+        "markers": [(x(marker.position), y(marker.value), marker) for marker in markers],
         "stops": [(round(x(at) - width / 2, 2), width, tip(at), url(at)) for at in stops],
     }
 

@@ -10,7 +10,7 @@ from sessions.models import Event
 from sessions.services.archive import events
 from sessions.services.browsing import chronicle
 from sessions.services.users import access
-from sessions.views import words
+from sessions.views import labels
 from sessions.views.forms.queries import DecisionQuery
 from sessions.views.shortcuts import SignedIn, download, page_of
 
@@ -20,7 +20,7 @@ def decisions(request: SignedIn) -> HttpResponse:
     rows = [(event, json.dumps(events.as_json(event), ensure_ascii=False, indent=2)[:3000]) for event in page]
     query = DecisionQuery.read(request)
     only = access.session_for(request.user, query["session"]) if query["session"] else None
-    context = {"page": page, "rows": rows, "marks": words.MARKS, "mark": query["mark"], "only": only}
+    context = {"page": page, "rows": rows, "kinds": labels.EVENTS, "mark": query["mark"], "only": only}
     return render(request, "decisions.html", context)
 
 

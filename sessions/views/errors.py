@@ -4,7 +4,7 @@ from django.utils.translation import gettext
 
 from sessions.engine.messages import clean
 from sessions.errors import Translatable
-from sessions.views.words import STATES
+from sessions.views.labels import STATES
 
 STATE_PARAMS = ("state", "new_state")  # these hold a revision's state, for which pages have labels
 

@@ -8,7 +8,7 @@ from django.views.decorators.http import require_POST
 
 from sessions.services import jobs
 from sessions.services.browsing import listing
-from sessions.views import words
+from sessions.views import labels
 from sessions.views.forms.queries import JobQuery
 from sessions.views.shortcuts import SignedIn, address, back, page_of
 
@@ -16,7 +16,7 @@ from sessions.views.shortcuts import SignedIn, address, back, page_of
 def job_list(request: SignedIn) -> HttpResponse:
     query = JobQuery.read(request)
     found = listing.jobs(request.user, query["state"], query["kind"]).defer("result", "arguments")
-    context = {"page": page_of(request, found, 40), "states": words.JOB_STATES, "kinds": words.JOBS}
+    context = {"page": page_of(request, found, 40), "states": labels.JOB_STATES, "kinds": labels.JOBS}
     return render(request, "jobs.html", query | context)
 
 

@@ -17,8 +17,8 @@ from sessions.errors import Refused
 from sessions.services.revising.reviewing import NothingToFold
 from sessions.views.errors import translated
 from sessions.views.forms.accounts import THEMES
+from sessions.views.labels import label_for
 from sessions.views.shortcuts import HtmxRequest, back, wants_fragment
-from sessions.views.words import word
 
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self';"
@@ -45,7 +45,7 @@ class Dashboard:
             return None
         reason = translated(error.text)
         if isinstance(error, NothingToFold):
-            reason = _("Nothing was proposed: %(reason)s.") % {"reason": word(error.decision.reason, "reason")}
+            reason = _("Nothing was proposed: %(reason)s.") % {"reason": label_for(error.decision.reason, "reason")}
         if request.method == "POST" and "Referer" in request.headers:
             messages.error(request, reason)
             return back(request)

@@ -21,7 +21,7 @@ from sessions.engine.policy import Policy, Resolved
 from sessions.logs.policies import BadPolicy, PolicyFile, read_policy
 from sessions.services.policy import comparing, explanations, tuning
 from sessions.services.policy.tuning import Scope
-from sessions.views import words
+from sessions.views import labels
 from sessions.views.errors import translated
 from sessions.views.forms.policy import EditorActionForm, LayerForm, PolicyFileForm, spoken
 from sessions.views.forms.queries import PolicyQuery
@@ -41,26 +41,28 @@ def scope_of(request: SignedIn, session_id: int | None) -> Scope:
     return tuning.scope(request.user, model, session_id)
 
 
-def url_of(at: Scope, name: str = "policy") -> str:
-    if at.session:
-        return reverse(f"session-{name}", args=[at.session.pk])
-    return reverse(name) + (f"?{urlencode({'model': at.model})}" if at.model else "")
+def url_of(scope: Scope, name: str = "policy") -> str:
+    if scope.session:
+        return reverse(f"session-{name}", args=[scope.session.pk])
+    return reverse(name) + (f"?{urlencode({'model': scope.model})}" if scope.model else "")
 
 
 def edit(request: SignedIn, session_id: int | None = None) -> HttpResponse:
-    at = scope_of(request, session_id)
-    stored = tuning.stored(at)
+    scope = scope_of(request, session_id)
+    stored = tuning.stored(scope)
     action = EditorActionForm.read(request)["action"]
     form = LayerForm(request.POST if request.method == "POST" else None, stored)
     valid = form.is_valid()
     if action == "reset" or (valid and action == "save"):
-        tuning.save(at, {} if action == "reset" else form.settings)
+        tuning.save(scope, {} if action == "reset" else form.settings)
         messages.success(request, _("Saved. It takes effect with the next request."))
-        return redirect(url_of(at))
+        return redirect(url_of(scope))
     if valid and action == "simulate":
-        job = comparing.start(request.user, at.session, {"current": None, "draft": tuning.strategy(at, form.settings)})
+        job = comparing.start(
+            request.user, scope.session, {"current": None, "draft": tuning.strategy(scope, form.settings)}
+        )
         return redirect("simulation-run", job.pk)
-    context = _context(at, form) | {"stored": stored, "redraw": action == "preset"}
+    context = _context(scope, form) | {"stored": stored, "redraw": action == "preset"}
     if wants_fragment(request):
         return render(request, "policy/checked.html", context)
     return render(request, "policy/edit.html", context, status=400 if form.errors else 200)
@@ -73,27 +75,29 @@ def forget(request: SignedIn, learned_id: int) -> HttpResponse:
     return back(request, reverse("policy"))
 
 
-def _context(at: Scope, form: LayerForm) -> dict[str, Any]:
-    outlook = tuning.outlook(at, form.settings)
+def _context(scope: Scope, form: LayerForm) -> dict[str, Any]:
+    outlook = tuning.outlook(scope, form.settings)
     # A blank field stands for what lies below this layer, under the preset that is chosen in it.
-    inherited = tuning.with_layer(at, {"preset": outlook.resolved.policy.preset})
-    below = tuning.with_layer(at, {})
+    inherited = tuning.with_layer(scope, {"preset": outlook.resolved.policy.preset})
+    below = tuning.with_layer(scope, {})
     lines = outlook.lines
-    labels = {"limit": _("Limit"), "trigger": _("Trigger"), "target": _("Target"), "emergency": _("Emergency")}
-    layers = [(layer, url_of(Scope(at.user, layer.model, layer.session))) for layer in tuning.other_layers(at.user)]
+    titles = {"limit": _("Limit"), "trigger": _("Trigger"), "target": _("Target"), "emergency": _("Emergency")}
+    layers = [
+        (layer, url_of(Scope(scope.user, layer.model, layer.session))) for layer in tuning.other_layers(scope.user)
+    ]
     return {
-        "at": at,
-        "session": at.session,
+        "scope": scope,
+        "session": scope.session,
         "form": form,
         "outlook": outlook,
-        "here": url_of(at),
-        "import_url": url_of(at, "policy-import"),
-        "presets": _choices(at, form, "preset", explanations.PRESETS, {}, below.policy),
-        "modes": _choices(at, form, "mode", explanations.MODES, MODES, below.policy),
+        "here": url_of(scope),
+        "import_url": url_of(scope, "policy-import"),
+        "presets": _choices(scope, form, "preset", explanations.PRESETS, {}, below.policy),
+        "modes": _choices(scope, form, "mode", explanations.MODES, MODES, below.policy),
         "groups": [_group(form, group, inherited) for group in explanations.GROUPS],
-        "lines": [(labels[n], getattr(lines, n), words.SOURCES[getattr(lines, f"{n}_source")]) for n in labels],
+        "lines": [(titles[n], getattr(lines, n), labels.SOURCES[getattr(lines, f"{n}_source")]) for n in titles],
         "layers": layers,
-        "lessons": tuning.lessons(at.user),
+        "learned_limits": tuning.lessons(scope.user),
     }
 
 
@@ -112,15 +116,18 @@ def _row(form: LayerForm, name: str, text: Promise, inherited: Resolved) -> dict
 
 
 def _choices(
-    at: Scope, form: LayerForm, name: str, texts: Mapping[str, Promise], labels: Mapping[str, Promise], below: Policy
+    scope: Scope, form: LayerForm, name: str, texts: Mapping[str, Promise], titles: Mapping[str, Promise], below: Policy
 ) -> list[tuple[str, object, object, bool]]:
     """Value, label, explanation and whether it is chosen. The user's own layer has only the defaults below it."""
     inherited = getattr(below, name)
     chosen = form.settings.get(name, "")
-    if at.name == "user":
-        return [("" if v == inherited else v, labels.get(v, v), texts[v], v == (chosen or inherited)) for v in texts]
-    same = _("As it is elsewhere, which is now: %(value)s.") % {"value": labels.get(inherited, inherited)}
-    return [("", _("Inherit"), same, not chosen), *((v, labels.get(v, v), texts[v], v == chosen) for v in texts)]
+    if scope.name == "user":
+        return [
+            ("" if value == inherited else value, titles.get(value, value), text, value == (chosen or inherited))
+            for value, text in texts.items()
+        ]
+    same = _("As it is elsewhere, which is now: %(value)s.") % {"value": titles.get(inherited, inherited)}
+    return [("", _("Inherit"), same, not chosen), *((v, titles.get(v, v), texts[v], v == chosen) for v in texts)]
 
 
 def _with_code(text: Promise) -> SafeString:
@@ -129,29 +136,33 @@ def _with_code(text: Promise) -> SafeString:
 
 def import_file(request: SignedIn, session_id: int | None = None) -> HttpResponse:
     """The first POST shows what the file would change; only the one from there changes it."""
-    at = scope_of(request, session_id)
+    scope = scope_of(request, session_id)
     form = PolicyFileForm.of(request)
-    context: dict[str, Any] = {"at": at, "session": at.session, "editor": url_of(at), "form": form}
+    context: dict[str, Any] = {"scope": scope, "session": scope.session, "editor": url_of(scope), "form": form}
     if form.is_valid():
         try:
             with form.catching(form.source):
                 content = form.content()
                 file = read_policy(content)
-                context |= {"changes": _changes(at, file), "file": file, "checked": base64.b64encode(content).decode()}
+                context |= {
+                    "changes": _changes(scope, file),
+                    "file": file,
+                    "checked": base64.b64encode(content).decode(),
+                }
                 if form.cleaned_data["checked"]:
-                    tuning.take_in(at, file)
+                    tuning.take_in(scope, file)
                     messages.success(request, _("Saved. It takes effect with the next request."))
-                    return redirect(url_of(at))
+                    return redirect(url_of(scope))
         except BadPolicy as error:
             for problem in error.problems:
                 form.add_error(form.source, translated(problem))
     return render(request, "policy/import.html", context, status=form.status)
 
 
-def _changes(at: Scope, file: PolicyFile) -> list[tuple[str, str, str, str]]:
+def _changes(scope: Scope, file: PolicyFile) -> list[tuple[str, str, str, str]]:
     """For each setting that would change: its layer's model pattern, its name, its old value and its new."""
     changes = []
-    for where, new in tuning.layers_in(at, file):
+    for where, new in tuning.layers_in(scope, file):
         old = tuning.stored(where)
         for name in new | old:
             was, becomes = (spoken(layer[name]) if name in layer else "" for layer in (old, new))

@@ -11,7 +11,7 @@ from sessions.engine.thresholds import Thresholds
 from sessions.services.browsing import profiling, proposals, transcripts
 from sessions.services.browsing.profiling import Course
 from sessions.services.revising import planning
-from sessions.views import charts, formats, words
+from sessions.views import charts, formats, labels
 from sessions.views.session_page import SessionPage, session_page
 from sessions.views.shortcuts import SignedIn, address
 from sessions.views.tags import clock
@@ -30,12 +30,12 @@ def profile(request: SignedIn, session_id: int) -> HttpResponse:
     found = outlook.profile
     named = (*situation.pinned, *outline.ledger.queued)
     held = [outline.items[item] for item in sorted(named)[:SHOWN_QUEUED] if item in outline.items]
-    kinds = {words.word(kind, "part").label: tokens for kind, tokens in found.by_kind.items()}
+    kinds = {labels.label_for(kind, "part").text: tokens for kind, tokens in found.by_kind.items()}
     return here.render(
         "session/profile.html",
         situation=situation,
         outlook=outlook,
-        next_step=words.NEXT_STEPS.get(outlook.decision.reason),
+        next_step=labels.NEXT_STEPS.get(outlook.decision.reason),
         open=proposals.open_on(session, outline.snapshot.branch),
         preparing=planning.is_preparing(session.pk),
         course=course,
@@ -65,33 +65,34 @@ def _ranked(tokens: dict[Any, int], total: int) -> list[tuple[charts.Bar, float,
 def _chart(here: SessionPage, course: Course, lines: Thresholds) -> dict[str, Any]:
     points = course.points
     requests = address("requests", here.session.pk)
-    marked = [course.marked[n] for n in charts.spread(len(course.marked), charts.MOST_MARKS)]
+    marked = [course.marked[n] for n in charts.spread(len(course.marked), charts.MOST_MARKERS)]
     named = (*marked, *charts.spread(len(points), charts.MOST_STOPS), *charts.spread(len(points), 5))
     moments = profiling.moments([points[position] for position in named])
 
     def url(position: int) -> str:
         return f"{requests}{points[position].pk}/"
 
-    def mark(position: int) -> charts.Mark:
+    def marker(position: int) -> charts.Marker:
         point = points[position]
         said = [_("Revision") if point.revised else _("Cache miss"), clock(moments[point.pk])]
-        said += [_("Cache missed: %(cause)s") % {"cause": words.word(point.miss, "miss")}] if point.miss else []
+        if point.miss:
+            said.append(_("Cache missed: %(cause)s") % {"cause": labels.label_for(point.miss, "miss")})
         look = ("fold", "diamond") if point.revised else ("warn", "ring")
-        return charts.Mark(position, point.prompt, "\n".join(said), *look, url(position))
+        return charts.Marker(position, point.prompt, "\n".join(said), *look, url(position))
 
     series = [charts.Series(_("Prompt sent"), course.prompts, filled=True)]
     if here.session.live:
         series.append(charts.Series(_("Unfolded history"), course.unfolded, "muted", dashed=True))
     rules = [charts.Rule(_("Trigger"), lines.trigger)]
-    rules += [charts.Rule(_("Limit"), lines.limit, "bad")] if lines.limit else []
-    rules += (
-        [charts.Rule(_("Target"), lines.target)] if here.outline.snapshot.situation.policy.timing == "threshold" else []
-    )
+    if lines.limit:
+        rules.append(charts.Rule(_("Limit"), lines.limit, "bad"))
+    if here.outline.snapshot.situation.policy.timing == "threshold":
+        rules.append(charts.Rule(_("Target"), lines.target))
     return charts.lines(
         _("Prompt per request"),
         series,
         name=lambda position: clock(moments[points[position].pk]),
         url=url,
         rules=rules,
-        marks=[mark(position) for position in marked],
+        markers=[marker(position) for position in marked],
     )

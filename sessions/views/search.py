@@ -7,7 +7,7 @@ from django.shortcuts import render
 from sessions.models import Session
 from sessions.services.browsing import finding
 from sessions.services.users import access
-from sessions.views import words
+from sessions.views import labels
 from sessions.views.forms.queries import SearchQuery
 from sessions.views.session_page import session_page
 from sessions.views.shortcuts import SignedIn, wants_fragment
@@ -30,7 +30,7 @@ def within(request: SignedIn, session_id: int) -> HttpResponse:
 def _results(request: SignedIn, sessions: QuerySet[Session]) -> dict[str, object]:
     sent = SearchQuery.read(request)
     query = finding.Query(sent["q"], sent["role"], sent["tool"], sent["state"])
-    context: dict[str, object] = {"query": query, "roles": ROLES, "states": words.ITEM_STATES}
+    context: dict[str, object] = {"query": query, "roles": ROLES, "states": labels.ITEM_STATES}
     if not query.text:
         return context
     cursor = finding.Cursor(sent["session"], sent["seq"]) if sent["session"] else None

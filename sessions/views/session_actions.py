@@ -14,9 +14,9 @@ from sessions.services.tools import asking
 from sessions.services.users import access, sharing
 from sessions.views.forms.accounts import PurgeForm, UserForm
 from sessions.views.forms.sessions import PinForm, ReleaseForm, RenameForm, ShareForm
+from sessions.views.labels import label_for
 from sessions.views.session_page import session_page
 from sessions.views.shortcuts import SignedIn, back
-from sessions.views.words import word
 
 
 @require_POST
@@ -53,7 +53,7 @@ def release(request: SignedIn, session_id: int) -> HttpResponse:
     if "error" in answer:
         raise Refused("Only a tool result or an attachment that is not pinned can be released.")
     if answer["queued"]:
-        said = {"id": name, "wait": word(answer["wait"], "reason")}
+        said = {"id": name, "wait": label_for(answer["wait"], "reason")}
         messages.success(request, _("%(id)s is queued for release: %(wait)s.") % said)
     return back(request)
 

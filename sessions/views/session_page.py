@@ -11,8 +11,8 @@ from sessions.services.browsing.outlines import Cell, Outline
 from sessions.services.users import access
 from sessions.views import charts, formats
 from sessions.views.forms.queries import BranchQuery
+from sessions.views.labels import label_for
 from sessions.views.shortcuts import SignedIn, address
-from sessions.views.words import word
 
 
 class SessionPage(NamedTuple):
@@ -34,16 +34,19 @@ class SessionPage(NamedTuple):
         return render(self.request, template, shared | {"may_approve": may_approve} | context, status=status)
 
     def strip(self, cells: list[Cell], total: int = 0) -> dict[str, object]:
-        """For parts/fates.html. With a `total`, it is drawn to the scale of another."""
+        """For parts/legend_strip.html. With a `total`, it is drawn to the scale of another."""
         bars = []
         sums: dict[str, int] = {}
         start = address("archive", self.session.pk)
         for cell in cells:
-            fate = word(cell.fate, "fate")
+            fate = label_for(cell.fate, "item-state")
             url = "" if cell.seq is None else f"{start}{cell.seq}/"
-            bars.append(charts.Bar(fate.label, cell.tokens, fate.tone, formats.tokens(cell.tokens), url))
+            bars.append(charts.Bar(fate.text, cell.tokens, fate.tone, formats.tokens(cell.tokens), url))
             sums[cell.fate] = sums.get(cell.fate, 0) + cell.tokens
-        return {"bars": charts.strip(bars, total), "sums": [(word(fate, "fate"), n) for fate, n in sums.items()]}
+        return {
+            "bars": charts.strip(bars, total),
+            "sums": [(label_for(fate, "item-state"), n) for fate, n in sums.items()],
+        }
 
 
 def session_page(request: SignedIn, session_id: int, level: access.Level = "view") -> SessionPage:

@@ -19,7 +19,7 @@ from sessions.models import Session
 from sessions.protocols.setups import TITLES
 from sessions.services.browsing import listing
 from sessions.services.users import access
-from sessions.views import errors, formats, markup, navigation, words
+from sessions.views import errors, formats, labels, markup, navigation
 
 METER_TONES = ((0.9, "bad"), (0.75, "warn"), (0, "accent"))
 HTMX_CONFIG = {
@@ -41,7 +41,7 @@ HTMX_CONFIG = {
 register = template.Library()
 for shown in (formats.tokens, formats.exact, formats.money, formats.percent, formats.duration):
     register.filter(shown)
-register.filter(words.word)
+register.filter("label", labels.label_for)
 register.filter(markup.markdown)
 register.filter(markup.diff)
 register.filter(errors.translated)
@@ -81,8 +81,8 @@ def within(text: str, project: str) -> str:
 
 
 @register.filter
-def job_name(kind: str) -> words.Word:
-    return words.word(kind, "job")
+def job_name(kind: str) -> labels.Label:
+    return labels.label_for(kind, "job")
 
 
 @register.filter
@@ -115,8 +115,8 @@ def minus(value: float, other: float) -> float:
 
 @register.simple_tag
 def badge(code: str, table: str) -> str:
-    found = words.word(code, table)
-    return format_html('<span class="badge {}">{}{}</span>', found.tone, icon(found.icon), found.label)
+    found = labels.label_for(code, table)
+    return format_html('<span class="badge {}">{}{}</span>', found.tone, icon(found.icon), found.text)
 
 
 @register.simple_tag(takes_context=True)

@@ -1,6 +1,6 @@
 from playwright.sync_api import expect
 
-from tests.browser.test_access import faults
+from tests.browser.test_accessibility import faults
 from tests.work import session_of
 
 KEY = "-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC9fK2mQ7x\nLp4Rt8V=\n-----END PRIVATE KEY-----"

@@ -54,7 +54,7 @@ def test_a_proposal_is_approved_searched_expanded_and_undone(page, go, user, age
     assert hit.locator("pre").text_content() == original
 
     go("timeline", session_of(user).pk)
-    expect(page.locator("[data-mark=folded]")).to_contain_text(f"by {user.username}")
+    expect(page.locator("[data-kind=folded]")).to_contain_text(f"by {user.username}")
     page.get_by_role("link", name="See what changed").click()
     press(page, "Undo")
     expect(page.locator("#revision-head .badge")).to_have_text("Undone")
@@ -111,7 +111,7 @@ def test_a_release_has_a_card_only_once_it_applies(page, go, long_session, agent
     press(page, "Approve")
     expect(page.locator("#approved")).to_be_visible()
     go("timeline", long_session.pk)
-    card = page.locator("[data-mark=released]")
+    card = page.locator("[data-kind=released]")
     expect(card).to_have_count(0)
     agent.say("Next.")
     expect(card).to_contain_text(re.compile(r"Released context — estimated [\d,]+ tokens fewer"))

@@ -39,7 +39,7 @@ def live_session(user, make_agent, provider, policy):
     policy(**SMALL | {"mode": "review", "trigger_tokens": 10**6})
     tools = {"run": lambda arguments: f"{HOSTILE}\0\n" + "all is well here\n" * 400, HOSTILE: lambda _: HOSTILE}
     agent = make_agent(tools=tools, system=HOSTILE)
-    edit = Call(HOSTILE, {"path": HOSTILE, "old": f"same\n{HOSTILE}", "new": "same\nmended"})
+    edit = Call(HOSTILE, {"path": HOSTILE, "old": f"same\n{HOSTILE}", "new": "same\nedited"})
     provider.script(Reply(MARKDOWN, thinking=HOSTILE, calls=[edit, Call("run", {"command": HOSTILE})]), "Done.")
     agent.say(HOSTILE, image=PNG)
     turn(agent, provider)

@@ -43,7 +43,7 @@ class PageForm(forms.Form):
 
     @contextmanager
     def catching(self, field: str) -> Iterator[None]:
-        """Show a service's refusal beside this field, unless it names another. A lack of rights passes through."""
+        """Show a service's error beside this field, unless it names another. A lack of rights passes through."""
         try:
             yield
         except NotFound:

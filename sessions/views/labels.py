@@ -1,4 +1,4 @@
-"""What pages call the engine's marks, reasons and states. A code that is not listed is shown as it is."""
+"""What pages call events, reasons and states. A code that is not listed is shown as it is."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -7,47 +7,47 @@ from django.utils.functional import Promise
 from django.utils.translation import gettext_lazy as _
 
 
-class Word(NamedTuple):
-    label: str | Promise
+class Label(NamedTuple):
+    text: str | Promise
     tone: str = "muted"
     icon: str = "info"
 
     def __str__(self) -> str:
-        return str(self.label)
+        return str(self.text)
 
 
-MARKS = {
-    "folded": Word(_("Folded"), "fold", "fold"),
-    "summarized": Word(_("Summarized"), "summary", "summary"),
-    "released": Word(_("Released"), "release", "release"),
-    "would-fold": Word(_("Proposed"), "accent", "inbox"),
-    "folding": Word(_("Prepared"), "accent", "clock"),
-    "approved": Word(_("Approved"), "good", "check"),
-    "rejected": Word(_("Rejected"), "muted", "x"),
-    "undone": Word(_("Undone"), "muted", "undo"),
-    "superseded": Word(_("Superseded"), "muted", "retry"),
-    "release-queued": Word(_("Release queued"), "release", "clock"),
-    "compact-queued": Word(_("Summary asked for"), "summary", "clock"),
-    "pinned": Word(_("Pinned"), "accent", "pin"),
-    "unpinned": Word(_("Unpinned"), "muted", "pin"),
-    "reminded": Word(_("Model reminded"), "muted", "bell"),
-    "verified": Word(_("Summary checked"), "summary", "check"),
-    "tool": Word(_("Context tool"), "accent", "terminal"),
-    "idle": Word(_("Idle")),
-    "no-safe-cut": Word(_("No safe cut")),
-    "profile": Word(_("Profile")),
-    "thinking-dropped": Word(_("Thinking dropped")),
-    "passed-through": Word(_("Passed through")),
-    "pruned": Word(_("Results pruned"), "muted", "release"),
-    "purged": Word(_("Text purged"), "warn", "trash"),
-    "withheld": Word(_("Deleted text withheld"), "warn", "trash"),
-    "near-limit": Word(_("Near the limit"), "warn", "alert"),
-    "overflow": Word(_("Refused as too long"), "warn", "alert"),
-    "error": Word(_("Fault in foldctl"), "bad", "alert"),
-    "archive-failed": Word(_("Archive write failed"), "bad", "alert"),
-    "index-failed": Word(_("Tier file not written"), "warn", "alert"),
-    "no-meter": Word(_("Tokens cannot be counted"), "bad", "alert"),
-    "summary-failed": Word(_("Summary failed"), "warn", "alert"),
+EVENTS = {
+    "folded": Label(_("Folded"), "fold", "fold"),
+    "summarized": Label(_("Summarized"), "summary", "summary"),
+    "released": Label(_("Released"), "release", "release"),
+    "would-fold": Label(_("Proposed"), "accent", "inbox"),
+    "folding": Label(_("Prepared"), "accent", "clock"),
+    "approved": Label(_("Approved"), "good", "check"),
+    "rejected": Label(_("Rejected"), "muted", "x"),
+    "undone": Label(_("Undone"), "muted", "undo"),
+    "superseded": Label(_("Superseded"), "muted", "retry"),
+    "release-queued": Label(_("Release queued"), "release", "clock"),
+    "compact-queued": Label(_("Summary asked for"), "summary", "clock"),
+    "pinned": Label(_("Pinned"), "accent", "pin"),
+    "unpinned": Label(_("Unpinned"), "muted", "pin"),
+    "reminded": Label(_("Model reminded"), "muted", "bell"),
+    "verified": Label(_("Summary checked"), "summary", "check"),
+    "tool": Label(_("Context tool"), "accent", "terminal"),
+    "idle": Label(_("Idle")),
+    "no-safe-cut": Label(_("No safe cut")),
+    "profile": Label(_("Profile")),
+    "thinking-dropped": Label(_("Thinking dropped")),
+    "passed-through": Label(_("Passed through")),
+    "pruned": Label(_("Results pruned"), "muted", "release"),
+    "purged": Label(_("Text purged"), "warn", "trash"),
+    "withheld": Label(_("Deleted text withheld"), "warn", "trash"),
+    "near-limit": Label(_("Near the limit"), "warn", "alert"),
+    "overflow": Label(_("Refused as too long"), "warn", "alert"),
+    "error": Label(_("Fault in foldctl"), "bad", "alert"),
+    "archive-failed": Label(_("Archive write failed"), "bad", "alert"),
+    "index-failed": Label(_("Tier file not written"), "warn", "alert"),
+    "no-meter": Label(_("Tokens cannot be counted"), "bad", "alert"),
+    "summary-failed": Label(_("Summary failed"), "warn", "alert"),
 }
 # What a failure leaves unaffected, or what to do about it.
 CONSEQUENCES = {
@@ -132,65 +132,65 @@ NEXT_STEPS = {
     "disabled": _("Choose Compact now to make one."),
 }
 KINDS = {
-    "fold": Word(_("Fold"), "fold", "fold"),
-    "summary": Word(_("Summary"), "summary", "summary"),
-    "release": Word(_("Release"), "release", "release"),
+    "fold": Label(_("Fold"), "fold", "fold"),
+    "summary": Label(_("Summary"), "summary", "summary"),
+    "release": Label(_("Release"), "release", "release"),
 }
 STATES = {
-    "proposed": Word(_("Proposed"), "accent", "inbox"),
-    "approved": Word(_("Approved"), "good", "clock"),
-    "applied": Word(_("Applied"), "good", "check"),
-    "undone": MARKS["undone"],
-    "rejected": MARKS["rejected"],
-    "superseded": MARKS["superseded"],
+    "proposed": Label(_("Proposed"), "accent", "inbox"),
+    "approved": Label(_("Approved"), "good", "clock"),
+    "applied": Label(_("Applied"), "good", "check"),
+    "undone": EVENTS["undone"],
+    "rejected": EVENTS["rejected"],
+    "superseded": EVENTS["superseded"],
 }
 ITEM_STATES = {
-    "available": Word(_("In context"), "kept", "eye"),
-    "queued": MARKS["release-queued"],
-    "released": MARKS["released"],
-    "folded": MARKS["folded"],
-    "summarized": MARKS["summarized"],
-    "omitted": Word(_("Left out by the client"), "muted", "branch"),
-    "elsewhere": Word(_("On another branch"), "muted", "branch"),
+    "available": Label(_("In context"), "kept", "eye"),
+    "queued": EVENTS["release-queued"],
+    "released": EVENTS["released"],
+    "folded": EVENTS["folded"],
+    "summarized": EVENTS["summarized"],
+    "omitted": Label(_("Left out by the client"), "muted", "branch"),
+    "elsewhere": Label(_("On another branch"), "muted", "branch"),
 }
-FATES = ITEM_STATES | {
-    "kept": Word(_("Kept"), "kept"),
-    "index": Word(_("Index"), "fold written"),
-    "summary": Word(_("Summary"), "summary written"),
+STRIP_STATES = ITEM_STATES | {
+    "kept": Label(_("Kept"), "kept"),
+    "index": Label(_("Index"), "fold written"),
+    "summary": Label(_("Summary"), "summary written"),
 }
 PARTS = {
-    "system": Word(_("System and tools"), icon="settings"),
-    "user": Word(_("User"), icon="user"),
-    "assistant": Word(_("Assistant"), icon="spark"),
-    "tool": Word(_("Tool results"), icon="terminal"),
-    "thinking": Word(_("Thinking")),
-    "call": Word(_("Tool calls")),
-    "result": Word(_("Tool results")),
-    "image": Word(_("Images")),
-    "file": Word(_("Files")),
-    "other": Word(_("Other")),
-    "foldctl": Word(_("Added by foldctl")),
+    "system": Label(_("System and tools"), icon="settings"),
+    "user": Label(_("User"), icon="user"),
+    "assistant": Label(_("Assistant"), icon="spark"),
+    "tool": Label(_("Tool results"), icon="terminal"),
+    "thinking": Label(_("Thinking")),
+    "call": Label(_("Tool calls")),
+    "result": Label(_("Tool results")),
+    "image": Label(_("Images")),
+    "file": Label(_("Files")),
+    "other": Label(_("Other")),
+    "foldctl": Label(_("Added by foldctl")),
 }
 SPEAKERS = {
     "user": PARTS["user"],
     "agent": PARTS["assistant"],
-    "report": Word(_("Another agent")),
-    "notice": Word(_("Added by the client")),
-    "tool": Word(_("Tool output")),
-    "result": Word(_("Arrived in this result"), icon="alert"),
-    "text": Word(_("Arrived in this message"), icon="alert"),
+    "report": Label(_("Another agent")),
+    "notice": Label(_("Added by the client")),
+    "tool": Label(_("Tool output")),
+    "result": Label(_("Arrived in this result"), icon="alert"),
+    "text": Label(_("Arrived in this message"), icon="alert"),
 }
 TOPICS = {
-    "answer": Word(_("Answer")),
-    "question": Word(_("Question")),
-    "refusal": Word(_("Refusal")),
-    "interruption": Word(_("Interruption")),
-    "plan": Word(_("Plan")),
-    "approved-plan": Word(_("Approved plan")),
-    "command": Word(_("Command")),
-    "mode": Word(_("Mode")),
-    "instructions": Word(_("Instructions")),
-    "summary": Word(_("Summary")),
+    "answer": Label(_("Answer")),
+    "question": Label(_("Question")),
+    "refusal": Label(_("Refusal")),
+    "interruption": Label(_("Interruption")),
+    "plan": Label(_("Plan")),
+    "approved-plan": Label(_("Approved plan")),
+    "command": Label(_("Command")),
+    "mode": Label(_("Mode")),
+    "instructions": Label(_("Instructions")),
+    "summary": Label(_("Summary")),
 }
 MISSES = {
     "revision": _("a revision changed the prompt"),
@@ -217,10 +217,10 @@ BRANCHES = {
     "side": _("Side request"),
 }
 JOB_STATES = {
-    "queued": Word(_("Queued"), "muted", "clock"),
-    "running": Word(_("Running"), "accent", "play"),
-    "done": Word(_("Done"), "good", "check"),
-    "failed": Word(_("Failed"), "bad", "alert"),
+    "queued": Label(_("Queued"), "muted", "clock"),
+    "running": Label(_("Running"), "accent", "play"),
+    "done": Label(_("Done"), "good", "check"),
+    "failed": Label(_("Failed"), "bad", "alert"),
 }
 JOBS = {
     "prepare_fold": _("Prepare a revision"),
@@ -231,13 +231,13 @@ JOBS = {
     "deliver_memory": _("Feed the memory store"),
     "make_demo": _("Make the demo"),
 }
-TABLES: dict[str, Mapping[str, Word | Promise]] = {
-    "mark": MARKS,
+TABLES: dict[str, Mapping[str, Label | Promise]] = {
+    "event": EVENTS,
     "consequence": CONSEQUENCES,
     "reason": REASONS,
     "kind": KINDS,
     "state": STATES,
-    "fate": FATES,
+    "item-state": STRIP_STATES,
     "part": PARTS,
     "miss": MISSES,
     "source": SOURCES,
@@ -249,6 +249,6 @@ TABLES: dict[str, Mapping[str, Word | Promise]] = {
 }
 
 
-def word(code: str, table: str) -> Word:
+def label_for(code: str, table: str) -> Label:
     found = TABLES[table].get(code, code)
-    return found if isinstance(found, Word) else Word(found)
+    return found if isinstance(found, Label) else Label(found)
