@@ -28,6 +28,7 @@ test-upgrades: $(READY)
 check: $(READY)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/djlint templates --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

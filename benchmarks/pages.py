@@ -105,7 +105,7 @@ def measure(client: Any, url: str) -> dict[str, float]:
 def search_to_the_end(client: Any, url: str) -> float:
     """A search goes on, a slice in each response, until it has a page of hits or has looked everywhere."""
     start, page = time.thread_time(), client.get(url).text
-    while onward := re.search(r'hx-get="([^"]*)" hx-trigger="load"', page):
+    while onward := re.search(r'hx-get="([^"]*)"\s+hx-trigger="load"', page):
         page = client.get(unescape(onward[1]), headers={"hx-request": "true"}).text
     return (time.thread_time() - start) * 1000
 

@@ -25,7 +25,7 @@ def in_force(user, session):
 
 
 def source(page, name):
-    return re.search(rf'id="from-{name}".*?<p[^>]*>(.*?)</p>', html.unescape(page.text), re.DOTALL)[1]
+    return re.search(rf'id="from-{name}".*?<p[^>]*>(.*?)</p>', html.unescape(page.text), re.DOTALL)[1].strip()
 
 
 def test_every_setting_has_a_field_and_survives_a_save(client, user):

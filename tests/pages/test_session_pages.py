@@ -140,7 +140,7 @@ def test_the_archive_leads_back_past_the_clients_own_compaction(client, user, ag
     agent.compact()
     agent.say("After it.")
     page = client.get(reverse("archive", args=[session_of(user).pk])).text
-    earlier = re.search(r'id="compacted".*?<a href="(.*?)"', page)[1]
+    earlier = re.search(r'id="compacted".*?<a href="(.*?)"', page, re.DOTALL)[1]
     assert "Still before." not in page and "Still before." in client.get(earlier).text
 
 

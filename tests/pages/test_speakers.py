@@ -14,7 +14,7 @@ from tests.pages.tour import HOSTILE
 from tests.speakers.wire import MID_TURN, NOTIFICATION, reminder
 from tests.work import session_of
 
-LABELLED = re.compile(r'<p class="speaker">.*?<b>(.*?)</b>.*?<(?:p|pre)>(.*?)</(?:p|pre)>', re.DOTALL)
+LABELLED = re.compile(r'<p class="speaker">.*?<b>\s*(.*?)\s*</b>.*?<(?:p|pre)>(.*?)</(?:p|pre)>', re.DOTALL)
 
 
 def step(tool, arguments, output):
@@ -54,7 +54,7 @@ def test_each_stretch_has_its_speaker(client, session):
         ("User", "Wood."),
         ("Arrived in this result", HOSTILE.strip()),
     ]
-    assert re.search(r">Another agent</span><span[^>]*>No mice\.<", page)
+    assert re.search(r">Another agent</span>\s*<span[^>]*>No mice\.<", page)
     assert unsafe(page) == []
 
 
