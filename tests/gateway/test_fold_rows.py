@@ -92,3 +92,14 @@ def test_verify_notices_rows_that_disagree_with_the_ledger(session):
             assert verify(session).problems == [problem]
             transaction.set_rollback(True)
     assert verify(session).problems == []
+
+
+def test_an_automatic_revision_that_is_replaced_unseen_leaves_no_rows(agent, provider, summarizer, policy, user):
+    policy(**SMALL | {"trigger_tokens": 100_000, "keep_recent": 2})
+    turn(agent, provider, steps=3)
+    session = session_of(user)
+    assert jobs.wait(reviewing.compact_now(session.pk, user), 20)
+    assert session.summaries.get().revision.automatic
+    reviewing.dry_run(session.pk, user)
+    assert list(session.tiers.values_list("revision__number", "revision__state")) == [(2, "proposed")]
+    assert (session.summaries.count(), verify(session).problems) == (0, [])
