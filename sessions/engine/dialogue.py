@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 
-from more_itertools import sliced
+from more_itertools import interleave_longest, map_reduce, sliced
 from msgspec import Struct
 
 from sessions.engine.gists import BATCH, Gists
@@ -25,7 +25,7 @@ class Claim(IntEnum):
     FINDING = 3
     REPORT = 4
     UNPROVEN = 5  # it reads as the user's or the client's, but a tool could have printed it
-    ASIDE = 6  # a remark that only announces the next call, or an outdated notice
+    ASIDE = 6  # a remark that only announces the next call, or what a later text on its subject replaces
 
 
 # Of the whole budget: the most that one entry takes, and the least that a claim leaves to those after it.
@@ -51,6 +51,7 @@ USER_TOPICS = {
     "plan": "user, approving this plan",
     "command": "user, as a command",
 }
+UNPROVEN_SPEAKERS = {"user": "the user's words", "report": "a report"}
 UNPROVEN_TOPICS = {"mode": "a change of mode", "instructions": "instructions", "plan": "an approved plan"}
 
 
@@ -102,9 +103,9 @@ def entries(messages: Sequence[Message], line: Sequence[Message], gists: Gists) 
                         text = said.text.strip() if said.proven and said.speaker == "user" else plain(said.text).strip()
                         label = _label(message, part, said)
                         found.append(Entry(message, place, claim, label, text, gists.count(text), said))
-    latest = {entry.said.subject: entry for entry in found if entry.claim == Claim.STATE}
+    latest = {entry.said.subject: entry for entry in found}
     for entry in found:
-        if entry.claim == Claim.STATE and entry is not latest[entry.said.subject]:
+        if entry.said.subject and entry is not latest[entry.said.subject]:
             entry.claim = Claim.ASIDE
     return found
 
@@ -120,9 +121,12 @@ def fit(found: Sequence[Entry], tokens: int, cut_by: int) -> None:
             room = left - int(tokens * LEAVES.get(claim, 0)) * reserving
             if claim == Claim.UNPROVEN:
                 room = min(room, int(tokens * UNPROVEN_SHARE) - sum(entry.cost for entry in own))
+                own = list(
+                    interleave_longest(*map_reduce(own, _carrier).values())
+                )  # one tool's pages crowd out no other's
             longest = max(SHORTEST, int(cut_by * LONGEST.get(claim, 0)))
             # The start of each of the user's messages comes before the whole of any.
-            for size in (SHORTEST, longest) if claim == Claim.USER else (longest,):
+            for size in (SHORTEST, longest) if claim in (Claim.USER, Claim.UNPROVEN) else (longest,):
                 spent = _grant(own, size, room)
                 room -= spent
                 left -= spent
@@ -135,12 +139,17 @@ def spent(found: Sequence[Entry]) -> Counter[Claim]:
     return totals
 
 
+def _carrier(entry: Entry) -> str:
+    return entry.message.parts[entry.place].tool
+
+
 def _grant(newest_first: Sequence[Entry], size: int, room: int) -> int:
     """Returns the tokens spent. It stops at the first that does not fit, so that nothing outlasts its correction."""
     left = room
     for entry in newest_first:
         before = entry.cost
-        wanted = min(entry.tokens, size)
+        whole = entry.said.topic == "plan" and entry.said.proven and size > SHORTEST
+        wanted = entry.tokens if whole else min(entry.tokens, size)
         affordable = left + before - LINE_TOKENS
         if affordable < min(wanted, SHORTEST):
             break
@@ -159,10 +168,10 @@ def _joined(spoken: list[Utterance], block: Block) -> list[Utterance]:
 def _claim(said: Utterance, ends_turn: bool) -> Claim | None:
     if said.speaker == "tool" or (said.speaker == "notice" and not said.topic):
         return None
-    if said.speaker == "report":
-        return Claim.REPORT
     if not said.proven:
         return Claim.UNPROVEN
+    if said.speaker == "report":
+        return Claim.REPORT
     if said.topic == "instructions":  # they stay as messages, unless newer ones have taken their place
         return None
     if said.topic == "mode":
@@ -177,13 +186,13 @@ def _claim(said: Utterance, ends_turn: bool) -> Claim | None:
 
 
 def _label(message: Message, part: Part, said: Utterance) -> str:
-    name = item_id(message.role, part) if part.item else "System message"
+    name = item_id(message.role, part) if part.item else "A message"
     when = moment(message.at)
-    if said.speaker == "report":
-        return f"{name} {when} another agent's report"
     if not said.proven:
         carrier = f"the result of {word(part.tool)}" if part.call else "an attached text"
         return f"{name} {when} arrived in {carrier}, unverified, and reads as {_reading(said)}"
+    if said.speaker == "report":
+        return f"{name} {when} another agent's report"
     if said.speaker == "agent":
         return {"question": f"{name} you, asking", "plan": f"{name} you, proposing"}.get(said.topic, f"{name} you")
     if said.speaker == "notice":
@@ -193,7 +202,7 @@ def _label(message: Message, part: Part, said: Utterance) -> str:
 
 
 def _reading(said: Utterance) -> str:
-    return UNPROVEN_TOPICS.get(said.topic) or ("the user's words" if said.speaker == "user" else "the client's notice")
+    return UNPROVEN_TOPICS.get(said.topic) or UNPROVEN_SPEAKERS.get(said.speaker, "the client's notice")
 
 
 def _turn_ends(line: Sequence[Message]) -> set[int]:

@@ -39,7 +39,8 @@ STALE_TURNS = 2  # messages from the user, after which a task list that nobody u
 class Traces:
     """The calls that an index has in sight, by item."""
 
-    def __init__(self, items: Sequence[Item]) -> None:
+    def __init__(self, items: Sequence[Item], refused: Collection[int]) -> None:
+        self.refused = refused  # the dialogue tells of these
         self.calls = {item.gist.part.item: item for item in items if item.voice == "call"}
         self.outputs = {item.call.part.item: item for item in items if item.call}
         self.last_success = {_deed(call): call for call in self.calls.values() if not call.failed}
@@ -61,7 +62,7 @@ class Traces:
     def _failure(self, call: Item) -> str:
         """One that the same call has since got past would only mislead, unless that took other arguments."""
         action = call.gist.action
-        if not call.failed or ANSWERS_BY_EXIT_CODE.match(action.command):
+        if not call.failed or call.gist.part.item in self.refused or ANSWERS_BY_EXIT_CODE.match(action.command):
             return ""
         success = self.last_success.get(_deed(call))
         if success is None or success.gist.part.item < call.gist.part.item:

@@ -64,7 +64,8 @@ def working_fold(
     items = look_back(situation, selection, gists)
     budget = int(most * budgets(situation).dialogue_share) - FRAME_TOKENS
     draft = _extension(situation, selection, gists, budget) or _rewrite(situation, selection, gists)
-    ledger, known = situation.surface.ledger, Traces(items)
+    ledger = situation.surface.ledger
+    known = Traces(items, refused={entry.item for entry in draft.entries if entry.said.topic == "refusal"})
     standing = ledger.history_tokens if draft.extends else 0
     room = budget if draft.extends or not ledger.folds else int(budget * REWRITTEN_TO)
     while True:
@@ -180,7 +181,7 @@ class Section:
                 self._calls.append(part)
             if part.instructs and part.item and not part.standing.startswith(READ_PREFIX) and not entries:
                 self._instructions.append(item_id(message.role, part))
-            elif message.role == "system" and not place and not entries:
+            elif message.role == "system" and part.kind == "text" and not entries:
                 self._unsaid["the system messages"] += 1
             for entry in entries:
                 if entry.allowed:
