@@ -25,7 +25,8 @@ Object.assign(Idiomorph.defaults.callbacks, {
     if (old.matches?.("[type=checkbox]")) {
       if (old.checked !== old.defaultChecked) fresh.checked = old.checked;
     } else if (old.matches?.("input:not([type=file])") && old.type === fresh.type) {
-      if (old.value !== old.defaultValue) fresh.value = old.value;
+      // idiomorph empties a field whose new copy has no value attribute, so it is given one.
+      if (old.value !== old.defaultValue) Object.assign(fresh, { defaultValue: fresh.defaultValue, value: old.value });
     }
     return !old.hasAttribute?.("data-kept");
   },
@@ -95,7 +96,7 @@ htmx.on("pulse", ({ detail }) => {
 
 htmx.on("htmx:beforeSend", ({ target, detail }) => {
   const stamp = latestStamp;
-  if (target === main) detail.xhr.addEventListener("load", () => detail.xhr.status === 200 && (shownStamp = stamp));
+  if (target === main) detail.xhr.addEventListener("load", () => (shownStamp = stamp));
 });
 
 htmx.on("htmx:afterSettle", ({ target }) => target === main && showCount());
