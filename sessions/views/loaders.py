@@ -1,4 +1,4 @@
-"""Templates without their indentation, which would add a third to the size of every page."""
+"""Templates without their indentation, which would otherwise be sent with every page."""
 
 import re
 
