@@ -21,7 +21,9 @@ from tests.server import Server
 
 SIZES = (10_000, 100_000, 1_000_000, 5_000_000)
 REQUESTS = 30
-CROWD, CROWD_TOKENS, CROWD_PAUSE = 32, 100_000, 1.0
+CROWD = 32
+CROWD_TOKENS = 100_000
+CROWD_PAUSE = 1.0
 PLANNING = (
     "SELECT (julianday(finished_at) - julianday(created_at)) * 864e5 FROM agent_sessions_job WHERE state = 'done'"
 )
@@ -29,7 +31,9 @@ PLANNING = (
 
 class Bench:
     def __init__(self, http, direct, server):
-        self.http, self.direct, self.server = http, direct, server
+        self.http = http
+        self.direct = direct
+        self.server = server
         self.gateway = server.command("url", "anthropic").stdout.strip()
 
     async def post(self, url, talk, request=None, **more):
@@ -55,7 +59,9 @@ class Bench:
         print("| Protocol | History | Direct, ms | Gateway, ms | Ratio | Joining, ms | After a restart, ms |")
         print("|---|--:|--:|--:|--:|--:|--:|")
         for protocol, size in itertools.product(PATHS, SIZES):
-            talk, direct, through = Conversation(protocol, size), [], []
+            talk = Conversation(protocol, size)
+            direct = []
+            through = []
             joining = await self.step(self.gateway, talk)
             for _ in range(REQUESTS):
                 await asyncio.sleep(0.02)
@@ -128,7 +134,10 @@ class Bench:
                 pass
 
     async def beside(self, name, work):
-        streamed, short, gaps, times = Conversation("anthropic", SIZES[0]), Conversation("anthropic", SIZES[0]), [], []
+        streamed = Conversation("anthropic", SIZES[0])
+        short = Conversation("anthropic", SIZES[0])
+        gaps = []
+        times = []
         await self.step(self.gateway, short)
 
         async def stream():

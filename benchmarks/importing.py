@@ -26,13 +26,15 @@ def generate(folder: Path, sessions: int, steps: int = 300) -> Path:
     source = "".join(path.read_text(errors="replace") for path in sorted(Path(os.__file__).parent.glob("*.py")))
     folder.mkdir()
     for session in range(sessions):
-        chance, records = random.Random(session), []
+        chance = random.Random(session)
+        records = []
 
         def excerpt(size: int, chance: random.Random = chance) -> str:
             return source[(start := chance.randrange(len(source) - size)) : start + size]
 
         for step in range(steps):
-            name, prompt = f"{session:010}{step:010}", 20_000 + 500 * step
+            name = f"{session:010}{step:010}"
+            prompt = 20_000 + 500 * step
             use = {"type": "tool_use", "id": f"toolu_{name}", "name": "Bash", "input": {"command": excerpt(400)}}
             usage = {"input_tokens": 3, "cache_read_input_tokens": prompt, "output_tokens": 150}
             reply = {"role": "assistant", "id": f"msg_{name}", "model": "claude-opus-4-5", "usage": usage}
@@ -65,15 +67,17 @@ def run(task: str, folder: Path) -> None:
     boot.open_store()
 
     from sessions import vocab
-    from sessions.logs.reading import opened, read_logs
-    from sessions.logs.unpacking import unpacked
+    from sessions.agents.base.compression import unpacked
+    from sessions.agents.log_files import opened, read_logs
+    from sessions.services.accounts import callers
     from sessions.services.policy import catalog
-    from sessions.services.transfer import importing
-    from sessions.services.users import people
+    from sessions.services.transfer import imports
 
     catalog.warm_up()
-    owner, report, texts = people.local_user().pk, importing.Report(), []
-    files = importing.find([folder], report)
+    owner = callers.local_user().pk
+    report = imports.Report()
+    texts = []
+    files = imports.find([folder], report)
     for file in files if task == "floor" else ():
         with opened(file.path) as source:
             for log in read_logs(source, source.records()):
@@ -84,7 +88,7 @@ def run(task: str, folder: Path) -> None:
     stock = tiktoken.Encoding("stock", pat_str=vocab.PATTERN, mergeable_ranks=ranks, special_tokens={})
     start = {name: clock() for name, clock in CLOCKS.items()}
     if task == "import":
-        importing.import_files(owner, files, report, lambda done, total: None)
+        imports.import_files(owner, files, report, lambda done, total: None)
         assert not report.failed, report.failed
     else:
         for file in files:

@@ -19,7 +19,10 @@ from typing import Any
 from benchmarks.importing import generate
 from foldctl import boot
 
-ROUNDS, SESSIONS, STEPS, FOLDS = 9, 1000, 9760, 20
+ROUNDS = 9
+SESSIONS = 1000
+STEPS = 9760
+FOLDS = 20
 HUGE = 5_000_000
 
 
@@ -29,36 +32,38 @@ def enlarge(user: Any, folder: Path) -> Any:
     from django.utils import timezone
 
     from sessions.models import Event, Request, Session
+    from sessions.services.accounts import callers
     from sessions.services.archive import store
-    from sessions.services.revising import planning, reviewing
-    from sessions.services.transfer import importing
-    from sessions.services.users import people
+    from sessions.services.revisions import plans, reviews
+    from sessions.services.transfer import imports
 
     log = generate(folder / "long", 1, STEPS) / "0.jsonl"
     records = [json.loads(line) for line in log.read_text().splitlines()]
     records[3]["message"]["content"][0]["content"] = "".join(f"row {n:>16} ok\n" for n in range(HUGE // 24))
     log.write_text("".join(json.dumps(record) + "\n" for record in records))
     (generate(folder / "short", SESSIONS, 10) / "0.jsonl").unlink()
-    report = importing.Report()
-    importing.import_files(user.pk, importing.find([folder], report), report, lambda done, total: None)
-    long, now = Session.objects.get(key="session-0"), timezone.now()
+    report = imports.Report()
+    imports.import_files(user.pk, imports.find([folder], report), report, lambda done, total: None)
+    long = Session.objects.get(key="session-0")
+    now = timezone.now()
     Session.objects.filter(live=False).update(live=True, active_at=now, version=F("version") + 1)
     for hour in range(100):
         calls = Request.objects.annotate(hour=F("pk") % 100).filter(imported=True, hour=hour)
         calls.update(imported=False, at=now - timedelta(hours=hour))
     Event.objects.bulk_create(Event(session=long, kind="profile") for _ in range(STEPS))
     for fold in range(1, FOLDS + 1):
-        reviewing.approve(reviewing.dry_run(long.pk, user, cut_at=fold * 2 * STEPS // FOLDS), user)
+        reviews.approve(reviews.dry_run(long.pk, user, cut_at=fold * 2 * STEPS // FOLDS), user)
         with store.editing(long.pk) as state:
-            planning.take_up(state, state.branch(), people.caller(user.pk), time.time())
+            plans.apply_due(state, state.branch(), callers.caller(user.pk), time.time())
     long.requests.filter(pk=long.requests.latest("pk").pk).update(entries=long.entries.count())
     return long
 
 
 def addresses(user: Any, session: Any) -> dict[str, str]:
-    from sessions.services.revising import reviewing
+    from sessions.services.revisions import reviews
 
-    base, proposal = f"/sessions/{session.pk}/", reviewing.dry_run(session.pk, user)
+    base = f"/sessions/{session.pk}/"
+    proposal = reviews.dry_run(session.pk, user)
     return {
         "Overview": "/",
         "Sessions": "/sessions/?sort=cost",
@@ -104,7 +109,8 @@ def measure(client: Any, url: str) -> dict[str, float]:
 
 def search_to_the_end(client: Any, url: str) -> float:
     """A search goes on, a slice in each response, until it has a page of hits or has looked everywhere."""
-    start, page = time.thread_time(), client.get(url).text
+    start = time.thread_time()
+    page = client.get(url).text
     while onward := re.search(r'hx-get="([^"]*)"\s+hx-trigger="load"', page):
         page = client.get(unescape(onward[1]), headers={"hx-request": "true"}).text
     return (time.thread_time() - start) * 1000
@@ -118,9 +124,10 @@ def main(folder: Path) -> None:
 
     from sessions.models import Session
     from sessions.services import demo
-    from sessions.services.users import people
+    from sessions.services.accounts import callers
 
-    user, client = people.local_user(), Client(headers={"host": "localhost"})
+    user = callers.local_user()
+    client = Client(headers={"host": "localhost"})
     client.force_login(user)
     longest = Session.objects.filter(pk__in=list(demo.play(user.pk))).latest("calls")
     urls = addresses(user, longest)
@@ -133,7 +140,8 @@ def main(folder: Path) -> None:
     print("|---" + "|--:" * 7 + "|")
     urls = addresses(user, long)
     for name, url in urls.items():
-        was, now = small[name], measure(client, url)
+        was = small[name]
+        now = measure(client, url)
         print(
             f"| {name} | {was['again']:.0f} | {now['again']:.0f} | {now['again'] / was['again']:.1f} "
             f"| {now['changed'] / was['changed']:.1f} | {was['first']:.0f} → {now['first']:.0f} "

@@ -13,13 +13,13 @@ from pathlib import Path
 
 from benchmarks.importing import generate
 from benchmarks.planner_chart import Point, chart
-from sessions.engine import names, planner
-from sessions.engine.ledger import Change
-from sessions.engine.policy import resolve
-from sessions.engine.presets import PRESETS
-from sessions.engine.releases import make_releases, releasable
-from sessions.engine.simulate import Outcome, Replay, simulate
-from sessions.engine.situation import Plan
+from sessions.engine.conditions.policy import PRESETS, resolve
+from sessions.engine.conditions.situation import Plan
+from sessions.engine.history.ledger import Change
+from sessions.engine.index import names
+from sessions.engine.planning import planner
+from sessions.engine.planning.releases import make_releases, releasable
+from sessions.engine.planning.simulation import Outcome, Replay, simulate
 
 ROUNDS = 3
 
@@ -40,33 +40,36 @@ class Clearing(Replay):
 
 def imported(paths: list[Path]) -> list:
     from sessions.models import Session
-    from sessions.services.transfer import importing
-    from sessions.services.users import people
+    from sessions.services.accounts import callers
+    from sessions.services.transfer import imports
 
-    report = importing.Report()
-    importing.import_files(people.local_user().pk, importing.find(paths, report), report, lambda done, total: None)
+    report = imports.Report()
+    imports.import_files(callers.local_user().pk, imports.find(paths, report), report, lambda done, total: None)
     assert not report.failed, report.failed
     return list(Session.objects.filter(pk__in=report.sessions))
 
 
 def compare(paths: list[Path], chart_file: Path | None) -> None:
-    from sessions.services.policy import simulating
+    from sessions.services.reports import simulations
 
     outcomes: dict[str, list[Outcome]] = {name: [] for name in (*PRESETS, "clearing")}
     for session in imported(paths):
-        lines = simulating.recordings(session)
+        lines = simulations.recordings(session)
         for name in PRESETS:
             outcomes[name].append(simulate(lines, resolve([("preset", {"preset": name})])))
         outcomes["clearing"] += [Clearing(line, resolve([("peer", {"mode": "off"})])).run() for line in lines]
     points = []
-    print("| Policy | Bill | Steps lacking | Revisions | Mean prompt |\n|---|---:|---:|---:|---:|")
+    print("| Policy | Bill | Dialogue kept | Steps lacking | Revisions | Mean prompt |\n|---|" + "---:|" * 5)
     for name, each in outcomes.items():
-        prompts, priced = [step.prompt for one in each for step in one.steps], [one for one in each if one.priced]
+        prompts = [step.prompt for one in each for step in one.steps]
+        priced = [one for one in each if one.priced]
         bill = sum(one.bill for one in priced) / sum(one.baseline_bill for one in priced)
         blind, revised = (
             sum(len(getattr(one, kind)) for one in each) / len(prompts) for kind in ("blind", "revisions")
         )
-        print(f"| `{name}` | {bill:.1%} | {blind:.2%} | {revised:.1%} | {sum(prompts) // len(prompts):,} |")
+        kept = sum(one.dialogue_kept for one in each) / sum(one.dialogue for one in each)
+        mean = sum(prompts) // len(prompts)
+        print(f"| `{name}` | {bill:.1%} | {kept:.1%} | {blind:.2%} | {revised:.1%} | {mean:,} |")
         points.append(Point(name, bill, blind))
     print(f"{len(prompts):,} steps in {len(outcomes['balanced'])} sessions")
     if chart_file:
@@ -75,21 +78,23 @@ def compare(paths: list[Path], chart_file: Path | None) -> None:
 
 def speed(scratch: Path) -> None:
     from sessions.models import Session
-    from sessions.services.archive import situations, store
-    from sessions.services.policy import catalog, simulating
+    from sessions.services.archive import snapshots, store
+    from sessions.services.policy import catalog
+    from sessions.services.reports import simulations
 
     catalog.warm_up()
     gc.freeze()  # as the server and the command do
     for steps in (100, 500, 5_000):
-        folder, times = generate(scratch / str(steps), 1, steps), []
+        folder = generate(scratch / str(steps), 1, steps)
+        times = []
         for _ in range(ROUNDS):
             names._names.cache_clear()
             start = time.process_time()
             [session] = imported([folder])
             stored = time.process_time()
-            simulating.simulate_session(session, {"balanced": {}})
+            simulations.simulate_session(session, {"balanced": {}})
             simulated = time.process_time()
-            snapshot = situations.snapshot(session.pk)
+            snapshot = snapshots.snapshot(session.pk)
             loaded = time.process_time()
             assert isinstance(planner.plan(snapshot.situation, "compact", snapshot.archive), Plan)
             times.append((stored - start, simulated - stored, time.process_time() - loaded))

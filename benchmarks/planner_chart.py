@@ -4,7 +4,12 @@ import math
 from typing import NamedTuple
 
 OURS = ("thrifty", "balanced", "cautious")
-WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 720, 420, 56, 690, 64, 366
+WIDTH = 720
+HEIGHT = 420
+LEFT = 56
+RIGHT = 690
+TOP = 64
+BOTTOM = 366
 STYLE = """
 text { font: 13px system-ui, sans-serif; fill: #5f626e } rect { fill: #fff } line { stroke: #e6e6eb }
 .name { fill: #1b1c22; font-weight: 600 } .ours { fill: #4a51d4 } .peer { fill: #5d667c }
@@ -22,7 +27,8 @@ class Point(NamedTuple):
 
 
 def chart(points: list[Point]) -> str:
-    low, high = math.floor(min(p.bill for p in points) * 10 - 0.3), math.ceil(max(p.bill for p in points) * 10 + 1)
+    low = math.floor(min(p.bill for p in points) * 10 - 0.3)
+    high = math.ceil(max(p.bill for p in points) * 10 + 1)
     most = math.floor(max(p.blind for p in points) * 100) + 1
 
     def x(bill: float) -> int:
@@ -45,8 +51,10 @@ def chart(points: list[Point]) -> str:
     parts.append(f'<polyline points="{ours}"/>')
     last_label = (0, -HEIGHT)
     for point in sorted(points, key=lambda p: -p.blind):
-        left, top = x(point.bill), y(point.blind)
-        dot, diamond = f'<circle class="ours" cx="{left}" cy="{top}" r="6"/>', f"M{left} {top - 7}l7 7-7 7-7-7z"
+        left = x(point.bill)
+        top = y(point.blind)
+        dot = f'<circle class="ours" cx="{left}" cy="{top}" r="6"/>'
+        diamond = f"M{left} {top - 7}l7 7-7 7-7-7z"
         parts.append(dot if point.name in OURS else f'<path class="peer" d="{diamond}"/>')
         crowded = abs(left - last_label[0]) < 100 and top - last_label[1] < 16
         last_label = left, last_label[1] + 16 if crowded else top

@@ -34,7 +34,8 @@ def answered(protocol, call, text):
 
 
 def events(protocol, call, prompt):
-    reply, read = called(protocol, call), prompt * 9 // 10
+    reply = called(protocol, call)
+    read = prompt * 9 // 10
     if protocol == "anthropic":
         usage = {"input_tokens": 0, "cache_read_input_tokens": read, "cache_creation_input_tokens": prompt - read}
         return [
@@ -84,7 +85,9 @@ class Conversation:
     """A history of about that many tokens, in steps of about a thousand, that grows with each request."""
 
     def __init__(self, protocol, tokens):
-        self.protocol, self.id, self.chance = protocol, uuid.uuid4().hex, random.Random(tokens)
+        self.protocol = protocol
+        self.id = uuid.uuid4().hex
+        self.chance = random.Random(tokens)
         self.messages = [json.dumps({"role": "user", "content": f"Task {self.id}."}).encode()]
         self.call = uuid.uuid4().hex
         size = 0

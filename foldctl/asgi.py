@@ -14,12 +14,12 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "foldctl.settings")
 django: Any = get_asgi_application()
 
 from foldctl.celery import embedded_worker  # noqa: E402
-from sessions.api import mcp_door  # noqa: E402
+from sessions.api import mcp_app  # noqa: E402
 from sessions.api.limits import limited  # noqa: E402
-from sessions.doorway.bodies import Receive, Scope, Send  # noqa: E402
 from sessions.gateway.app import PREFIX, Gateway  # noqa: E402
 from sessions.services.policy import catalog  # noqa: E402
 from sessions.services.transfer import import_jobs  # noqa: E402
+from sessions.web.bodies import Receive, Scope, Send  # noqa: E402
 
 gateway = Gateway()
 api = limited(django, settings.FOLDCTL_MAX_BODY >> 20, "FOLDCTL_MAX_BODY_MB sets it.")
@@ -33,8 +33,8 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
         await _lifespan(scope, receive, send)
     elif scope["path"].startswith(PREFIX):
         await gateway(scope, receive, send)
-    elif scope["path"] in mcp_door.PATHS:
-        await mcp_door.application(scope, receive, send)
+    elif scope["path"] in mcp_app.PATHS:
+        await mcp_app.application(scope, receive, send)
     elif scope["path"].startswith("/api/"):
         await api(scope, receive, send)
     else:
@@ -50,7 +50,7 @@ async def _lifespan(scope: Scope, receive: Receive, send: Send) -> None:
         await stack.enter_async_context(gateway.running())
         # The API's `report` runs in a thread, and borrows the gateway's timers.
         loop = asyncio.get_running_loop()
-        scope["state"]["wake"] = lambda wake: loop.call_soon_threadsafe(gateway.alarms.set, wake)
+        scope["state"]["idle_timer"] = lambda timer: loop.call_soon_threadsafe(gateway.timers.set, timer)
         gc.freeze()  # what start-up made lives for good; a collection need not walk it while a stream waits
         gc.set_threshold(5_000)  # a request then makes too few objects to start one
         sys.setswitchinterval(0.0005)  # a busy job or page gives way to a stream this soon

@@ -27,7 +27,7 @@ def open_store(check_key: bool = True) -> None:
 
     from django.db import OperationalError
 
-    from sessions.services.users import installation
+    from sessions.services.accounts import installation
 
     try:
         with _alone():
@@ -59,7 +59,7 @@ def _alone() -> Iterator[None]:
 def _migrate() -> None:
     from django.core.management import call_command
 
-    from sessions.services.removal import storage
+    from sessions.services.archive import disk
     from sessions.services.transfer import schema
 
     applied = schema.applied()
@@ -70,12 +70,12 @@ def _migrate() -> None:
     if applied and _is_being_served():
         raise Refused("The server is still running an earlier version of foldctl. Run `foldctl stop`, then try again.")
     call_command("migrate", verbosity=0, skip_checks=True)
-    storage.stop_sampling()
+    disk.stop_sampling()
 
 
 def _is_being_served() -> bool:
     """A server of this version would not answer yet: it is waiting for its turn to migrate."""
-    from foldctl.agents import server
+    from foldctl import server
 
     if not server.is_running() or home.server_pid() == os.getpid():
         return False

@@ -10,7 +10,8 @@ from celery import Celery
 from celery.schedules import crontab
 from celery.worker import state
 
-SWEEP, TIDY = "sessions.tasks.sweep", "sessions.tasks.tidy"
+SWEEP = "sessions.tasks.sweep"
+TIDY = "sessions.tasks.tidy"
 SWEEP_SECONDS = 1
 TIDY_SECONDS = 3600
 STOP_SECONDS = 10

@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 import dj_database_url
 
 from foldctl import home
+from sessions.agents.base.launch import VENDORS
 from sessions.errors import Refused
-from sessions.protocols.setups import VENDORS
 
 env = os.environ.get
 
@@ -65,9 +65,13 @@ if FOLDCTL_URL.startswith("https://"):  # a proxy in front of us ends TLS
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
     SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = LANGUAGE_COOKIE_SECURE = True
     SECURE_REDIRECT_EXEMPT = ["^healthz$"]
-    SECURE_HSTS_SECONDS, SECURE_HSTS_INCLUDE_SUBDOMAINS, SECURE_HSTS_PRELOAD = 365 * 86_400, True, True
+    SECURE_HSTS_SECONDS = 365 * 86_400
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = True
+    SECURE_HSTS_PRELOAD = True
 # Cookies are shared by all ports of a host, so ours have names of their own.
-SESSION_COOKIE_NAME, CSRF_COOKIE_NAME, LANGUAGE_COOKIE_NAME = "foldctl_session", "foldctl_csrf", "foldctl_language"
+SESSION_COOKIE_NAME = "foldctl_session"
+CSRF_COOKIE_NAME = "foldctl_csrf"
+LANGUAGE_COOKIE_NAME = "foldctl_language"
 LOGIN_URL = "sign-in"
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 12}},

@@ -6,7 +6,7 @@ commands show it in English. A page looks the message up in its catalogue first,
 
 from typing import Any, Self
 
-from sessions.engine.messages import clean
+from sessions.engine.history.messages import clean
 
 
 class Translatable:

@@ -3,22 +3,22 @@
 from celery import shared_task
 
 from sessions.services import demo, jobs
-from sessions.services.policy import comparing
-from sessions.services.removal import tidying
-from sessions.services.revising import memory, planning
+from sessions.services.reports import simulations
+from sessions.services.retention import expiry
+from sessions.services.revisions import memory, plans
 from sessions.services.transfer import import_jobs
 
 
 @shared_task
 def prepare_fold(job_id: int) -> None:
     """The planner's next revision, which the policy may make a summary."""
-    jobs.execute(job_id, planning.prepare)
+    jobs.execute(job_id, plans.prepare)
 
 
 @shared_task
 def summarize(job_id: int) -> None:
     """A person's "Compact now", which folds if there is no summary model."""
-    jobs.execute(job_id, planning.prepare)
+    jobs.execute(job_id, plans.prepare)
 
 
 @shared_task
@@ -38,7 +38,7 @@ def import_upload(job_id: int) -> None:
 
 @shared_task
 def simulate(job_id: int) -> None:
-    jobs.execute(job_id, comparing.compare)
+    jobs.execute(job_id, simulations.compare)
 
 
 @shared_task
@@ -53,4 +53,4 @@ def sweep(restarted: bool = False) -> None:
 
 @shared_task
 def tidy() -> None:
-    tidying.tidy()
+    expiry.tidy()

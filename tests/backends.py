@@ -35,7 +35,8 @@ def program(name):
 
 class Backend:
     def __enter__(self):
-        self.folder, self.port = Path(tempfile.mkdtemp(prefix="foldctl-backend-")), free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="foldctl-backend-"))
+        self.port = free_port()
         self.password = secrets.token_hex(16)
         self.prepare()
         return self.start()

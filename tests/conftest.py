@@ -89,7 +89,7 @@ def policy(user):
 @pytest.fixture
 def gateway(server, provider, user):
     """The user's base URL for an upstream."""
-    from sessions.services.live import upstreams
+    from sessions.services.policy import upstreams
 
     assert server.home == settings.FOLDCTL_HOME
     return lambda upstream="anthropic": server.url + upstreams.gateway_path(user, upstream)

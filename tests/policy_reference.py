@@ -5,10 +5,8 @@ from pathlib import Path
 
 from msgspec import inspect
 
-from sessions.engine.policy import SETTINGS, Policy
-from sessions.engine.presets import PRESETS
-from sessions.logs import policy_keys
-from sessions.services.policy import explanations
+from sessions.engine.conditions.policy import PRESETS, SETTINGS, Policy
+from sessions.services.policy import descriptions, plugin_keys
 
 PAGE = Path(__file__).parents[1] / "docs" / "policy.md"
 
@@ -52,14 +50,14 @@ def tables():
     def renamed(plugin, keys):
         return _table((plugin, "foldctl"), [(f"`{theirs}`", f"`{ours}`") for theirs, ours in keys.items()])
 
-    presets = [(f"`{name}`", text, _differences(name)) for name, text in explanations.PRESETS.items()]
-    dropped = [(f"`{key}`", why) for key, why in policy_keys.NOT_CARRIED_OVER.items()]
+    presets = [(f"`{name}`", text, _differences(name)) for name, text in descriptions.PRESETS.items()]
+    dropped = [(f"`{key}`", why) for key, why in plugin_keys.NOT_CARRIED_OVER.items()]
     return {
         "presets": _table(("Preset", "What it does", "What it changes"), presets),
-        "modes": _table(("Mode", "Meaning"), [(f"`{name}`", text) for name, text in explanations.MODES.items()]),
-        "settings": "\n\n".join(map(_settings, explanations.GROUPS)),
-        "history-fold": renamed("history-fold", policy_keys.HISTORY_FOLD),
-        "fold-context": renamed("fold-context", policy_keys.FOLD_CONTEXT),
+        "modes": _table(("Mode", "Meaning"), [(f"`{name}`", text) for name, text in descriptions.MODES.items()]),
+        "settings": "\n\n".join(map(_settings, descriptions.GROUPS)),
+        "history-fold": renamed("history-fold", plugin_keys.HISTORY_FOLD),
+        "fold-context": renamed("fold-context", plugin_keys.FOLD_CONTEXT),
         "dropped": _table(("Not carried over", "Why"), dropped),
     }
 

@@ -26,7 +26,8 @@ class Server:
             self.env |= {"FOLDCTL_HOME": str(home), "DATABASE_URL": "", "REDIS_URL": ""} | env
         self.home = Path(self.env["FOLDCTL_HOME"])
         self.env["HOME"] = str(self.home)
-        self.prefix, self.port = list(prefix), 0
+        self.prefix = list(prefix)
+        self.port = 0
 
     def start(self):
         self.home.mkdir(parents=True, exist_ok=True)

@@ -13,9 +13,9 @@ def login(user: UserName = None) -> None:
     """Print a new one-time sign-in link."""
     boot.open_store()
 
-    from sessions.services.users import people, sign_ins
+    from sessions.services.accounts import callers, sign_ins
 
-    typer.echo(home.address() + sign_ins.sign_in_path(people.local_user(user)))
+    typer.echo(home.address() + sign_ins.sign_in_path(callers.local_user(user)))
 
 
 @app.command()
@@ -26,8 +26,8 @@ def url(
     """Print the base URL to give a provider's client."""
     boot.open_store()
 
-    from sessions.services.live import upstreams
-    from sessions.services.users import people
+    from sessions.services.accounts import callers
+    from sessions.services.policy import upstreams
 
-    path = upstreams.gateway_path(people.local_user(user), provider)
+    path = upstreams.gateway_path(callers.local_user(user), provider)
     typer.echo(home.address() + path)

@@ -53,8 +53,8 @@ def restore(
 
     from foldctl import upgrades
     from sessions.models import Session
+    from sessions.services.accounts import installation
     from sessions.services.transfer import backups
-    from sessions.services.users import installation
 
     header, frames = backups.read(file)
     if not yes and (count := Session.objects.count()):
@@ -89,6 +89,6 @@ def accept_key(yes: Yes = False) -> None:
         raise Refused("This revokes every token, and forgets which texts were deleted or purged. Add --yes to do that.")
     boot.open_store(check_key=False)
 
-    from sessions.services.users import installation
+    from sessions.services.accounts import installation
 
     typer.echo("The new key is in force." if installation.accept_key() else "The key has not changed.")

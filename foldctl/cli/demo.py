@@ -13,8 +13,8 @@ def demo(user: UserName = None) -> None:
     boot.open_store()
 
     from sessions.services import demo
-    from sessions.services.users import people
+    from sessions.services.accounts import callers
 
-    playing = demo.play(people.local_user(user).pk)
+    playing = demo.play(callers.local_user(user).pk)
     made = list(track(playing, "Playing sessions", total=len(demo.PROJECTS), transient=True))
     typer.echo(f"Added {len(made)} demo sessions. With `foldctl serve` running, they are at {home.address()}")

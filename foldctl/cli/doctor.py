@@ -13,8 +13,8 @@ def doctor(
     offline: Annotated[bool, typer.Option("--offline", help="Do not try to reach the upstreams.")] = False,
     user: UserName = None,
 ) -> None:
-    """Check the set-up and say how to mend what is wrong. Exits 1 if a check fails."""
-    from foldctl.agents import checks
+    """Check the set-up and say how to fix what is wrong. Exits 1 if a check fails."""
+    from foldctl import checks
 
     failed = False
     for finding in checks.examine(user, offline):

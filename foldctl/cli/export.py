@@ -29,18 +29,18 @@ def export(
         raise Refused("--markdown prints one branch of one session. It goes with --branch, not with --folder or --all.")
     boot.open_store()
 
-    from sessions.services.browsing import naming
-    from sessions.services.transfer import exporting, handover
-    from sessions.services.users import people
+    from sessions.services.accounts import callers
+    from sessions.services.reports import listings
+    from sessions.services.transfer import exports, handover
 
-    owner = people.local_user(user)
-    for each in owner.agent_sessions.order_by("pk") if session is None else [naming.session_named(owner.pk, session)]:
+    owner = callers.local_user(user)
+    for each in owner.agent_sessions.order_by("pk") if session is None else [listings.session_named(owner.pk, session)]:
         if markdown:
             sys.stdout.buffer.write(handover.surface_markdown(each, branch).encode())
         elif folder is None:
-            sys.stdout.buffer.writelines(exporting.export_lines(each))
+            sys.stdout.buffer.writelines(exports.export_lines(each))
         else:
             try:
-                typer.echo(exporting.write_folder(each, folder).archive)
+                typer.echo(exports.write_folder(each, folder).archive)
             except OSError as error:
                 raise Refused(f"Cannot write to {error.filename or folder}: {error.strerror}.") from None

@@ -20,28 +20,30 @@ def run(
     user: UserName = None,
 ) -> None:
     """Start an agent through the gateway, leaving its configuration files alone."""
-    from foldctl.agents import PLANNERS, server
-    from foldctl.agents.call import Call, Gateway, past_proxy
-    from sessions.protocols.setups import Routes
+    from foldctl import server
+    from foldctl.launch import call_of, set_up
+    from sessions.agents.base.launch import Gateway, Routes, past_proxy
+    from sessions.agents.launchers import LAUNCHERS
 
-    call = Call.of(agent, args or [])
-    plan = PLANNERS[agent](call)
+    call = call_of(agent, args or [])
+    plan = LAUNCHERS[agent].plan(call)
     if pid := server.ensure(plan.network):
         started = f"foldctl: started the server at {home.address()} (process {pid})."
         typer.echo(f"{started} `foldctl login` signs in, and `foldctl stop` ends it.", err=True)
     boot.open_store()
 
-    from sessions.services.live import connecting
-    from sessions.services.users import people
+    from sessions.services.accounts import callers
+    from sessions.services.proxy import connections
 
-    owner, address = people.local_user(user), home.address()
-    known = connecting.usual_routes(owner, address, agent)
+    owner = callers.local_user(user)
+    address = home.address()
+    known = connections.usual_routes(owner, address, agent)
     if not server.takes_token(next(iter(known.values()))):
         raise Refused(f"The server at {address} uses another database. Copy the set-up from its Connect page.")
     resolver = [*server.FOLDCTL, "route", "--home", str(home.folder()), "--user", owner.username]
     resolver += ["--agent", agent, address]
-    gateway = Gateway(partial(connecting.gateway_url, owner, address, agent), Routes(known, resolver))
-    with plan.set_up(gateway) as setup, server.kept_alive(plan.network):
+    gateway = Gateway(partial(connections.gateway_url, owner, address, agent), Routes(known, resolver))
+    with set_up(plan, gateway) as setup, server.kept_alive(plan.network):
         code = _wait_for([call.program, *plan.command(setup)], call.env | past_proxy(call.env, address) | setup.env)
     raise typer.Exit(code)
 
@@ -72,7 +74,7 @@ def route(
     os.environ["FOLDCTL_HOME"] = folder
     boot.open_store()
 
-    from sessions.services.live import connecting
-    from sessions.services.users import people
+    from sessions.services.accounts import callers
+    from sessions.services.proxy import connections
 
-    typer.echo(connecting.gateway_url(people.local_user(user), address, agent, endpoint))
+    typer.echo(connections.gateway_url(callers.local_user(user), address, agent, endpoint))

@@ -36,11 +36,11 @@ def serve(
     import uvicorn
     from uvicorn.supervisors import Multiprocess
 
-    from sessions.services.users import people, sign_ins
+    from sessions.services.accounts import callers, sign_ins
 
     typer.echo(f"foldctl is at {home.address()}, with its data in {home.folder()}")
     if not os.environ.get("FOLDCTL_URL"):  # a team's log is no place for a way in
-        typer.echo(f"Sign in (this link works once): {home.address()}{sign_ins.sign_in_path(people.local_user())}")
+        typer.echo(f"Sign in (this link works once): {home.address()}{sign_ins.sign_in_path(callers.local_user())}")
     config = uvicorn.Config(
         "foldctl.asgi:application",
         ws="none",
@@ -64,7 +64,7 @@ def serve(
 @app.command()
 def stop() -> None:
     """Stop the server on this data folder, once its streams have ended."""
-    from foldctl.agents import server
+    from foldctl import server
 
     typer.echo("The server has stopped." if server.stop() else "The server will stop when its last stream ends.")
 
@@ -76,7 +76,9 @@ def _listen(host: str, port: int) -> socket.socket:
     except OSError as error:
         raise Refused(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another with --port.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    name = "127.0.0.1" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    name = f"[{host}]" if ":" in host else host
+    if host in ("0.0.0.0", "::"):
+        name = "127.0.0.1"
     os.environ["FOLDCTL_ALLOWED_HOSTS"] = f"{os.environ.get('FOLDCTL_ALLOWED_HOSTS', '')} {name}"
     home.set_address(f"http://{name}:{listener.getsockname()[1]}")
     return listener

@@ -10,9 +10,9 @@ from foldctl.cli import UserName
 from sessions.errors import Refused
 
 if TYPE_CHECKING:
-    from sessions.engine.simulate import Outcome
-    from sessions.logs.policies import PolicyFile
-    from sessions.services.policy.comparing import Report, Result
+    from sessions.engine.planning.simulation import Outcome
+    from sessions.services.policy.policy_files import PolicyFile
+    from sessions.services.reports.simulations import Report, Result
 
 app = typer.Typer()
 CURRENT = "current"
@@ -33,22 +33,22 @@ def simulate(
     files = {name: _read(name) for name in policy or [CURRENT]}
     boot.open_store()
 
-    from sessions.services.browsing import naming
-    from sessions.services.policy import comparing, policies, simulating
-    from sessions.services.users import people
+    from sessions.services.accounts import callers
+    from sessions.services.policy import policies
+    from sessions.services.reports import listings, simulations
 
     gc.freeze()  # a replay makes many small objects, and each collection would walk all of Django
-    owner = people.local_user(user)
+    owner = callers.local_user(user)
     sessions = (
-        list(owner.agent_sessions.order_by("pk")) if session is None else [naming.session_named(owner.pk, session)]
+        list(owner.agent_sessions.order_by("pk")) if session is None else [listings.session_named(owner.pk, session)]
     )
     if not sessions:
         raise Refused("There are no sessions yet. `foldctl import` reads your agents' logs.")
-    report = comparing.Report(list(files), [])
+    report = simulations.Report(list(files), [])
     for each in sessions:
         candidates = {name: policies.of_file(file, each.model) if file else None for name, file in files.items()}
-        outcomes = simulating.simulate_session(each, candidates).outcomes
-        report.sessions.append(comparing.replayed(each, list(outcomes.values())))
+        outcomes = simulations.simulate_session(each, candidates).outcomes
+        report.sessions.append(simulations.replayed(each, list(outcomes.values())))
         for name, outcome in outcomes.items() if as_json else ():
             typer.echo(json.dumps({"session": each.pk, "policy": name} | _figures(outcome)))
     if not as_json:
@@ -58,8 +58,8 @@ def simulate(
 
 
 def _read(name: str) -> "PolicyFile | None":
-    from sessions.engine.presets import PRESETS
-    from sessions.logs.policies import BadPolicy, PolicyFile, read_policy
+    from sessions.engine.conditions.policy import PRESETS
+    from sessions.services.policy.policy_files import BadPolicy, PolicyFile, read_policy
 
     if name == CURRENT:
         return None
@@ -129,7 +129,8 @@ def _print_lacks(name: str, outcome: "Outcome") -> None:
     if outcome.blind:
         typer.echo(f"\nUnder {name}, these steps used something that was no longer in the prompt:")
     for step in outcome.blind[:SHOWN]:
-        lack, more = step.lacks[0], f" and {len(step.lacks) - 1} more" * (len(step.lacks) > 1)
+        lack = step.lacks[0]
+        more = f" and {len(step.lacks) - 1} more" * (len(step.lacks) > 1)
         typer.echo(f"  message {step.seq}: the {lack.kind} {lack.text[:60]!r} from message {lack.source}{more}")
     if len(outcome.blind) > SHOWN:
         typer.echo(f"  and {len(outcome.blind) - SHOWN:,} more steps; --json lists them all.")

@@ -23,11 +23,11 @@ def status(
     key = session or _session_on_stdin()
     boot.open_store()
 
-    from foldctl.agents import server
-    from sessions.services.browsing import status_bar
-    from sessions.services.users import people
+    from foldctl import server
+    from sessions.services.accounts import callers
+    from sessions.services.reports import overviews
 
-    line = status_bar.status_line(people.local_user(user), key)
+    line = overviews.status_line(callers.local_user(user), key)
     typer.echo(line if server.is_running() or not server.is_ours_to_start() else f"{line} · server stopped")
 
 

@@ -5,7 +5,8 @@ import typer
 from foldctl import boot
 from foldctl.cli import UserName
 
-app, group = typer.Typer(), typer.Typer(help="Make and revoke tokens.", no_args_is_help=True)
+app = typer.Typer()
+group = typer.Typer(help="Make and revoke tokens.", no_args_is_help=True)
 app.add_typer(group, name="token")
 
 
@@ -18,9 +19,9 @@ def create(
     """Print a new token."""
     boot.open_store()
 
-    from sessions.services.users import people, tokens
+    from sessions.services.accounts import callers, tokens
 
-    typer.echo(tokens.text_of(tokens.create(people.local_user(user), kind, name)))
+    typer.echo(tokens.text_of(tokens.create(callers.local_user(user), kind, name)))
 
 
 @group.command("list")
@@ -28,9 +29,9 @@ def list_tokens(user: UserName = None) -> None:
     """Print the number, kind, date and name of each token that works."""
     boot.open_store()
 
-    from sessions.services.users import people, tokens
+    from sessions.services.accounts import callers, tokens
 
-    for token in tokens.working(people.local_user(user)):
+    for token in tokens.working(callers.local_user(user)):
         typer.echo(f"{token.pk}\t{token.kind}\t{token.created_at:%Y-%m-%d}\t{token.name}")
 
 
@@ -39,6 +40,6 @@ def revoke(number: Annotated[int, typer.Argument(help="As `token list` prints it
     """Make a token stop working at once."""
     boot.open_store()
 
-    from sessions.services.users import people, tokens
+    from sessions.services.accounts import callers, tokens
 
-    tokens.revoke(people.local_user(user), number)
+    tokens.revoke(callers.local_user(user), number)

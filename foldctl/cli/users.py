@@ -5,7 +5,8 @@ import typer
 
 from foldctl import boot, home
 
-app, users = typer.Typer(), typer.Typer(help="Add, change and remove the people who may sign in.", no_args_is_help=True)
+app = typer.Typer()
+users = typer.Typer(help="Add, change and remove the people who may sign in.", no_args_is_help=True)
 app.add_typer(users, name="user")
 
 
@@ -14,9 +15,9 @@ def add(name: str, admin: Annotated[bool, typer.Option("--admin", help="May mana
     """Add a user, and print the link at which they choose a password."""
     boot.open_store()
 
-    from sessions.services.users import accounts
+    from sessions.services.accounts import user_admin
 
-    typer.echo(home.address() + accounts.invitation_path(accounts.create(None, name, admin)))
+    typer.echo(home.address() + user_admin.invitation_path(user_admin.create(None, name, admin)))
 
 
 @users.command("list")
@@ -24,10 +25,12 @@ def list_users() -> None:
     """Print each user's name, role and number of sessions."""
     boot.open_store()
 
-    from sessions.services.users import accounts
+    from sessions.services.accounts import user_admin
 
-    for user in accounts.everyone(None):
-        role = "disabled" if not user.is_active else "admin" if user.is_superuser else "member"
+    for user in user_admin.everyone(None):
+        role = "admin" if user.is_superuser else "member"
+        if not user.is_active:
+            role = "disabled"
         typer.echo(f"{user.username}\t{role}\t{user.agent_sessions.count()}")
 
 
@@ -36,14 +39,14 @@ def password(name: str) -> None:
     """Set a user's password, from a prompt or from standard input. Replacing one revokes their tokens."""
     boot.open_store()
 
-    from sessions.services.users import accounts
+    from sessions.services.accounts import user_admin
 
-    user = accounts.named(None, name)
+    user = user_admin.named(None, name)
     if sys.stdin.isatty():
         chosen = typer.prompt("New password", hide_input=True, confirmation_prompt=True)
     else:
         chosen = sys.stdin.readline().rstrip("\r\n")
-    accounts.set_password(None, user, chosen, chosen)
+    user_admin.set_password(None, user, chosen, chosen)
 
 
 @users.command()
@@ -55,6 +58,6 @@ def change(
     """Change a user's role, or shut them out, which revokes their tokens and keeps their sessions."""
     boot.open_store()
 
-    from sessions.services.users import accounts
+    from sessions.services.accounts import user_admin
 
-    accounts.change(None, accounts.named(None, name), admin, active)
+    user_admin.change(None, user_admin.named(None, name), admin, active)

@@ -18,27 +18,25 @@ def verify(
     boot.open_store()
 
     from sessions.models import Session
-    from sessions.services.browsing import naming
-    from sessions.services.transfer import verifying
-    from sessions.services.users import people
+    from sessions.services.accounts import callers
+    from sessions.services.reports import listings
+    from sessions.services.transfer import verification
 
     if session is not None:
-        sessions = [naming.session_named(people.local_user(user).pk, session)]
+        sessions = [listings.session_named(callers.local_user(user).pk, session)]
     else:
-        sessions = list((people.local_user(user).agent_sessions if user else Session.objects).order_by("pk"))
+        sessions = list((callers.local_user(user).agent_sessions if user else Session.objects).order_by("pk"))
     broken = messages = branches = requests = 0
     for each in sessions:
-        verdict = verifying.verify(each)
+        verdict = verification.verify(each)
         for problem in verdict.problems[:SHOWN]:
             typer.echo(f"Session {each.pk}: {problem}")
         if len(verdict.problems) > SHOWN:
             typer.echo(f"Session {each.pk}: {len(verdict.problems) - SHOWN:,} more problems.")
         broken += bool(verdict.problems)
-        messages, branches, requests = (
-            messages + verdict.messages,
-            branches + verdict.branches,
-            requests + verdict.requests,
-        )
+        messages = messages + verdict.messages
+        branches = branches + verdict.branches
+        requests = requests + verdict.requests
     counts = f"sessions {len(sessions):,}, branches {branches:,}, messages {messages:,}, requests {requests:,}"
     typer.echo(f"Not whole: {broken:,} of the sessions ({counts})." if broken else f"Whole: {counts}.")
     raise typer.Exit(bool(broken))

@@ -4,14 +4,21 @@ Imports, the API and proxies do not name the agent, so every agent's channels ar
 block's role, the call that it answers and the client's wrapping prove a speaker: a tool can print any wording.
 """
 
+import re
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
-from sessions.agents import claude, codex, dsh, opencode, pi
-from sessions.agents.channels import Reader, Wrapper, doubted, first, json_object, unproven
-from sessions.agents.scanner import Scanner
+from sessions.agents.base.channels import Reader, Wrapper, doubted, first, json_object, unproven
+from sessions.agents.base.scanner import Scanner
+from sessions.agents.claude import speech as claude
+from sessions.agents.codex import speech as codex
+from sessions.agents.dsh import speech as dsh
+from sessions.agents.opencode import speech as opencode
+from sessions.agents.pi import speech as pi
 from sessions.agents.standing import standing_name
-from sessions.engine.messages import Block, Parsed, Role
-from sessions.engine.speech import Speaker, Utterance
+from sessions.engine.history.messages import Block, Parsed, Role
+from sessions.engine.history.speech import Speaker, Utterance
 
 AGENTS = [claude.CHANNELS, codex.CHANNELS, opencode.CHANNELS, pi.CHANNELS, dsh.CHANNELS]
 MESSAGES = [read for agent in AGENTS for read in agent.messages]
@@ -24,6 +31,9 @@ NEIGHBOURS = [agent.neighbours for agent in AGENTS if agent.neighbours]
 OPENING = "<system-reminder>"
 CLOSING = "</system-reminder>"
 MOST_APPENDED = 32  # reminders at the end of one result; a page of nothing else is a tool's output
+# A command with at most one word is a setting, as in `/model sonnet`. pi sends a mistyped one as the user's text.
+SETTING = re.compile(r"\A/[a-z][\w:-]*(?: \S+)? *(?:\n|\Z)")
+OBJECTIVE = re.compile(r'Objective: "(.*)"')
 
 
 def utterances(role: Role, block: Block, call: Block | None = None) -> list[Utterance]:
@@ -148,3 +158,21 @@ PROMPT = Scanner(
         *(wrapper for agent in AGENTS for wrapper in agent.wrappers),
     ]
 )
+
+
+def first_words(messages: Iterable[Parsed]) -> str:
+    """The first thing that the user asked for, or "" if they have not yet."""
+    blocks = (block for message in messages if message.role == "user" for block in message.blocks)
+    spoken = (each for block in blocks if block.kind == "text" for each in utterances("user", block))
+    return next(filter(None, map(_asked, spoken)), "")
+
+
+def _asked(utterance: Utterance) -> str:
+    if utterance.subject == "goal" and (found := OBJECTIVE.match(utterance.text)):
+        return found[1]
+    if utterance.speaker != "user" or not utterance.proven:
+        return ""
+    words = SETTING.sub("", utterance.text.strip()).strip()
+    if utterance.topic != "command":
+        return words
+    return words.partition(" ")[2] if words.startswith("/") else ""

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from sessions.engine.actions import action_of
-from sessions.engine.messages import EDIT_PREFIX, READ_PREFIX, Block, digest
-from sessions.engine.speech import Utterance
+from sessions.engine.history.messages import EDIT_PREFIX, READ_PREFIX, Block, digest
+from sessions.engine.history.speech import Utterance
+from sessions.engine.index.actions import action_of
 
 RULE_FILE = re.compile(
     r"(?:(?:AGENTS|CLAUDE|CLAUDE\.local|GEMINI|SKILL|copilot-instructions)\.md"

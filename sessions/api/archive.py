@@ -8,20 +8,19 @@ from django.http import HttpResponse, HttpResponseBase, StreamingHttpResponse
 from ninja import Field, File, Query, Router, Schema, Status
 from ninja.files import UploadedFile
 
-from sessions.api.door import Called, Number, Paging, Text, paged
+from sessions.api.base import Called, Number, Paging, Text, paged
 from sessions.api.schemas import JobSummary
-from sessions.doorway.bodies import streamed
-from sessions.engine.items import item_id
-from sessions.engine.messages import Message
-from sessions.engine.states import States
+from sessions.engine.history.items import item_id
+from sessions.engine.history.messages import Message
+from sessions.engine.planning.states import States
 from sessions.models import Job, Request
 from sessions.protocols.jsonbytes import Json
-from sessions.services.archive import situations
-from sessions.services.browsing import finding, inspecting, outlines, transcripts
-from sessions.services.removal import previews, purging
-from sessions.services.tools import recollecting
-from sessions.services.transfer import exporting, handover, import_jobs, verifying
-from sessions.services.users import access
+from sessions.services.accounts import permissions
+from sessions.services.archive import snapshots
+from sessions.services.reports import inspections, outlines, search_results, transcripts
+from sessions.services.retention import purges
+from sessions.services.transfer import exports, handover, import_jobs, verification
+from sessions.web.bodies import streamed
 
 router = Router(tags=["archive"])
 
@@ -67,7 +66,7 @@ class Hits(Schema):
 class Search(Schema):
     query: Text = Field(min_length=1, max_length=200)
     session: Number | None = None
-    project: Text = recollecting.EVERY_PROJECT
+    project: Text = search_results.EVERY_PROJECT
     role: Literal["user", "assistant", "tool"] | None = None
     tool: Text = ""
     state: Literal["available", "queued", "released", "folded", "summarized"] | None = None
@@ -138,8 +137,9 @@ class Verdict(Schema):
 @router.get("/sessions/{int:session}/messages", response=Messages)
 def list_messages(request: Called, session: int, page: Query[Paging.Input], branch: Number | None = None) -> Json:
     """A branch's history, oldest first, with what has become of each item."""
-    snapshot = situations.snapshot(access.session_for(request.auth, session).pk, branch)
-    states, line = States(snapshot.situation), snapshot.surface.line
+    snapshot = snapshots.snapshot(permissions.session_for(request.auth, session).pk, branch)
+    states = States(snapshot.situation)
+    line = snapshot.surface.line
     return {"items": [_listed(states, m) for m in line[page.offset : page.offset + page.limit]], "count": len(line)}
 
 
@@ -147,18 +147,18 @@ def list_messages(request: Called, session: int, page: Query[Paging.Input], bran
 def get_message(request: Called, session: int, seq: int) -> HttpResponse:
     """The very bytes that the client sent."""
     return HttpResponse(
-        transcripts.as_sent(outlines.outline(access.session_for(request.auth, session)), seq), "application/json"
+        transcripts.as_sent(outlines.outline(permissions.session_for(request.auth, session)), seq), "application/json"
     )
 
 
 @router.get("/search", response=Hits)
 def search(request: Called, ask: Query[Search]) -> Json:
     """Literal text, ignoring case, in one session or across all, newest first. Read a hit with `context_expand`."""
-    sessions = recollecting.in_project(access.sessions_for(request.auth), ask.project)
+    sessions = search_results.in_project(permissions.sessions_for(request.auth), ask.project)
     if ask.session is not None:
-        sessions = sessions.filter(pk=access.session_for(request.auth, ask.session).pk)
-    return recollecting.search(
-        sessions, finding.Query(ask.query, ask.role or "", ask.tool, ask.state or ""), ask.cursor
+        sessions = sessions.filter(pk=permissions.session_for(request.auth, ask.session).pk)
+    return search_results.search_page(
+        sessions, search_results.Query(ask.query, ask.role or "", ask.tool, ask.state or ""), ask.cursor
     )
 
 
@@ -166,14 +166,14 @@ def search(request: Called, ask: Query[Search]) -> Json:
 @paged
 def list_requests(request: Called, session: int) -> QuerySet[Request]:
     """Every model call, oldest first."""
-    return access.session_for(request.auth, session).requests.select_related("branch").order_by("pk")
+    return permissions.session_for(request.auth, session).requests.select_related("branch").order_by("pk")
 
 
 @router.get("/sessions/{int:session}/requests/{int:id}", response=Inspection)
 def inspect_request(request: Called, session: int, id: int, side: Literal["seen", "sent"] = "seen") -> HttpResponse:
     """What the model saw, or what the client sent."""
-    call = inspecting.request_of(access.session_for(request.auth, session), id)
-    return HttpResponse(inspecting.as_json(call, side == "seen"), "application/json")
+    call = inspections.request_of(permissions.session_for(request.auth, session), id)
+    return HttpResponse(inspections.as_json(call, side == "seen"), "application/json")
 
 
 @router.get("/sessions/{int:session}/export", response=str)
@@ -181,16 +181,16 @@ def export(
     request: Called, session: int, format: Literal["jsonl", "markdown"] = "jsonl", branch: Number | None = None
 ) -> HttpResponseBase:
     """The whole session as JSON Lines, which `import` takes back; or a branch's surface as Markdown."""
-    found = access.session_for(request.auth, session)
+    found = permissions.session_for(request.auth, session)
     if format == "markdown":
         return HttpResponse(handover.surface_markdown(found, branch), "text/markdown; charset=utf-8")
-    return StreamingHttpResponse(streamed(exporting.export_lines(found)), "application/jsonl")
+    return StreamingHttpResponse(streamed(exports.export_lines(found)), "application/jsonl")
 
 
 @router.get("/sessions/{int:session}/verify", response=Verdict)
-def verify(request: Called, session: int) -> verifying.Verdict:
+def verify(request: Called, session: int) -> verification.Verdict:
     """Rebuild each branch from the store and check its hashes, attachments and tiers."""
-    return verifying.verify(access.session_for(request.auth, session))
+    return verification.verify(permissions.session_for(request.auth, session))
 
 
 @router.post("/import", response={202: JobSummary})
@@ -200,15 +200,15 @@ def import_logs(request: Called, files: File[list[UploadedFile]]) -> Status[Job]
 
 
 @router.post("/purge/preview", response=PurgePreview)
-def preview_purge(request: Called, ask: Secret) -> previews.Preview:
+def preview_purge(request: Called, ask: Secret) -> purges.Preview:
     """What a purge of this text would change. Nothing is changed or kept."""
-    return previews.preview(request.auth, ask.secret)
+    return purges.preview(request.auth, ask.secret)
 
 
 @router.post("/purge", response=Purged)
-def purge(request: Called, ask: Secret) -> purging.Purged:
+def purge(request: Called, ask: Secret) -> purges.Purged:
     """Remove a text from all your sessions and from everything derived from them, for good."""
-    return purging.purge(request.auth, ask.secret)
+    return purges.purge(request.auth, ask.secret)
 
 
 def _listed(states: States, message: Message) -> Json:

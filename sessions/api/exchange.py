@@ -6,10 +6,10 @@ from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpResponse
 from ninja import Field, Query, Router, Schema
 
-from sessions.api.door import Called, Text
-from sessions.protocols.clients import Client
+from sessions.agents.base.client import Client
+from sessions.api.base import Called, Text
 from sessions.protocols.jsonbytes import dumps
-from sessions.services.live import tickets
+from sessions.services.proxy import tickets
 
 router = Router(tags=["prepare and report"])
 OBJECT = {"schema": {"type": "object"}}
@@ -41,7 +41,7 @@ class ContextCall(Schema):
 
 class Reported(Schema):
     recorded: bool
-    retry: bool = Field(description="The provider's refusal was mended: prepare the same body again and send that.")
+    retry: bool = Field(description="The provider's refusal was remedied: prepare the same body again and send that.")
     calls: list[ContextCall] = Field(description="The reply's calls to the context tools, for you to answer.")
 
 
@@ -60,6 +60,6 @@ def prepare(
 @router.post("/report", response=Reported, openapi_extra=ANY_REPLY)
 def report(request: Called, ticket: Text, status: Annotated[int, Field(ge=200, le=599)] = 200) -> tickets.Reported:
     """Hand over the provider's answer to a prepared request: its reply, its stream, or its error with `status`."""
-    wake = cast(ASGIRequest, request).scope["state"]["wake"]
+    idle_timer = cast(ASGIRequest, request).scope["state"]["idle_timer"]
     streamed = request.content_type == "text/event-stream"
-    return tickets.report(request.auth, ticket, status, request.read(), streamed, wake)
+    return tickets.report(request.auth, ticket, status, request.read(), streamed, idle_timer)

@@ -3,10 +3,10 @@
 from django.db.models import QuerySet
 from ninja import Field, Router, Schema
 
-from sessions.api.door import Called, paged
+from sessions.api.base import Called, paged
 from sessions.models import Release, Revision, TierIndex
-from sessions.services.browsing import folds
-from sessions.services.users import access
+from sessions.services.accounts import permissions
+from sessions.services.reports import folds
 
 router = Router(tags=["revisions"])
 State = Revision.State
@@ -37,7 +37,7 @@ class ReleaseOut(Schema):
 @paged
 def list_tiers(request: Called, session: int, state: State = State.APPLIED) -> QuerySet[TierIndex]:
     """One for each fold or summary whose revision is in this state, on any branch. Newest first."""
-    found = folds.tiers(access.session_for(request.auth, session).pk).filter(revision__state=state)
+    found = folds.tiers(permissions.session_for(request.auth, session).pk).filter(revision__state=state)
     return found.prefetch_related("older")
 
 
@@ -45,4 +45,4 @@ def list_tiers(request: Called, session: int, state: State = State.APPLIED) -> Q
 @paged
 def list_releases(request: Called, session: int, state: State = State.APPLIED) -> QuerySet[Release]:
     """One for each item of a revision in this state, on any branch. Newest first."""
-    return folds.releases(access.session_for(request.auth, session).pk).filter(revision__state=state)
+    return folds.releases(permissions.session_for(request.auth, session).pk).filter(revision__state=state)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable
 
-from sessions.doorway.bodies import Receive, Scope, Send, TooLarge, within
+from sessions.web.bodies import Receive, Scope, Send, TooLarge, within
 
 Application = Callable[[Scope, Receive, Send], Awaitable[None]]
 

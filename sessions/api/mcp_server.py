@@ -11,18 +11,18 @@ from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from msgspec import Meta, Struct
 
-from sessions.api.mcp_door import blocking
+from sessions.api.mcp_app import blocking
 from sessions.api.tools import json_schema
-from sessions.doorway.bodies import Receive, Scope, Send
-from sessions.engine.messages import clean
+from sessions.engine.history.messages import clean
 from sessions.errors import Refused
 from sessions.models import Session
 from sessions.protocols.jsonbytes import Json
-from sessions.services.archive import situations
-from sessions.services.browsing import finding
-from sessions.services.tools import expanding, recollecting, toolbox
-from sessions.services.tools.expanding import Expansion
-from sessions.services.users import access
+from sessions.services.accounts import permissions
+from sessions.services.archive import snapshots
+from sessions.services.reports import search_results
+from sessions.services.tools import expand_tool, toolbox
+from sessions.services.tools.expand_tool import Expansion
+from sessions.web.bodies import Receive, Scope, Send
 
 INSTRUCTIONS = (
     "The archive of the user's agent sessions, folded parts included. Search it for what was said, read or decided "
@@ -53,7 +53,7 @@ class Search(Struct, frozen=True, forbid_unknown_fields=True):
     session: SessionId | None = None
 
 
-class Expand(expanding.Expand, frozen=True, kw_only=True):
+class Expand(expand_tool.Expand, frozen=True, kw_only=True):
     """Read an item (§T19§) or a tier index (f3-120) of a session verbatim. Go on from nextOffset."""
 
     session: SessionId
@@ -113,19 +113,19 @@ def _call(user: User, project: str | None, name: str, arguments: Json) -> types.
 
 
 def _run(user: User, project: str | None, ask: ListSessions | Search | Expand) -> Expansion:
-    own = access.sessions_for(user, "own")
+    own = permissions.sessions_for(user, "own")
     if isinstance(ask, Expand):
-        session = access.session_for(user, ask.session, "own")
-        return expanding.expand(situations.snapshot(session.pk), ask, takes_attachments=True)
+        session = permissions.session_for(user, ask.session, "own")
+        return expand_tool.expand(snapshots.snapshot(session.pk), ask, takes_attachments=True)
     if isinstance(ask, Search) and ask.session:
-        return Expansion(_found(own.filter(pk=access.session_for(user, ask.session, "own").pk), ask))
-    chosen = ask.project or project or recollecting.latest_project(own)
-    sessions = recollecting.in_project(own, chosen)
+        return Expansion(_found(own.filter(pk=permissions.session_for(user, ask.session, "own").pk), ask))
+    chosen = ask.project or project or search_results.latest_project(own)
+    sessions = search_results.in_project(own, chosen)
     return Expansion(
         {"project": chosen}
-        | (_found(sessions, ask) if isinstance(ask, Search) else recollecting.listed(sessions, ask.offset, ask.limit))
+        | (_found(sessions, ask) if isinstance(ask, Search) else search_results.listed(sessions, ask.offset, ask.limit))
     )
 
 
 def _found(sessions: QuerySet[Session], ask: Search) -> Json:
-    return recollecting.search(sessions, finding.Query(ask.query, ask.role or "", ask.tool), ask.cursor)
+    return search_results.search_page(sessions, search_results.Query(ask.query, ask.role or "", ask.tool), ask.cursor)

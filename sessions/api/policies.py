@@ -6,15 +6,16 @@ import msgspec
 from django.db.models import QuerySet
 from ninja import Body, Field, Query, Router, Schema, Status
 
-from sessions.api.door import Called, Number, Text, paged
+from sessions.api.base import Called, Number, Text, paged
 from sessions.api.schemas import JobSummary, Lines
-from sessions.engine.policy import SETTINGS, Policy
+from sessions.engine.conditions.policy import SETTINGS, Policy
 from sessions.errors import Refused
-from sessions.logs.policies import BadPolicy, read_policy
 from sessions.models import Job, ModelLimit, PolicyLayer
 from sessions.protocols.jsonbytes import Json
-from sessions.services.policy import comparing, explanations, tuning
-from sessions.services.users import access
+from sessions.services.accounts import permissions
+from sessions.services.policy import descriptions
+from sessions.services.policy.policy_files import BadPolicy, read_policy
+from sessions.services.reports import policy_editor, simulations
 
 router = Router(tags=["policies"])
 Settings = dict[Text, Any]
@@ -55,7 +56,7 @@ class Setting(Schema):
     explanation: str
 
 
-class Lesson(Schema):
+class LearnedLimit(Schema):
     id: int
     upstream: str
     model: str
@@ -80,7 +81,7 @@ def get_policy(request: Called, where: Query[Where]) -> Json:
 @router.put("/policy", response=PolicyOut)
 def replace_layer(request: Called, where: Query[Where], settings: Body[Settings]) -> Json:
     """With no settings, the layer is removed. It takes effect with the next request."""
-    tuning.save(at := _scope(request, where), settings)
+    policy_editor.save(at := _scope(request, where), settings)
     return _described(at)
 
 
@@ -88,7 +89,7 @@ def replace_layer(request: Called, where: Query[Where], settings: Body[Settings]
 def change_layer(request: Called, where: Query[Where], settings: Body[Settings]) -> Json:
     """Set some settings and leave the others, as in `{"mode": "review"}`."""
     at = _scope(request, where)
-    tuning.save(at, tuning.stored(at) | settings)
+    policy_editor.save(at, policy_editor.stored(at) | settings)
     return _described(at)
 
 
@@ -100,14 +101,14 @@ def import_policy(request: Called, where: Query[Where]) -> Json:
         file = read_policy(request.body)
     except BadPolicy as error:
         raise Refused(" ".join(map(str, error.problems))) from None
-    tuning.take_in(at, file)
+    policy_editor.take_in(at, file)
     return _described(at) | {"kind": file.kind, "models": list(file.models), "ignored": list(map(str, file.ignored))}
 
 
 @router.get("/policy/layers", response=list[Layer])
 @paged
 def list_layers(request: Called) -> QuerySet[PolicyLayer]:
-    return tuning.layers(request.auth)
+    return policy_editor.layers(request.auth)
 
 
 @router.get("/policy/settings", response=list[Setting])
@@ -115,36 +116,36 @@ def list_settings(request: Called) -> list[Json]:
     return [
         {"name": name, "default": getattr(Policy(), name), "allowed": msgspec.json.schema(SETTINGS[name])}
         | {"explanation": str(text)}
-        for name, text in explanations.SETTINGS.items()
+        for name, text in descriptions.SETTINGS.items()
     ]
 
 
-@router.get("/policy/learned", response=list[Lesson])
+@router.get("/policy/learned", response=list[LearnedLimit])
 @paged
 def list_learned(request: Called) -> QuerySet[ModelLimit]:
     """What providers' errors have shown about models."""
-    return tuning.lessons(request.auth)
+    return policy_editor.learned_limits(request.auth)
 
 
 @router.delete("/policy/learned/{int:id}", response={204: None})
 def forget_learned(request: Called, id: int) -> Status[None]:
-    tuning.forget(request.auth, id)
+    policy_editor.forget(request.auth, id)
     return Status(204, None)
 
 
 @router.post("/simulations", response={202: JobSummary})
 def simulate(request: Called, ask: Simulation) -> Status[Job]:
     """Replay sessions under several policies. The job's result has each one's bill, prompts and lacking steps."""
-    session = None if ask.session is None else access.session_for(request.auth, ask.session)
-    return Status(202, comparing.start(request.auth, session, ask.policies))
+    session = None if ask.session is None else permissions.session_for(request.auth, ask.session)
+    return Status(202, simulations.start(request.auth, session, ask.policies))
 
 
-def _scope(request: Called, where: Where) -> tuning.Scope:
-    return tuning.scope(request.auth, where.model, where.session)
+def _scope(request: Called, where: Where) -> policy_editor.Scope:
+    return policy_editor.scope(request.auth, where.model, where.session)
 
 
-def _described(at: tuning.Scope) -> Json:
-    layer = tuning.stored(at)
-    outlook = tuning.outlook(at, layer)
+def _described(at: policy_editor.Scope) -> Json:
+    layer = policy_editor.stored(at)
+    outlook = policy_editor.outlook(at, layer)
     resolved = {"values": msgspec.to_builtins(outlook.resolved.policy), "sources": outlook.resolved.sources}
-    return {"layer": dict(sorted(layer.items())), "lines": outlook.lines, "warnings": outlook.warnings} | resolved
+    return {"layer": dict(sorted(layer.items())), "lines": outlook.thresholds, "warnings": outlook.warnings} | resolved

@@ -6,17 +6,17 @@ from typing import Literal
 from django.db.models import QuerySet
 from ninja import Field, Router, Schema, Status
 
-from sessions.api.door import Called, Number, Text, paged
+from sessions.api.base import Called, Number, Text, paged
 from sessions.api.schemas import JobSummary
-from sessions.engine.economics import Figures as Priced
+from sessions.engine.conditions.economics import Figures as Priced
 from sessions.models import Job, Revision
 from sessions.protocols.jsonbytes import Json
 from sessions.services import jobs
-from sessions.services.archive import situations
-from sessions.services.browsing import proposals
-from sessions.services.revising import reviewing
-from sessions.services.tools import describing
-from sessions.services.users import access
+from sessions.services.accounts import permissions
+from sessions.services.archive import snapshots
+from sessions.services.reports import proposals
+from sessions.services.revisions import reviews
+from sessions.services.tools import lookup
 
 router = Router(tags=["revisions"])
 ONE = "/sessions/{int:session}/revisions/{int:number}"
@@ -79,47 +79,47 @@ def dry_run(
     cut_at: Number | None = None,
 ) -> Status[Json]:
     """Propose a fold now, or the queued releases, in place of any open revision. `cut_at` starts the tail there."""
-    access.session_for(request.auth, session, "approve")
+    permissions.session_for(request.auth, session, "approve")
     if kind == "release":
-        return Status(201, _preview(reviewing.propose_releases(session, request.auth, branch)))
-    return Status(201, _preview(reviewing.dry_run(session, request.auth, branch, cut_at)))
+        return Status(201, _preview(reviews.propose_releases(session, request.auth, branch)))
+    return Status(201, _preview(reviews.dry_run(session, request.auth, branch, cut_at)))
 
 
 @router.get(ONE, response=Preview)
 def preview_revision(request: Called, session: int, number: int) -> Json:
-    return _preview(access.revision_for(request.auth, session, number))
+    return _preview(permissions.revision_for(request.auth, session, number))
 
 
 @router.post(f"{ONE}/approve", response=RevisionOut)
 def approve(request: Called, session: int, number: int) -> Revision:
     """It applies with the branch's next request."""
-    reviewing.approve(access.revision_for(request.auth, session, number, "approve"), request.auth)
-    return access.revision_for(request.auth, session, number)
+    reviews.approve(permissions.revision_for(request.auth, session, number, "approve"), request.auth)
+    return permissions.revision_for(request.auth, session, number)
 
 
 @router.post(f"{ONE}/reject", response=RevisionOut)
 def reject(request: Called, session: int, number: int) -> Revision:
-    reviewing.reject(access.revision_for(request.auth, session, number, "approve"), request.auth)
-    return access.revision_for(request.auth, session, number)
+    reviews.reject(permissions.revision_for(request.auth, session, number, "approve"), request.auth)
+    return permissions.revision_for(request.auth, session, number)
 
 
 @router.get(f"{ONE}/undo", response=Figures)
 def price_undo(request: Called, session: int, number: int) -> Priced:
-    return reviewing.undo_figures(access.revision_for(request.auth, session, number))
+    return reviews.undo_figures(permissions.revision_for(request.auth, session, number))
 
 
 @router.post(f"{ONE}/undo", response=RevisionOut)
 def undo(request: Called, session: int, number: int) -> Revision:
     """Newest first, and only if the result fits."""
-    reviewing.undo(access.revision_for(request.auth, session, number, "approve"), request.auth)
-    return access.revision_for(request.auth, session, number)
+    reviews.undo(permissions.revision_for(request.auth, session, number, "approve"), request.auth)
+    return permissions.revision_for(request.auth, session, number)
 
 
 @router.post("/sessions/{int:session}/compact", response={202: JobSummary})
 def compact_now(request: Called, session: int, branch: Number | None = None) -> Status[Job]:
     """Start a summary whatever it costs, or a fold if there is no summary model."""
-    access.session_for(request.auth, session, "approve")
-    return Status(202, jobs.named(reviewing.compact_now(session, request.auth, branch)))
+    permissions.session_for(request.auth, session, "approve")
+    return Status(202, jobs.named(reviews.compact_now(session, request.auth, branch)))
 
 
 @router.put("/sessions/{int:session}/pins/{item}", response={204: None})
@@ -134,13 +134,14 @@ def unpin(request: Called, session: int, item: Text) -> Status[None]:
 
 
 def _set_pin(request: Called, session: int, item: str, pinned: bool) -> Status[None]:
-    access.session_for(request.auth, session, "approve")
-    reviewing.pin(session, request.auth, describing.number_of(situations.snapshot(session), item), pinned)
+    permissions.session_for(request.auth, session, "approve")
+    reviews.pin(session, request.auth, lookup.number_of(snapshots.snapshot(session), item), pinned)
     return Status(204, None)
 
 
 def _preview(revision: Revision) -> Json:
-    shown = reviewing.preview(revision)
-    fold, leaving = shown.change.fold, [message.seq for message in shown.leaving]
+    shown = reviews.preview(revision)
+    fold = shown.change.fold
+    leaving = [message.seq for message in shown.leaving]
     folded = {"text": fold and fold.text, "tier": fold and fold.tier}
     return {"revision": revision, "leaving": leaving, "releases": list(shown.change.releases)} | folded

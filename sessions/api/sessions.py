@@ -8,16 +8,16 @@ from msgspec import structs
 from ninja import Field, Router, Schema, Status
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from sessions.api.door import Called, Number, Text, paged
+from sessions.api.base import Called, Number, Text, paged
 from sessions.api.schemas import Lines
-from sessions.engine import summaries
-from sessions.engine.profile import profile
+from sessions.engine.planning import summaries
+from sessions.engine.planning.profile import profile
 from sessions.models import Branch, Event, Session, Share
 from sessions.protocols.jsonbytes import Json
-from sessions.services.archive import events, situations, titles
-from sessions.services.browsing import chronicle, listing
-from sessions.services.removal import deleting
-from sessions.services.users import access, sharing
+from sessions.services.accounts import permissions
+from sessions.services.archive import events, snapshots, titles
+from sessions.services.reports import listings, timelines
+from sessions.services.retention import deletion
 
 router = Router(tags=["sessions"])
 Sort = Literal["active", "title", "project", "agent", "model", "size", "prompt", "cost", "saved"]
@@ -118,39 +118,39 @@ def list_sessions(
     reverse: bool = False,
 ) -> QuerySet[Session]:
     """Yours and those shared with you. `text` looks in the title, the project and the agent's own id."""
-    return listing.sessions(request.auth, listing.Filter(text, project, agent, model, source or ""), sort, reverse)
+    return listings.sessions(request.auth, listings.Filter(text, project, agent, model, source or ""), sort, reverse)
 
 
 @router.get("/sessions/{int:session}", response=SessionOut)
 def get_session(request: Called, session: int) -> Session:
-    return access.session_for(request.auth, session)
+    return permissions.session_for(request.auth, session)
 
 
 @router.patch("/sessions/{int:session}", response=SessionOut)
 def rename_session(request: Called, session: int, change: Title) -> Session:
-    titles.rename(access.session_for(request.auth, session, "own"), change.title)
-    return access.session_for(request.auth, session)
+    titles.rename(permissions.session_for(request.auth, session, "own"), change.title)
+    return permissions.session_for(request.auth, session)
 
 
 @router.delete("/sessions/{int:session}", response={204: None})
 def delete_session(request: Called, session: int) -> Status[None]:
     """Remove the session and its content for good."""
-    deleting.delete(access.session_for(request.auth, session, "own"), request.auth)
+    deletion.delete(permissions.session_for(request.auth, session, "own"), request.auth)
     return Status(204, None)
 
 
 @router.get("/sessions/{int:session}/branches", response=list[BranchOut])
 @paged
 def list_branches(request: Called, session: int) -> QuerySet[Branch]:
-    return listing.branches(access.session_for(request.auth, session))
+    return listings.branches(permissions.session_for(request.auth, session))
 
 
 @router.get("/sessions/{int:session}/profile", response=Profile)
 def get_profile(request: Called, session: int, branch: Number | None = None) -> Json:
     """Where the tokens of the next request are. By default, of the main conversation's latest branch."""
-    snapshot = situations.snapshot(access.session_for(request.auth, session).pk, branch)
+    snapshot = snapshots.snapshot(permissions.session_for(request.auth, session).pk, branch)
     situation = snapshot.situation
-    around = {"branch": snapshot.branch, "lines": situation.lines, "decision": summaries.decide(situation).reason}
+    around = {"branch": snapshot.branch, "lines": situation.thresholds, "decision": summaries.decide(situation).reason}
     return structs.asdict(profile(situation)) | around
 
 
@@ -159,22 +159,22 @@ def get_profile(request: Called, session: int, branch: Number | None = None) -> 
 def list_events(request: Called, session: Number | None = None, mark: Text = "") -> QuerySet[Event]:
     """The decision log, newest first. `mark` may also be `problems`, or `all` to include each request's `profile`."""
     if session is not None:
-        access.session_for(request.auth, session)
-    return chronicle.decisions(request.auth, mark, session)
+        permissions.session_for(request.auth, session)
+    return timelines.decisions(request.auth, mark, session)
 
 
 @router.get("/sessions/{int:session}/shares", response=list[ShareOut])
 def list_shares(request: Called, session: int) -> QuerySet[Share]:
-    return sharing.shares(access.session_for(request.auth, session, "own"))
+    return permissions.shares(permissions.session_for(request.auth, session, "own"))
 
 
 @router.put("/sessions/{int:session}/shares/{user}", response={204: None})
 def share(request: Called, session: int, user: Text, level: Share.Level = Share.Level.VIEW) -> Status[None]:
-    sharing.share(access.session_for(request.auth, session, "own"), request.auth, user, level)
+    permissions.share(permissions.session_for(request.auth, session, "own"), request.auth, user, level)
     return Status(204, None)
 
 
 @router.delete("/sessions/{int:session}/shares/{user}", response={204: None})
 def unshare(request: Called, session: int, user: Text) -> Status[None]:
-    sharing.unshare(access.session_for(request.auth, session, "own"), request.auth, user)
+    permissions.unshare(permissions.session_for(request.auth, session, "own"), request.auth, user)
     return Status(204, None)

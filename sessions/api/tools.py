@@ -6,22 +6,22 @@ import msgspec
 from ninja import Field, Router, Schema
 from pydantic import BaseModel, ConfigDict
 
-from sessions.api.door import Called, Number, Text
-from sessions.engine.messages import ATTACHMENTS, Block
+from sessions.api.base import Called, Number, Text
+from sessions.engine.history.messages import ATTACHMENTS, Block
 from sessions.errors import Refused
 from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import Json, Malformed, loads
-from sessions.services.archive import situations
-from sessions.services.tools import answering, asking, expanding, recall, status, toolbox
-from sessions.services.users import access
+from sessions.services.accounts import permissions
+from sessions.services.archive import snapshots
+from sessions.services.tools import expand_tool, release_tool, search_tool, status_tool, toolbox
 
 router = Router(tags=["context tools"])
 ARGUMENTS = {
-    "context_release": asking.Release,
-    "context_compact": asking.Compact,
-    "context_status": status.Status,
-    "context_search": recall.Search,
-    "context_expand": expanding.Expand,
+    "context_release": release_tool.Release,
+    "context_compact": release_tool.Compact,
+    "context_status": status_tool.Status,
+    "context_search": search_tool.Search,
+    "context_expand": expand_tool.Expand,
 }
 
 
@@ -51,19 +51,19 @@ def json_schema(arguments: type) -> Json:
 @router.post("/sessions/{int:session}/calls/{call}", response=Answered)
 def answer_call(request: Called, session: int, call: Text) -> Json:
     """Run one of the `calls` that `report` listed. A mistake of the model's gives a result that tells it so."""
-    protocol, answer = answering.answer(request.auth, session, call)
+    protocol, answer = toolbox.answer_reported(request.auth, session, call)
     text = "\n".join(block.text for block in answer.blocks if block.kind not in ATTACHMENTS)
     return {"text": text, "error": answer.error, "messages": [loads(raw) for raw in WIRES[protocol].answer([answer])]}
 
 
 def _add(name: str) -> None:
     def run(request: Called, session: int, branch: Number | None = None) -> Json:
-        access.session_for(request.auth, session, answering.level_for(name))
+        permissions.session_for(request.auth, session, toolbox.level_for(name))
         try:
             arguments = loads(request.body or b"{}")
         except Malformed as error:
             raise Refused(str(error)) from None
-        result = toolbox.run(situations.snapshot(session, branch), name, arguments, request.auth.get_username())
+        result = toolbox.run(snapshots.snapshot(session, branch), name, arguments, request.auth.get_username())
         if "error" in result.fields:
             named = {key: ids for key in ("unknown", "unsupported", "pinned") if (ids := result.fields.get(key))}
             raise Refused(" ".join([result.fields["error"], *(f"{key}: {', '.join(named[key])}." for key in named)]))

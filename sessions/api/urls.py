@@ -13,7 +13,7 @@ from django.views.decorators.csrf import csrf_exempt
 from ninja import NinjaAPI, Swagger
 from ninja.operation import Operation
 
-from sessions.api import archive, door, exchange, folds, jobs, policies, revisions, sessions, tools
+from sessions.api import archive, base, exchange, folds, jobs, policies, revisions, sessions, tools
 
 ABOUT = (
     "Make a token with `foldctl token create NAME`, or in the settings, and send it as a bearer token. "
@@ -45,15 +45,15 @@ def _with_policy(view: Callable[..., HttpResponse]) -> Callable[..., HttpRespons
 @login_not_required
 def elsewhere(request: HttpRequest, rest: str = "") -> HttpResponse:
     return (
-        door.problem(404, "There is no such operation. /api/docs lists them.") if rest else redirect("api:openapi-view")
+        base.problem(404, "There is no such operation. /api/docs lists them.") if rest else redirect("api:openapi-view")
     )
 
 
 api = Api(
-    title="foldctl", version=version("foldctl"), description=ABOUT, urls_namespace="api", auth=door.ApiToken(),
+    title="foldctl", version=version("foldctl"), description=ABOUT, urls_namespace="api", auth=base.ApiToken(),
     docs=Swagger({"validatorUrl": None, "defaultModelsExpandDepth": 0}), docs_decorator=_with_policy,
 )  # fmt: skip
-door.explain_errors(api)
+base.explain_errors(api)
 for part in (exchange, tools, sessions, revisions, folds, archive, policies, jobs):
     api.add_router("", part.router)
 

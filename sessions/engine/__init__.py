@@ -1,0 +1,1 @@
+"""The decisions, as pure functions. No Django, no I/O, no clock."""

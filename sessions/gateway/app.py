@@ -1,4 +1,4 @@
-"""The gateway's door: /g/<token>/<upstream>/<the provider's own path>.
+"""The gateway's ASGI application, at /g/<token>/<upstream>/<the provider's own path>.
 
 With `<upstream>~<agent>`, only that agent's requests are archived and folded. Any other program's pass through.
 """
@@ -13,22 +13,22 @@ from urllib.parse import unquote
 from django.conf import settings
 
 from sessions import protocols
-from sessions.doorway import hosts
-from sessions.doorway.bodies import Receive, Scope, Send
+from sessions.agents.base.launch import RESERVED_FOR
+from sessions.agents.clients import identify, is_from
 from sessions.errors import NotFound
 from sessions.gateway import encodings
-from sessions.gateway.alarms import Alarms
 from sessions.gateway.asgi import ClientLeft, Downstream, Failure
-from sessions.gateway.conversation import Conversation, pass_on
+from sessions.gateway.calls import ModelCall, pass_on
+from sessions.gateway.timers import IdleTimers
 from sessions.gateway.upstream import Upstream, new_session
 from sessions.models import Request, Token
-from sessions.protocols.clients import identify, is_from
 from sessions.protocols.jsonbytes import Malformed
-from sessions.protocols.setups import RESERVED_FOR
 from sessions.protocols.wire import Endpoint, Wire
-from sessions.services.live import admitting
-from sessions.services.live.exchange import Exchange, begin
-from sessions.services.users import tokens
+from sessions.services.accounts import tokens
+from sessions.services.proxy import admission
+from sessions.services.proxy.exchange import Exchange, begin
+from sessions.web import hosts
+from sessions.web.bodies import Receive, Scope, Send
 
 PREFIX = "/g/"
 THREADS = 16
@@ -39,13 +39,13 @@ T = TypeVar("T")
 class Gateway:
     def __init__(self) -> None:
         self.threads = ThreadPoolExecutor(THREADS, "gateway")
-        self.alarms = Alarms(self.threads)
+        self.timers = IdleTimers(self.threads)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with new_session() as self.http:
             yield
-        self.alarms.cancel()
+        self.timers.cancel()
         await asyncio.to_thread(self.threads.shutdown)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -74,13 +74,13 @@ class Gateway:
                 async with await upstream.call(body) as response:
                     await pass_on(response, client)
                 return
-            await Conversation(exchange, upstream, client, self._blocking).run(body)
+            await ModelCall(exchange, upstream, client, self._blocking).run(body)
         except asyncio.CancelledError:
             if not opening.cancelled():
                 self.threads.submit(_abandon, opening)
             raise
-        if exchange.wake:
-            self.alarms.set(exchange.wake)
+        if exchange.idle_timer:
+            self.timers.set(exchange.idle_timer)
 
     async def _blocking(self, function: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self.threads, function, *arguments)
@@ -103,11 +103,11 @@ def _open(
 ) -> tuple[str, Exchange | None, bytes]:
     """The upstream's address, the exchange if this is a model call, and the body to send."""
     try:
-        if not (admitted := admitting.admit(token, name)):
+        if not (admitted := admission.admit(token, name)):
             raise Failure(401, BAD_TOKEN)
     except NotFound as unknown:
         raise Failure(404, str(unknown)) from None
-    except admitting.Unavailable as outage:
+    except admission.Unavailable as outage:
         raise Failure(503, str(outage)) from None
     caller, base = admitted
     if route is None:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from sessions.doorway.bodies import Receive, Scope, Send, TooLarge, within
+from sessions.web.bodies import Receive, Scope, Send, TooLarge, within
 
 Headers = Iterable[tuple[bytes, bytes]]
 
@@ -23,7 +23,9 @@ class ClientLeft(Exception):
 
 class Downstream:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self.scope, self.receive, self._send = scope, receive, send
+        self.scope = scope
+        self.receive = receive
+        self._send = send
         self.method: str = scope["method"]
         self.query: str = scope["query_string"].decode("latin-1")
         self.raw_headers: list[tuple[str, str]] = [
@@ -34,7 +36,8 @@ class Downstream:
 
     async def read(self, limit: int) -> bytes:
         try:
-            receive, chunks = within(limit, self.scope, self.receive), []
+            receive = within(limit, self.scope, self.receive)
+            chunks = []
             while (message := await receive())["type"] != "http.disconnect":
                 chunks.append(message["body"])
                 if not message.get("more_body"):

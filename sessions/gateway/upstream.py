@@ -8,7 +8,7 @@ import aiohttp
 from yarl import URL
 
 from sessions.gateway.asgi import Downstream, Failure
-from sessions.services.live import upstreams
+from sessions.services.policy import upstreams
 
 HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "content-length"}
 NOT_FORWARDED = HOP_BY_HOP | {"host", "expect", "accept-encoding", "proxy-authorization", "proxy-connection"}
@@ -34,7 +34,9 @@ def returned(response: aiohttp.ClientResponse) -> Iterable[tuple[bytes, bytes]]:
 
 class Upstream:
     def __init__(self, http: aiohttp.ClientSession, base: str, path: str, client: Downstream, decoded: bool) -> None:
-        self.http, self.base, self.method = http, base, client.method
+        self.http = http
+        self.base = base
+        self.method = client.method
         self.url = URL(base + path + (f"?{client.query}" if client.query else ""), encoded=True)
         self.headers = [
             (name, value)

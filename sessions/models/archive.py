@@ -136,7 +136,9 @@ class Request(models.Model):
         SUMMARY = "summary"  # our own call to the summary model
         UNFOLDED = "unfolded"  # passed through: the provider holds the history
 
-    PENDING, CLIENT_LEFT, BROKEN = 0, 499, 598
+    PENDING = 0
+    CLIENT_LEFT = 499
+    BROKEN = 598
 
     session = models.ForeignKey(Session, models.CASCADE, related_name="requests")
     branch = models.ForeignKey(Branch, models.CASCADE, related_name="requests")

@@ -12,5 +12,6 @@ def route(path: str) -> tuple[Wire, Endpoint] | None:
 
 def likeliest(upstream: str, path: str) -> Wire:
     """The protocol in whose format our own error on this path should be written."""
-    found = route(path)
-    return found[0] if found else anthropic if upstream == "anthropic" or "/messages" in path else chat
+    if found := route(path):
+        return found[0]
+    return anthropic if upstream == "anthropic" or "/messages" in path else chat

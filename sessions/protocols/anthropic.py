@@ -4,13 +4,13 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from sessions.engine.messages import ATTACHMENTS, Block, Parsed
-from sessions.engine.surface import Rewrite
+from sessions.engine.history.messages import ATTACHMENTS, Block, Parsed
+from sessions.engine.history.surface import Rewrite
 from sessions.protocols import bodies, cache_marks, refusals
 from sessions.protocols.anthropic_relay import MessagesRelay
 from sessions.protocols.bodies import parts, text, value, without
+from sessions.protocols.body_splitter import Splitter
 from sessions.protocols.jsonbytes import Bytes, Json, Malformed, canonical, dumps, join_object, loads
-from sessions.protocols.splitting import Splitter
 from sessions.protocols.wire import Answer, Endpoint, Envelope, Expected, Outgoing, Question, Relay, Tool
 
 NAME = "anthropic"
@@ -38,18 +38,20 @@ refusal = refusals.refusal
 
 def endpoint(path: str) -> Endpoint | None:
     found = PATH.search(path)
-    return None if not found else "view" if found[1] else "generate"
+    if not found:
+        return None
+    return "view" if found[1] else "generate"
 
 
 def split(body: bytes) -> Envelope:
-    fields, messages, prints, model = bodies.open_body(_splitter, body)
+    fields, messages, fingerprints, model = bodies.open_body(_splitter, body)
     if messages is None:
         raise Malformed("The request needs `messages`, a list.")
     ttl = 3600 if any(map(cache_marks.HOUR.search, (fields.get("cache_control", b""), *messages[-2:]))) else 300
     return Envelope(
         fields=fields,
         messages=messages,
-        prints=prints,
+        fingerprints=fingerprints,
         head=b'{"system":%s,"tools":%s}' % (fields.get("system", b"null"), fields.get("tools", b"null")),
         model=model,
         stream=value(fields, "stream") is True,
@@ -91,7 +93,8 @@ def _blocks(block: Json) -> Iterator[Block]:
 
 
 def _result(block: Json) -> Iterator[Block]:
-    call, inner = text(block["tool_use_id"]), parts(block.get("content"))
+    call = text(block["tool_use_id"])
+    inner = parts(block.get("content"))
     attached = [member for member in inner if member["type"] in ATTACHED]
     said = [m["text"] if m["type"] == "text" else canonical(without(m)) for m in inner if m["type"] not in ATTACHED]
     loaded = sorted(member["tool_name"] for member in inner if member["type"] == "tool_reference")
@@ -102,7 +105,8 @@ def _result(block: Json) -> Iterator[Block]:
 
 def _attachment(block: Json, call: str = "") -> Block:
     kind: Any = "image" if block["type"] == "image" else "file"
-    source, title = block["source"], text(block.get("title") or "")
+    source = block["source"]
+    title = text(block.get("title") or "")
     if source.get("type") == "base64":
         return Block(kind, title, call, data=text(source["data"]), media_type=text(source["media_type"]))
     if source.get("type") == "text":
@@ -127,12 +131,14 @@ def binds(model: str) -> bool:
 
 
 def rewrite(raw: Bytes, rewrite: Rewrite) -> bytes | None:
-    message, results = loads(raw), dict(rewrite.results)
+    message = loads(raw)
+    results = dict(rewrite.results)
     content = [b for b in parts(message.get("content")) if not (rewrite.drop_thinking and b["type"] in THINKING)]
     for block in (block for block in content if block["type"] == "tool_result"):
-        call, inner = block["tool_use_id"], block.get("content")
+        call = block["tool_use_id"]
+        inner = block.get("content")
         if call in results:
-            block |= {"content": results[call]} | (bodies.mark(parts(inner)[-1]) if inner else {})
+            block |= {"content": results[call]} | (bodies.cache_mark(parts(inner)[-1]) if inner else {})
         elif isinstance(inner, list):
             bodies.detach(inner, ATTACHED, call, rewrite)
     return dumps(message | {"content": bodies.detach(content, ATTACHED, "", rewrite)}) if content else None

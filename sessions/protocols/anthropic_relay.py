@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from sessions.protocols import sse, usages
 from sessions.protocols.jsonbytes import Json, Malformed, dumps, loads
-from sessions.protocols.relaying import RoundRelay, error_in
+from sessions.protocols.relays import RoundRelay, error_in
 from sessions.protocols.wire import Expected, Reply
 
 PROMPT = usages.ANTHROPIC[:3]
@@ -69,12 +69,14 @@ class MessagesRelay(RoundRelay):
         return block["type"] == "tool_use" and block["name"] in self.hidden
 
     def read(self, body: Json) -> None:
-        self.blocks, self.message = dict(enumerate(body["content"])), body
+        self.blocks = dict(enumerate(body["content"]))
+        self.message = body
         self.altered |= any(map(self._is_hidden, self.blocks.values()))
 
     def close(self) -> Reply:
         for (index, key), pieces in self.deltas.items():
-            block, text = self.blocks[index], "".join(pieces)
+            block = self.blocks[index]
+            text = "".join(pieces)
             if key != "partial_json":
                 block[key] = (block.get(key) or "") + text
             elif text:
@@ -106,7 +108,8 @@ class MessagesRelay(RoundRelay):
 
         So a count that has fallen to zero borrows one token from the largest.
         """
-        usage, first = dict(self.message["usage"]), (self.opening or {}).get("usage") or {}
+        usage = dict(self.message["usage"])
+        first = (self.opening or {}).get("usage") or {}
         largest = max(PROMPT, key=lambda name: usage.get(name) or 0)
         for name in PROMPT:
             if first.get(name) and not usage.get(name) and usage.get(largest):

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from sessions.engine.messages import Role
-from sessions.engine.surface import Rewrite
+from sessions.engine.history.messages import Role
+from sessions.engine.history.surface import Rewrite
+from sessions.protocols.body_splitter import Splitter
 from sessions.protocols.jsonbytes import Bytes, Json, Malformed, array, loads
-from sessions.protocols.splitting import Splitter
 
 # DSH adds its whole event log to each request, which would carry the unfolded history upstream.
 WITHHELD = ("dsh_session_log", "dsh_plugin_packages")
@@ -24,12 +24,12 @@ DEEPSEEK_TTL = 7200.0  # it keeps a prefix for "hours to days"
 
 
 def open_body(splitter: Splitter, body: bytes) -> tuple[dict[str, Bytes], list[Bytes] | None, list[bytes], str]:
-    """The fields that may go upstream, the messages, their prints and the model."""
-    fields, messages, prints = splitter(body)
+    """The fields that may go upstream, the messages, their fingerprints and the model."""
+    fields, messages, fingerprints = splitter(body)
     model = value(fields, "model") if "model" in fields else ""  # a local server, or a stored prompt, supplies it
     if not isinstance(model, str):
         raise Malformed("`model` must be a string.")
-    return {key: raw for key, raw in fields.items() if key not in WITHHELD}, messages, prints, model
+    return {key: raw for key, raw in fields.items() if key not in WITHHELD}, messages, fingerprints, model
 
 
 def value(fields: Mapping[str, Bytes], name: str) -> Any:
@@ -71,7 +71,7 @@ def without(holder: Json, *keys: str) -> Json:
     return {key: member for key, member in holder.items() if key not in keys and key not in MARKS}
 
 
-def mark(holder: Json) -> Json:
+def cache_mark(holder: Json) -> Json:
     return {key: holder[key] for key in MARKS if key in holder}
 
 
@@ -87,5 +87,5 @@ def detach(content: list[Json], kinds: Iterable[str], call: str, rewrite: Rewrit
     placeholders = {nth: placeholder for owner, nth, placeholder in rewrite.attachments if owner == call}
     for nth, place in enumerate([n for n, part in enumerate(content) if part["type"] in kinds]):
         if nth in placeholders:
-            content[place] = {"type": kind, "text": placeholders[nth]} | mark(content[place])
+            content[place] = {"type": kind, "text": placeholders[nth]} | cache_mark(content[place])
     return content

@@ -4,13 +4,13 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 
-from sessions.engine.messages import ATTACHMENTS, Block, Parsed
-from sessions.engine.surface import Rewrite
+from sessions.engine.history.messages import ATTACHMENTS, Block, Parsed
+from sessions.engine.history.surface import Rewrite
 from sessions.protocols import bodies, openai, refusals
 from sessions.protocols.bodies import parts, text, value, without
+from sessions.protocols.body_splitter import Splitter
 from sessions.protocols.chat_relay import THOUGHTS, ChatRelay
 from sessions.protocols.jsonbytes import Bytes, Json, Malformed, canonical, dumps, join_object, loads
-from sessions.protocols.splitting import Splitter
 from sessions.protocols.wire import Answer, Endpoint, Envelope, Expected, Outgoing, Question, Relay, Tool
 
 NAME = "chat"
@@ -19,7 +19,10 @@ MAX_IMAGES: int | None = None
 ATTACHED = ("image_url", "file", "input_audio")
 REASONING_MODEL = re.compile(r"gpt-[5-9]|o\d")  # these refuse `max_tokens`, the only name that some others know
 _splitter = Splitter("messages")
-binds, user_text, error, refusal = openai.binds, openai.user_text, openai.error, refusals.refusal
+binds = openai.binds
+user_text = openai.user_text
+error = openai.error
+refusal = refusals.refusal
 
 
 def endpoint(path: str) -> Endpoint | None:
@@ -27,10 +30,10 @@ def endpoint(path: str) -> Endpoint | None:
 
 
 def split(body: bytes) -> Envelope:
-    fields, messages, prints, model = bodies.open_body(_splitter, body)
+    fields, messages, fingerprints, model = bodies.open_body(_splitter, body)
     if messages is None:
         raise Malformed("The request needs `messages`, a list.")
-    envelope = openai.envelope(fields, messages, prints, model, "max_completion_tokens", "max_tokens")
+    envelope = openai.envelope(fields, messages, fingerprints, model, "max_completion_tokens", "max_tokens")
     options = value(fields, "stream_options")
     envelope.usage_chunk = isinstance(options, dict) and bool(options.get("include_usage"))
     return envelope
@@ -87,7 +90,8 @@ def parse_head(head: bytes) -> list[Block]:
 
 
 def rewrite(raw: Bytes, rewrite: Rewrite) -> bytes | None:
-    message, results = loads(raw), dict(rewrite.results)
+    message = loads(raw)
+    results = dict(rewrite.results)
     call = message.get("tool_call_id") or ""
     if rewrite.drop_thinking:
         # DeepSeek refuses a reply that lacks the field, but takes an empty one.

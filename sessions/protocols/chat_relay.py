@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from sessions.protocols import sse, usages
 from sessions.protocols.bodies import without
 from sessions.protocols.jsonbytes import Json, dumps
-from sessions.protocols.relaying import RoundRelay, error_in
+from sessions.protocols.relays import RoundRelay, error_in
 from sessions.protocols.wire import Expected, Reply
 
 THOUGHTS = ("reasoning_content", "reasoning", "reasoning_text")  # DeepSeek and llama.cpp; vLLM and Ollama; Copilot
@@ -70,7 +70,9 @@ class ChatRelay(RoundRelay):
         choice = choices[0]
         delta = self._collect(choice.get("delta") or {})
         if reason := choice.get("finish_reason"):
-            self.reason, self.ended, self.failed = reason, True, self.failed or reason == "error"
+            self.reason = reason
+            self.ended = True
+            self.failed = self.failed or reason == "error"
         if self.ended:
             self.hold(event)
         if not self.altered:
@@ -110,7 +112,8 @@ class ChatRelay(RoundRelay):
 
     def read(self, body: Json) -> None:
         choice = body["choices"][0]
-        self.body, self.reason = body, choice.get("finish_reason")
+        self.body = body
+        self.reason = choice.get("finish_reason")
         calls = [call | {"index": n} for n, call in enumerate(choice["message"].get("tool_calls") or ())]
         self._collect(choice["message"] | {"tool_calls": calls})
 

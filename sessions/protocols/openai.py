@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from sessions.engine.messages import Block
+from sessions.engine.history.messages import Block
 from sessions.protocols import bodies
 from sessions.protocols.bodies import parts, value
 from sessions.protocols.jsonbytes import Bytes, Json, Malformed, array, canonical, dumps, loads
@@ -17,15 +17,16 @@ ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_
 
 
 def envelope(
-    fields: dict[str, Bytes], messages: list[Bytes], prints: list[bytes], model: str, *allowances: str
+    fields: dict[str, Bytes], messages: list[Bytes], fingerprints: list[bytes], model: str, *allowances: str
 ) -> Envelope:
     """The system messages that open the list go into the head: clients reword them, as with today's date."""
     opening = next((n for n, raw in enumerate(messages[:-1]) if not _is_system(raw)), max(len(messages) - 1, 0))
-    preamble, named = messages[:opening], (fields.get(name, b"null") for name in ("instructions", "tools"))
+    preamble = messages[:opening]
+    named = (fields.get(name, b"null") for name in ("instructions", "tools"))
     return Envelope(
         fields=fields,
         messages=messages[opening:],
-        prints=prints[opening:],
+        fingerprints=fingerprints[opening:],
         preamble=preamble,
         head=b'{"preamble":%s,"instructions":%s,"tools":%s}' % (array(preamble), *named),
         model=model,
@@ -76,7 +77,8 @@ def data_url(block: Block) -> str:
 
 def joined(first: Bytes, second: Bytes, key: str = "content", kind: str = "text") -> bytes:
     """The first message with the second's content after its own. Some servers take only strings, so those stay."""
-    message, added = loads(first), loads(second)["content"]
+    message = loads(first)
+    added = loads(second)["content"]
     own = message.get(key) or ""
     both = isinstance(own, str) and isinstance(added, str)
     return dumps(message | {key: f"{own}\n\n{added}" if both else parts(own, kind) + parts(added, kind)})

@@ -1,4 +1,4 @@
-"""Recognising the errors that we can mend. Gateways serve any model on any protocol, so all wordings count for all."""
+"""The errors that we can remedy. Gateways serve any model on any protocol, so all wordings count for all."""
 
 import re
 

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from sessions.engine.messages import Block, Parsed
-from sessions.engine.surface import Rewrite
+from sessions.engine.history.messages import Block, Parsed
+from sessions.engine.history.surface import Rewrite
 from sessions.protocols import bodies, openai, refusals, responses_items
 from sessions.protocols.bodies import value, without
+from sessions.protocols.body_splitter import Splitter
 from sessions.protocols.jsonbytes import Bytes, Json, Malformed, dumps, join_object, loads
 from sessions.protocols.responses_relay import ResponsesRelay
-from sessions.protocols.splitting import Splitter
 from sessions.protocols.wire import Answer, Endpoint, Envelope, Expected, Outgoing, Question, Relay, Tool
 
 NAME = "responses"
@@ -22,16 +22,21 @@ TOOL_ITEM = re.compile(rb'"type":\s*"additional_tools"')
 # Stands for reasoning that is gone, until `assemble` has taken the ids off the items that depended on it.
 DROPPED = b'{"type":"reasoning","summary":[]}'
 _splitter = Splitter("input")
-binds, user_text, error, refusal = openai.binds, openai.user_text, openai.error, refusals.refusal
+binds = openai.binds
+user_text = openai.user_text
+error = openai.error
+refusal = refusals.refusal
 
 
 def endpoint(path: str) -> Endpoint | None:
     found = PATH.search(path)
-    return None if not found else "view" if found[1] else "generate"
+    if not found:
+        return None
+    return "view" if found[1] else "generate"
 
 
 def split(body: bytes) -> Envelope:
-    fields, items, prints, model = bodies.open_body(_splitter, body)
+    fields, items, fingerprints, model = bodies.open_body(_splitter, body)
     held = any(value(fields, name) for name in HELD_BY_PROVIDER) or b'"item_reference"' in body
     if items is None:
         said = value(fields, "input")
@@ -39,8 +44,8 @@ def split(body: bytes) -> Envelope:
             raise Malformed("The request needs `input`, a string or a list.")
         fields.pop("input", None)
         items = [] if said is None else [user_text(said)]
-        prints = list(map(_splitter.fingerprint, items))
-    envelope = openai.envelope(fields, items, prints, model, "max_output_tokens")
+        fingerprints = list(map(_splitter.fingerprint, items))
+    envelope = openai.envelope(fields, items, fingerprints, model, "max_output_tokens")
     envelope.server_held = held
     if held:
         envelope.follows = _id_of(value(fields, "previous_response_id"))
@@ -97,7 +102,8 @@ def _written(block: Block) -> Json:
 
 
 def assemble(envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[bytes], no_calls: bool = False) -> bytes:
-    fields, raws = dict(envelope.fields), list(envelope.preamble)
+    fields = dict(envelope.fields)
+    raws = list(envelope.preamble)
     listing = next((n for n, raw in enumerate(raws) if TOOL_ITEM.search(raw)), None)
     if tools and listing is not None and not value(fields, "tools"):  # ours go wherever the client puts its own
         item = loads(raws[listing])

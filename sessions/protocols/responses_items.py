@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from sessions.engine.messages import ATTACHMENTS, PROVIDERS_SUMMARY, Block, Parsed, Role
-from sessions.engine.surface import Rewrite
+from sessions.engine.history.messages import ATTACHMENTS, PROVIDERS_SUMMARY, Block, Parsed, Role
+from sessions.engine.history.surface import Rewrite
 from sessions.protocols import bodies, openai
 from sessions.protocols.bodies import parts, text, without
 from sessions.protocols.jsonbytes import Json, canonical
@@ -57,7 +57,8 @@ def _call_id(item: Json) -> str:
 
 
 def _output(item: Json) -> Iterator[Block]:
-    call, output = _call_id(item), item.get("output", _rest(item))
+    call = _call_id(item)
+    output = item.get("output", _rest(item))
     content = [_part(part, call) for part in parts(output)]
     said = "\n".join(block.text for block in content if block.kind not in ATTACHMENTS)
     yield Block("result" if call else "other", said, call, error=item.get("status") == "failed", standing=_loads(item))
@@ -101,7 +102,8 @@ def tools(declared: Iterable[Json], deferred: bool = False) -> Iterator[Block]:
 
 def release(item: Json, rewrite: Rewrite) -> Json:
     """Each kind of output has a shape of its own, which the placeholder must keep."""
-    call, output = _call_id(item) if item.get("type") else "", item.get("output")
+    call = _call_id(item) if item.get("type") else ""
+    output = item.get("output")
     placeholder = dict(rewrite.results).get(call)
     if item.get("type") == "computer_call_output":
         return item | {"output": {"type": "computer_screenshot", "image_url": BLANK_SCREEN}}

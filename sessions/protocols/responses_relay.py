@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from sessions.protocols import sse, usages
 from sessions.protocols.jsonbytes import Json, dumps
-from sessions.protocols.relaying import RoundRelay, error_in
+from sessions.protocols.relays import RoundRelay, error_in
 from sessions.protocols.wire import Expected, Reply
 
 OPENINGS = ("response.created", "response.queued", "response.in_progress")
@@ -40,7 +40,8 @@ class ResponsesRelay(RoundRelay):
             return self.hold(event)
         if "output_index" not in data:  # a keep-alive, or news of the account's limits
             return self.hold(event) if self.held and kind else self._numbered(event, data)
-        opening, self.held = b"".join(self._numbered(each, each.json()) for each in self.held), []
+        opening = b"".join(self._numbered(each, each.json()) for each in self.held)
+        self.held = []
         self.first = self.first or self.response
         place = self._place(data["output_index"], data.get("item") or {})
         if kind == "response.output_item.done":
@@ -51,7 +52,8 @@ class ResponsesRelay(RoundRelay):
         if index not in self.places:
             before = len(self.shown) + sum(place is not None for place in self.places.values())
             self.altered |= self._is_hidden(item)
-            self.places[index] = None if self._is_hidden(item) else before if self.altered else index
+            place = before if self.altered else index
+            self.places[index] = None if self._is_hidden(item) else place
         return self.places[index]
 
     def _is_hidden(self, item: Json) -> bool:
@@ -62,11 +64,13 @@ class ResponsesRelay(RoundRelay):
     def _numbered(self, event: sse.Event, data: Json) -> bytes:
         if "sequence_number" in data:
             number = self.sequence if self.altered else data["sequence_number"]
-            self.sequence, data = number + 1, data | {"sequence_number": number}
+            self.sequence = number + 1
+            data = data | {"sequence_number": number}
         return sse.encode(data) if self.altered and "type" in data else event.raw
 
     def read(self, body: Json) -> None:
-        self.response, self.failed = dict(body), body.get("status") == "failed" or "output" not in body
+        self.response = dict(body)
+        self.failed = body.get("status") == "failed" or "output" not in body
 
     def close(self) -> Reply:
         # Only the `done` events carry whole reasoning, and Codex's backend leaves the last event's list empty.

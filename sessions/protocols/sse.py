@@ -29,7 +29,8 @@ class Reader:
     def feed(self, chunk: bytes) -> list[Event]:
         searched = max(0, len(self.pending) - 3)
         self.pending += chunk
-        events, start = [], 0
+        events = []
+        start = 0
         for end in [found.end() for found in BLANK_LINE.finditer(self.pending, searched)]:
             events.append(_event(bytes(self.pending[start:end])))
             start = end

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from sessions.engine.meter import Usage
+from sessions.engine.conditions.meter import Usage
 from sessions.protocols.jsonbytes import Json
 
 Count = Callable[[Json, str], int]  # reads one field; a log's reader is stricter than a reply's

@@ -5,9 +5,9 @@ from typing import Literal, Protocol
 
 from msgspec import Struct, field
 
-from sessions.engine.messages import Block, Parsed, Role
-from sessions.engine.meter import Usage
-from sessions.engine.surface import Rewrite
+from sessions.engine.conditions.meter import Usage
+from sessions.engine.history.messages import Block, Parsed, Role
+from sessions.engine.history.surface import Rewrite
 from sessions.protocols.jsonbytes import Bytes, Json
 from sessions.protocols.sse import Event
 
@@ -27,7 +27,7 @@ class Envelope(Struct, kw_only=True):
 
     fields: dict[str, Bytes]  # everything but the messages, as the client wrote it
     messages: list[Bytes]
-    prints: list[bytes]  # a fingerprint of each one's bytes
+    fingerprints: list[bytes]  # a fingerprint of each one's bytes
     preamble: list[Bytes] = field(default_factory=list)  # system messages that open the list; they count as head
     head: bytes  # a JSON object of what holds the system prompt and tools
     model: str
@@ -68,7 +68,7 @@ class Answer(Struct):
 
 
 class Refusal(Struct, frozen=True):
-    """A provider's error that we can mend."""
+    """A provider's error that we can remedy."""
 
     kind: Literal["overflow", "too_large", "thinking"]  # tokens; bytes; reasoning that it will not take back
     limit: int | None = None  # the longest prompt that it takes, the output allowance already deducted

@@ -16,10 +16,10 @@ from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
-from sessions.engine.messages import clean
+from sessions.engine.history.messages import clean
 from sessions.errors import ReadableError, Refused, Translatable
 from sessions.models import Job
-from sessions.services.archive import rows
+from sessions.services import database
 
 logger = logging.getLogger(__name__)
 LEASE = timedelta(seconds=30)
@@ -46,8 +46,8 @@ def enqueue(
     While a job with this `key` is unfinished, that one stands for this.
     """
     key = f"{kind}:{key or uuid.uuid4().hex}"
-    with rows.writing():
-        job_id = rows.insert(
+    with database.writing():
+        job_id = database.insert(
             Job, "ON CONFLICT DO NOTHING", owner_id=owner_id, session_id=session_id, kind=kind.value, key=key,
             arguments=arguments, max_attempts=max_attempts, state=Job.State.QUEUED.value,
         )  # fmt: skip
@@ -75,7 +75,7 @@ def task_name(kind: str) -> str:
 def execute(job_id: int, handler: Callable[..., object]) -> None:
     """Lease the job if it is due, call `handler(job, **arguments)`, and keep its JSON result."""
     now = timezone.now()
-    with rows.writing():
+    with database.writing():
         due = Job.objects.filter(pk=job_id, state=Job.State.QUEUED, due_at__lte=now + GRACE)
         if not due.update(state=Job.State.RUNNING, due_at=now + LEASE, attempts=F("attempts") + 1):
             return
@@ -126,7 +126,7 @@ def sweep(restarted: bool = False) -> None:
 
 
 def forget_old() -> None:
-    with rows.writing():
+    with database.writing():
         Job.objects.filter(state=Job.State.DONE, due_at__lt=timezone.now() - KEPT).delete()
 
 
@@ -155,7 +155,7 @@ def _fail(job: Job, error: Exception, delay: timedelta | None = None) -> None:
 
 
 def _settle(job: Job, **values: object) -> None:
-    with rows.writing():
+    with database.writing():
         _leased(job).update(**values)
 
 

@@ -7,7 +7,7 @@ from django.shortcuts import redirect, render
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
-from sessions.services.users import accounts, tokens
+from sessions.services.accounts import tokens, user_admin
 from sessions.views.auth import client_address
 from sessions.views.forms.accounts import ChangePasswordForm, NewPasswordForm, TokenForm
 from sessions.views.shortcuts import SignedIn
@@ -19,7 +19,7 @@ def account(request: SignedIn) -> HttpResponse:
     if form.is_valid():
         sent = form.cleaned_data
         with form.catching("current"):
-            accounts.change_password(
+            user_admin.change_password(
                 request.user, sent.get("current", ""), sent["password"], sent["again"], client_address(request)
             )
             update_session_auth_hash(request, request.user)

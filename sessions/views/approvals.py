@@ -9,9 +9,9 @@ from django.views.decorators.http import require_POST
 
 from sessions.errors import Refused
 from sessions.models import Revision
-from sessions.services.browsing import proposals, transcripts
-from sessions.services.revising import reviewing, revisions, reworking
-from sessions.services.users import access
+from sessions.services.accounts import permissions
+from sessions.services.reports import proposals, transcripts
+from sessions.services.revisions import lifecycle, reviews
 from sessions.views.errors import translated
 from sessions.views.forms.sessions import DecisionForm, ReworkForm
 from sessions.views.session_page import SessionPage
@@ -30,10 +30,12 @@ def queue(request: SignedIn) -> HttpResponse:
 def decide(request: SignedIn) -> HttpResponse:
     sent = DecisionForm.read(request)
     verdict = sent["verdict"]
-    chosen = [access.revision_for(request.user, session, number, "approve") for session, number in sent["revision"]]
+    chosen = [
+        permissions.revision_for(request.user, session, number, "approve") for session, number in sent["revision"]
+    ]
     if not chosen:
         raise Refused("Choose at least one proposal.")
-    errors = reworking.decide(chosen, request.user, verdict == "approve")
+    errors = reviews.decide(chosen, request.user, verdict == "approve")
     for error in errors:
         messages.error(request, translated(error.text))
     if count := len(chosen) - len(errors):
@@ -48,7 +50,7 @@ def decide(request: SignedIn) -> HttpResponse:
 
 
 def review(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
-    found = access.revision_for(request.user, session_id, revision)
+    found = permissions.revision_for(request.user, session_id, revision)
     here = SessionPage(request, found.session, None)
     layout = proposals.lay_out(found)
     fold = layout.change.fold
@@ -59,8 +61,8 @@ def review(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
         "session/revision.html",
         revision=found,
         layout=layout,
-        figures=revisions.figures_of(found),
-        editable=found.state == Revision.State.PROPOSED and access.may(request.user, found.session, "approve"),
+        figures=lifecycle.figures_of(found),
+        editable=found.state == Revision.State.PROPOSED and permissions.may(request.user, found.session, "approve"),
         before=here.strip(layout.before, total),
         after=here.strip(layout.after, total),
         page=page,
@@ -76,19 +78,19 @@ def review(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
 
 
 def replacement(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
-    change = revisions.change_of(access.revision_for(request.user, session_id, revision))
+    change = lifecycle.change_of(permissions.revision_for(request.user, session_id, revision))
     texts = [change.fold.text] if change.fold else [release.text for release in change.releases]
     return HttpResponse("\n".join(texts).encode(errors="replace"), "text/plain; charset=utf-8")
 
 
 @require_POST
 def rework(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
-    found = access.revision_for(request.user, session_id, revision, "approve")
+    found = permissions.revision_for(request.user, session_id, revision, "approve")
     sent = ReworkForm.read(request)
     if sent["item"]:
-        new = reworking.pin(found, request.user, sent["item"], sent["pinned"])
+        new = reviews.pin_and_propose(found, request.user, sent["item"], sent["pinned"])
     else:
-        new = reworking.move_cut(found, request.user, sent["cut"] or 0)
+        new = reviews.move_cut(found, request.user, sent["cut"] or 0)
     if new is None:
         messages.success(request, _("A summary is being written."))
         return redirect("session", session_id)
@@ -97,7 +99,7 @@ def rework(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
 
 @require_POST
 def undo(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
-    reviewing.undo(access.revision_for(request.user, session_id, revision, "approve"), request.user)
+    reviews.undo(permissions.revision_for(request.user, session_id, revision, "approve"), request.user)
     messages.success(request, _("Undone. The next request carries those messages again."))
     return back(request, address("revision", session_id, revision))
 

@@ -4,11 +4,11 @@ from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.utils.translation import gettext as _
 
-from sessions.engine.items import parse_id
-from sessions.engine.messages import Message
+from sessions.engine.history.items import parse_id
+from sessions.engine.history.messages import Message
 from sessions.errors import NotFound
-from sessions.services.browsing import outlines, transcripts
-from sessions.services.browsing.transcripts import Page
+from sessions.services.reports import outlines, transcripts
+from sessions.services.reports.transcripts import Page
 from sessions.views.forms.queries import ArchiveQuery, TextQuery
 from sessions.views.session_page import SessionPage, session_page
 from sessions.views.shortcuts import SignedIn, page_of, wants_fragment

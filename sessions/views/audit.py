@@ -4,7 +4,7 @@ from django.http import HttpResponse
 from django.shortcuts import render
 from django.utils.translation import gettext_lazy as _
 
-from sessions.services.users import access, audit
+from sessions.services.accounts import audit, permissions
 from sessions.views.forms.queries import AuditQuery
 from sessions.views.shortcuts import SignedIn, page_of
 
@@ -37,7 +37,7 @@ def trail(request: SignedIn) -> HttpResponse:
     action = query["action"]
     session_id = query["session"]
     page = page_of(request, audit.trail(request.user, action if action in ACTIONS else "", session_id), PER_PAGE)
-    visible = access.sessions_for(request.user).in_bulk([entry.session for entry in page if entry.session])
+    visible = permissions.sessions_for(request.user).in_bulk([entry.session for entry in page if entry.session])
     rows = [(entry, ACTIONS[entry.action], visible.get(entry.session)) for entry in page]
     context = {"page": page, "rows": rows, "actions": ACTIONS, "action": action, "session_id": session_id}
     return render(request, "settings/audit.html", context)

@@ -8,7 +8,7 @@ from django.shortcuts import redirect, render
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_GET, require_POST
 
-from sessions.services.users import accounts, audit, passwords, sign_ins
+from sessions.services.accounts import audit, sign_ins, user_admin
 from sessions.views.errors import translated
 from sessions.views.forms.accounts import NewPasswordForm, SignInForm
 from sessions.views.forms.queries import SignInQuery
@@ -23,8 +23,8 @@ def sign_in(request: HttpRequest) -> HttpResponse:
     if not form.is_valid():
         return _sign_in_page(request, form, form.status)
     try:
-        user = passwords.check(form.cleaned_data["name"], form.cleaned_data["password"], client_address(request))
-    except passwords.Throttled as error:
+        user = sign_ins.check(form.cleaned_data["name"], form.cleaned_data["password"], client_address(request))
+    except sign_ins.Throttled as error:
         form.add_error(None, translated(error.text))
         return _sign_in_page(request, form, 429)
     if user:
@@ -46,12 +46,12 @@ def by_link(request: HttpRequest, secret: str) -> HttpResponse:
 @login_not_required
 def welcome(request: HttpRequest, user_id: int, secret: str) -> HttpResponse:
     """Opening it uses nothing up, since chat programs open the links that are sent through them."""
-    if not (user := accounts.invited(user_id, secret)):
+    if not (user := user_admin.invited(user_id, secret)):
         return _sign_in_page(request, SignInForm(), 403, spent=True)
     form = NewPasswordForm.of(request)
     if form.is_valid():
         with form.catching("password"):
-            accounts.set_password(user, user, form.cleaned_data["password"], form.cleaned_data["again"])
+            user_admin.set_password(user, user, form.cleaned_data["password"], form.cleaned_data["again"])
             return _log_in(request, user, "invitation")
     return render(request, "invitation.html", {"person": user, "form": form}, status=form.status)
 
@@ -68,7 +68,7 @@ def client_address(request: HttpRequest) -> str:
 
 
 def _sign_in_page(request: HttpRequest, form: SignInForm, status: int, spent: bool = False) -> HttpResponse:
-    context = {"form": form, "spent": spent, "passwords": accounts.any_password()}
+    context = {"form": form, "spent": spent, "passwords": user_admin.any_password()}
     return render(request, "sign_in.html", context, status=status)
 
 

@@ -4,15 +4,16 @@ from django.conf import settings
 from django.http import HttpResponse
 from django.shortcuts import render
 
-from sessions.services.live import connecting, guides, upstreams
+from sessions.services.policy import upstreams
+from sessions.services.proxy import connections
 from sessions.views.shortcuts import SignedIn
 
 
 def connect(request: SignedIn) -> HttpResponse:
     user = request.user
     address = settings.FOLDCTL_URL or request.build_absolute_uri("/").rstrip("/")
-    shown = guides.for_agents(user, address)
-    seen = connecting.last_seen(user)
+    shown = connections.for_agents(user, address)
+    seen = connections.last_seen(user)
     known = {guide.agent for guide in shown}
     context = {
         "guides": shown,

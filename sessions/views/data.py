@@ -6,21 +6,21 @@ from django.shortcuts import redirect, render
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
-from sessions.services.browsing import room
-from sessions.services.removal import keeping, previews, purging
+from sessions.services.archive import disk
+from sessions.services.retention import expiry, purges
 from sessions.views.forms.accounts import PurgeForm, RetentionForm
 from sessions.views.shortcuts import SignedIn
 
 
 def data(request: SignedIn) -> HttpResponse:
-    days = keeping.retention(request.user)
+    days = expiry.retention(request.user)
     context = {
-        "use": room.use_of(request.user),
-        "disk": room.disk() if request.user.is_superuser else None,
+        "use": disk.use_of(request.user),
+        "disk": disk.disk() if request.user.is_superuser else None,
         "days": days,
         "form": RetentionForm(initial={"days": days}),
         "purge_form": PurgeForm(),
-        "expired": days and keeping.expired(request.user.pk, days).count(),
+        "expired": days and expiry.expired(request.user.pk, days).count(),
     }
     return render(request, "settings/data.html", context)
 
@@ -31,13 +31,13 @@ def retention(request: SignedIn) -> HttpResponse:
     days = form.cleaned_data["days"] if form.is_valid() else None
     if days is not None:
         with form.catching("days"):
-            keeping.checked_retention(days)
+            expiry.checked_retention(days)
     if form.errors:
         return render(request, "settings/retention.html", {"form": form}, status=form.status)
     if request.method != "POST":
-        expired = days and keeping.expired(request.user.pk, days).count()
+        expired = days and expiry.expired(request.user.pk, days).count()
         return render(request, "settings/retention.html", {"form": form, "days": days, "expired": expired})
-    keeping.set_retention(request.user, days)
+    expiry.set_retention(request.user, days)
     messages.success(request, _("Retention is on.") if days else _("Sessions are kept until you delete them."))
     return redirect("data")
 
@@ -50,13 +50,13 @@ def purge(request: SignedIn) -> HttpResponse:
     if form.is_valid():
         with form.catching("secret"):
             if form.cleaned_data["confirmed"]:
-                return _purged(request, purging.purge(request.user, form.cleaned_data["secret"]))
-            preview = previews.preview(request.user, form.cleaned_data["secret"])
+                return _purged(request, purges.purge(request.user, form.cleaned_data["secret"]))
+            preview = purges.preview(request.user, form.cleaned_data["secret"])
     context = {"purge_form": form, "preview": preview}
     return render(request, "settings/purge_preview.html", context, status=form.status)
 
 
-def _purged(request: SignedIn, purged: purging.Purged) -> HttpResponse:
+def _purged(request: SignedIn, purged: purges.Purged) -> HttpResponse:
     if purged.sessions:
         done = _("Purged. Messages changed: %(messages)s. Sessions changed: %(sessions)s.")
         messages.success(request, done % {"messages": purged.messages, "sessions": purged.sessions})

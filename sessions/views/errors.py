@@ -2,7 +2,7 @@
 
 from django.utils.translation import gettext
 
-from sessions.engine.messages import clean
+from sessions.engine.history.messages import clean
 from sessions.errors import Translatable
 from sessions.views.labels import STATES
 

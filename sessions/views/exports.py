@@ -2,18 +2,18 @@
 
 from django.http import HttpResponse, HttpResponseBase
 
-from sessions.services.transfer import exporting, handover, verifying
+from sessions.services.transfer import exports, handover, verification
 from sessions.views.session_page import session_page
 from sessions.views.shortcuts import SignedIn, download
 
 
 def verify(request: SignedIn, session_id: int) -> HttpResponse:
     here = session_page(request, session_id)
-    return here.render("session/verify.html", verdict=verifying.verify(here.session))
+    return here.render("session/verify.html", verdict=verification.verify(here.session))
 
 
 def export(request: SignedIn, session_id: int) -> HttpResponseBase:
-    lines = exporting.export_lines(session_page(request, session_id).session)
+    lines = exports.export_lines(session_page(request, session_id).session)
     return download(lines, f"session-{session_id}.jsonl", "application/jsonl")
 
 

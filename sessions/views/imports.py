@@ -5,9 +5,9 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
 from sessions.services import demo
-from sessions.services.browsing import listing
+from sessions.services.accounts import callers
+from sessions.services.reports import listings
 from sessions.services.transfer import import_jobs
-from sessions.services.users import people
 from sessions.views.forms.sessions import UploadForm
 from sessions.views.session_page import session_page
 from sessions.views.shortcuts import SignedIn, page_of
@@ -22,9 +22,9 @@ def imports(request: SignedIn) -> HttpResponse:
     context = {
         "form": form,
         "places": import_jobs.usual_places(request.user),
-        "jobs": listing.jobs(request.user, kind="import_")[:5],
+        "jobs": listings.jobs(request.user, kind="import_")[:5],
         "most_bytes": import_jobs.MAX_UPLOAD_BYTES,
-        "command": people.command(request.user, "import", "PATH --watch"),
+        "command": callers.command(request.user, "import", "PATH --watch"),
     }
     return render(request, "import.html", context, status=form.status)
 

@@ -3,10 +3,10 @@
 from django.http import HttpResponse, HttpResponseBase
 from django.utils.translation import gettext as _
 
-from sessions.engine.messages import Message
-from sessions.services.browsing import inspecting, profiling, transcripts
-from sessions.services.browsing.inspecting import Row
-from sessions.services.browsing.outlines import Outline
+from sessions.engine.history.messages import Message
+from sessions.services.reports import inspections, profiles, transcripts
+from sessions.services.reports.inspections import Row
+from sessions.services.reports.outlines import Outline
 from sessions.views import archive
 from sessions.views.forms.queries import GroupQuery, InspectorQuery
 from sessions.views.session_page import session_page
@@ -19,19 +19,19 @@ SHOWN_CHARS = 600
 def requests(request: SignedIn, session_id: int) -> HttpResponse:
     here = session_page(request, session_id)
     shown = GroupQuery.read(request)["show"]
-    found = profiling.requests_of(here.session, here.branch, shown)
+    found = profiles.requests_of(here.session, here.branch, shown)
     return here.render("session/requests.html", page=page_of(request, found, 40), shown=shown)
 
 
 def inspect(request: SignedIn, session_id: int, request_id: int) -> HttpResponse:
     here = session_page(request, session_id)
-    call = inspecting.request_of(here.session, request_id)
-    inspection = inspecting.inspect(call)
+    call = inspections.request_of(here.session, request_id)
+    inspection = inspections.inspect(call)
     every = InspectorQuery.read(request)["all"]
     page = page_of(request, inspection.every if every else inspection.rows, ROWS)
     surface = inspection.outline.snapshot.surface
     scale = inspection.outline.snapshot.situation.meter.scale
-    previous, following = inspecting.neighbours(call)
+    previous, following = inspections.neighbours(call)
     return here.render(
         "session/request.html",
         call=call,
@@ -48,19 +48,19 @@ def inspect(request: SignedIn, session_id: int, request_id: int) -> HttpResponse
 
 def head(request: SignedIn, session_id: int, request_id: int) -> HttpResponse:
     here = session_page(request, session_id)
-    text = inspecting.head_text(inspecting.request_of(here.session, request_id), archive.offset(request))
+    text = inspections.head_text(inspections.request_of(here.session, request_id), archive.offset(request))
     return archive.show_text(here, text, _("System and tools"), address("request", session_id, request_id))
 
 
 def added(request: SignedIn, session_id: int, request_id: int, row: int) -> HttpResponse:
     here = session_page(request, session_id)
-    text = inspecting.added_text(inspecting.request_of(here.session, request_id), row, archive.offset(request))
+    text = inspections.added_text(inspections.request_of(here.session, request_id), row, archive.offset(request))
     return archive.show_text(here, text, _("Added by foldctl"), address("request", session_id, request_id))
 
 
 def body(request: SignedIn, session_id: int, request_id: int, side: str) -> HttpResponseBase:
-    call = inspecting.request_of(session_page(request, session_id).session, request_id)
-    return download(inspecting.as_json(call, side == "seen"), f"request-{request_id}-{side}.json", "application/json")
+    call = inspections.request_of(session_page(request, session_id).session, request_id)
+    return download(inspections.as_json(call, side == "seen"), f"request-{request_id}-{side}.json", "application/json")
 
 
 def _rows(outline: Outline, rows: list[Row]) -> list[dict[str, object]]:

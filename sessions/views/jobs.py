@@ -7,7 +7,7 @@ from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
 from sessions.services import jobs
-from sessions.services.browsing import listing
+from sessions.services.reports import listings
 from sessions.views import labels
 from sessions.views.forms.queries import JobQuery
 from sessions.views.shortcuts import SignedIn, address, back, page_of
@@ -15,13 +15,13 @@ from sessions.views.shortcuts import SignedIn, address, back, page_of
 
 def job_list(request: SignedIn) -> HttpResponse:
     query = JobQuery.read(request)
-    found = listing.jobs(request.user, query["state"], query["kind"]).defer("result", "arguments")
+    found = listings.jobs(request.user, query["state"], query["kind"]).defer("result", "arguments")
     context = {"page": page_of(request, found, 40), "states": labels.JOB_STATES, "kinds": labels.JOBS}
     return render(request, "jobs.html", query | context)
 
 
 @require_POST
 def retry(request: SignedIn, job_id: int) -> HttpResponse:
-    jobs.retry(listing.job_for(request.user, job_id))
+    jobs.retry(listings.job_for(request.user, job_id))
     messages.success(request, _("The job is queued again."))
     return back(request, address("jobs"))

@@ -14,8 +14,8 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
 
-from sessions.engine.actions import Edit
-from sessions.engine.messages import clean
+from sessions.engine.history.messages import clean
+from sessions.engine.index.actions import Edit
 
 LANGUAGES = {
     "bash", "sh", "shell", "c", "cpp", "csharp", "css", "diff", "go", "html", "java", "javascript", "js", "json",

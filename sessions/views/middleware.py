@@ -14,7 +14,7 @@ from django.utils.translation import gettext as _
 from django_htmx.http import HttpResponseClientRefresh, push_url
 
 from sessions.errors import Refused
-from sessions.services.revising.reviewing import NothingToFold
+from sessions.services.revisions.reviews import NothingToFold
 from sessions.views.errors import translated
 from sessions.views.forms.accounts import THEMES
 from sessions.views.labels import label_for

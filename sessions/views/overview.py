@@ -11,10 +11,10 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from django_htmx.http import trigger_client_event
 
-from sessions.services.browsing import listing, overviews, proposals, savings
-from sessions.services.browsing.savings import Totals
+from sessions.services.accounts import callers, permissions
+from sessions.services.reports import listings, overviews, proposals
+from sessions.services.reports.overviews import Totals
 from sessions.services.transfer import import_jobs
-from sessions.services.users import access, people
 from sessions.views import charts, formats
 from sessions.views.forms.queries import OverviewQuery, SessionQuery
 from sessions.views.shortcuts import SignedIn
@@ -27,14 +27,14 @@ SHOWN = 6
 def overview(request: SignedIn) -> HttpResponse:
     user = request.user
     running = overviews.running_jobs(user)[:3]
-    if not access.sessions_for(user).exists():
-        run = people.command(user, "run", "claude")
+    if not permissions.sessions_for(user).exists():
+        run = callers.command(user, "run", "claude")
         return render(
             request, "welcome.html", {"places": import_jobs.usual_places(user), "running": running, "run": run}
         )
     query = OverviewQuery.read(request)
     days = query["days"] if query["days"] in PERIODS else 7
-    course = savings.running_totals(user, days * 24)
+    course = overviews.running_totals(user, days * 24)
     totals = course[-1][1]
     in_money = query["unit"] != "tokens" and totals.baseline_cost > 0
     waiting = proposals.approvable(user)
@@ -46,12 +46,12 @@ def overview(request: SignedIn) -> HttpResponse:
         "failed_jobs": overviews.failed_jobs(user)[:3],
         "running": running,
         "live": live,
-        "recent": listing.described(live or list(overviews.latest(user, live=False)[:SHOWN])),
+        "recent": listings.described(live or list(overviews.latest(user, live=False)[:SHOWN])),
         "imported": overviews.imported(user),
         "periods": PERIODS,
         "days": days,
         "in_money": in_money,
-        "only_demo": savings.only_demo(user),
+        "only_demo": overviews.only_demo(user),
         "totals": totals,
         "chart": _savings(course, in_money) if totals.calls else None,
     }

@@ -17,10 +17,11 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
 
-from sessions.engine.policy import Policy, Resolved
-from sessions.logs.policies import BadPolicy, PolicyFile, read_policy
-from sessions.services.policy import comparing, explanations, tuning
-from sessions.services.policy.tuning import Scope
+from sessions.engine.conditions.policy import Policy, Resolved
+from sessions.services.policy import descriptions
+from sessions.services.policy.policy_files import BadPolicy, PolicyFile, read_policy
+from sessions.services.reports import policy_editor, simulations
+from sessions.services.reports.policy_editor import Scope
 from sessions.views import labels
 from sessions.views.errors import translated
 from sessions.views.forms.policy import EditorActionForm, LayerForm, PolicyFileForm, spoken
@@ -38,7 +39,7 @@ MODES = {"auto": gettext_lazy("Automatic"), "review": gettext_lazy("Review"), "o
 
 def scope_of(request: SignedIn, session_id: int | None) -> Scope:
     model = "" if session_id else PolicyQuery.read(request)["model"]
-    return tuning.scope(request.user, model, session_id)
+    return policy_editor.scope(request.user, model, session_id)
 
 
 def url_of(scope: Scope, name: str = "policy") -> str:
@@ -49,17 +50,17 @@ def url_of(scope: Scope, name: str = "policy") -> str:
 
 def edit(request: SignedIn, session_id: int | None = None) -> HttpResponse:
     scope = scope_of(request, session_id)
-    stored = tuning.stored(scope)
+    stored = policy_editor.stored(scope)
     action = EditorActionForm.read(request)["action"]
     form = LayerForm(request.POST if request.method == "POST" else None, stored)
     valid = form.is_valid()
     if action == "reset" or (valid and action == "save"):
-        tuning.save(scope, {} if action == "reset" else form.settings)
+        policy_editor.save(scope, {} if action == "reset" else form.settings)
         messages.success(request, _("Saved. It takes effect with the next request."))
         return redirect(url_of(scope))
     if valid and action == "simulate":
-        job = comparing.start(
-            request.user, scope.session, {"current": None, "draft": tuning.strategy(scope, form.settings)}
+        job = simulations.start(
+            request.user, scope.session, {"current": None, "draft": policy_editor.strategy(scope, form.settings)}
         )
         return redirect("simulation-run", job.pk)
     context = _context(scope, form) | {"stored": stored, "redraw": action == "preset"}
@@ -70,20 +71,21 @@ def edit(request: SignedIn, session_id: int | None = None) -> HttpResponse:
 
 @require_POST
 def forget(request: SignedIn, learned_id: int) -> HttpResponse:
-    tuning.forget(request.user, learned_id)
+    policy_editor.forget(request.user, learned_id)
     messages.success(request, _("Forgotten. If it still holds, the provider's next error will show it again."))
     return back(request, reverse("policy"))
 
 
 def _context(scope: Scope, form: LayerForm) -> dict[str, Any]:
-    outlook = tuning.outlook(scope, form.settings)
+    outlook = policy_editor.outlook(scope, form.settings)
     # A blank field stands for what lies below this layer, under the preset that is chosen in it.
-    inherited = tuning.with_layer(scope, {"preset": outlook.resolved.policy.preset})
-    below = tuning.with_layer(scope, {})
-    lines = outlook.lines
+    inherited = policy_editor.with_layer(scope, {"preset": outlook.resolved.policy.preset})
+    below = policy_editor.with_layer(scope, {})
+    thresholds = outlook.thresholds
     titles = {"limit": _("Limit"), "trigger": _("Trigger"), "target": _("Target"), "emergency": _("Emergency")}
     layers = [
-        (layer, url_of(Scope(scope.user, layer.model, layer.session))) for layer in tuning.other_layers(scope.user)
+        (layer, url_of(Scope(scope.user, layer.model, layer.session)))
+        for layer in policy_editor.other_layers(scope.user)
     ]
     return {
         "scope": scope,
@@ -92,16 +94,18 @@ def _context(scope: Scope, form: LayerForm) -> dict[str, Any]:
         "outlook": outlook,
         "here": url_of(scope),
         "import_url": url_of(scope, "policy-import"),
-        "presets": _choices(scope, form, "preset", explanations.PRESETS, {}, below.policy),
-        "modes": _choices(scope, form, "mode", explanations.MODES, MODES, below.policy),
-        "groups": [_group(form, group, inherited) for group in explanations.GROUPS],
-        "lines": [(titles[n], getattr(lines, n), labels.SOURCES[getattr(lines, f"{n}_source")]) for n in titles],
+        "presets": _choices(scope, form, "preset", descriptions.PRESETS, {}, below.policy),
+        "modes": _choices(scope, form, "mode", descriptions.MODES, MODES, below.policy),
+        "groups": [_group(form, group, inherited) for group in descriptions.GROUPS],
+        "thresholds": [
+            (titles[n], getattr(thresholds, n), labels.SOURCES[getattr(thresholds, f"{n}_source")]) for n in titles
+        ],
         "layers": layers,
-        "learned_limits": tuning.lessons(scope.user),
+        "learned_limits": policy_editor.learned_limits(scope.user),
     }
 
 
-def _group(form: LayerForm, group: explanations.Group, inherited: Resolved) -> dict[str, Any]:
+def _group(form: LayerForm, group: descriptions.Group, inherited: Resolved) -> dict[str, Any]:
     rows = [_row(form, name, text, inherited) for name, text in group.settings.items()]
     wrong = any(row["field"].errors for row in rows)
     return {"group": group, "rows": rows, "set": sum(row["set"] for row in rows), "wrong": wrong}
@@ -150,7 +154,7 @@ def import_file(request: SignedIn, session_id: int | None = None) -> HttpRespons
                     "checked": base64.b64encode(content).decode(),
                 }
                 if form.cleaned_data["checked"]:
-                    tuning.take_in(scope, file)
+                    policy_editor.take_in(scope, file)
                     messages.success(request, _("Saved. It takes effect with the next request."))
                     return redirect(url_of(scope))
         except BadPolicy as error:
@@ -162,8 +166,8 @@ def import_file(request: SignedIn, session_id: int | None = None) -> HttpRespons
 def _changes(scope: Scope, file: PolicyFile) -> list[tuple[str, str, str, str]]:
     """For each setting that would change: its layer's model pattern, its name, its old value and its new."""
     changes = []
-    for where, new in tuning.layers_in(scope, file):
-        old = tuning.stored(where)
+    for where, new in policy_editor.layers_in(scope, file):
+        old = policy_editor.stored(where)
         for name in new | old:
             was, becomes = (spoken(layer[name]) if name in layer else "" for layer in (old, new))
             if was != becomes:

@@ -5,12 +5,12 @@ from typing import Any
 from django.http import HttpResponse
 from django.utils.translation import gettext as _
 
-from sessions.engine.messages import Message
-from sessions.engine.profile import Largest
-from sessions.engine.thresholds import Thresholds
-from sessions.services.browsing import profiling, proposals, transcripts
-from sessions.services.browsing.profiling import Course
-from sessions.services.revising import planning
+from sessions.engine.conditions.thresholds import Thresholds
+from sessions.engine.history.messages import Message
+from sessions.engine.planning.profile import Largest
+from sessions.services.reports import profiles, proposals, transcripts
+from sessions.services.reports.profiles import Course
+from sessions.services.revisions import plans
 from sessions.views import charts, formats, labels
 from sessions.views.session_page import SessionPage, session_page
 from sessions.views.shortcuts import SignedIn, address
@@ -24,8 +24,8 @@ def profile(request: SignedIn, session_id: int) -> HttpResponse:
     here = session_page(request, session_id)
     session = here.session
     outline = here.outline
-    course = profiling.course(session, here.branch)
-    outlook = profiling.outlook(session, here.branch)
+    course = profiles.course(session, here.branch)
+    outlook = profiles.outlook(session, here.branch)
     situation = outline.snapshot.situation
     found = outlook.profile
     named = (*situation.pinned, *outline.ledger.queued)
@@ -37,9 +37,9 @@ def profile(request: SignedIn, session_id: int) -> HttpResponse:
         outlook=outlook,
         next_step=labels.NEXT_STEPS.get(outlook.decision.reason),
         open=proposals.open_on(session, outline.snapshot.branch),
-        preparing=planning.is_preparing(session.pk),
+        preparing=plans.is_preparing(session.pk),
         course=course,
-        chart=_chart(here, course, situation.lines) if len(course.points) > 1 else None,
+        chart=_chart(here, course, situation.thresholds) if len(course.points) > 1 else None,
         keys=[("diamond", "fold", _("Revision"))] * session.live + [("ring", "warn", _("Cache miss"))],
         earlier=outline.compacted_from,
         strip=here.strip(outline.strip),
@@ -62,12 +62,12 @@ def _ranked(tokens: dict[Any, int], total: int) -> list[tuple[charts.Bar, float,
     return charts.ranked([charts.Bar(name, size, note=formats.percent(size / (total or 1))) for name, size in rows])
 
 
-def _chart(here: SessionPage, course: Course, lines: Thresholds) -> dict[str, Any]:
+def _chart(here: SessionPage, course: Course, thresholds: Thresholds) -> dict[str, Any]:
     points = course.points
     requests = address("requests", here.session.pk)
     marked = [course.marked[n] for n in charts.spread(len(course.marked), charts.MOST_MARKERS)]
     named = (*marked, *charts.spread(len(points), charts.MOST_STOPS), *charts.spread(len(points), 5))
-    moments = profiling.moments([points[position] for position in named])
+    moments = profiles.moments([points[position] for position in named])
 
     def url(position: int) -> str:
         return f"{requests}{points[position].pk}/"
@@ -83,11 +83,11 @@ def _chart(here: SessionPage, course: Course, lines: Thresholds) -> dict[str, An
     series = [charts.Series(_("Prompt sent"), course.prompts, filled=True)]
     if here.session.live:
         series.append(charts.Series(_("Unfolded history"), course.unfolded, "muted", dashed=True))
-    rules = [charts.Rule(_("Trigger"), lines.trigger)]
-    if lines.limit:
-        rules.append(charts.Rule(_("Limit"), lines.limit, "bad"))
+    rules = [charts.Rule(_("Trigger"), thresholds.trigger)]
+    if thresholds.limit:
+        rules.append(charts.Rule(_("Limit"), thresholds.limit, "bad"))
     if here.outline.snapshot.situation.policy.timing == "threshold":
-        rules.append(charts.Rule(_("Target"), lines.target))
+        rules.append(charts.Rule(_("Target"), thresholds.target))
     return charts.lines(
         _("Prompt per request"),
         series,

@@ -5,8 +5,8 @@ from django.http import HttpResponse
 from django.shortcuts import render
 
 from sessions.models import Session
-from sessions.services.browsing import finding
-from sessions.services.users import access
+from sessions.services.accounts import permissions
+from sessions.services.reports import search_results
 from sessions.views import labels
 from sessions.views.forms.queries import SearchQuery
 from sessions.views.session_page import session_page
@@ -18,23 +18,23 @@ UNASKED_HITS = 20  # with this many on the page, the search waits to be asked fo
 
 def everywhere(request: SignedIn) -> HttpResponse:
     template = "parts/hits.html" if wants_fragment(request) else "search.html"
-    return render(request, template, _results(request, access.sessions_for(request.user)))
+    return render(request, template, _results(request, permissions.sessions_for(request.user)))
 
 
 def within(request: SignedIn, session_id: int) -> HttpResponse:
     here = session_page(request, session_id)
     template = "parts/hits.html" if wants_fragment(request) else "session/search.html"
-    return here.render(template, 200, **_results(request, access.sessions_for(request.user).filter(pk=session_id)))
+    return here.render(template, 200, **_results(request, permissions.sessions_for(request.user).filter(pk=session_id)))
 
 
 def _results(request: SignedIn, sessions: QuerySet[Session]) -> dict[str, object]:
     sent = SearchQuery.read(request)
-    query = finding.Query(sent["q"], sent["role"], sent["tool"], sent["state"])
+    query = search_results.Query(sent["q"], sent["role"], sent["tool"], sent["state"])
     context: dict[str, object] = {"query": query, "roles": ROLES, "states": labels.ITEM_STATES}
     if not query.text:
         return context
-    cursor = finding.Cursor(sent["session"], sent["seq"]) if sent["session"] else None
-    found = finding.search(sessions, query, cursor)
+    cursor = search_results.Cursor(sent["session"], sent["seq"]) if sent["session"] else None
+    found = search_results.find(sessions, query, cursor)
     batch = sent["batch"] + len(found.found)
     goes_on = batch < UNASKED_HITS
     total = sent["found"] + len(found.found)

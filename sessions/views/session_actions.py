@@ -7,11 +7,11 @@ from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
 from sessions.errors import Refused
+from sessions.services.accounts import permissions
 from sessions.services.archive import titles
-from sessions.services.removal import deleting
-from sessions.services.revising import reviewing
-from sessions.services.tools import asking
-from sessions.services.users import access, sharing
+from sessions.services.retention import deletion
+from sessions.services.revisions import reviews
+from sessions.services.tools import release_tool
 from sessions.views.forms.accounts import PurgeForm, UserForm
 from sessions.views.forms.sessions import PinForm, ReleaseForm, RenameForm, ShareForm
 from sessions.views.labels import label_for
@@ -22,21 +22,21 @@ from sessions.views.shortcuts import SignedIn, back
 @require_POST
 def dry_run(request: SignedIn, session_id: int) -> HttpResponse:
     here = session_page(request, session_id, "approve")
-    revision = reviewing.dry_run(session_id, request.user, here.branch)
+    revision = reviews.dry_run(session_id, request.user, here.branch)
     return redirect("revision", session_id, revision.number)
 
 
 @require_POST
 def propose_releases(request: SignedIn, session_id: int) -> HttpResponse:
     here = session_page(request, session_id, "approve")
-    revision = reviewing.propose_releases(session_id, request.user, here.branch)
+    revision = reviews.propose_releases(session_id, request.user, here.branch)
     return redirect("revision", session_id, revision.number)
 
 
 @require_POST
 def compact(request: SignedIn, session_id: int) -> HttpResponse:
     here = session_page(request, session_id, "approve")
-    reviewing.compact_now(session_id, request.user, here.branch)
+    reviews.compact_now(session_id, request.user, here.branch)
     if here.outline.snapshot.situation.can_summarize:
         messages.success(request, _("A summary is being written."))
     else:
@@ -48,8 +48,8 @@ def compact(request: SignedIn, session_id: int) -> HttpResponse:
 def release(request: SignedIn, session_id: int) -> HttpResponse:
     here = session_page(request, session_id, "approve")
     name = ReleaseForm.read(request)["item"]
-    ask = asking.Release((name,), _("Released on the dashboard."))
-    answer = asking.release(here.outline.snapshot, ask, request.user.get_username())
+    ask = release_tool.Release((name,), _("Released on the dashboard."))
+    answer = release_tool.release(here.outline.snapshot, ask, request.user.get_username())
     if "error" in answer:
         raise Refused("Only a tool result or an attachment that is not pinned can be released.")
     if answer["queued"]:
@@ -62,7 +62,7 @@ def release(request: SignedIn, session_id: int) -> HttpResponse:
 def pin(request: SignedIn, session_id: int) -> HttpResponse:
     session_page(request, session_id, "approve")
     sent = PinForm.read(request)
-    reviewing.pin(session_id, request.user, sent["item"], sent["pinned"])
+    reviews.pin(session_id, request.user, sent["item"], sent["pinned"])
     return back(request)
 
 
@@ -79,16 +79,16 @@ def rename(request: SignedIn, session_id: int) -> HttpResponse:
 
 
 def settings(request: SignedIn, session_id: int) -> HttpResponse:
-    session = access.session_for(request.user, session_id, "own")
+    session = permissions.session_for(request.user, session_id, "own")
     form = ShareForm.of(request)
     if form.is_valid():
         with form.catching("name"):
-            sharing.share(session, request.user, form.cleaned_data["name"], form.cleaned_data["level"])
+            permissions.share(session, request.user, form.cleaned_data["name"], form.cleaned_data["level"])
             return redirect("session-settings", session_id)
     context = {
         "session": session,
-        "shares": sharing.shares(session),
-        "others": sharing.candidates(session),
+        "shares": permissions.shares(session),
+        "others": permissions.candidates(session),
         "form": form,
         "purge_form": PurgeForm(),
     }
@@ -97,13 +97,13 @@ def settings(request: SignedIn, session_id: int) -> HttpResponse:
 
 @require_POST
 def unshare(request: SignedIn, session_id: int) -> HttpResponse:
-    session = access.session_for(request.user, session_id, "own")
-    sharing.unshare(session, request.user, UserForm.read(request)["name"])
+    session = permissions.session_for(request.user, session_id, "own")
+    permissions.unshare(session, request.user, UserForm.read(request)["name"])
     return redirect("session-settings", session_id)
 
 
 @require_POST
 def delete(request: SignedIn, session_id: int) -> HttpResponse:
-    deleting.delete(access.session_for(request.user, session_id, "own"), request.user)
+    deletion.delete(permissions.session_for(request.user, session_id, "own"), request.user)
     messages.success(request, _("The session is deleted."))
     return redirect("sessions")

@@ -4,7 +4,7 @@ from django.http import HttpResponse
 from django.shortcuts import render
 from django.utils.translation import gettext_lazy as _
 
-from sessions.services.browsing import listing
+from sessions.services.reports import listings
 from sessions.views.forms.queries import SessionListQuery
 from sessions.views.session_page import session_page
 from sessions.views.shortcuts import SignedIn, page_of, wants_fragment
@@ -28,14 +28,14 @@ def sessions(request: SignedIn) -> HttpResponse:
     query = SessionListQuery.read(request)
     sort = query.pop("sort")
     reverse = query.pop("reverse")
-    wanted = listing.Filter(query.pop("q"), **query)
-    page = page_of(request, listing.sessions(request.user, wanted, sort, reverse), 20)
+    wanted = listings.Filter(query.pop("q"), **query)
+    page = page_of(request, listings.sessions(request.user, wanted, sort, reverse), 20)
     context = {
         "page": page,
-        "rows": listing.described(list(page)),
+        "rows": listings.described(list(page)),
         "wanted": wanted,
-        "filtered": wanted != listing.Filter(),
-        "choices": listing.choices(request.user),
+        "filtered": wanted != listings.Filter(),
+        "choices": listings.choices(request.user),
         "sizes": SIZES,
         "costs": COSTS,
         "sorts": SORTS,
@@ -48,5 +48,5 @@ def sessions(request: SignedIn) -> HttpResponse:
 def branches(request: SignedIn, session_id: int) -> HttpResponse:
     here = session_page(request, session_id)
     inline = wants_fragment(request)
-    page = page_of(request, listing.branches(here.session), 12 if inline else 50)
+    page = page_of(request, listings.branches(here.session), 12 if inline else 50)
     return here.render("parts/branches.html" if inline else "session/branches.html", page=page, inline=inline)

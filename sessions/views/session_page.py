@@ -6,9 +6,9 @@ from django.http import HttpResponse
 from django.shortcuts import render
 
 from sessions.models import Session
-from sessions.services.browsing import outlines
-from sessions.services.browsing.outlines import Cell, Outline
-from sessions.services.users import access
+from sessions.services.accounts import permissions
+from sessions.services.reports import outlines
+from sessions.services.reports.outlines import Cell, Outline
 from sessions.views import charts, formats
 from sessions.views.forms.queries import BranchQuery
 from sessions.views.labels import label_for
@@ -30,7 +30,7 @@ class SessionPage(NamedTuple):
     def render(self, template: str, status: int = 200, **context: object) -> HttpResponse:
         query = "" if self.branch is None else f"branch={self.branch}"
         shared = {"session": self.session, "branch": self.branch, "branch_query": query}
-        may_approve = access.may(self.request.user, self.session, "approve")
+        may_approve = permissions.may(self.request.user, self.session, "approve")
         return render(self.request, template, shared | {"may_approve": may_approve} | context, status=status)
 
     def strip(self, cells: list[Cell], total: int = 0) -> dict[str, object]:
@@ -49,6 +49,6 @@ class SessionPage(NamedTuple):
         }
 
 
-def session_page(request: SignedIn, session_id: int, level: access.Level = "view") -> SessionPage:
-    session = access.session_for(request.user, session_id, level)
+def session_page(request: SignedIn, session_id: int, level: permissions.Level = "view") -> SessionPage:
+    session = permissions.session_for(request.user, session_id, level)
     return SessionPage(request, session, BranchQuery.read(request)["branch"])

@@ -11,7 +11,7 @@ from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.middleware import HtmxDetails
 
-from sessions.doorway.bodies import streamed
+from sessions.web.bodies import streamed
 
 
 class HtmxRequest(HttpRequest):

@@ -14,10 +14,10 @@ from django_htmx.http import HttpResponseClientRefresh
 from sessions.errors import Refused
 from sessions.models import Job, Session
 from sessions.services import jobs
-from sessions.services.policy import comparing, explanations, tuning
-from sessions.services.policy.comparing import Report, Result
-from sessions.services.policy.simulating import Policies
-from sessions.services.users import access
+from sessions.services.accounts import permissions
+from sessions.services.policy import descriptions
+from sessions.services.reports import policy_editor, simulations
+from sessions.services.reports.simulations import Policies, Report, Result
 from sessions.views import charts, formats
 from sessions.views.forms.policy import AdoptForm, SimulationForm
 from sessions.views.policy import url_of
@@ -32,18 +32,18 @@ LISTED_SESSIONS = 25
 
 def choose(request: SignedIn, session_id: int | None = None) -> HttpResponse:
     """The form, with the latest result."""
-    session = None if session_id is None else access.session_for(request.user, session_id)
+    session = None if session_id is None else permissions.session_for(request.user, session_id)
     form = SimulationForm.of(request)
     if form.is_valid():
         with form.catching("policy"):
-            job = comparing.start(request.user, session, _picked(request, form))
+            job = simulations.start(request.user, session, _picked(request, form))
             jobs.wait(job.pk, PATIENCE)
             return redirect("simulation-run", job.pk)
-    return _page(request, form, session, comparing.runs(request.user).filter(session=session).first())
+    return _page(request, form, session, simulations.runs(request.user).filter(session=session).first())
 
 
 def run(request: SignedIn, job_id: int, session_id: int | None = None) -> HttpResponse:
-    job = comparing.run_for(request.user, job_id)
+    job = simulations.run_for(request.user, job_id)
     if job.session_id != session_id:
         return redirect(_url(job))
     if not wants_fragment(request):
@@ -55,14 +55,14 @@ def run(request: SignedIn, job_id: int, session_id: int | None = None) -> HttpRe
 
 @require_POST
 def adopt(request: SignedIn, job_id: int) -> HttpResponse:
-    job = comparing.run_for(request.user, job_id)
+    job = simulations.run_for(request.user, job_id)
     sent = AdoptForm.read(request)
-    if (settings := comparing.candidates_of(job).get(sent["label"])) is None:
+    if (settings := simulations.candidates_of(job).get(sent["label"])) is None:
         raise Refused("That simulation has no such policy to adopt.")
-    at = tuning.scope(request.user, session_id=job.session_id if sent["scope"] == "session" else None)
-    tuning.adopt(at, settings)
+    at = policy_editor.scope(request.user, session_id=job.session_id if sent["scope"] == "session" else None)
+    policy_editor.adopt(at, settings)
     messages.success(request, _("Adopted. It takes effect with the next request, and the mode is as it was."))
-    if not at.session and tuning.other_layers(request.user).exists():
+    if not at.session and policy_editor.other_layers(request.user).exists():
         messages.info(request, _("Your exceptions for models and sessions still outrank it."))
     return redirect(url_of(at))
 
@@ -75,15 +75,15 @@ def _url(job: Job) -> str:
 
 def _picked(request: SignedIn, form: SimulationForm) -> Policies:
     if like := form.cleaned_data["like"]:
-        return comparing.candidates_of(comparing.run_for(request.user, like))
+        return simulations.candidates_of(simulations.run_for(request.user, like))
     return {name: None if name == "current" else {"preset": name} for name in form.cleaned_data["policy"]}
 
 
 def _page(request: SignedIn, form: SimulationForm, session: Session | None, job: Job | None) -> HttpResponse:
-    picked = list(comparing.candidates_of(job)) if job else USUAL
+    picked = list(simulations.candidates_of(job)) if job else USUAL
     if form.is_bound:
         picked = form["policy"].value()
-    offered = {"current": _("What holds now, with all its layers.")} | explanations.PRESETS
+    offered = {"current": _("What holds now, with all its layers.")} | descriptions.PRESETS
     context: dict[str, Any] = {
         "form": form,
         "session": session,
@@ -92,16 +92,16 @@ def _page(request: SignedIn, form: SimulationForm, session: Session | None, job:
         "running": job and job.state in Job.UNFINISHED,
         "start": reverse("session-simulation", args=[session.pk]) if session else reverse("simulation"),
         "choices": [(name, NAMES.get(name, name), about, name in picked) for name, about in offered.items()],
-        "anything": session or access.sessions_for(request.user, "own").exists(),
+        "anything": session or permissions.sessions_for(request.user, "own").exists(),
     }
-    if job and (report := comparing.report_of(job)) and report.sessions:
+    if job and (report := simulations.report_of(job)) and report.sessions:
         context |= _totals(job, report) | (_steps(session, report) if session else _sessions(request, report))
     return render(request, "simulation/page.html", context, status=form.status)
 
 
 def _totals(job: Job, report: Report) -> dict[str, Any]:
     baseline = report.total()
-    candidates = comparing.candidates_of(job)
+    candidates = simulations.candidates_of(job)
 
     def row(result: Result, name: object, tone: str, label: str = "") -> dict[str, Any]:
         return {
@@ -141,7 +141,7 @@ def _sessions(request: SignedIn, report: Report) -> dict[str, Any]:
     totals += [(NAMES.get(label, label), report.total(n), f"s{n + 1}") for n, label in enumerate(report.labels)]
     bars = [charts.Bar(name, result.bill if report.priced else result.sent, tone) for name, result, tone in totals]
     largest = sorted(report.sessions, key=lambda each: each.baseline.sent, reverse=True)[:LISTED_SESSIONS]
-    kept = access.sessions_for(request.user).in_bulk([each.session for each in largest])
+    kept = permissions.sessions_for(request.user).in_bulk([each.session for each in largest])
     listed = [
         (each, title_of(kept[each.session]), [(result, result.saved(each.baseline)) for result in each.results])
         for each in largest

@@ -14,11 +14,11 @@ from django.utils.formats import date_format
 from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
-from sessions.engine.messages import clean
+from sessions.agents.clients import TITLES
+from sessions.engine.history.messages import clean
 from sessions.models import Session
-from sessions.protocols.setups import TITLES
-from sessions.services.browsing import listing
-from sessions.services.users import access
+from sessions.services.accounts import permissions
+from sessions.services.reports import listings
 from sessions.views import errors, formats, labels, markup, navigation
 
 METER_TONES = ((0.9, "bad"), (0.75, "warn"), (0, "accent"))
@@ -124,9 +124,9 @@ def session_frame(context: RequestContext) -> dict[str, object]:
     """What the head of each of a session's pages shows."""
     session = context["session"]
     return {
-        "listed": listing.described([session])[0],
+        "listed": listings.described([session])[0],
         "damaged": session.damaged.count() if session.format else 0,
-        "may_approve": access.may(context["user"], session, "approve"),
+        "may_approve": permissions.may(context["user"], session, "approve"),
     }
 
 

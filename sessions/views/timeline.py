@@ -3,7 +3,7 @@
 from django.http import HttpResponse
 from django.utils.translation import gettext_lazy as _
 
-from sessions.services.browsing import chronicle
+from sessions.services.reports import timelines
 from sessions.views.forms.queries import GroupQuery
 from sessions.views.session_page import session_page
 from sessions.views.shortcuts import SignedIn, page_of
@@ -21,6 +21,6 @@ GROUPS = {
 def timeline(request: SignedIn, session_id: int) -> HttpResponse:
     here = session_page(request, session_id)
     group = GroupQuery.read(request)["show"]
-    page = page_of(request, chronicle.timeline(here.session, group, here.branch), 20)
-    cards = chronicle.cards(here.session, list(page))
+    page = page_of(request, timelines.timeline(here.session, group, here.branch), 20)
+    cards = timelines.cards(here.session, list(page))
     return here.render("session/timeline.html", page=page, cards=cards, groups=GROUPS, group=group)

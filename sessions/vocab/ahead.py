@@ -26,7 +26,8 @@ def _count_all(counts: dict[str, int]) -> dict[str, int]:
             batch.append((text, piece))
             if (size := size + len(piece)) > CHARACTERS_A_CALL:
                 _count_batch(batch, counts)
-                batch, size = [], 0
+                batch = []
+                size = 0
     _count_batch(batch, counts)
     return counts
 

@@ -26,7 +26,8 @@ def database():
 @pytest.fixture(scope="session")
 def install():
     def programs_of(agent):
-        folder, packages = CACHE / agent, PACKAGES[agent]
+        folder = CACHE / agent
+        packages = PACKAGES[agent]
         stamp = folder / "installed"
         if not stamp.exists() or stamp.read_text().split() != packages:
             commands = [

@@ -22,16 +22,16 @@ def main(agent):
         if agent == "claude":  # the only one whose address is in the environment of the programs that it starts
             provider.script(Reply(calls=[Call("Bash", {"command": shlex.join([sys.executable, "-c", POST, BODY])})]))
 
-        from sessions.services.live import connecting, guides
-        from sessions.services.users import people
+        from sessions.services.accounts import callers
+        from sessions.services.proxy import connections
 
-        user = people.local_user()
+        user = callers.local_user()
         with Server(os.environ["FOLDCTL_HOME"]) as server:
-            (guide,) = (guide for guide in guides.for_agents(user, server.url) if guide.agent == agent)
+            (guide,) = (guide for guide in connections.for_agents(user, server.url) if guide.agent == agent)
             script = f"{guide.script.replace(' --profile web', '')} {shlex.join(recipe.start)} Hello."
             said = subprocess.check_output(["sh", "-c", script], env=env, cwd=HOME / "project", input=b"", timeout=200)
         assert b"Connected." in said
-        assert list(connecting.last_seen(user)) == [agent]
+        assert list(connections.last_seen(user)) == [agent]
         assert user.agent_sessions.count() == 1
         assert agent != "claude" or BODY.encode() in [request.raw for request in provider.requests]
 

@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import replace
 from threading import Event
 
-from sessions.protocols import clients
+from sessions.agents import clients
 from tests.agents.scenes import ANSWER, NEXT_TASK, PAUSE, SCENES, TASK
 from tests.agents.terminal import PATIENCE, Terminal
 from tests.agents.trial import HOME, furnish, read_log, set_policy, stop_server
@@ -33,7 +33,7 @@ class Stage:
         self.typed = Event()
 
     def __call__(self, request):
-        if not request.tools or clients.identify(request.headers).errand:
+        if not request.tools or clients.identify(request.headers).auxiliary:
             return "A title"
         self.requests.append(request)
         return self.replies.popleft() if self.replies else PAUSE
@@ -72,7 +72,7 @@ class Stage:
 
 def check(scene, prompt, provider):
     from sessions.models import Session
-    from sessions.services.transfer import verifying
+    from sessions.services.transfer import verification
 
     session = Session.objects.get(title=TASK)
     assert provider.refusals == [], provider.refusals
@@ -86,7 +86,7 @@ def check(scene, prompt, provider):
     if scene.plan_mode:
         began, ended = map(prompt.rfind, scene.plan_mode)
         assert began < ended, "the model is back in plan mode"
-    assert verifying.verify(session).problems == []
+    assert verification.verify(session).problems == []
 
 
 def main(name):
@@ -95,9 +95,9 @@ def main(name):
     with Provider(flavour=recipe.flavour, binds="opus-5-5" in " ".join(scene.arguments)) as provider:
         env = furnish(recipe, provider, provider)
 
-        from sessions.services.users import people
+        from sessions.services.accounts import callers
 
-        provider.default = stage = Stage(scene, people.local_user())
+        provider.default = stage = Stage(scene, callers.local_user())
         command = [sys.executable, "-m", "foldctl", "run", recipe.agent, *scene.arguments]
         stage.terminal = Terminal(command, HOME / "project", env)
         try:

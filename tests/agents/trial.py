@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from foldctl import boot
-from sessions.protocols.clients import PROGRAMS, is_from
+from sessions.agents.clients import PROGRAMS, is_from
 from tests.agents.recipes import RECIPES
 from tests.standin import Call, Provider, Reply, Status
 
@@ -24,7 +24,10 @@ class Model:
     """Plays its part to requests that offer the agent's tools, and a title to the rest."""
 
     def __init__(self, recipe, user):
-        self.recipe, self.user, self.requests, self.others = recipe, user, [], []
+        self.recipe = recipe
+        self.user = user
+        self.requests = []
+        self.others = []
         self.part = self._part()
         next(self.part)
 
@@ -93,10 +96,11 @@ def run(recipe, args, env, prompt):
 
 def check(recipe, model, provider):
     from sessions.models import Event, Session
-    from sessions.services.archive import situations
-    from sessions.services.transfer import verifying
+    from sessions.services.archive import snapshots
+    from sessions.services.transfer import verification
 
-    session, last = Session.objects.get(), model.requests[-1]
+    session = Session.objects.get()
+    last = model.requests[-1]
     applied = list(session.revisions.filter(state="applied").values_list("kind", flat=True))
     kinds = list(session.branches.filter(aside=False).values_list("kind", flat=True))
     assert provider.refusals == [], provider.refusals
@@ -109,12 +113,12 @@ def check(recipe, model, provider):
     assert all(RULE in request.text for request in model.requests), "the project's instructions were lost"
     assert all(map(recipe.loaded, model.requests[1:])), [recipe.loaded(request) for request in model.requests]
     assert session.unfolded > recipe.window, "the history never outgrew the window, so nothing would have compacted"
-    assert not situations.snapshot(session.pk).surface.ledger.edits, "the agent pruned by itself"
+    assert not snapshots.snapshot(session.pk).surface.ledger.edits, "the agent pruned by itself"
     assert not any("early0" in request.text for request in model.others), "the agent compacted by itself"
     assert not any(b'"dsh_' in request.raw for request in provider.requests)
     if recipe.agent in PROGRAMS:  # a hook names its agent on every call
         assert all(is_from(recipe.agent, request.headers) for request in provider.requests if request.endpoint)
-    assert verifying.verify(session).problems == []
+    assert verification.verify(session).problems == []
     cached = sum(request.usage.read for request in model.requests) / sum(request.tokens for request in model.requests)
     assert cached > 0.5, cached
     figures = f"{len(model.requests)} calls, {applied.count('fold')} folds, {applied.count('release')} releases"
@@ -143,9 +147,9 @@ def main(name):
         env = furnish(recipe, provider, unused if name.endswith("own-endpoint") else provider)
 
         from sessions.models import Session
-        from sessions.services.users import people
+        from sessions.services.accounts import callers
 
-        provider.default = model = Model(recipe, people.local_user())
+        provider.default = model = Model(recipe, callers.local_user())
         try:
             assert "The first half is done." in run(recipe, recipe.start, env, "Read the logs.")
             resume = [arg.replace("{session}", Session.objects.get().key) for arg in recipe.resume]

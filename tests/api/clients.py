@@ -7,7 +7,7 @@ from collections import deque
 import httpx2
 
 from sessions.models import Token
-from sessions.services.users import tokens
+from sessions.services.accounts import tokens
 from tests.standin import Agent, Refused
 
 # Loading the system's certificates for every client is slow, and nothing here speaks TLS.
@@ -45,7 +45,10 @@ class Answers(dict):
 class Program(Agent):
     def __init__(self, api, provider, protocol="anthropic", reporter=None, **options):
         super().__init__(provider.url, protocol, **options)
-        self.api, self.reporter, self.protocol, self.key = api, reporter or api, protocol, "conversation"
+        self.api = api
+        self.reporter = reporter or api
+        self.protocol = protocol
+        self.key = "conversation"
         self.tools = Answers(self.tools)
         self.tools.waiting = deque()
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from sessions.models import Request
-from sessions.services.transfer import verifying
+from sessions.services.transfer import verification
 from tests.api.clients import Api, Program, token_of
 from tests.server import Server, until
 from tests.standin import PROTOCOLS, Call, Refused, Reply, Status
@@ -34,11 +34,11 @@ def test_history_is_folded_and_the_model_gets_it_back(api, provider, policy, use
     assert [r.prompt for r in session.requests.order_by("pk")] == [r.tokens for r in provider.requests]
     assert (session.branches.count(), session.messages.count()) == (1, len(program.history))
     assert [event.reason for event in events(user, "tool")] == ["context_search"]
-    assert verifying.verify(session).problems == []
+    assert verification.verify(session).problems == []
 
 
 def test_another_process_takes_the_report_and_keeps_the_thinking(api, provider, user):
-    from sessions.services.live import tickets
+    from sessions.services.proxy import tickets
 
     program = Program(api, provider)
     for text in ("One.", "Two."):
@@ -57,7 +57,8 @@ def test_another_process_takes_the_report_and_keeps_the_thinking(api, provider, 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_an_overflow_is_worth_preparing_again(api, provider, policy, user, protocol):
     policy(**SMALL | {"trigger_tokens": 100_000})
-    program, provider.window = Program(api, provider, protocol), 9_000
+    program = Program(api, provider, protocol)
+    provider.window = 9_000
     assert turn(program, provider, steps=7) == "Done."
     assert events(user, "overflow") and revisions(user, state="applied", cause="overflow")
 
@@ -119,7 +120,8 @@ def test_a_ticket_serves_only_its_owner(server, program, make_user):
     reply = program.call_provider()
     with Api(server.url, token_of(make_user())) as program.reporter:
         assert program.report(reply).status_code == 404
-    program.reporter, program.prepared["ticket"] = program.api, program.prepared["ticket"][:-1]
+    program.reporter = program.api
+    program.prepared["ticket"] = program.prepared["ticket"][:-1]
     assert program.report(reply).status_code == 400
 
 

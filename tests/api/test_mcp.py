@@ -9,7 +9,7 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from sessions.models import Token
-from sessions.services.users import sharing
+from sessions.services.accounts import permissions
 from tests.api.clients import LOCAL, token_of
 from tests.api.test_operations import PNG
 from tests.work import turn
@@ -86,7 +86,7 @@ def test_an_image_comes_back_as_one(call, projects):
 
 def test_only_the_callers_own_archive_is_open(call, projects, user, make_user):
     friend = make_user()
-    sharing.share(projects[0], user, friend.username, "view")
+    permissions.share(projects[0], user, friend.username, "view")
     assert call("list_sessions", caller=friend, project="*")["sessions"] == []
     assert call("search", "line", caller=friend, project="*")["hits"] == []
     for session in projects[:2]:

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from sessions.models import Job, Token
+from sessions.services.accounts import tokens
 from sessions.services.policy import policies
-from sessions.services.users import tokens
 from tests.api.clients import Api, token_of
 from tests.standin import Call, Reply
 
@@ -24,7 +24,8 @@ def test_only_a_live_api_token_opens_it(server, user):
 
 def test_the_docs_need_no_token_and_no_other_host(server):
     with Api(server.url, "none") as api:
-        page, described = api.get("/", follow_redirects=True), api.get("/openapi.json").json()
+        page = api.get("/", follow_redirects=True)
+        described = api.get("/openapi.json").json()
         assert api.get("/nothing").json()["detail"].startswith("There is no such operation")
     assert "swagger-ui-bundle.js" in page.text and "//" not in page.text
     assert "script-src 'self';" in page.headers["content-security-policy"]
@@ -172,8 +173,8 @@ def test_a_plugins_file_replaces_the_strategy_and_keeps_the_mode(api, user):
 
 def test_a_learned_limit_can_be_forgotten(api, user):
     policies.learn(user.pk, "api", "small", limit=9_000)
-    [lesson] = api("GET", "/policy/learned")["items"]
-    assert [api.delete(f"/policy/learned/{lesson['id']}").status_code for _ in range(2)] == [204, 404]
+    [limit] = api("GET", "/policy/learned")["items"]
+    assert [api.delete(f"/policy/learned/{limit['id']}").status_code for _ in range(2)] == [204, 404]
 
 
 @pytest.mark.parametrize("one", [True, False])

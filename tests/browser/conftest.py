@@ -11,7 +11,7 @@ import pytest
 from django.urls import reverse
 from playwright.sync_api import expect, sync_playwright
 
-from sessions.services.users import sign_ins
+from sessions.services.accounts import sign_ins
 
 os.environ["DJANGO_ALLOW_ASYNC_UNSAFE"] = "1"  # Playwright keeps an event loop running in this thread
 expect.set_options(timeout=15_000)
@@ -31,7 +31,8 @@ def browser():
 @pytest.fixture
 def open_page(browser, server, user):
     """Makes a signed-in page, with a pattern for the console errors to expect and any options of a context."""
-    contexts, complaints = [], []
+    contexts = []
+    complaints = []
 
     def make(expecting=ABORTED, **options):
         harmless = re.compile(f"{ABORTED}|{expecting}")

@@ -30,7 +30,8 @@ def faults(page):
 def test_no_page_has_a_serious_violation_or_runs_hostile_text(open_page, user, make_agent, provider, policy):
     user.is_superuser = True
     user.save()
-    pages, found = tour.pages(user, make_agent, provider, policy) | {"users": "/settings/users/"}, {}
+    pages = tour.pages(user, make_agent, provider, policy) | {"users": "/settings/users/"}
+    found = {}
     for turn, look in enumerate((WIDE, PHONE)):
         page = open_page(**look)
         for number, (name, url) in enumerate(pages.items()):

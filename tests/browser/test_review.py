@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from sessions.models import Session
-from sessions.services.revising import reviewing
+from sessions.services.revisions import reviews
 from tests.standin import Call, Reply
 from tests.work import SMALL, revisions, session_of, turn
 
@@ -66,7 +66,8 @@ def test_a_proposal_is_approved_searched_expanded_and_undone(page, go, user, age
 def test_moving_the_cut_and_pinning_change_the_figures_and_what_is_sent(page, go, long_session, agent, provider):
     go("session", long_session.pk)
     press(page, "Dry-run a fold now")
-    figures, heading = page.locator("#figures .stats"), page.locator("h1")
+    figures = page.locator("#figures .stats")
+    heading = page.locator("h1")
     expect(heading).to_have_text("Fold 12 messages #1")
     first = figures.text_content()
     page.get_by_label("Cut", exact=True).press("ArrowLeft")
@@ -87,10 +88,10 @@ def test_several_are_decided_by_keyboard_and_a_stale_one_is_refused(page, go, us
         turn(make_agent(), provider, steps=4)
     sessions = list(Session.objects.filter(owner=user).order_by("pk"))
     for session in sessions:
-        reviewing.dry_run(session.pk, user)
+        reviews.dry_run(session.pk, user)
     page.route("**/pulse/", lambda route: route.fulfill(status=204))  # the page goes stale
     go("approvals")
-    reviewing.dry_run(sessions[1].pk, user)
+    reviews.dry_run(sessions[1].pk, user)
     for key in "jxjxa":
         page.keyboard.press(key)
     expect(page.locator(".toast.bad")).to_contain_text("Revision 1 is superseded")

@@ -6,7 +6,7 @@ from django.urls import reverse
 from playwright.sync_api import expect
 
 from sessions.models import Session
-from sessions.services.revising import reviewing
+from sessions.services.revisions import reviews
 from tests.work import SMALL, revisions, session_of, turn
 
 FAILED = "Failed to load resource|htmx:sendError"
@@ -37,12 +37,12 @@ def test_a_refresh_keeps_a_tick_on_its_own_proposal(page, go, user, make_agent, 
     for name in ("One", "Two", "Three"):
         turn(make_agent(), provider, name, steps=4)
     one, two, three = Session.objects.filter(owner=user).order_by("pk")
-    first = reviewing.dry_run(one.pk, user)
-    reviewing.dry_run(two.pk, user)
+    first = reviews.dry_run(one.pk, user)
+    reviews.dry_run(two.pk, user)
     go("approvals")
     page.get_by_role("checkbox", name="Two").check()
-    reviewing.reject(first, user)
-    reviewing.dry_run(three.pk, user)
+    reviews.reject(first, user)
+    reviews.dry_run(three.pk, user)
     expect(page.locator("#queue a.strong")).to_have_text(["Two", "Three"])
     expect(page.locator("#queue input:checked")).to_have_attribute("aria-label", "Two")
     with page.context.expect_page() as opened:
@@ -54,7 +54,7 @@ def test_a_slider_moved_again_before_the_answer_is_sent_afterwards(page, go, use
     policy(**SMALL | {"mode": "review", "trigger_tokens": 10**6})
     turn(agent, provider, steps=8)
     session = session_of(user)
-    go("revision", session.pk, reviewing.dry_run(session.pk, user).number)
+    go("revision", session.pk, reviews.dry_run(session.pk, user).number)
     held = []
     page.route("**/1/rework/", lambda route: held.append(route))
     with page.expect_request("**/rework/"):

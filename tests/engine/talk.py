@@ -5,16 +5,17 @@ import json
 
 from sessions import vocab
 from sessions.agents import speakers
-from sessions.engine import items, planner
-from sessions.engine.economics import Prices
-from sessions.engine.ledger import Applied, Ledger, Tools
-from sessions.engine.messages import Block, Head, Message, Parsed
-from sessions.engine.meter import Meter
-from sessions.engine.policy import resolve
-from sessions.engine.simulate import Recording, simulate
-from sessions.engine.situation import Situation
-from sessions.engine.surface import Surface
-from sessions.engine.thresholds import Bounds, thresholds
+from sessions.engine.conditions.economics import Prices
+from sessions.engine.conditions.meter import Meter
+from sessions.engine.conditions.policy import resolve
+from sessions.engine.conditions.situation import Situation
+from sessions.engine.conditions.thresholds import Bounds, thresholds_for
+from sessions.engine.history import items
+from sessions.engine.history.ledger import Applied, Ledger, Tools
+from sessions.engine.history.messages import Block, Head, Message, Parsed
+from sessions.engine.history.surface import Surface
+from sessions.engine.planning import planner
+from sessions.engine.planning.simulation import Recording, simulate
 
 PRICES = Prices(5, 25, 0.5, 6.25, known=True)
 
@@ -36,8 +37,12 @@ class Talk:
     utterances = staticmethod(speakers.utterances)
 
     def __init__(self, task="Port the parser.", tools=True):
-        self.history, self.blocks, self.ids, self.now = [], [], itertools.count(1), 1_800_000_000.0
-        self.ledger, self.reads = Ledger(self.history, [Tools({}, 0)] * tools), 0
+        self.history = []
+        self.blocks = []
+        self.ids = itertools.count(1)
+        self.now = 1_800_000_000.0
+        self.ledger = Ledger(self.history, [Tools({}, 0)] * tools)
+        self.reads = 0
         self.user(task)
 
     def read(self, messages):
@@ -45,12 +50,15 @@ class Talk:
         return [self.blocks[message.seq] for message in messages]
 
     def add(self, role, *blocks, after=10):
-        parsed, seq = speakers.annotated(Parsed(role, list(blocks))), len(self.history)
-        parts, identity = items.measure(parsed, vocab.count), parsed.identity("test")
+        parsed = speakers.annotated(Parsed(role, list(blocks)))
+        seq = len(self.history)
+        parts = items.measure(parsed, vocab.count)
+        identity = parsed.identity("test")
         items.number(role, parts, self.history, (), self.ids)
         self.now += after
-        tokens, size = sum(part.tokens for part in parts), sum(len(block.text) for block in blocks)
-        self.history.append(Message(seq, seq, role, parts, identity.key, identity.mark, tokens, size, self.now))
+        tokens = sum(part.tokens for part in parts)
+        size = sum(len(block.text) for block in blocks)
+        self.history.append(Message(seq, seq, role, parts, identity.key, identity.match_key, tokens, size, self.now))
         self.blocks.append(parsed.blocks)
         return self.history[-1]
 
@@ -79,12 +87,13 @@ class Talk:
         self.work(steps, lines)
 
     def situation(self, window=None, pinned=(), **settings):
-        resolved, bounds = resolve([("test", settings)]), Bounds(window)
+        resolved = resolve([("test", settings)])
+        bounds = Bounds(window)
         assert not resolved.invalid
         return Situation(
             surface=Surface(self.ledger, Head(), False, self.history), policy=resolved.policy, bounds=bounds,
-            lines=thresholds(resolved, bounds), meter=Meter(caches=True, at=self.now), prices=PRICES, now=self.now,
-            pinned=frozenset(pinned),
+            thresholds=thresholds_for(resolved, bounds), meter=Meter(caches=True, at=self.now), prices=PRICES,
+            now=self.now, pinned=frozenset(pinned),
         )  # fmt: skip
 
     def fold(self, cause="waste", **settings):

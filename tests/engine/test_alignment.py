@@ -5,11 +5,11 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sessions.engine import ranges
-from sessions.engine.align import align
-from sessions.engine.messages import Identity, Message, Part
+from sessions.engine.history import ranges
+from sessions.engine.history.alignment import align
+from sessions.engine.history.messages import Identity, Message, Part
+from sessions.protocols.body_splitter import Splitter
 from sessions.protocols.jsonbytes import join_object
-from sessions.protocols.splitting import Splitter
 
 quick = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 texts = st.text(st.sampled_from(["\ud83d", "\ude00", "\\", "u", "d", "8", '"', "/", "\0", "ÿ", "密"]), max_size=12)
@@ -41,5 +41,5 @@ def stored(n):
 def test_messages_find_their_places_after_steps_are_dropped_and_results_pruned(steps, dropped, pruned):
     history = [stored(n) for n in range(2 * steps + 1)]
     left = [message for message in history if (message.seq + 1) // 2 not in dropped]
-    incoming = [Identity(m.role, b"pruned" if m.seq in pruned else m.key, m.mark) for m in left]
+    incoming = [Identity(m.role, b"pruned" if m.seq in pruned else m.key, m.match_key) for m in left]
     assert align(history, incoming) == left

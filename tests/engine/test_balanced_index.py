@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from sessions.engine.actions import Edit, action_of
-from sessions.engine.ledger import Applied, Change, Release
-from sessions.engine.messages import Block
-from sessions.engine.quoting import CLOSE, OPEN
+from sessions.engine.history.ledger import Applied, Change, Release
+from sessions.engine.history.messages import Block
+from sessions.engine.history.quotes import CLOSE, OPEN
+from sessions.engine.index.actions import Edit, action_of
 from tests.engine.talk import Talk, id_of, numbered, source
 
 FENCED = re.compile(f"{OPEN}([^{CLOSE}]*){CLOSE}")
@@ -22,7 +22,8 @@ def index(talk, **settings):
 
 
 def test_excerpts_are_contiguous_in_order_and_without_line_numbers():
-    talk, file = Talk(), source("relay", 200)
+    talk = Talk()
+    file = source("relay", 200)
     read = talk.call(numbered(file), path="src/relay.py")
     talk.call(path="src/relay.py", old="# no such line", new=source("relay", 200)[3_000:3_400])
     fold = index(talk, index_tokens=1_500, **EVERYTHING)
@@ -43,7 +44,8 @@ def test_a_file_read_twice_is_quoted_once_from_the_later_read():
 
 
 def test_text_that_an_edit_replaced_is_marked_and_the_new_text_shown():
-    talk, old = Talk(), "    return forward_relay(request, attempt=1)"
+    talk = Talk()
+    old = "    return forward_relay(request, attempt=1)"
     talk.call(source("relay"), path="src/relay.py")
     edit = talk.call(path="src/relay.py", old_text=old, new_text="    return retry_forever(request, attempt=1)")
     text = index(talk, **EVERYTHING).text
@@ -63,7 +65,8 @@ def test_a_failed_edit_changes_nothing_and_a_rewrite_outdates_everything():
 
 
 def test_dates_are_not_taken_for_line_numbers():
-    talk, log = Talk(), "\n".join(f"{2001 + n}-03-04 the nightly build was started again" for n in range(5))
+    talk = Talk()
+    log = "\n".join(f"{2001 + n}-03-04 the nightly build was started again" for n in range(5))
     talk.call(log, path="build.log")
     assert log in excerpts(index(talk, **EVERYTHING))
 
@@ -226,10 +229,8 @@ def test_what_a_program_answers_to_commands_in_text_is_not_called_the_users():
 
 
 def test_a_person_whose_every_answer_ends_in_code_is_still_the_user():
-    talk, wishes = (
-        Talk(),
-        [f"{word} is what I need now: {word}" for word in ["Sorting", "Merging", "Hashing", "Padding"]],
-    )
+    talk = Talk()
+    wishes = [f"{word} is what I need now: {word}" for word in ["Sorting", "Merging", "Hashing", "Padding"]]
     for wish in [*wishes, "Thanks", "More", "Again"]:
         talk.say(f"Here it is.\n```python\n{source('answer', 60)}\n```")
         talk.user(wish)

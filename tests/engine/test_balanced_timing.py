@@ -1,9 +1,9 @@
 import pytest
 
-from sessions.engine import planner, timing
-from sessions.engine.economics import Prices
-from sessions.engine.messages import Block
-from sessions.engine.thresholds import Bounds
+from sessions.engine.conditions.economics import Prices
+from sessions.engine.conditions.thresholds import Bounds
+from sessions.engine.history.messages import Block
+from sessions.engine.planning import planner, timing
 from tests.engine.talk import Talk
 
 
@@ -60,7 +60,8 @@ def test_dearer_cache_reads_make_revisions_more_frequent(long):
 
 
 def test_an_unknown_or_free_model_is_planned_by_the_usual_ratios(long):
-    unknown, free = long.replay(prices=Prices()), long.replay(prices=Prices(0, 0, 0, 0, known=True))
+    unknown = long.replay(prices=Prices())
+    free = long.replay(prices=Prices(0, 0, 0, 0, known=True))
     assert unknown.revisions == free.revisions == long.replay().revisions
     assert not unknown.priced
 

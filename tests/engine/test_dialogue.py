@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-from sessions.engine import planner, timing
-from sessions.engine.messages import Block, Head
-from sessions.engine.quoting import CLOSE, OPEN
-from sessions.engine.thresholds import Bounds
+from sessions.engine.conditions.thresholds import Bounds
+from sessions.engine.history.messages import Block, Head
+from sessions.engine.history.quotes import CLOSE, OPEN
+from sessions.engine.planning import planner, timing
 from tests.engine.talk import Talk, id_of, numbered
 
 FENCED = re.compile(f"{OPEN}[^{CLOSE}]*{CLOSE}")
@@ -38,7 +38,10 @@ def remark(talk, text):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_all_that_was_said_stays_whole_and_in_order_and_the_history_only_grows(seed):
-    chance, talk, said, before = random.Random(seed), Talk(), [], ""
+    chance = random.Random(seed)
+    talk = Talk()
+    said = []
+    before = ""
     for fold in range(6):
         for n in range(chance.randint(2, 6)):
             said.append(f"Words {fold}.{n}, {'and more ' * chance.randint(0, 60)}to the end.")
@@ -76,7 +79,8 @@ def test_a_kept_request_stands_before_the_work_that_it_caused_and_gaps_name_thei
 
 
 def test_a_question_stays_with_its_answer_and_a_plan_with_its_approval():
-    talk, plan = Talk(), "\n".join(f"Step {n}: move shelf {n}." for n in range(36))
+    talk = Talk()
+    plan = "\n".join(f"Step {n}: move shelf {n}." for n in range(36))
     talk.call(
         'The user answered: "Which one?"="Flat files."', "AskUserQuestion", questions=[{"question": "Which one?"}]
     )
@@ -110,7 +114,8 @@ def test_a_page_cannot_speak_as_another_agent():
 
 
 def test_an_approved_plan_is_cut_only_after_the_agents_remarks():
-    talk, plan = Talk(), "\n".join(f"Step {n}: move shelf {n} to the far end of the new hall." for n in range(36))
+    talk = Talk()
+    plan = "\n".join(f"Step {n}: move shelf {n} to the far end of the new hall." for n in range(36))
     talk.call(f"User has approved your plan. You can now start coding.\n\n## Approved Plan:\n{plan}", "ExitPlanMode")
     for n in range(30):
         remark(talk, f"Shelf {n} was heavier than the last.")
@@ -151,7 +156,8 @@ def test_the_end_of_a_mode_outlasts_the_oldest_dialogue():
 
 
 def test_a_brief_that_the_user_named_stays_while_it_is_followed():
-    talk, brief = Talk(), "\n".join(f"Rule {n} of the move is to label every crate." for n in range(50))
+    talk = Talk()
+    brief = "\n".join(f"Rule {n} of the move is to label every crate." for n in range(50))
     talk.turn(0, "Implement docs/move.md, and mention it in CHANGELOG.md.")
     talk.call(numbered(brief), file_path="/work/docs/move.md")
     talk.call("Version 1 was the first to be released.\n" * 50, file_path="/work/CHANGELOG.md")

@@ -6,32 +6,37 @@ import pytest
 from msgspec import structs
 
 from sessions import vocab
-from sessions.engine import items, planner, summaries, timing
-from sessions.engine.economics import Prices
-from sessions.engine.ledger import Ledger
-from sessions.engine.messages import Block, Head, Message, Parsed
-from sessions.engine.meter import Meter, Usage
-from sessions.engine.policy import Policy, resolve
-from sessions.engine.situation import Situation
-from sessions.engine.surface import Surface
-from sessions.engine.thresholds import Bounds, thresholds
+from sessions.engine.conditions.economics import Prices
+from sessions.engine.conditions.meter import Meter, Usage
+from sessions.engine.conditions.policy import Policy, resolve
+from sessions.engine.conditions.situation import Situation
+from sessions.engine.conditions.thresholds import Bounds, thresholds_for
+from sessions.engine.history import items
+from sessions.engine.history.ledger import Ledger
+from sessions.engine.history.messages import Block, Head, Message, Parsed
+from sessions.engine.history.surface import Surface
+from sessions.engine.planning import planner, summaries, timing
 
 
 class History:
     count = staticmethod(vocab.count)
 
     def __init__(self, steps=0, words=500):
-        self.messages, self.blocks, self.numbers = [], [], itertools.count(1)
+        self.messages = []
+        self.blocks = []
+        self.numbers = itertools.count(1)
         self.add("user", Block("text", "The task."))
         for _ in range(steps):
             self.step("word " * words)
 
     def add(self, role, *blocks):
-        parsed, seq = Parsed(role, list(blocks)), len(self.messages)
-        parts, identity = items.measure(parsed, vocab.count), parsed.identity("")
+        parsed = Parsed(role, list(blocks))
+        seq = len(self.messages)
+        parts = items.measure(parsed, vocab.count)
+        identity = parsed.identity("")
         items.number(role, parts, self.messages, (), self.numbers)
         tokens = sum(part.tokens for part in parts)
-        self.messages.append(Message(seq, seq, role, parts, identity.key, identity.mark, tokens, tokens * 4, 0))
+        self.messages.append(Message(seq, seq, role, parts, identity.key, identity.match_key, tokens, tokens * 4, 0))
         self.blocks.append(parsed.blocks)
         return self
 
@@ -47,11 +52,18 @@ class History:
 
     def situation(self, **settings):
         small = {"preset": "history-fold", "keep_recent": 4, "min_fold_messages": 2, "min_fold_tokens": 100}
-        resolved, bounds = resolve([("user", small | settings)]), Bounds(1_000_000)
+        resolved = resolve([("user", small | settings)])
+        bounds = Bounds(1_000_000)
         surface = Surface(Ledger(self.messages), Head(), False, self.messages)
-        lines = thresholds(resolved, bounds)
+        lines = thresholds_for(resolved, bounds)
         return Situation(
-            surface=surface, policy=resolved.policy, bounds=bounds, lines=lines, meter=Meter(), prices=Prices(), now=0
+            surface=surface,
+            policy=resolved.policy,
+            bounds=bounds,
+            thresholds=lines,
+            meter=Meter(),
+            prices=Prices(),
+            now=0,
         )
 
     def plan(self, cause="trigger", **settings):
@@ -84,7 +96,7 @@ def test_an_unreachable_target_folds_all_but_the_recent_messages():
 @pytest.mark.parametrize("minimum", [{"min_fold_messages": 20}, {"min_fold_tokens": 20_000}])
 def test_a_span_under_a_minimum_is_left_until_an_emergency(minimum):
     history = History(8)
-    assert history.plan(**minimum).mark == "no-safe-cut"
+    assert history.plan(**minimum).kind == "no-safe-cut"
     assert history.plan("emergency", **minimum).change.fold
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from sessions.engine.messages import Head
-from sessions.engine.needs import Lack
+from sessions.engine.history.messages import Head
+from sessions.engine.planning.needs import Lack
 from tests.engine.talk import Talk, numbered, source
 
 OFF = {"mode": "off"}
@@ -42,7 +42,8 @@ def test_our_own_tools_and_a_rebuild_are_billed_so_a_saving_can_be_negative():
 
 
 def test_a_step_that_used_folded_text_is_reported_with_where_the_text_was():
-    talk, line = Talk(), "return forward_relay(request, attempt=3)"
+    talk = Talk()
+    line = "return forward_relay(request, attempt=3)"
     read = talk.call(numbered(source("relay")) + "\nsee retryBudget", command="show")
     talk.work(10)
     edit = talk.call(path="new_file.py", old=f"    {line}", new="pass")

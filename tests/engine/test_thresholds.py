@@ -1,11 +1,11 @@
 import pytest
 
-from sessions.engine.policy import resolve
-from sessions.engine.thresholds import Bounds, thresholds
+from sessions.engine.conditions.policy import resolve
+from sessions.engine.conditions.thresholds import Bounds, thresholds_for
 
 
 def lines(bounds=None, **settings):
-    return thresholds(resolve([("user", {"preset": "history-fold"} | settings)]), bounds or Bounds(1_000_000))
+    return thresholds_for(resolve([("user", {"preset": "history-fold"} | settings)]), bounds or Bounds(1_000_000))
 
 
 def test_ratios_apply_to_a_known_window_and_round_down():
@@ -41,8 +41,8 @@ def test_an_invalid_ratio_falls_back_and_says_so(ratio):
     ("bounds", "limit", "source"),
     [
         (Bounds(200_000, 16_000), 184_000, "window"),
-        (Bounds(200_000, 16_000, client_line=170_000), 170_000, "client"),
-        (Bounds(200_000, 16_000, client_line=170_000, learned=120_000), 120_000, "learned"),
+        (Bounds(200_000, 16_000, client_limit=170_000), 170_000, "client"),
+        (Bounds(200_000, 16_000, client_limit=170_000, learned=120_000), 120_000, "learned"),
         (Bounds(8_000, 32_000), 4_000, "window"),
     ],
 )
@@ -55,7 +55,7 @@ def test_the_second_gate_is_never_below_the_first():
 
 
 def test_contradictions_are_warned_of():
-    found = lines(Bounds(100_000, client_line=80_000), trigger_tokens=100_000, target_tokens=100_000)
+    found = lines(Bounds(100_000, client_limit=80_000), trigger_tokens=100_000, target_tokens=100_000)
     assert found.warnings == (
         "target-not-below-trigger",
         "trigger-at-or-above-window",

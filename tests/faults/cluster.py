@@ -15,7 +15,9 @@ from tests.server import until
 
 class Process:
     def __init__(self, folder, *arguments):
-        self.log, self.arguments, self.process = folder / f"{arguments[0]}-{id(self):x}.log", arguments, None
+        self.log = folder / f"{arguments[0]}-{id(self):x}.log"
+        self.arguments = arguments
+        self.process = None
 
     def revive(self):
         if self.process is None or self.process.poll() is not None:
@@ -62,7 +64,8 @@ class Cluster:
         self.workers = [Process(folder, "worker", "--no-scheduler") for _ in range(2 * team)]
         self.scheduler = Process(folder, "scheduler") if team else None
         self.processes = [*self.webs, *self.workers, *filter(None, [self.scheduler])]
-        self.lock, self.stopping = threading.Lock(), threading.Event()
+        self.lock = threading.Lock()
+        self.stopping = threading.Event()
 
     def kill(self, process):
         with self.lock:

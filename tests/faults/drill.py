@@ -20,7 +20,8 @@ from tests.faults.traffic import Client, Model
 from tests.server import until
 from tests.standin import Provider
 
-SESSIONS, KILLS = 16, 50
+SESSIONS = 16
+KILLS = 50
 WINDOW = 24_000
 EAGER = {"timing": "threshold", "index": "sampled", "trigger_tokens": 7_000, "target_tokens": 4_000, "keep_recent": 4}
 SIZES = {"window": WINDOW, "min_fold_messages": 2, "min_fold_tokens": 1_000, "index_max_chars": 3_000}
@@ -29,7 +30,9 @@ POLICIES = [{}, EAGER, EAGER | {"archive_files": True}, EAGER | {"summaries": Tr
 
 class Drill:
     def __init__(self, stack, folder, team, seed):
-        self.random, self.figures, self.model = random.Random(seed), Counter(), Model(seed)
+        self.random = random.Random(seed)
+        self.figures = Counter()
+        self.model = Model(seed)
         self.provider = stack.enter_context(Provider(default=self.model, delay=0.005))
         summarizer = stack.enter_context(Provider(default="The work so far, in brief."))
         for name in [
@@ -43,9 +46,11 @@ class Drill:
             "FOLDCTL_SUMMARY_KEY": "summary-key", "FOLDCTL_SUMMARY_TIMEOUT": "5",
         }  # fmt: skip
         if team:
-            self.postgres, self.redis = stack.enter_context(Postgres()), stack.enter_context(Redis())
+            self.postgres = stack.enter_context(Postgres())
+            self.redis = stack.enter_context(Redis())
             os.environ |= {"DATABASE_URL": new_database(self.postgres.url), "REDIS_URL": f"{self.redis.url}/0"}
-        self.team, self.cluster = team, stack.enter_context(Cluster(folder, team))
+        self.team = team
+        self.cluster = stack.enter_context(Cluster(folder, team))
         self.cluster.wait_until_ready()
         self.clients = self._clients()
 
@@ -54,13 +59,13 @@ class Drill:
 
         boot.open_store()
 
-        from sessions.services.live import upstreams
-        from sessions.services.policy import policies
-        from sessions.services.users import accounts
+        from sessions.services.accounts import user_admin
+        from sessions.services.policy import policies, upstreams
 
-        clients, urls = [], [web.url for web in self.cluster.webs]
+        clients = []
+        urls = [web.url for web in self.cluster.webs]
         for n, policy in enumerate(POLICIES):
-            user = accounts.create(None, f"user-{n}")
+            user = user_admin.create(None, f"user-{n}")
             policies.save(user.pk, SIZES | policy)
             paths = {name: upstreams.gateway_path(user, name) for name in ("anthropic", "openai")}
             numbers = range(n * SESSIONS // len(POLICIES), (n + 1) * SESSIONS // len(POLICIES))
@@ -89,8 +94,10 @@ class Drill:
         from sessions.models import Revision
 
         self.redis.stop()
-        first, asked = Revision.objects.latest("pk").pk, len(self.provider.requests)
-        retries, self.model.lines = sum(client.retries for client in self.clients), 300
+        first = Revision.objects.latest("pk").pk
+        asked = len(self.provider.requests)
+        retries = sum(client.retries for client in self.clients)
+        self.model.lines = 300
         self._step_all(14)
         forced = Revision.objects.filter(pk__gt=first, cause="limit", state="applied")
         self.figures["sessions folded with the broker down"] = forced.values("session").distinct().count()

@@ -5,11 +5,11 @@ import re
 from collections import Counter
 from datetime import datetime
 
-from sessions.engine.ledger import Applied
+from sessions.engine.history.ledger import Applied
 from sessions.models import Session
 from sessions.services.archive import contents, store
 from sessions.services.tools import toolbox
-from sessions.services.transfer import verifying
+from sessions.services.transfer import verification
 from tests.work import extends
 
 REVISED = ("folded", "summarized", "released", "undone", "thinking-dropped")
@@ -22,7 +22,7 @@ def breaches(client, logs):
         *missing(client, session),
         *applied_twice(session),
         *unexplained(client, session, logs),
-        *verifying.verify(session).problems,
+        *verification.verify(session).problems,
         *(f"our own error: {event.data}" for event in session.events.filter(kind="error")),
     ]
     return [f"{client.key}: {breach}" for breach in found]

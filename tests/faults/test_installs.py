@@ -55,7 +55,8 @@ def test_an_install_serves_styled_pages_and_folds_a_session(source, version, whe
 
     with Server(tmp_path / "home", **provider.env) as server, Visitor(server.url) as visitor:
         url = run(tmp_path / "venv/bin/foldctl", "url", "anthropic", env=server.env).strip()
-        agent, provider.binds = Agent(url, model="claude-opus-4-5"), False
+        agent = Agent(url, model="claude-opus-4-5")
+        provider.binds = False
         turn(agent, provider, "Read it all.", steps=20, lines=1_000)
         assert "[fold-index]" in provider.last.text and provider.refusals == []
         server.command("verify")

@@ -26,14 +26,16 @@ class Model:
     """Reads files, searches its archive now and then, and ends a turn when it likes."""
 
     def __init__(self, seed):
-        self.random, self.topics = random.Random(seed), itertools.count()
+        self.random = random.Random(seed)
+        self.topics = itertools.count()
         self.forwarded = defaultdict(list)  # by the client's key
         self.lines = 60
 
     def __call__(self, request):
         key = request.headers.get("x-api-key") or request.headers["authorization"].split()[-1]
         self.forwarded[key].append(Forwarded(request, time.time()))
-        topic, luck = f"topic{next(self.topics)}", self.random.random()
+        topic = f"topic{next(self.topics)}"
+        luck = self.random.random()
         if luck < 0.15:
             return Reply(f"Done with {topic}.", thinking="That is all.")
         if luck < 0.25 and "context_search" in request.tools:
@@ -49,11 +51,18 @@ class Client(threading.Thread):
     def __init__(self, number, user, paths, urls, model):
         super().__init__(daemon=True)
         protocol = PROTOCOLS[number % len(PROTOCOLS)]
-        self.key, self.user, self.protocol, self.random = f"session-{number}", user, protocol, random.Random(number)
+        self.key = f"session-{number}"
+        self.user = user
+        self.protocol = protocol
+        self.random = random.Random(number)
         self.urls = [url + paths["anthropic" if protocol == "anthropic" else "openai"] for url in urls]
         self.agent = Agent(self.urls[0], protocol, session=self.key, key=self.key, drift=number % 3 == 0)
-        self.forwarded, self.stopping = model.forwarded[self.key], threading.Event()
-        self.retries, self.sent, self.error, self.working = 0, 0, None, False
+        self.forwarded = model.forwarded[self.key]
+        self.stopping = threading.Event()
+        self.retries = 0
+        self.sent = 0
+        self.error = None
+        self.working = False
 
     def run(self):
         try:
@@ -73,7 +82,8 @@ class Client(threading.Thread):
             time.sleep(0.3)
 
     def _attempt(self):
-        self.agent.url, began = self.random.choice(self.urls), time.time()
+        self.agent.url = self.random.choice(self.urls)
+        began = time.time()
         try:
             self.working = bool(self.agent.step()[1])
         except (Broken, OSError):
@@ -82,5 +92,6 @@ class Client(threading.Thread):
             if refusal.status != 503:  # a process that has never seen the token cannot check it without the database
                 raise
             return False
-        self.forwarded[-1].accepted, self.forwarded[-1].attempt_began = True, began
+        self.forwarded[-1].accepted = True
+        self.forwarded[-1].attempt_began = began
         return True

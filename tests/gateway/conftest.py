@@ -17,7 +17,8 @@ def webhook():
             self.end_headers()
 
     with HTTPServer(("127.0.0.1", 0), Handler) as store:
-        store.calls, store.url = [], f"http://127.0.0.1:{store.server_port}/write"
+        store.calls = []
+        store.url = f"http://127.0.0.1:{store.server_port}/write"
         threading.Thread(target=store.serve_forever, args=[0.02], daemon=True).start()
         yield store
         store.shutdown()

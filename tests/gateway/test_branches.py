@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sessions.models import Content, Session
-from sessions.services.archive import situations
-from sessions.services.revising import reviewing
-from sessions.services.tools import expanding, recall
-from sessions.services.transfer import verifying
+from sessions.services.archive import snapshots
+from sessions.services.revisions import reviews
+from sessions.services.tools import expand_tool, search_tool
+from sessions.services.transfer import verification
 from tests.standin import Broken, Call, Cut, Refused, Reply, Status
 from tests.work import SMALL, extends, revisions, session_of, settle, step, turn
 
@@ -21,7 +21,7 @@ def valid_throughout(policy, provider, user):
     yield
     assert provider.refusals == []
     for session in Session.objects.filter(owner=user):
-        assert verifying.verify(session).problems == []
+        assert verification.verify(session).problems == []
         assert not session.events.filter(kind="error").exists()
 
 
@@ -38,7 +38,7 @@ def fold(agent, provider, user, topic="early"):
 
 
 def found(user, text):
-    return recall.search(situations.snapshot(session_of(user).pk), recall.Search(text))["hits"]
+    return search_tool.context_search(snapshots.snapshot(session_of(user).pk), search_tool.Search(text))["hits"]
 
 
 @pytest.mark.parametrize("session", [None, "with-a-header"])
@@ -97,7 +97,7 @@ def test_an_approved_fold_survives_a_side_request_that_extends_the_history(agent
     policy(mode="review")
     turn(agent, provider, steps=9)
     settle(user)
-    reviewing.approve(revisions(user)[0], user)
+    reviews.approve(revisions(user)[0], user)
     agent.fork().say("Suggest what the user might type next.")
     agent.say("The real next message.")
     assert "[fold-index]" in provider.last.text
@@ -111,9 +111,9 @@ def test_a_proposal_follows_the_conversation_to_its_new_branch(agent, provider, 
     agent.work()
     settle(user)
     [proposal] = revisions(user)
-    reviewing.approve(proposal, user)
+    reviews.approve(proposal, user)
     agent.say("Next.")
-    assert reviewing.preview(proposal).change.fold.text in provider.last.text
+    assert reviews.preview(proposal).change.fold.text in provider.last.text
 
 
 def test_a_session_is_titled_by_the_users_first_words_however_late(agent, provider, user):
@@ -142,13 +142,14 @@ def test_sub_agents_and_titles_are_branches_apart(make_agent, provider, user):
 
 def test_a_result_pruned_inside_a_fold_changes_nothing_and_stays_whole(agent, provider, user):
     fold(agent, provider, user)
-    before, [hit] = provider.last, found(user, "early0-0 line 149")
+    before = provider.last
+    [hit] = found(user, "early0-0 line 149")
     agent.prune(agent.calls[0][0])
     agent.say("Go on.")
     assert extends(provider.last, before)
     assert kinds(user) == ["main"]
     assert found(user, "early0-0 line 149")[0]["id"] == hit["id"]
-    expanded = expanding.expand(situations.snapshot(session_of(user).pk), expanding.Expand(hit["id"], limit=16_000))
+    expanded = expand_tool.expand(snapshots.snapshot(session_of(user).pk), expand_tool.Expand(hit["id"], limit=16_000))
     assert expanded.fields["text"].endswith("early0-0 line 149: all is well here")
 
 
@@ -192,7 +193,8 @@ def test_a_client_that_strips_thinking_stays_on_its_branch(agent, provider, user
 
 def test_a_changed_system_prompt_drops_thinking_for_good(agent, provider):
     turn(agent, provider, steps=2, lines=1)
-    first, agent.system = agent.system, "Today is another day."
+    first = agent.system
+    agent.system = "Today is another day."
     agent.say("Go on.")
     agent.system = first
     agent.say("And on.")

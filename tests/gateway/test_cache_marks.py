@@ -2,10 +2,10 @@
 
 import pytest
 
-from sessions.engine.economics import Prices
-from sessions.engine.meter import Usage
+from sessions.engine.conditions.economics import Prices
+from sessions.engine.conditions.meter import Usage
 from sessions.protocols import usages
-from sessions.services.revising import reviewing
+from sessions.services.revisions import reviews
 from tests.work import session_of, turn
 
 
@@ -16,7 +16,7 @@ def marks(request):
 
 def fold(agent, provider, user):
     turn(agent, provider, "Keep the old flags. " * 200, steps=6)
-    reviewing.approve(reviewing.dry_run(session_of(user).pk, user), user)
+    reviews.approve(reviews.dry_run(session_of(user).pk, user), user)
     agent.say("Go on.")
 
 

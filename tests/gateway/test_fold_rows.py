@@ -7,10 +7,10 @@ from django.db import transaction
 
 from sessions.models import Fold, Release, Revision, Summary, TierIndex, TierMessage
 from sessions.services import jobs
-from sessions.services.archive import situations
-from sessions.services.removal import deleting
-from sessions.services.revising import reviewing
-from sessions.services.transfer.verifying import verify
+from sessions.services.archive import snapshots
+from sessions.services.retention import deletion
+from sessions.services.revisions import reviews
+from sessions.services.transfer.verification import verify
 from tests.standin import Call, Reply
 from tests.work import SMALL, session_of, settle, turn
 
@@ -21,15 +21,15 @@ def session(agent, provider, summarizer, policy, user):
     policy(**SMALL | {"trigger_tokens": 100_000, "target_tokens": 2_000, "keep_recent": 2, "release_at_once": True})
     turn(agent, provider, steps=3)
     session = session_of(user)
-    reviewing.approve(reviewing.dry_run(session.pk, user), user)
+    reviews.approve(reviews.dry_run(session.pk, user), user)
     turn(agent, provider, steps=2)
-    session.released = situations.snapshot(session.pk).surface.line[-2].parts[0].item
+    session.released = snapshots.snapshot(session.pk).surface.line[-2].parts[0].item
     provider.script(Reply(calls=[Call("context_release", {"ids": [f"T{session.released}"], "reason": "Read."})]))
     agent.say("Go on.")
     agent.say("And on.")
     assert f"§T{session.released}R§" in provider.last.text
     session.folded_text = provider.last.text
-    assert jobs.wait(reviewing.compact_now(session.pk, user), 20)
+    assert jobs.wait(reviews.compact_now(session.pk, user), 20)
     agent.say("And on.")
     settle(user)
     return session
@@ -46,7 +46,8 @@ def described(session):
 
 
 def test_the_rows_follow_a_session_through_a_fork_an_undo_and_deletion(session, agent, provider, user):
-    [fold], [summary] = session.folds.all(), session.summaries.all()
+    [fold] = session.folds.all()
+    [summary] = session.summaries.all()
     first, last, count, name = re.search(r"seqs=(\d+)\.\.(\d+) messages=(\d+) tier=(\S+)", session.folded_text).groups()
     assert (fold.tier.name, fold.tier.message_count) == (name, int(count))
     assert sorted(fold.tier.messages.values_list("seq", flat=True)) == list(range(int(first), int(last) + 1))
@@ -59,20 +60,21 @@ def test_the_rows_follow_a_session_through_a_fork_an_undo_and_deletion(session, 
     assert described(fork) == described(session)
     assert not TierMessage.objects.filter(tier__session=fork).exclude(message__session=fork).exists()
 
-    reviewing.undo(summary.revision, user)
+    reviews.undo(summary.revision, user)
     still_folded = session.messages.filter(tiers__revision__state="applied")
     assert set(still_folded) == set(fold.tier.messages.all())
     assert verify(session).problems == verify(fork).problems == []
 
     tiers = list(session.tiers.values_list("pk", flat=True))
-    deleting.delete(session, user)
+    deletion.delete(session, user)
     assert not any(model.objects.filter(session=session.pk).exists() for model in (Fold, Summary, TierIndex, Release))
     assert not TierMessage.objects.filter(tier__in=tiers).exists()
     assert verify(fork).problems == []
 
 
 def test_verify_notices_rows_that_disagree_with_the_ledger(session):
-    fold, summary = session.folds.get(), session.summaries.get()
+    fold = session.folds.get()
+    summary = session.summaries.get()
     disagrees = "Revision {} disagrees with its rows on: {}.".format
     spoils = {
         disagrees(1, "fold"): lambda: session.folds.update(cut=0),
@@ -98,8 +100,8 @@ def test_an_automatic_revision_that_is_replaced_unseen_leaves_no_rows(agent, pro
     policy(**SMALL | {"trigger_tokens": 100_000, "keep_recent": 2})
     turn(agent, provider, steps=3)
     session = session_of(user)
-    assert jobs.wait(reviewing.compact_now(session.pk, user), 20)
+    assert jobs.wait(reviews.compact_now(session.pk, user), 20)
     assert session.summaries.get().revision.automatic
-    reviewing.dry_run(session.pk, user)
+    reviews.dry_run(session.pk, user)
     assert list(session.tiers.values_list("revision__number", "revision__state")) == [(2, "proposed")]
     assert (session.summaries.count(), verify(session).problems) == (0, [])

@@ -6,10 +6,10 @@ import pytest
 
 from sessions.errors import Refused, Stale
 from sessions.services.archive import events as decision_log
-from sessions.services.archive import situations, store
+from sessions.services.archive import fold_files, snapshots, store
 from sessions.services.policy import policies
-from sessions.services.revising import foldfiles, reviewing
-from sessions.services.tools import expanding, recall
+from sessions.services.revisions import reviews
+from sessions.services.tools import expand_tool, search_tool
 from tests.standin import Refused as Rejected
 from tests.work import SMALL, events, extends, revisions, session_of, settle, step, turn
 
@@ -47,10 +47,11 @@ def test_every_folded_message_is_reachable_through_the_tiers(agent, provider, us
     for _ in range(6):
         turn(agent, provider, steps=4)
         settle(user)
-    snapshot = situations.snapshot(session_of(user).pk)
-    waiting, listed = [provider.last.text.split("tier=")[1].split()[0]], ""
+    snapshot = snapshots.snapshot(session_of(user).pk)
+    waiting = [provider.last.text.split("tier=")[1].split()[0]]
+    listed = ""
     while waiting:
-        text = expanding.expand(snapshot, expanding.Expand(waiting.pop(), limit=16_000)).fields["text"]
+        text = expand_tool.expand(snapshot, expand_tool.Expand(waiting.pop(), limit=16_000)).fields["text"]
         waiting += [line[2:] for line in text.splitlines() if line.startswith("- f")]
         listed += text
     assert listed.count("# tier ") >= 2
@@ -65,10 +66,10 @@ def test_review_changes_nothing_until_a_person_approves(agent, provider, user, p
     settle(user)
     assert [r.pk for r in revisions(user, state="proposed")] == [proposal.pk]
     assert "[fold-index]" not in provider.last.text
-    reviewing.approve(proposal, user)
-    reviewing.approve(proposal, user)
+    reviews.approve(proposal, user)
+    reviews.approve(proposal, user)
     agent.say("Next.")
-    assert reviewing.preview(proposal).change.fold.text in provider.last.text
+    assert reviews.preview(proposal).change.fold.text in provider.last.text
     assert [event.by for event in events(user, "approved", "folded")] == [user.username] * 2
 
 
@@ -77,8 +78,8 @@ def test_undo_restores_history_and_the_planner_leaves_it_alone(agent, provider, 
     agent.say("Next.")
     settle(user)
     for revision in reversed(revisions(user, state="applied")):
-        reviewing.undo(revision, user)
-        reviewing.undo(revision, user)
+        reviews.undo(revision, user)
+        reviews.undo(revision, user)
     for _ in range(2):
         turn(agent, provider, steps=1)
         settle(user)
@@ -93,19 +94,19 @@ def test_undo_is_newest_first_and_must_fit(agent, provider, user, policy):
         turn(agent, provider, steps=4)
         settle(user)
     with pytest.raises(Stale, match="first"):
-        reviewing.undo(applied[0], user)
+        reviews.undo(applied[0], user)
     policy(window=provider.last.tokens + 2_000)
     with pytest.raises(Refused, match="limit"):
-        reviewing.undo(applied[-1], user)
+        reviews.undo(applied[-1], user)
 
 
 def test_a_rejected_proposal_cannot_be_approved_and_is_not_made_again(agent, provider, user, policy):
     policy(mode="review")
     grow(agent, provider, user)
     [proposal] = revisions(user)
-    reviewing.reject(proposal, user)
+    reviews.reject(proposal, user)
     with pytest.raises(Stale):
-        reviewing.approve(proposal, user)
+        reviews.approve(proposal, user)
     turn(agent, provider)
     settle(user)
     assert [revision.state for revision in revisions(user)] == ["rejected"]
@@ -114,12 +115,13 @@ def test_a_rejected_proposal_cannot_be_approved_and_is_not_made_again(agent, pro
 def test_a_pin_makes_a_proposal_stale_and_survives_the_next_fold(agent, provider, user, policy):
     policy(mode="review")
     grow(agent, provider, user)
-    [proposal], session = revisions(user), session_of(user)
-    hit = recall.search(situations.snapshot(session.pk), recall.Search("early1 line 149"))["hits"][0]
-    reviewing.pin(session.pk, user, int(hit["id"][2:-1]))
+    [proposal] = revisions(user)
+    session = session_of(user)
+    hit = search_tool.context_search(snapshots.snapshot(session.pk), search_tool.Search("early1 line 149"))["hits"][0]
+    reviews.pin(session.pk, user, int(hit["id"][2:-1]))
     with pytest.raises(Stale):
-        reviewing.approve(proposal, user)
-    reviewing.approve(reviewing.dry_run(session.pk, user), user)
+        reviews.approve(proposal, user)
+    reviews.approve(reviews.dry_run(session.pk, user), user)
     agent.say("Next.")
     assert "early1 line 149" in provider.last.text
     assert "early0 line 149" not in provider.last.text
@@ -128,7 +130,7 @@ def test_a_pin_makes_a_proposal_stale_and_survives_the_next_fold(agent, provider
 
 def test_a_forgotten_dry_run_gives_way_in_auto(agent, provider, user):
     turn(agent, provider, steps=4)
-    dry_run = reviewing.dry_run(session_of(user).pk, user)
+    dry_run = reviews.dry_run(session_of(user).pk, user)
     turn(agent, provider, steps=5)
     settle(user)
     assert [revision.state for revision in revisions(user)] == ["proposed"]
@@ -146,11 +148,14 @@ def test_off_archives_and_replays_but_revises_nothing(agent, provider, user, pol
     agent.say("Next.")
     policy(mode="off")
     settle(user)
-    before, count = provider.last, len(revisions(user, state="applied"))
+    before = provider.last
+    count = len(revisions(user, state="applied"))
     turn(agent, provider, steps=9, topic="late")
     assert extends(provider.last, before)
     assert len(revisions(user, state="applied")) == count
-    assert recall.search(situations.snapshot(session_of(user).pk), recall.Search("late8 line 3"))["hits"]
+    assert search_tool.context_search(snapshots.snapshot(session_of(user).pk), search_tool.Search("late8 line 3"))[
+        "hits"
+    ]
 
 
 @pytest.mark.parametrize("mode", ["off", "review"])
@@ -175,7 +180,8 @@ def test_review_warns_near_the_limit_and_folds_there_if_allowed(agent, provider,
 
 def test_folds_come_in_time_for_a_provider_that_counts_more(make_agent, provider, user):
     policies.save(user.pk, {"window": 40_000})
-    provider.scale, provider.window = 1.75, 40_000
+    provider.scale = 1.75
+    provider.window = 40_000
     agent = make_agent(fields={"max_tokens": 2_000})
     turn(agent, provider, steps=40)
     assert provider.refusals == []
@@ -201,10 +207,12 @@ def test_one_long_turn_folds_even_with_turn_start_only(agent, provider, user, po
 
 def test_joining_a_session_that_is_already_over_the_limit(make_agent, provider, user, policy):
     agent = make_agent()
-    through, agent.url = agent.url, provider.url
+    through = agent.url
+    agent.url = provider.url
     turn(agent, provider, steps=20)
     policy(window=25_000)
-    agent.url, provider.window = through, 25_000
+    agent.url = through
+    provider.window = 25_000
     turn(agent, provider, steps=2)
     assert provider.refusals == []
 
@@ -249,7 +257,7 @@ def test_the_files_hold_tool_results_and_the_fold_names_them(agent, provider, us
     policy(preset="history-fold")
     grow(agent, provider, user)
     agent.say("Next.")
-    files = foldfiles.paths(session_of(user).pk)
+    files = fold_files.paths(session_of(user).pk)
     records = [json.loads(line) for line in Path(files.archive).read_text().splitlines()]
     assert any(record["type"] == "tool/result" and "early0 line 149" in record["text"] for record in records)
     tier = Path(provider.last.text.split(" file=")[1].split()[0])
@@ -264,7 +272,7 @@ def block(path):
 def test_a_failed_archive_file_stops_the_fold(agent, provider, user, policy):
     policy(preset="history-fold")
     agent.say("Start.")
-    block(foldfiles.paths(session_of(user).pk).archive)
+    block(fold_files.paths(session_of(user).pk).archive)
     grow(agent, provider, user)
     agent.say("Next.")
     assert events(user, "archive-failed")
@@ -274,7 +282,7 @@ def test_a_failed_archive_file_stops_the_fold(agent, provider, user, policy):
 def test_a_failed_tier_file_does_not(agent, provider, user, policy):
     policy(preset="history-fold")
     agent.say("Start.")
-    files = foldfiles.paths(session_of(user).pk)
+    files = fold_files.paths(session_of(user).pk)
     block(files.tiers)
     grow(agent, provider, user)
     agent.say("Next.")

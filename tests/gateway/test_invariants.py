@@ -9,16 +9,16 @@ from itertools import groupby
 
 import pytest
 
-from sessions.engine.ledger import Edited
+from sessions.engine.history.ledger import Edited
 from sessions.models import Branch, Request, Session
 from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import dumps
-from sessions.services.archive import situations, store
+from sessions.services.archive import snapshots, store
 from sessions.services.archive.contents import parse
-from sessions.services.live import rendering, upstreams
-from sessions.services.policy import policies
-from sessions.services.revising import reviewing
-from sessions.services.tools import asking, expanding, recall
+from sessions.services.policy import policies, upstreams
+from sessions.services.proxy import splices
+from sessions.services.revisions import reviews
+from sessions.services.tools import expand_tool, release_tool, search_tool
 from tests.standin import Agent, Call, Reply
 from tests.work import SMALL, events, extends, settle, step
 
@@ -33,7 +33,10 @@ class Run:
     """One generated session. Each act ends with a request."""
 
     def __init__(self, agent, provider, user, protocol):
-        self.agent, self.provider, self.user, self.protocol = agent, provider, user, protocol
+        self.agent = agent
+        self.provider = provider
+        self.user = user
+        self.protocol = protocol
         self.sent = set()  # the key of every message that the client has sent
         self.said = TASK
         self.opening = TASK
@@ -52,7 +55,8 @@ class Run:
 
     def act(self, name, n):
         """Returns whether the act could be done."""
-        agent, search = self.agent, Call("context_search", {"query": f"line {n}:"})
+        agent = self.agent
+        search = Call("context_search", {"query": f"line {n}:"})
         match name:
             case "work":
                 self.say(None, *(step(40 * n) for _ in range(1 + n % 3)))
@@ -72,22 +76,25 @@ class Run:
         return True
 
     def change(self, name, n):
-        agent, session = self.agent, self.session
-        ledger = situations.snapshot(session.pk).surface.ledger
+        agent = self.agent
+        session = self.session
+        ledger = snapshots.snapshot(session.pk).surface.ledger
         hits = [hit["id"] for hit in self.hits(f"line {n}:")]
         results = [call for call, _, _ in agent.calls if call in json.dumps(agent.history)]
         match name:
             case "dry_run":
                 try:
-                    reviewing.approve(reviewing.dry_run(session.pk, self.user), self.user)
-                except reviewing.NothingToFold:
+                    reviews.approve(reviews.dry_run(session.pk, self.user), self.user)
+                except reviews.NothingToFold:
                     return False
             case "undo" if ledger.revisions:
-                reviewing.undo(session.revisions.get(number=ledger.revisions[-1].revision), self.user)
+                reviews.undo(session.revisions.get(number=ledger.revisions[-1].revision), self.user)
             case "release" if hits:
-                asking.release(situations.snapshot(session.pk), asking.Release(tuple(hits[-2:]), "Done."), "test")
+                release_tool.release(
+                    snapshots.snapshot(session.pk), release_tool.Release(tuple(hits[-2:]), "Done."), "test"
+                )
             case "pin" if hits:
-                reviewing.pin(session.pk, self.user, int(hits[0][2:-1]))
+                reviews.pin(session.pk, self.user, int(hits[0][2:-1]))
             case "rewind" if len(agent.turns) > 2:
                 agent.rewind(min(n, len(agent.turns) - 2))
             case "fork":
@@ -95,7 +102,8 @@ class Run:
             case "prune" if results:
                 agent.prune(results[n % len(results)])
             case "compact":
-                self.opening, self.rules_given = f"Summary {uuid.uuid4().hex[:6]}.", False
+                self.opening = f"Summary {uuid.uuid4().hex[:6]}."
+                self.rules_given = False
                 agent.compact(self.opening, min(n % 3, len(agent.turns) - 1))
             case "system":
                 agent.system = f"You are agent number {n}."
@@ -104,7 +112,9 @@ class Run:
         return True
 
     def hits(self, text):
-        return recall.search(situations.snapshot(self.session.pk), recall.Search(text, roles=("tool",)))["hits"]
+        return search_tool.context_search(
+            snapshots.snapshot(self.session.pk), search_tool.Search(text, roles=("tool",))
+        )["hits"]
 
     def check_archive_first(self):
         with store.reading(self.session.pk) as state:
@@ -114,10 +124,11 @@ class Run:
 
     def check_pure(self):
         """This process has only the database to go by, and comes to the surface that the server sent."""
-        request, wire = self.session.requests.exclude(purpose="summary").latest("pk"), WIRES[self.protocol]
+        request = self.session.requests.exclude(purpose="summary").latest("pk")
+        wire = WIRES[self.protocol]
         store.forget(request.session_id)
-        past = situations.at_request(request)
-        outgoing = rendering.splice(wire, past.surface, past.archive, uuid.uuid4())
+        past = snapshots.at_request(request)
+        outgoing = splices.splice(wire, past.surface, past.archive, uuid.uuid4())
         rebuilt = wire.assemble(wire.split(self.provider.last.raw), outgoing, [])
         assert self.read(rebuilt) == self.read(self.provider.last.raw)
 
@@ -138,7 +149,7 @@ class Run:
 
     def unfolded_text(self):
         texts = self.provider.last.text
-        for fold in situations.snapshot(self.session.pk).surface.ledger.folds:
+        for fold in snapshots.snapshot(self.session.pk).surface.ledger.folds:
             texts = texts.replace(fold.text, "")
         return texts
 
@@ -150,14 +161,18 @@ class Run:
         assert RULES in texts or not self.rules_given
 
     def check_no_orphans(self):
-        snapshot = situations.snapshot(self.session.pk)
+        snapshot = snapshots.snapshot(self.session.pk)
         markers = [line for line in self.provider.last.text.split("\n") if line.startswith("[fold-index] ")]
-        waiting, listed = [marker.split("tier=")[1].split()[0] for marker in markers], ""
+        waiting = [marker.split("tier=")[1].split()[0] for marker in markers]
+        listed = ""
         while waiting:
-            tier, offset, text = waiting.pop(), 0, ""
+            tier = waiting.pop()
+            offset = 0
+            text = ""
             while offset is not None:
-                page = expanding.expand(snapshot, expanding.Expand(tier, offset, 16_000)).fields
-                text, offset = text + page["text"], page["nextOffset"]
+                page = expand_tool.expand(snapshot, expand_tool.Expand(tier, offset, 16_000)).fields
+                text = text + page["text"]
+                offset = page["nextOffset"]
             waiting += [line[2:] for line in text.split("\n") if line.startswith("- f")]
             listed += text
         shown = {piece.message.slot for piece in snapshot.surface.pieces if piece.message}
@@ -170,14 +185,16 @@ def test_the_invariants_hold(server, provider, user, protocol, seed):
     chance = random.Random(f"{protocol}{seed}")
     waiting = [*WORK, *WORK[2:], *OURS, *CLIENTS]
     chance.shuffle(waiting)
-    index, drift = chance.choice(["sampled", "working"]), chance.random() < 0.5
+    index = chance.choice(["sampled", "working"])
+    drift = chance.random() < 0.5
     policies.save(
         user.pk, SMALL | {"trigger_tokens": 6_000, "target_tokens": 3_000, "index": index, "release_at_once": True}
     )
     url = server.url + upstreams.gateway_path(user, "anthropic" if protocol == "anthropic" else "openai")
     run = Run(Agent(url, protocol, session=uuid.uuid4().hex, drift=drift), provider, user, protocol)
     while waiting:
-        name, first = waiting.pop(0), len(provider.requests)
+        name = waiting.pop(0)
+        first = len(provider.requests)
         if not run.act(name, chance.randint(1, 6)):
             waiting += ["work", "dry_run", name] if name == "undo" else ["work", name]
         assert len(provider.requests) < 200, f"{name} can never be done"

@@ -12,17 +12,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from sessions.agents.base.client import Client
 from sessions.models import Branch, Content, Entry, Message, Session
 from sessions.protocols import WIRES
-from sessions.protocols.clients import Client
 from sessions.protocols.jsonbytes import dumps
+from sessions.services.accounts import callers
 from sessions.services.archive import store
 from sessions.services.archive.contents import parse
-from sessions.services.live.exchange import begin
 from sessions.services.policy import catalog
-from sessions.services.removal import deleting
-from sessions.services.transfer import exporting, verifying
-from sessions.services.users import people
+from sessions.services.proxy.exchange import begin
+from sessions.services.retention import deletion
+from sessions.services.transfer import exports, verification
 from tests.standin import Agent, Call, Reply
 from tests.standin.voices import VOICES
 from tests.work import SMALL, events, extends, revisions, session_of, settle, step, turn
@@ -42,11 +42,11 @@ def whole(policy, provider, user):
     assert provider.refusals == []
     assert not events(user, "error", "archive-failed")
     for session in Session.objects.filter(owner=user):
-        assert verifying.verify(session).problems == []
+        assert verification.verify(session).problems == []
 
 
 def exported(session):
-    return b"".join(exporting.export_lines(session)).decode()
+    return b"".join(exports.export_lines(session)).decode()
 
 
 def sessions(user):
@@ -81,7 +81,10 @@ class Twin(Agent):
         super().__init__(url, protocol, session=marker + uuid.uuid4().hex if named else None, tools={"run": self.run})
         self.headers["x-marker"] = self.marker = marker
         self.protocol = protocol
-        self.script, self.bodies, self.planted, self.reminder = deque(), [], 0, None
+        self.script = deque()
+        self.bodies = []
+        self.planted = 0
+        self.reminder = None
 
     def plant(self):
         self.planted += 1
@@ -123,7 +126,7 @@ class Twin(Agent):
                 replace(self, said[n % len(said)] + " ", self.plant() + " ")
             case "delete":
                 own = [session for session in sessions(user) if self.marker in exported(session)]
-                deleting.delete(own[-1], user)
+                deletion.delete(own[-1], user)
         self.work_on(1 + n % 3, "Go on." if n % 2 else f"{self.plant()} matters.")
 
     def check(self, body, request):
@@ -161,7 +164,8 @@ def test_look_alike_conversations_stay_apart(gateway, provider, policy, user, pr
     acts = {name: ["work", *chance.sample(ACTS, len(ACTS))] for name, chance in plays.items()}
 
     def play(name, number):
-        twin, act = twins[name], acts[name][number]
+        twin = twins[name]
+        act = acts[name][number]
         if act != "delete":
             twin.act(act, plays[name].randint(1, 6), user)
 
@@ -193,7 +197,8 @@ def hidden_calls(request):
 
 def weight_after(steps, user, protocol, client, habit):
     """The rows and the memory that a client's session takes, played in this process."""
-    voice, history = VOICES[protocol], [VOICES[protocol].user(f"Watch queue {uuid.uuid4()}.")]
+    voice = VOICES[protocol]
+    history = [VOICES[protocol].user(f"Watch queue {uuid.uuid4()}.")]
     history += [{"role": "assistant", "content": "Ready."}, voice.user("Begin.")] * 2  # the window is full
     tables = (Message, Entry, Branch)
     before = sum(table.objects.filter(session__owner=user).count() for table in tables)
@@ -210,7 +215,7 @@ def weight_after(steps, user, protocol, client, habit):
             history[0] = voice.user(f"{n} steps were dropped.")
         extra = [voice.user(f"It is {n} o'clock.")] * (habit == "remind")
         body = dumps({"model": "m"} | voice.body("Watch.", {"run": None}, [*history, *extra]) | fields)
-        exchange, _ = begin(people.caller(user.pk), WIRES[protocol], "generate", "openai", body, client)
+        exchange, _ = begin(callers.caller(user.pk), WIRES[protocol], "generate", "openai", body, client)
         exchange.close(200)
     del exchange, body
     gc.collect()
@@ -303,7 +308,8 @@ def test_a_fork_is_a_session_of_its_own_that_keeps_the_fold_the_ids_and_the_cach
     policy(trigger_tokens=50_000)
     settle(user)
     agent.say("Once more.")
-    before, twin = provider.last, agent.fork(session)
+    before = provider.last
+    twin = agent.fork(session)
     if not session:
         del twin.headers["x-foldctl-session"]
     agent.say("Only on the original.")
@@ -317,7 +323,7 @@ def test_a_fork_is_a_session_of_its_own_that_keeps_the_fold_the_ids_and_the_cach
     assert item in provider.last.results_of("context_expand")[0] and item in before.text
     first, second = sessions(user)
     assert "Only on the fork" not in exported(first) and "Only on the original" not in exported(second)
-    deleting.delete(first, user)
+    deletion.delete(first, user)
     policy(**SMALL)
     fold(twin, provider, user)
     assert not second.messages.filter(redacted=True).exists()
@@ -386,7 +392,7 @@ def test_deleting_one_session_blanks_no_other(make_agent, provider, user, named)
         return agent
 
     conversation("first")
-    deleting.delete(session_of(user), user)
+    deletion.delete(session_of(user), user)
     other = conversation("second")
     [session] = sessions(user)
     session.delete()  # as if it had begun elsewhere, and now joined midway
@@ -399,14 +405,16 @@ def test_chains_of_held_responses_are_sessions_of_their_own(make_agent, provider
     for _ in range(3):
         for n, agent in enumerate(agents):
             agent.say(f"Words of chain {n}.")
-            agent.history, agent.fields = [], {"previous_response_id": json.loads(agent.received)["id"]}
+            agent.history = []
+            agent.fields = {"previous_response_id": json.loads(agent.received)["id"]}
     assert [session.calls for session in sessions(user)] == [3, 3]
     assert [set(re.findall(r"chain (\d)", exported(session))) for session in sessions(user)] == [{"0"}, {"1"}]
 
 
 def test_one_requests_output_allowance_sets_no_limit_for_others(make_agent, provider, user, policy):
     policy(trigger_tokens=None, target_tokens=None)
-    provider.flavour, provider.window = "vllm", 12_000
+    provider.flavour = "vllm"
+    provider.window = 12_000
     turn(make_agent("chat", model="house-model", fields={"max_tokens": 100_000}), provider, steps=9)
     assert set(provider.refusals) == {"overflow"}
     provider.reset()

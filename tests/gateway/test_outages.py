@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import sessions
-from sessions.services.archive.packing import unsqueeze
+from sessions.services.archive.codecs import decompress
 from tests.server import Server, until
 from tests.standin import Agent, Call, Reply
 from tests.work import extends, turn
@@ -30,7 +30,7 @@ def query(server, sql):
 
 
 def archived(server, text):
-    return any(text in unsqueeze(packed) for packed in query(server, "SELECT packed FROM agent_sessions_content"))
+    return any(text in decompress(packed) for packed in query(server, "SELECT packed FROM agent_sessions_content"))
 
 
 def fold(agent, provider):
@@ -60,7 +60,8 @@ def test_after_kill_9_the_next_request_extends_the_last_with_its_fold_and_hidden
 def test_with_a_full_disk_requests_flow_and_the_archive_catches_up(own, provider):
     agent = Agent(own.base, session="full")
     fold(agent, provider)
-    before, usual = provider.last, resource.prlimit(own.process.pid, resource.RLIMIT_FSIZE)
+    before = provider.last
+    usual = resource.prlimit(own.process.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(own.process.pid, resource.RLIMIT_FSIZE, (0, usual[1]))
     try:
         provider.script(Reply(thinking="Hm.", calls=[Call("context_search", {"query": "early"})]))

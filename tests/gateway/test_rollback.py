@@ -2,14 +2,14 @@
 
 import pytest
 
-from sessions.engine.ledger import Rounds
+from sessions.engine.history.ledger import Rounds
 from sessions.models import Session
 from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import dumps
 from sessions.services.archive import store
-from sessions.services.archive.fresh import Fresh
+from sessions.services.archive.contents import NewMessage
 from sessions.services.archive.state import SessionState
-from sessions.services.live import rendering
+from sessions.services.proxy import splices
 
 
 class Failed(Exception):
@@ -17,18 +17,19 @@ class Failed(Exception):
 
 
 def said(state, role, text):
-    return state.add_message(Fresh.of("chat", dumps({"role": role, "content": text})), 0, ())
+    return state.add_message(NewMessage.of("chat", dumps({"role": role, "content": text})), 0, ())
 
 
 def reply_with_hidden_round(state, text):
     """Returns what the provider would be sent."""
-    hidden, shown = said(state, "assistant", text), said(state, "assistant", "Shown.")
+    hidden = said(state, "assistant", text)
+    shown = said(state, "assistant", "Shown.")
     branch = state.branch()
     state.enter(branch, Rounds((shown.slot,), (hidden.seq,)))
     state.extend(branch, [shown])
     state.flush()
     sent = [dumps({"role": "user", "content": "Go."}), b"{}"]
-    return rendering.splice(WIRES["chat"], branch.surface, state.archive, (state.id, state.epoch), sent, [b"", b""])
+    return splices.splice(WIRES["chat"], branch.surface, state.archive, (state.id, state.epoch), sent, [b"", b""])
 
 
 def picture(state):

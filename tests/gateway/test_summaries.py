@@ -7,10 +7,10 @@ import pytest
 
 from sessions.models import Job
 from sessions.services import jobs
-from sessions.services.archive import situations
-from sessions.services.revising import reviewing
-from sessions.services.tools import recall, status
-from sessions.services.transfer import verifying
+from sessions.services.archive import snapshots
+from sessions.services.revisions import reviews
+from sessions.services.tools import search_tool, status_tool
+from sessions.services.transfer import verification
 from tests.server import Server, until
 from tests.standin import Agent, Call, Reply, Stall, Status
 from tests.work import events, revisions, session_of, settle, turn
@@ -44,14 +44,17 @@ def test_pressure_brings_a_summary_that_keeps_its_tier_and_is_verified(agent, pr
     assert "I need early0." not in summarizer.last.text
     assert "§T" not in summarizer.last.text
     session = session_of(user)
-    snapshot = situations.snapshot(session.pk)
-    assert recall.search(snapshot, recall.Search("early0 line 149"))["hits"][0]["releaseStatus"] == "summarized"
-    pressure = status.scheduling(snapshot)["pressure"]
+    snapshot = snapshots.snapshot(session.pk)
+    assert (
+        search_tool.context_search(snapshot, search_tool.Search("early0 line 149"))["hits"][0]["releaseStatus"]
+        == "summarized"
+    )
+    pressure = status_tool.scheduling(snapshot)["pressure"]
     assert (pressure["effect"], pressure["verification"]) == ("effective", "below_threshold")
     assert pressure["observedSaving"] == pytest.approx(pressure["expectedSaving"], rel=0.1)
     assert session.cost == pytest.approx(sum(session.requests.values_list("cost", flat=True)))
     assert session.requests.get(purpose="summary").cost > 0
-    assert (provider.refusals, verifying.verify(session).problems) == ([], [])
+    assert (provider.refusals, verification.verify(session).problems) == ([], [])
 
 
 def test_reasoning_is_kept_for_the_summary_on_request(agent, provider, summarizer, user, policy):
@@ -114,16 +117,16 @@ def test_the_models_request_runs_only_once_it_pays_back(agent, provider, user, p
     settle(user)
     agent.say("Next.")
     assert applied(user) == [("summary", "tidy")]
-    assert not situations.snapshot(session_of(user).pk).situation.summary_asked
+    assert not snapshots.snapshot(session_of(user).pk).situation.summary_asked
 
 
 def test_compact_now_can_be_previewed_and_approved(agent, provider, user, policy):
     policy(preset="balanced", mode="review", trigger_tokens=10**6)
     turn(agent, provider, steps=3)
-    assert jobs.wait(reviewing.compact_now(session_of(user).pk, user), 20)
+    assert jobs.wait(reviews.compact_now(session_of(user).pk, user), 20)
     [proposal] = revisions(user, state="proposed")
-    text = reviewing.preview(proposal).change.fold.text
-    reviewing.approve(proposal, user)
+    text = reviews.preview(proposal).change.fold.text
+    reviews.approve(proposal, user)
     agent.say("Next.")
     assert SUMMARY in text
     assert text in provider.last.text

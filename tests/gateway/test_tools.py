@@ -8,12 +8,12 @@ import re
 import pytest
 
 from sessions.models import Content, Session
-from sessions.services.archive import situations
-from sessions.services.archive.packing import squeeze, unsqueeze
+from sessions.services.archive import snapshots
+from sessions.services.archive.codecs import compress, decompress
 from sessions.services.demo.projects import chart_png
-from sessions.services.revising import reviewing
-from sessions.services.tools import asking, recall
-from sessions.services.transfer import verifying
+from sessions.services.revisions import reviews
+from sessions.services.tools import release_tool, search_tool
+from sessions.services.transfer import verification
 from tests.standin import Call, Reply
 from tests.work import SMALL, events, extends, revisions, session_of, settle, step, turn
 
@@ -42,9 +42,9 @@ def ask(agent, provider):
 
 
 def result_id(user, text):
-    return recall.search(situations.snapshot(session_of(user).pk), recall.Search(text, roles=("tool",)))["hits"][0][
-        "id"
-    ]
+    return search_tool.context_search(
+        snapshots.snapshot(session_of(user).pk), search_tool.Search(text, roles=("tool",))
+    )["hits"][0]["id"]
 
 
 @pytest.mark.parametrize("stream", [True, False])
@@ -61,7 +61,7 @@ def test_the_client_gets_one_reply_without_the_hidden_calls(make_agent, provider
     agent.say("Next.")
     assert extends(provider.last, before)
     assert len(provider.last.of("thinking")) == 2
-    assert verifying.verify(session_of(user)).problems == []
+    assert verification.verify(session_of(user)).problems == []
 
 
 def test_calls_mixed_with_the_clients_own_are_answered_together(agent, provider):
@@ -123,10 +123,13 @@ def test_expand_pages_a_folded_result_back_verbatim(agent, provider, user, polic
     policy(**SMALL)
     turn(agent, provider, steps=9, topic="early")
     settle(user)
-    name, text, offset = result_id(user, "early0 line"), "", 0
+    name = result_id(user, "early0 line")
+    text = ""
+    offset = 0
     while offset is not None:
         page = ask("context_expand", id=name, offset=offset, limit=2_000)
-        text, offset = text + page["text"], page["nextOffset"]
+        text = text + page["text"]
+        offset = page["nextOffset"]
     assert text == agent.history[2]["content"][0]["content"]
     assert page["releaseStatus"] == "folded"
     assert ask("context_expand", id=name, offset=10**6)["status"] == "offset_out_of_range"
@@ -141,7 +144,9 @@ def test_an_image_comes_back_only_whole_and_only_to_a_model_that_takes_it(agent,
     policy(takes_images=False)
     assert ask("context_expand", id=name)["status"] == "capability_unsupported"
     content = Content.objects.get(messages__session__owner=user, messages__seq=0)
-    Content.objects.filter(pk=content.pk).update(packed=squeeze(unsqueeze(content.packed).replace(b"iVBOR", b"iVBOS")))
+    Content.objects.filter(pk=content.pk).update(
+        packed=compress(decompress(content.packed).replace(b"iVBOR", b"iVBOS"))
+    )
     assert ask("context_expand", id=name)["status"] == "damaged"
 
 
@@ -187,15 +192,16 @@ def test_a_small_release_waits_for_a_revision_that_pays(agent, provider, user, p
     entry = ask("context_status", ids=[name])["entries"][0]
     assert (entry["state"], entry["wait"]) == ("queued", "awaiting_payback")
     assert events(user, "released") == []
-    reviewing.approve(reviewing.propose_releases(session_of(user).pk, user), user)
+    reviews.approve(reviews.propose_releases(session_of(user).pk, user), user)
     assert ask("context_status", ids=[name])["entries"][0]["state"] == "released"
 
 
 def test_one_bad_id_refuses_the_whole_batch(agent, provider, user, policy, ask):
     policy(preset="fold-context")
     turn(agent, provider, steps=2, topic="kept")
-    first, second = result_id(user, "kept0 line"), result_id(user, "kept1 line")
-    reviewing.pin(session_of(user).pk, user, int(second[2:-1]))
+    first = result_id(user, "kept0 line")
+    second = result_id(user, "kept1 line")
+    reviews.pin(session_of(user).pk, user, int(second[2:-1]))
     for bad, listed in (("§U1§", "unsupported"), ("§T999§", "unknown"), (second, "pinned")):
         answer = ask("context_release", ids=[first, bad], reason="Done.")
         assert (answer[listed], answer["accepted"]) == ([bad], [])
@@ -205,12 +211,12 @@ def test_one_bad_id_refuses_the_whole_batch(agent, provider, user, policy, ask):
 def test_a_persons_release_waits_for_approval_under_review(agent, provider, user, policy):
     policy(preset="fold-context", mode="review")
     turn(agent, provider, steps=2, topic="old")
-    release = asking.Release((result_id(user, "old0 line"),), "Noise.")
-    asking.release(situations.snapshot(session_of(user).pk), release, user.username)
+    release = release_tool.Release((result_id(user, "old0 line"),), "Noise.")
+    release_tool.release(snapshots.snapshot(session_of(user).pk), release, user.username)
     agent.say("Next.")
     settle(user)
     assert "old0 line 149" in provider.last.text
-    reviewing.approve(revisions(user, state="proposed")[0], user)
+    reviews.approve(revisions(user, state="proposed")[0], user)
     agent.say("Next.")
     assert "old0 line 149" not in provider.last.text
 
@@ -227,11 +233,14 @@ def test_expanded_text_can_be_released_and_a_fork_inherits_that(agent, provider,
 
 def reminded_at(provider):
     """The business steps before each request that brought a new reminder."""
-    steps, seen, found = 0, 0, []
+    steps = 0
+    seen = 0
+    found = []
     for request in provider.requests:
         steps = len([piece for piece in request.of("call") if "topic" in piece.text])
         if (count := request.text.count("older tool results")) > seen:
-            seen, found = count, [*found, steps]
+            seen = count
+            found = [*found, steps]
     return found
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from sessions.services.transfer import importing
+from sessions.services.transfer import imports
 from tests.logs.samples import write
 
 
@@ -9,12 +9,13 @@ def load(user, tmp_path):
     """Imports records, bytes or a path, and returns the report."""
 
     def run(log, owner=user, name="log.jsonl"):
-        path, report = tmp_path / name, importing.Report()
+        path = tmp_path / name
+        report = imports.Report()
         if isinstance(log, bytes):
             path.write_bytes(log)
         else:
             path = write(path, log) if isinstance(log, list) else log
-        importing.import_files(owner.pk, importing.find([path], report), report, lambda done, total: None)
+        imports.import_files(owner.pk, imports.find([path], report), report, lambda done, total: None)
         return report
 
     return run

@@ -15,7 +15,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from sessions.errors import Refused
 from sessions.models import Content
 from sessions.services import jobs
-from sessions.services.archive.packing import squeeze
+from sessions.services.archive.codecs import compress
 from sessions.services.transfer import import_jobs
 from tests.logs.samples import Codex, eventful, lines, write
 from tests.server import until
@@ -43,7 +43,8 @@ def foldctl(user):
 
 
 def test_watching_the_usual_places_follows_a_running_agent(foldctl, home, user):
-    records, log = eventful().records, home / ".claude/projects/shop/one.jsonl"
+    records = eventful().records
+    log = home / ".claude/projects/shop/one.jsonl"
     write(log, records[:7])
     with foldctl("import", "--json", "--watch") as watching:
         try:
@@ -75,10 +76,11 @@ def test_bombs_are_refused_under_a_memory_cap_and_the_rest_imports(foldctl, home
 
 def test_export_prints_the_archive_and_verify_exits_with_1_once_it_is_changed(foldctl, load, user):
     load(eventful().records)
-    export, whole = foldctl("export", "claude-sess"), foldctl("verify")
+    export = foldctl("export", "claude-sess")
+    whole = foldctl("verify")
     assert "The needle" in export.communicate()[0]
     assert (whole.communicate()[0][:6], whole.returncode) == ("Whole:", 0)
-    Content.objects.filter(owner=user, searched=squeeze(b"so far")).update(searched=squeeze(b"so fat"))
+    Content.objects.filter(owner=user, searched=compress(b"so far")).update(searched=compress(b"so fat"))
     broken = foldctl("verify", session_of(user).pk)
     assert ("search text" in broken.communicate()[0], broken.returncode) == (True, 1)
 
@@ -108,7 +110,8 @@ def test_an_oversized_upload_is_refused_before_it_is_read(user):
 
 
 def test_only_an_admin_may_scan_the_servers_own_folders(home, user, make_user):
-    codex, admin = Codex(), make_user(is_superuser=True)
+    codex = Codex()
+    admin = make_user(is_superuser=True)
     codex.say("user", "Go")
     write(home / ".codex/sessions/2026/01/02/rollout.jsonl", codex.records)
     assert import_jobs.usual_places(user) == []

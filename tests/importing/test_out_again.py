@@ -7,14 +7,13 @@ import pytest
 from django.contrib.auth.models import User
 from msgspec import structs
 
-from sessions.engine.ledger import Applied, Entry
+from sessions.engine.history.ledger import Applied, Entry
 from sessions.models import Content
 from sessions.services.archive import contents
-from sessions.services.archive.packing import pack, squeeze, unpack, unsqueeze
-from sessions.services.live import upstreams
-from sessions.services.policy import policies
-from sessions.services.transfer import exporting, handover
-from sessions.services.transfer.verifying import verify
+from sessions.services.archive.codecs import compress, decompress, pack, unpack
+from sessions.services.policy import policies, upstreams
+from sessions.services.transfer import exports, handover
+from sessions.services.transfer.verification import verify
 from tests.logs.samples import Claude, eventful
 from tests.standin import Agent
 from tests.work import SMALL, session_of, settle, turn
@@ -22,7 +21,8 @@ from tests.work import SMALL, session_of, settle, turn
 
 @pytest.fixture(scope="module")
 def folded(server, standins):
-    provider, owner = standins[0], User.objects.create(username=f"exporter-{uuid.uuid4().hex[:8]}")
+    provider = standins[0]
+    owner = User.objects.create(username=f"exporter-{uuid.uuid4().hex[:8]}")
     provider.reset()
     policies.save(owner.pk, SMALL)
     agent = Agent(server.url + upstreams.gateway_path(owner, "anthropic"), session="folded")
@@ -36,7 +36,7 @@ def folded(server, standins):
 
 
 def exported(session):
-    return b"".join(exporting.export_lines(session))
+    return b"".join(exports.export_lines(session))
 
 
 @pytest.fixture
@@ -55,7 +55,9 @@ def test_an_export_imports_again_identically_and_only_once(folded, copy, load):
 
 
 def test_a_later_export_extends_an_earlier_one_and_a_different_one_is_refused(load, user, make_user):
-    source, rival, records = make_user(), make_user(), eventful().records
+    source = make_user()
+    rival = make_user()
+    records = eventful().records
     for count in (7, len(records)):
         load([*records[:count], "{torn"], source)
         assert load(exported(session_of(source))).failed == []
@@ -85,7 +87,7 @@ def test_an_export_that_is_not_whole_imports_nothing(folded, load, user, spoil, 
 
 
 def test_the_folder_has_every_message_and_tier(folded, tmp_path):
-    files = exporting.write_folder(folded, tmp_path)
+    files = exports.write_folder(folded, tmp_path)
     [archive] = (tmp_path / "archive").iterdir()
     assert [json.loads(line)["seq"] for line in archive.open()] == list(range(folded.messages.count()))
     tiers = [path.read_text() for path in (tmp_path / "index").glob("*/f*.md")]
@@ -112,7 +114,9 @@ def flipped(value):
 
 
 def test_verify_notices_one_changed_byte(copy):
-    message, entry, head = copy.messages.get(seq=2), copy.entries.order_by("seq").last(), copy.branches.get().head
+    message = copy.messages.get(seq=2)
+    entry = copy.entries.order_by("seq").last()
+    head = copy.branches.get().head
     places = [(message.content, "packed"), (message.content, "searched"), (message.content, "digest")]
     for row, column in [*places, (message, "shape"), (entry, "packed"), (head, "packed")]:
         whole = getattr(row, column)
@@ -139,8 +143,8 @@ def test_verify_notices_swapped_content_and_a_missing_message(copy, user):
 )
 def test_verify_notices_a_fold_that_orphans_or_parts_messages(copy, spoil, problem):
     row = copy.revisions.filter(state="applied").order_by("number").first().entry
-    applied = unpack(unsqueeze(row.packed), Entry)
+    applied = unpack(decompress(row.packed), Entry)
     change = structs.replace(applied.change, fold=structs.replace(applied.change.fold, **spoil(applied.change.fold)))
-    row.packed = squeeze(pack(Applied(applied.revision, change)))
+    row.packed = compress(pack(Applied(applied.revision, change)))
     row.save()
     assert problem in " ".join(verify(copy).problems)

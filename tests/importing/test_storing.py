@@ -1,11 +1,11 @@
 import pytest
 
 from sessions.models import Session
-from sessions.services.archive import situations, store
-from sessions.services.tools import recall
-from sessions.services.transfer import storing_logs
-from sessions.services.transfer.exporting import export_lines
-from sessions.services.transfer.verifying import verify
+from sessions.services.archive import snapshots, store
+from sessions.services.tools import search_tool
+from sessions.services.transfer import log_storage
+from sessions.services.transfer.exports import export_lines
+from sessions.services.transfer.verification import verify
 from tests.logs.samples import START, Claude, Codex, eventful, lines, text, write
 from tests.work import session_of, turn
 
@@ -28,13 +28,15 @@ def test_a_log_becomes_a_session_with_its_branches_usage_and_times(load, user):
     assert (session.created_at.timestamp(), session.sent, session.live) == (START, 5000, False)
     assert session.cost == session.baseline_cost > 0
     assert [branch[:2] for branch in outline(user)[0]] == [("main", None), ("rewind", 0), ("compaction", 1)]
-    asked = situations.at_request(session.requests.order_by("at")[1])
+    asked = snapshots.at_request(session.requests.order_by("at")[1])
     assert [blocks[-1].text for blocks in asked.archive.read(asked.surface.history)] == ["Fix the prices", "{}", "Hay"]
 
 
 def test_what_the_agents_compaction_hid_can_be_searched(load, user):
     load(eventful().records)
-    found = recall.search(situations.snapshot(session_of(user).pk), recall.Search("needle"), whole_session=True)
+    found = search_tool.context_search(
+        snapshots.snapshot(session_of(user).pk), search_tool.Search("needle"), whole_session=True
+    )
     assert [hit["snippet"] for hit in found["hits"]] == ["The needle"]
 
 
@@ -49,7 +51,8 @@ def test_importing_again_or_an_older_copy_changes_nothing(load, user):
 
 
 def test_following_a_log_as_it_is_written_ends_like_one_import(load, user, make_user):
-    whole, follower = lines(eventful().records).encode(), make_user()
+    whole = lines(eventful().records).encode()
+    follower = make_user()
     load(whole)
     for end in (*range(400, len(whole), 250), len(whole)):
         assert load(whole[:end], follower).failed == []
@@ -58,13 +61,14 @@ def test_following_a_log_as_it_is_written_ends_like_one_import(load, user, make_
 
 def test_short_transactions_give_the_same_session(load, user, make_user, monkeypatch):
     load(eventful().records)
-    monkeypatch.setattr(storing_logs, "ROWS_PER_TRANSACTION", 2)
+    monkeypatch.setattr(log_storage, "ROWS_PER_TRANSACTION", 2)
     load(eventful().records, other := make_user())
     assert outline(other) == outline(user)
 
 
 def test_a_sub_agents_file_joins_its_session_in_either_order(load, user):
-    helper, main = Claude(isSidechain=True, agentId="one"), Claude()
+    helper = Claude(isSidechain=True, agentId="one")
+    main = Claude()
     helper.user("Look there")
     helper.step("h")
     main.user("Go")
@@ -79,7 +83,8 @@ def test_a_sub_agents_file_joins_its_session_in_either_order(load, user):
 
 
 def test_the_calls_that_a_fork_repeats_are_billed_once(load, user):
-    parent, fork = Codex("parent"), Codex("fork", forked_from_id="parent")
+    parent = Codex("parent")
+    fork = Codex("fork", forked_from_id="parent")
     parent.say("user", "Go")
     parent.say("assistant", "Gone")
     parent.count(100)
@@ -111,7 +116,7 @@ def test_text_that_no_database_takes_is_stored_whole(load, user):
     claude.user("Odd \0 \ud83d <|endoftext|>")
     claude.reply("a\0", text("Yes"), model="model\0")
     assert load(claude.records).failed == []
-    snapshot = situations.snapshot(session_of(user).pk)
+    snapshot = snapshots.snapshot(session_of(user).pk)
     assert snapshot.archive.read(snapshot.surface.history)[0][0].text == "Odd \0 \ud83d <|endoftext|>"
     assert outline(user)[2] == 1
 
@@ -133,7 +138,8 @@ def test_a_session_seen_live_and_imported_is_one_session_counted_once(load, user
     agent = make_agent(session="claude-session" if named else None)
     turn(agent, provider, steps=2, lines=3)
     agent.session = "claude-session"
-    claude, before = logged(agent), outline(user)
+    claude = logged(agent)
+    before = outline(user)
     load(claude.records)
     assert outline(user) == before
     claude.user("Now without the gateway")
@@ -145,7 +151,8 @@ def test_a_session_seen_live_and_imported_is_one_session_counted_once(load, user
 
 
 def test_an_imported_session_can_go_on_live(load, user, make_agent, provider):
-    claude, agent = Claude(), make_agent(session="claude-session")
+    claude = Claude()
+    agent = make_agent(session="claude-session")
     claude.user("Go")
     claude.step("a")
     claude.reply("b", text("Done"))

@@ -3,7 +3,7 @@
 import json
 from datetime import UTC, datetime
 
-from sessions.logs.reading import opened, read_logs
+from sessions.agents.log_files import opened, read_logs
 
 START = 1_780_000_000
 
@@ -52,7 +52,10 @@ class Claude:
     """Each method adds a record after the last, or after `parentUuid`, and returns its uuid."""
 
     def __init__(self, session="claude-session", **fields):
-        self.session, self.fields, self.records, self.last = session, fields, [], None
+        self.session = session
+        self.fields = fields
+        self.records = []
+        self.last = None
 
     def add(self, kind, **fields):
         n = len(self.records)
@@ -80,7 +83,8 @@ class Claude:
 
 class Codex:
     def __init__(self, thread="codex-thread", **header):
-        self.records, self.total = [], 0
+        self.records = []
+        self.total = 0
         self.add("session_meta", id=thread, cwd="/projects/shop", base_instructions={"text": "Be exact."}, **header)
         self.add("turn_context", model="gpt-5.5")
 

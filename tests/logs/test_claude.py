@@ -1,4 +1,4 @@
-from sessions.engine.meter import Usage
+from sessions.engine.conditions.meter import Usage
 from tests.logs.samples import START, Claude, calls, read, result, said, text, use, write
 
 
@@ -25,7 +25,8 @@ def test_the_lines_of_one_reply_are_one_message_and_one_call(tmp_path):
 def test_parallel_results_off_the_chain_and_out_of_order_make_no_branch(tmp_path):
     claude = Claude()
     claude.user("Go")
-    first, second = claude.reply("a", use("x")), claude.reply("a", use("y"))
+    first = claude.reply("a", use("x"))
+    second = claude.reply("a", use("y"))
     claude.user([result("x", "one")], parentUuid=first)
     claude.user("A skill's text", isMeta=True)
     claude.user([result("y", "two")], parentUuid=second)
@@ -81,7 +82,9 @@ def test_synthetic_replies_are_no_calls_and_words_typed_meanwhile_are_kept(tmp_p
 
 
 def test_sub_agents_inline_and_in_progress_records_get_their_own_threads(tmp_path):
-    claude, inline, nested = Claude(), Claude(isSidechain=True, agentId="one"), Claude()
+    claude = Claude()
+    inline = Claude(isSidechain=True, agentId="one")
+    nested = Claude()
     claude.user("Go")
     inline.user("Look here", uuid="i1")
     inline.reply("b", text("Seen"), uuid="i2")
@@ -107,7 +110,8 @@ def test_parents_that_run_in_a_circle_lose_nothing(tmp_path):
 
 
 def test_two_sessions_in_one_file_stay_two(tmp_path):
-    one, two = Claude("one"), Claude("two")
+    one = Claude("one")
+    two = Claude("two")
     one.user("First")
     two.user("Second")
     assert [log.session for log in read(write(tmp_path / "both", one.records + two.records))] == ["one", "two"]

@@ -1,4 +1,4 @@
-from sessions.engine.meter import Usage
+from sessions.engine.conditions.meter import Usage
 from tests.logs.samples import Codex, calls, read, said, write
 
 

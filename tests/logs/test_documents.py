@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from sessions.engine.meter import Usage
+from sessions.engine.conditions.meter import Usage
 from tests.logs.samples import START, calls, read, result, said, text, use, write
 
 CALL = {"id": "same", "type": "function", "function": {"name": "bash", "arguments": "{}"}}
@@ -96,7 +96,8 @@ def test_a_mini_swe_agent_run_keeps_usage_and_drops_its_copies(tmp_path):
         {"role": "exit", "content": "diff"},
     ]
     log = parsed(tmp_path, {"trajectory_format": "mini-swe-agent-1.1", "info": {}, "messages": messages})
-    [call], [branch] = calls(log), log.branches
+    [call] = calls(log)
+    [branch] = log.branches
     assert (call.id, call.model, call.usage, call.at) == ("r1", "deepseek-chat", Usage(50, 40, 0, 3), START)
     assert [entry.injected for entry in branch.entries] == [False, False, True]
     assert b"extra" not in branch.entries[1].raw

@@ -4,7 +4,7 @@ import hashlib
 import pytest
 import zstandard
 
-from sessions.engine.meter import Usage
+from sessions.engine.conditions.meter import Usage
 from tests.logs.samples import START, calls, lines, read, said, text, write
 
 HEADER = {"type": "session", "version": 4, "id": "dsh-session", "createdAt": START * 1000, "cwd": "/projects/shop"}

@@ -7,8 +7,8 @@ import lzma
 import pytest
 import zstandard
 
-from sessions.logs import source
-from sessions.logs.unpacking import Unreadable
+from sessions.agents.base import source
+from sessions.agents.base.compression import Unreadable
 from tests.logs.samples import Claude, lines, read, said, text
 
 WHOLE = ["user: Préparez 密码", "assistant: Done", "user: Thanks"]

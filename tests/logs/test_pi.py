@@ -1,4 +1,4 @@
-from sessions.engine.meter import Usage
+from sessions.engine.conditions.meter import Usage
 from tests.logs.samples import calls, iso, read, said, text, write
 
 HEADER = {"type": "session", "id": "pi-session", "timestamp": iso(0), "cwd": "/projects/shop"}
@@ -39,7 +39,8 @@ def test_version_1_counts_the_header_when_it_says_what_a_compaction_keeps(tmp_pa
 
 
 def test_an_aborted_reply_is_kept_and_counted_but_left_out_of_history(tmp_path):
-    aborted, failed = entry("assistant", text("Half a"), stopReason="aborted"), entry("assistant", stopReason="error")
+    aborted = entry("assistant", text("Half a"), stopReason="aborted")
+    failed = entry("assistant", stopReason="error")
     records = [HEADER, entry("user", text("Go")), aborted, failed, entry("assistant", text("Whole"))]
     [log] = read(write(tmp_path / "log", records))
     assert [said(branch)[1:] for branch in log.branches] == [["assistant: Whole"], ["assistant: Half a"]]

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from sessions.engine.policy import SETTINGS, resolve
-from sessions.logs import policy_keys
-from sessions.logs.policies import BadPolicy, read_policy
+from sessions.engine.conditions.policy import SETTINGS, resolve
+from sessions.services.policy import plugin_keys
+from sessions.services.policy.policy_files import BadPolicy, read_policy
 
 PATCH = """
 - id: fold-context-ui
@@ -71,7 +71,7 @@ def test_our_own_file_may_say_off_and_set_values_by_model():
 
 
 def test_every_option_leads_to_a_setting():
-    assert {*policy_keys.HISTORY_FOLD.values(), *policy_keys.FOLD_CONTEXT.values()} <= set(SETTINGS)
+    assert {*plugin_keys.HISTORY_FOLD.values(), *plugin_keys.FOLD_CONTEXT.values()} <= set(SETTINGS)
 
 
 ALIASES = "- &a0 [x]\n" + "".join(f"- &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(30))

@@ -56,10 +56,11 @@ def _marked(source):
 
 def error_messages():
     """Each positional argument of an error that a page can show, with its file."""
-    for package in ("logs", "services", "views"):
+    for package in ("agents", "services", "views"):
         for path in sorted((ROOT / "sessions" / package).rglob("*.py")):
             source = path.read_text()
-            if not any(f"{name}(" in source for name in ERRORS):
+            # Only the command line launches agents.
+            if path.stem == "launch" or not any(f"{name}(" in source for name in ERRORS):
                 continue
             for node in ast.walk(ast.parse(source)):
                 if not isinstance(node, ast.Call):

@@ -23,7 +23,8 @@ def commands(text, program):
 def test_its_commands_and_links_exist(page):
     text = page.read_text()
     for line in commands(text, "foldctl"):
-        command, words = get_command(cli.application()), shlex.split(re.sub(r"[][|\\]", " ", line))[1:]
+        command = get_command(cli.application())
+        words = shlex.split(re.sub(r"[][|\\]", " ", line))[1:]
         while hasattr(command, "commands") and not words[0].startswith("--"):
             assert words[0] in command.commands, line
             command = command.commands[words.pop(0)]

@@ -6,10 +6,10 @@ import re
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from sessions.engine.policy import SETTINGS
-from sessions.engine.presets import PRESETS
-from sessions.services.policy import comparing, policies
-from sessions.services.users import people, sharing
+from sessions.engine.conditions.policy import PRESETS, SETTINGS
+from sessions.services.accounts import callers, permissions
+from sessions.services.policy import policies
+from sessions.services.reports import simulations
 from sessions.views.forms.policy import written
 from tests.work import session_of, settle, turn
 
@@ -21,7 +21,7 @@ def session(agent, provider, user):
 
 
 def in_force(user, session):
-    return policies.resolved(people.caller(user.pk), session.model, session.pk).policy
+    return policies.resolved(callers.caller(user.pk), session.model, session.pk).policy
 
 
 def source(page, name):
@@ -100,7 +100,7 @@ def test_adopting_gives_exactly_what_was_simulated_and_keeps_the_mode(client, us
     policies.save(user.pk, {"mode": "review", "preset": "cautious", "keep_recent": 9, "window": 90_000})
     client.post(f"/sessions/{session.pk}/simulation/", {"policy": ["current", "history-fold"]})
     settle(user)
-    adopt = f"/simulation/{comparing.runs(user).get().pk}/adopt/"
+    adopt = f"/simulation/{simulations.runs(user).get().pk}/adopt/"
     client.post(adopt, {"label": "history-fold", "scope": "session"})
     policy = in_force(user, session)
     assert (policy.preset, policy.keep_recent, policy.mode, policy.window) == ("history-fold", 60, "review", 90_000)
@@ -112,7 +112,7 @@ def test_adopting_gives_exactly_what_was_simulated_and_keeps_the_mode(client, us
 
 def test_a_viewer_may_simulate_but_not_set_the_policy(visit, user, session, make_user):
     viewer = make_user()
-    sharing.share(session, user, viewer.username, "view")
+    permissions.share(session, user, viewer.username, "view")
     client = visit(viewer)
     started = client.post(f"/sessions/{session.pk}/simulation/", {"policy": "thrifty"})
     settle(viewer)
@@ -122,7 +122,7 @@ def test_a_viewer_may_simulate_but_not_set_the_policy(visit, user, session, make
     ).status_code in (403, 404)
     assert client.post(f"/sessions/{session.pk}/policy/", {"action": "save", "mode": "off"}).status_code in (403, 404)
     assert not user.policy_layers.exists()
-    sharing.unshare(session, user, viewer.username)
+    permissions.unshare(session, user, viewer.username)
     assert client.get(started.url, follow=True).status_code == 404
 
 

@@ -2,16 +2,15 @@
 
 from typing import get_args
 
-from sessions.engine.policy import SETTINGS, Mode
-from sessions.engine.presets import PRESETS
-from sessions.services.policy import explanations
+from sessions.engine.conditions.policy import PRESETS, SETTINGS, Mode
+from sessions.services.policy import descriptions
 from tests import policy_reference
 
 
 def test_every_setting_preset_and_mode_has_its_explanation():
-    assert explanations.SETTINGS.keys() == SETTINGS.keys()
-    assert explanations.PRESETS.keys() == PRESETS.keys()
-    assert explanations.MODES.keys() == set(get_args(Mode))
+    assert descriptions.SETTINGS.keys() == SETTINGS.keys()
+    assert descriptions.PRESETS.keys() == PRESETS.keys()
+    assert descriptions.MODES.keys() == set(get_args(Mode))
 
 
 def test_the_manual_matches_the_code():

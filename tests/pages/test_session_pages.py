@@ -11,12 +11,12 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
-from sessions.engine.profile import profile
+from sessions.engine.planning.profile import profile
 from sessions.models import Session
-from sessions.services.archive import situations
-from sessions.services.browsing import finding, profiling, savings
-from sessions.services.revising import reviewing
-from sessions.services.users import access, sharing
+from sessions.services.accounts import permissions
+from sessions.services.archive import snapshots
+from sessions.services.reports import overviews, profiles, search_results
+from sessions.services.revisions import reviews
 from sessions.views import charts, formats
 from tests.standin import Call, Reply
 from tests.work import SMALL, session_of, settle, turn
@@ -26,7 +26,7 @@ from tests.work import SMALL, session_of, settle, turn
 def folded(user, agent, provider, policy):
     policy(**SMALL | {"mode": "review", "trigger_tokens": 10**6})
     turn(agent, provider, steps=6, topic="early")
-    reviewing.approve(reviewing.dry_run(session_of(user).pk, user), user)
+    reviews.approve(reviews.dry_run(session_of(user).pk, user), user)
     turn(agent, provider, steps=1, topic="late")
     settle(user)
     return session_of(user)
@@ -40,9 +40,10 @@ def downloaded(response):
 
 
 def everything(user, query):
-    found, cursor = [], None
+    found = []
+    cursor = None
     while True:
-        taken = finding.search(access.sessions_for(user), query, cursor)
+        taken = search_results.find(permissions.sessions_for(user), query, cursor)
         found += [(one.session.pk, one.hit.message.seq) for one in taken.found]
         if not (cursor := taken.next):
             return found
@@ -50,20 +51,20 @@ def everything(user, query):
 
 def test_search_goes_through_every_session_once_newest_first(user, make_agent, provider, monkeypatch):
     for name, most in {"SLICE_MESSAGES": 5, "SLICE_SESSIONS": 2, "MOST_HITS": 2, "MOST_OPENED": 1}.items():
-        monkeypatch.setattr(finding, name, most)
+        monkeypatch.setattr(search_results, name, most)
     for turns in (4, 1, 1, 1, 3):
         agent = make_agent()
         for _ in range(turns):
             agent.say("查找 Needle.")
     newest = Session.objects.filter(owner=user).order_by("-pk")
     expected = [(one.pk, seq) for one in newest for seq in reversed(range(0, one.calls * 2, 2))]
-    assert everything(user, finding.Query("找 needle")) == expected
+    assert everything(user, search_results.Query("找 needle")) == expected
     assert len(expected) == 10
 
 
 def test_search_filters_by_role_tool_and_state(user, folded):
     def seqs(**filters):
-        return [seq for _, seq in everything(user, finding.Query("early0", **filters))]
+        return [seq for _, seq in everything(user, search_results.Query("early0", **filters))]
 
     assert (seqs(), seqs(role="tool"), seqs(tool="other")) == ([2, 1, 1, 1], [2], [])
     assert (seqs(role="tool", state="folded"), seqs(state="available")) == ([2], [])
@@ -85,7 +86,7 @@ def test_the_inspector_gives_both_sides_of_a_request_as_they_were(client, folded
 
 
 def test_the_overview_adds_up_what_the_sessions_saved(user, folded):
-    totals = savings.running_totals(user, 24)[-1][1]
+    totals = overviews.running_totals(user, 24)[-1][1]
     assert (totals.calls, totals.saved_tokens) == (folded.calls, folded.baseline_sent - folded.sent)
     assert totals.saved == pytest.approx(folded.baseline_cost - folded.cost)
 
@@ -93,20 +94,20 @@ def test_the_overview_adds_up_what_the_sessions_saved(user, folded):
 def test_the_demo_neither_adds_to_real_savings_nor_passes_for_a_connected_agent(client, user, make_agent):
     make_agent(headers={"x-claude-code-session-id": "one"}).say("Hello.")
     user.agent_sessions.update(format="demo")
-    assert savings.running_totals(user, 24)[-1][1].calls == 1
+    assert overviews.running_totals(user, 24)[-1][1].calls == 1
     assert "Connected" not in client.get(reverse("connect")).text
     make_agent().say("Hello.")
-    assert savings.running_totals(user, 24)[-1][1].calls == 1
+    assert overviews.running_totals(user, 24)[-1][1].calls == 1
 
 
 def test_the_profile_is_the_engines_although_it_skips_what_is_folded(user, agent, provider, policy):
     policy(**SMALL | {"mode": "review", "trigger_tokens": 10**6})
     turn(agent, provider, steps=9, lines=20)
-    reviewing.pin(session_of(user).pk, user, 9)
-    reviewing.approve(reviewing.dry_run(session_of(user).pk, user), user)
+    reviews.pin(session_of(user).pk, user, 9)
+    reviews.approve(reviews.dry_run(session_of(user).pk, user), user)
     turn(agent, provider, steps=11, lines=20)
-    expected = profile(situations.snapshot(session_of(user).pk).situation)
-    assert profiling.outlook(session_of(user)).profile == expected
+    expected = profile(snapshots.snapshot(session_of(user).pk).situation)
+    assert profiles.outlook(session_of(user)).profile == expected
     assert expected.fold_options[0].tokens > 0
 
 
@@ -116,7 +117,8 @@ def test_a_huge_result_is_read_a_page_at_a_time_and_nothing_is_lost(client, user
     make_agent(tools={"run": lambda _: output}).say("Go.")
     session = session_of(user)
     assert len(client.get(reverse("archive", args=[session.pk])).content) < 40_000
-    url, text = reverse("part", args=[session.pk, 2, 0]), ""
+    url = reverse("part", args=[session.pk, 2, 0])
+    text = ""
     while url:
         page = client.get(url, headers={"hx-request": "true"}).text
         text += html.unescape(re.search(r"<pre>\n(.*)</pre>", page, re.DOTALL)[1])
@@ -156,9 +158,9 @@ def test_queries_do_not_grow_with_the_data(client, user, folded, make_agent, age
 
     def grow():
         turn(agent, provider, steps=3)
-        reviewing.approve(reviewing.dry_run(folded.pk, user), user)
+        reviews.approve(reviews.dry_run(folded.pk, user), user)
         turn(make_agent(), provider, steps=4)
-        reviewing.dry_run(Session.objects.filter(owner=user).latest("pk").pk, user)
+        reviews.dry_run(Session.objects.filter(owner=user).latest("pk").pk, user)
         turn(agent, provider, steps=1)
 
     grow()
@@ -168,7 +170,7 @@ def test_queries_do_not_grow_with_the_data(client, user, folded, make_agent, age
 
 
 def test_a_viewer_is_offered_no_action_and_is_refused_one(visit, make_user, user, folded):
-    sharing.share(folded, user, (viewer := make_user()).username, "view")
+    permissions.share(folded, user, (viewer := make_user()).username, "view")
     page = visit(viewer).get(reverse("session", args=[folded.pk])).text
     assert "Largest items" in page and "Dry-run a fold now" not in page and 'name="pin"' not in page
     assert visit(viewer).post(reverse("dry-run", args=[folded.pk])).status_code == 403
@@ -210,3 +212,10 @@ def test_figures_round_as_people_expect():
         "–",
     ]
     assert [formats.money(n) for n in (-0.0001, 0.0123, -1.5, 1234.5)] == ["$0.00", "$0.012", "−$1.50", "$1,234"]
+
+
+def test_the_profile_and_the_policy_editor_state_the_thresholds_in_force(client, folded):
+    thresholds = snapshots.snapshot(folded.pk).situation.thresholds
+    for address in (reverse("session", args=[folded.pk]), reverse("session-policy", args=[folded.pk])):
+        facts = "".join(re.findall(r'<dl class="facts.*?</dl>', client.get(address).text, re.DOTALL))
+        assert all(f"{tokens:,}" in facts for tokens in (thresholds.trigger, thresholds.target, thresholds.emergency))

@@ -7,7 +7,7 @@ import re
 import pytest
 from django.urls import reverse
 
-from sessions.services.transfer import importing
+from sessions.services.transfer import imports
 from sessions.views import archive
 from tests.pages.test_untrusted import unsafe
 from tests.pages.tour import HOSTILE
@@ -36,8 +36,8 @@ def session(user, tmp_path):
     ]
     path = tmp_path / "log.json"
     path.write_text(json.dumps(messages))
-    report = importing.Report()
-    importing.import_files(user.pk, importing.find([path], report), report, lambda done, total: None)
+    report = imports.Report()
+    imports.import_files(user.pk, imports.find([path], report), report, lambda done, total: None)
     return session_of(user)
 
 

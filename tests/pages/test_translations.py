@@ -19,7 +19,8 @@ def test_every_string_has_its_chinese():
 
 def test_a_string_that_lost_its_chinese_or_a_placeholder_is_noticed():
     stored = catalogue.stored()
-    stored["Overview"].string, stored["%(span)s ago"].string = "", "以前"
+    stored["Overview"].string = ""
+    stored["%(span)s ago"].string = "以前"
     assert {"Overview", "%(span)s ago"} <= set(catalogue.untranslated(stored))
 
 

@@ -35,7 +35,9 @@ def test_the_check_notices_markup():
 
 
 def test_hostile_text_stays_text_on_every_page_and_in_all_that_they_load(client, user, make_agent, provider, policy):
-    pages, loaded, showing = tour.pages(user, make_agent, provider, policy), set(), set()
+    pages = tour.pages(user, make_agent, provider, policy)
+    loaded = set()
+    showing = set()
     for name, url in pages.items():
         response = client.get(url)
         assert response.status_code == 200, name
@@ -59,7 +61,8 @@ def test_markdown_is_rendered_without_html_images_or_local_links():
 
 def test_a_picture_is_shown_and_any_other_attachment_is_only_downloaded(client, user, agent):
     agent.say("Look.", image=tour.PNG)
-    live, imported = user.agent_sessions.get(), tour.imported_session(user)
+    live = user.agent_sessions.get()
+    imported = tour.imported_session(user)
     picture, svg = (client.get(reverse("attachment", args=[session.pk, 0, 1])) for session in (live, imported))
     assert (picture["Content-Type"], picture.content) == ("image/png", base64.b64decode(tour.PNG))
     assert (svg["Content-Type"], svg.content) == ("application/octet-stream", base64.b64decode(tour.SVG))
@@ -71,7 +74,8 @@ def test_a_picture_is_shown_and_any_other_attachment_is_only_downloaded(client, 
 
 def test_odd_addresses_get_a_page_or_a_clear_refusal(client, user, agent):
     agent.say("Hello.")
-    base, huge = reverse("session", args=[user.agent_sessions.get().pk]), "9" * 30
+    base = reverse("session", args=[user.agent_sessions.get().pk])
+    huge = "9" * 30
     names = ["q", "page", "sort", "size", "cost", "show", "branch", "in", "seq", "session", "mark", "state", "days"]
     for value in (huge, "-1", "\0", "٣"):
         for url in ("/", "/sessions/", "/search/", "/jobs/", "/decisions/", base, f"{base}archive/"):

@@ -8,10 +8,10 @@ from django.urls import reverse
 
 from sessions.models import Session
 from sessions.services import jobs
-from sessions.services.archive import situations, titles
-from sessions.services.policy import comparing
-from sessions.services.revising import reviewing
-from sessions.services.tools import asking
+from sessions.services.archive import snapshots, titles
+from sessions.services.reports import simulations
+from sessions.services.revisions import reviews
+from sessions.services.tools import release_tool
 from sessions.services.transfer import import_jobs
 from tests.standin import Call, Reply
 from tests.work import SMALL, revisions, session_of, settle, turn
@@ -51,15 +51,15 @@ def live_session(user, make_agent, provider, policy):
     provider.script(Reply(calls=[Call(name, arguments) for name, arguments in asked.items()]), "Looked.")
     agent.say("Tidy up.")
     settle(user)
-    reviewing.approve(reviewing.propose_releases(session.pk, user), user)
+    reviews.approve(reviews.propose_releases(session.pk, user), user)
     turn(agent, provider)
-    reviewing.approve(reviewing.dry_run(session.pk, user), user)
+    reviews.approve(reviews.dry_run(session.pk, user), user)
     turn(agent, provider, steps=1)
     agent.rewind(1)
     turn(agent, provider, HOSTILE, steps=4)
-    asking.compact(situations.snapshot(session.pk), asking.Compact(HOSTILE), user.username)
-    reviewing.pin(session.pk, user, 4)
-    reviewing.dry_run(session.pk, user)
+    release_tool.compact(snapshots.snapshot(session.pk), release_tool.Compact(HOSTILE), user.username)
+    reviews.pin(session.pk, user, 4)
+    reviews.dry_run(session.pk, user)
     titles.rename(session, HOSTILE)
     Session.objects.filter(pk=session.pk).update(project=HOSTILE, agent=HOSTILE[:100], model=HOSTILE, server_held=True)
     return session
@@ -89,12 +89,13 @@ def imported_session(user):
 
 def pages(user, make_agent, provider, policy):
     """Addresses by name, for one of each page."""
-    live, imported = live_session(user, make_agent, provider, policy), imported_session(user)
-    simulation = comparing.start(user, live, {"balanced": {"preset": "balanced"}})
+    live = live_session(user, make_agent, provider, policy)
+    imported = imported_session(user)
+    simulation = simulations.start(user, live, {"balanced": {"preset": "balanced"}})
     settle(user)
     release, fold = revisions(user, state="applied")
     [proposal] = revisions(user, state="proposed")
-    tier = next(iter(situations.snapshot(live.pk).surface.ledger.tiers))
+    tier = next(iter(snapshots.snapshot(live.pk).surface.ledger.tiers))
     request = live.requests.latest("pk").pk
     alone = "overview sessions approvals connect import jobs decisions policy policy-import simulation settings tokens"
     within = "session timeline archive requests branches verify session-policy session-simulation session-settings"

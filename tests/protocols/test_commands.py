@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from sessions.services.browsing import status_bar
-from sessions.services.live import guides
+from sessions.services.proxy import connections
+from sessions.services.reports import overviews
 from tests.work import SMALL, settle, turn
 
 # Makes a call, kills the server, and calls again until that works.
@@ -77,8 +77,8 @@ def test_status_tells_of_the_session_that_asks(command, make_agent, provider, us
     line = command("status", "--user", user.username, stdin=json.dumps({"session_id": "long"})).stdout
     assert line.startswith(f"foldctl {prompt / 1000:.0f}k of ")
     assert " · 1 revision" in line
-    assert "revision" not in status_bar.status_line(user, None)
-    assert status_bar.status_line(user, "unknown") == "foldctl: no request yet"
+    assert "revision" not in overviews.status_line(user, None)
+    assert overviews.status_line(user, "unknown") == "foldctl: no request yet"
 
 
 def test_doctor_names_what_is_wrong_and_nothing_else(command, tmp_path, user):
@@ -92,4 +92,4 @@ def test_doctor_names_what_is_wrong_and_nothing_else(command, tmp_path, user):
 
 def test_a_guide_turns_green_on_its_agents_first_request(make_agent, server, user):
     make_agent(session=None, headers={"x-claude-code-session-id": "abc"}).say("Hello.")
-    assert [guide.agent for guide in guides.for_agents(user, server.url) if guide.seen_at] == ["claude"]
+    assert [guide.agent for guide in connections.for_agents(user, server.url) if guide.seen_at] == ["claude"]

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from sessions.services.live import upstreams
+from sessions.services.policy import upstreams
 from tests.server import Server
 from tests.standin import Agent, Provider, Refused
 

@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from foldctl.agents import PLANNERS, claude, codex
-from foldctl.agents.call import Call, Gateway
+from sessions.agents.base.launch import Call, Gateway, Routes
+from sessions.agents.claude import launch as claude
+from sessions.agents.codex import launch as codex
+from sessions.agents.launchers import LAUNCHERS
 from sessions.errors import Refused
-from sessions.protocols.setups import Routes
 
 OWN = "https://llm.example.com/v1"
 PROVIDER = f'model_provider = "corp"\n[model_providers.corp]\nbase_url = "{OWN}"\n'
@@ -26,7 +27,8 @@ def launch(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(content if isinstance(content, str) else json.dumps(content))
         (program := tmp_path / "project/agent").chmod(0o700)
-        plan, asked = PLANNERS[agent](Call(str(program), list(args), env or {}, program.parent)), []
+        plan = LAUNCHERS[agent].plan(Call(str(program), list(args), env or {}, program.parent))
+        asked = []
         setup = plan.setup(Gateway(lambda url: asked.append(url) or "http://127.0.0.1:1/g/t/u", Routes({}), "/run"))
         return asked, plan.command(setup), setup
 

@@ -31,9 +31,12 @@ class Relayed(Agent):
     def post(self, path, body, headers=None):
         self.wire = next(wire for wire in WIRES.values() if wire.endpoint(path))
         envelope = self.wire.split(body)
-        self.relay, self.replies, sent = self.wire.relay(envelope.expected, HIDDEN), [], b""
+        self.relay = self.wire.relay(envelope.expected, HIDDEN)
+        self.replies = []
+        sent = b""
         for _ in range(self.rounds):
-            received, reader = super().post(path, body), sse.Reader()
+            received = super().post(path, body)
+            reader = sse.Reader()
             if self.stream:
                 events = [event for at in range(0, len(received), 7) for event in reader.feed(received[at : at + 7])]
                 sent += b"".join(map(self.relay.feed, events))
@@ -103,7 +106,8 @@ def test_usage_counts_the_cache(standin, protocol, stream):
     standin.flavour = "deepseek" if protocol == "chat" else "openai"
     agent.say("one")
     agent.say("two")
-    usage, true = agent.replies[0].usage, standin.last.usage
+    usage = agent.replies[0].usage
+    true = standin.last.usage
     assert (usage.prompt, usage.cache_read, usage.output) == (true.prompt, true.read, true.output)
     assert usage.cache_read > 0
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from sessions.engine.messages import Block
-from sessions.engine.surface import Rewrite
+from sessions.engine.history.messages import Block
+from sessions.engine.history.surface import Rewrite
 from sessions.protocols import WIRES, anthropic, chat, responses, route
 from sessions.protocols.jsonbytes import Malformed
 from sessions.protocols.wire import Answer, Outgoing, Tool
@@ -89,7 +89,8 @@ def test_a_message_of_the_wrong_shape_is_named(protocol, message):
 
 @each_protocol
 def test_an_answers_image_is_read_back_and_can_be_released(protocol):
-    wire, image = WIRES[protocol], Block("image", data="aGk=", media_type="image/png")
+    wire = WIRES[protocol]
+    image = Block("image", data="aGk=", media_type="image/png")
     last = wire.answer([Answer("c1", [Block("text", "Here."), image])])[-1]
     found = wire.parse(last).blocks[-1]
     assert (found.kind, found.data, found.media_type) == ("image", "aGk=", "image/png")

@@ -6,9 +6,10 @@ import re
 
 import pytest
 
+from sessions.agents.base.launch import VENDORS
+from sessions.agents.clients import TITLES
 from sessions.models import Content, Session
-from sessions.protocols.setups import TITLES, VENDORS
-from sessions.services.live import connecting, guides
+from sessions.services.proxy import connections
 from tests.standin import Agent
 from tests.work import SMALL, session_of, settle, turn
 
@@ -24,12 +25,12 @@ SDK = {"user-agent": "Anthropic/Python 1.0.0", "x-foldctl-session": "s"}
 
 @pytest.fixture
 def address(server, provider, user):
-    return lambda agent: connecting.gateway_url(user, server.url, agent, VENDORS["anthropic"])
+    return lambda agent: connections.gateway_url(user, server.url, agent, VENDORS["anthropic"])
 
 
 @pytest.mark.parametrize("name", TITLES)
 def test_only_the_agent_is_archived_on_the_address_in_its_connect_script(name, server, provider, user):
-    [script] = (guide.script for guide in guides.for_agents(user, server.url) if guide.agent == name)
+    [script] = (guide.script for guide in connections.for_agents(user, server.url) if guide.agent == name)
     url = re.search(rf'{server.url}/g/[^"]+', script)[0]
     protocol = "responses" if name == "codex" else "anthropic"
     for headers in (SDK, *(HEADERS[other] for other in TITLES if other != name)):
@@ -78,4 +79,4 @@ def test_another_programs_compressed_body_stays_compressed(address, provider):
 
 def test_an_agent_that_inherits_a_gateway_address_gets_it_as_its_own(address, gateway, server, user):
     for inherited in (address("claude"), gateway("anthropic")):
-        assert connecting.gateway_url(user, server.url, "pi", f"{inherited}/v1") == f"{address('pi')}/v1"
+        assert connections.gateway_url(user, server.url, "pi", f"{inherited}/v1") == f"{address('pi')}/v1"

@@ -6,8 +6,8 @@ import uuid
 
 import pytest
 
-from sessions.engine.items import CONTROL_TOOLS
-from sessions.services.transfer import verifying
+from sessions.engine.history.items import CONTROL_TOOLS
+from sessions.services.transfer import verification
 from tests.protocols.sdk import SdkAgent
 from tests.standin import PROTOCOLS, Call, Reply
 from tests.work import SMALL, events, extends, revisions, session_of, settle, step, turn
@@ -25,7 +25,7 @@ def sdk(request, gateway, provider, user):
     assert set(provider.refusals) <= {"overflow"}
     assert not provider.queue
     assert events(user, "error", "archive-failed") == []
-    assert verifying.verify(session_of(user)).problems == []
+    assert verification.verify(session_of(user)).problems == []
 
 
 def ours(name, **arguments):

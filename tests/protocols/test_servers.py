@@ -6,7 +6,7 @@ import json
 import pytest
 import zstandard
 
-from sessions.engine.messages import Block
+from sessions.engine.history.messages import Block
 from sessions.protocols import WIRES
 from tests.protocols.sdk import client
 from tests.standin import PROTOCOLS, Agent, Call, Refused, Reply
@@ -33,7 +33,9 @@ def folded(make_agent, provider, user, policy):
 )
 def test_counting_and_compacting_see_the_surface_and_change_nothing(folded, provider, user, protocol, call):
     agent = folded(protocol)
-    sdk, body, stored = client(agent.url, protocol), agent.body(), session_of(user).messages.count()
+    sdk = client(agent.url, protocol)
+    body = agent.body()
+    stored = session_of(user).messages.count()
     if protocol == "anthropic":
         counted = sdk.messages.count_tokens(**{key: body[key] for key in ("model", "system", "tools", "messages")})
     elif call == "count":
@@ -64,9 +66,9 @@ def test_a_compressed_body_is_read_and_dshs_log_stays_here(make_agent, provider,
 def test_a_suggested_prompt_shares_the_surface_and_makes_no_branch(folded, provider, user):
     agent = folded("anthropic", session=None, headers={"x-claude-code-session-id": "abc"})
     agent.work()
-    errand = agent.fork()
-    errand.headers["x-claude-code-request-class"] = "auxiliary"
-    errand.say("Suggest the next prompt.")
+    auxiliary = agent.fork()
+    auxiliary.headers["x-claude-code-request-class"] = "auxiliary"
+    auxiliary.say("Suggest the next prompt.")
     assert extends(provider.last, provider.requests[-2])
     agent.say("Something else.")
     assert session_of(user).branches.count() == 1
@@ -121,7 +123,8 @@ def test_reasoning_that_cannot_be_decrypted_is_dropped_once(make_agent, provider
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_the_summary_model_can_speak_any_protocol(provider, protocol):
-    wire, image = WIRES[protocol], Block("image", data="aGk=", media_type="image/png")
+    wire = WIRES[protocol]
+    image = Block("image", data="aGk=", media_type="image/png")
     question = wire.ask("some-model", "key", "Summarise.", [Block("text", "The history."), image], 500)
     provider.script("In brief.")
     relay = wire.relay(wire.split(question.body).expected, ())

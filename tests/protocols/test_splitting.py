@@ -5,30 +5,32 @@ import random
 
 import pytest
 
-from sessions.protocols import splitting
+from sessions.protocols import body_splitter
+from sessions.protocols.body_splitter import Splitter
 from sessions.protocols.jsonbytes import Malformed
-from sessions.protocols.splitting import Splitter
 
 MEMBERS = [{"role": "user", "content": "a \ud83d half"}, {"content": 'x"],"messages":['}, 1, 12, "s", [], {"é": None}]
 
 
 @pytest.fixture(autouse=True)
 def short_strides(monkeypatch):
-    monkeypatch.setattr(splitting, "STRIDE", 24)
+    monkeypatch.setattr(body_splitter, "STRIDE", 24)
 
 
 def split(splitter, body):
     try:
-        fields, members, prints = splitter(body)
+        fields, members, fingerprints = splitter(body)
     except Malformed as error:
         return str(error)
-    assert prints == list(map(splitter.fingerprint, members or ()))
+    assert fingerprints == list(map(splitter.fingerprint, members or ()))
     return {name: bytes(raw) for name, raw in fields.items()}, members and list(map(bytes, members))
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_growing_edited_and_damaged_bodies_split_as_if_never_seen(seed):
-    chance, splitter, history = random.Random(seed), Splitter("messages"), []
+    chance = random.Random(seed)
+    splitter = Splitter("messages")
+    history = []
     style = chance.choice([{}, {"separators": (",", ":")}, {"indent": 1}])
     for _ in range(40):
         del history[chance.choice([len(history)] * 5 + [chance.randint(0, len(history))]) :]
@@ -43,7 +45,8 @@ def test_growing_edited_and_damaged_bodies_split_as_if_never_seen(seed):
 
 
 def test_only_the_end_of_a_known_history_is_parsed(monkeypatch):
-    splitter, parsed = Splitter("messages"), []
+    splitter = Splitter("messages")
+    parsed = []
     history = [{"role": "user", "content": f"message {n}"} for n in range(200)]
     splitter(json.dumps({"messages": history[:-1]}).encode())
     decode = splitter._decode

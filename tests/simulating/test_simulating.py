@@ -6,13 +6,15 @@ from typer.testing import CliRunner
 from foldctl.cli.simulate import app
 from sessions.errors import Refused
 from sessions.models import Event, Revision, Session
-from sessions.services.policy import policies, simulating
-from sessions.services.transfer import importing
+from sessions.services.policy import policies
+from sessions.services.reports import simulations
+from sessions.services.transfer import imports
 from tests.logs.samples import Claude, text, write
 from tests.standin import Agent
 from tests.work import session_of, settle, step, turn
 
-OFF, BALANCED = {"mode": "off"}, {"preset": "balanced"}
+OFF = {"mode": "off"}
+BALANCED = {"preset": "balanced"}
 
 
 def work(log, name, steps):
@@ -28,8 +30,8 @@ def stored(user, tmp_path, log, head=1_000, scale=1.0):
             record["message"]["usage"] |= {"cache_read_input_tokens": round(prompt) - 100}
             prompt += scale * 980
     write(tmp_path / "log.jsonl", log.records)
-    report = importing.Report()
-    importing.import_files(user.pk, importing.find([tmp_path], report), report, lambda done, total: None)
+    report = imports.Report()
+    imports.import_files(user.pk, imports.find([tmp_path], report), report, lambda done, total: None)
     return Session.objects.get(owner=user)
 
 
@@ -44,7 +46,7 @@ def test_policies_are_compared_on_an_imported_session_and_nothing_is_written(use
     work(log, "a", 70)
     session = stored(user, tmp_path, log)
     events = Event.objects.filter(session=session).count()
-    off, balanced = simulating.simulate_session(session, {"off": OFF, "balanced": BALANCED}).outcomes.values()
+    off, balanced = simulations.simulate_session(session, {"off": OFF, "balanced": BALANCED}).outcomes.values()
     assert len(off.steps) == len(balanced.steps) == 70 and off.priced
     assert balanced.revisions and balanced.bill < off.bill == pytest.approx(balanced.baseline_bill, rel=0.02)
     assert Session.objects.get(pk=session.pk).version == session.version
@@ -55,7 +57,7 @@ def test_policies_are_compared_on_an_imported_session_and_nothing_is_written(use
 def test_recorded_usage_supplies_the_system_prompt_that_the_log_leaves_out_and_the_scale(user, tmp_path, log):
     work(log, "a", 20)
     session = stored(user, tmp_path, log, head=24_000, scale=1.5)
-    comparison = simulating.simulate_session(session, {"off": OFF})
+    comparison = simulations.simulate_session(session, {"off": OFF})
     recorded = list(session.requests.order_by("length").values_list("prompt", flat=True))
     assert [step.prompt for step in comparison.outcomes["off"].steps] == pytest.approx(recorded, rel=0.01)
 
@@ -69,14 +71,14 @@ def test_a_session_is_followed_through_a_compaction_and_past_a_rewind(user, tmp_
     log.compact("The work so far.")
     work(log, "c", 5)
     log.reply("end", text("Done."))
-    steps = simulating.simulate_session(stored(user, tmp_path, log), {"off": OFF}).outcomes["off"].steps
+    steps = simulations.simulate_session(stored(user, tmp_path, log), {"off": OFF}).outcomes["off"].steps
     assert len(steps) == len({step.seq for step in steps}) == 3 + 4 + 5 + 1
 
 
 def test_a_bad_setting_is_named(user, tmp_path, log):
     work(log, "a", 1)
     with pytest.raises(policies.InvalidPolicy, match="index_tokens"):
-        simulating.simulate_session(stored(user, tmp_path, log), {"mine": {"index_tokens": "many"}})
+        simulations.simulate_session(stored(user, tmp_path, log), {"mine": {"index_tokens": "many"}})
 
 
 def test_the_simulation_of_a_live_session_revises_exactly_where_the_gateway_did(agent, provider, user, policy):
@@ -90,7 +92,7 @@ def test_the_simulation_of_a_live_session_revises_exactly_where_the_gateway_did(
             settle(user)
     session = session_of(user)
     live = [n for n, request in enumerate(session.requests.order_by("pk")) if request.revised]
-    outcome = simulating.simulate_session(session, {"now": None}).outcomes["now"]
+    outcome = simulations.simulate_session(session, {"now": None}).outcomes["now"]
     assert len(live) >= 2 and [revised.step for revised in outcome.revisions] == live
 
 
@@ -101,14 +103,15 @@ def test_a_session_that_joined_midway_is_simulated_on_its_providers_scale(make_a
     agent = make_agent()
     agent.history = direct.history
     agent.say("Go on.")
-    steps = simulating.simulate_session(session_of(user), {"off": OFF}).outcomes["off"].steps
+    steps = simulations.simulate_session(session_of(user), {"off": OFF}).outcomes["off"].steps
     assert steps[-1].prompt == pytest.approx(provider.last.tokens, rel=0.1)
     assert steps[0].prompt < steps[-1].prompt / 10
 
 
 def test_the_command_compares_a_preset_with_a_file_and_names_what_it_cannot_read(server, user, tmp_path, log):
     work(log, "a", 40)
-    session, file = stored(user, tmp_path, log), tmp_path / "mine.json"
+    session = stored(user, tmp_path, log)
+    file = tmp_path / "mine.json"
     file.write_text(json.dumps({"trigger_tokens": 15_000}))
     options = [str(session.pk), "--user", user.username, "--policy", "cautious", "--policy", str(file)]
     cautious, mine = map(json.loads, server.command("simulate", *options, "--json").stdout.splitlines())

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from sessions.agents import speakers
-from sessions.agents.openings import first_words
-from sessions.engine import items
-from sessions.engine.messages import Block, Parsed
+from sessions.agents.speakers import first_words
+from sessions.engine.history import items
+from sessions.engine.history.messages import Block, Parsed
 from sessions.protocols import responses
 from tests.speakers.wire import (
     APPROVED,

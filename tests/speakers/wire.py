@@ -3,7 +3,7 @@
 import json
 
 from sessions.agents import speakers
-from sessions.engine.messages import Block
+from sessions.engine.history.messages import Block
 from sessions.protocols import anthropic
 from sessions.protocols.jsonbytes import canonical
 

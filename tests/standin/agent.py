@@ -36,7 +36,9 @@ class Agent:
     """`tools` maps a name to a function from the arguments to a text, or to a text and a base64 PNG."""
 
     def __init__(self, url, protocol="anthropic", *, model=None, stream=True, tools=None, session=None, **options):
-        self.url, self.voice, self.stream = url.rstrip("/"), VOICES[protocol], stream
+        self.url = url.rstrip("/")
+        self.voice = VOICES[protocol]
+        self.stream = stream
         self.model = model or self.voice.model
         self.tools = {"run": _run} if tools is None else tools
         self.system = options.pop("system", "You are a careful coding agent.")
@@ -97,7 +99,8 @@ class Agent:
 
     def post(self, path, body, headers=None):
         """The bytes of a 200 answer."""
-        url, received = urlsplit(self.url), b""
+        url = urlsplit(self.url)
+        received = b""
         with closing(http.client.HTTPConnection(url.netloc, timeout=60)) as connection:
             try:
                 connection.request("POST", url.path + path, body, self.headers | (headers or {}))
@@ -118,7 +121,9 @@ class Agent:
 
     def fork(self, session=None):
         twin = copy.copy(self)
-        twin.history, twin.turns, twin.calls = copy.deepcopy(self.history), self.turns[:], self.calls[:]
+        twin.history = copy.deepcopy(self.history)
+        twin.turns = self.turns[:]
+        twin.calls = self.calls[:]
         twin.headers = self.headers | ({"x-foldctl-session": session} if session else {})
         return twin
 

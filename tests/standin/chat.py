@@ -20,7 +20,8 @@ def read(provider, body):
         _check_alternation(body["messages"])
     waiting = []
     for message in body["messages"]:
-        role, content = message["role"], list(_content(message))
+        role = message["role"]
+        content = list(_content(message))
         if role == "tool":
             call = message["tool_call_id"]
             require(call in waiting, "A message with role 'tool' must answer a preceding message with 'tool_calls'.")
@@ -46,7 +47,8 @@ def read(provider, body):
 
 
 def _content(message):
-    role, content = message["role"].replace("developer", "system"), message.get("content") or []
+    role = message["role"].replace("developer", "system")
+    content = message.get("content") or []
     for part in [{"type": "text", "text": content}] if isinstance(content, str) else content:
         kind = {"text": "text", "image_url": "image", "file": "file"}[part["type"]]
         yield Piece(role, kind, part["text"] if kind == "text" else fingerprint(spelled(part[part["type"]])))
@@ -86,7 +88,8 @@ def reply(provider, request, reply):
 
 
 def events(provider, request, made):
-    choice, asked = made["choices"][0], (request.body.get("stream_options") or {}).get("include_usage")
+    choice = made["choices"][0]
+    asked = (request.body.get("stream_options") or {}).get("include_usage")
     frame = {key: made[key] for key in ("id", "created", "model")} | {"object": "chat.completion.chunk"}
     frame |= {"usage": None} if asked else {}
     deltas = [{"role": "assistant", "content": ""}]
@@ -122,7 +125,9 @@ def stream_error(made):
 
 
 def overflow(provider, request):
-    size, window, output = request.tokens, provider.window, request.body.get("max_tokens") or 0
+    size = request.tokens
+    window = provider.window
+    output = request.body.get("max_tokens") or 0
     if provider.flavour in ("deepseek", "vllm"):  # these count the output allowance too
         return error(
             400,

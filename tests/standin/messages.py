@@ -48,7 +48,8 @@ def _bare(block):
 
 
 def _pieces(role, block, tools):
-    kind, inner = block["type"], []
+    kind = block["type"]
+    inner = []
     if kind == "text":
         require(block["text"].strip(), "text content blocks must contain non-whitespace text")
         piece = Piece(role, "text", block["text"])
@@ -75,7 +76,8 @@ def _pieces(role, block, tools):
 
 def _check_order(turns):
     require(turns[0][0] == "user", "messages: the first message must use the user role")
-    waiting, used = [], set()
+    waiting = []
+    used = set()
     for n, (role, blocks) in enumerate(turns):
         answered = [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
         require(set(answered) <= set(waiting), "unexpected `tool_use_id` found in `tool_result` blocks")
@@ -86,7 +88,8 @@ def _check_order(turns):
         require(role == "assistant" or not waiting, "`tool_use` blocks can only be in `assistant` messages")
         used.update(waiting)
         if role == "system":
-            before, after = turns[n - 1][0], turns[n + 1][0] if n + 1 < len(turns) else "assistant"
+            before = turns[n - 1][0]
+            after = turns[n + 1][0] if n + 1 < len(turns) else "assistant"
             require((before, after) == ("user", "assistant"), "a system message stands between a user turn and a reply")
     require(not waiting, "`tool_use` ids were found without `tool_result` blocks immediately after")
 
@@ -100,7 +103,8 @@ def _check_marks(body, blocks):
 
 def _check_thinking(pieces):
     """A signature names its prefix and the thought before it, so the oldest may go but none in the middle."""
-    chain, before = "", None
+    chain = ""
+    before = None
     for piece in pieces:
         if piece.kind != "thinking":
             chain = _extend(chain, piece)
@@ -117,7 +121,9 @@ def _extend(chain, piece):
 
 
 def reply(provider, request, reply):
-    content, chain, before = [], "", ""
+    content = []
+    chain = ""
+    before = ""
     if reply.thinking:
         for piece in request.pieces:
             if piece.kind == "thinking":
@@ -154,7 +160,10 @@ def events(provider, request, made):
     yield event({"type": "message_start", "message": opening})
     yield event({"type": "ping"})
     for index, block in enumerate(made["content"]):
-        kind, key, deltas, start = block["type"], STREAMED.get(block["type"]), [], block
+        kind = block["type"]
+        key = STREAMED.get(block["type"])
+        deltas = []
+        start = block
         if kind == "tool_use":
             start = block | {"input": {}}
             deltas = [{"type": "input_json_delta", "partial_json": p} for p in ["", *slices(json.dumps(block[key]))]]

@@ -161,9 +161,13 @@ class Provider:
 
     def _use_cache(self, request):
         """Messages caches at marks and looks a short way back from each; the others cache every prefix."""
-        chain, total, prefixes, now = request.body["model"], 0, [], time.monotonic()
+        chain = request.body["model"]
+        total = 0
+        prefixes = []
+        now = time.monotonic()
         for piece in request.pieces:
-            chain, total = fingerprint(chain, piece.role, piece.text, piece.call), total + self._tokens(piece)
+            chain = fingerprint(chain, piece.role, piece.text, piece.call)
+            total = total + self._tokens(piece)
             prefixes.append((chain, total))
         by_mark = request.protocol == "anthropic" and self.flavour != "deepseek"
         marks = [n for n, piece in enumerate(request.pieces) if piece.marked or not by_mark]
@@ -178,12 +182,15 @@ class Provider:
     async def _send(self, http, request, dialect, made, fault):
         response = web.StreamResponse(headers={"request-id": made["id"]})
         if request.body.get("stream"):
-            response.content_type, chunks = "text/event-stream", list(dialect.events(self, request, made))
+            response.content_type = "text/event-stream"
+            chunks = list(dialect.events(self, request, made))
             at = min(fault.after, len(chunks) - 1) if fault else None
         else:
             body = json.dumps(made).encode()
-            response.content_type, response.content_length = "application/json", len(body)
-            chunks, at = [body[: len(body) // 2], body[len(body) // 2 :]], 1 if fault else None
+            response.content_type = "application/json"
+            response.content_length = len(body)
+            chunks = [body[: len(body) // 2], body[len(body) // 2 :]]
+            at = 1 if fault else None
         await response.prepare(http)
         for n, chunk in enumerate(chunks):
             if n == at and isinstance(fault, Stall):

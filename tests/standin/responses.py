@@ -33,7 +33,8 @@ def _tools(role, tools):
 
 
 def _check_items(provider, items, held):
-    waiting, thought = set(), None
+    waiting = set()
+    thought = None
     ids = [item["id"] for item in items if item.get("id")]
     require(len(set(ids)) == len(ids), "Duplicate item found.")
     for item, following in zip(items, [*items[1:], {"role": "user"}], strict=True):
@@ -156,16 +157,20 @@ def _item_events(item):
         yield from text(inner, "text", part["text"], **place)
         yield {"type": f"response.{name}.done", "part": part, "item_id": item["id"], **place}
 
-    empty, middle = {}, ()
+    empty = {}
+    middle = ()
     if item["type"] == "message":
-        empty, middle = {"content": []}, parts("content_part", "output_text", item["content"][0], content_index=0)
+        empty = {"content": []}
+        middle = parts("content_part", "output_text", item["content"][0], content_index=0)
     elif item["type"] == "reasoning":
         empty = {"summary": [], "encrypted_content": None}
         middle = parts("reasoning_summary_part", "reasoning_summary_text", item["summary"][0], summary_index=0)
     elif item["type"] == "function_call":
-        empty, middle = {"arguments": ""}, text("function_call_arguments", "arguments", item["arguments"])
+        empty = {"arguments": ""}
+        middle = text("function_call_arguments", "arguments", item["arguments"])
     elif item["type"] == "custom_tool_call":
-        empty, middle = {"input": ""}, text("custom_tool_call_input", "input", item["input"])
+        empty = {"input": ""}
+        middle = text("custom_tool_call_input", "input", item["input"])
     yield {"type": "response.output_item.added", "item": item | empty}
     yield from middle
     yield {"type": "response.output_item.done", "item": item}

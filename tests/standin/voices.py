@@ -11,7 +11,8 @@ def _respelled(arguments):
 
 
 class Messages:
-    path, model = "/v1/messages", "claude-opus-5-5"
+    path = "/v1/messages"
+    model = "claude-opus-5-5"
 
     def headers(self, key):
         return {"x-api-key": key, "anthropic-version": "2023-06-01"}
@@ -50,7 +51,8 @@ class Messages:
             message["content"] = content[0]["text"]
 
     def gather(self, events):
-        made, arguments = None, {}
+        made = None
+        arguments = {}
         for data in events:
             if data["type"] == "message_start":
                 assert made is None, "a second message_start"
@@ -59,7 +61,8 @@ class Messages:
                 assert data["index"] == len(made["content"]), "block indexes must count up"
                 made["content"].append(data["content_block"])
             elif data["type"] == "content_block_delta":
-                block, (key,) = made["content"][data["index"]], data["delta"].keys() - {"type"}
+                block = made["content"][data["index"]]
+                (key,) = data["delta"].keys() - {"type"}
                 if key == "partial_json":
                     arguments[data["index"]] = arguments.get(data["index"], "") + data["delta"][key]
                 else:
@@ -82,7 +85,8 @@ class Messages:
 
 
 class Chat:
-    path, model = "/chat/completions", "gpt-5.5"
+    path = "/chat/completions"
+    model = "gpt-5.5"
 
     def headers(self, key):
         return {"authorization": f"Bearer {key}"}
@@ -110,16 +114,20 @@ class Chat:
             message["content"] = message["content"][0]["text"]
 
     def gather(self, events):
-        message, reason, usage = {"role": "assistant", "content": ""}, None, None
+        message = {"role": "assistant", "content": ""}
+        reason = None
+        usage = None
         for data in events[:-1]:
             usage = data.get("usage") or usage
             for choice in data["choices"]:
                 assert reason is None, "a chunk after the finish reason"
-                reason, delta = choice["finish_reason"], choice["delta"]
+                reason = choice["finish_reason"]
+                delta = choice["delta"]
                 for key in delta.keys() & {"content", "reasoning_content", "reasoning"}:
                     message[key] = message.get(key, "") + (delta[key] or "")
                 for piece in delta.get("tool_calls", ()):
-                    calls, index = message.setdefault("tool_calls", []), piece.pop("index")
+                    calls = message.setdefault("tool_calls", [])
+                    index = piece.pop("index")
                     if index == len(calls):
                         calls.append(piece)
                     else:
@@ -128,7 +136,8 @@ class Chat:
         return made if events[-1] == "[DONE]" else None
 
     def read(self, made):
-        message, reason = made["choices"][0]["message"], made["choices"][0]["finish_reason"]
+        message = made["choices"][0]["message"]
+        reason = made["choices"][0]["finish_reason"]
         made_calls = message.get("tool_calls", ())
         calls = [(c["id"], c["function"]["name"], json.loads(c["function"]["arguments"])) for c in made_calls]
         assert reason == "length" or (reason == "tool_calls") == bool(calls)
@@ -136,7 +145,8 @@ class Chat:
 
 
 class Responses:
-    path, model = "/responses", "gpt-5.5"
+    path = "/responses"
+    model = "gpt-5.5"
     headers = Chat.headers
 
     def user(self, text, image=None):

@@ -25,7 +25,8 @@ def rows_of(user):
 
 def remains_of(user, *texts):
     """The user's columns, and all files, that hold one of these lower-case texts; under zstd too."""
-    wanted, found = [text.encode() for text in texts], set()
+    wanted = [text.encode() for text in texts]
+    found = set()
     for model, rows in rows_of(user).items():
         values = ((name, _plain(value)) for row in rows for name, value in row.items())
         found |= {f"{model}.{name}" for name, data in values if any(text in data for text in wanted)}

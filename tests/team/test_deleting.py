@@ -7,10 +7,10 @@ from django.utils import timezone
 
 from sessions.errors import Refused
 from sessions.models import AuditEntry, Content, Session
-from sessions.services.archive.searching import containing
-from sessions.services.browsing import room
-from sessions.services.removal import deleting, keeping, storage, tidying
-from sessions.services.transfer import verifying
+from sessions.services.archive import disk
+from sessions.services.archive.search import containing
+from sessions.services.retention import deletion, expiry
+from sessions.services.transfer import verification
 from tests.server import until
 from tests.standin import Call, Reply, Stall
 from tests.team.remains import analyze, remains_of
@@ -36,11 +36,11 @@ def test_a_running_client_carries_on_and_the_deleted_text_stays_gone(
     agent.say("Go on.")
     settle(user)
     session = session_of(user)
-    assert revisions(user, state="applied") and storage.files_of(session.pk)
+    assert revisions(user, state="applied") and disk.files_of(session.pk)
     assert {"Content.packed", "Content.searched", "Entry.packed", "Session.title"} <= remains_of(user, word)
 
     analyze()
-    deleting.delete(session, user)
+    deletion.delete(session, user)
     assert remains_of(user, word) == set()
     assert not Content.objects.filter(owner=user).exists()
 
@@ -54,16 +54,16 @@ def test_a_running_client_carries_on_and_the_deleted_text_stays_gone(
     again = session_of(user)
     assert containing(again.messages.all(), "later0 line 1", "seq")
     assert events(user, "withheld") and not events(user, "error")
-    assert verifying.verify(again).problems == []
+    assert verification.verify(again).problems == []
 
 
 def test_content_that_another_session_holds_stays_and_is_archived_again_elsewhere(make_agent, provider, user, word):
     for _ in range(2):
         turn(make_agent(), provider, f"The same {word}.", steps=1, topic="shared")
     first, second = Session.objects.filter(owner=user).order_by("pk")
-    deleting.delete(first, user)
-    deleting.delete(first, user)
-    assert verifying.verify(second).problems == []
+    deletion.delete(first, user)
+    deletion.delete(first, user)
+    assert verification.verify(second).problems == []
     assert AuditEntry.objects.filter(owner=user, action="deleted", session=first.pk, by=user.username).count() == 1
 
     joining = make_agent()  # midway, so that its history is checked against the tombstones
@@ -79,7 +79,7 @@ def test_a_session_deleted_while_its_reply_streams_still_gets_the_reply(agent, p
     with ThreadPoolExecutor() as threads:
         reply = threads.submit(agent.say, "Hello.")
         until(lambda: provider.requests)
-        deleting.delete(session_of(user), user)
+        deletion.delete(session_of(user), user)
         assert reply.result() == "All of it."
     assert not Content.objects.filter(owner=user).exists()
 
@@ -88,11 +88,11 @@ def test_retention_is_opt_in_and_takes_only_idle_sessions(make_agent, user):
     for text in ("Old.", "New."):
         make_agent().say(text)
     Session.objects.filter(owner=user, title="Old.").update(active_at=timezone.now() - timedelta(days=31))
-    tidying.tidy()
-    assert room.use_of(user).sessions == 2
+    expiry.tidy()
+    assert disk.use_of(user).sessions == 2
     with pytest.raises(Refused, match="from 1"):
-        keeping.set_retention(user, 0)
-    keeping.set_retention(user, 30)
-    tidying.tidy()
+        expiry.set_retention(user, 0)
+    expiry.set_retention(user, 30)
+    expiry.tidy()
     assert session_of(user).title == "New."
     assert AuditEntry.objects.get(owner=user, action="deleted").detail["retention"]

@@ -8,12 +8,12 @@ import textwrap
 
 import pytest
 
-from sessions.engine.names import names_in
-from sessions.engine.quoting import excerpt, fence
-from sessions.services.removal import scrubbing
-from sessions.services.removal.fragments import FRAME
-from sessions.services.removal.rewriting import Remover
-from sessions.services.removal.scrubbing import PURGED
+from sessions.engine.history.quotes import excerpt, fence
+from sessions.engine.index.names import names_in
+from sessions.services.archive import redaction
+from sessions.services.archive.fragments import FRAME
+from sessions.services.archive.redaction import PURGED
+from sessions.services.archive.rewrites import Remover
 
 
 def noise(seed, length, encode=base64.b64encode):
@@ -48,27 +48,29 @@ every_secret = pytest.mark.parametrize("secret", SECRETS, ids=range(len(SECRETS)
 
 
 def remover(secret):
-    return Remover(scrubbing.without(secret), [secret])
+    return Remover(redaction.without(secret), [secret])
 
 
 def bare(secret):
-    return scrubbing.ARMOUR.sub("", secret).strip()
+    return redaction.ARMOUR.sub("", secret).strip()
 
 
 @every_secret
 def test_the_hashes_find_the_spellings_that_the_secret_itself_does(secret):
-    text = f"A {secret} B {json.dumps(secret)} C {json.dumps(json.dumps(secret))} D {scrubbing.one_line(secret)}"
+    text = f"A {secret} B {json.dumps(secret)} C {json.dumps(json.dumps(secret))} D {redaction.one_line(secret)}"
     left = f'A {PURGED} B "{PURGED}" C "\\"{PURGED}\\"" D {PURGED}'
-    assert scrubbing.without(secret)(text) == left
-    assert scrubbing.Scrubber(scrubbing.rules(1, secret)).text(text) == left
+    assert redaction.without(secret)(text) == left
+    assert redaction.Scrubber(redaction.rules(1, secret)).text(text) == left
 
 
 @every_secret
 def test_a_marked_cut_leaves_nothing_of_four_characters_or_more(secret):
-    scrub, text = remover(secret).derived, bare(secret)
+    scrub = remover(secret).derived
+    text = bare(secret)
     for size in range(4, len(text)):
-        start, end = text[:size].strip(FRAME + "\\"), text[-size:].strip(FRAME)
-        assert scrub(excerpt(f"Use {start} and so on", len(scrubbing.one_line(start)) + 4)) == f"Use {PURGED}…"
+        start = text[:size].strip(FRAME + "\\")
+        end = text[-size:].strip(FRAME)
+        assert scrub(excerpt(f"Use {start} and so on", len(redaction.one_line(start)) + 4)) == f"Use {PURGED}…"
         assert scrub(f"{fence(f'Use {start}')} (continues)") == f"⟦Use {PURGED}⟧ (continues)"
         assert scrub(fence(f"…{end} failed")) == f"⟦…{PURGED} failed⟧"
         assert scrub(f"Use {start}[…]{end} now") == f"Use {PURGED}[…]{PURGED} now"
@@ -76,7 +78,8 @@ def test_a_marked_cut_leaves_nothing_of_four_characters_or_more(secret):
 
 @every_secret
 def test_a_search_snippet_or_a_page_leaves_at_most_one_whole_word(secret):
-    scrub, text = remover(secret).derived, bare(secret)
+    scrub = remover(secret).derived
+    text = bare(secret)
     for size in range(8, len(text)):
         for snippet in (f"= {text[:size]}", f"{text[-size:]} =", text[3 : 3 + size]):
             left = json.loads(scrub(json.dumps({"snippet": snippet}, ensure_ascii=False)))["snippet"]
@@ -100,7 +103,7 @@ def test_ordinary_words_stay_though_the_conversation_never_said_them(secret):
 
 @every_secret
 def test_what_the_conversation_said_stays_wherever_it_is_cut(secret):
-    said = scrubbing.one_line(f"{SECRETS[secret]} {bare(secret)[2:-2]}x")
+    said = redaction.one_line(f"{SECRETS[secret]} {bare(secret)[2:-2]}x")
     scrub = remover(secret).derived
     for size in range(len(SECRETS[secret])):
         for text in (fence(excerpt(said, size)), f"{fence(said[:size])} (continues)"):

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from sessions.models import AuditEntry, Job, Token
-from sessions.services.users import accounts, people, sign_ins, tokens
+from sessions.services.accounts import callers, sign_ins, tokens, user_admin
 from tests.api.clients import Api, token_of
 from tests.team.visitor import Visitor
 from tests.work import settle
@@ -17,7 +17,7 @@ EVERY_WAY = ["browser", "link", "api", "gateway"]
 
 @pytest.fixture
 def admin(make_user):
-    people.local_user()  # so that this one is not the only admin, nor the first
+    callers.local_user()  # so that this one is not the only admin, nor the first
     return make_user(is_superuser=True)
 
 
@@ -47,8 +47,8 @@ def invitation_works(server, path):
 
 
 def test_a_change_of_role_ends_nothing(ways_in, admin, user):
-    accounts.change(admin, user, admin=True, active=True)
-    accounts.change(admin, user, admin=False)
+    user_admin.change(admin, user, admin=True, active=True)
+    user_admin.change(admin, user, admin=False)
     assert ways_in() == EVERY_WAY
 
 
@@ -64,8 +64,8 @@ def test_a_command_that_replaces_a_password_ends_everything(ways_in, server, use
 
 def test_a_first_password_and_ones_own_change_leave_the_tokens(ways_in, user):
     user.set_unusable_password()
-    accounts.set_password(None, user, PASSWORD, PASSWORD)
-    accounts.set_password(user, user, PASSWORD * 2, PASSWORD * 2)
+    user_admin.set_password(None, user, PASSWORD, PASSWORD)
+    user_admin.set_password(user, user, PASSWORD * 2, PASSWORD * 2)
     assert ways_in() == ["api", "gateway"]
 
 
@@ -81,7 +81,7 @@ def test_enabling_brings_back_nothing_that_disabling_ended(ways_in, server, admi
 def test_nor_for_a_user_whom_an_earlier_version_disabled(ways_in, admin, user):
     user.is_active = False
     user.save()
-    accounts.change(admin, user, active=True)
+    user_admin.change(admin, user, active=True)
     assert ways_in() == []
 
 
@@ -97,30 +97,32 @@ def test_an_admin_revokes_one_of_a_users_tokens(ways_in, server, admin, user):
 
 
 def test_an_invitation_does_not_outlive_disabling(server, admin, user):
-    accounts.reset_password(admin, user)
-    path = accounts.invitation_path(user)
+    user_admin.reset_password(admin, user)
+    path = user_admin.invitation_path(user)
     assert invitation_works(server, path)
     for active in (False, True):
-        accounts.change(admin, user, active=active)
+        user_admin.change(admin, user, active=active)
     assert not invitation_works(server, path)
 
 
 @pytest.mark.parametrize("change", [{"admin": False}, {"active": False}])
 def test_an_invitation_does_not_outlive_the_admin_who_saw_it(change, server, admin, user, make_user):
-    anothers, arrived = make_user(), make_user()
-    accounts.reset_password(admin, user)
-    accounts.reset_password(None, anothers)
-    accounts.reset_password(admin, arrived)
+    anothers = make_user()
+    arrived = make_user()
+    user_admin.reset_password(admin, user)
+    user_admin.reset_password(None, anothers)
+    user_admin.reset_password(admin, arrived)
     browser = Visitor(server.url, arrived)
-    accounts.change(None, admin, **change)
-    assert not invitation_works(server, accounts.invitation_path(user))
-    assert invitation_works(server, accounts.invitation_path(anothers))
+    user_admin.change(None, admin, **change)
+    assert not invitation_works(server, user_admin.invitation_path(user))
+    assert invitation_works(server, user_admin.invitation_path(anothers))
     assert browser.signed_in
 
 
 def test_a_former_admin_cannot_retry_a_scan_of_the_servers_folders(server, user, tmp_path):
     (tmp_path / "chat.json").write_text('[{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hi."}]')
-    kind, arguments = Job.Kind.IMPORT_LOGS, {"folders": [str(tmp_path)]}
+    kind = Job.Kind.IMPORT_LOGS
+    arguments = {"folders": [str(tmp_path)]}
     failed = Job.objects.create(owner=user, kind=kind, key=user.username, state="failed", arguments=arguments)
     Visitor(server.url, user).submit(f"/jobs/{failed.pk}/retry/")
     settle(user)
@@ -135,4 +137,4 @@ def test_the_commands_on_a_page_act_for_its_reader(path, server, admin, user):
 
     for reader in (user, admin):
         assert {line.split()[1] for line in commands(reader)} == {reader.username}
-    assert not any("--user" in line for line in commands(people.local_user()))
+    assert not any("--user" in line for line in commands(callers.local_user()))

@@ -83,7 +83,8 @@ def test_backup_restore_move_and_shutdown_while_serving(provider, tmp_path):
             for path in ("/sign-in/a-private-link/", f"/x/{url.split('/')[-2]}/", "/api/a-private-word"):
                 visitor.get(path)
         provider.script(Stall(Reply("The whole of the last reply."), seconds=1))
-        asked, reply = len(provider.requests), threads.submit(agent.say, "One more.")
+        asked = len(provider.requests)
+        reply = threads.submit(agent.say, "One more.")
         until(lambda: provider.requests[asked:])
         first.process.send_signal(signal.SIGTERM)
         assert reply.result() == "The whole of the last reply."

@@ -9,9 +9,9 @@ from django.db.models import F
 
 from sessions.errors import Refused
 from sessions.models import AuditEntry, Content, Session, SignInAttempt
-from sessions.services.removal import deleting
-from sessions.services.revising import reviewing
-from sessions.services.users import access, accounts, audit, passwords, sharing, tokens
+from sessions.services.accounts import audit, permissions, sign_ins, tokens, user_admin
+from sessions.services.retention import deletion
+from sessions.services.revisions import reviews
 from tests import standin
 from tests.team.visitor import Visitor
 from tests.work import SMALL, session_of, settle, turn
@@ -30,11 +30,9 @@ def person(make_user):
 
 
 def test_an_admin_invites_a_user_who_chooses_a_password_once(server, make_user, address):
-    admin, guest, name = (
-        Visitor(server.url, make_user(is_superuser=True)),
-        Visitor(server.url, None, address),
-        secrets.token_hex(5),
-    )
+    admin = Visitor(server.url, make_user(is_superuser=True))
+    guest = Visitor(server.url, None, address)
+    name = secrets.token_hex(5)
     admin.submit("/settings/users/", name=name)
     link = html.unescape(re.search(r"/welcome/[^<]+", admin.get("/settings/users/").text)[0])
     assert guest.get(link).status_code == 200 and not guest.signed_in
@@ -54,17 +52,18 @@ def test_wrong_passwords_are_throttled_for_that_name_and_address_only(server, pe
     visitor = Visitor(server.url, None, address)
     assert visitor.submit("/sign-in/", name=person.username, password="wrong").status_code == 403
     tried = SignInAttempt.objects.get(address=address)
-    for _ in range(passwords.PER_NAME_AND_ADDRESS - 1):
+    for _ in range(sign_ins.PER_NAME_AND_ADDRESS - 1):
         SignInAttempt.objects.create(name=tried.name, address=address)
     assert visitor.submit("/sign-in/", name=person.username, password=PASSWORD).status_code == 429
     assert not visitor.signed_in
-    assert passwords.check(person.username, PASSWORD, "2001:db8::1") == person
-    SignInAttempt.objects.filter(address=address).update(at=F("at") - passwords.WINDOW - timedelta(seconds=1))
+    assert sign_ins.check(person.username, PASSWORD, "2001:db8::1") == person
+    SignInAttempt.objects.filter(address=address).update(at=F("at") - sign_ins.WINDOW - timedelta(seconds=1))
     assert visitor.submit("/sign-in/", name=person.username, password=PASSWORD).status_code == 302
 
 
 def test_changing_a_password_takes_the_old_one_and_signs_the_others_out(server, person, address):
-    here, there = Visitor(server.url, person, address), Visitor(server.url, person)
+    here = Visitor(server.url, person, address)
+    there = Visitor(server.url, person)
     new = {"password": "a staple, battery", "again": "a staple, battery"}
     assert here.submit("/settings/", current="wrong", **new).status_code == 400
     assert here.submit("/settings/", current=PASSWORD, **new).status_code == 302
@@ -85,15 +84,16 @@ def test_a_token_is_shown_once_and_stops_working_when_revoked(server, user, prov
 
 
 def test_a_disabled_user_is_shut_out_and_a_deleted_one_leaves_only_the_audit_trail(server, agent, user, make_user):
-    admin, visitor = make_user(is_superuser=True), Visitor(server.url, user)
+    admin = make_user(is_superuser=True)
+    visitor = Visitor(server.url, user)
     agent.say("Hello.")
-    accounts.change(admin, user, active=False)
+    user_admin.change(admin, user, active=False)
     assert not visitor.signed_in
     with pytest.raises(standin.Refused, match="401"):
         agent.say("Hello again.")
     settle(user)
     user_id = user.pk
-    accounts.delete(admin, user)
+    deletion.delete_user(admin, user)
     assert not Session.objects.filter(owner=user_id).exists() and not Content.objects.filter(owner=user_id).exists()
     assert [act.action for act in audit.trail(admin).filter(actor=admin)] == [
         "user-deleted",
@@ -106,29 +106,30 @@ def test_a_disabled_user_is_shut_out_and_a_deleted_one_leaves_only_the_audit_tra
 @pytest.mark.parametrize("name", ["", "two words", "nul\0", "x" * 151])
 def test_a_bad_name_is_refused(name):
     with pytest.raises(Refused, match="A name has"):
-        accounts.create(None, name)
+        user_admin.create(None, name)
 
 
 def test_sharing_has_two_levels_and_the_audit_trail_outlives_the_session(agent, provider, policy, user, make_user):
     policy(**SMALL | {"mode": "review", "trigger_tokens": 100_000})
     turn(agent, provider, "A private title.", steps=6)
-    session, other = session_of(user), make_user(is_superuser=True)
+    session = session_of(user)
+    other = make_user(is_superuser=True)
 
     def levels():
-        return [level for level in ("view", "approve", "own") if access.may(other, session, level)]
+        return [level for level in ("view", "approve", "own") if permissions.may(other, session, level)]
 
     assert levels() == []
-    sharing.share(session, user, other.username, "view")
+    permissions.share(session, user, other.username, "view")
     assert levels() == ["view"]
-    sharing.share(session, user, other.username, "approve")
+    permissions.share(session, user, other.username, "approve")
     assert levels() == ["view", "approve"]
-    revision = reviewing.dry_run(session.pk, other)
-    reviewing.approve(revision, other)
+    revision = reviews.dry_run(session.pk, other)
+    reviews.approve(revision, other)
     agent.say("Go on.")
-    reviewing.undo(revision, user)
-    sharing.unshare(session, user, other.username)
+    reviews.undo(revision, user)
+    permissions.unshare(session, user, other.username)
     assert levels() == []
-    deleting.delete(session, user)
+    deletion.delete(session, user)
 
     acts = audit.trail(user).exclude(action="token-created").reverse()
     assert [act.action for act in acts] == [

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 
 from sessions.errors import Refused
 from sessions.models import AuditEntry, DamagedLine, Secret, Session
-from sessions.services.archive.searching import containing
-from sessions.services.removal import deleting, purging, scrubbing, storage
-from sessions.services.revising import reviewing
-from sessions.services.transfer import exporting, importing, verifying
+from sessions.services.archive import disk, redaction
+from sessions.services.archive.search import containing
+from sessions.services.retention import deletion, purges
+from sessions.services.revisions import reviews
+from sessions.services.transfer import exports, imports, verification
 from tests.api.clients import Api, token_of
 from tests.server import until
 from tests.standin import Call, Reply
@@ -60,7 +61,7 @@ def test_a_secret_leaves_everything_and_stays_out_of_a_live_session(
     )
 
     analyze()
-    purged = purging.purge(user, f" {secret}\n")
+    purged = purges.purge(user, f" {secret}\n")
     assert (purged.sessions, purged.scoured) == (1, True) and purged.messages >= 4
     assert traces(user, secret) == set()
 
@@ -76,7 +77,7 @@ def test_a_secret_leaves_everything_and_stays_out_of_a_live_session(
     assert provider.refusals == [] and not events(user, "error")
     assert traces(user, secret) == set()
     assert session.branches.count() == 1
-    assert [verifying.verify(each).problems for each in Session.objects.filter(owner=user)] == [[], []]
+    assert [verification.verify(each).problems for each in Session.objects.filter(owner=user)] == [[], []]
     assert AuditEntry.objects.filter(owner=user, action="purged").count() == 1
 
 
@@ -98,12 +99,12 @@ def test_ordinary_words_in_a_secret_stay_in_the_index_the_titles_and_the_files(
     [before] = (piece.text for piece in provider.requests[-3].pieces if "[fold-index]" in piece.text)
     assert RULE in before and URL in before
 
-    assert purging.purge(user, URL).sessions == 2
+    assert purges.purge(user, URL).sessions == 2
     agent.say("And on.")
     assert before.replace(URL, "[purged]") in provider.last.text
     titles = Session.objects.filter(owner=user).order_by("pk").values_list("title", flat=True)
     assert list(titles) == [RULE, f"{'Long words. ' * 7}Connect to [purged]…", other.title]
-    files = "".join(path.read_text() for path in storage.files_of(ruled.pk))
+    files = "".join(path.read_text() for path in disk.files_of(ruled.pk))
     assert files.count(RULE) >= 2 and "shop:pw" not in files
 
 
@@ -168,9 +169,9 @@ def test_vacuum_clears_postgresqls_files_of_what_was_purged_or_deleted(make_agen
     for word in words:
         make_agent().say(f"About {word}.")
     assert all(map(postgres_files_holding, words))
-    purging.purge(user, words[0])
-    deleting.delete(Session.objects.filter(owner=user).latest("pk"), user)
-    storage.rebuild()
+    purges.purge(user, words[0])
+    deletion.delete(Session.objects.filter(owner=user).latest("pk"), user)
+    disk.rebuild()
     assert [postgres_files_holding(word) for word in words] == [[], []]
 
 
@@ -181,29 +182,29 @@ def test_a_waiting_proposal_loses_the_secret_and_can_still_be_approved(agent, pr
     turn(agent, provider, steps=7)
     settle(user)
     assert "Revision.packed" in traces(user, secret)
-    purging.purge(user, secret)
+    purges.purge(user, secret)
     assert traces(user, secret) == set()
-    reviewing.approve(revisions(user, state="proposed")[0], user)
+    reviews.approve(revisions(user, state="proposed")[0], user)
     agent.say("Go on.")
     assert "[purged]" in provider.last.text and secret[3:15] not in provider.last.text
 
 
 def test_imports_of_an_older_export_and_of_a_log_are_scrubbed(agent, user, secret, tmp_path):
     agent.say(f"{'Use this key, and more. ' * 4}{secret} It is cut short in the title.")
-    (tmp_path / "export.jsonl").write_bytes(b"".join(exporting.export_lines(session_of(user))))
+    (tmp_path / "export.jsonl").write_bytes(b"".join(exports.export_lines(session_of(user))))
     said = [{"role": "user", "content": f"Also {secret}"}, {"role": "assistant", "content": "Noted."}]
     (tmp_path / "chat.json").write_text(json.dumps(said))
-    deleting.delete(session_of(user), user)
-    assert purging.purge(user, secret).sessions == 0
-    report = importing.Report()
-    importing.import_files(user.pk, importing.find(sorted(tmp_path.iterdir()), report), report, lambda *_: None)
+    deletion.delete(session_of(user), user)
+    assert purges.purge(user, secret).sessions == 0
+    report = imports.Report()
+    imports.import_files(user.pk, imports.find(sorted(tmp_path.iterdir()), report), report, lambda *_: None)
     assert (report.failed, len(report.sessions)) == ([], 2)
     assert not {place for place in traces(user, secret) if "sqlite" not in place}
 
 
 def test_another_users_archive_is_not_touched(agent, user, make_user, secret):
     agent.say(f"Key {secret}")
-    assert purging.purge(make_user(), secret).sessions == 0
+    assert purges.purge(make_user(), secret).sessions == 0
     agent.say(f"Again {secret}")
     assert len(containing(session_of(user).messages.all(), secret, "seq")) == 2
 
@@ -212,7 +213,7 @@ def test_another_users_archive_is_not_touched(agent, user, make_user, secret):
 def test_what_cannot_be_purged_is_refused_and_changes_nothing(text, why, agent, provider, user):
     turn(agent, provider, steps=1, lines=1)
     with pytest.raises(Refused, match=why):
-        purging.purge(user, text)
+        purges.purge(user, text)
     assert not Secret.objects.filter(owner=user).exists()
     assert not session_of(user).messages.filter(redacted=True).exists()
 
@@ -220,13 +221,13 @@ def test_what_cannot_be_purged_is_refused_and_changes_nothing(text, why, agent, 
 @settings(max_examples=40, deadline=None)
 @given(st.text(min_size=8), st.lists(st.text(), min_size=2, max_size=4))
 def test_the_hashes_find_what_the_text_would(secret, around):
-    scrub = scrubbing.Scrubber(scrubbing.rules(1, secret)).text
-    assert secret not in scrub(secret.join(around)).replace(scrubbing.PURGED, "\ud800")
-    if not any(form in around[0] for form in scrubbing.spellings(secret)):
+    scrub = redaction.Scrubber(redaction.rules(1, secret)).text
+    assert secret not in scrub(secret.join(around)).replace(redaction.PURGED, "\ud800")
+    if not any(form in around[0] for form in redaction.spellings(secret)):
         assert scrub(around[0]) == around[0]
 
 
 def test_the_lines_of_a_long_secret_are_found_between_line_numbers():
     lines = [secrets.token_urlsafe(48) for _ in range(3)]
-    scrub = scrubbing.Scrubber(scrubbing.rules(1, "\r\n".join(lines))).text
+    scrub = redaction.Scrubber(redaction.rules(1, "\r\n".join(lines))).text
     assert scrub("".join(f"{n}\t{line}\n" for n, line in enumerate(lines))) == "0\t[purged]\n1\t[purged]\n2\t[purged]\n"

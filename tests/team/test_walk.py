@@ -9,10 +9,10 @@ from django.utils import timezone
 
 from sessions.api.urls import api
 from sessions.models import Job, Token
+from sessions.services.accounts import permissions, tokens
 from sessions.services.archive import titles
-from sessions.services.policy import comparing
-from sessions.services.revising import reviewing
-from sessions.services.users import sharing, tokens
+from sessions.services.reports import simulations
+from sessions.services.revisions import reviews
 from tests.api.clients import token_of
 from tests.api.test_mcp import connected
 from tests.standin import Reply
@@ -36,14 +36,15 @@ class Victim:
     """Someone with a session, and the values that name its parts."""
 
     def __init__(self, user, agent, provider):
-        self.user, self.canary = user, f"zebra{secrets.token_hex(6)}"
+        self.user = user
+        self.canary = f"zebra{secrets.token_hex(6)}"
         provider.script(step(topic=self.canary), Reply(self.canary))
         agent.say(f"About {self.canary}.")
         turn(agent, provider, steps=5, topic=self.canary)
         self.session = session_of(user)
-        reviewing.approve(applied := reviewing.dry_run(self.session.pk, user), user)
+        reviews.approve(applied := reviews.dry_run(self.session.pk, user), user)
         turn(agent, provider, steps=5, topic=self.canary)
-        waiting = reviewing.dry_run(self.session.pk, user)
+        waiting = reviews.dry_run(self.session.pk, user)
         settle(user)
         applied.refresh_from_db()
         job = Job.objects.create(owner=user, kind=Job.Kind.SIMULATE, key=self.canary, state="failed", error=self.canary)
@@ -53,7 +54,7 @@ class Victim:
             "tokens": tokens.create(user, Token.Kind.API, self.canary).pk,
             "learned": user.model_limits.create(upstream="anthropic", model=self.canary, limit=9_000).pk,
             "requests": self.session.requests.last().pk, "items": "T3", "pins": "T3", "calls": agent.calls[0][0],
-            "tiers": reviewing.preview(applied).change.fold.tier, "shares": user.username, "archive": 2, "messages": 2,
+            "tiers": reviews.preview(applied).change.fold.tier, "shares": user.username, "archive": 2, "messages": 2,
         }  # fmt: skip
         # By their names in a query or a body.
         self.values = {
@@ -149,8 +150,10 @@ def test_the_description_of_the_api_has_all_its_routes():
 @pytest.mark.timeout(600)
 def test_nobody_gets_in_and_a_stranger_or_a_viewer_changes_nothing(server, victim, make_user):
     viewer = make_user()
-    sharing.share(victim.session, victim.user, viewer.username, "view")
-    before, breaches, readable = victim.state(), [], set()
+    permissions.share(victim.session, victim.user, viewer.username, "view")
+    before = victim.state()
+    breaches = []
+    readable = set()
     for route, method, response in walk(server, victim, None):
         if not (response.status_code == 401 or response.headers.get("location", "").startswith("/sign-in/")):
             breaches.append(("nobody", method, route, response.status_code))
@@ -165,10 +168,11 @@ def test_nobody_gets_in_and_a_stranger_or_a_viewer_changes_nothing(server, victi
 
 @pytest.mark.timeout(600)
 def test_nothing_of_a_session_shows_once_its_share_has_ended(server, victim, make_user):
-    guest, session = make_user(), victim.session
-    sharing.share(session, victim.user, guest.username, "approve")
-    simulation = comparing.start(guest, session, {"current": None})
-    reviewing.reject(session.revisions.get(state="proposed"), guest)
+    guest = make_user()
+    session = victim.session
+    permissions.share(session, victim.user, guest.username, "approve")
+    simulation = simulations.start(guest, session, {"current": None})
+    reviews.reject(session.revisions.get(state="proposed"), guest)
     settle(guest)
     failed = Job.objects.create(
         owner=guest, session=session, kind=simulation.kind, key=victim.canary, arguments=simulation.arguments,
@@ -185,7 +189,7 @@ def test_nothing_of_a_session_shows_once_its_share_has_ended(server, victim, mak
             return [path for path in pages if mention.search(visitor.get(path).text)]
 
     assert showing() == pages
-    sharing.unshare(session, victim.user, guest.username)
+    permissions.unshare(session, victim.user, guest.username)
     titles.rename(session, f"Renamed {victim.canary}")
     before = victim.state()
     assert showing() == []

@@ -1,1 +1,1 @@
-"""Stored sessions: content, the state in memory, its transactions, snapshots and the decision log."""
+"""Stored sessions: content, the state in memory, events, search and redaction."""

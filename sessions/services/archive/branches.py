@@ -6,13 +6,23 @@ from functools import cached_property
 
 from msgspec import Struct, field
 
-from sessions.engine import ranges
-from sessions.engine.ledger import Asked, DroppedThinking, Edited, Entry, Ledger, Note, Omitted, Rounds, Withdrawn
-from sessions.engine.messages import Head, Message
-from sessions.engine.meter import Meter
-from sessions.engine.ranges import Ranges
-from sessions.engine.surface import Surface
-from sessions.services.archive.packing import pack, unpack
+from sessions.engine.conditions.meter import Meter
+from sessions.engine.history import ranges
+from sessions.engine.history.ledger import (
+    Asked,
+    DroppedThinking,
+    Edited,
+    Entry,
+    Ledger,
+    Note,
+    Omitted,
+    Rounds,
+    Withdrawn,
+)
+from sessions.engine.history.messages import Head, Message
+from sessions.engine.history.ranges import Ranges
+from sessions.engine.history.surface import Surface
+from sessions.services.archive.codecs import pack, unpack
 
 
 class Route(Struct, frozen=True, omit_defaults=True):
@@ -57,16 +67,26 @@ class Row(Struct, frozen=True, kw_only=True):
 
 class BranchState:
     def __init__(self, row: Row, messages: Sequence[Message], entries: Sequence[Entry]) -> None:
-        self._messages, self._entries = messages, entries
-        self.number, self.parent, self.kind, self.aside = row.number, row.parent, row.kind, row.aside
-        self.shared, self.thread, self.protocol = row.shared, row.thread, row.protocol
-        self.path, self.entry_seqs = row.path, row.ledger
+        self._messages = messages
+        self._entries = entries
+        self.number = row.number
+        self.parent = row.parent
+        self.kind = row.kind
+        self.aside = row.aside
+        self.shared = row.shared
+        self.thread = row.thread
+        self.protocol = row.protocol
+        self.path = row.path
+        self.entry_seqs = row.ledger
         self._surface: Surface | None = None
         self.catch_up(row)
 
     def catch_up(self, row: Row) -> None:
         """Take in what another process wrote."""
-        self.saved, self.id, self.head_id, self.active_at = row, row.id, row.head_id, row.active_at
+        self.saved = row
+        self.id = row.id
+        self.head_id = row.head_id
+        self.active_at = row.active_at
         self.history_hash = row.history_hash
         self.route: Route = unpack(row.route, Route)
         self.meter: Meter = unpack(row.meter, Meter)
@@ -74,7 +94,8 @@ class BranchState:
             for seq in ranges.unpack(row.ledger)[len(self.ledger.entries) :]:
                 self.enter(seq)
         if row.path != self.path:
-            slots, known = ranges.unpack(row.path), ranges.unpack(self.path)
+            slots = ranges.unpack(row.path)
+            known = ranges.unpack(self.path)
             if slots[: len(known)] != known:
                 self.take_back(len(known))
                 known = []
@@ -111,14 +132,17 @@ class BranchState:
     @property
     def surface(self) -> Surface:
         """Shared and growing: outside the session's lock, use a snapshot."""
-        surface, route = self._surface, self.route
+        surface = self._surface
+        route = self.route
         if surface is None or (surface.head, surface.binds) != (route.head, route.binds):
             surface = self._surface = Surface(self.ledger, route.head, route.binds)
         surface.extend(self.history[len(surface.history) :])
         return surface
 
     def extend(self, slots: Sequence[int]) -> None:
-        messages, history, keys = self.ledger.history(slots), self.history, self.keys
+        messages = self.ledger.history(slots)
+        history = self.history
+        keys = self.keys
         history += messages
         keys += [message.key for message in messages]
         self.path = ranges.pack(slots, self.path)
@@ -129,7 +153,8 @@ class BranchState:
         self._forget_history()
 
     def enter(self, seq: int) -> None:
-        entry, surface = self._entries[seq], self._surface
+        entry = self._entries[seq]
+        surface = self._surface
         self.ledger.add(entry)
         self.entry_seqs = ranges.pack([seq], self.entry_seqs)
         newest = surface.history[-1].slot if surface and surface.history else -1

@@ -2,22 +2,24 @@
 
 import base64
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from more_itertools import sliced
+from msgspec import Struct
 from zstandard import ZstdError
 
 from sessions import models, vocab
 from sessions.agents import speakers
-from sessions.engine.messages import Block, Message, Parsed, Role, clean
-from sessions.engine.speech import Utterance
+from sessions.engine.history import items
+from sessions.engine.history.messages import Block, Identity, Message, Parsed, Part, Role, clean
+from sessions.engine.history.speech import Utterance
 from sessions.errors import Refused
 from sessions.models import Content
 from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import Bytes, Malformed
-from sessions.services.archive import rows
-from sessions.services.archive.packing import Blob, squeeze, unsqueeze
+from sessions.services import database
+from sessions.services.archive.codecs import Blob, compress, decompress
 
 KEEP_EXISTING = "ON CONFLICT (owner_id, digest) DO UPDATE SET size = excluded.size"
 BATCH = 500
@@ -69,7 +71,7 @@ def search_text(blocks: Iterable[Block]) -> str:
 def searched(stored: Blob) -> bytes:
     """A content's search text, as UTF-8. One that is damaged must not stop every search; `verify` reports it."""
     try:
-        return unsqueeze(stored) if stored else b""
+        return decompress(stored) if stored else b""
     except ZstdError:
         return b""
 
@@ -93,7 +95,9 @@ class Packed(NamedTuple):
 
     @classmethod
     def of(cls, protocol: str, raw: bytes, text: str = "") -> "Packed":
-        return cls(digest_of(protocol, raw), protocol, len(raw), squeeze(text.encode()) if text else b"", squeeze(raw))
+        return cls(
+            digest_of(protocol, raw), protocol, len(raw), compress(text.encode()) if text else b"", compress(raw)
+        )
 
 
 class Stored(NamedTuple):
@@ -120,10 +124,10 @@ def store(owner_id: int, protocol: str, raw: bytes, text: str = "") -> int:
 def store_many(owner_id: int, contents: Sequence[Packed]) -> list[int]:
     """The id of each."""
     if len(contents) < FEW:
-        return [rows.insert(Content, KEEP_EXISTING, owner_id=owner_id, **each._asdict()) for each in contents]
+        return [database.insert(Content, KEEP_EXISTING, owner_id=owner_id, **each._asdict()) for each in contents]
     ids: list[int] = []
     for batch in sliced(contents, BATCH):
-        rows.insert_many(Content, [each._asdict() | {"owner_id": owner_id} for each in batch], KEEP_EXISTING)
+        database.insert_many(Content, [each._asdict() | {"owner_id": owner_id} for each in batch], KEEP_EXISTING)
         stored = Content.objects.filter(owner_id=owner_id, digest__in=[each.digest for each in batch])
         found = {bytes(digest): pk for digest, pk in stored.values_list("digest", "pk")}
         ids += [found[each.digest] for each in batch]
@@ -132,10 +136,11 @@ def store_many(owner_id: int, contents: Sequence[Packed]) -> list[int]:
 
 def load(ids: Iterable[int]) -> dict[int, tuple[str, bytes]]:
     """Each content's protocol and bytes."""
-    wanted, found = list(set(ids)), dict[int, tuple[str, bytes]]()
+    wanted = list(set(ids))
+    found = dict[int, tuple[str, bytes]]()
     for some in sliced(wanted, BATCH):
         stored = Content.objects.filter(pk__in=some).values_list("pk", "protocol", "packed")
-        found |= {pk: (protocol, unsqueeze(packed)) for pk, protocol, packed in stored}
+        found |= {pk: (protocol, decompress(packed)) for pk, protocol, packed in stored}
     return found
 
 
@@ -167,3 +172,26 @@ class Archive:
 
     def utterances(self, role: Role, block: Block, call: Block | None = None) -> list[Utterance]:
         return speakers.utterances(role, block, call)
+
+
+class NewMessage(Struct):
+    """A message that is ready to store. Making one is the slow part, so do it before taking a lock."""
+
+    raw: bytes
+    identity: Identity
+    parts: list[Part]
+    content: Packed
+
+    @classmethod
+    def of(
+        cls,
+        protocol: str,
+        raw: bytes,
+        parsed: Parsed | None = None,
+        identity: Identity | None = None,
+        count: Callable[[str], int] = count,
+    ) -> "NewMessage":
+        parsed = parsed or parse(protocol, raw)
+        parts = items.measure(parsed, count)
+        content = Packed.of(protocol, raw, search_text(parsed.blocks))
+        return cls(raw, identity or parsed.identity(protocol), parts, content)

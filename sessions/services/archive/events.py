@@ -7,12 +7,13 @@ from typing import Any
 from django.db import Error as DatabaseError
 from msgspec import structs
 
-from sessions.engine.situation import Situation
-from sessions.engine.thresholds import Thresholds
+from sessions.engine.conditions.situation import Situation
+from sessions.engine.conditions.thresholds import Thresholds
 from sessions.errors import NotFound
 from sessions.models import Event
-from sessions.services.archive import rows, store
-from sessions.services.archive.packing import pack, unpack
+from sessions.services import database
+from sessions.services.archive import store
+from sessions.services.archive.codecs import pack, unpack
 from sessions.services.archive.state import SessionState
 
 logger = logging.getLogger(__name__)
@@ -33,7 +34,7 @@ def log(
     """Record a decision in the transaction that makes it, with the thresholds that it was made under."""
     event: dict[str, Any] = {"branch": branch, "revision": revision, "kind": kind, "reason": reason, "by": by}
     if situation:
-        event |= {"thresholds": pack(structs.astuple(situation.lines))}
+        event |= {"thresholds": pack(structs.astuple(situation.thresholds))}
         event |= {"at": datetime.fromtimestamp(situation.now, UTC)}
         data = {"tokens": situation.size} | data
     state.events += [*_unwritten.pop(state.id, ()), event | {"data": data}]
@@ -43,7 +44,7 @@ def log_fault(session_id: int | None, branch: int | None, error: BaseException, 
     """Record a fault of ours. If the database is what failed, the record goes in with the session's next event."""
     kind = "archive-failed" if isinstance(error, DatabaseError | OSError) else "error"
     logger.error("%s during %s, in session %s", kind, during, session_id, exc_info=error)
-    rows.reconnect()
+    database.reconnect()
     if session_id is None:
         return
     # Other errors' texts can quote a message.

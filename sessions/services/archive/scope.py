@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct, field
 
-from sessions.engine import ranges
-from sessions.engine.ledger import Applied, Edited, Rounds
+from sessions.engine.history import ranges
+from sessions.engine.history.ledger import Applied, Edited, Rounds
 from sessions.models import Branch, Revision
 from sessions.services.archive.branches import BranchState
 from sessions.services.archive.state import SessionState

@@ -1,4 +1,4 @@
-"""A session in memory. Changes gather here and reach the database together; `store` hands out the way in."""
+"""A session in memory. Changes gather here and reach the database together; `store` caches it."""
 
 import itertools
 import threading
@@ -9,18 +9,18 @@ from django.utils import timezone
 from msgspec import Struct, structs
 
 from sessions import models
-from sessions.engine import items, ranges
-from sessions.engine.ledger import Asked, Entry
-from sessions.engine.messages import Message, Part
-from sessions.engine.meter import Meter
+from sessions.engine.conditions.meter import Meter
+from sessions.engine.history import items, ranges
+from sessions.engine.history.ledger import Asked, Entry
+from sessions.engine.history.messages import Message, Part
 from sessions.errors import NotFound
-from sessions.protocols import blanking
-from sessions.services.archive import contents, rows
+from sessions.protocols import blanks
+from sessions.services import database
+from sessions.services.archive import contents, redaction, tombstones
 from sessions.services.archive.branches import BranchState, Route, Row
-from sessions.services.archive.fresh import Fresh
-from sessions.services.archive.packing import pack, squeeze, unpack, unsqueeze
-from sessions.services.removal import redacting, tombstones
-from sessions.services.removal.scrubbing import Scrubber
+from sessions.services.archive.codecs import compress, decompress, pack, unpack
+from sessions.services.archive.contents import NewMessage
+from sessions.services.archive.redaction import Scrubber
 
 
 def short_hash(digest: bytes) -> int:
@@ -28,7 +28,7 @@ def short_hash(digest: bytes) -> int:
 
 
 def reply_hash_of(message: Message) -> int | None:
-    return short_hash(message.mark) if message.role == "assistant" else None
+    return short_hash(message.match_key) if message.role == "assistant" else None
 
 
 class Header(Struct, frozen=True):
@@ -123,7 +123,7 @@ class SessionState:
         entries = session.entries.filter(seq__gte=len(self.entries)).order_by("seq")
         for at, packed in entries.values_list("at", "packed"):
             self.entry_ats.append(at)
-            self.entries.append(unpack(unsqueeze(packed), Entry))
+            self.entries.append(unpack(decompress(packed), Entry))
         messages = session.messages.filter(seq__gte=len(self.messages)).order_by("seq")
         for content_id, shape in messages.values_list("content_id", "shape"):
             self.content_ids.append(content_id)
@@ -140,7 +140,7 @@ class SessionState:
 
     def add_message(
         self,
-        fresh: Fresh,
+        fresh: NewMessage,
         at: float,
         before: Sequence[Message],
         edits: Message | None = None,
@@ -148,10 +148,12 @@ class SessionState:
         made_on: bytes = b"",
     ) -> Message:
         """`before` holds the calls that it may answer. It is in no branch until `extend` or an entry puts it there."""
-        identity, seq, parts = fresh.identity, len(self.messages), [structs.replace(part) for part in fresh.parts]
+        identity = fresh.identity
+        seq = len(self.messages)
+        parts = [structs.replace(part) for part in fresh.parts]
         items.number(identity.role, parts, before, edits.parts if edits else numbered_as, self._item_numbers())
         message = Message(
-            seq, edits.slot if edits else seq, identity.role, parts, identity.key, identity.mark,
+            seq, edits.slot if edits else seq, identity.role, parts, identity.key, identity.match_key,
             sum(part.tokens for part in parts), len(fresh.raw), at, edits.made_on if edits else made_on,
             deleted=bool(edits and edits.deleted),
         )  # fmt: skip
@@ -210,7 +212,7 @@ class SessionState:
         self._savepoint = Savepoint(self.header, len(self.messages), len(self.entries), dict(self.open))
         self._touched: dict[int, Row] = {}
         self._flushed_entries = len(self.entries)
-        self._fresh: list[tuple[Message, Fresh]] = []
+        self._fresh: list[tuple[Message, NewMessage]] = []
         self._copied: list[tuple[Message, contents.Stored]] = []  # they come before all that is fresh
         self._heads: dict[int, bytes] = {}
         self.events: list[dict[str, Any]] = []
@@ -233,13 +235,15 @@ class SessionState:
             }
             for message, stored in unwritten
         ]  # fmt: skip
-        rows.insert_many(models.Message, added)
+        database.insert_many(models.Message, added)
         for seq in range(self._flushed_entries, len(self.entries)):
-            packed = squeeze(pack(self.entries[seq]))
-            rows.insert(models.Entry, session_id=self.id, seq=seq, at=self.entry_ats[seq], packed=packed)
+            packed = compress(pack(self.entries[seq]))
+            database.insert(models.Entry, session_id=self.id, seq=seq, at=self.entry_ats[seq], packed=packed)
         for number, raw in self._heads.items():
             self.branches[number].head_id = contents.store(self.owner_id, self.branches[number].protocol, raw)
-        self._fresh, self._copied, self._heads = [], [], {}
+        self._fresh = []
+        self._copied = []
+        self._heads = {}
         self._flushed_entries = len(self.entries)
         for number in self._touched:
             self._save(self.branches[number])
@@ -247,10 +251,10 @@ class SessionState:
     def finish(self) -> None:
         self.flush()
         for event in self.events:
-            rows.insert_many(
+            database.insert_many(
                 models.Event, [event | {"session_id": self.id, "data": self.scrubber.value(event["data"])}]
             )
-        rows.update(models.Session, self.id, self.sums, version=self.version, **self.changes)
+        database.update(models.Session, self.id, self.sums, version=self.version, **self.changes)
         # A new epoch is left out, so that this process too starts again from the stored rows.
         written = self.changes.keys() & {"next_item", "live", "title", "pinned"}
         self.header = structs.replace(self.header, **{name: self.changes[name] for name in written})
@@ -283,26 +287,27 @@ class SessionState:
         for message, fresh in self._fresh:
             protocol = fresh.content.protocol
             message.deleted |= message.seq in deleted
-            kept = redacting.of_new(protocol, fresh.raw, self.scrubber, message.deleted)
+            kept = redaction.of_new(protocol, fresh.raw, self.scrubber, message.deleted)
             content = contents.Packed.of(protocol, *kept) if kept else fresh.content
             stored.append((message, contents.Stored(content, redacted=bool(kept))))
         for number, raw in self._heads.items() if deleted or self.scrubber else ():
-            self._heads[number] = blanking.blank(raw) if deleted else blanking.edited(raw, self.scrubber.text)
+            self._heads[number] = blanks.blank(raw) if deleted else blanks.edited(raw, self.scrubber.text)
         if deleted:
             self.events.append({"kind": "withheld", "data": {"messages": len(deleted)}})
         if self.changes.keys() & {"title", "project"} and any(message.deleted for message in self.messages):
-            self.changes |= {"title": redacting.CONTINUED, "project": ""}
+            self.changes |= {"title": redaction.CONTINUED, "project": ""}
         return stored
 
     def _save(self, branch: BranchState) -> None:
-        row, saved = branch.row(), branch.saved
+        row = branch.row()
+        saved = branch.saved
         if not row.id:
             values = {name: value for name, value in structs.asdict(row).items() if name != "id"}
-            branch.id = rows.insert(models.Branch, session_id=self.id, version=self.version, **values)
+            branch.id = database.insert(models.Branch, session_id=self.id, version=self.version, **values)
         elif row != saved:
             columns = zip(Row.__struct_fields__, structs.astuple(row), structs.astuple(saved), strict=True)
             changed = {name: value for name, value, was in columns if value != was}
-            rows.update(models.Branch, row.id, version=self.version, **changed)
+            database.update(models.Branch, row.id, version=self.version, **changed)
         branch.saved = structs.replace(row, id=branch.id)
 
     def _remember(self, message: Message) -> None:

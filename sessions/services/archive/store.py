@@ -1,4 +1,4 @@
-"""The way in to a session's state. The database decides; memory holds only what it has confirmed."""
+"""The cache of session states, and the transactions that read and change them. The database decides; memory holds only what it has confirmed."""
 
 import threading
 from collections.abc import Iterator
@@ -8,11 +8,11 @@ from cachetools import LRUCache
 from django.db import Error as DatabaseError
 
 from sessions.errors import NotFound
-from sessions.services.archive import rows
+from sessions.services import database
 from sessions.services.archive.state import SessionState
 
 VERSION = "SELECT version, epoch FROM agent_sessions_session WHERE id = %s"
-LOCKED_VERSION = VERSION if rows.SQLITE else f"{VERSION} FOR NO KEY UPDATE"  # SQLite's transaction locks everything
+LOCKED_VERSION = VERSION if database.SQLITE else f"{VERSION} FOR NO KEY UPDATE"  # SQLite's transaction locks everything
 CACHED_MESSAGES = 150_000  # about 1 KB each
 SESSION_WEIGHT = 500
 
@@ -51,7 +51,7 @@ def reading(session_id: int) -> Iterator[SessionState]:
     state = cached(session_id)
     with state.lock:
         if not state.editing:
-            _confirm(state, rows.fetch(VERSION, [session_id]))
+            _confirm(state, database.fetch(VERSION, [session_id]))
         yield state
 
 
@@ -62,8 +62,8 @@ def editing(session_id: int) -> Iterator[SessionState]:
     with state.lock:
         state.begin()
         try:
-            with rows.writing():
-                _confirm(state, rows.fetch(LOCKED_VERSION, [session_id]))
+            with database.writing():
+                _confirm(state, database.fetch(LOCKED_VERSION, [session_id]))
                 state.begin_version()
                 yield state
                 state.finish()
@@ -80,7 +80,7 @@ def drafting(session_id: int) -> Iterator[SessionState]:
     state = cached(session_id)
     with state.lock:
         with suppress(DatabaseError):
-            _confirm(state, rows.fetch(VERSION, [session_id]))
+            _confirm(state, database.fetch(VERSION, [session_id]))
         state.begin()
         try:
             yield state

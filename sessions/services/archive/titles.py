@@ -1,7 +1,7 @@
 """A session's title: from its opening words, or given by a person."""
 
-from sessions.engine.messages import clean, label
-from sessions.engine.quoting import excerpt
+from sessions.engine.history.messages import clean, label
+from sessions.engine.history.quotes import excerpt
 from sessions.errors import Refused
 from sessions.models import Session
 from sessions.services.archive import store

@@ -5,22 +5,22 @@ import secrets
 import time
 from datetime import UTC, datetime
 
-from sessions.engine.meter import Usage
-from sessions.logs import blocks
+from sessions.agents.base import blocks
+from sessions.agents.base.client import Client
+from sessions.engine.conditions.meter import Usage
 from sessions.models import Event, Job, Session
 from sessions.protocols import WIRES
-from sessions.protocols.clients import Client
 from sessions.protocols.jsonbytes import Json, dumps
 from sessions.protocols.wire import Reply
-from sessions.services import jobs
-from sessions.services.archive import contents, rows
+from sessions.services import database, jobs
+from sessions.services.accounts import callers
+from sessions.services.archive import contents
 from sessions.services.demo.projects import Project
 from sessions.services.demo.scenes import Scene, Workbench
-from sessions.services.live.arrivals import Arrival
-from sessions.services.live.exchange import Exchange
 from sessions.services.policy import policies
-from sessions.services.revising import planning
-from sessions.services.users import people
+from sessions.services.proxy.arrivals import Arrival
+from sessions.services.proxy.exchange import Exchange
+from sessions.services.revisions import plans
 
 WIRE = WIRES["anthropic"]
 CACHE_SECONDS = 300
@@ -32,16 +32,20 @@ TOOLS = [{"name": name, "description": name, "input_schema": {"type": "object"}}
 
 class Player:
     def __init__(self, owner_id: int, project: Project) -> None:
-        self.owner_id, self.project, self.bench = owner_id, project, Workbench(project)
+        self.owner_id = owner_id
+        self.project = project
+        self.bench = Workbench(project)
         self.now = time.time() - project.hours_ago * 3600
         self.history: list[Json] = []
         self.cached: tuple[bytes, int, float] = (b"", 0, 0.0)  # the last prompt's chain, size and time
-        self.wake: planning.Wake | None = None
+        self.idle_timer: plans.IdleTimer | None = None
         self.noted: list[str] = []
 
     def play(self) -> int:
-        project, chance, at = self.project, self.bench.chance, datetime.fromtimestamp(self.now, UTC)
-        with rows.writing():
+        project = self.project
+        chance = self.bench.chance
+        at = datetime.fromtimestamp(self.now, UTC)
+        with database.writing():
             self.session = Session.objects.create(
                 owner_id=self.owner_id, key=f"demo-{secrets.token_hex(8)}", agent=project.agent, format="demo",
                 created_at=at, active_at=at,
@@ -60,7 +64,8 @@ class Player:
     def _context_calls(self, turn: int) -> list[tuple[str, Json]]:
         """What a model does that has taken to the context tools."""
         if self.project.policy.get("preset") == "fold-context" and self.noted:
-            finished, self.noted = self.noted[:6], []
+            finished = self.noted[:6]
+            self.noted = []
             release = {"ids": finished, "reason": "That task is done, and its findings are in my last reply."}
             return [("context_status", {"limit": 5})] * (turn == 1) + [("context_release", release)]
         if turn == len(self.project.tasks) - 1:
@@ -68,7 +73,8 @@ class Player:
         return [("context_compact", {"reason": "The investigation is over."})] * (turn == 4)
 
     def _step(self, scene: Scene, context_calls: list[tuple[str, Json]]) -> None:
-        project, key = self.project, self.session.key
+        project = self.project
+        key = self.session.key
         system = f"You are a coding agent.\nWorking directory: {project.folder}\n{RULES}"
         body = {
             "model": project.model,
@@ -77,9 +83,10 @@ class Player:
             "tools": TOOLS,
             "messages": self.history,
         }
-        envelope, client = WIRE.split(dumps(body)), Client(project.agent, key, key)
+        envelope = WIRE.split(dumps(body))
+        client = Client(project.agent, key, key)
         exchange = Exchange(
-            Arrival(people.caller(self.owner_id), WIRE, "demo", envelope, client, self.now), lambda: self.now
+            Arrival(callers.caller(self.owner_id), WIRE, "demo", envelope, client, self.now), lambda: self.now
         )
         exchange.prepare()
         if exchange.prepared.outgoing[-1].note:
@@ -93,30 +100,34 @@ class Player:
         self.history.append({"role": "assistant", "content": content})
         if scene.tool:
             self.history.append({"role": "user", "content": [blocks.tool_result(call, scene.result, scene.failed)]})
-        self.wake = exchange.wake
+        self.idle_timer = exchange.idle_timer
 
     def _reply(self, exchange: Exchange, content: list[Json]) -> None:
         if exchange.sent is None:
             raise jobs.TryAgain("The demo's requests could not be archived.")
-        surface, (chain, size, at) = exchange.sent.situation.surface, self.cached
-        warm, extends = self.now - at < CACHE_SECONDS, any(piece.chain == chain for piece in surface.pieces)
-        read = 0 if not warm else size if extends else surface.fixed
-        raw, self.cached = dumps({"role": "assistant", "content": content}), (surface.chain, surface.tokens, self.now)
+        surface = exchange.sent.situation.surface
+        (chain, size, at) = self.cached
+        warm = self.now - at < CACHE_SECONDS
+        extends = any(piece.chain == chain for piece in surface.pieces)
+        cached = size if extends else surface.fixed
+        read = cached if warm else 0
+        raw = dumps({"role": "assistant", "content": content})
+        self.cached = (surface.chain, surface.tokens, self.now)
         usage = Usage(surface.tokens, read, surface.tokens - read, contents.count(raw.decode()))
         self.now += 1 + usage.output / 60
         exchange.record(Reply(messages=[raw], usage=usage, id=f"msg_{secrets.token_hex(12)}", complete=True), [raw])
 
     def _pause(self, seconds: float) -> None:
         """Time passes, and the planner's jobs get done, here if no worker has taken them."""
-        if self.wake and self.wake.delay < seconds:
-            planning.when_idle(self.wake)
-        self.wake = None
+        if self.idle_timer and self.idle_timer.delay < seconds:
+            plans.when_idle(self.idle_timer)
+        self.idle_timer = None
         for job in self.session.jobs.filter(state__in=Job.UNFINISHED).values_list("pk", flat=True):
             jobs.run(job)
             jobs.wait(job, 20)
         now = datetime.fromtimestamp(self.now, UTC)
         if (late := Event.objects.filter(session=self.session, at__gt=now)).exists():
-            with rows.writing():
+            with database.writing():
                 late.update(at=now)
         self.now += seconds
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct, field
 
-from sessions.logs import blocks
+from sessions.agents.base import blocks
 from sessions.protocols.jsonbytes import Json
 from sessions.services.demo.projects import Project, chart_png, source_file
 
@@ -23,7 +23,8 @@ class Scene(Struct):
 
 class Workbench:
     def __init__(self, project: Project) -> None:
-        self.project, self.chance = project, random.Random(project.name)
+        self.project = project
+        self.chance = random.Random(project.name)
         self.files = {
             f"app/{noun}s/{part}.py": source_file(project, noun, self.chance)
             for noun in project.nouns
@@ -31,7 +32,8 @@ class Workbench:
         }
 
     def turn(self, number: int) -> Iterator[Scene]:
-        chance, field_name = self.chance, self.chance.choice(self.project.fields)
+        chance = self.chance
+        field_name = self.chance.choice(self.project.fields)
         paths = chance.sample(list(self.files), max(2, self.project.steps // 4))
         yield self._grep(f"normalise_{field_name}")
         for path in paths:
@@ -63,7 +65,8 @@ class Workbench:
     def _edit(self, path: str, field_name: str, says: str = "") -> Scene:
         lines = self.files[path]
         at = self.chance.choice([n for n, line in enumerate(lines) if line.startswith("def ")])
-        old, name = lines[at], lines[at].split("(")[1].split(":")[0]
+        old = lines[at]
+        name = lines[at].split("(")[1].split(":")[0]
         lines.insert(at + 1, f"    {name} = with_checked_{field_name}({name})")
         arguments = {"path": path, "old_string": old, "new_string": f"{old}\n{lines[at + 1]}"}
         says = says or f"`{old[4:].split('(')[0]}` trusts `{field_name}` as it arrives. I'll check it there."

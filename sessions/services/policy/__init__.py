@@ -1,1 +1,1 @@
-"""Policies: their layers, their editor, models' windows and prices, and simulation."""
+"""Policy layers, models' windows and prices, and upstreams."""

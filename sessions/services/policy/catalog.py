@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from sessions import vocab
-from sessions.engine.economics import Prices
-from sessions.engine.policy import Policy
+from sessions.engine.conditions.economics import Prices
+from sessions.engine.conditions.policy import Policy
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo

@@ -7,14 +7,14 @@ from functools import lru_cache
 import msgspec
 from django.contrib.auth.models import User
 
-from sessions.engine import policy
-from sessions.engine.policy import InvalidSetting, Resolved
+from sessions.engine.conditions import policy
+from sessions.engine.conditions.policy import InvalidSetting, Resolved
 from sessions.errors import Refused
-from sessions.logs.policies import PolicyFile
 from sessions.models import ModelLimit, PolicyLayer
-from sessions.services.archive import rows
-from sessions.services.users import audit, people
-from sessions.services.users.people import Caller
+from sessions.services import database
+from sessions.services.accounts import audit, callers
+from sessions.services.accounts.callers import Caller
+from sessions.services.policy.policy_files import PolicyFile
 
 
 class InvalidPolicy(Refused):
@@ -58,7 +58,8 @@ def layer(owner_id: int, model: str = "", session_id: int | None = None) -> dict
 
 
 def validate(settings: Mapping[str, object]) -> dict[str, object]:
-    checked, problems = {}, {}
+    checked = {}
+    problems = {}
     for name, value in settings.items():
         try:
             checked[name] = msgspec.to_builtins(policy.check(name, value))
@@ -74,8 +75,8 @@ def save(owner_id: int, settings: Mapping[str, object], model: str = "", session
     if model and session_id:
         raise Refused("A layer is for a model or for a session, not both.")
     checked = validate(settings)
-    with rows.writing():
-        people.settings_changed(owner_id)
+    with database.writing():
+        callers.settings_changed(owner_id)
         was = layer(owner_id, model, session_id)
         if changes := {name: checked.get(name) for name in was | checked if was.get(name) != checked.get(name)}:
             audit.record(User.objects.get(pk=owner_id), "policy-changed", session_id, model=model, changes=changes)
@@ -90,12 +91,12 @@ def learned(caller: Caller, upstream: str, model: str) -> ModelLimit:
 
 
 def learn(owner_id: int, upstream: str, model: str, **facts: object) -> None:
-    with rows.writing():
-        people.settings_changed(owner_id)
+    with database.writing():
+        callers.settings_changed(owner_id)
         ModelLimit.objects.update_or_create(owner_id=owner_id, upstream=upstream, model=model, defaults=facts)
 
 
 def unlearn(owner_id: int, learned_id: int) -> None:
-    with rows.writing():
-        people.settings_changed(owner_id)
+    with database.writing():
+        callers.settings_changed(owner_id)
         ModelLimit.objects.filter(owner_id=owner_id, pk=learned_id).delete()

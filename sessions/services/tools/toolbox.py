@@ -3,23 +3,27 @@
 from collections.abc import Sequence
 
 import msgspec
+from django.contrib.auth.models import User
 
-from sessions.engine.items import item_id
-from sessions.engine.messages import Block, Message, clean
-from sessions.errors import Refused
+from sessions.engine.history.items import item_id
+from sessions.engine.history.messages import Block, Message, clean, label
+from sessions.errors import NotFound, Refused
 from sessions.protocols.jsonbytes import Json, Malformed, dumps, loads
 from sessions.protocols.wire import Answer, Tool
-from sessions.services.archive import events, situations
-from sessions.services.archive.situations import Snapshot
+from sessions.services.accounts import permissions
+from sessions.services.archive import events, snapshots, store
+from sessions.services.archive.snapshots import Snapshot
 from sessions.services.archive.state import SessionState
-from sessions.services.tools import asking, expanding, recall, status
-from sessions.services.tools.expanding import Expansion
+from sessions.services.tools import expand_tool, release_tool, search_tool, status_tool
+from sessions.services.tools.expand_tool import Expansion
 
 UNAVAILABLE = "The archive cannot be reached just now. Carry on without the context tools."
 ENOUGH = "That is enough context_* calls for one reply. Carry on with the task or answer the user."
 CUT_SHORT = "This call was cut off before it ended, so it was not run."
-TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
+TEXT = {"type": "string"}
+NUMBER = {"type": "integer"}
 IDS = {"type": "array", "items": TEXT}
+CHANGING_TOOLS = ("context_release", "context_compact")
 
 
 def _tool(name: str, description: str, required: list[str], **properties: Json) -> tuple[str, Tool]:
@@ -73,15 +77,19 @@ def run(snapshot: Snapshot, name: str, arguments: object, by: str) -> Expansion:
     try:
         match name:
             case "context_release":
-                return Expansion(asking.release(snapshot, msgspec.convert(arguments, asking.Release), by))
+                return Expansion(release_tool.release(snapshot, msgspec.convert(arguments, release_tool.Release), by))
             case "context_compact":
-                return Expansion(asking.compact(snapshot, msgspec.convert(arguments, asking.Compact), by))
+                return Expansion(release_tool.compact(snapshot, msgspec.convert(arguments, release_tool.Compact), by))
             case "context_status":
-                return Expansion(status.status(snapshot, msgspec.convert(arguments, status.Status, strict=False)))
+                return Expansion(
+                    status_tool.status(snapshot, msgspec.convert(arguments, status_tool.Status, strict=False))
+                )
             case "context_search":
-                return Expansion(recall.search(snapshot, msgspec.convert(arguments, recall.Search, strict=False)))
+                return Expansion(
+                    search_tool.context_search(snapshot, msgspec.convert(arguments, search_tool.Search, strict=False))
+                )
             case "context_expand":
-                return expanding.expand(snapshot, msgspec.convert(arguments, expanding.Expand, strict=False))
+                return expand_tool.expand(snapshot, msgspec.convert(arguments, expand_tool.Expand, strict=False))
     except (msgspec.ValidationError, UnicodeError) as error:
         takes = ", ".join(TOOLS[name].schema["properties"])
         raise Refused(clean(f"Bad arguments: {error}. {name} takes: {takes}.")) from None
@@ -94,7 +102,7 @@ def answer(session_id: int, branch: int, call: Block, reply: Sequence[Message], 
         if refusal:
             raise Refused(refusal)
         arguments = loads(call.text.encode(errors="backslashreplace"))
-        result = run(situations.for_model(session_id, branch, reply), call.tool, arguments, "model")
+        result = run(snapshots.for_model(session_id, branch, reply), call.tool, arguments, "model")
     except (Refused, Malformed) as error:
         return Answer(call.call, [Block("text", dumps({"error": str(error)}).decode())], error=True)
     if result.fields.get("text") or result.attachment:
@@ -112,3 +120,31 @@ def log_calls(state: SessionState, branch: int, reply: Sequence[Message], result
             if part.kind == "result":
                 where = {"item": part.item, "call_seq": asked[part.call], "result_seq": message.seq}
                 events.log(state, branch, "tool", part.tool, by="model", **where)  # type: ignore[arg-type]
+
+
+def level_for(tool: str) -> permissions.Level:
+    return "approve" if tool in CHANGING_TOOLS else "view"
+
+
+def answer_reported(user: User, session_id: int, call_id: str) -> tuple[str, Answer]:
+    """Run a reported call to a context tool, as the gateway would have. Returns its protocol too."""
+    permissions.session_for(user, session_id)
+    branch, message, place = _find_call(session_id, call_id)
+    snapshot = snapshots.snapshot(session_id, branch)
+    call: Block = snapshot.archive.read([message])[0][place]
+    permissions.session_for(user, session_id, level_for(call.tool))
+    return snapshot.protocol, answer(session_id, branch, call, [message])
+
+
+def _find_call(session_id: int, call_id: str) -> tuple[int, Message, int]:
+    with store.reading(session_id) as state:
+        for branch in sorted(state.branches.values(), key=lambda branch: branch.active_at, reverse=True):
+            for message in reversed(branch.history):
+                for place, part in enumerate(message.parts):
+                    if (part.kind, part.call) == ("call", call_id) and part.tool in TOOLS:
+                        return branch.number, message, place
+    raise NotFound(
+        "Session {session} has no call {call!r} to a context tool. Report its reply first.",
+        session=session_id,
+        call=label(call_id),
+    )

@@ -29,11 +29,10 @@ from sessions.errors import Refused
 from sessions.models import Session
 from sessions.models.archive import new_epoch
 from sessions.protocols.bodies import MISSHAPEN
-from sessions.services.archive import rows
-from sessions.services.removal import storage
-from sessions.services.revising import foldfiles
+from sessions.services import database
+from sessions.services.accounts import audit, callers, installation
+from sessions.services.archive import disk, fold_files
 from sessions.services.transfer import schema
-from sessions.services.users import audit, installation, people
 
 MAGIC = b"foldctl backup 1\n"
 BATCH = 100
@@ -112,12 +111,12 @@ def load(header: Header, frames: Iterator[Frame]) -> None:
     """Make an empty data folder into the one that the backup was made of, with that version's tables."""
     models = schema.create(header.migrations)
     with _all_or_nothing():
-        _insert(frames, models, foldfiles.folder())
+        _insert(frames, models, fold_files.folder())
 
 
 def restore(header: Header, frames: Iterator[Frame]) -> int:
     """Replace everything, or nothing. Returns the number of sessions. A running server's writes wait, then go on."""
-    root = foldfiles.folder()
+    root = fold_files.folder()
     with tempfile.TemporaryDirectory(dir=settings.FOLDCTL_HOME) as staging:
         staged = Path(staging) / root.name
         with _all_or_nothing():
@@ -126,13 +125,13 @@ def restore(header: Header, frames: Iterator[Frame]) -> int:
             _advance_sequences(_tables())
             Session.objects.update(epoch=new_epoch())  # so that no process trusts what it has cached
             for user_id in User.objects.values_list("pk", flat=True):
-                people.settings_changed(user_id)
+                callers.settings_changed(user_id)
             audit.record(None, "restored", made_at=header.made_at.isoformat(timespec="seconds"))
             sessions = Session.objects.count()
         shutil.rmtree(root, ignore_errors=True)
         if staged.exists():
             staged.rename(root)
-    storage.scour()
+    disk.scour()
     return sessions
 
 
@@ -145,7 +144,7 @@ def _snapshot(key: str | None) -> Generator[Frame, None, None]:
         yield Header(timezone.now(), schema.applied(), installation.key_fingerprint(), key)
         for model in _tables():
             yield from _batches(model)
-    root = foldfiles.folder()
+    root = fold_files.folder()
     for path in sorted(path for path in root.rglob("*") if path.is_file()):
         with path.open("rb") as file:
             while data := file.read(PIECE):
@@ -155,7 +154,7 @@ def _snapshot(key: str | None) -> Generator[Frame, None, None]:
 @contextmanager
 def _all_or_nothing() -> Iterator[None]:
     try:
-        with rows.writing():
+        with database.writing():
             yield
     except (*MISSHAPEN, FieldDoesNotExist):  # before the hash at its end could tell
         raise Refused(DAMAGED) from None
@@ -169,7 +168,9 @@ def _insert(frames: Iterator[Frame], models: list[type[Model]], folder: Path) ->
     tables = {model._meta.db_table: model for model in models}
     for frame in frames:
         if isinstance(frame, Rows):
-            rows.insert_many(tables[frame.table], [dict(zip(frame.columns, row, strict=True)) for row in frame.rows])
+            database.insert_many(
+                tables[frame.table], [dict(zip(frame.columns, row, strict=True)) for row in frame.rows]
+            )
         elif isinstance(frame, Piece):
             _append(folder, frame)
 
@@ -196,7 +197,8 @@ def _batches(model: type[Model]) -> Iterator[Rows]:
 
 def _frames(source: IO[bytes]) -> Iterator[Frame]:
     stream = io.BufferedReader(zstandard.ZstdDecompressor().stream_reader(source))
-    decoder, whole = msgspec.msgpack.Decoder(Frame), hashlib.sha256()
+    decoder = msgspec.msgpack.Decoder(Frame)
+    whole = hashlib.sha256()
     with suppress(zstandard.ZstdError, msgspec.DecodeError, ValueError, MemoryError, OverflowError):
         while True:
             data = stream.read(int.from_bytes(stream.read(8)))

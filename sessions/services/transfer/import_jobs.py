@@ -1,6 +1,5 @@
 """Imports that a page starts: uploaded files, and a scan of the places where agents keep their logs."""
 
-import os
 import shutil
 import tempfile
 import time
@@ -14,14 +13,15 @@ from django.contrib.auth.models import User
 from django.core.files.uploadedfile import UploadedFile
 from msgspec import Struct
 
-from sessions.engine.messages import label
+from sessions.agents.base.compression import MB
+from sessions.agents.clients import AGENTS
+from sessions.engine.history.messages import label
 from sessions.errors import Refused
-from sessions.logs.unpacking import MB
 from sessions.models import Job
 from sessions.protocols.jsonbytes import Json
 from sessions.services import jobs
-from sessions.services.transfer import importing
-from sessions.services.transfer.importing import File, Report
+from sessions.services.transfer import imports
+from sessions.services.transfer.imports import File, Report
 
 MAX_UPLOAD_BYTES = 256 * MB
 LISTED = 200  # of each kind, in a job's result
@@ -36,16 +36,7 @@ class Place(Struct):
 
 
 def usual_folders() -> dict[str, list[Path]]:
-    def home(variable: str, default: str) -> Path:
-        return Path(os.environ.get(variable) or Path.home() / default).expanduser()
-
-    codex, dsh = home("CODEX_HOME", ".codex"), home("DSH_HOME", ".dsh")
-    return {
-        "claude": [home("CLAUDE_CONFIG_DIR", ".claude") / "projects"],
-        "codex": [codex / "sessions", codex / "archived_sessions"],
-        "pi": [home("PI_CODING_AGENT_DIR", ".pi/agent") / "sessions"],
-        "dsh": [dsh / "sessions"],
-    }
+    return {name: agent.log_folders() for name, agent in AGENTS.items()}
 
 
 def usual_places(user: User) -> list[Place]:
@@ -53,7 +44,7 @@ def usual_places(user: User) -> list[Place]:
     if not user.is_superuser:
         return []
     folders = [(agent, path) for agent, paths in usual_folders().items() for path in paths if path.is_dir()]
-    found = [(agent, path, importing.find([path], Report())) for agent, path in folders]
+    found = [(agent, path, imports.find([path], Report())) for agent, path in folders]
     return [Place(agent, path, len(files), sum(file.size for file in files)) for agent, path, files in found if files]
 
 
@@ -93,17 +84,18 @@ def start_upload(user: User, files: Sequence["UploadedFile[Any]"]) -> Job:
 def scan(job: Job, folders: list[str]) -> Json:
     _permit_scan(job.owner)  # again, since a job can be retried by someone who is no longer an admin
     report = Report()
-    files = importing.find(map(Path, folders), report)
-    importing.import_files(job.owner_id, files, report, _progress(job))
+    files = imports.find(map(Path, folders), report)
+    imports.import_files(job.owner_id, files, report, _progress(job))
     return _result(report)
 
 
 def upload(job: Job, folder: str, names: list[str]) -> Json:
-    report, place = Report(), uploads() / folder
+    report = Report()
+    place = uploads() / folder
     if not place.is_dir():
         raise Refused("The uploaded files are no longer here. Upload them again.")
     files = [File(path := place / str(n), path.stat().st_size, 0, True, name) for n, name in enumerate(names)]
-    importing.import_files(job.owner_id, files, report, _progress(job))
+    imports.import_files(job.owner_id, files, report, _progress(job))
     shutil.rmtree(place)
     return _result(report)
 

@@ -7,38 +7,40 @@ from typing import Any
 
 from more_itertools import sliced
 
-from sessions.engine import ranges
-from sessions.engine.economics import Prices
-from sessions.engine.ledger import Edited, Ledger
-from sessions.engine.messages import is_issued, label
-from sessions.engine.meter import Usage
-from sessions.engine.observe import observe
-from sessions.engine.policy import Policy, resolve
-from sessions.engine.situation import Situation
-from sessions.engine.surface import Surface
-from sessions.engine.thresholds import Bounds, thresholds
-from sessions.logs.log import Call
+from sessions.agents.base.log import Call
+from sessions.engine.conditions.economics import Prices
+from sessions.engine.conditions.meter import Usage
+from sessions.engine.conditions.policy import Policy, resolve
+from sessions.engine.conditions.situation import Situation
+from sessions.engine.conditions.thresholds import Bounds, thresholds_for
+from sessions.engine.history import ranges
+from sessions.engine.history.ledger import Edited, Ledger
+from sessions.engine.history.messages import is_issued, label
+from sessions.engine.history.surface import Surface
+from sessions.engine.planning.observations import observe
 from sessions.models import Request
 from sessions.protocols import WIRES
-from sessions.services.archive import contents, rows, situations
+from sessions.services import database
+from sessions.services.accounts import callers
+from sessions.services.archive import contents, snapshots
 from sessions.services.archive.branches import BranchState, Route
 from sessions.services.archive.state import SessionState
 from sessions.services.policy import catalog, policies
-from sessions.services.users import people
 
 SAME_MOMENT = 3600  # seconds between our record of a call and the agent's
 # The agent made these calls without us.
 UNPLANNED: dict[str, Any] = {
     "policy": Policy(mode="off"),
     "bounds": Bounds(),
-    "lines": thresholds(resolve(), Bounds()),
+    "thresholds": thresholds_for(resolve(), Bounds()),
     "prices": Prices(),
 }
 
 
 class Calls:
     def __init__(self, state: SessionState, agent: str, calls: Sequence[Call]) -> None:
-        self.state, self.agent = state, agent
+        self.state = state
+        self.agent = agent
         self.elsewhere = 0
         self.known: dict[str, tuple[int, int, bool]] = {}  # by response id: request, output tokens, whether imported
         self.replies: dict[str, int] = {}  # by response id, the slot of an imported call's reply
@@ -64,7 +66,8 @@ class Calls:
 
     def _in_other_sessions(self, names: list[str]) -> set[tuple[str, int]]:
         """A fork's log starts with its parent's calls."""
-        found, names = set(), [name for name in names if name not in self.known]
+        found = set()
+        names = [name for name in names if name not in self.known]
         for some in sliced(names, contents.BATCH):
             twins = Request.objects.filter(response_id__in=some).exclude(response_id="")
             found |= {
@@ -94,7 +97,7 @@ class Calls:
             elif label(call.id) in self.known:
                 self._complete(call)
             elif not self.came_live(call, reply):
-                sent_head = situations.read_head(home.protocol, call.head)[0]
+                sent_head = snapshots.read_head(home.protocol, call.head)[0]
                 if surface is None or surface.head != sent_head:
                     surface = Surface(Ledger(self.state.messages), sent_head, False)
                 surface.extend(home.history[len(surface.history) : length])
@@ -105,12 +108,15 @@ class Calls:
 
     def flush(self) -> int:
         """Write the requests added since the last time, and say how many they were."""
-        waiting, self.waiting = self.waiting, []
-        rows.insert_many(Request, waiting)
+        waiting = self.waiting
+        self.waiting = []
+        database.insert_many(Request, waiting)
         return len(waiting)
 
     def _add(self, home: BranchState, call: Call, surface: Surface) -> None:
-        state, model, live = self.state, label(call.model), home.route.live
+        state = self.state
+        model = label(call.model)
+        live = home.route.live
         meter = home.meter if live else state.touch(home).meter
         estimated = not call.usage.prompt
         usage = (
@@ -150,15 +156,16 @@ class Calls:
         if imported and call.usage.prompt and call.usage.output > output:
             request = Request.objects.get(pk=pk)
             cost = self._cost(request.model, call.usage, call)
-            more, tokens = (cost or 0) - (request.cost or 0), call.usage.prompt - request.prompt
+            more = (cost or 0) - (request.cost or 0)
+            tokens = call.usage.prompt - request.prompt
             self._sum(cost=more, baseline_cost=more, sent=tokens, baseline_sent=tokens)
             figures = {name: getattr(call.usage, name) for name in ("prompt", "cache_read", "cache_write", "output")}
             figures |= dict.fromkeys(("unfolded", "baseline"), call.usage.prompt)
-            rows.update(Request, pk, cost=cost, baseline_cost=cost, estimated=False, **figures)
+            database.update(Request, pk, cost=cost, baseline_cost=cost, estimated=False, **figures)
 
     def _cost(self, model: str, usage: Usage, call: Call) -> float | None:
         if model not in self.policies:
-            self.policies[model] = policies.resolved(people.caller(self.state.owner_id), model, self.state.id).policy
+            self.policies[model] = policies.resolved(callers.caller(self.state.owner_id), model, self.state.id).policy
         prices = catalog.prices(model, self.policies[model], usage.prompt, call.at, call.ttl)
         return prices.cost(usage) if prices.known else None
 
@@ -169,7 +176,7 @@ class Calls:
     def _route(self, home: BranchState, last: Call | None, head: bytes) -> None:
         parent = self.state.branches.get(home.parent) if home.parent is not None else None
         model = label(last.model) if last else home.route.model or (parent.route.model if parent else "")
-        known = situations.read_head(home.protocol, head)[0]
+        known = snapshots.read_head(home.protocol, head)[0]
         route = Route(model, agent=self.agent, head=known, binds=WIRES[home.protocol].binds(model))
         if route != home.route or home.head_id is None:
             self.state.touch(home).route = route

@@ -6,7 +6,7 @@ from django import forms
 from django.conf import settings
 from django.utils.translation import gettext_lazy as _
 
-from sessions.services.removal.keeping import LONGEST_RETENTION
+from sessions.services.retention.expiry import LONGEST_RETENTION
 from sessions.views.forms.base import ButtonForm, PageForm
 
 THEMES = ("light", "dark")

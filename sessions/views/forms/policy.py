@@ -10,10 +10,9 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from msgspec import inspect
 
-from sessions.engine.policy import SETTINGS, InvalidSetting, check
-from sessions.engine.presets import PRESETS
+from sessions.engine.conditions.policy import PRESETS, SETTINGS, InvalidSetting, check
 from sessions.errors import InvalidField
-from sessions.logs.policy_text import MAX_POLICY_BYTES
+from sessions.services.policy.policy_text import MAX_POLICY_BYTES
 from sessions.views.forms.base import ButtonForm, ListField, NumberField, PageForm
 
 NONE = "none"  # sets an optional setting back to having no value, over a layer that gives it one

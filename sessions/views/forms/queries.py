@@ -5,7 +5,7 @@ from typing import Any
 from django import forms
 from django.http import HttpRequest
 
-from sessions.engine.messages import clean
+from sessions.engine.history.messages import clean
 from sessions.views.forms.base import NumberField
 
 LONGEST_TEXT = 500

@@ -1,0 +1,1 @@
+"""What the agents' own packages are built from."""

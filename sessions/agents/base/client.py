@@ -1,0 +1,20 @@
+"""What a request says about the program that sent it."""
+
+import os
+from pathlib import Path
+
+from msgspec import Struct
+
+
+class Client(Struct, frozen=True):
+    agent: str = ""  # claude, codex, opencode, pi, dsh, or the first word of the user agent
+    session: str = ""  # the agent's own id, which its log files carry too
+    thread: str = ""  # one conversation within it
+    parent: str = ""  # the thread that started this one, for a sub-agent
+    compacting: bool = False  # the client is asking the model for its own summary
+    auxiliary: bool = False  # for a title, a suggested prompt or the like: neither question nor reply joins the history
+
+
+def home_folder(variable: str, default: str) -> Path:
+    """An agent's own folder, which this environment variable moves."""
+    return Path(os.environ.get(variable) or Path.home() / default).expanduser()

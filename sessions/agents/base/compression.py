@@ -1,0 +1,76 @@
+"""Opening a file that may be packed with xz, gzip or zstd, without letting it fill the disk or the memory."""
+
+import gzip
+import lzma
+import os
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
+
+import zstandard
+
+from sessions.errors import ReadableError
+
+MB = 1_000_000
+MAX_BYTES = 2_000 * MB
+MAX_RATIO = 200  # real logs unpack to between 4 and 30 times their size
+ALWAYS_ALLOWED = 16 * MB
+CHUNK = 1 << 16
+
+UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\xfd7zXZ\0": lzma.open,
+    b"\x1f\x8b": gzip.open,
+    # DSH appends one frame per batch of events, and its last may be half written.
+    b"\x28\xb5\x2f\xfd": lambda file: zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True),
+}
+
+
+class Unreadable(ReadableError):
+    """A file that cannot be imported at all. The text names the cause."""
+
+
+@contextmanager
+def unpacked(path: Path) -> Iterator[tuple[IO[bytes], str]]:
+    """The file's content, and why it ends early if it does."""
+    with path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        magic = file.read(6)
+        file.seek(0)
+        if size > MAX_BYTES:
+            raise Unreadable(
+                "It is {size:,} MB, and the limit for one log is {limit:,} MB.", size=size // MB, limit=MAX_BYTES // MB
+            )
+        unpacker = next((opener for start, opener in UNPACKERS.items() if magic.startswith(start)), None)
+        if unpacker is None:
+            yield file, ""
+            return
+        with SpooledTemporaryFile(ALWAYS_ALLOWED) as plain, unpacker(file) as packed:
+            broken = _copy(packed, plain, file)
+            plain.seek(0)
+            yield plain, broken
+
+
+def _copy(packed: Any, plain: IO[bytes], file: IO[bytes]) -> str:
+    """The limit grows with what has been read, so that a bomb is stopped at its start."""
+    while True:
+        try:
+            chunk = packed.read1(CHUNK)
+        except EOFError:
+            return "The packed file is cut short."
+        except (gzip.BadGzipFile, lzma.LZMAError, zlib.error, zstandard.ZstdError) as error:
+            raise Unreadable("It cannot be unpacked: {detail}.", detail=error) from None
+        if not chunk:
+            return ""
+        plain.write(chunk)
+        if plain.tell() > (limit := min(max(file.tell() * MAX_RATIO, ALWAYS_ALLOWED), MAX_BYTES)):
+            raise Unreadable(
+                "It unpacks to more than {unpacked:,} MB from {size:,} bytes. A packed log may grow {ratio} times, "
+                "and to {limit:,} MB at most. If you trust it, unpack it first.",
+                unpacked=limit // MB,
+                size=file.tell(),
+                ratio=MAX_RATIO,
+                limit=MAX_BYTES // MB,
+            )

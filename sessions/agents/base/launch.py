@@ -1,0 +1,145 @@
+"""An agent's command as the user gave it, and the set-up that points it at the gateway for one run."""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from sessions.errors import Refused
+
+VENDORS = {
+    "anthropic": "https://api.anthropic.com",
+    "openai": "https://api.openai.com/v1",
+    "deepseek": "https://api.deepseek.com",
+}
+USUAL_ENDPOINTS = (*VENDORS.values(), VENDORS["deepseek"] + "/v1", VENDORS["deepseek"] + "/anthropic")
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
+HOOKED = "whichever endpoint each model already has"  # the `source` of an agent that loads a hook
+RESERVED_FOR = "~"  # in a gateway URL, between the upstream's name and the only agent that is folded on it
+GATEWAY_URL = re.compile(rf"(.*?/g/[^/]+/[^/{RESERVED_FOR}]+)[^/]*(.*)")
+
+
+class Setup(Struct):
+    args: list[str] = []
+    env: dict[str, str] = {}
+    files: dict[str, str] = {}  # to be written into the folder that the set-up was made for
+
+
+class Routes(Struct):
+    """How a hook inside an agent finds the gateway URL that stands for an endpoint."""
+
+    known: Mapping[str, str]
+    resolver: Sequence[str] | None = None  # a command that prints it for any other; without one, those go direct
+
+
+def vendor_of(endpoint: str) -> tuple[str, str] | None:
+    """The upstream that stands for a vendor's own address, and the path below it."""
+    places = ((name, endpoint.removeprefix(url)) for name, url in VENDORS.items() if endpoint.startswith(url))
+    return next(((name, path) for name, path in places if path[:1] in ("", "/")), None)
+
+
+def reserved(url: str, agent: str) -> str:
+    """A gateway URL for this agent alone. The programs that an agent starts inherit its base URL."""
+    return GATEWAY_URL.sub(rf"\1{RESERVED_FOR}{agent}\2", url)
+
+
+def hook(agent: str, routes: Routes) -> dict[str, str]:
+    """These agents can change provider in mid-session, so their calls are redirected one by one, from inside."""
+    settings = json.dumps({"agent": agent, "routes": dict(routes.known), "resolver": routes.resolver}, indent=2)
+    folder = files("sessions.agents")
+    sources = [(folder / "base" / "redirect.mjs").read_text("utf-8"), (folder / agent / "hook.mjs").read_text("utf-8")]
+    return {f"{agent}.mjs": "\n".join([f"const settings = {settings};\n", *sources]).rstrip()}
+
+
+class Call(Struct):
+    program: str
+    args: list[str]
+    env: dict[str, str]
+    cwd: Path
+
+    def options(self, *names: str) -> list[tuple[slice, str]]:
+        """Where each use of an option that takes a value stands, and that value."""
+        found = []
+        for n, arg in enumerate(words := self._before_dashes()):
+            name, equals, value = arg.partition("=")
+            if arg in names and n + 1 < len(words):
+                found.append((slice(n, n + 2), words[n + 1]))
+            elif name in names and equals:
+                found.append((slice(n, n + 1), value))
+            elif arg[:2] in names and arg[2:]:
+                found.append((slice(n, n + 1), arg[2:]))
+        return found
+
+    def flag(self, *names: str) -> str | None:
+        return next((name for arg in self._before_dashes() if (name := arg.partition("=")[0]) in names), None)
+
+    def _before_dashes(self) -> list[str]:
+        return self.args[: self.args.index("--")] if "--" in self.args else self.args
+
+
+class Gateway(Struct):
+    url_for: Callable[[str], str]
+    routes: Routes
+    folder: str = ""  # private to the user
+
+
+class Plan(Struct):
+    source: str  # for a person: where the agent's calls go, and what says so
+    setup: Callable[[Gateway], Setup]
+    args: list[str]  # the user's
+    place: int = 0  # where the set-up's arguments go among them
+    network: dict[str, str] = {}  # proxies and certificates from the agent's own settings, for a server that we start
+    secret: bool = False  # the set-up's files repeat the user's settings, which may hold a key
+
+    def command(self, setup: Setup) -> list[str]:
+        return [*self.args[: self.place], *setup.args, *self.args[self.place :]]
+
+
+def read_settings(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
+    """A file that cannot be read may name another endpoint, so it stops the run."""
+    try:
+        return parse_settings(path.read_text("utf-8-sig"), parse, str(path))
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, UnicodeError) as error:
+        raise Refused(f"Cannot tell which endpoint the agent uses, since {path} cannot be read: {error}") from None
+
+
+def parse_settings(text: str, parse: Callable[[str], Any], where: str) -> dict[str, Any]:
+    try:
+        settings = parse(text) if text.strip() else {}
+    except (ValueError, RecursionError) as error:
+        raise Refused(f"Cannot tell which endpoint the agent uses, since {where} is not valid: {error}") from None
+    if not isinstance(settings, dict):
+        raise Refused(f"Cannot tell which endpoint the agent uses, since {where} holds no settings.")
+    return settings
+
+
+def table(settings: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+    for key in keys:
+        settings = inner if isinstance(inner := settings.get(key), dict) else {}
+    return dict(settings)
+
+
+def host_of(url: str) -> str:
+    """What may be printed of an address: its path or user part can hold a secret."""
+    return urlsplit(url).netloc.rpartition("@")[2] or "an address without a host"
+
+
+def past_proxy(env: Mapping[str, str], url: str) -> dict[str, str]:
+    """A company's proxy cannot reach a gateway on this machine."""
+    host = urlsplit(url).hostname
+    if host not in LOOPBACK or not any(name.lower().endswith("_proxy") for name in env):
+        return {}
+    exempt = env.get("no_proxy") or env.get("NO_PROXY")
+    return {} if exempt == "*" else dict.fromkeys(("NO_PROXY", "no_proxy"), f"{exempt},{host}" if exempt else host)
+
+
+def refuse_without_model(call: Call, agent: str, commands: tuple[str, ...]) -> None:
+    if call.args and call.args[0] in commands:
+        raise Refused(f"`{agent} {call.args[0]}` calls no model. Run it without foldctl.")

@@ -1,0 +1,154 @@
+"""What every log format is read into: one conversation, its branches, and the model calls made on them."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from msgspec import Struct, convert, field
+
+from sessions.agents.base.compression import Unreadable
+from sessions.engine.conditions.meter import Usage
+from sessions.engine.history.messages import Parsed, digest
+from sessions.protocols.jsonbytes import Json, canonical
+
+Origin = Literal["start", "rewind", "compaction", "side"]  # the last holds what the agent never sent on
+MAX_REPEATED = 5_000_000
+LAST_SECOND = 32_503_680_000  # the year 3000; a larger number counts milliseconds
+
+
+class Call(Struct, kw_only=True, eq=False, gc=False):
+    id: str  # the provider's response id, or else `made_id` of what tells this call from every other
+    model: str = ""
+    usage: Usage = Usage()
+    fields: Json | None = None  # those of the request that hold the system prompt and tools, if the log has them
+    ttl: float = 0.0  # seconds; by default what the protocol says of the model
+    failed: bool = False
+    # Set once the log is read:
+    head: bytes = b""
+    length: int = 0  # messages of its branch that it was sent
+    at: float = 0.0  # when it was sent
+    answered_at: float = 0.0
+    replied: bool = False
+
+
+class Entry(Struct, eq=False, gc=False):
+    """One message in a wire protocol's JSON. Branches that share a message share the entry."""
+
+    message: Json | None  # None stands for a call that left no message
+    at: float = 0.0
+    line: int = 0
+    call: Call | None = None  # on each message of the reply
+    injected: bool = False  # the agent wrote it in the user's name
+    # Set once the log is read:
+    raw: bytes = b""
+    parsed: Parsed | None = None
+
+
+class Branch(Struct, eq=False):
+    thread: str = ""  # as `protocols.clients` names it; "" is the log's own
+    parent_thread: str = ""
+    origin: Origin = "start"
+    parent: "Branch | None" = None
+    entries: list[Entry] = field(default_factory=list)
+    # Set once the log is read, when `entries` also comes to hold messages only:
+    head: bytes = b""
+    calls: list[Call] = field(default_factory=list)  # those that no earlier branch has
+
+
+class Place(Struct, frozen=True):
+    """The point after a branch's first `length` entries."""
+
+    branch: Branch
+    length: int
+
+
+class Pruning(Struct, frozen=True):
+    """The agent shortened these tool results. History keeps them whole."""
+
+    branch: Branch
+    at: float
+    calls: list[str]
+
+
+class Damage(Struct, frozen=True):
+    line: int
+    reason: str
+    raw: bytes
+
+
+class Log(Struct, kw_only=True):
+    format: str
+    agent: str
+    protocol: str = "anthropic"
+    session: str = ""  # the agent's own id
+    thread: str = ""  # differs from `session` in a sub-agent's log
+    parent_thread: str = ""
+    project: str = ""
+    title: str = ""
+    fields: Json | None = None  # for the calls that have none of their own
+    branches: list[Branch] = field(default_factory=list)  # a parent comes before its children
+    prunings: list[Pruning] = field(default_factory=list)
+    damage: list[Damage] = field(default_factory=list)
+    repeated: int = 0  # entries that branches took over from their parents
+
+    def start(self, thread: str = "", parent_thread: str = "") -> Place:
+        return self._open(Branch(thread, parent_thread))
+
+    def add(self, place: Place, *entries: Entry) -> Place:
+        """Continue from a place. If its branch has already gone on from there, this is a rewind."""
+        if place.length < len(place.branch.entries):
+            place = self.leave(place.branch, "rewind", place.branch.entries[: place.length])
+        place.branch.entries += entries
+        return end_of(place.branch)
+
+    def leave(self, parent: Branch, origin: Origin, entries: list[Entry]) -> Place:
+        return self._open(Branch(parent.thread, parent.parent_thread, origin, parent, entries))
+
+    def _open(self, branch: Branch) -> Place:
+        self.branches.append(branch)
+        self.repeated += len(branch.entries)
+        if self.repeated > MAX_REPEATED:
+            raise Unreadable(
+                "Its branches repeat more than {limit:,} messages between them, the limit.", limit=MAX_REPEATED
+            )
+        return end_of(branch)
+
+
+def end_of(branch: Branch) -> Place:
+    return Place(branch, len(branch.entries))
+
+
+def made_id(*facts: object) -> str:
+    return "log-" + digest(canonical(facts)).hex()
+
+
+def seconds(time: object) -> float:
+    """An ISO date, or seconds or milliseconds since 1970. No time is 0."""
+    if isinstance(time, str) and "-" in time:
+        moment = datetime.fromisoformat(time)
+        time = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    number = convert(time or 0, float, strict=False)
+    number = number / 1000 if number > LAST_SECOND else number
+    if not 0 <= number <= LAST_SECOND:
+        raise ValueError(f"{time} is not a time")
+    return number
+
+
+def tokens(figures: Json, *names: str) -> int:
+    """The sum of the named counts. One that is absent or null is 0."""
+    total = 0
+    for name in names:
+        count = figures.get(name) or 0
+        if type(count) is not int:
+            count = convert(count, int, strict=False)
+        if not 0 <= count < 500_000_000:
+            raise ValueError(f"{name} is {count}, which is not a token count")
+        total += count
+    return total
+
+
+def word(record: Json, *names: str) -> str:
+    """The first of these fields that is filled."""
+    for name in names:
+        if value := record.get(name):
+            return convert(value, str)
+    return ""

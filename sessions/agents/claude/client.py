@@ -1,0 +1,34 @@
+"""What Claude Code's requests say of it, when it compacts, and where it keeps its logs."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from sessions.agents.base.client import Client, home_folder
+
+NAME = "claude"
+TITLE = "Claude Code"
+COMMAND = "claude"
+PROGRAMS: tuple[str, ...] = ("claude-cli/", "claude-code/")
+
+
+def identify(headers: Mapping[str, str]) -> Client | None:
+    if not (session := headers.get("x-claude-code-session-id")):
+        return None
+    helper = headers.get("x-claude-code-agent-id")
+    kind = headers.get("x-claude-code-request-class")
+    return Client(
+        NAME,
+        session,
+        thread=f"{session}/{helper}" if helper else session,
+        parent=session if helper else "",
+        compacting=kind == "compaction",
+        auxiliary=kind == "auxiliary",
+    )
+
+
+def compacts_at(window: int, max_output: int) -> int:
+    return min(300_000, window - min(max_output, 20_000) - 13_000)
+
+
+def log_folders() -> list[Path]:
+    return [home_folder("CLAUDE_CONFIG_DIR", ".claude") / "projects"]

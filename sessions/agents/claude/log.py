@@ -1,0 +1,201 @@
+"""Claude Code: a tree of records, one content block a line."""
+
+from collections import defaultdict
+
+from msgspec import Struct
+
+from sessions.agents.base import blocks
+from sessions.agents.base.blocks import Step
+from sessions.agents.base.log import Call, Entry, Log, Place, Pruning, end_of, made_id, seconds, tokens, word
+from sessions.agents.base.source import Source
+from sessions.protocols import usages
+from sessions.protocols.jsonbytes import Json
+
+TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle", "summary": "summary"}  # best first
+NOT_SENT = ("hook_success", "hook_system_message", "hook_cancelled", "hook_non_blocking_error", "command_permissions")
+
+
+def claims(record: Json) -> bool:
+    return "uuid" in record and "sessionId" in record and ("parentUuid" in record or "message" in record)
+
+
+class Node(Struct, kw_only=True, gc=False):
+    uuid: str
+    parent: str | None  # None is a root; "" follows whatever its conversation said last
+    helper: str | None  # a sub-agent's id; "" if the log names none
+    at: float
+    line: int
+    kind: str = ""  # user, assistant, compaction, pruning, or nothing that the model saw
+    content: list[Json] = []
+    call: Call | None = None
+    injected: bool = False
+    pruned: list[str] = []
+
+
+class Reader:
+    def __init__(self, source: Source) -> None:
+        self.log = Log(format="claude-code", agent="claude")
+        self.nodes: dict[str, Node] = {}
+        self.titles: dict[str, str] = {}
+
+    def ends_before(self, record: Json) -> bool:
+        root = record.get("parentUuid", "") is None and not record.get("isSidechain")
+        other = self.log.session not in ("", record.get("sessionId"))
+        return root and other and record.get("subtype") != "compact_boundary"
+
+    def take(self, record: Json, line: int) -> None:
+        if (kind := record.get("type")) in TITLES:
+            self.titles[kind] = word(record, TITLES[kind])
+        if "uuid" not in record and kind not in ("user", "assistant"):
+            return
+        helper = word(record, "agentId") if record.get("isSidechain") else None
+        parent = None if record.get("parentUuid", "") is None else word(record, "parentUuid")
+        self._note(record, parent, helper, line)
+        # A resumed session starts with records of the one that it continues.
+        self.log.session = word(record, "sessionId") or self.log.session
+        self.log.project = self.log.project or word(record, "cwd")
+        if kind == "progress" and (data := record.get("data") or {}).get("type") == "agent_progress":
+            self._note(data["message"], "", word(data, "agentId") or word(record, "parentToolUseID"), line)
+
+    def _note(self, record: Json, parent: str | None, helper: str | None, line: int) -> None:
+        uuid = word(record, "uuid") or f"line {line}"
+        at = seconds(record.get("timestamp"))
+        node = Node(uuid=uuid, parent=parent, helper=helper, at=at, line=line)
+        match record.get("type"), record.get("subtype"):
+            case "user", _:
+                node.kind = "user"
+                node.content = _content(record["message"])
+                node.injected = bool(record.get("isMeta") or record.get("isCompactSummary"))
+            case "assistant", _:
+                message = record["message"]
+                if not record.get("isApiErrorMessage"):
+                    node.kind = "assistant"
+                    node.content = _content(message)
+                    node.call = None if message.get("model") == "<synthetic>" else _call(record)
+            case "attachment", _:
+                _attach(node, record["attachment"])
+            case "system", "local_command":
+                node.kind = "user"
+                node.content = blocks.listed(record["content"])
+                node.injected = True
+            case "system", "compact_boundary":
+                node.kind = "compaction"
+                node.parent = word(record, "logicalParentUuid")
+            case "system", "microcompact_boundary":
+                node.kind = "pruning"
+                node.pruned = ["" + call for call in record["microcompactMetadata"]["compactedToolIds"]]
+            case kind, _ if isinstance(record.get("message"), dict):
+                raise ValueError(f"a message in a record of the unknown type {kind!r}")
+        self.nodes.setdefault(uuid, node)
+
+    def finish(self) -> Log:
+        self.log.title = next(filter(None, map(self.titles.get, TITLES)), "")
+        tree = Tree(self.log)
+        waiting = defaultdict[str | None, list[Node]](list)  # a result can be written before its call
+        for node in self.nodes.values():
+            if node.parent in self.nodes and node.parent not in tree.places:
+                waiting[node.parent].append(node)
+                continue
+            ready = [node]
+            for each in ready:
+                tree.place(each)
+                ready += waiting.pop(each.uuid, ())
+        for node in self.nodes.values():
+            if node.uuid not in tree.places:  # its parents run in a circle
+                tree.place(node)
+        return self.log
+
+
+class Tree:
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        self.places: dict[str, Place] = {}
+        self.last: dict[str | None, Place] = {}  # by sub-agent
+        self.replies: dict[str, tuple[Step, Place]] = {}  # by response id, and by the id of each call in it
+
+    def place(self, node: Node) -> None:
+        place = self._after(node)
+        if node.kind == "compaction":
+            place = self.log.leave(place.branch, "compaction", [])
+        elif node.kind == "pruning":
+            self.log.prunings.append(Pruning(place.branch, node.at, node.pruned))
+        elif node.kind == "assistant":
+            place = self._reply(node, place)
+        elif node.kind == "user":
+            place = self._said(node, place)
+        self.places[node.uuid] = place
+        if node.kind or node.helper not in self.last:
+            self.last[node.helper] = place
+
+    def _after(self, node: Node) -> Place:
+        if node.parent is not None and (known := self.places.get(node.parent) or self.last.get(node.helper)):
+            return known
+        if node.helper is None:
+            return self.log.start()
+        return self.log.start(f"{self.log.session}/{node.helper or node.uuid}", self.log.session)
+
+    def _reply(self, node: Node, place: Place) -> Place:
+        name = node.call.id if node.call else node.uuid
+        if name in self.replies:
+            step, first = self.replies[name]
+            place = _later(first, place)
+            if node.call and step.reply.call and node.call.usage.output > step.reply.call.usage.output:
+                step.reply.call.usage = node.call.usage
+        else:
+            step = Step(node.call, node.at, node.line)
+            place = self._add(place, step.reply, step.results)
+            self.replies[name] = step, place
+        said = blocks.content_of(step.reply)
+        for call in step.say([block for block in node.content if block not in said]):
+            self.replies[call] = self.replies[name]
+        return place
+
+    def _said(self, node: Node, place: Place) -> Place:
+        rest = []
+        for block in node.content:
+            if block["type"] == "tool_result" and (found := self.replies.get(block["tool_use_id"])):
+                found[0].answer([block], node.at)
+                place = _later(found[1], place)
+            else:
+                rest.append(block)
+        return self._add(place, blocks.user(rest, node.at, node.line, node.injected)) if rest else place
+
+    def _add(self, place: Place, *entries: Entry) -> Place:
+        """Parallel calls fork the tree too. A fork is a rewind only if it leaves a reply or the user's words behind."""
+        if all(entry.injected for entry in place.branch.entries[place.length :]):
+            place = end_of(place.branch)
+        return self.log.add(place, *entries)
+
+
+def _later(step: Place, parent: Place) -> Place:
+    return parent if parent.branch is step.branch and parent.length > step.length else step
+
+
+def _content(message: Json) -> list[Json]:
+    content = blocks.listed(message["content"])
+    for block in content:
+        if name := {"tool_use": "id", "tool_result": "tool_use_id"}.get("" + block["type"]):
+            block[name] = "" + block[name]
+    return content
+
+
+def _call(record: Json) -> Call:
+    message = record["message"]
+    figures = message.get("usage") or {}
+    return Call(
+        id=word(message, "id") or made_id(record.get("requestId") or record.get("uuid") or record),
+        model=word(message, "model"),
+        usage=usages.cache_apart(figures, count=tokens),
+        ttl=3600.0 if tokens(figures.get("cache_creation") or {}, "ephemeral_1h_input_tokens") else 0.0,
+    )
+
+
+def _attach(node: Node, attachment: Json) -> None:
+    if attachment["type"] == "queued_command":  # typed while the agent was working
+        node.kind = "user"
+        node.content = _content({"content": attachment["prompt"]})
+        node.injected = attachment.get("commandMode", "prompt") != "prompt"
+    elif attachment["type"] not in NOT_SENT and attachment.get("itemCount") != 0:
+        node.kind = "user"
+        node.content = [blocks.reminder(attachment)]
+        node.injected = True

@@ -1,0 +1,1 @@
+"""Codex: its requests (`client`), who speaks in them (`speech`), its logs (`log`), and `launch`."""

@@ -1,0 +1,107 @@
+"""Codex takes its endpoint from the active provider in its layered configuration, or else from how it logged in."""
+
+import json
+import subprocess
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from sessions.agents.base.launch import VENDORS, Call, Gateway, Plan, Setup, host_of, read_settings, table
+from sessions.errors import Refused
+
+CHATGPT = "https://chatgpt.com/backend-api/codex"
+SYSTEM = Path("/etc/codex")
+ROUTING = ("model_provider", "model_providers", "openai_base_url")
+ELSEWHERE = {
+    "--oss": "Declare the local server under [model_providers] in config.toml and select it with model_provider.",
+    "--remote": "The remote server makes the model calls; run foldctl there.",
+    "--cloud": "Codex Cloud makes the model calls.",
+}
+
+
+def setup(url: str, provider: str = "openai") -> Setup:
+    """The provider keeps its name, since Codex ties logins and resumable sessions to it."""
+    key = "openai_base_url" if provider == "openai" else f"model_providers.{provider}.base_url"
+    return Setup(["-c", f"{key}={json.dumps(url)}"])
+
+
+def usual_setup(gateway: Gateway) -> Setup:
+    return setup(gateway.url_for(VENDORS["openai"]))
+
+
+def plan(call: Call) -> Plan:
+    if flag := call.flag(*ELSEWHERE):
+        raise Refused(f"foldctl cannot stand before Codex with {flag}. {ELSEWHERE[flag]}")
+    overrides = call.options("-c", "--config")
+    config = _merged(*_files(call), *(_override(value) for _, value in overrides))
+    provider = str(config.get("model_provider", "openai"))
+    endpoint, where = _endpoint(call, config, provider)
+
+    def for_gateway(gateway: Gateway) -> Setup:
+        return setup(gateway.url_for(endpoint), provider)
+
+    place = overrides[-1][0].stop if overrides else 0  # the last -c wins
+    return Plan(f"{host_of(endpoint)}, from {where}", for_gateway, call.args, place)
+
+
+def _files(call: Call) -> list[dict[str, Any]]:
+    """Weakest first. Codex lets no project's file choose the provider."""
+    home = Path(call.env.get("CODEX_HOME") or Path.home() / ".codex")
+    for path in (SYSTEM / "managed_config.toml", SYSTEM / "requirements.toml"):
+        if fixed := read_settings(path, tomllib.loads).keys() & set(ROUTING):
+            raise Refused(f"{path} fixes {min(fixed)}, and nothing can override that. Ask its administrator.")
+    profiles = [home / f"{name}.config.toml" for _, name in call.options("-p", "--profile")[-1:]]
+    own = [] if call.flag("--ignore-user-config") else [home / "config.toml", *profiles]
+    return [read_settings(path, tomllib.loads) for path in (SYSTEM / "config.toml", *own)]
+
+
+def _override(option: str) -> dict[str, Any]:
+    key, _, text = option.partition("=")
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = text.strip().strip("\"'")
+    *outer, last = key.strip().split(".")
+    nested = {last: value}
+    for name in reversed(outer):
+        nested = {name: nested}
+    return nested
+
+
+def _merged(*layers: dict[str, Any]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        merged |= {k: _merged(table(merged, k), v) if isinstance(v, dict) else v for k, v in layer.items()}
+    return merged
+
+
+def _endpoint(call: Call, config: dict[str, Any], provider: str) -> tuple[str, str]:
+    if "profile" in config or (call.options("-p", "--profile") and "profiles" in config):
+        raise Refused("config.toml uses the older [profiles] tables. Move the profile to NAME.config.toml.")
+    if provider == "openai":
+        if config.get("openai_base_url"):
+            return str(config["openai_base_url"]), "openai_base_url"
+        if call.env.get("OPENAI_BASE_URL"):
+            raise Refused(
+                "OPENAI_BASE_URL is set, which only some versions of Codex obey. Say which endpoint is meant: "
+                "unset it, or put openai_base_url in config.toml."
+            )
+    else:
+        declared = table(config, "model_providers", provider)
+        if not declared or "aws" in declared or provider.startswith("amazon-") or "." in provider:
+            raise Refused(
+                f"Codex's provider {provider!r} has no base URL that foldctl can change. "
+                "It needs a [model_providers.NAME] table with base_url, and a name without dots."
+            )
+        if declared.get("base_url"):
+            return str(declared["base_url"]), f"the provider {provider!r}"
+    if not call.env.get("CODEX_API_KEY") and _uses_chatgpt(call):
+        return CHATGPT, "its ChatGPT login"
+    return VENDORS["openai"], "its default"
+
+
+def _uses_chatgpt(call: Call) -> bool:
+    """The login may be in a keyring, so Codex is asked; we never read its credentials."""
+    command = [call.program, "login", "status"]
+    status = subprocess.run(command, env=call.env, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    return status.returncode == 0 and b"API key" not in status.stdout + status.stderr

@@ -1,0 +1,140 @@
+"""Codex: Responses items in order, with usage in events of its own."""
+
+from sessions.agents.base.log import Call, Entry, Log, Place, made_id, seconds, tokens, word
+from sessions.agents.base.source import Source
+from sessions.engine.conditions.meter import Usage
+from sessions.protocols.jsonbytes import Json, canonical
+from sessions.protocols.responses_items import ROLE_OF_KIND
+
+KINDS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
+
+
+def claims(record: Json) -> bool:
+    return record.get("type") in KINDS and isinstance(record.get("payload"), dict)
+
+
+class Reader:
+    def __init__(self, source: Source) -> None:
+        self.log = Log(format="codex", agent="codex", protocol="responses")
+        self.place = self.log.start()
+        self.threads: dict[str, None] = {}  # its own, then those that it was forked from
+        self.model = ""
+        self.total: object = None
+        self.replies: list[list[Entry]] = []
+        self.reply: list[Entry] = []  # the newest, while a usage event may still be about it
+        self.writing = False  # whether the next item by the model belongs to that reply
+        self.early: Entry | None = None  # usage that came before any reply, as it did until late 2025
+        self.turns: list[int] = []  # where each of the user's own messages stands
+
+    def ends_before(self, record: Json) -> bool:
+        # A fork starts with its ancestors' headers, and a resumed session repeats its own.
+        if record.get("type") != "session_meta" or not self.replies:
+            return False
+        return word(record["payload"], "id") not in self.threads
+
+    def take(self, record: Json, line: int) -> None:
+        if record.get("type") not in KINDS:
+            return
+        payload = record["payload"]
+        at = seconds(record.get("timestamp"))
+        match record["type"], payload.get("type"):
+            case "session_meta", _:
+                self._header(payload)
+            case "turn_context", _:
+                self.model = word(payload, "model") or self.model
+                self.reply = []
+                self.writing = False
+            case "response_item", kind if kind != "ghost_snapshot":
+                self._item(Entry(payload, at, line))
+            case "compacted", _:
+                self._compact(payload, at, line)
+            case "event_msg", "token_count" if payload.get("info"):
+                self._count(payload["info"], at, line)
+            case "event_msg", "user_message":
+                self.turns.append(max(self.place.length - 1, 0))
+            case "event_msg", "thread_rolled_back" if undone := min(tokens(payload, "num_turns"), len(self.turns)):
+                self.place = Place(self.place.branch, self.turns[-undone])
+                del self.turns[-undone:]
+            case "event_msg", "thread_name_updated":
+                self.log.title = word(payload, "thread_name")
+
+    def _header(self, payload: Json) -> None:
+        log = self.log
+        thread = word(payload, "id")
+        if not self.threads:
+            started_by = payload.get("source")
+            for key in ("subagent", "thread_spawn"):
+                started_by = started_by.get(key) if isinstance(started_by, dict) else None
+            log.parent_thread = word(payload, "parent_thread_id") or word(started_by or {}, "parent_thread_id")
+            log.session = word(payload, "session_id") or log.parent_thread or thread
+            log.thread = thread
+            log.project = word(payload, "cwd")
+            if instructions := word(payload.get("base_instructions") or {}, "text"):
+                log.fields = {"instructions": instructions}
+        self.threads[thread] = None
+
+    def _item(self, entry: Entry) -> None:
+        assert entry.message is not None
+        kind = word(entry.message, "type")
+        role = entry.message.get("role")
+        if role == "assistant" or not (role or kind.endswith("_output") or kind in ROLE_OF_KIND):
+            if not self.writing:
+                self.reply = []
+                self.writing = True
+                self.replies.append(self.reply)
+                if self.early:
+                    entry.call = self.early.call
+                    self.early.call = None
+            else:
+                entry.call = self.reply[0].call
+            self.reply.append(entry)
+        else:
+            self.writing = False
+        self.place = self.log.add(self.place, entry)
+
+    def _count(self, info: Json, at: float, line: int) -> None:
+        last = info["last_token_usage"]
+        total = info["total_token_usage"]
+        usage = Usage(
+            tokens(last, "input_tokens"), tokens(last, "cached_input_tokens"), 0, tokens(last, "output_tokens")
+        )
+        if total == self.total or not usage.prompt:  # the event repeats whenever the rate limits change
+            return
+        call = Call(id=made_id(list(self.threads)[-1:], total, last), model=self.model, usage=usage)
+        self.total = total
+        if not self.reply:
+            self.early = Entry(None, at, line, call)
+            self.place = self.log.add(self.place, self.early)
+            return
+        if self.early:  # if this reply took that usage, it was about a call that left nothing
+            self.early.call = self.early.call or self.reply[0].call
+            self.early = None
+        for entry in self.reply:
+            entry.call = call
+        self.reply = []
+        self.writing = False
+
+    def _compact(self, payload: Json, at: float, line: int) -> None:
+        before = self.place.branch.entries[: self.place.length]
+        if (items := payload.get("replacement_history")) is None:
+            summary = {
+                "type": "message",
+                "role": "user",
+                "content": [{"type": "input_text", "text": payload["message"]}],
+            }
+            entries = [*(before[turn] for turn in self.turns), Entry(summary, at, line, injected=True)]
+        else:
+            known: dict[str, list[Entry]] = {}
+            for entry in before:
+                if entry.message and entry.message.get("role"):
+                    known.setdefault(canonical(entry.message), []).append(entry)
+            kept = (item for item in items if item.get("type") != "ghost_snapshot")
+            entries = [same.pop(0) if (same := known.get(canonical(item))) else Entry(item, at, line) for item in kept]
+        self.place = self.log.leave(self.place.branch, "compaction", entries)
+        self.reply = []
+        self.writing = False
+        self.early = None
+        self.turns = []
+
+    def finish(self) -> Log:
+        return self.log

@@ -1,0 +1,127 @@
+"""Codex's channels. It sends what the user types, in mid-turn or after a refusal too, as a message of its own."""
+
+import re
+
+from sessions.agents.base.channels import (
+    PLAN_MODE,
+    Channels,
+    Refusal,
+    Wording,
+    Wrapper,
+    answered,
+    answers,
+    json_object,
+    json_value,
+    mapping,
+    objects,
+    questions,
+    report,
+    string,
+    strings,
+    tagged,
+)
+from sessions.engine.history.speech import Utterance
+from sessions.protocols.jsonbytes import Json
+
+GOAL = re.compile(r'<codex_internal_context source="user_goal">\nUser set the goal: "(.*)"\n')
+LATE_ANSWER = "<send_user_message_question_reply>"
+LATE_ANSWER_END = "\n</send_user_message_question_reply>"
+# The user approves a plan with the next message, "Implement the plan." Each proposal replaces the one before.
+PROPOSAL = Wrapper(
+    r"<proposed_plan>\n",
+    "\n</proposed_plan>",
+    Wording(r"<proposed_plan>(?P<text>.*)</proposed_plan>", "agent", "plan", "proposed plan"),
+)
+
+
+def _answer(text: str, arguments: Json) -> list[Utterance]:
+    given = mapping(json_object(text).get("answers"))
+    return answers({name: strings(mapping(each).get("answers")) for name, each in given.items()}, arguments)
+
+
+def _late_answer(text: str) -> list[Utterance]:
+    replies = objects(json_value(text.removeprefix(LATE_ANSWER).removesuffix(LATE_ANSWER_END)))
+    return answered((string(reply.get("question")), string(reply.get("answer"))) for reply in replies)
+
+
+def _agent_message(text: str) -> list[Utterance]:
+    """What a model wrote for another agent may be encrypted, and then only the heading can be read."""
+    if not text.startswith('{"author":') or (item := json_object(text)).get("type") != "agent_message":
+        return []
+    said = "".join(string(part.get("text")) for part in objects(item.get("content")))
+    return [report(said.partition("\nPayload:\n")[2] or said)]
+
+
+def _reports(*statuses: object) -> list[Utterance]:
+    return [report(said) for status in statuses if (said := string(mapping(status).get("completed")))]
+
+
+def _notification(text: str) -> list[Utterance]:
+    content = text.removeprefix("<subagent_notification>").removesuffix("</subagent_notification>").strip()
+    return _reports(json_object(content).get("status")) or [report(content)]
+
+
+def _shell_command(text: str) -> list[Utterance]:
+    command, _, result = text.partition("<command>")[2].partition("</command>\n<result>")
+    output = result.rsplit("</result>", 1)[0]
+    return [Utterance("user", f"!{command.strip()}", "command"), Utterance("tool", output.strip())]
+
+
+def _goal(text: str) -> list[Utterance]:
+    return [Utterance("user", f"/goal {found[1]}", "command")] if (found := GOAL.match(text)) else []
+
+
+def _waited(text: str, arguments: Json) -> list[Utterance]:
+    return _reports(*mapping(json_object(text).get("status")).values())
+
+
+CHANNELS = Channels(
+    messages=[
+        Wording(
+            r"(?P<notice># (?:Files mentioned by the user|Context from my IDE setup):.*)"
+            r"\n## My request(?: for Codex)?:\n(?P<text>.*)",
+            "user",
+        ),
+        Wording(r"Another language model started to solve this problem", "notice", "summary"),
+        Wording(r"You are performing a CONTEXT CHECKPOINT COMPACTION|</?image(?: name=[^\n]*)?>\Z", "notice"),
+        Wording(r"# AGENTS\.md instructions(?!.*</INSTRUCTIONS>)", "notice", "instructions"),
+    ],
+    wrappers=[
+        Wrapper(
+            r"# AGENTS\.md instructions",
+            "</INSTRUCTIONS>",
+            Wording("", "notice", "instructions", names=r"# (AGENTS\.md instructions.*)"),
+            quotes=True,
+        ),
+        Wrapper(
+            r"<skill>\n<name>", "</skill>", Wording("", "notice", "instructions", names=r"<name>([^<\n]*)"), quotes=True
+        ),
+        Wrapper(
+            r"<collaboration_mode>",
+            "\n</collaboration_mode>",
+            Wording(r"<collaboration_mode>(?P<text>.*)</collaboration_mode>", "notice", "mode", PLAN_MODE),
+        ),
+        Wrapper(r"<subagent_notification>", "\n</subagent_notification>", _notification),
+        Wrapper(r"<user_shell_command>", "</user_shell_command>", _shell_command, quotes=True),
+        Wrapper(LATE_ANSWER, LATE_ANSWER_END, _late_answer),
+        Wrapper(r"<codex_internal_context[ >]", "</codex_internal_context>", _goal),
+        tagged("user_instructions", "notice", "instructions"),
+        tagged("environment_context", "notice", "instructions"),
+        tagged("skills_instructions", "notice", "instructions"),
+        tagged("permissions instructions", "notice", "mode", "permissions"),
+        tagged("turn_aborted", "notice", "interruption"),
+        tagged("user_action", "report"),  # the findings of `/review`
+    ],
+    items=[_agent_message],
+    refusals=[Refusal(Wording(r"(?:exec command |patch )?rejected by user\Z", "notice", "refusal"))],
+    calls={
+        "request_user_input": questions,
+        "request_user_input_async": questions,
+        "send_message_to_user_async": lambda arguments: [Utterance("agent", string(arguments.get("message")))],
+    },
+    results={
+        "request_user_input": _answer,
+        "wait_agent": _waited,
+        "close_agent": lambda text, _: _reports(json_object(text).get("previous_status")),
+    },
+)

@@ -1,0 +1,1 @@
+"""DeepSeek Harness: its requests (`client`), who speaks in them (`speech`), its logs (`log`), and `launch`."""

@@ -1,0 +1,170 @@
+"""DeepSeek Harness, versions 0 and 4: events that append to the agent's own surface or replace a span of it."""
+
+import base64
+import re
+
+from sessions.agents.base import blocks
+from sessions.agents.base.blocks import Step
+from sessions.agents.base.log import Call, Entry, Log, Pruning, made_id, seconds, tokens, word
+from sessions.agents.base.source import Source
+from sessions.protocols import usages
+from sessions.protocols.jsonbytes import Json, dumps
+
+ATTACHMENT_ID = re.compile(r"sha256:([0-9a-f]{64})")
+USAGE = ("inputTokens", "cacheReadTokens", "cacheWriteTokens", "outputTokens")
+MESSAGES = ("user/message", "assistant/message", "tool/result", "system/message", "developer/message")
+
+
+def claims(record: Json) -> bool:
+    if record.get("type") == "session":
+        return "createdAt" in record
+    return record.get("type") in MESSAGES and "data" in record
+
+
+class Reader:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.log = Log(format="dsh", agent="dsh")
+        self.place = self.log.start()
+        self.header: Json | None = None
+        self.nodes: list[tuple[int, tuple[Entry, ...]]] = []  # the agent's surface: each seq, and what it added
+        self.steps: dict[str, Step] = {}  # by call id
+        self.seq = 0
+        self.at = 0.0
+        self.model = ""
+        self.head: Json = {}
+
+    def ends_before(self, record: Json) -> bool:
+        return record.get("type") == "session" and self.header is not None
+
+    def take(self, record: Json, line: int) -> None:
+        kind = word(record, "type")
+        data = record.get("data") or {}
+        if kind == "session":
+            self._start(record)
+            return
+        # Test snapshots leave out `seq`, and a packed row of chunks stands for several events.
+        seq: int = next((record[name] for name in ("seq", "seq0") if name in record), self.seq)
+        self.seq = seq + (len(data.get("texts") or data.get("args") or "-") if kind.endswith("-chunks") else 1)
+        self.at = seconds(record.get("time")) or self.at
+        if operation := record.get("surfaceOp") or (kind in MESSAGES and "append"):
+            self._surface(kind, data, operation, seq, line)
+        elif kind == "request/header":
+            self._request(data["header"])
+        elif kind == "request/header-delta" and (delta := data.get("system")):
+            lines = self.head.get("system", "").split("\n")
+            lines[delta["keepStart"] : len(lines) - delta["keepEnd"]] = delta["insert"]
+            self.head = self.head | {"system": "\n".join(lines)}
+        elif kind == "session/title":
+            self.log.title = word(data, "title")
+        elif kind == "compaction/summary" and data.get("usage"):
+            call = self._call(data, word(data, "model"), data.get("compactionId"))
+            self.place = self.log.add(self.place, Entry(None, self.at, line, call))
+
+    def _start(self, header: Json) -> None:
+        log = self.log
+        self.header = header
+        self.at = seconds(header.get("createdAt"))
+        # On the wire a sub-agent has an id of its own and names no parent, so here too it is a session.
+        log.session, log.project = (
+            "" if "{{" in value else value for value in (word(header, "id"), word(header, "cwd"))
+        )
+
+    def _request(self, header: Json) -> None:
+        self.model = word(header.get("config") or {}, "model")
+        declared = header.get("tools")  # a test snapshot has a placeholder here
+        tools = [
+            {"name": tool["name"], "description": tool.get("description", ""), "input_schema": tool.get("parameters")}
+            for tool in (declared if isinstance(declared, list) else ())
+        ]
+        self.head = {"system": word(header, "system") or self.head.get("system", ""), "tools": tools}
+
+    def _surface(self, kind: str, data: Json, operation: str | Json, seq: int, line: int) -> None:
+        message = data.get("message") or data
+        if kind not in (*MESSAGES, "context/message"):
+            raise ValueError(f"a message in an event of the unknown type {kind!r}")
+        if kind == "system/message":
+            self.head = self.head | {"system": "\n".join(block["text"] for block in blocks.listed(message["content"]))}
+            return
+        if isinstance(operation, str):
+            entries = self._entries(kind, data, message, line)
+            self.place = self.log.add(self.place, *entries)
+            self.nodes.append((seq, entries))
+            return
+        seqs = [node[0] for node in self.nodes]
+        ends = [operation[f"{end}Seq" if f"{end}Seq" in operation else end] for end in ("start", "end")]
+        if not set(ends) <= set(seqs):
+            raise ValueError(f"it replaces events {ends[0]} to {ends[1]}, which the log does not hold")
+        first, last = map(seqs.index, ends)
+        if kind == "tool/result" and first == last:
+            calls = [block["tool_use_id"] for block in self._results(message, line)]
+            self.log.prunings.append(Pruning(self.place.branch, self.at, calls))
+            self.nodes[first] = seq, self.nodes[first][1]
+            return
+        self.nodes[first : last + 1] = [(seq, self._entries(kind, data, message, line))]
+        self.place = self.log.leave(self.place.branch, "compaction", [e for _, added in self.nodes for e in added])
+
+    def _entries(self, kind: str, data: Json, message: Json, line: int) -> tuple[Entry, ...]:
+        source = message.get("source") or {}
+        if kind == "tool/result":
+            results = self._results(message, line)
+            if not (step := self.steps.get(results[0]["tool_use_id"])):
+                return (blocks.user(results, self.at, line),)
+            step.answer(results, self.at)
+            return ()
+        content = self._content(message, line)
+        if kind == "assistant/message":
+            replayed = (source.get("replayState") or {}).get("blocks") or ()
+            for block, state in zip(content, replayed, strict=False):
+                if block["type"] == "thinking":
+                    block["signature"] = word(state, "signature")
+            step = Step(self._call(data, word(source, "model"), message.get("id") or content), self.at, line)
+            self.steps |= dict.fromkeys(step.say(content), step)
+            return step.reply, step.results
+        if kind == "developer/message":
+            return (Entry({"role": "system", "content": content}, self.at, line),)
+        return (blocks.user(content, self.at, line, injected=source.get("kind", "user") != "user"),)
+
+    def _call(self, data: Json, model: str, name: object) -> Call:
+        usage = usages.cache_apart(data.get("usage"), USAGE, tokens)
+        made = made_id(name, self.at, data.get("turn"), data.get("step"), data.get("usage"))
+        return Call(id=made, model=model or self.model, usage=usage, fields=self.head)
+
+    def _results(self, message: Json, line: int) -> list[Json]:
+        holders = [message] if "toolCallId" in message or "callId" in message else message["content"]
+        return [
+            blocks.tool_result(word(each, "toolCallId", "callId"), self._content(each, line), each.get("isError"))
+            for each in holders
+        ]
+
+    def _content(self, holder: Json, line: int) -> list[Json]:
+        return [self._block(block, line) for block in blocks.listed(holder["content"])]
+
+    def _block(self, block: Json, line: int) -> Json:
+        match block["type"]:
+            case "text":
+                return blocks.text(block["text"])
+            case "reasoning":
+                return blocks.thinking(block["text"], None)
+            case "tool-call":
+                return blocks.tool_use(block["id"], block["name"], block["arguments"])
+            case "image" | "file" if "attachment" in block:
+                return self._attachment(block, line)
+        return block
+
+    def _attachment(self, block: Json, line: int) -> Json:
+        """The bytes lie in the harness's home folder, some levels above the log."""
+        facts = block["attachment"]
+        name = word(facts, "name")
+        media_type = word(facts, "mediaType") or "application/octet-stream"
+        if (found := ATTACHMENT_ID.fullmatch(facts["attachmentId"])) and (folder := self.source.folder):
+            for home in (folder, *folder.parents[:3]):
+                if (path := home / "attachments/v1/objects" / found[1][:2] / found[1]).is_file():
+                    return blocks.attachment(media_type, base64.b64encode(path.read_bytes()).decode(), name)
+        self.source.report(
+            line, f"The attachment {name!r} is not in an `attachments` folder above the log.", dumps(block)
+        )
+        return blocks.text(f"[{block['type']} {name} ({media_type}, {facts['attachmentId']}) was not found]")
+
+    def finish(self) -> Log:
+        return self.log

@@ -1,0 +1,184 @@
+"""Reading a log file: telling its format from its content, and finishing the sessions that its reader gives."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
+from pathlib import Path
+from typing import Protocol
+
+from sessions.agents import history_fold, message_lists, speakers
+from sessions.agents.base.compression import Unreadable, unpacked
+from sessions.agents.base.log import Branch, Entry, Log, made_id
+from sessions.agents.base.source import NOT_AS_EXPECTED, Record, Source, explain
+from sessions.agents.claude import log as claude
+from sessions.agents.codex import log as codex
+from sessions.agents.dsh import log as dsh
+from sessions.agents.opencode import log as opencode
+from sessions.agents.pi import log as pi
+from sessions.pacing import paced
+from sessions.protocols import WIRES
+from sessions.protocols.jsonbytes import Json, Malformed, dumps, join_object
+from sessions.protocols.wire import Envelope
+
+LOOK_AHEAD = 2_000  # records; Claude Code may start with hundreds of lines of bookkeeping
+KNOWN = "Claude Code, Codex, pi, opencode, DSH, SWE-agent or history-fold, a list of messages, or foldctl's export"
+MAX_MESSAGES = 200_000
+
+
+class Reader(Protocol):
+    def ends_before(self, record: Json) -> bool:
+        """Whether this record starts another session."""
+
+    def take(self, record: Json, line: int) -> None:
+        """May raise any of NOT_AS_EXPECTED, and the record then counts as damaged."""
+
+    def finish(self) -> Log: ...
+
+
+FORMATS: list[tuple[Callable[[Json], bool], Callable[[Source], Reader]]] = [
+    (module.claims, module.Reader) for module in (claude, codex, dsh, pi, opencode, history_fold, message_lists)
+]
+
+
+class NotALog(Unreadable):
+    """A file that is something else, or that holds no message."""
+
+
+@contextmanager
+def opened(path: Path, uploaded_as: str = "") -> Iterator[Source]:
+    """An upload may not refer to other files of this machine."""
+    try:
+        with unpacked(path) as (stream, broken):
+            source = Source(
+                stream, uploaded_as or path.name, path.stat().st_mtime, None if uploaded_as else path.resolve().parent
+            )
+            if broken:
+                source.report(0, broken, b"")
+            yield source
+    except OSError as error:
+        raise Unreadable(f"{error.strerror or error}.") from None
+    except UnicodeDecodeError as error:
+        raise NotALog("It is not text: {detail}.", detail=error) from None
+    except MemoryError:
+        raise Unreadable("There is not enough memory to read it.") from None
+
+
+def read_logs(source: Source, records: Iterator[Record]) -> Iterator[Log]:
+    make, seen = _recognise(source, records)
+    reader = make(source)
+    found = False
+    for line, record in paced(chain(seen, records)):
+        try:
+            over = reader.ends_before(record)
+        except NOT_AS_EXPECTED:
+            over = False
+        if over:
+            for log in finished(reader.finish(), source):
+                found = True
+                yield log
+            reader = make(source)
+        try:
+            reader.take(record, line)
+        except NOT_AS_EXPECTED as error:
+            source.report(line, explain(error), dumps(record))
+    last = finished(reader.finish(), source)
+    if not last and not found:
+        raise _refusal(source, "It holds no messages.")
+    yield from last
+
+
+def _recognise(source: Source, records: Iterator[Record]) -> tuple[Callable[[Source], Reader], list[Record]]:
+    seen = []
+    for line, record in islice(records, LOOK_AHEAD):
+        seen.append((line, record))
+        for claims, make in FORMATS:
+            if claims(record):
+                return make, seen
+    raise _refusal(source, f"It is not a log of {KNOWN}." if seen or source.damage else "It is empty.")
+
+
+def _refusal(source: Source, reason: str) -> Unreadable:
+    if not source.damage:
+        return NotALog(reason)
+    first = source.damage[0]
+    where = f"Line {first.line}: " if first.line else ""
+    return Unreadable(f"{reason} {where}{first.reason}")
+
+
+def finished(log: Log, source: Source) -> list[Log]:
+    """The log, if it has any message."""
+    entries = list(dict.fromkeys(entry for branch in log.branches for entry in branch.entries))
+    if len(entries) > MAX_MESSAGES:
+        raise Unreadable("It has a session of more than {limit:,} messages, the limit.", limit=MAX_MESSAGES)
+    at = next((entry.at for entry in entries if entry.at), source.modified)
+    for entry in entries:
+        at = entry.at = entry.at or at
+        _encode(entry, log.protocol, source)
+    if not log.session or any(entry.call and not entry.call.id for entry in entries):
+        _name_by_content(log, entries)
+    for branch in log.branches:
+        if not branch.thread:
+            branch.thread = log.thread or log.session
+            branch.parent_thread = log.parent_thread
+        _lay_out(branch, log)
+    log.branches = [branch for branch in log.branches if branch.entries]
+    if not log.branches:
+        return []
+    log.damage = sorted(source.damage, key=lambda damage: damage.line)
+    source.damage = []
+    return [log]
+
+
+def _encode(entry: Entry, protocol: str, source: Source) -> None:
+    message = entry.message
+    entry.message = None
+    if message is None or (message.get("content") == [] and protocol == "anthropic"):
+        return
+    entry.raw = dumps(message)
+    try:
+        entry.parsed = speakers.annotated(WIRES[protocol].parse(entry.raw), entry.injected)
+    except Malformed as error:
+        source.report(entry.line, str(error), entry.raw)
+
+
+def _name_by_content(log: Log, entries: list[Entry]) -> None:
+    """What has no id is known by all that was said up to it: a session, by that up to its first reply."""
+    said = ""
+    for entry in paced(entries):
+        if entry.parsed:
+            said = made_id(said, entry.parsed.identity(log.protocol).key.hex())
+        if entry.call:
+            log.session = log.session or said
+            entry.call.id = entry.call.id or made_id(log.session, said)
+    log.session = log.session or said
+
+
+def _lay_out(branch: Branch, log: Log) -> None:
+    preamble: list[bytes] = []  # the OpenAI protocols count the system messages that open a request to its head
+    messages: list[Entry] = []
+    envelopes: dict[tuple[int, str], Envelope] = {}
+    for entry in branch.entries:
+        if (call := entry.call) and not call.head:
+            if (like := (id(call.fields), call.model)) not in envelopes:
+                envelopes[like] = _envelope(log.protocol, call.fields or log.fields, call.model, preamble)
+            call.head = envelopes[like].head
+            call.ttl = call.ttl or envelopes[like].cache_ttl
+            call.length = len(messages)
+            call.replied = bool(entry.parsed)
+            call.answered_at = entry.at
+            call.at = min(messages[-1].at, entry.at) if messages else entry.at
+            branch.calls.append(call)
+        if entry.parsed and entry.parsed.role == "system" and not messages and log.protocol != "anthropic":
+            preamble.append(entry.raw)
+        elif entry.parsed:
+            messages.append(entry)
+    branch.entries = messages
+    branch.head = branch.calls[-1].head if branch.calls else _envelope(log.protocol, log.fields, "", preamble).head
+
+
+def _envelope(protocol: str, fields: Json | None, model: str, preamble: list[bytes]) -> Envelope:
+    wire = WIRES[protocol]
+    raw = {name: dumps(value) for name, value in {"model": model, **(fields or {})}.items()}
+    return wire.split(
+        join_object(raw, "input" if protocol == "responses" else "messages", [*preamble, wire.user_text("")])
+    )

@@ -1,0 +1,1 @@
+"""pi: its requests (`client`), who speaks in them (`speech`), its logs (`log`), and `launch`."""

@@ -1,0 +1,131 @@
+"""pi: a list of entries in version 1, a tree of them since."""
+
+from typing import Any
+
+from sessions.agents.base import blocks
+from sessions.agents.base.blocks import Step
+from sessions.agents.base.log import Call, Entry, Log, Place, made_id, seconds, tokens, word
+from sessions.agents.base.source import Source
+from sessions.protocols import usages
+from sessions.protocols.jsonbytes import Json
+
+# pi's own wording, so that a session seen live holds the same message.
+COMPACTED = (
+    "The conversation history before this point was compacted into the following summary:\n\n<summary>\n{}\n</summary>"
+)
+LEFT_BRANCH = "The following is a summary of a branch that this conversation came back from:\n\n<summary>\n{}</summary>"
+FAILED = ("aborted", "error")  # pi leaves such a reply out of later requests
+
+
+def claims(record: Json) -> bool:
+    if record.get("type") == "session":
+        return "timestamp" in record
+    return record.get("type") == "message" and "timestamp" in record and isinstance(record.get("message"), dict)
+
+
+class Reader:
+    def __init__(self, source: Source) -> None:
+        self.log = Log(format="pi", agent="pi")
+        self.place = self.root = self.log.start()
+        self.places: dict[str, Place] = {}
+        self.steps: dict[str, Step] = {}  # by call id
+        self.numbers: dict[str, int] = {}  # each record's place in the file, by its id
+        self.number_of: dict[Entry, int] = {}
+        self.count = 0
+
+    def ends_before(self, record: Json) -> bool:
+        return record.get("type") == "session" and self.log.session not in ("", record.get("id"))
+
+    def take(self, record: Json, line: int) -> None:
+        number = self.count
+        self.count = self.count + 1
+        name = word(record, "id")
+        at = seconds(record.get("timestamp"))
+        place = self.place
+        if "parentId" in record:
+            place = self.places.get(record["parentId"], place) if record["parentId"] else self.root
+        entries = []
+        match record.get("type"):
+            case "session":
+                self.log.session = name
+                self.log.project = word(record, "cwd")
+            case "session_info":
+                self.log.title = word(record, "name")
+            case "message":
+                entries = self._message(message := record["message"], at, line)
+                unsent = message.get("stopReason") in FAILED or message.get("excludeFromContext")
+                if unsent and message.get("content") != []:
+                    self.log.leave(place.branch, "side", [*place.branch.entries[: place.length], *entries])
+                    entries = []
+            case "custom_message":
+                entries = [blocks.user(_content(record), at, line, injected=True)]
+            case "branch_summary":
+                entries = [blocks.user([blocks.text(LEFT_BRANCH.format(record["summary"]))], at, line, injected=True)]
+            case "compaction":
+                place = self._compact(record, place, at, line)
+            case kind if "message" in record:
+                raise ValueError(f"a message in a record of the unknown type {kind!r}")
+        self.number_of |= dict.fromkeys(entries, number)
+        self.place = self.log.add(place, *entries) if entries else place
+        self.places[name] = self.place
+        self.numbers[name] = number
+
+    def _message(self, message: Json, at: float, line: int) -> list[Entry]:
+        match message["role"]:
+            case "assistant":
+                return self._reply(message, at, line)
+            case "toolResult":
+                result = blocks.tool_result(message["toolCallId"], _content(message), message.get("isError"))
+                if not (step := self.steps.get(message["toolCallId"])):
+                    return [blocks.user([result], at, line)]
+                # After a rewind to the call, a second answer belongs to the new branch alone.
+                del self.steps[message["toolCallId"]]
+                step.answer([result], at)
+                return []
+            case "bashExecution":
+                said = blocks.text(f"Ran `{message['command']}`\n```\n{message.get('output') or ''}\n```")
+                return [blocks.user([said], at, line, injected=True)]
+            case role:
+                return [blocks.user(_content(message), at, line, injected=role != "user")]
+
+    def _reply(self, message: Json, at: float, line: int) -> list[Entry]:
+        call = Call(
+            id=word(message, "responseId")
+            or made_id(at, message.get("timestamp"), message.get("usage"), message["content"]),
+            model=word(message, "model"),
+            usage=usages.cache_apart(message.get("usage"), ("input", "cacheRead", "cacheWrite", "output"), tokens),
+            failed=message.get("stopReason") in FAILED,
+        )
+        step = Step(call, at, line)
+        self.steps |= dict.fromkeys(step.say(_content(message)), step)
+        return [step.reply, step.results]
+
+    def _compact(self, record: Json, place: Place, at: float, line: int) -> Place:
+        summary = blocks.user([blocks.text(COMPACTED.format(record["summary"]))], at, line, injected=True)
+        first: Any = self.numbers.get(
+            word(record, "firstKeptEntryId") or "-", record.get("firstKeptEntryIndex", self.count)
+        )
+        kept = [entry for entry in place.branch.entries[: place.length] if self.number_of.get(entry, -1) >= first]
+        return self.log.leave(place.branch, "compaction", [summary, *kept])
+
+    def finish(self) -> Log:
+        return self.log
+
+
+def _content(holder: Json) -> list[Json]:
+    return [_block(block) for block in blocks.listed(holder["content"])]
+
+
+def _block(block: Json) -> Json:
+    match block["type"]:
+        case "text":
+            return blocks.text(block["text"])
+        case "thinking" if block.get("redacted"):
+            return {"type": "redacted_thinking", "data": block["thinkingSignature"]}
+        case "thinking":
+            return blocks.thinking(block["thinking"], block.get("thinkingSignature"))
+        case "toolCall":
+            return blocks.tool_use(block["id"], block["name"], block.get("arguments") or {})
+        case "image":
+            return blocks.attachment(block["mimeType"], block["data"])
+    return block

@@ -1,1 +1,0 @@
-"""What the pages, the API and the gateway share on the way in and out."""

@@ -1,0 +1,155 @@
+"""Where a fold may cut, and what it must leave standing."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from sessions.engine.conditions.budgets import budgets
+from sessions.engine.conditions.situation import Situation
+from sessions.engine.history.messages import EDIT_PREFIX, PROVIDERS_SUMMARY, READ_PREFIX, Message
+
+Step = list[Message]  # a reply, the results of its calls, and whatever else came before the next reply
+EXPANDED_STEPS = 8
+
+
+class Selection(Struct):
+    """The outcome of cutting before one step."""
+
+    span: list[Message]  # leave the surface now
+    covered: list[Message]  # are off the surface afterwards, the span among them
+    kept: list[Message]  # stay although they lie before the cut, the opening aside
+    tail: list[Message]
+    tokens: int  # that the span took up
+
+
+def split_steps(line: Sequence[Message]) -> tuple[list[Message], list[Step]]:
+    """The opening (all that precedes the first reply) and the steps. No call is parted from its result."""
+    ends = _result_places(line)
+    groups: list[list[Message]] = [[]]
+    open_until = -1
+    for n, message in enumerate(line):
+        if message.role == "assistant" and n > open_until and (n == 0 or line[n - 1].role != "assistant"):
+            groups.append([])
+        groups[-1].append(message)
+        open_until = max(open_until, ends.get(n, -1))
+    return groups[0], groups[1:]
+
+
+def _result_places(line: Sequence[Message]) -> dict[int, int]:
+    """For each message with answered calls, the place of the last answer."""
+    called: dict[str, int] = {}
+    ends = {}
+    for n, message in enumerate(line):
+        for part in message.parts:
+            if part.kind == "call":
+                called[part.call] = n
+            elif part.kind == "result" and part.call in called:
+                ends[called.pop(part.call)] = n
+    return ends
+
+
+class Cuts:
+    """The cuts open to one surface. Cut `n` folds the first `n` steps; the last step is always in the tail."""
+
+    def __init__(self, situation: Situation) -> None:
+        surface = situation.surface
+        self.opening, self.steps = split_steps(surface.line)
+        self.kept = _must_stay(self.steps, situation)
+        self.covered = surface.ledger.covered
+        self.tokens = {piece.message.slot: piece.tokens for piece in surface.pieces if piece.message}
+        folded = [n for n, step in enumerate(self.steps) if any(message.slot in self.covered for message in step)]
+        self.first = folded[-1] + 2 if folded else 1
+
+    def last(self, keep_recent: int) -> int:
+        """The deepest cut that leaves `keep_recent` messages. Below `first`, there is none."""
+        cut = len(self.steps)
+        left = 0
+        while cut > 0 and left < max(keep_recent, 1):
+            cut -= 1
+            left += len(self.steps[cut])
+        return cut
+
+    def within(self, tokens: int) -> int:
+        """The shallowest cut whose tail holds no more than `tokens`, or else the last two steps."""
+        cut = len(self.steps)
+        while cut > 0:
+            tokens -= sum(self.tokens.get(message.slot, 0) for message in self.steps[cut - 1])
+            if tokens < 0 and cut <= len(self.steps) - 2:
+                break
+            cut -= 1
+        return cut
+
+    def before_expanded(self) -> int:
+        """The deepest cut that leaves what `context_expand` brought back in the last few steps."""
+        recent = range(max(0, len(self.steps) - EXPANDED_STEPS), len(self.steps))
+        tools = ((n, part.tool) for n in recent for message in self.steps[n] for part in message.parts)
+        return next((n for n, tool in tools if tool == "context_expand"), len(self.steps))
+
+    def walk(self, last: int) -> Iterator[tuple[int, int, int]]:
+        """Each cut up to `last`, oldest first, with the messages and tokens that it would remove."""
+        messages = tokens = 0
+        for cut, step in enumerate(self.steps[:last], 1):
+            leaving = [self.tokens[m.slot] for m in step if m.slot in self.tokens and m.slot not in self.kept]
+            messages = messages + len(leaving)
+            tokens = tokens + sum(leaving)
+            if cut >= self.first and messages:
+                yield cut, messages, tokens
+
+    def choices(self) -> list[int]:
+        """The slots at which a person may have the tail start."""
+        return [self.steps[cut][0].slot for cut, _, _ in self.walk(self.last(1))]
+
+    def before(self, slot: int) -> int | None:
+        """The cut whose tail starts with the step that holds this message."""
+        return next((n for n, step in enumerate(self.steps) if any(message.slot == slot for message in step)), None)
+
+    def select(self, cut: int) -> Selection:
+        old = [message for step in self.steps[:cut] for message in step]
+        covered = [message for message in old if message.slot not in self.kept]
+        span = [message for message in covered if message.slot not in self.covered]
+        kept = [message for message in old if message.slot in self.kept]
+        tail = [message for step in self.steps[cut:] for message in step]
+        return Selection(span, covered, kept, tail, sum(self.tokens[message.slot] for message in span))
+
+
+def _must_stay(steps: list[Step], situation: Situation) -> set[int]:
+    """The current task and pinned items; then, newest first within a budget, instructions and unanswered calls."""
+    kept: set[int] = set()
+    seen: set[str | bytes] = set()
+    edited = set[str]()
+    task_found = False
+    budget = budgets(situation).standing
+    read_budget = situation.policy.standing_read_tokens
+    ledger = situation.surface.ledger
+    for step in reversed(steps):
+        if not situation.pinned and step[0].slot in ledger.covered and all(m.slot in ledger.covered for m in step):
+            continue
+        results = {part.call: part for message in step for part in message.parts if part.kind == "result"}
+        for message in reversed(step):
+            group = [message] if message.role != "assistant" and not message.paired else step
+            needed = any(part.item in situation.pinned or part.standing == PROVIDERS_SUMMARY for part in message.parts)
+            if message.speaks and not task_found:
+                needed = task_found = True
+            wanted = message.role == "system" and message.key not in seen
+            seen.add(message.key)
+            for part in message.parts:
+                wanted |= part.kind == "call" and part.call not in results
+                answer = results.get(part.call)
+                kind, _, file = part.standing.partition(":")
+                if f"{kind}:" == EDIT_PREFIX and not (answer and answer.error):
+                    edited.add(file)
+                outdated = part.standing in seen or (f"{kind}:" == READ_PREFIX and file.partition(":")[0] in edited)
+                if not part.instructs or outdated or (answer and answer.error):
+                    continue
+                seen.add(part.standing)
+                if part.standing.startswith(READ_PREFIX):
+                    read_budget -= answer.tokens if answer else 0
+                wanted |= read_budget >= 0 or not part.standing.startswith(READ_PREFIX)
+            if wanted and not needed and message.slot not in kept and message.slot not in ledger.covered:
+                budget -= sum(
+                    p.tokens for m in group for p in m.parts if p.kind != "thinking" and p.item not in ledger.released
+                )
+                needed = budget >= 0
+            if needed:
+                kept.update(member.slot for member in group)
+    return kept

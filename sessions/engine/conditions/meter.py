@@ -1,0 +1,79 @@
+"""What a branch's requests so far have shown: real sizes, the cache's age, and the counters of each schedule."""
+
+from msgspec import Struct, field
+
+LOWEST_SCALE = 0.5
+HIGHEST_SCALE = 4.0
+LONG_LIFE = 12  # times the short one: an hour to five minutes
+HOUR = 3600.0
+
+
+class Reminding(Struct, omit_defaults=True):
+    backlog_since: int | None = None  # the step since which the pool has been above the stale line
+    last_step: int | None = None
+    last_tokens: int = 0
+    ignored: int = 0
+    progress: int = 0  # releases asked for, as of the last reminder
+
+
+class Verifying(Struct, omit_defaults=True):
+    """Whether the last summary did what was expected of it, judged by the next real usage."""
+
+    effect: str = "no_compaction"  # awaiting_usage, effective, ineffective or route_changed
+    before: int = 0
+    expected: int = 0
+    observed: int = 0
+    local: int = 0  # the surface's own count just after the summary
+    penalty: int = 0
+    still_above: bool = False
+    failed_step: int | None = None
+    folded_step: int | None = None
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    """A provider's report. `prompt` includes both cache counts."""
+
+    prompt: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0
+    long_write: int | None = None  # of the cache writes, those kept for an hour; None if the provider does not say
+
+
+class Meter(Struct, omit_defaults=True):
+    model: str = ""
+    reported: int = 0  # the provider's count of the last prompt
+    local: int = 0  # ours, of the same prompt
+    scale: float = 1.0
+    at: float = 0.0  # when that prompt was sent
+    ttl: float = 300.0  # seconds for which the provider caches it
+    caches: bool = False  # whether any usage has shown a cache
+    long_lives: bool = False  # whether any usage has told writes for an hour from the others
+    paused: bool = False  # whether any request has come after the cache had expired
+    chain: bytes = b""  # of that prompt
+    version: int = 0  # of the ledger, then
+    steps: int = 0  # replies that did the user's work; calls to the context tools alone do not count
+    removable: int = 0  # about what a fold would have taken off the last prompt, on our scale
+    wasted: float = 0.0  # removable tokens sent again since the last revision
+    baseline: int = 0  # the last prompt, had foldctl not been there
+    compacted: int = 0  # tokens that the client's own compactions would have removed by now
+    held: bool = False  # a person undid or rejected a revision, so only the limit may force another
+    reason: str = ""  # of the last decision
+    reminding: Reminding = field(default_factory=Reminding)
+    verifying: Verifying = field(default_factory=Verifying)
+
+    def estimate(self, local: int) -> int:
+        """The provider's last count plus our calibrated count of what changed."""
+        scaled = local * self.scale
+        return round(max(scaled, self.reported + (local - self.local) * self.scale))
+
+    def calibrate(self, local: int, usage: Usage) -> None:
+        if usage.prompt > 0 and local > 0:
+            self.reported = usage.prompt
+            self.local = local
+            self.scale = min(max(usage.prompt / local, LOWEST_SCALE), HIGHEST_SCALE)
+        self.caches = self.caches or usage.cache_read + usage.cache_write > 0
+        self.long_lives = self.long_lives or usage.long_write is not None
+
+    def is_cold(self, now: float) -> bool:
+        return now - self.at > self.ttl

@@ -1,0 +1,1 @@
+"""Messages, the ledger, and the surface that the two give."""

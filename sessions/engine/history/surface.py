@@ -1,0 +1,196 @@
+"""The surface: what the model is sent, as a pure function of history and the ledger."""
+
+import copy
+from collections import Counter
+from collections.abc import Iterable
+from itertools import takewhile
+
+from msgspec import Struct
+
+from sessions.engine.history.ledger import Ledger, Note, Release, Section
+from sessions.engine.history.messages import ATTACHMENTS, Head, Message, Part, Role, digest
+
+
+class Rewrite(Struct, frozen=True):
+    """How one message differs on the surface from the client's bytes."""
+
+    drop_thinking: bool = False
+    results: tuple[tuple[str, str], ...] = ()  # call id, placeholder; the result's attachments go with it
+    attachments: tuple[tuple[str, int, str], ...] = ()  # call id or "", place among that call's, placeholder
+
+
+class Piece(Struct, gc=False):
+    """One message of the surface: from history, from a hidden round, or our own text."""
+
+    role: Role
+    tokens: int
+    chain: bytes  # identifies the surface up to and including this piece
+    message: Message | None = None
+    position: int | None = None  # where the client's request holds it; a hidden message has no such place
+    rewrite: Rewrite | None = None
+    ours: Section | Note | None = None
+    # Of its message. The timing asks these of every piece at every request.
+    speaks: bool = False
+    standing: bool = False
+    spoken: int = 0  # tokens of what the user or the agent says in it
+
+
+class Surface:
+    """Grows by `extend` and `note`. After any other ledger entry, build a new one."""
+
+    def __init__(self, ledger: Ledger, head: Head, binds: bool, history: Iterable[Message] = ()) -> None:
+        self.ledger = ledger
+        self.head = head
+        self.binds = binds
+        self.history: list[Message] = []
+        self.line: list[Message] = []  # history with its hidden rounds put back, folded or not
+        self.pieces: list[Piece] = []
+        self.unbound: list[int] = []  # slots whose thinking no longer holds, and which the ledger does not list yet
+        self.fixed = head.tokens + (ledger.tools.tokens if ledger.tools else 0)
+        self.tokens = self.fixed
+        self.size = head.size
+        self.images = 0
+        self.kinds = Counter({"system": head.tokens})  # tokens of the client's content that is still shown
+        self.unfolded = head.tokens  # what the client sent
+        self.chain = digest(head.key, *(ledger.tools.declarations.values() if ledger.tools else ()))
+        self._as_sent = ledger.tools is None
+        self._placed = 0  # sections of the folds
+        self.extend(history)
+
+    def extend(self, messages: Iterable[Message]) -> None:
+        history = self.history
+        rounds = self.ledger.rounds
+        covered = self.ledger.covered
+        for message in messages:
+            self.unfolded += message.tokens
+            if message.slot in rounds:
+                self.hide(self.ledger.archive[seq] for seq in rounds[message.slot])
+            elif message.slot in covered and not self._is_due(message):  # nearly all of a long history
+                self.line.append(message)
+            else:
+                self._place(message, len(history))
+            history.append(message)
+
+    def hide(self, messages: Iterable[Message]) -> None:
+        """Add messages that the model sees and the client does not."""
+        self._as_sent = False
+        for message in messages:
+            self._place(message, None)
+
+    def note(self, note: Note | Section) -> None:
+        self._as_sent = False
+        self._append(Piece("user", note.tokens, digest(self.chain, note.text), ours=note), len(note.text))
+
+    def under(self, ledger: Ledger) -> "Surface":
+        return Surface(ledger, self.head, self.binds, self.history)
+
+    def copy(self) -> "Surface":
+        twin = copy.copy(self)
+        twin.history = self.history[:]
+        twin.line = self.line[:]
+        twin.pieces = self.pieces[:]
+        twin.unbound = self.unbound[:]
+        twin.kinds = self.kinds.copy()
+        return twin
+
+    @property
+    def lasting(self) -> int:
+        """The tokens up to the end of the folded history, which the next fold will leave as they are."""
+        if not self.ledger.history_tokens:
+            return self.fixed
+        after = takewhile(lambda piece: not (isinstance(piece.ours, Section) and piece.ours.lasting), self.pieces[::-1])
+        return self.tokens - sum(piece.tokens for piece in after)
+
+    def shown(self, piece: Piece) -> list[Part]:
+        """The parts of a piece that the model still sees whole."""
+        if piece.message is None or piece.rewrite is None:
+            return piece.message.parts if piece.message else []
+        return _remaining(piece.message, piece.rewrite)
+
+    def _place(self, message: Message, position: int | None) -> None:
+        self.line.append(message)
+        if message.slot in self.ledger.covered:
+            while self._is_due(message):
+                self._place_section()
+            return
+        sections = self.ledger.sections
+        if 0 < self._placed < len(sections) and message.role == "assistant" and message.slot >= sections[-1].slot:
+            while self._placed < len(sections):
+                self._place_section()
+        rewrite = self._rewrite(message)
+        parts = message.parts
+        tokens = message.tokens
+        size = message.size
+        if rewrite:
+            self._as_sent = False
+            parts = _remaining(message, rewrite)
+            placeholders = {p.item: r.tokens for p in message.parts if (r := self._placeholder(p, rewrite))}
+            tokens = sum(part.tokens for part in parts) + sum(placeholders.values())
+            size -= sum(part.size for part in message.parts) - sum(part.size for part in parts)
+        for part in parts:
+            self.kinds[message.role if part.kind == "text" or message.role == "system" else part.kind] += part.tokens
+            self.images += part.kind == "image"
+        changes = (str(rewrite.drop_thinking), *map(str, rewrite.results + rewrite.attachments)) if rewrite else ()
+        chain = digest(self.chain, message.key, *changes)
+        standing = any(part.instructs and part.kind != "call" for part in message.parts)
+        spoken = message.spoken
+        piece = Piece(message.role, tokens, chain, message, position, rewrite, None, message.speaks, standing, spoken)
+        self._append(piece, size)
+        for note in self.ledger.notes.get(message.slot, ()):
+            self.note(note)
+
+    def _is_due(self, covered: Message) -> bool:
+        """Whether the next section stands in this folded message's place."""
+        sections = self.ledger.sections
+        if not 0 < self._placed < len(sections):
+            return self._placed < len(sections)
+        return sections[self._placed].lasting and sections[self._placed].slot <= covered.slot
+
+    def _place_section(self) -> None:
+        self._placed += 1
+        self.note(self.ledger.sections[self._placed - 1])
+
+    def _append(self, piece: Piece, size: int) -> None:
+        self.pieces.append(piece)
+        self.tokens = self.tokens + piece.tokens
+        self.size = self.size + size
+        self.chain = piece.chain
+
+    def _rewrite(self, message: Message) -> Rewrite | None:
+        if message.role == "assistant":
+            return Rewrite(drop_thinking=True) if self._loses_thinking(message) else None
+        released = self.ledger.released
+        gone = [(part, released[part.item].text) for part in message.parts if part.item in released]
+        if not gone:
+            return None
+        results = {part.call: text for part, text in gone if part.kind == "result"}
+        attachments = [(p.call, p.nth, text) for p, text in gone if p.kind in ATTACHMENTS and p.call not in results]
+        return Rewrite(results=tuple(results.items()), attachments=tuple(attachments))
+
+    def _placeholder(self, part: Part, rewrite: Rewrite) -> Release | None:
+        inside_result = part.kind != "result" and any(call == part.call for call, _ in rewrite.results)
+        return None if rewrite.drop_thinking or inside_result else self.ledger.released.get(part.item)
+
+    def _loses_thinking(self, message: Message) -> bool:
+        if message.slot in self.ledger.dropped:
+            return True
+        if not self.binds or not message.thinking:
+            return False
+        # Thinking that we never saw being made was made on the client's own history.
+        holds = message.made_on == self.chain if message.made_on else self._as_sent
+        if holds and message.slot not in self.ledger.unlinked:  # or else it joins the thinking of several rounds
+            return False
+        self.unbound.append(message.slot)
+        return True
+
+
+def _remaining(message: Message, rewrite: Rewrite) -> list[Part]:
+    calls = {call for call, _ in rewrite.results}
+    attachments = {(call, nth) for call, nth, _ in rewrite.attachments}
+    return [
+        part
+        for part in message.parts
+        if part.call not in calls
+        and not (part.kind in ATTACHMENTS and (part.call, part.nth) in attachments)
+        and not (part.kind == "thinking" and rewrite.drop_thinking)
+    ]

@@ -1,0 +1,154 @@
+"""What a call did, told from the shape of its arguments and never from the tool's name."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import islice
+
+from msgspec import Struct
+
+from sessions.engine.history.messages import Block
+from sessions.engine.index.passages import distinct_lines
+
+PATH_KEY = re.compile(r"path|file(?:_?name)?$", re.IGNORECASE)
+FOLDER_KEY = re.compile(r"workdir|cwd|working", re.IGNORECASE)
+COMMAND_KEYS = ("command", "cmd")
+SEARCH_KEY = re.compile(r"pattern|query|regex|glob|command|cmd", re.IGNORECASE)
+# One command that prints one file, perhaps after a `cd` and through a filter that only cuts lines.
+SHOWS_FILE = re.compile(
+    r"(?:cd \S+ && )?(?:cat|nl|sed -n|head|tail|bat|open|type|Get-Content)(?: +(?:-\S+|['\"]?[\d,;p$]+['\"]?))*"
+    r" +['\"]?(?P<file>[\w./@~\\:+-]+)['\"]?(?: *\| *(?:sed -n|head|tail)[^|;&>]*)?"
+)
+OLD_KEY = re.compile(r"old|search|find|original", re.IGNORECASE)
+NEW_KEY = re.compile(r"new|replace", re.IGNORECASE)
+ADDED_KEY = re.compile(r"new|insert|code|text$", re.IGNORECASE)
+WHOLE_KEY = re.compile(r"contents?|file_?text", re.IGNORECASE)
+FILE = re.compile(r"(?<![\w./@~-])[\w./@~-]{0,250}[\w]\.[A-Za-z]\w{0,7}(?![\w./(-])")
+PATCHED_FILE = re.compile(r"^(?:\*\*\* \w+ File: |\+\+\+ (?:b/)?)(\S++)[^\n]*\n", re.MULTILINE)
+HUNK = re.compile(r"^@@.*\n", re.MULTILINE)
+SWAP_START = re.compile(r"^[<-]{5,9} SEARCH\n", re.MULTILINE)
+SWAP_MIDDLE = re.compile(r"^={5,9}\n", re.MULTILINE)
+SWAP_END = re.compile(r"^[>+]{5,9} REPLACE", re.MULTILINE)
+HEREDOC = re.compile(r"\b(?:cat|tee) [^\n]{0,300}?<<-? ?['\"]?(\w+)[^\n]*\n")
+ACTION_END = re.compile(r"(?:```|</[\w:-]{1,40}>|\}|^Action(?: Input)?:.*)\s*\Z", re.MULTILINE)
+MOST_EDITS = 500  # of one call; more are a generated patch
+COMMAND_CHARS = 2_000  # files are looked for in the start of a command, not in the script that follows
+
+
+class Edit(Struct, frozen=True, dict=True):
+    path: str
+    old: str  # what the model had to quote; "" where it wrote text afresh
+    new: str
+    whole: bool = False  # the file holds `new` and nothing else
+
+    @cached_property
+    def quoted(self) -> set[str]:
+        return distinct_lines(self.old.split("\n"))
+
+
+class Action(Struct, frozen=True):
+    arguments: list[tuple[str, str]]  # each value with its innermost key
+    edits: list[Edit]
+    files: list[str]  # that it edits or else names
+    path: str  # the file or folder that has an argument to itself, if one has
+    printed: str  # the one file whose text is all of its output, if there is one
+
+    @property
+    def brief(self) -> str:
+        """The two longest arguments, which are usually the command or pattern and its place or purpose."""
+        values = (value for key, value in self.arguments if not value.isdigit() and not FOLDER_KEY.search(key))
+        return " | ".join(sorted(values, key=len, reverse=True)[:2])
+
+    @property
+    def command(self) -> str:
+        return next((value for key, value in self.arguments if key in COMMAND_KEYS), self.brief)
+
+    @property
+    def text(self) -> str:
+        return "\n".join(value for _, value in self.arguments)
+
+
+def action_of(block: Block) -> Action:
+    """A call, or the command that ends the reply of an agent that has no tools."""
+    arguments = _flatten(block.text) if block.kind == "call" else [("", _command(block.text))]
+    paths = [value for key, value in arguments if PATH_KEY.search(key) and value and "\n" not in value]
+    named = paths + [path for _, value in arguments for path in FILE.findall(value[:COMMAND_CHARS])]
+    edits = list(islice(_edits(arguments, named[0] if named else "", bool(paths)), MOST_EDITS))
+    files = list(dict.fromkeys([edit.path for edit in edits] or named))
+    return Action(arguments, edits, files, "".join(paths[:1]), "" if edits else _printed(arguments, paths))
+
+
+def _printed(arguments: list[tuple[str, str]], paths: list[str]) -> str:
+    if paths:
+        searches = any(SEARCH_KEY.search(key) for key, _ in arguments)
+        return paths[0] if len(paths) == 1 and not searches else ""
+    commands = (SHOWS_FILE.fullmatch(value.strip()) for _, value in arguments if len(value) < COMMAND_CHARS)
+    return next((found["file"] for found in commands if found), "")
+
+
+def acts_in_text(replies: Sequence[list[Block]]) -> bool:
+    """Whether this agent writes its commands as text, and gets their output back as user messages."""
+    if any(block.kind == "call" for blocks in replies for block in blocks):
+        return False
+    return len(replies) >= 3 and sum(map(ends_in_action, replies)) >= 0.7 * len(replies)
+
+
+def ends_in_action(reply: list[Block]) -> bool:
+    return bool(reply) and reply[-1].kind == "text" and bool(ACTION_END.search(reply[-1].text[-400:]))
+
+
+def _command(reply: str) -> str:
+    fenced = reply.rstrip().removesuffix("```").rpartition("```")
+    return fenced[2].partition("\n")[2] if fenced[1] and reply.rstrip().endswith("```") else reply
+
+
+def _flatten(text: str) -> list[tuple[str, str]]:
+    try:
+        waiting = [("", json.loads(text))]
+    except (ValueError, RecursionError):
+        return [("", text)]
+    found = []
+    while waiting:
+        key, value = waiting.pop()
+        if isinstance(value, dict):
+            waiting += reversed(value.items())
+        elif isinstance(value, list):
+            waiting += [(key, member) for member in reversed(value)]
+        elif value is not None:
+            found.append((key, value if isinstance(value, str) else json.dumps(value)))
+    return found
+
+
+def _edits(arguments: list[tuple[str, str]], path: str, has_path: bool) -> Iterator[Edit]:
+    texts = [(key, value) for key, value in arguments if value not in ("true", "false") and not PATH_KEY.search(key)]
+    olds = [value for key, value in texts if OLD_KEY.match(key)]
+    news = [value for key, value in texts if NEW_KEY.match(key)]
+    if has_path and olds and news:
+        yield from (Edit(path, old, new) for old, new in zip(olds, news, strict=False))
+        return
+    for key, value in texts:
+        if SWAP_START.search(value):
+            yield from _swaps(value, path)
+        elif has_path and (WHOLE_KEY.fullmatch(key) or ADDED_KEY.match(key)):
+            yield Edit(path, "", value, whole=bool(WHOLE_KEY.fullmatch(key)))
+        elif PATCHED_FILE.search(value):
+            yield from _hunks(value)
+        elif (start := HEREDOC.search(value)) and (target := FILE.search(start[0])):
+            appends = ">>" in start[0] or " -a " in start[0]
+            yield Edit(target[0], "", value[start.end() :].partition(f"\n{start[1]}")[0], whole=not appends)
+
+
+def _swaps(text: str, path: str) -> Iterator[Edit]:
+    for swap in SWAP_START.split(text)[1:]:
+        old, *new = SWAP_MIDDLE.split(SWAP_END.split(swap)[0], 1)
+        yield Edit(path, old, "".join(new))
+
+
+def _hunks(patch: str) -> Iterator[Edit]:
+    pieces = PATCHED_FILE.split(patch)
+    for path, changes in zip(pieces[1::2], pieces[2::2], strict=True):
+        for hunk in filter(None, HUNK.split(changes)):
+            lines = [line for line in hunk.split("\n") if not line.startswith(("--- a/", "--- /"))]
+            old, new = ("\n".join(line[1:] for line in lines if line[:1] in (" ", sign)) for sign in "-+")
+            yield Edit(path, old, new)

@@ -1,0 +1,1 @@
+"""When to revise, and with what."""

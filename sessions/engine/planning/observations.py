@@ -1,0 +1,61 @@
+"""Taking in a provider's report on a request: calibration, the cache, and the baseline."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from sessions.engine.conditions.economics import advance_baseline
+from sessions.engine.conditions.meter import Meter, Usage
+from sessions.engine.conditions.situation import Situation
+from sessions.engine.history.messages import Message
+from sessions.engine.planning import timing
+from sessions.engine.planning.reminders import is_business
+
+HIT_SHARE = 0.9  # providers cache in whole units, so a hit can fall a little short of the last prompt
+
+
+class Observation(Struct, frozen=True):
+    miss: str  # why the cache missed: revision, expiry, client or provider; "" for a hit or a first request
+    baseline: list[Usage]  # the calls that the client would have made without foldctl
+
+
+def observe(situation: Situation, model: str, usage: Usage, ttl: float, hidden: bool = False) -> Observation:
+    """Update the meter for a request sent at `situation.now`. Without us, a `hidden` round would not have been made."""
+    meter = situation.meter
+    surface = situation.surface
+    miss = _miss(situation, model, usage)
+    # Without our longer life, the client's cache would have expired.
+    outlived = situation.cold and timing.long_cache_pays(situation)
+    meter.paused = meter.paused or (bool(meter.at) and situation.cold)
+    meter.calibrate(surface.tokens, usage)
+    line = situation.bounds.client_limit or situation.thresholds.limit
+    hit = bool(meter.at) and miss in ("", "revision")
+    baseline = [] if hidden else advance_baseline(meter, surface, usage, line, hit, outlived)
+    timing.accrue(situation)
+    meter.model = model
+    meter.at = situation.now
+    meter.ttl = ttl
+    meter.chain = surface.chain
+    meter.version = surface.ledger.version
+    return Observation(miss, baseline)
+
+
+def _miss(situation: Situation, model: str, usage: Usage) -> str:
+    meter = situation.meter
+    surface = situation.surface
+    if not meter.at or not meter.caches or usage.cache_read >= HIT_SHARE * min(meter.reported, usage.prompt):
+        return ""
+    if situation.cold:
+        return "expiry"
+    if meter.version != surface.ledger.version:
+        return "revision"
+    extends = model == meter.model and any(piece.chain == meter.chain for piece in reversed(surface.pieces))
+    return "provider" if extends else "client"
+
+
+def count_step(meter: Meter, reply: Sequence[Message]) -> None:
+    meter.steps += is_business(reply)
+
+
+def reset_waste(meter: Meter) -> None:
+    meter.wasted = 0.0

@@ -1,0 +1,110 @@
+"""Relaying one model call: the provider's rounds on one side, a single reply on the other."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import aiohttp
+
+from sessions.gateway.asgi import Downstream, Failure
+from sessions.gateway.upstream import Upstream, returned
+from sessions.models import Request
+from sessions.protocols import sse
+from sessions.protocols.jsonbytes import Malformed
+from sessions.services.proxy.exchange import Exchange
+
+Blocking = Callable[..., Awaitable[Any]]  # runs a function where it may wait for the database
+
+
+async def pass_on(response: aiohttp.ClientResponse, client: Downstream) -> None:
+    """A provider that breaks off leaves the client's response unfinished, as it would without us."""
+    await client.start(response.status, returned(response))
+    try:
+        async for chunk in response.content.iter_any():
+            await client.write(chunk)
+    except aiohttp.ClientError:
+        return
+    await client.write(b"", last=True)
+
+
+class ModelCall:
+    def __init__(self, exchange: Exchange, upstream: Upstream, client: Downstream, blocking: Blocking) -> None:
+        self.exchange = exchange
+        self.upstream = upstream
+        self.client = client
+        self.blocking = blocking
+        self.wire = exchange.wire
+        self.envelope = exchange.arrival.envelope
+        self.relay = self.wire.relay(self.envelope.expected, exchange.prepared.tools)
+
+    async def run(self, body: bytes) -> None:
+        try:
+            while await self._round(body):
+                body = await self.blocking(lambda: self.exchange.body)
+        except Failure as failure:
+            await self._refuse(failure.status, [], self.wire.error(failure.status, str(failure)))
+
+    async def _round(self, body: bytes) -> bool:
+        """Returns whether to call the provider again."""
+        async with await self.upstream.call(body) as response:
+            try:
+                # Not every server labels its stream, and some answer in one piece although asked for one.
+                unlabelled = self.envelope.stream and "json" not in response.content_type
+                if response.status == 200 and (unlabelled or response.content_type == "text/event-stream"):
+                    return await self._streamed(response)
+                return await self._plain(response, await response.read())
+            except aiohttp.ClientError:
+                await self.blocking(self.exchange.close, Request.BROKEN)
+                self.relay.end_round()
+                await self.client.start(response.status, returned(response))
+                await self.client.write(self.relay.finish())  # left unfinished, as the provider left it
+                return False
+
+    async def _plain(self, response: aiohttp.ClientResponse, body: bytes) -> bool:
+        status = response.status
+        headers = list(returned(response))
+        if status != 200:
+            refusal = self.wire.refusal(status, body, self.envelope.max_output)
+            if refusal and await self.blocking(self.exchange.recover, refusal, status):
+                return True
+            await self._refuse(status, headers, body)
+            return False
+        if self.client.started:  # a later round of a stream came back as something else
+            await self._refuse(Request.BROKEN, headers, body)
+            return False
+        self.relay.take(body)
+        if await self._conclude():
+            return True
+        await self.client.respond(status, headers, self.relay.finish())
+        return False
+
+    async def _streamed(self, response: aiohttp.ClientResponse) -> bool:
+        reader = sse.Reader()
+        headers = returned(response)
+        async for chunk in response.content.iter_any():
+            if ready := b"".join(map(self.relay.feed, reader.feed(chunk))):
+                await self.client.start(200, headers)
+                await self.client.write(ready)
+        rest = b"".join(map(self.relay.feed, reader.rest()))
+        if await self._conclude():
+            return True
+        await self.client.start(200, headers)
+        await self.client.write(rest + self.relay.finish(), last=True)
+        return False
+
+    async def _conclude(self) -> bool:
+        reply = self.relay.end_round()
+        if reply.refusal and await self.blocking(self.exchange.recover, reply.refusal, 400):
+            return True
+        if reply.complete:
+            with suppress(Malformed):  # the client may know what to make of it
+                return bool(await self.blocking(self.exchange.record, reply, self.relay.visible()))
+        await self.blocking(self.exchange.close, Request.BROKEN)
+        return False
+
+    async def _refuse(self, status: int, headers: list[tuple[bytes, bytes]], body: bytes) -> None:
+        await self.blocking(self.exchange.close, status)
+        if self.client.started:
+            await self.client.write(self.relay.fail(body), last=True)
+        else:
+            await self.client.respond(status, headers or [(b"content-type", b"application/json")], body)

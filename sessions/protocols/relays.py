@@ -1,0 +1,109 @@
+"""What the three relays share: rounds, held events, and passing on unchanged whatever needs no change."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from contextlib import suppress
+
+from sessions.protocols.bodies import MISSHAPEN, text
+from sessions.protocols.jsonbytes import Json, dumps, loads
+from sessions.protocols.refusals import refusal
+from sessions.protocols.sse import Event
+from sessions.protocols.wire import Expected, Refusal, Reply
+
+
+class RoundRelay(ABC):
+    def __init__(self, expected: Expected, hidden: Collection[str]) -> None:
+        self.expected = expected
+        self.hidden = hidden
+        self.altered = False  # a call has been hidden, so the provider's bytes will no longer do
+        self._open = False
+        self._begin()
+
+    def _begin(self) -> None:
+        if self._open:
+            return
+        self._open = True
+        self.held: list[Event] = []
+        self.plain: bytes | None = None
+        self.ended = self.failed = False
+        self.refusal: Refusal | None = None
+        self.reset()
+
+    def feed(self, event: Event) -> bytes:
+        self._begin()
+        try:
+            if not self.refusal:
+                return self.pass_on(event, event.json())
+            return self.hold(event)
+        except MISSHAPEN:
+            self.failed = True
+            return event.raw
+
+    def hold(self, event: Event) -> bytes:
+        self.held.append(event)
+        return b""
+
+    def refuses(self, error: bytes) -> bool:
+        """Whether an error that opens a round is one that the gateway may remedy before the client hears of it."""
+        self.refusal = refusal(400, error, self.expected.max_output)
+        return self.refusal is not None
+
+    def take(self, body: bytes) -> None:
+        self._begin()
+        self.plain = body
+        self.ended = True
+        try:
+            self.read(loads(body))
+        except MISSHAPEN:
+            self.failed = True
+
+    def end_round(self) -> Reply:
+        self._begin()
+        self._open = False
+        try:
+            reply = self.close()
+            reply.id = text(reply.id)
+        except MISSHAPEN:
+            reply = Reply()
+            self.failed = True
+        reply.complete = self.ended and not self.failed
+        reply.refusal = self.refusal
+        return reply
+
+    def finish(self) -> bytes:
+        with suppress(*MISSHAPEN):
+            if self.altered and self.plain is None:
+                return b"".join(map(self.last_event, self.held))
+            if self.altered and not self.failed:
+                return dumps(self.last_body())
+        return self.plain or b"".join(event.raw for event in self.held)
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Forget the last round's state."""
+
+    @abstractmethod
+    def pass_on(self, event: Event, data: Json) -> bytes: ...
+
+    @abstractmethod
+    def read(self, body: Json) -> None: ...
+
+    @abstractmethod
+    def close(self) -> Reply:
+        """The round as the provider made it. Its visible part joins what the client has seen."""
+
+    @abstractmethod
+    def last_body(self) -> Json:
+        """The plain body for all rounds."""
+
+    @abstractmethod
+    def last_event(self, event: Event) -> bytes:
+        """A held event, made to agree with all rounds."""
+
+
+def error_in(body: bytes) -> Json:
+    """The `error` member of an error body. A proxy's page, or a bare string, becomes its message."""
+    error = Event(body, body).json().get("error")
+    if isinstance(error, dict):
+        return error
+    return {"type": "api_error", "message": error if isinstance(error, str) else body[:2000].decode(errors="replace")}

@@ -1,0 +1,1 @@
+"""Users, tokens, permissions and the audit trail."""

@@ -1,0 +1,52 @@
+"""Whom a command or a request acts for."""
+
+import secrets
+import shlex
+
+from django.contrib.auth.models import User
+from msgspec import Struct
+
+from sessions.errors import NotFound
+from sessions.models import Account
+from sessions.services import database
+
+FIRST_USER = "admin"
+
+
+class Caller(Struct, frozen=True):
+    """A user, and the version of their settings by which caches are keyed."""
+
+    user_id: int
+    version: int
+
+
+def local_user(name: str | None = None) -> User:
+    """The user that a command acts for: the one named, or the first admin, who is created if there is none."""
+    if name is not None:
+        if user := User.objects.filter(username=name, is_active=True).first():
+            return user
+        raise NotFound("There is no active user named {name!r}.", name=name)
+    if user := _first_admin():
+        return user
+    with database.writing():
+        defaults = {"is_superuser": True, "password": "!"}
+        return User.objects.get_or_create(username=FIRST_USER, defaults=defaults)[0]
+
+
+def command(user: User, name: str, arguments: str) -> str:
+    """A command line to show to this user, which acts for them and not for the first admin."""
+    whose = "" if user == _first_admin() else f" --user {shlex.quote(user.username)}"
+    return f"foldctl {name}{whose} {arguments}"
+
+
+def caller(user_id: int) -> Caller:
+    return Caller(user_id, Account.objects.filter(pk=user_id).values_list("version", flat=True).first() or 0)
+
+
+def settings_changed(user_id: int) -> None:
+    """Call this in the transaction that changes them. The value is random so that a restore cannot repeat one."""
+    Account.objects.update_or_create(user_id=user_id, defaults={"version": secrets.randbits(62)})
+
+
+def _first_admin() -> User | None:
+    return User.objects.filter(is_superuser=True, is_active=True).order_by("pk").first()

@@ -1,0 +1,89 @@
+"""Tokens for the gateway and the API. Each is derived from its row and the secret key."""
+
+import secrets
+from functools import lru_cache
+
+from django.contrib.auth.models import User
+from django.db.models import QuerySet
+from django.utils import timezone
+from django.utils.crypto import constant_time_compare, salted_hmac
+
+from sessions.engine.history.messages import clean
+from sessions.errors import NotFound, Refused
+from sessions.models import Token
+from sessions.services import database
+from sessions.services.accounts import audit
+from sessions.services.accounts.callers import Caller
+
+PREFIXES = {Token.Kind.GATEWAY: "fg", Token.Kind.API: "fa"}
+HOLDER = (
+    "SELECT t.user_id, COALESCE(a.version, 0) FROM agent_sessions_token t JOIN auth_user u ON u.id = t.user_id"
+    " LEFT JOIN agent_sessions_account a ON a.user_id = t.user_id"
+    " WHERE t.nonce = %s AND t.revoked_at IS NULL AND u.is_active"
+)
+
+
+def create(user: User, kind: str, name: str) -> Token:
+    if kind not in Token.Kind.values:
+        raise Refused("A token is for the gateway or for the API.")
+    if not 0 < len(name := clean(name).strip()) <= 100:
+        raise Refused("Give the token a name of at most 100 characters.")
+    with database.writing():
+        token = Token.objects.create(user=user, kind=kind, name=name, nonce=secrets.token_hex(8))
+        audit.record(user, "token-created", token=token.pk, name=name, kind=kind)
+    return token
+
+
+def working(user: User) -> QuerySet[Token]:
+    """Those that still work, oldest first."""
+    return user.tokens.filter(revoked_at=None).order_by("pk")
+
+
+def revoke(user: User, token_id: int) -> Token:
+    """One of the user's own, or anyone's for an admin. Safe to repeat."""
+    within_reach = Token.objects if user.is_superuser else user.tokens
+    if not (token := within_reach.filter(pk=token_id).first()):
+        raise NotFound("You have no token {token}.", token=token_id)
+    _revoke(user, token)
+    return token
+
+
+def revoke_all(by: User | None, user: User) -> None:
+    """Gateway tokens too: with one, the context tools read the user's sessions."""
+    for token in working(user):
+        _revoke(by, token)
+
+
+def gateway_token(user: User) -> Token:
+    """The user's oldest gateway token that still works, or a new one."""
+    return working(user).filter(kind=Token.Kind.GATEWAY).first() or create(user, Token.Kind.GATEWAY, "default")
+
+
+def text_of(token: Token) -> str:
+    return _signed(PREFIXES[Token.Kind(token.kind)], token.nonce)
+
+
+def is_genuine(text: str, kind: Token.Kind) -> bool:
+    """Whether we issued this token. It needs no database, and so cannot tell that one was revoked."""
+    return text.isascii() and constant_time_compare(text, _signed(PREFIXES[kind], text[3:19]))
+
+
+def api_user(text: str) -> User | None:
+    caller = holder(text.strip(), Token.Kind.API)
+    return User.objects.get(pk=caller.user_id) if caller else None
+
+
+def holder(text: str, kind: Token.Kind) -> Caller | None:
+    row = database.fetch(HOLDER, [text[3:19]]) if is_genuine(text, kind) else None
+    return Caller(*row) if row else None
+
+
+def _revoke(by: User | None, token: Token) -> None:
+    with database.writing():
+        if Token.objects.filter(pk=token.pk, revoked_at=None).update(revoked_at=timezone.now()):
+            audit.record(by, "token-revoked", owner=token.user, token=token.pk, name=token.name, kind=token.kind)
+
+
+@lru_cache(maxsize=1024)
+def _signed(prefix: str, nonce: str) -> str:
+    return f"{prefix}_{nonce}{salted_hmac('foldctl.token', prefix + nonce, algorithm='sha256').hexdigest()[:32]}"

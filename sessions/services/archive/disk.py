@@ -1,0 +1,147 @@
+"""The room that the archive takes, and making sure that what was removed is gone from the disk."""
+
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from django.apps import apps
+from django.conf import settings
+from django.contrib.auth.models import User
+from django.db import OperationalError, connection
+from django.db.models import Count, Exists, OuterRef, Sum
+from more_itertools import sliced
+from msgspec import Struct
+
+from sessions.models import Branch, Content, Message, Request, Session
+from sessions.services.archive import fold_files
+
+LARGEST = 10
+BATCH = 500
+QUICK_REBUILD = 256 * 2**20  # bytes; a few seconds
+CHECKPOINT_WAIT_MS = 3_000  # writers wait while a checkpoint waits for a reader
+SAMPLED_TEXT = """
+    SELECT attrelid::regclass::text, quote_ident(attname), format_type(atttypid, atttypmod) FROM pg_attribute
+    WHERE attrelid IN (SELECT to_regclass(name) FROM unnest(%s::text[]) name) AND attstattarget IS DISTINCT FROM 0
+    AND (atttypid = ANY('{text,bytea,jsonb}'::regtype[]) AND attname <> 'digest' OR attname IN ('title', 'project'))
+"""
+
+
+class Largest(Struct):
+    session: Session
+    messages: int
+    size: int  # of its messages as they were sent
+
+
+class Use(Struct):
+    """One user's. Sizes are in bytes."""
+
+    sessions: int
+    messages: int
+    unique: int  # every distinct message and head, as sent
+    largest: list[Largest]
+
+
+class Disk(Struct):
+    """The whole server's."""
+
+    database: int
+    files: int
+    free: int | None  # unknown for a database on another machine
+
+
+def use_of(user: User) -> Use:
+    own = Message.objects.filter(session__owner=user).values_list("session_id")
+    sizes = sorted(own.annotate(count=Count("pk"), size=Sum("content__size")), key=lambda row: -row[2])
+    sessions = Session.objects.in_bulk([row[0] for row in sizes[:LARGEST]])
+    unique = Content.objects.filter(owner=user).aggregate(size=Sum("size"))["size"] or 0
+    largest = [Largest(sessions[pk], count, size) for pk, count, size in sizes if pk in sessions]
+    return Use(user.agent_sessions.count(), sum(row[1] for row in sizes), unique, largest)
+
+
+def disk() -> Disk:
+    home = settings.FOLDCTL_HOME
+    files = _size(fold_files.folder().rglob("*"))
+    if connection.vendor == "sqlite":
+        return Disk(_size(home.glob("foldctl.sqlite3*")), files, shutil.disk_usage(home).free)
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT pg_database_size(current_database())")
+        (size,) = cursor.fetchone()
+    return Disk(size, files, None)
+
+
+def _size(paths: Iterable[Path]) -> int:
+    return sum(path.stat().st_size for path in paths if path.is_file())
+
+
+def remove_unused(owner_id: int) -> None:
+    """Content that no message or request refers to any more. Call it in a transaction."""
+    unused = Content.objects.filter(owner_id=owner_id).only("pk")
+    for model, column in ((Message, "content"), (Branch, "head"), (Request, "head")):
+        unused = unused.filter(~Exists(model.objects.filter(**{column: OuterRef("pk")})))
+    # Another session may be taking up the same content just now. Once the rows are locked, a second look shows it.
+    ids = list(unused.select_for_update().values_list("pk", flat=True))
+    for some in sliced(ids, BATCH):
+        unused.filter(pk__in=some).delete()
+
+
+def files_of(session_id: int) -> list[Path]:
+    files = fold_files.paths(session_id)
+    return [path for path in (Path(files.archive), *Path(str(files.tiers)).glob("*")) if path.is_file()]
+
+
+def remove_files(session_id: int) -> None:
+    files = fold_files.paths(session_id)
+    Path(files.archive).unlink(missing_ok=True)
+    if Path(str(files.tiers)).exists():
+        shutil.rmtree(str(files.tiers))
+
+
+def scour(whatever_size: bool = False) -> bool:
+    """Clear SQLite's files of what was removed. Returns False if some of it may be left.
+
+    SQLite zeroes a deleted row, but not the stale copies that moving it between pages left. A rebuild clears those.
+    PostgreSQL's would stop readers too, so that is left to the operator.
+    """
+    if connection.vendor == "sqlite" and (whatever_size or disk().database <= QUICK_REBUILD):
+        try:
+            return rebuild()
+        except OperationalError:  # a rebuild needs room for a second copy
+            empty_log()
+            return False
+    return empty_log()
+
+
+def stop_sampling() -> None:
+    """PostgreSQL's planner keeps samples of each column's values, which would outlast a purge or a deletion."""
+    if connection.vendor != "postgresql":
+        return
+    tables = [model._meta.db_table for model in apps.get_app_config("agent_sessions").get_models()]
+    with connection.cursor() as cursor:
+        cursor.execute(SAMPLED_TEXT, [tables])
+        for table, column, kind in cursor.fetchall():
+            # Giving a column the type that it has rewrites nothing, and drops the samples taken so far.
+            cursor.execute(f"ALTER TABLE {table} ALTER {column} TYPE {kind}, ALTER {column} SET STATISTICS 0")
+
+
+def empty_log() -> bool:
+    """SQLite's log keeps old pages. Returns False if a reader still needs them."""
+    if connection.vendor != "sqlite":
+        return True
+    with connection.cursor() as cursor:
+        (usual,) = cursor.execute("PRAGMA busy_timeout").fetchone()
+        cursor.execute(f"PRAGMA busy_timeout={CHECKPOINT_WAIT_MS}")
+        try:
+            return not cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+        finally:
+            cursor.execute(f"PRAGMA busy_timeout={usual}")
+
+
+def rebuild() -> bool:
+    """Write the database anew, which gives free space back and leaves no stale copy of a row. Writers wait."""
+    with connection.cursor() as cursor:
+        if connection.vendor == "sqlite":
+            cursor.execute("VACUUM")
+        else:
+            for table in connection.introspection.django_table_names(only_existing=True):
+                cursor.execute(f"VACUUM FULL {connection.ops.quote_name(table)}")
+    return empty_log()

@@ -1,0 +1,177 @@
+"""Changing one session's stored rows and files, which only a purge may do. Callers hold the session's lock."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from functools import cache, partial
+from typing import NamedTuple
+
+from django.db.models import Model
+from more_itertools import sliced
+from msgspec import structs
+
+from sessions.engine.history.ledger import Applied, Asked, Change, Entry, Rounds
+from sessions.engine.history.messages import Message, digest
+from sessions.models import Session
+from sessions.protocols import blanks
+from sessions.services.archive import contents, disk, redaction
+from sessions.services.archive.codecs import compress, decompress, pack, unpack
+from sessions.services.archive.fragments import Fragments
+from sessions.services.archive.redaction import Redacted, Scrub, Scrubber, one_line
+
+
+class Scrubs(NamedTuple):
+    original: Scrub  # for what the client sent
+    derived: Scrub  # for what was made from that: folds, titles, and the context tools' rounds
+
+
+class Remover:
+    """Removes secrets that it has in hand, and so also the parts that were cut from them."""
+
+    def __init__(self, whole: Scrub, secrets: Iterable[str]) -> None:
+        self._whole = whole
+        self._fragments = Fragments(secrets)
+
+    def original(self, text: str) -> str:
+        return self._fragments.from_original(self._whole(text))
+
+    def derived(self, text: str, was_said: Callable[[str], bool] = lambda words: False) -> str:
+        return self._whole(self._fragments.from_derived(text, was_said))
+
+    def scrubs(self, session: Session) -> Scrubs:
+        @cache
+        def remaining() -> str:
+            return "\n".join(one_line(self.original(text)) for text in _sent_texts(session))
+
+        return Scrubs(self.original, partial(self.derived, was_said=cache(lambda words: words in remaining())))
+
+
+def messages(
+    session: Session, content_ids: Collection[int], scrubs: Scrubs, save: bool = True
+) -> tuple[int, list[int]]:
+    """Point them at scrubbed content. Returns how many changed, and whose thinking is void."""
+    hidden = _hidden(session)
+    changed = 0
+    unsigned = []
+    for row in session.messages.order_by("seq"):
+        if row.content_id not in content_ids and row.seq not in hidden:
+            continue
+        protocol, raw = contents.load_one(row.content_id)
+        ways = [scrubs.derived, scrubs.original] if row.seq in hidden else [scrubs.original]
+        if not (redacted := _scrubbed(protocol, raw, ways)):
+            continue
+        changed += 1
+        message: Message = unpack(row.shape, Message)
+        for part in message.parts:
+            part.standing = scrubs.original(part.standing)
+        if row.seq in hidden:  # the model is sent the stored bytes, so the surface has changed
+            message.key = digest(redacted.raw)
+            unsigned += [message.slot] if message.thinking else []
+        if save:
+            content_id = contents.store(session.owner_id, protocol, *redacted)
+            session.messages.filter(pk=row.pk).update(content=content_id, shape=pack(message), redacted=True)
+    return changed, unsigned
+
+
+def heads(session: Session, content_ids: Collection[int], scrub: Scrub, save: bool = True) -> int:
+    """Returns how many of its system prompts, each with its tools, are among that content."""
+    held = contents.load(pk for pk in _head_ids(session) if pk in content_ids)
+    for pk, (protocol, raw) in held.items():
+        scrubbed = blanks.edited(raw, scrub)
+        if save:
+            head = contents.store(session.owner_id, protocol, scrubbed)
+            session.branches.filter(head=pk).update(head=head)
+            session.requests.filter(head=pk).update(head=head)
+    return len(held)
+
+
+def derived(session: Session, scrub: Scrub, save: bool = True) -> list[Model]:
+    """Scrub all that is not content. Returns the rows that had anything to scrub."""
+    found = []
+    for row, values in _derived(session, scrub):
+        if changes := {name: value for name, value in values.items() if value != getattr(row, name)}:
+            found.append(row)
+            if save:
+                type(row)._default_manager.filter(pk=row.pk).update(**changes)
+    return found
+
+
+def restored(session: Session) -> None:
+    """An export that was made before a purge must not bring the secret back, nor parts of it."""
+    if not (scrubber := Scrubber.of(session.owner_id)):
+        return
+    ids = {*session.messages.values_list("content", flat=True), *_head_ids(session)}
+    secrets = set[str]()
+    for pk in ids:
+        blanks.edited(contents.load_one(pk)[1], partial(scrubber.text, on_secret=secrets.add))
+    scrubs = Remover(scrubber.text, secrets).scrubs(session)
+    messages(session, ids, scrubs)
+    heads(session, ids, scrubs.original)
+    derived(session, scrubs.derived)
+    disk.remove_unused(session.owner_id)
+
+
+def files(session_id: int, scrub: Scrub) -> None:
+    for path in disk.files_of(session_id):
+        lines = path.read_bytes().split(b"\n")
+        if (scrubbed := [blanks.edited(line, scrub) for line in lines]) != lines:
+            path.write_bytes(b"\n".join(scrubbed))
+
+
+def _scrubbed(protocol: str, raw: bytes, scrubs: list[Scrub]) -> Redacted | None:
+    """By the first way that leaves the message's blocks as they are."""
+    for scrub in scrubs:
+        with suppress(redaction.Structural):
+            return redaction.scrubbed(protocol, raw, scrub)
+    return None
+
+
+def _head_ids(session: Session) -> set[int]:
+    holders = (session.branches, session.requests)
+    return {pk for each in holders for pk in each.values_list("head", flat=True) if pk}
+
+
+def _sent_texts(session: Session) -> Iterator[str]:
+    """All that the client sent, in each spelling that an excerpt of it may have."""
+    yield from map(contents.head_text, _head_ids(session))
+    hidden = _hidden(session)
+    ids = {pk for seq, pk in session.messages.values_list("seq", "content") if seq not in hidden}
+    for some in sliced(sorted(ids), contents.BATCH):
+        for protocol, raw in contents.load(some).values():
+            for block in contents.parse(protocol, raw).blocks:
+                yield from {block.text, contents.readable(block)}
+
+
+def _hidden(session: Session) -> set[int]:
+    entries = (unpack(decompress(packed), Entry) for packed in session.entries.values_list("packed", flat=True))
+    linked = (entry.messages for entry in entries if isinstance(entry, Rounds))
+    return set[int]().union(*linked, *session.requests.values_list("hidden", flat=True))
+
+
+def _derived(session: Session, scrub: Scrub) -> Iterator[tuple[Model, dict[str, object]]]:
+    """Each row, with the values that its columns should have."""
+    yield session, {"title": scrub(session.title), "project": scrub(session.project)}
+    for row in session.entries.all():
+        entry = unpack(decompress(row.packed), Entry)
+        if (scrubbed := _entry(entry, scrub)) != entry:
+            yield row, {"packed": compress(pack(scrubbed))}
+    for revision in session.revisions.exclude(packed=b""):
+        change = unpack(decompress(revision.packed), Change)
+        if (planned := _change(change, scrub)) != change:
+            yield revision, {"packed": compress(pack(planned))}
+    for event in session.events.exclude(kind="profile"):
+        yield event, {"data": {name: blanks.map_text(value, scrub) for name, value in event.data.items()}}
+    for line in session.damaged.all():
+        raw = blanks.edited(bytes(line.raw), scrub)
+        yield line, {"raw": raw, "reason": scrub(line.reason), "file": scrub(line.file)}
+
+
+def _entry(entry: Entry, scrub: Scrub) -> Entry:
+    if isinstance(entry, Applied):
+        return structs.replace(entry, change=_change(entry.change, scrub))
+    return structs.replace(entry, reason=scrub(entry.reason)) if isinstance(entry, Asked) else entry
+
+
+def _change(change: Change, scrub: Scrub) -> Change:
+    fold = change.fold and structs.replace(change.fold, text=scrub(change.fold.text))
+    releases = tuple(structs.replace(release, text=scrub(release.text)) for release in change.releases)
+    return structs.replace(change, fold=fold, releases=releases)

@@ -1,0 +1,104 @@
+"""Knowing a deleted conversation again when its client, still running, sends it once more.
+
+The proof is its id or, if it had none, its whole history. Its messages are filed under that proof, so their
+tombstones hold in no other conversation.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
+
+from more_itertools import sliced
+
+from sessions.engine.history.messages import Message, digest, last_reply
+from sessions.models import Session, Tombstone
+from sessions.services.hashes import keyed_number
+
+BATCH = 500
+UNFILED = b""  # 0.1.0 kept the tombstones of all conversations together
+
+Key = TypeVar("Key")
+
+
+class Buried:
+    """A session's conversations, gathered before it goes."""
+
+    def __init__(self, key: str) -> None:
+        self.fingerprints = defaultdict[bytes, set[bytes]](set, {_by_id(key): set()} if key else {})
+
+    def add(self, thread: str, history: Sequence[Message], held: Iterable[Message]) -> None:
+        """`held` is every message that the branch has had, in any version."""
+        fingerprints = set(map(_fingerprint, held))
+        for proof in [_by_id(thread)] if thread else _by_history(history):
+            self.fingerprints[proof] |= fingerprints
+
+    def erect(self, owner_id: int) -> None:
+        tombstones = (
+            keyed_number(proof + each)
+            for proof, fingerprints in self.fingerprints.items()
+            for each in (b"", *fingerprints)
+        )
+        rows = [Tombstone(owner_id=owner_id, digest=tombstone) for tombstone in tombstones]
+        Tombstone.objects.bulk_create(rows, batch_size=BATCH, ignore_conflicts=True)
+
+
+def was_deleted(owner_id: int, name: str) -> bool:
+    """By the client's id for a session, unless it has been imported again."""
+    buried = _standing(owner_id, dict(enumerate((_by_id(name), _unfiled_id(name)))))
+    return bool(buried) and not Session.objects.filter(owner_id=owner_id, key=name, live=False).exists()
+
+
+def deleted_among(owner_id: int, thread: str, history: Sequence[Message], new: Sequence[Message]) -> set[int]:
+    """The seqs of those `new` messages that were deleted from this same conversation.
+
+    An ordinary request, which brings no reply that we did not see being made, costs no query.
+    """
+    if all(message.role != "assistant" or message.made_on for message in new):
+        return set()
+    reply = last_reply(history)
+    if thread:
+        proofs = {_by_id(thread): _by_id(thread), UNFILED: _unfiled_id(thread)}
+    else:
+        proofs = {proof: proof for proof in (_whole(history[:end]) for end in (reply.start, reply.stop, len(history)))}
+    for proof in _standing(owner_id, proofs):
+        return _standing(owner_id, {message.seq: proof + _fingerprint(message) for message in new})
+    if thread or not _standing(owner_id, {0: _fingerprint(history[0])}):
+        return set()
+    unfiled = _standing(owner_id, {message.seq: _fingerprint(message) for message in history})
+    whole = all(message.seq in unfiled for message in history[: reply.stop])
+    return unfiled & {message.seq for message in new} if whole else set()
+
+
+def _by_history(history: Sequence[Message]) -> set[bytes]:
+    """The forms in which a client with no id comes back: going on, asking again, or without a passing reminder."""
+    reply = last_reply(history)
+    asked = last_reply(history[: reply.start]).stop
+    lasting = [m for n, m in enumerate(history) if not asked < n < reply.start or m.paired]
+    forms = [history, lasting, history[: reply.start]] if asked else [history, lasting]
+    return {_whole(form) for form in forms if form}
+
+
+def _standing(owner_id: int, wanted: Mapping[Key, bytes]) -> set[Key]:
+    """The keys of those that have a tombstone."""
+    digests = {key: keyed_number(data) for key, data in wanted.items()}
+    found = set[int]()
+    for some in sliced(list(digests.values()), BATCH):
+        found.update(Tombstone.objects.filter(owner_id=owner_id, digest__in=some).values_list("digest", flat=True))
+    return {key for key, tombstone in digests.items() if tombstone in found}
+
+
+def _fingerprint(message: Message) -> bytes:
+    """A match key outlasts the client's pruning, but tells results apart only if their call ids were issued."""
+    return message.match_key if message.role == "assistant" or message.issued else message.key
+
+
+def _whole(history: Sequence[Message]) -> bytes:
+    return digest("history", *(message.key for message in history))
+
+
+def _by_id(name: str) -> bytes:
+    return digest("id", name)
+
+
+def _unfiled_id(name: str) -> bytes:
+    return b"session:" + name.encode()

@@ -1,1 +1,0 @@
-"""What pages, the API and commands read. Nothing here is on a request's path."""

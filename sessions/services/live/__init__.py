@@ -1,1 +1,0 @@
-"""A request on its way through: admitted, placed on a branch, sent, and its reply taken in."""

@@ -1,0 +1,1 @@
+"""One exchange with a provider: recognising its session, preparing the request, recording the reply."""

@@ -1,0 +1,83 @@
+"""Connecting agents: the gateway URL for an endpoint, set-ups to copy, and who has come through."""
+
+import shlex
+from datetime import datetime
+from functools import partial
+
+from django.contrib.auth.models import User
+from django.db.models import Max
+from django.utils.translation import gettext_noop
+from msgspec import Struct
+
+from sessions.agents.base import launch
+from sessions.agents.base.launch import Gateway, Routes, Setup
+from sessions.agents.clients import AGENTS
+from sessions.agents.launchers import LAUNCHERS
+from sessions.models import Branch
+from sessions.services.accounts import callers, permissions
+from sessions.services.archive import codecs
+from sessions.services.archive.branches import Route
+from sessions.services.policy import upstreams
+
+FOLDER = "$HOME/.foldctl"
+ASSUMES = {
+    "claude": gettext_noop("This is for Anthropic's own API, with a key or a subscription."),
+    "codex": gettext_noop("This is for OpenAI's own API, with a key."),
+}
+HOOK_ASSUMES = gettext_noop(
+    "Calls to Anthropic, OpenAI and DeepSeek come through foldctl; calls to any other endpoint go direct."
+)
+
+
+def gateway_url(user: User, address: str, agent: str, endpoint: str) -> str:
+    """The URL that stands for an agent's endpoint. For commands only: an unknown endpoint becomes an upstream."""
+    endpoint = endpoint.rstrip("/")
+    if endpoint.startswith(f"{address}/g/"):
+        return launch.reserved(endpoint, agent)
+    name, path = launch.vendor_of(endpoint) or (upstreams.register(user, endpoint), "")
+    return launch.reserved(address + upstreams.gateway_path(user, name) + path, agent)
+
+
+def usual_routes(user: User, address: str, agent: str) -> dict[str, str]:
+    return {endpoint: gateway_url(user, address, agent, endpoint) for endpoint in launch.USUAL_ENDPOINTS}
+
+
+def last_seen(user: User) -> dict[str, datetime]:
+    """By agent, or by the name that another client gave itself."""
+    return dict(permissions.real_sessions(user).values_list("agent").annotate(Max("active_at")))
+
+
+def upstreams_used(user: User, since: datetime) -> set[str]:
+    routes = Branch.objects.filter(session__owner=user, active_at__gt=since).values_list("route", flat=True)
+    return {codecs.unpack(route, Route).upstream for route in routes}
+
+
+class Guide(Struct):
+    agent: str
+    title: str
+    run: str  # the command for a machine that has foldctl
+    script: str  # the same set-up for a POSIX shell without it; it holds the user's gateway token
+    caveat: str  # where `script` falls short of `run`
+    seen_at: datetime | None  # this agent's latest request through the gateway
+
+
+def for_agents(user: User, address: str) -> list[Guide]:
+    seen = last_seen(user)
+    guides = []
+    for name, agent in AGENTS.items():
+        gateway = Gateway(partial(gateway_url, user, address, name), Routes(usual_routes(user, address, name)), FOLDER)
+        script = _script(agent.COMMAND, LAUNCHERS[name].usual_setup(gateway))
+        command = callers.command(user, "run", agent.COMMAND)
+        guides.append(Guide(name, agent.TITLE, command, script, ASSUMES.get(name, HOOK_ASSUMES), seen.get(name)))
+    return guides
+
+
+def _script(command: str, setup: Setup) -> str:
+    lines = [f'mkdir -p -m 700 "{FOLDER}"'] if setup.files else []
+    lines += [f"cat > \"{FOLDER}/{name}\" <<'END'\n{text}\nEND" for name, text in setup.files.items()]
+    variables = [f"{name}={_quoted(value)}" for name, value in setup.env.items()]
+    return "\n".join([*lines, " ".join([*variables, command, *map(_quoted, setup.args)])])
+
+
+def _quoted(word: str) -> str:
+    return f'"{FOLDER}"'.join(shlex.quote(piece) if piece else "" for piece in word.split(FOLDER))

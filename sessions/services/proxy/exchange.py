@@ -1,0 +1,164 @@
+"""One request through the gateway, from its arrival to its last event: one or more calls to the provider.
+
+`requests` prepares each call and `replies` records it. An exchange carries what lies between them, and sees to it that
+no fault of ours ends the user's turn.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from msgspec import structs
+
+from sessions.agents.base.client import Client
+from sessions.engine.history.surface import Rewrite
+from sessions.models import Request
+from sessions.protocols.wire import Endpoint, Refusal, Reply, Wire
+from sessions.services.accounts.callers import Caller
+from sessions.services.archive import contents, events
+from sessions.services.proxy import recovery, replies, requests
+from sessions.services.proxy.arrivals import Arrival
+from sessions.services.proxy.requests import Prepared, Sent
+from sessions.services.proxy.rounds import HiddenRounds
+from sessions.services.revisions.plans import IdleTimer
+
+MOST_RECOVERIES = 4
+
+
+def begin(
+    caller: Caller, wire: Wire, endpoint: Endpoint, upstream: str, body: bytes, client: Client
+) -> tuple["Exchange | None", bytes]:
+    """The exchange, if the reply is to be recorded, and the body to send. Raises Malformed."""
+    envelope = wire.split(body)
+    exchange = None
+    try:
+        exchange = Exchange(Arrival(caller, wire, upstream, envelope, client))
+        if (
+            endpoint == "view" or envelope.max_output == 1 or client.auxiliary
+        ):  # one token of output only warms the cache
+            exchange.view()
+            if endpoint == "view" and not exchange.arrival.own_tools:  # such an endpoint may not take tools at all
+                exchange.prepared.tools = {}
+            return None, exchange.body
+        exchange.prepare()
+        return exchange, exchange.body
+    except Exception as error:  # no surface can be built, so the client's own request is the best there is
+        events.log_fault(exchange.arrival.session_id if exchange else None, None, error, "request")
+        if exchange:
+            exchange.close(Request.BROKEN)
+        return None, body
+
+
+class Exchange:
+    """Its methods block. After `prepare`, send `body` and call `record` or `recover`; again while they return True."""
+
+    def __init__(self, arrival: Arrival, clock: Callable[[], float] = time.time) -> None:
+        self.arrival = arrival
+        self.wire = arrival.wire
+        self.clock = clock
+        self.prepared = Prepared()
+        self.idle_timer: IdleTimer | None = None
+        self._rounds = HiddenRounds(self.wire)
+        self._recoveries = 0
+        self._ended = False  # the row of the call in hand says how it went
+        self._lock = threading.Lock()  # a client can leave while a method is still running
+
+    @property
+    def sent(self) -> Sent | None:
+        """None while we only pass on what we cannot record."""
+        return self.prepared.sent
+
+    @property
+    def body(self) -> bytes:
+        outgoing = self.prepared.outgoing or self.arrival.as_sent
+        tools = list(self.prepared.tools.values())
+        return self.wire.assemble(self.arrival.envelope, outgoing, tools, self._rounds.exhausted)
+
+    def prepare(self) -> None:
+        with self._lock:
+            with self._failing_open("request"):
+                self._take(requests.prepare(self.arrival, self.clock))
+                return
+            # With no ledger to go by, the surface that its thinking was made on cannot be rebuilt.
+            if not self.view() and self.wire.binds(self.arrival.model):
+                self._strip_thinking()
+
+    def view(self) -> bool:
+        """Build the surface that the ledger already gives, and write nothing. Returns False if it found no ledger."""
+        viewed = None
+        with self._failing_open("view"):
+            viewed = requests.view(self.arrival)
+        self.prepared = viewed or self.prepared
+        return viewed is not None
+
+    def record(self, reply: Reply, visible: list[bytes]) -> bool:
+        """Commit a whole reply and answer its calls to our tools. Returns whether the model must be asked again."""
+        with self._lock:
+            parsed = [contents.parse(self.wire.NAME, raw) for raw in reply.messages]
+            calls, again = self._rounds.begin(reply, parsed, self.prepared.tools)
+            if sent := self.sent:
+                with self._failing_open("reply"):
+                    shown = not calls and not self._rounds.messages
+                    recorded = replies.record(sent, reply, parsed, self.clock(), shown)
+                    self._ended = True
+                    self.idle_timer = recorded.idle_timer
+                    if not shown:
+                        self.idle_timer = self._rounds.record(
+                            recorded, reply, calls, None if again else visible, self.clock()
+                        )
+                    if again:
+                        hidden = self._rounds.messages
+                        self._take(requests.prepare_round(self.arrival, recorded.sent, hidden, self.clock))
+                    return again
+            if again:
+                outgoing = self.prepared.outgoing or self.arrival.as_sent
+                self.prepared.outgoing = [*outgoing, *self._rounds.unanswered(reply, calls)]
+            return again
+
+    def recover(self, refusal: Refusal, status: int) -> bool:
+        """Remedy what the provider refused. Returns whether there is a new body to try."""
+        with self._lock:
+            self._recoveries += 1
+            if self._recoveries > MOST_RECOVERIES or self.arrival.envelope.server_held:
+                return False
+            if sent := self.sent:
+                with self._failing_open("recovery"):
+                    self._end(status)
+                    if not (changed := recovery.recover(sent, refusal, self._rounds.messages, self.clock())):
+                        return False
+                    self._take(requests.prepare_retry(self.arrival, changed, self._rounds.messages, self.clock()))
+                    return True
+            return refusal.kind == "thinking" and self._strip_thinking()
+
+    def close(self, status: int) -> None:
+        """Record how a request ended, unless it was answered."""
+        with self._lock, self._failing_open("reply"):
+            self._end(status)
+
+    def _take(self, prepared: Prepared) -> None:
+        self.prepared = prepared
+        self._ended = False
+        if prepared.sent:
+            self._rounds.most = prepared.sent.situation.policy.max_tool_rounds
+
+    def _end(self, status: int) -> None:
+        if self.sent and not self._ended:
+            self._ended = True
+            replies.record_failure(self.sent, status, self.clock())
+
+    def _strip_thinking(self) -> bool:
+        bare = Rewrite(drop_thinking=True)
+        outgoing = self.prepared.outgoing or self.arrival.as_sent
+        raws = [self.wire.rewrite(m.raw, bare) if m.role == "assistant" else m.raw for m in outgoing]
+        self.prepared.outgoing = [structs.replace(m, raw=raw) for m, raw in zip(outgoing, raws, strict=True) if raw]
+        return self._recoveries == 1
+
+    @contextmanager
+    def _failing_open(self, during: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            branch = self.sent.branch if self.sent else None
+            self.prepared.sent = None
+            events.log_fault(self.arrival.session_id, branch, error, during)

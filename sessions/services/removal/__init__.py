@@ -1,1 +1,0 @@
-"""Deletion, purge and retention."""

@@ -1,0 +1,107 @@
+"""Lists of sessions, of a session's branches, and of jobs."""
+
+from collections.abc import Sequence
+
+from django.contrib.auth.models import User
+from django.db.models import Count, F, OuterRef, Q, QuerySet, Subquery
+from msgspec import Struct
+
+from sessions.engine.history.messages import clean
+from sessions.errors import NotFound
+from sessions.models import Branch, Job, Request, Revision, Session
+from sessions.services.accounts import permissions
+
+SORTS = {
+    "active": F("active_at").desc(),
+    "title": F("title").asc(),
+    "project": F("project").asc(),
+    "agent": F("agent").asc(),
+    "model": F("model").asc(),
+    "size": F("unfolded").desc(),
+    "prompt": F("prompt").desc(),
+    "cost": F("cost").desc(),
+    "saved": (F("baseline_cost") - F("cost")).desc(),
+}
+FACETS = ("project", "agent", "model")
+MOST_CHOICES = 100
+
+
+class Filter(Struct, frozen=True):
+    text: str = ""
+    project: str = ""
+    agent: str = ""
+    model: str = ""
+    source: str = ""  # live or imported
+    size: int = 0  # at least so many tokens of history
+    cost: int = 0  # and dollars
+
+
+class Listed(Struct):
+    session: Session
+    branches: int  # besides the first
+    waiting: int | None  # the number of a proposed revision
+
+
+def sessions(user: User, wanted: Filter, sort: str = "active", reverse: bool = False) -> QuerySet[Session]:
+    found = permissions.sessions_for(user).filter(
+        **{name: value for name in FACETS if (value := getattr(wanted, name))}
+    )
+    for word in wanted.text.split()[:10]:
+        found = found.filter(Q(title__icontains=word) | Q(project__icontains=word) | Q(key__istartswith=word))
+    if wanted.source:
+        found = found.filter(live=wanted.source == "live")
+    found = found.filter(unfolded__gte=wanted.size, cost__gte=wanted.cost)
+    found = found.order_by(SORTS.get(sort, SORTS["active"]), "-pk")
+    return found.reverse() if reverse else found
+
+
+def choices(user: User) -> dict[str, list[str]]:
+    """The commonest values of each facet."""
+    visible = permissions.sessions_for(user)
+    counted = {name: visible.exclude(**{name: ""}).values_list(name).annotate(n=Count("pk")) for name in FACETS}
+    return {name: sorted(value for value, _ in rows.order_by("-n")[:MOST_CHOICES]) for name, rows in counted.items()}
+
+
+def described(shown: Sequence[Session]) -> list[Listed]:
+    ids = [session.pk for session in shown]
+    branches = dict(Branch.objects.filter(session__in=ids).values_list("session").annotate(Count("pk")))
+    proposed = Revision.objects.filter(session__in=ids, state=Revision.State.PROPOSED)
+    waiting = dict(proposed.values_list("session", "number"))
+    return [Listed(session, branches.get(session.pk, 1) - 1, waiting.get(session.pk)) for session in shown]
+
+
+def branches(session: Session) -> QuerySet[Branch]:
+    """With the number of each one's `calls`."""
+    calls = Request.objects.filter(branch=OuterRef("pk")).values("branch").annotate(n=Count("pk")).values("n")
+    return session.branches.defer("path", "ledger", "route", "meter").annotate(calls=Subquery(calls)).order_by("number")
+
+
+def jobs(user: User, state: str = "", kind: str = "") -> QuerySet[Job]:
+    """`kind` is a kind of job, or the start of several."""
+    found = permissions.jobs_for(user).filter(kind__startswith=kind).select_related("session").order_by("-pk")
+    return found.filter(state=state) if state else found
+
+
+def job_for(user: User, job_id: int) -> Job:
+    if job := permissions.jobs_for(user).filter(pk=job_id).first():
+        return job
+    raise NotFound("There is no job {job}.", job=job_id)
+
+
+def session_named(owner_id: int, name: str) -> Session:
+    """By its number, by the agent's own id, or by enough of the start of that id."""
+    own = Session.objects.filter(owner_id=owner_id)
+    name = clean(name)
+    if name.isdecimal() and len(name) < 8:  # a mistyped number must not find the id that starts with it
+        found = list(own.filter(pk=int(name))) or list(own.filter(key=name))
+    else:
+        found = list(own.exclude(key="").filter(key=name)) or list(own.filter(key__startswith=name or " ")[:2])
+    if len(found) > 1:
+        raise NotFound(
+            "More than one session's id starts with {name!r}. Give more of it, or the session's number.", name=name
+        )
+    if not found:
+        raise NotFound(
+            "There is no session {name!r}. Give its number, as in its page's address, or the agent's id.", name=name
+        )
+    return found[0]

@@ -1,0 +1,173 @@
+"""Across a person's sessions: what is running or failing, what was spent and saved, and the line for a status bar."""
+
+from collections import Counter
+from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import Any
+
+from django.contrib.auth.models import User
+from django.db.models import Count, Exists, Func, IntegerField, Max, OuterRef, QuerySet, Sum
+from django.template.defaultfilters import pluralize
+from django.utils import timezone
+from msgspec import Struct
+
+from sessions.models import Event, Job, Request, Revision, Session
+from sessions.services.accounts import permissions
+from sessions.services.archive import events
+
+RECENT = timedelta(hours=24)
+HOUR = 3600
+LATE = timedelta(minutes=2)
+
+
+def stamp(user: User, session_id: int | None = None) -> str:
+    """Differs once these sessions, or the person's jobs, have changed."""
+    sessions = permissions.sessions_for(user)
+    sessions = sessions if session_id is None else sessions.filter(pk=session_id)
+    seen = sessions.aggregate(Count("pk"), Max("pk"), Sum("version"))
+    jobs = permissions.jobs_for(user)
+    jobs = jobs if session_id is None else jobs.filter(session=session_id)
+    busy = jobs.filter(state__in=Job.UNFINISHED).aggregate(Count("pk"), Sum("done"), Sum("attempts"))
+    return ".".join(str(value or 0) for value in (*seen.values(), *busy.values(), jobs.aggregate(n=Max("pk"))["n"]))
+
+
+def latest(user: User, live: bool) -> QuerySet[Session]:
+    return permissions.sessions_for(user).filter(live=live).order_by("-active_at")
+
+
+def imported(user: User) -> dict[str, Any]:
+    found = permissions.sessions_for(user, "own").filter(live=False)
+    return found.aggregate(count=Count("pk"), sent=Sum("sent"), cost=Sum("cost"))
+
+
+def failures(user: User, most: int) -> list[tuple[Event, int]]:
+    """The last day's newest failure of each kind in each session, and how often it came.
+
+    An overflow that a later fold or summary remedied is no longer failing, and nor is a session that has shrunk since.
+    """
+    # The second condition lets the database use its index of the events that are not profiles.
+    recent = Event.objects.filter(kind__in=events.FAILURES, at__gt=_since()).exclude(kind="profile")
+    later = Event.objects.filter(session=OuterRef("session"), pk__gt=OuterRef("pk"), kind__in=("folded", "summarized"))
+    remedied = recent.filter(Exists(later), kind__in=("overflow", "near-limit")).values("pk")
+    recent = recent.filter(session__in=permissions.sessions_for(user)).exclude(pk__in=remedied)
+    grouped = recent.values("session", "kind").annotate(last=Max("pk"), count=Count("pk")).order_by("-last")
+    counts = {row["last"]: row["count"] for row in grouped[:most]}
+    newest = Event.objects.filter(pk__in=counts).select_related("session").order_by("-pk")
+    return [(event, counts[event.pk]) for event in newest]
+
+
+def running_jobs(user: User) -> QuerySet[Job]:
+    """Imports and the like. A session's own jobs show on its page."""
+    return permissions.jobs_for(user).filter(state__in=Job.UNFINISHED, session=None).order_by("-pk")
+
+
+def failed_jobs(user: User) -> QuerySet[Job]:
+    """Those of the last day that were not tried again."""
+    again = Job.objects.filter(owner=user, key=OuterRef("key"), pk__gt=OuterRef("pk"))
+    failed = permissions.jobs_for(user).filter(state=Job.State.FAILED, finished_at__gt=_since())
+    return failed.filter(~Exists(again)).order_by("-pk")
+
+
+def _since() -> datetime:
+    return timezone.now() - RECENT
+
+
+class Totals(Struct):
+    """Of calls that passed through us. Money leaves out the models without prices."""
+
+    calls: int = 0
+    sent: int = 0
+    baseline: int = 0
+    cost: float = 0
+    baseline_cost: float = 0
+
+    @property
+    def saved_tokens(self) -> int:
+        return self.baseline - self.sent
+
+    @property
+    def saved(self) -> float:
+        return self.baseline_cost - self.cost
+
+
+class HourNumber(Func):
+    """Hours since 1970. Django's Trunc calls back into Python for each of SQLite's rows."""
+
+    template = "CAST(FLOOR(EXTRACT(EPOCH FROM %(expressions)s) / 3600) AS INTEGER)"
+    output_field = IntegerField()
+
+    def as_sqlite(self, compiler: Any, connection: Any, **context: Any) -> Any:
+        template = "CAST((julianday(%(expressions)s) - 2440587.5) * 24 AS INTEGER)"
+        return self.as_sql(compiler, connection, template=template, **context)
+
+
+def running_totals(user: User, hours: int) -> list[tuple[float, Totals]]:
+    """For the start of the period and the end of each of its hours: the time, and the totals until then."""
+    return _running_totals(user, stamp(user), int(timezone.now().timestamp() // HOUR) + 1 - hours, hours)
+
+
+def only_demo(user: User) -> bool:
+    """The demo's invented savings are shown only until there are real ones."""
+    return not permissions.real_sessions(user).exists()
+
+
+@lru_cache(maxsize=32)
+def _running_totals(user: User, changes_with: str, first: int, hours: int) -> list[tuple[float, Totals]]:
+    start = datetime.fromtimestamp(first * HOUR, timezone.get_current_timezone())
+    own = permissions.sessions_for(user, "own").filter(live=True, active_at__gte=start)
+    own = own if only_demo(user) else own.exclude(format="demo")
+    calls = Request.objects.filter(session__in=own, at__gte=start, imported=False, status=200)
+    sums = Count("pk"), Sum("prompt"), Sum("baseline"), Sum("cost"), Sum("baseline_cost")
+    by_hour = {hour: rest for hour, *rest in calls.values_list(HourNumber("at")).annotate(*sums)}
+    so_far = [0] * len(sums)
+    totals = [(float(first * HOUR), Totals())]
+    for hour in range(first, first + hours):
+        so_far = [sum_ + (more or 0) for sum_, more in zip(so_far, by_hour.get(hour, [0] * len(sums)), strict=True)]
+        totals.append((min((hour + 1) * HOUR, timezone.now().timestamp()), Totals(*so_far)))
+    return totals
+
+
+class Symptoms(Struct):
+    late_jobs: int
+    last_request: Request | None
+    faulty: int  # sessions
+    server_held: int
+    proposals: int
+
+
+def of(user: User) -> Symptoms:
+    now = timezone.now()
+    sessions = permissions.real_sessions(user).filter(active_at__gt=now - RECENT)
+    return Symptoms(
+        user.jobs.filter(state=Job.State.QUEUED, due_at__lt=now - LATE).count(),
+        Request.objects.filter(session__in=sessions).exclude(status=Request.PENDING).order_by("pk").last(),
+        sessions.filter(events__kind__in=("error", "archive-failed")).distinct().count(),
+        sessions.filter(server_held=True).count(),
+        Revision.objects.filter(session__in=sessions, state=Revision.State.PROPOSED).count(),
+    )
+
+
+def status_line(user: User, key: str | None) -> str:
+    """For the session that its agent calls `key`, or else the latest."""
+    sessions = permissions.real_sessions(user)
+    if not (session := (sessions.filter(key=key) if key else sessions).order_by("active_at").last()):
+        return "foldctl: no request yet"
+    states = Counter(session.revisions.values_list("state", flat=True))
+    applied = states[Revision.State.APPLIED]
+    waiting = states[Revision.State.PROPOSED]
+    saved = session.saved
+    facts = [
+        f"foldctl {_tokens(session.prompt)}" + (f" of {_tokens(session.limit)}" if session.limit else ""),
+        f"history {_tokens(session.unfolded)}" if applied else "",
+        f"{applied} revision{pluralize(applied)}" if applied else "",
+        f"est. saved {'-' * (saved < 0)}${abs(saved):.2f}" if abs(saved) >= 0.005 else "",
+        f"{waiting} to review" if waiting else "",
+        "history held by the provider" if session.server_held else "",
+    ]
+    return " · ".join(filter(None, facts))
+
+
+def _tokens(count: int) -> str:
+    if count >= 999_500:
+        return f"{count / 1e6:.1f}M"
+    return f"{count / 1000:.0f}k" if count >= 1000 else str(count)

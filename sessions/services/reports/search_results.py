@@ -1,0 +1,176 @@
+"""Search across sessions, for the pages, the API and MCP. It goes a slice at a time, so hits show as they come."""
+
+import re
+from functools import reduce
+from itertools import groupby
+from operator import or_
+
+from django.db.models import OuterRef, Q, QuerySet, Subquery
+from msgspec import Struct
+
+from sessions import models
+from sessions.engine.history.items import CONTROL_TOOLS, role_of
+from sessions.engine.history.messages import Message, Part, clean
+from sessions.errors import Refused
+from sessions.models import Session
+from sessions.protocols.jsonbytes import Json
+from sessions.services.archive import search
+from sessions.services.archive.codecs import unpack
+from sessions.services.archive.search import Hit
+from sessions.services.reports import outlines, transcripts
+
+SLICE_MESSAGES = 2_500  # scanned in one slice
+SLICE_SESSIONS = 100
+MOST_HITS = 20  # in one slice
+MOST_OPENED = 3  # sessions that a slice opens to read its hits
+END = 2**31 - 1
+EVERY_PROJECT = "*"
+CURSOR = re.compile(r"([0-9]{1,18})\.([0-9]{1,10})")
+
+
+class Query(Struct, frozen=True):
+    text: str
+    role: str = ""
+    tool: str = ""
+    state: str = ""
+
+    def wants(self, message: Message, part: Part) -> bool:
+        """What the context tools fetched is a copy of something else, so it is found only if asked for."""
+        tool = part.tool.casefold() == self.tool.casefold() if self.tool else part.tool not in CONTROL_TOOLS
+        return tool and self.role in ("", role_of(message.role, part))
+
+
+class Cursor(Struct, frozen=True):
+    session: int
+    seq: int  # the newest message that is yet to be searched
+
+
+class Found(Struct):
+    session: models.Session
+    hit: Hit
+    state: str
+
+    @property
+    def id(self) -> str:
+        return transcripts.name_of(self.hit.message, self.hit.place)
+
+    @property
+    def start(self) -> int:
+        """Where to start reading for the match to be on the first page."""
+        offset = self.hit.snippet.offset
+        return 0 if offset < transcripts.PAGE_CHARS // 2 else offset - len(self.hit.snippet.before)
+
+    @property
+    def role(self) -> str:
+        return role_of(self.hit.message.role, self.hit.part)
+
+
+class Slice(Struct):
+    found: list[Found]
+    next: Cursor | None
+
+
+def find(sessions: QuerySet[models.Session], query: Query, cursor: Cursor | None = None) -> Slice:
+    stretches, following = _stretches(sessions, cursor)
+    if not stretches:
+        return Slice([], following)
+    order = {session.pk: (rank, session) for rank, (session, _, _) in enumerate(stretches)}
+    within = reduce(or_, (Q(session=session, seq__range=(first, last)) for session, first, last in stretches))
+    matching = search.containing(models.Message.objects.filter(within), query.text, "session", "seq", "shape")
+    rows = sorted(matching, key=lambda row: (order[row[0]][0], -row[1]))
+    found = list[Found]()
+    opened = 0
+    for session_id, group in groupby(rows, key=lambda row: row[0]):
+        shapes = (unpack(shape, Message) for _, _, shape in group)
+        if not (messages := [m for m in shapes if any(query.wants(m, part) for part in m.parts)]):
+            continue
+        if opened == MOST_OPENED or len(found) >= MOST_HITS:
+            return Slice(found, Cursor(session_id, messages[0].seq))
+        opened += 1
+        read, rest = _read(order[session_id][1], query, messages, MOST_HITS - len(found))
+        found += read
+        if rest is not None:
+            return Slice(found, Cursor(session_id, rest))
+    return Slice(found, following)
+
+
+def _stretches(
+    sessions: QuerySet[models.Session], cursor: Cursor | None
+) -> tuple[list[tuple[models.Session, int, int]], Cursor | None]:
+    """The sessions and seqs of the next slice, and where the one after it starts."""
+    if cursor:
+        active = sessions.filter(pk=cursor.session).values("active_at")[:1]
+        sessions = sessions.filter(Q(active_at__lt=active) | Q(active_at=active, pk__lte=cursor.session))
+    newest = models.Message.objects.filter(session=OuterRef("pk")).order_by("-seq").values("seq")[:1]
+    chosen = sessions.order_by("-active_at", "-pk").values("pk")[: SLICE_SESSIONS + 1]
+    listed = models.Session.objects.filter(pk__in=chosen).annotate(last=Subquery(newest)).order_by("-active_at", "-pk")
+    stretches = list[tuple[models.Session, int, int]]()
+    left = SLICE_MESSAGES
+    for count, session in enumerate(listed.only("title", "owner", "epoch", "version", "project")):
+        last = min(session.last or 0, cursor.seq if cursor and cursor.session == session.pk else END)
+        if count == SLICE_SESSIONS or not left:
+            return stretches, Cursor(session.pk, last)
+        first = max(0, last + 1 - left)
+        stretches.append((session, first, last))
+        left -= last + 1 - first
+        if first:
+            return stretches, Cursor(session.pk, first - 1)
+    return stretches, None
+
+
+def _read(session: models.Session, query: Query, messages: list[Message], most: int) -> tuple[list[Found], int | None]:
+    """Hits in these messages, and the seq of the first that there was no room for."""
+    outline = outlines.outline(session)
+
+    def wanted(message: Message, part: Part) -> bool:
+        return query.wants(message, part) and (not query.state or outline.state_of(message, part) == query.state)
+
+    messages = [message for message in messages if any(wanted(message, part) for part in message.parts)]
+    found = []
+    for message, blocks in zip(messages, outline.snapshot.archive.read(messages[:most]), strict=False):
+        snippets = (
+            (place, search.snippet(block, query.text))
+            for place, block in enumerate(blocks)
+            if wanted(message, message.parts[place])
+        )
+        for hit in [Hit(message, place, snippet) for place, snippet in snippets if snippet][:3]:
+            found.append(Found(session, hit, outline.state_of(message, hit.part)))
+    return found, messages[most].seq if len(messages) > most else None
+
+
+def latest_project(sessions: QuerySet[Session]) -> str:
+    return sessions.order_by("-active_at").values_list("project", flat=True).first() or ""
+
+
+def in_project(sessions: QuerySet[Session], project: str) -> QuerySet[Session]:
+    spellings = {clean(project), clean(project).rstrip("/\\") or project}
+    return sessions if project == EVERY_PROJECT else sessions.filter(project__in=spellings)
+
+
+def listed(sessions: QuerySet[Session], offset: int, limit: int) -> Json:
+    shown = sessions.order_by("-active_at", "-pk")[offset : offset + limit]
+    rows = shown.values("id", "title", "project", "agent", "model", "calls", "created_at", "active_at")
+    return {"total": sessions.count(), "sessions": list(rows)}
+
+
+def search_page(sessions: QuerySet[Session], query: Query, cursor: str = "") -> Json:
+    """Newest first. A page is empty only if nothing more matches."""
+    page = find(sessions, query, _opened(cursor) if cursor else None)
+    while page.next and not page.found:
+        page = find(sessions, query, page.next)
+    return {"hits": list(map(_hit, page.found)), "nextCursor": page.next and f"{page.next.session}.{page.next.seq}"}
+
+
+def _hit(found: Found) -> Json:
+    snippet = found.hit.snippet
+    return {
+        "session": found.session.pk, "title": found.session.title, "id": found.id, "seq": found.hit.message.seq,
+        "role": found.role, "tool": found.hit.part.tool, "state": found.state,
+        "snippet": snippet.before + snippet.match + snippet.after, "offset": snippet.offset,
+    }  # fmt: skip
+
+
+def _opened(cursor: str) -> Cursor:
+    if not (numbers := CURSOR.fullmatch(cursor)):
+        raise Refused("That is not a search's `nextCursor`. Leave the cursor out to start again.")
+    return Cursor(int(numbers[1]), int(numbers[2]))

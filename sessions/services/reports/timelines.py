@@ -1,0 +1,112 @@
+"""Events for people to read: a session's timeline of cards, and the decision log."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from django.contrib.auth.models import User
+from django.db.models import QuerySet
+from msgspec import Struct, field
+
+from sessions.engine.history.messages import clean
+from sessions.models import Event, Revision, Session
+from sessions.protocols.jsonbytes import Json, Malformed, dumps, loads
+from sessions.services.accounts import permissions
+from sessions.services.archive import events
+from sessions.services.reports import outlines, transcripts
+from sessions.services.reports.outlines import Outline
+from sessions.services.reports.transcripts import Passage
+
+GROUPS = {
+    "folds": ("folded", "would-fold", "approved", "rejected", "undone"),
+    "summaries": ("summarized", "compact-queued", "verified", "summary-failed"),
+    "releases": ("released", "release-queued", "pinned", "unpinned", "reminded"),
+    "tools": ("tool",),
+    "problems": events.FAILURES,
+    "other": ("pruned", "purged", "withheld"),
+}
+SHOWN_ITEMS = 6
+SHOWN_TEXT = 600
+
+
+class Card(Struct):
+    event: Event
+    revision: Revision | None = None
+    items: list[Passage] = field(default_factory=list)  # the first few that the event names
+    more: int = 0  # and how many others
+    waiting: list[str] = field(default_factory=list)  # ids whose release was still queued
+    # For a call to a context tool:
+    arguments: Json = field(default_factory=dict)
+    result: Json = field(default_factory=dict)
+    text: str = ""
+
+
+def timeline(session: Session, group: str = "", branch: int | None = None) -> QuerySet[Event]:
+    """What the model queued shows as its tool's card, and a proposal that was replaced does not show."""
+    kinds = GROUPS.get(group) or [kind for kinds in GROUPS.values() for kind in kinds]
+    replaced = session.revisions.filter(state=Revision.State.SUPERSEDED).values("number")
+    found = session.events.filter(kind__in=kinds).exclude(kind__endswith="-queued", by="model")
+    found = found.exclude(kind="would-fold", revision__in=replaced)
+    return (found if branch is None else found.filter(branch=branch)).order_by("-pk")
+
+
+def cards(session: Session, shown: Sequence[Event]) -> list[Card]:
+    outline = outlines.outline(session)
+    numbers = {event.revision for event in shown if event.revision}
+    revisions = {one.number: one for one in session.revisions.filter(number__in=numbers).defer("packed")}
+    made = [Card(event, revisions.get(event.revision or 0)) for event in shown]
+    _add_items(outline, made)
+    _add_calls(outline, [card for card in made if card.event.kind == "tool"])
+    return made
+
+
+def decisions(user: User, kind: str = "", session_id: int | None = None) -> QuerySet[Event]:
+    """Newest first. There is a profile for every request, so those are listed only when asked for."""
+    sessions = permissions.sessions_for(user)
+    found = Event.objects.filter(session__in=sessions if session_id is None else sessions.filter(pk=session_id))
+    if kind != "all":
+        kinds = events.FAILURES if kind == "problems" else [kind]
+        found = found.filter(kind__in=kinds) if kind else found.exclude(kind="profile")
+    return found.order_by("-pk")
+
+
+def as_lines(found: QuerySet[Event]) -> Iterator[bytes]:
+    """Oldest first, in short queries, so that a slow download holds nothing open."""
+    last = 0
+    while batch := list(found.filter(pk__gt=last).order_by("pk")[:1000]):
+        last = batch[-1].pk
+        yield b"".join(dumps(events.as_json(event)) + b"\n" for event in batch)
+
+
+def _add_items(outline: Outline, made: list[Card]) -> None:
+    named = [
+        [outline.items[item] for item in card.event.data.get("items", ()) if item in outline.items] for card in made
+    ]
+    glimpses = iter(transcripts.glimpses(outline, [place for places in named for place in places[:SHOWN_ITEMS]]))
+    for card, places in zip(made, named, strict=True):
+        card.items = [next(glimpses) for _ in places[:SHOWN_ITEMS]]
+        card.more = max(0, len(places) - SHOWN_ITEMS)
+        queued = (outline.items[item] for item in card.event.data.get("waiting", ()) if item in outline.items)
+        card.waiting = [transcripts.name_of(*place) for place in queued]
+
+
+def _add_calls(outline: Outline, made: list[Card]) -> None:
+    messages = [outline.message(card.event.data[end]) for card in made for end in ("call_seq", "result_seq")]
+    read = iter(zip(messages, outline.snapshot.archive.read(messages), strict=True))
+    for card in made:
+        item = card.event.data["item"]
+        asked, answered = (
+            next((b.text for p, b in zip(message.parts, blocks, strict=True) if p.item == item), "")
+            for message, blocks in (next(read), next(read))
+        )
+        fields, _, text = answered.partition("\n")
+        card.arguments = _object(asked)
+        card.result = _object(fields)
+        card.text = clean(text[:SHOWN_TEXT])
+
+
+def _object(text: str) -> Json:
+    """A model's arguments can be anything, and a purge can leave anything of a result."""
+    with suppress(Malformed):
+        if isinstance(value := loads(text.encode(errors="replace")), dict):
+            return value
+    return {}

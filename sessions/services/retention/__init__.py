@@ -1,0 +1,1 @@
+"""Deleting, purging, and the hourly clean-up."""

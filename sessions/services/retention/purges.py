@@ -1,0 +1,182 @@
+"""Purging a secret from a user's archive, and from everything made of it.
+
+What the client sends is still forwarded as it is, and a message keeps the fingerprint of its original bytes. So a
+live session goes on, on the same branch.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from django.contrib.auth.models import User
+from django.db.models import F, Q
+from more_itertools import sliced
+from msgspec import Struct
+
+from sessions.engine.history import ranges
+from sessions.engine.history.ledger import DroppedThinking
+from sessions.engine.history.messages import clean
+from sessions.errors import NotFound, Refused
+from sessions.models import Content, Entry, Job, Revision, Secret, Session
+from sessions.models.archive import new_epoch
+from sessions.services import database, jobs
+from sessions.services.accounts import audit
+from sessions.services.archive import contents, disk, events, redaction, rewrites, store
+from sessions.services.archive.redaction import PURGED, SHORTEST, Scrub, one_line
+from sessions.services.archive.rewrites import Scrubs
+
+LONGEST = 8_192
+BATCH = 100
+JOB_WAIT = 20  # seconds
+MOST_EXCERPTS = 8  # for each session
+CONTEXT_CHARS = 40
+
+
+class Purged(Struct):
+    sessions: int
+    messages: int
+    scoured: bool  # False if a reader or a full disk kept SQLite's files from being cleared
+
+
+class Search:
+    """Where one secret is in a user's archive. The secret must never reach a job or a log."""
+
+    def __init__(self, user: User, secret: str) -> None:
+        secret = secret.strip()
+        if not SHORTEST <= len(secret) <= LONGEST:
+            raise Refused("A secret to purge has from {least} to {limit:,} characters.", least=SHORTEST, limit=LONGEST)
+        self.user = user
+        self.rules = list(redaction.rules(user.pk, secret))
+        self.remover = rewrites.Remover(redaction.without(secret), [secret])
+        self.contents = set[int]()  # those that hold it
+        self._scanned = set[int]()
+
+    def scan(self) -> None:
+        """Look through the content that has come since the last scan."""
+        ids = sorted(set(Content.objects.filter(owner=self.user).values_list("pk", flat=True)) - self._scanned)
+        self._scanned.update(ids)
+        for some in sliced(ids, BATCH):
+            for pk, (protocol, raw) in contents.load(some).items():
+                try:
+                    if redaction.scrubbed(protocol, raw, self.remover.original):
+                        self.contents.add(pk)
+                except redaction.Structural:
+                    raise Refused("That text is part of how messages are written, so it cannot be purged.") from None
+
+    def sessions(self) -> list[Session]:
+        owned = self.user.agent_sessions.order_by("pk")
+        holding = set[int]()
+        for some in sliced(sorted(self.contents), BATCH):
+            for column in ("messages__content", "branches__head", "requests__head"):
+                holding.update(owned.filter(Q((f"{column}__in", some))).values_list("pk", flat=True))
+        scrub = self.remover.original
+        return [each for each in owned if each.pk in holding or rewrites.derived(each, scrub, save=False)]
+
+
+def purge(user: User, secret: str) -> Purged:
+    """Safe to repeat, which also finishes one that was cut short."""
+    search = Search(user, secret)
+    search.scan()
+    with database.writing():
+        Secret.objects.bulk_create(search.rules, ignore_conflicts=True)
+        audit.record(user, "purged", messages=len(search.contents))
+    with database.writing():  # from here on, every process scrubs what it stores
+        user.agent_sessions.update(epoch=new_epoch(), version=F("version") + 1)
+    search.scan()
+    changed = {session.pk: _rewrite(session.pk, search) for session in search.sessions()}
+    # A fold that was being planned meanwhile may quote the old text.
+    for job_id, session_id in Job.objects.filter(owner=user, state=Job.State.RUNNING).values_list("pk", "session"):
+        if session_id in changed:
+            jobs.wait(job_id, JOB_WAIT)
+    for session_id in changed:
+        with suppress(NotFound), store.editing(session_id) as state:
+            session = Session.objects.get(pk=session_id)
+            scrub = search.remover.scrubs(session).derived
+            if rewrites.derived(session, scrub):
+                state.changes["epoch"] = new_epoch()
+            rewrites.files(session_id, scrub)
+    with database.writing():
+        disk.remove_unused(user.pk)
+        jobs.forget_quoting(user.pk, lambda report: search.remover.derived(report) != report)
+    return Purged(len(changed), sum(changed.values()), disk.scour(whatever_size=True))
+
+
+def _rewrite(session_id: int, search: Search) -> int:
+    """Returns how many of the session's messages changed."""
+    with suppress(NotFound), store.editing(session_id) as state:
+        session = Session.objects.get(pk=session_id)
+        scrubs = search.remover.scrubs(session)
+        changed, unsigned = rewrites.messages(session, search.contents, scrubs)
+        for branch in state.branches.values() if unsigned else ():
+            state.enter(branch, DroppedThinking(ranges.pack(unsigned)))
+        state.flush()  # saving a branch later would put its old head back
+        rewrites.heads(session, search.contents, scrubs.original)
+        rewrites.derived(session, scrubs.derived)
+        rewrites.files(session_id, scrubs.derived)  # now, since a repeated purge would not come to this session
+        events.log(state, None, "purged", by=search.user.get_username(), messages=changed)
+        state.changes["epoch"] = new_epoch()
+        return changed
+    return 0
+
+
+class SessionPreview(Struct):
+    """All its texts are as they would be afterwards, so none holds the secret."""
+
+    session: int
+    title: str
+    title_changes: bool
+    messages: int
+    system_prompts: int
+    folds: int  # with summaries, releases and proposals
+    other: int  # events and damaged lines
+    excerpts: list[str]
+
+
+class Preview(Struct):
+    sessions: int
+    messages: int
+    changes: list[SessionPreview]
+
+
+def preview(user: User, secret: str) -> Preview:
+    """It writes nothing, and refuses what a purge would."""
+    search = Search(user, secret)
+    search.scan()
+    changes = [_changes(session, search) for session in search.sessions()]
+    return Preview(len(changes), sum(each.messages for each in changes), changes)
+
+
+def _changes(session: Session, search: Search) -> SessionPreview:
+    excerpts: dict[str, None] = {}
+
+    def watched(scrub: Scrub) -> Scrub:
+        def noting(text: str) -> str:
+            if (scrubbed := scrub(text)) != text:
+                excerpts.update(dict.fromkeys(_excerpts(scrubbed)))
+            return scrubbed
+
+        return noting
+
+    plain = search.remover.scrubs(session)
+    scrubs = Scrubs(watched(plain.original), watched(plain.derived))
+    messages = rewrites.messages(session, search.contents, scrubs, save=False)[0]
+    heads = rewrites.heads(session, search.contents, scrubs.original, save=False)
+    rows = rewrites.derived(session, scrubs.derived, save=False)
+    title = plain.derived(session.title)
+    return SessionPreview(
+        session=session.pk,
+        title=title,
+        title_changes=title != session.title,
+        messages=messages,
+        system_prompts=heads,
+        folds=sum(isinstance(row, Entry | Revision) for row in rows),
+        other=sum(not isinstance(row, Entry | Revision | Session) for row in rows),
+        excerpts=list(excerpts)[:MOST_EXCERPTS],
+    )
+
+
+def _excerpts(text: str) -> Iterator[str]:
+    for found in re.finditer(re.escape(PURGED), text):
+        start = max(0, found.start() - CONTEXT_CHARS)
+        end = found.end() + CONTEXT_CHARS
+        yield "…" * (start > 0) + clean(one_line(text[start:end])) + "…" * (end < len(text))

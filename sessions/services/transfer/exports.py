@@ -1,0 +1,185 @@
+"""A session out again: whole as JSON Lines, which `export_import` reads back, or in history-fold's layout."""
+
+import base64
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from django.contrib.auth.models import User
+from django.db.models import BinaryField, DateTimeField, Field, ForeignKey, Model
+from more_itertools import sliced
+
+from sessions import models
+from sessions.agents.base.source import MAX_DEPTH, nests_deeper
+from sessions.engine.conditions.meter import Meter
+from sessions.engine.history.ledger import Change, Entry
+from sessions.engine.history.messages import Message
+from sessions.engine.index.frames import Files
+from sessions.engine.index.tiers import BATCH
+from sessions.errors import Stale
+from sessions.protocols.jsonbytes import Json, Malformed, dumps, loads
+from sessions.services.archive import contents, fold_files, snapshots, store
+from sessions.services.archive.branches import Route
+from sessions.services.archive.codecs import compress, decompress, pack, unpack
+
+VERSION = 1
+# Each table follows those that it refers to.
+TABLES: dict[str, Any] = {
+    "message": models.Message,
+    "entry": models.Entry,
+    "branch": models.Branch,
+    "request": models.Request,
+    "revision": models.Revision,
+    "event": models.Event,
+    "damaged": models.DamagedLine,
+    "policy": models.PolicyLayer,
+}
+LOCAL = ("id", "session", "owner", "version", "epoch", "reply_hash", "history_hash")
+# Binary columns that hold one of the engine's values: its type, and whether it is under zstd.
+VALUES: dict[tuple[type[Model], str], tuple[Any, bool]] = {
+    (models.Message, "shape"): (Message, False),
+    (models.Entry, "packed"): (Entry, True),
+    (models.Branch, "route"): (Route, False),
+    (models.Branch, "meter"): (Meter, False),
+    (models.Revision, "packed"): (Change, True),
+    (models.Event, "thresholds"): (list, False),
+}
+# Columns that go by another name in an export.
+NAMES: dict[tuple[type[Model], str], str] = {(models.Event, "kind"): "mark", (models.Event, "thresholds"): "lines"}
+Link = Callable[[type[Model], Any], Any]  # turns a reference to another table's row from one form into the other
+Rows = dict[str, list[dict[str, Any]]]
+
+
+@cache
+def columns(model: type[Model]) -> list["Field[Any, Any]"]:
+    # A revision's version is the ledger's, which does travel.
+    return [f for f in model._meta.fields if f.name not in LOCAL or (model, f.name) == (models.Revision, "version")]
+
+
+def _name(column: "Field[Any, Any]") -> str:
+    return NAMES.get((column.model, column.name), column.name)
+
+
+def to_json(model: type[Model], row: dict[str, Any], link: Link) -> Json:
+    line = {}
+    for column in columns(model):
+        value = row[column.attname]
+        if value is None:
+            pass
+        elif isinstance(column, ForeignKey):
+            value = link(column.related_model, value)
+        elif isinstance(column, DateTimeField):
+            value = value.astimezone(UTC).isoformat()
+        elif (model, column.name) in VALUES and value:
+            kind, compressed = VALUES[model, column.name]
+            value = msgspec.to_builtins(unpack(decompress(value) if compressed else value, kind))
+        elif isinstance(column, BinaryField):
+            value = base64.b64encode(value).decode()
+        line[_name(column)] = value
+    return line
+
+
+def from_json(model: type[Model], line: Json, link: Link) -> dict[str, Any]:
+    """Column values. An export is input like any other, so each is checked."""
+    row = {}
+    for column in columns(model):
+        name = _name(column)
+        value = line[name] if name in line or not column.has_default() else column.get_default()
+        if value is None:
+            if not column.null:
+                raise ValueError(f"{name} is null")
+        elif isinstance(column, ForeignKey):
+            value = link(column.related_model, value)
+        elif isinstance(column, DateTimeField):
+            value = datetime.fromisoformat(value).astimezone(UTC)
+        elif (model, column.name) in VALUES and value != "":
+            kind, compressed = VALUES[model, column.name]
+            packed = pack(msgspec.convert(value, kind))
+            value = compress(packed) if compressed else packed
+        elif isinstance(column, BinaryField):
+            value = base64.b64decode(value, validate=True)
+        else:
+            value = column.to_python(value)
+            column.run_validators(value)
+            if column.choices and value not in dict(column.flatchoices):
+                raise ValueError(f"{name} is {value!r}")
+        row[column.attname] = value
+    return row
+
+
+def export_lines(session: models.Session) -> Iterator[bytes]:
+    """The last line has a hash of all the others, so that a copy cut short or changed is noticed."""
+    whole = hashlib.sha256()
+    for record in _records(session.pk):
+        whole.update(line := dumps(record) + b"\n")
+        yield line
+    yield dumps({"type": "end", "sha256": whole.hexdigest()}) + b"\n"
+
+
+def _records(session_id: int) -> Iterator[Json]:
+    session, tables = _at_one_moment(session_id)
+    names: dict[type[Model], dict[int, Any]] = {
+        models.Branch: {row["id"]: row["number"] for row in tables["branch"]},
+        models.Entry: {row["id"]: row["seq"] for row in tables["entry"]},
+        models.Content: {},
+        User: dict(User.objects.values_list("pk", "username")),
+    }
+
+    def link(model: type[Model], pk: int) -> Any:
+        return names[model][pk]
+
+    yield {"type": "foldctl", "format_version": VERSION} | to_json(models.Session, session, link)
+    for name, model in TABLES.items():
+        for batch in sliced(tables[name], BATCH):
+            needed = [row.get("content_id") or row.get("head_id") for row in batch]
+            loaded = contents.load(pk for pk in needed if pk and pk not in names[models.Content])
+            for row, pk in zip(batch, needed, strict=True):
+                if pk in loaded:
+                    content = _content(*loaded.pop(pk))
+                    names[models.Content][pk] = content["digest"]
+                    yield content
+                yield {"type": name} | to_json(model, row, link)
+
+
+def _at_one_moment(session_id: int) -> tuple[dict[str, Any], Rows]:
+    """Without a lock, which would make a live session wait."""
+    own = models.Session.objects.filter(pk=session_id)
+    for _ in range(50):
+        session: Any = own.values().first()
+        tables = {
+            name: list(t.objects.filter(session=session_id).order_by("pk").values()) for name, t in TABLES.items()
+        }
+        if session and own.filter(version=session["version"]).exists():
+            return session, tables
+    raise Stale("The session kept changing while it was read. Export it again in a moment.")
+
+
+def _content(protocol: str, raw: bytes) -> Json:
+    """As JSON where that gives the very same bytes back, and otherwise as a string."""
+    record = {"type": "content", "digest": contents.digest_of(protocol, raw).hex(), "protocol": protocol}
+    with suppress(Malformed):
+        if not nests_deeper(value := loads(raw), MAX_DEPTH - 1) and dumps(value) == raw:
+            return record | {"json": value}
+    return record | {"text": raw.decode(errors="surrogateescape")}
+
+
+def write_folder(session: models.Session, root: Path) -> Files:
+    """Every message, folded or not, and the tier indexes of every branch."""
+    files = fold_files.paths(session.pk, root.absolute())
+    with store.reading(session.pk) as state:
+        messages = state.messages[:]
+        archive = state.archive
+        numbers = list(state.branches)
+        folded = [number for number in numbers if state.branch(number).ledger.tiers]
+    Path(files.archive).unlink(missing_ok=True)  # an earlier export may hold what has since been purged
+    fold_files.write_archive(files, messages, archive)
+    for number in folded:
+        snapshot = snapshots.snapshot(session.pk, number)
+        for fold in snapshot.surface.ledger.tiers.values():
+            fold_files.write_tier(files, snapshot, fold)
+    return files

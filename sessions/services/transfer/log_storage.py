@@ -1,0 +1,179 @@
+"""Storing one log: finding its session, adding what is new in short transactions, and describing it."""
+
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from itertools import islice
+
+from django.db.models import Count
+from msgspec import Struct
+
+from sessions.agents.base.log import Log
+from sessions.agents.base.source import UNFINISHED
+from sessions.agents.speakers import first_words
+from sessions.engine.history.messages import clean, label
+from sessions.models import Branch, DamagedLine, Event, Message, Session
+from sessions.pacing import paced
+from sessions.protocols import blanks
+from sessions.services import database
+from sessions.services.accounts import callers
+from sessions.services.archive import events, snapshots, store, titles
+from sessions.services.archive.state import SessionState, short_hash
+from sessions.services.transfer.imported_calls import Calls
+from sessions.services.transfer.log_merge import Merge, Prepared
+
+ROWS_PER_TRANSACTION = 1_000  # live requests wait while we write
+CANDIDATES = 8
+LEAST_REPLIES = 2  # an opening and its reply are the same in many conversations
+Progress = Callable[[float], None]  # called with the share of the work that is done
+
+
+class Stored(Struct):
+    session_id: int
+    messages: int  # that were new
+    calls: int
+    inherited_calls: int = 0  # those that another session has, so that they are billed once
+
+
+def store_log(owner_id: int, log: Log, name: str, counts: dict[str, int], progress: Progress) -> Stored:
+    entries = list(dict.fromkeys(entry for branch in log.branches for entry in branch.entries))
+    calls = [call for branch in log.branches for call in branch.calls]
+    prepared = Prepared(log, set(), counts)
+    count = 0
+    had_main = False
+    if found := _find(owner_id, log):
+        with store.reading(found) as state:
+            prepared = Prepared(log, set(state.keys), counts)
+            count = len(state.messages)
+            had_main = not all(branch.aside for branch in state.branches.values())
+    for n, entry in enumerate(paced(entries)):
+        prepared.add(entry)
+        if n % 200 == 199:
+            progress(n / len(entries) / 2)
+    prepared.price_reasoning()
+    session_id = found or _create(owner_id, log)
+    work: Iterator[None] = iter(())
+    last: tuple[SessionState, int] | None = None
+    written = added_calls = 0
+    while True:
+        with store.editing(session_id) as state:
+            if last != (state, state.version - 1):  # another writer came between, so look again at what is there
+                known = Calls(state, log.agent, calls)
+                work = _write(state, log, prepared, known)
+            last = state, state.version
+            rows_now = len(list(islice(work, ROWS_PER_TRANSACTION)))
+            added_calls = added_calls + known.flush()
+            written = written + rows_now
+            if rows_now < ROWS_PER_TRANSACTION:
+                _keep_damage(state, log, name)
+                _describe(state, log, had_main)
+                added = len(state.messages) - count
+                break
+        progress(0.5 + min(written / (len(entries) + len(calls)), 1) / 2)
+    return Stored(session_id, added, added_calls, known.elsewhere)
+
+
+def _write(state: SessionState, log: Log, prepared: Prepared, calls: Calls) -> Iterator[None]:
+    merge = Merge(state, prepared, calls.replies)
+    seen_live = any(branch.route.live for branch in state.branches.values())
+    for branch in log.branches:
+        if seen_live and all(map(calls.came_live, branch.calls)):
+            continue
+        yield from merge.branch(branch)
+        state.flush()
+        yield from calls.record(merge.homes[branch], branch.calls, branch.head, merge.lengths.get(branch))
+    logged = {
+        (at.timestamp(), str(data))
+        for at, data in Event.objects.filter(session=state.id, kind="pruned").values_list("at", "data")
+    }
+    for pruning in log.prunings:
+        at = datetime.fromtimestamp(pruning.at, UTC)
+        data = {"calls": list(map(clean, pruning.calls))}
+        if (
+            (home := merge.homes.get(pruning.branch))
+            and not home.route.live
+            and (at.timestamp(), str(data)) not in logged
+        ):
+            events.log(state, home.number, "pruned", "by_client", calls=data["calls"])
+            state.events[-1]["at"] = at
+
+
+def _find(owner_id: int, log: Log) -> int | None:
+    own = Session.objects.filter(owner_id=owner_id)
+    key = label(log.session)
+    if found := own.filter(key=key).values_list("pk", flat=True).first():
+        return found
+    # A sub-agent's sub-agent names only its parent, and a fork seen live is a thread of its parent's session.
+    threads = Branch.objects.filter(session__owner_id=owner_id, thread=key).values_list("session_id", flat=True)
+    if found := threads.first():
+        return found
+    nameless = _seen_without_name(owner_id, log) if own.filter(key="").exists() else None
+    if nameless:
+        with database.writing():
+            own.filter(pk=nameless, key="").update(key=key)
+    return nameless
+
+
+def _create(owner_id: int, log: Log) -> int:
+    began = datetime.fromtimestamp(log.branches[0].entries[0].at, UTC)
+    facts = {"agent": log.agent, "created_at": began, "active_at": began}
+    with database.writing():
+        return Session.objects.get_or_create(owner_id=owner_id, key=label(log.session), defaults=facts)[0].pk
+
+
+def _seen_without_name(owner_id: int, log: Log) -> int | None:
+    """A client may send no session id. Its session is the log's if all that one of them holds is in the other."""
+    entries = dict.fromkeys(entry for branch in log.branches for entry in branch.entries if not entry.injected)
+    identities = [entry.parsed.identity(log.protocol) for entry in entries if entry.parsed]
+    logged = {identity.key for identity in identities}
+    reply_hashes = [short_hash(identity.match_key) for identity in identities if identity.role == "assistant"]
+    alike = Message.objects.filter(
+        reply_hash__in=reply_hashes[:250] + reply_hashes[-250:], session__owner_id=owner_id, session__key=""
+    )
+    likest = alike.values("session_id").annotate(replies=Count("pk")).filter(replies__gte=LEAST_REPLIES)
+    for session_id in likest.order_by("-replies", "-session_id").values_list("session_id", flat=True)[:CANDIDATES]:
+        with store.reading(session_id) as state:
+            history = state.branch().history
+            live = {m.key for m in history if m.role == "assistant" or m.speaks or m.paired}
+            if live <= logged or logged <= state.keys.keys():
+                return session_id
+    return None
+
+
+def _keep_damage(state: SessionState, log: Log, name: str) -> None:
+    session_id = state.id
+    scrub = state.scrubber.text
+    kept = {(row.line, bytes(row.raw)): row for row in DamagedLine.objects.filter(session=session_id)}
+    now = {(damage.line, blanks.edited(damage.raw, scrub)): damage for damage in log.damage}
+    # A line that the agent was still writing has since become a message.
+    remedied = [row.pk for key, row in kept.items() if (row.file, row.reason) == (name, UNFINISHED) and key not in now]
+    if remedied:
+        DamagedLine.objects.filter(pk__in=remedied).delete()
+    DamagedLine.objects.bulk_create(
+        DamagedLine(session_id=session_id, file=name, line=damage.line, reason=scrub(clean(damage.reason)), raw=key[1])
+        for key, damage in now.items()
+        if key not in kept
+    )
+
+
+def _describe(state: SessionState, log: Log, had_main: bool) -> None:
+    session = Session.objects.get(pk=state.id)
+    main = state.branch()
+    own = not log.parent_thread and any(not branch.parent_thread for branch in log.branches)
+    opening = titles.from_words(state, _opening(log))
+    named = {"title": log.title or opening, "project": log.project, "format": log.format, "model": main.route.model}
+    for name, value in named.items():
+        # A title that a person or the gateway gave stays. The opening words or a sub-agent's title give way.
+        replaceable = name == "title" and own and (session.title == opening or not had_main)
+        if value and (replaceable or not getattr(session, name) or (name == "model" and not session.live)):
+            state.changes[name] = label(state.scrubber.text(value), 500 if name == "project" else 200)
+    state.changes["active_at"] = max(session.active_at, *(branch.active_at for branch in state.branches.values()))
+    state.changes["created_at"] = min(session.created_at, datetime.fromtimestamp(log.branches[0].entries[0].at, UTC))
+    if not main.route.live:
+        situation = snapshots.situate(state, main, callers.caller(state.owner_id))
+        prompt = main.meter.reported or situation.size
+        state.changes |= {"prompt": prompt, "unfolded": prompt, "limit": situation.thresholds.limit}
+
+
+def _opening(log: Log) -> str:
+    first = min(log.branches, key=lambda branch: bool(branch.parent_thread))
+    return first_words(entry.parsed for entry in first.entries if entry.parsed)
