@@ -1,4 +1,4 @@
-"""The cache of session states, and the transactions that read and change them. The database decides; memory holds only what it has confirmed."""
+"""The cache of session states, and transactions on them. Memory holds only what the database has confirmed."""
 
 import threading
 from collections.abc import Iterator

@@ -15,7 +15,7 @@ class Group(NamedTuple):
 
 
 PRESETS = {
-    "balanced": _("Folds when it pays, and keeps the files and names in use. The default."),
+    "balanced": _("Folds when it pays, and keeps the conversation and the files in use. The default."),
     "thrifty": _("Folds sooner and keeps less: a smaller bill, and more trips to the archive."),
     "cautious": _("Folds later and keeps more: a larger bill, and fewer trips to the archive."),
     "history-fold": _("Like that plugin: folds at 75% of the limit, between turns, into a line for each message."),
@@ -58,7 +58,7 @@ GROUPS = [
         "emergency_min_fold_tokens": _("The fewest tokens that an emergency fold takes."),
     }),
     Group(_("The index"), _("What the model reads in place of folded messages, and the copies on disk."), {
-        "index": _("`working` keeps the user's words, recent conclusions, names and the files in use. `sampled` keeps the start of each message, or of every nth."),
+        "index": _("`working` keeps the dialogue in order, then notes on the files and names in use. `sampled` keeps the start of each message, or of every nth."),
         "index_tokens": _("The most that a working index takes, and never over 40% of the room under the limit. The dialogue may have 70% of it."),
         "index_detail": _("How readily a working index takes excerpts and names. At 2 it takes those half as likely to be used."),
         "index_max_chars": _("The most characters in a sampled index."),
