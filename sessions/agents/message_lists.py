@@ -83,7 +83,7 @@ class Reader:
     def _call(self, response: Json) -> Call:
         figures = response.get("usage") or {}
         as_openai = "prompt_tokens" in figures or "input_tokens_details" in figures
-        usage = usages.openai(figures, tokens) if as_openai else usages.cache_apart(figures, count=tokens)
+        usage = usages.openai(response, tokens) if as_openai else usages.anthropic(figures, tokens)
         model = word(response, "model") or word(self.body or {}, "model")
         return Call(id=word(response, "id") if usage.prompt else "", model=model, usage=usage)
 

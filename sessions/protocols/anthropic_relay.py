@@ -84,7 +84,7 @@ class MessagesRelay(RoundRelay):
         content = list(self.blocks.values())
         reply = Reply(
             messages=_messages(content),
-            usage=usages.cache_apart(self.message.get("usage")),
+            usage=usages.anthropic(self.message.get("usage")),
             id=self.message.get("id") or "",
             cut_short=self.message.get("stop_reason") in CUT_SHORT,
         )

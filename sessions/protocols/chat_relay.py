@@ -61,7 +61,7 @@ class ChatRelay(RoundRelay):
         if event.data == b"[DONE]":
             self.ended = True
             return self.hold(event)
-        self.body |= {key: data[key] for key in ("id", "usage") if data.get(key)}
+        self.body |= {key: data[key] for key in ("id", "usage", "service_tier") if data.get(key)}
         self.id = self.id or data.get("id") or ""
         if data.get("usage") and not data.get("choices"):
             return self.hold(event) if self.wants_usage else b""
@@ -127,7 +127,7 @@ class ChatRelay(RoundRelay):
             self.shown["tool_calls"] = own
         return Reply(
             messages=_messages(self.others | texts | {"tool_calls": [call.whole() for call in self.calls]}),
-            usage=usages.openai(self.body.get("usage") or {}),
+            usage=usages.openai(self.body),
             id=self.body.get("id") or "",
             cut_short=self.reason in CUT_SHORT,
         )

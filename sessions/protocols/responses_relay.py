@@ -79,7 +79,7 @@ class ResponsesRelay(RoundRelay):
         self.shown += [item for item in items if not self._is_hidden(item)]
         return Reply(
             messages=list(map(dumps, items)),
-            usage=usages.openai(self.response.get("usage") or {}),
+            usage=usages.openai(self.response),
             id=self.response.get("id") or "",
             cut_short=self.response.get("status") == "incomplete",
         )

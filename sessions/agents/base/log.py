@@ -18,6 +18,7 @@ LAST_SECOND = 32_503_680_000  # the year 3000; a larger number counts millisecon
 class Call(Struct, kw_only=True, eq=False, gc=False):
     id: str  # the provider's response id, or else `made_id` of what tells this call from every other
     model: str = ""
+    provider: str = ""  # the agent's name for where the model ran
     usage: Usage = Usage()
     fields: Json | None = None  # those of the request that hold the system prompt and tools, if the log has them
     ttl: float = 0.0  # seconds; by default what the protocol says of the model

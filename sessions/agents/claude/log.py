@@ -185,7 +185,7 @@ def _call(record: Json) -> Call:
     return Call(
         id=word(message, "id") or made_id(record.get("requestId") or record.get("uuid") or record),
         model=word(message, "model"),
-        usage=usages.cache_apart(figures, count=tokens),
+        usage=usages.anthropic(figures, tokens),
         ttl=3600.0 if tokens(figures.get("cache_creation") or {}, "ephemeral_1h_input_tokens") else 0.0,
     )
 

@@ -3,6 +3,7 @@
 from sessions.agents.base.log import Call, Entry, Log, Place, made_id, seconds, tokens, word
 from sessions.agents.base.source import Source
 from sessions.engine.conditions.meter import Usage
+from sessions.protocols import usages
 from sessions.protocols.jsonbytes import Json, canonical
 from sessions.protocols.responses_items import ROLE_OF_KIND
 
@@ -19,6 +20,8 @@ class Reader:
         self.place = self.log.start()
         self.threads: dict[str, None] = {}  # its own, then those that it was forked from
         self.model = ""
+        self.provider = ""
+        self.tier = ""
         self.total: object = None
         self.replies: list[list[Entry]] = []
         self.reply: list[Entry] = []  # the newest, while a usage event may still be about it
@@ -55,6 +58,8 @@ class Reader:
             case "event_msg", "thread_rolled_back" if undone := min(tokens(payload, "num_turns"), len(self.turns)):
                 self.place = Place(self.place.branch, self.turns[-undone])
                 del self.turns[-undone:]
+            case "event_msg", "thread_settings_applied":
+                self.tier = usages.tier((payload.get("thread_settings") or {}).get("service_tier"))
             case "event_msg", "thread_name_updated":
                 self.log.title = word(payload, "thread_name")
 
@@ -69,6 +74,7 @@ class Reader:
             log.session = word(payload, "session_id") or log.parent_thread or thread
             log.thread = thread
             log.project = word(payload, "cwd")
+            self.provider = word(payload, "model_provider")
             if instructions := word(payload.get("base_instructions") or {}, "text"):
                 log.fields = {"instructions": instructions}
         self.threads[thread] = None
@@ -96,11 +102,16 @@ class Reader:
         last = info["last_token_usage"]
         total = info["total_token_usage"]
         usage = Usage(
-            tokens(last, "input_tokens"), tokens(last, "cached_input_tokens"), 0, tokens(last, "output_tokens")
+            prompt=tokens(last, "input_tokens"),
+            cache_read=tokens(last, "cached_input_tokens"),
+            output=tokens(last, "output_tokens"),
+            tier=self.tier,
         )
         if total == self.total or not usage.prompt:  # the event repeats whenever the rate limits change
             return
-        call = Call(id=made_id(list(self.threads)[-1:], total, last), model=self.model, usage=usage)
+        call = Call(
+            id=made_id(list(self.threads)[-1:], total, last), model=self.model, provider=self.provider, usage=usage
+        )
         self.total = total
         if not self.reply:
             self.early = Entry(None, at, line, call)

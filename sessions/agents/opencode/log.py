@@ -80,6 +80,7 @@ class Reader:
         for n, group in enumerate(groups):
             figures = next((part.get("tokens") for part in group if part["type"] == "step-finish"), info.get("tokens"))
             call = Call(id=made_id(info.get("id"), at, n), model=word(info, "modelID"), usage=_usage(figures or {}))
+            call.provider = word(info, "providerID")
             call.failed = bool(info.get("error"))
             step = Step(call, at, line)
             for part in group:

@@ -93,6 +93,7 @@ class Reader:
             id=word(message, "responseId")
             or made_id(at, message.get("timestamp"), message.get("usage"), message["content"]),
             model=word(message, "model"),
+            provider=word(message, "provider"),
             usage=usages.cache_apart(message.get("usage"), ("input", "cacheRead", "cacheWrite", "output"), tokens),
             failed=message.get("stopReason") in FAILED,
         )

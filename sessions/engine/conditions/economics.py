@@ -22,6 +22,17 @@ class Prices(Struct, frozen=True):
     long_write: float = 2.0  # a write that the cache keeps for an hour
     short_write: float | None = None  # where `cache_write` is that price too, since the client asks for the hour
 
+    def times(self, factor: float) -> "Prices":
+        return Prices(
+            input=self.input * factor,
+            output=self.output * factor,
+            cache_read=self.cache_read * factor,
+            cache_write=self.cache_write * factor,
+            known=self.known,
+            long_write=self.long_write * factor,
+            short_write=self.short_write and self.short_write * factor,
+        )
+
     def cost(self, usage: Usage) -> float:
         plain = max(0, usage.prompt - usage.cache_read - usage.cache_write)
         written = usage.cache_write * self.cache_write
@@ -81,4 +92,5 @@ def advance_baseline(
 
 def _billed(prompt: int, cached: int, output: int, like: Usage, meter: Meter) -> Usage:
     read = cached if meter.caches else 0
-    return Usage(prompt, read, prompt - read if like.cache_write else 0, output)
+    written = prompt - read if like.cache_write else 0
+    return Usage(prompt, read, written, output, tier=like.tier, us_only=like.us_only, model=like.model)

@@ -38,6 +38,21 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     cache_write: int = 0
     output: int = 0
     long_write: int | None = None  # of the cache writes, those kept for an hour; None if the provider does not say
+    tier: str = ""  # fast, priority, flex, batch or the like; "" is the standard price
+    us_only: bool = False  # the provider kept it within the United States, which costs more
+    model: str = ""  # of a pass that may have run on another model than the request's
+    aside: bool = False  # an advisor's pass or a compaction, whose size is not the conversation's
+    # Where the provider ran a model several times for one reply. The counts above are then its last prompt's.
+    passes: tuple["Usage", ...] = ()
+
+    @property
+    def billed(self) -> tuple["Usage", ...]:
+        return self.passes or (self,)
+
+    @property
+    def first(self) -> "Usage":
+        """The pass that read the request as it was sent. Later ones also read what the provider's tools returned."""
+        return next((each for each in self.passes if not each.aside), self)
 
 
 class Meter(Struct, omit_defaults=True):
@@ -61,6 +76,7 @@ class Meter(Struct, omit_defaults=True):
     reason: str = ""  # of the last decision
     reminding: Reminding = field(default_factory=Reminding)
     verifying: Verifying = field(default_factory=Verifying)
+    tier: str = ""  # at which the last prompt was billed
 
     def estimate(self, local: int) -> int:
         """The provider's last count plus our calibrated count of what changed."""

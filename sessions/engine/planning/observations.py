@@ -33,6 +33,7 @@ def observe(situation: Situation, model: str, usage: Usage, ttl: float, hidden: 
     baseline = [] if hidden else advance_baseline(meter, surface, usage, line, hit, outlived)
     timing.accrue(situation)
     meter.model = model
+    meter.tier = usage.tier
     meter.at = situation.now
     meter.ttl = ttl
     meter.chain = surface.chain

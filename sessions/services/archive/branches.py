@@ -38,6 +38,7 @@ class Route(Struct, frozen=True, omit_defaults=True):
     max_bytes: int | None = None  # and from a 413
     context_tools: bool = False  # the client declares them itself
     checked: bool = False  # its ledger is known to hold no other conversation's text, as in 0.1.0 it could
+    provider: str = ""  # of a branch that was only imported, as its log names it
 
     @property
     def live(self) -> bool:

@@ -26,7 +26,8 @@ from sessions.services.accounts.callers import Caller
 from sessions.services.archive import contents, scope, store
 from sessions.services.archive.branches import BranchState, Route
 from sessions.services.archive.state import SessionState
-from sessions.services.policy import catalog, policies
+from sessions.services.policy import catalog, policies, upstreams
+from sessions.services.policy.providers import Model
 
 
 class Snapshot(Struct, frozen=True):
@@ -71,10 +72,17 @@ def read_head(protocol: str, raw: bytes) -> tuple[Head, frozenset[str]]:
     return head, frozenset(block.tool for block in blocks if block.tool)
 
 
+def model_of(caller: Caller, route: Route) -> Model:
+    if not route.live:
+        return Model(route.model, route.provider)
+    return Model(route.model, route.upstream, upstreams.known(caller).get(route.upstream, ""))
+
+
 def situate(state: SessionState, branch: BranchState, caller: Caller, now: float | None = None) -> Situation:
     """Shares the branch's surface and meter, so it is good only while the session is locked."""
     route = branch.route
     surface = branch.surface
+    meter = branch.meter
     now = time.time() if now is None else now
     policy, bounds, thresholds = _conditions(caller, state.id, branch.protocol, route)
     return Situation(
@@ -82,8 +90,8 @@ def situate(state: SessionState, branch: BranchState, caller: Caller, now: float
         policy=policy,
         bounds=bounds,
         thresholds=thresholds,
-        meter=branch.meter,
-        prices=catalog.prices(route.model, policy, branch.meter.reported, now, branch.meter.ttl),
+        meter=meter,
+        prices=catalog.prices(model_of(caller, route), policy, meter.reported, now, meter.ttl, meter.tier),
         now=now,
         pinned=state.pinned,
         queued=frozenset(surface.ledger.queued),
@@ -98,7 +106,7 @@ def situate(state: SessionState, branch: BranchState, caller: Caller, now: float
 def _conditions(caller: Caller, session_id: int, protocol: str, route: Route) -> tuple[Policy, Bounds, Thresholds]:
     resolved = policies.resolved(caller, route.model, session_id)
     wire = WIRES[protocol]
-    window = resolved.policy.window or catalog.window(route.model)
+    window = resolved.policy.window or catalog.window(model_of(caller, route))
     learned = policies.learned(caller, route.upstream, route.model)
     room = learned.window and max(0, learned.window - route.max_output)
     limits = filter(None, (learned.limit, room, route.limit))

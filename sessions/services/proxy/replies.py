@@ -17,7 +17,7 @@ from sessions.models import Request
 from sessions.protocols.wire import Reply
 from sessions.services import database
 from sessions.services.archive import events, snapshots, store
-from sessions.services.archive.branches import BranchState
+from sessions.services.archive.branches import BranchState, Route
 from sessions.services.archive.contents import NewMessage
 from sessions.services.archive.state import SessionState
 from sessions.services.policy import catalog
@@ -105,22 +105,25 @@ def _account(state: SessionState, branch: BranchState, sent: Sent, reply: Reply,
     usage = reply.usage
     held = sent.purpose == Request.Purpose.UNFOLDED
     if not usage.prompt:
-        usage = Usage(situation.size, output=usage.output)
-    if summaries.verify(situation, sent.model, reply.usage):
+        usage = structs.replace(usage, prompt=situation.size, cache_read=0, cache_write=0, long_write=None)
+    first = usage.first
+    if summaries.verify(situation, sent.model, reply.usage.first):
         verdict = branch.meter.verifying
         events.log(
             state, branch.number, "verified", verdict.effect, expected=verdict.expected, observed=verdict.observed
         )
     miss = ""
-    baseline = [usage]
+    baseline = [first]
     if not held:
         miss, baseline = structs.astuple(
-            observe(situation, sent.model, usage, sent.cache_ttl, sent.purpose == Request.Purpose.ROUND)
+            observe(situation, sent.model, first, sent.cache_ttl, sent.purpose == Request.Purpose.ROUND)
         )
     cost = _dollars(situation, sent, [usage])
-    baseline_cost = _dollars(situation, sent, baseline)
+    baseline_cost = _dollars(situation, sent, _with_other_passes(baseline, usage))
     unfolded = usage.prompt if held else round(situation.surface.unfolded * branch.meter.scale)
     would_send = sum(call.prompt for call in baseline)
+    if baseline:
+        would_send += usage.prompt - first.prompt
     database.update(
         Request, sent.request_id, status=200, milliseconds=round((now - situation.now) * 1000),
         response_id=label(reply.id), estimated=not reply.usage.prompt, prompt=usage.prompt, cache_read=usage.cache_read,
@@ -139,9 +142,18 @@ def _account(state: SessionState, branch: BranchState, sent: Sent, reply: Reply,
         }
 
 
+def _with_other_passes(baseline: list[Usage], usage: Usage) -> list[Usage]:
+    """The baseline stands for the first pass. The provider would have made the others without us too."""
+    if not baseline or not usage.passes:
+        return baseline
+    first = usage.first
+    if first is usage:  # the provider only compacted
+        return [usage]
+    return [*baseline, *(each for each in usage.passes if each is not first)]
+
+
 def _dollars(situation: Situation, sent: Sent, calls: list[Usage]) -> float | None:
     if not situation.prices.known:
         return None
-    policy = situation.policy
-    at = situation.now
-    return sum(catalog.prices(sent.model, policy, call.prompt, at, sent.cache_ttl).cost(call) for call in calls)
+    model = snapshots.model_of(sent.caller, Route(sent.model, sent.upstream))
+    return sum(catalog.cost(model, situation.policy, call, situation.now, sent.cache_ttl) or 0 for call in calls)

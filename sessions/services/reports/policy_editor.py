@@ -21,6 +21,7 @@ from sessions.services.archive import snapshots
 from sessions.services.policy import catalog, policies
 from sessions.services.policy.descriptions import GROUPS
 from sessions.services.policy.policy_files import PolicyFile
+from sessions.services.policy.providers import Model
 
 Settings = Mapping[str, object]
 LONGEST_PATTERN = 200
@@ -108,7 +109,7 @@ def outlook(at: Scope, settings: Settings) -> Outlook:
         floor = _floor(structs.replace(now, policy=any_size, thresholds=thresholds))
     else:
         example = None
-        thresholds = thresholds_for(resolved, Bounds(catalog.window(at.model) or USUAL_WINDOW))
+        thresholds = thresholds_for(resolved, Bounds(catalog.window(Model(at.model)) or USUAL_WINDOW))
     return Outlook(resolved, thresholds, example, _warnings(resolved, thresholds, floor))
 
 
@@ -151,7 +152,9 @@ def take_in(at: Scope, file: PolicyFile) -> None:
 def _latest(at: Scope) -> Session | None:
     """For the user's own layer, one on a model whose window is known, since that is the usual case."""
     recent = permissions.sessions_for(at.user, "own").filter(calls__gt=0).order_by("-active_at")[:RECENT_SESSIONS]
-    return next((s for s in recent if (fnmatchcase(s.model, at.model) if at.model else catalog.window(s.model))), None)
+    if at.model:
+        return next((session for session in recent if fnmatchcase(session.model, at.model)), None)
+    return next((session for session in recent if catalog.window(Model(session.model))), None)
 
 
 def _floor(situation: Situation) -> int:

@@ -74,6 +74,7 @@ def recordings(session: Session) -> list[Recording]:
         head, scale = _calibrated(route.head, history, [] if route.live else known, meter.scale)
         ttl = settings.FOLDCTL_CACHE_TTL or meter.ttl
         slots = {message.slot for message in history}
+        model = snapshots.model_of(callers.caller(session.owner_id), route)
         found.append(
             Recording(
                 history=history,
@@ -83,7 +84,7 @@ def recordings(session: Session) -> list[Recording]:
                 head=head,
                 system=contents.head_text(head_id),
                 bounds=_as_shown(situation.bounds, max((prompt for _, _, prompt in known), default=0)),
-                prices=catalog.prices(route.model, situation.policy, 0, session.active_at.timestamp(), ttl),
+                prices=catalog.prices(model, situation.policy, 0, session.active_at.timestamp(), ttl),
                 ttl=ttl,
                 caches=meter.caches or not known,
                 long_lives=meter.long_lives or route.model.startswith("claude-"),

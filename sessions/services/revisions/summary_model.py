@@ -21,6 +21,7 @@ from sessions.protocols.wire import Expected, Reply
 from sessions.services.archive import contents, events, store
 from sessions.services.archive.snapshots import Snapshot
 from sessions.services.policy import catalog, upstreams
+from sessions.services.policy.providers import Model
 
 WINDOW_SHARE = 0.55  # the summary model may count far more tokens than we do
 
@@ -64,11 +65,16 @@ def summarize(snapshot: Snapshot, cause: Cause, files: Files | None, renew: Call
     return best
 
 
+def _model() -> Model:
+    upstream = settings.FOLDCTL_SUMMARY_UPSTREAM
+    return Model(settings.FOLDCTL_SUMMARY_MODEL, upstream, settings.FOLDCTL_UPSTREAMS.get(upstream, ""))
+
+
 def _attempt(snapshot: Snapshot, cause: Cause, selection: Selection, files: Files | None) -> Plan:
     situation = snapshot.situation
     texts = snapshot.archive
     model = settings.FOLDCTL_SUMMARY_MODEL
-    window = catalog.window(model)
+    window = catalog.window(_model())
     room = int((window - min(situation.policy.summary_max_tokens, window // 2)) * WINDOW_SHARE) if window else None
     summary = _ask(snapshot, evidence(situation, selection, texts, room, catalog.takes_images(model, Policy())))
     fold = make_fold(selection, summary_body(summary, selection), situation.surface.ledger, texts, files, summary=True)
@@ -110,13 +116,12 @@ def _bill(snapshot: Snapshot, reply: Reply, seconds: float) -> None:
     """Our own calls count against what we save."""
     model = settings.FOLDCTL_SUMMARY_MODEL
     usage = reply.usage
-    prices = catalog.prices(model, Policy(), usage.prompt, time.time())
-    cost = prices.cost(usage) if prices.known else None
+    cost = catalog.cost(_model(), Policy(), usage, time.time())
     with store.editing(snapshot.session_id) as state:
         Request.objects.create(
             session_id=state.id, branch_id=state.branch(snapshot.branch).id, purpose="summary", model=model,
             at=timezone.now(), status=200, milliseconds=round(seconds * 1000), length=len(snapshot.surface.history),
             estimated=not usage.prompt, prompt=usage.prompt, cache_read=usage.cache_read,
-            cache_write=usage.cache_write, output=usage.output, cost=cost, baseline_cost=0 if prices.known else None,
+            cache_write=usage.cache_write, output=usage.output, cost=cost, baseline_cost=None if cost is None else 0,
         )  # fmt: skip
         state.sums = {"sent": usage.prompt, "cost": cost or 0}

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from more_itertools import sliced
+from msgspec import structs
 
 from sessions.agents.base.log import Call
 from sessions.engine.conditions.economics import Prices
@@ -26,6 +27,7 @@ from sessions.services.archive import contents, snapshots
 from sessions.services.archive.branches import BranchState, Route
 from sessions.services.archive.state import SessionState
 from sessions.services.policy import catalog, policies
+from sessions.services.policy.providers import Model
 
 SAME_MOMENT = 3600  # seconds between our record of a call and the agent's
 # The agent made these calls without us.
@@ -127,7 +129,7 @@ class Calls:
         miss = ""
         if usage.prompt and not live:
             sent = Situation(surface=surface, meter=meter, now=call.at, **UNPLANNED)
-            miss = observe(sent, model, usage, call.ttl).miss
+            miss = observe(sent, model, usage.first, call.ttl).miss
             meter.steps += call.replied
         cost = self._cost(model, usage, call)
         if call.head not in self.heads:
@@ -148,7 +150,7 @@ class Calls:
 
     def _guess(self, home: BranchState, call: Call, prompt: int, surface: Surface) -> Usage:
         reply = home.history[len(surface.history) :][: call.replied]
-        return Usage(prompt, output=sum(message.tokens for message in reply))
+        return structs.replace(call.usage, prompt=prompt, output=sum(message.tokens for message in reply))
 
     def _complete(self, call: Call) -> None:
         """A reply that was still being written at the last import has used more since."""
@@ -166,8 +168,7 @@ class Calls:
     def _cost(self, model: str, usage: Usage, call: Call) -> float | None:
         if model not in self.policies:
             self.policies[model] = policies.resolved(callers.caller(self.state.owner_id), model, self.state.id).policy
-        prices = catalog.prices(model, self.policies[model], usage.prompt, call.at, call.ttl)
-        return prices.cost(usage) if prices.known else None
+        return catalog.cost(Model(model, call.provider), self.policies[model], usage, call.at, call.ttl)
 
     def _sum(self, **amounts: float) -> None:
         for name, amount in amounts.items():
@@ -177,7 +178,8 @@ class Calls:
         parent = self.state.branches.get(home.parent) if home.parent is not None else None
         model = label(last.model) if last else home.route.model or (parent.route.model if parent else "")
         known = snapshots.read_head(home.protocol, head)[0]
-        route = Route(model, agent=self.agent, head=known, binds=WIRES[home.protocol].binds(model))
+        provider = label(last.provider) if last else home.route.provider
+        route = Route(model, agent=self.agent, head=known, binds=WIRES[home.protocol].binds(model), provider=provider)
         if route != home.route or home.head_id is None:
             self.state.touch(home).route = route
             self.state.set_head(home, head)
