@@ -1,22 +1,17 @@
 """What `foldctl doctor` looks at, in the order in which a request meets it."""
 
-import asyncio
+import os
 import shutil
-import ssl
 from collections.abc import Iterator
-from datetime import timedelta
 from typing import TYPE_CHECKING, Literal
 
-import aiohttp
 from django.db import DatabaseError
-from django.utils import timezone
 from django.utils.timesince import timesince
 from msgspec import Struct
 
 from foldctl import boot, home, server
 from foldctl.launch import call_of
 from sessions import vocab
-from sessions.agents.base.launch import VENDORS, host_of
 from sessions.agents.clients import TITLES
 from sessions.agents.launchers import LAUNCHERS
 from sessions.errors import Refused
@@ -25,8 +20,6 @@ if TYPE_CHECKING:
     from django.contrib.auth.models import User
 
 LOW_DISK = 500 * 2**20
-REACH_SECONDS = 5
-IN_USE = timedelta(days=30)
 
 
 class Finding(Struct):
@@ -47,9 +40,9 @@ def examine(name: str | None, offline: bool) -> Iterator[Finding]:
 
     user = callers.local_user(name)
     yield _vocabulary()
-    yield _server(user)
+    yield (served := _server(user))
     yield from _agents(user)
-    yield from () if offline else _upstreams(user)
+    yield from _network(user, ask_server=served.verdict == "ok", probe=not offline)
     yield from _recent(user)
 
 
@@ -100,40 +93,22 @@ def _agents(user: "User") -> Iterator[Finding]:
             yield Finding("fail", TITLES[agent], str(refusal))
 
 
-def _upstreams(user: "User") -> list[Finding]:
-    """Those that the operator set or a session has used. A vendor that nobody uses hears nothing from us."""
-    from sessions.services.accounts import callers
-    from sessions.services.policy import upstreams
-    from sessions.services.proxy import connections
+def _network(user: "User", ask_server: bool, probe: bool) -> Iterator[Finding]:
+    """The server makes the calls, with the settings of the shell that started it."""
+    from sessions.services.reports import reachability
 
-    known = upstreams.known(callers.caller(user.pk))
-    used = connections.upstreams_used(user, timezone.now() - IN_USE)
-    tried = {name: url for name, url in known.items() if name in used or url != VENDORS.get(name)}
-    try:
-        tls = upstreams.tls()
-    except OSError as error:
-        variables = ", ".join(upstreams.CA_VARIABLES)
-        return [Finding("fail", "Certificates", f"a bundle cannot be loaded: {error.strerror}. Check {variables}.")]
-
-    async def reach_all() -> list[Finding]:
-        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(REACH_SECONDS)) as http:
-            calls = (_reach(http, name, url, upstreams.proxy_for(url), tls) for name, url in tried.items())
-            return await asyncio.gather(*calls)
-
-    return asyncio.run(reach_all())
-
-
-async def _reach(http: aiohttp.ClientSession, name: str, url: str, proxy: str | None, tls: ssl.SSLContext) -> Finding:
-    subject = f"Upstream {name}"
-    where = host_of(url) + (f" through the proxy {host_of(proxy)}" if proxy else "")
-    try:
-        async with http.head(url, proxy=proxy, ssl=tls):
-            return Finding("ok", subject, f"{where} answers")
-    except aiohttp.ClientConnectorCertificateError:
-        return Finding("fail", subject, f"{where} has a certificate that is not trusted. Set SSL_CERT_FILE to its CA.")
-    except (aiohttp.ClientError, TimeoutError) as error:
-        why = getattr(error, "strerror", None) or type(error).__name__
-        return Finding("fail", subject, f"{where} cannot be reached ({why}). Check that it is up, and HTTPS_PROXY.")
+    report = server.network_report(user, probe) if ask_server else None
+    if report is None:
+        yield Finding("note", "Network", "no server reports its settings, so this shell's are checked instead")
+        report = reachability.report(user, probe)
+    elif server.is_ours_to_start() and (names := report.differences(os.environ)):
+        yield Finding("note", "Network", f"the server and this shell differ in {', '.join(names)}. {server.RESTART}")
+    else:
+        yield Finding("ok", "Network", "checked with the running server's settings")
+    for problem in report.problems:
+        yield Finding("fail", "Certificates", problem)
+    for each in report.probes:
+        yield Finding("ok" if each.answers else "fail", f"Upstream {each.upstream}", each.text)
 
 
 def _recent(user: "User") -> Iterator[Finding]:

@@ -11,17 +11,27 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING
+from urllib.parse import SplitResult, urlsplit
 
+import msgspec
 from filelock import Timeout
 
 from foldctl import home
 from sessions.errors import Refused
+from sessions.services.policy.network import bundles, trust
+
+if TYPE_CHECKING:
+    from django.contrib.auth.models import User
+
+    from sessions.services.reports.reachability import Report
 
 FOLDCTL = (sys.executable, "-P", "-m", "foldctl")  # -P keeps the user's project off the import path
 START_SECONDS = 60
 STOP_SECONDS = 15
 WATCH_SECONDS = 0.5
+REPORT_SECONDS = 20
+RESTART = "After `foldctl stop`, the next `foldctl run` starts it with that shell's settings."
 
 
 def is_ours_to_start() -> bool:
@@ -39,15 +49,38 @@ def is_running() -> bool:
 
 
 def status_of(url: str, timeout: float = 5) -> int | None:
-    """Without any proxy, since the gateway's URL carries a token."""
-    parts = urlsplit(url)
-    kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
+    return _get(url, {}, timeout)[0]
+
+
+def network_report(user: "User", probe: bool) -> "Report | None":
+    """None from a server that is away, or was started before an upgrade."""
+    from sessions.services.reports import reachability
+
+    url = f"{home.address()}/healthz/network{'?probe' if probe else ''}"
+    _, body = _get(url, {"authorization": f"Bearer {reachability.pass_for(user)}"}, REPORT_SECONDS)
     try:
-        with closing(kind(parts.netloc, timeout=timeout)) as connection:
-            connection.request("GET", parts.path)
-            return connection.getresponse().status
-    except (OSError, http.client.HTTPException):
+        return msgspec.json.decode(body, type=reachability.Report)
+    except msgspec.DecodeError:
         return None
+
+
+def _get(url: str, headers: Mapping[str, str], timeout: float) -> tuple[int | None, bytes]:
+    """Without any proxy, since the request carries a token."""
+    parts = urlsplit(url)
+    target = parts._replace(scheme="", netloc="").geturl()
+    try:
+        with closing(_connection(parts, timeout)) as connection:
+            connection.request("GET", target, headers=headers)
+            response = connection.getresponse()
+            return response.status, response.read()
+    except (OSError, http.client.HTTPException):
+        return None, b""
+
+
+def _connection(parts: SplitResult, timeout: float) -> http.client.HTTPConnection:
+    if parts.scheme == "https":
+        return http.client.HTTPSConnection(parts.netloc, timeout=timeout, context=trust().context)
+    return http.client.HTTPConnection(parts.netloc, timeout=timeout)
 
 
 def takes_token(url: str) -> bool:
@@ -98,10 +131,12 @@ def _start(network: Mapping[str, str], port: int | None) -> "subprocess.Popen[by
     if log_path().exists():
         log_path().replace(log_path().with_suffix(".old.log"))
     log_path().touch(mode=0o600)
+    env = {**os.environ, **network}
+    paths = {variable: str(path) for variable, path in bundles(env).items()}  # the server runs in another folder
     with log_path().open("ab") as log:
         process = subprocess.Popen(
             [*FOLDCTL, "serve", "--port", str(port or _free_port())],
-            env={**os.environ, **network, "FOLDCTL_HOME": str(home.folder())},
+            env={**env, **paths, "FOLDCTL_HOME": str(home.folder())},
             cwd=home.folder(),
             stdin=subprocess.DEVNULL,
             stdout=log,

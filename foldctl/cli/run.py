@@ -1,8 +1,9 @@
 import os
 import signal
 import subprocess
+from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,7 +11,14 @@ from foldctl import boot, home
 from foldctl.cli import UserName
 from sessions.errors import Refused
 
+if TYPE_CHECKING:
+    from django.contrib.auth.models import User
+
 app = typer.Typer()
+CLAUDE_NOTICE = (
+    "behind any custom base URL, this one included, Claude Code turns off Remote Control and can skip your"
+    " organisation's server-managed settings. If you rely on either, run `claude` directly. This is said only once."
+)
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
@@ -40,12 +48,32 @@ def run(
     known = connections.usual_routes(owner, address, agent)
     if not server.takes_token(next(iter(known.values()))):
         raise Refused(f"The server at {address} uses another database. Copy the set-up from its Connect page.")
+    for notice in (*_network_notices(owner, call.env | plan.network), *_first_notices(agent)):
+        typer.echo(f"foldctl: {notice}", err=True)
     resolver = [*server.FOLDCTL, "route", "--home", str(home.folder()), "--user", owner.username]
     resolver += ["--agent", agent, address]
     gateway = Gateway(partial(connections.gateway_url, owner, address, agent), Routes(known, resolver))
     with set_up(plan, gateway) as setup, server.kept_alive(plan.network):
         code = _wait_for([call.program, *plan.command(setup)], call.env | past_proxy(call.env, address) | setup.env)
     raise typer.Exit(code)
+
+
+def _network_notices(user: "User", env: Mapping[str, str]) -> Iterator[str]:
+    """A team's server has its operator's settings, which need not be this machine's."""
+    from foldctl import server
+
+    if not server.is_ours_to_start() or not (report := server.network_report(user, probe=False)):
+        return
+    yield from report.problems
+    if names := report.differences(env):
+        yield f"the server calls the provider, and it differs from this shell in {', '.join(names)}. {server.RESTART}"
+
+
+def _first_notices(agent: str) -> Iterator[str]:
+    told = home.folder() / "claude-notice-shown"
+    if agent == "claude" and not told.exists():
+        told.touch()
+        yield CLAUDE_NOTICE
 
 
 def _wait_for(command: list[str], env: dict[str, str]) -> int:

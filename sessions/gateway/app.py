@@ -20,11 +20,12 @@ from sessions.gateway import encodings
 from sessions.gateway.asgi import ClientLeft, Downstream, Failure
 from sessions.gateway.calls import ModelCall, pass_on
 from sessions.gateway.timers import IdleTimers
-from sessions.gateway.upstream import Upstream, new_session
+from sessions.gateway.upstream import Upstream
 from sessions.models import Request, Token
 from sessions.protocols.jsonbytes import Malformed
 from sessions.protocols.wire import Endpoint, Wire
 from sessions.services.accounts import tokens
+from sessions.services.policy.transport import Transport
 from sessions.services.proxy import admission
 from sessions.services.proxy.exchange import Exchange, begin
 from sessions.web import hosts
@@ -43,7 +44,7 @@ class Gateway:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        async with new_session() as self.http:
+        async with Transport() as self.http:
             yield
         self.timers.cancel()
         await asyncio.to_thread(self.threads.shutdown)

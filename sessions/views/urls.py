@@ -75,6 +75,7 @@ urlpatterns = [
     path("", overview.overview, name="overview"),
     path("pulse/", overview.pulse, name="pulse"),
     path("healthz", health.healthz),
+    path("healthz/network", health.network),
     path("approvals/", approvals.queue, name="approvals"),
     path("approvals/decide/", approvals.decide, name="decide"),
     path("sessions/", session_list.sessions, name="sessions"),

@@ -73,10 +73,14 @@ def test_the_sdks_own_retries_create_no_duplicate(make_agent, provider, user, pr
     assert_stored_once(user, agent)
 
 
-def test_a_connection_that_went_stale_in_our_pool_costs_the_client_nothing(make_agent, provider, user, protocol):
+def test_a_request_that_the_provider_took_and_dropped_is_not_sent_again(make_agent, provider, user, protocol):
     agent = make_agent(protocol)
     provider.script("One.", Stale(), "Two.")
-    assert (agent.say("Hello."), agent.say("Again.")) == ("One.", "Two.")
+    agent.say("Hello.")
+    with pytest.raises(Refused) as refused:
+        agent.say("Again.")
+    assert (refused.value.status, len(provider.requests)) == (502, 2)
+    assert agent.work() == "Two."
     assert_stored_once(user, agent)
 
 

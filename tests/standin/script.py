@@ -52,7 +52,7 @@ class Stall(Cut):
 
 
 class Stale:
-    """The connection closes without an answer, as one does that was kept alive too long."""
+    """The provider reads the whole request, and closes the connection without an answer."""
 
 
 @dataclass

@@ -1,25 +1,21 @@
-"""Where providers are, how this machine reaches them, and the calls that a worker makes to them."""
+"""Where providers are, and the calls that a worker makes to them."""
 
 import asyncio
 import hashlib
-import os
-import ssl
-import urllib.request
-from functools import cache, lru_cache
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 import aiohttp
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.utils.text import slugify
+from yarl import URL
 
-from sessions.agents.base.launch import LOOPBACK
 from sessions.errors import NotFound, Refused
 from sessions.models import Upstream
 from sessions.services import database
 from sessions.services.accounts import callers, tokens
-
-CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")  # OpenSSL reads SSL_CERT_FILE itself
+from sessions.services.policy.transport import NoAnswer, Transport
 
 
 @lru_cache(maxsize=256)
@@ -59,40 +55,29 @@ def gateway_path(user: User, name: str) -> str:
     return f"/g/{tokens.text_of(tokens.gateway_token(user))}/{name}"
 
 
-@lru_cache(maxsize=256)
-def proxy_for(url: str) -> str | None:
-    parts = urlsplit(url)
-    proxies = urllib.request.getproxies()
-    if parts.hostname in LOOPBACK or urllib.request.proxy_bypass(parts.netloc):
-        return None
-    return proxies.get(parts.scheme) or proxies.get("all")
-
-
-@cache
-def tls() -> ssl.SSLContext:
-    context = ssl.create_default_context()
-    for path in filter(None, map(os.environ.get, CA_VARIABLES)):
-        context.load_verify_locations(path)
-    return context
-
-
 class CallFailed(Exception):
     pass
 
 
 def post(url: str, headers: dict[str, str], body: bytes, timeout: float) -> bytes:
+    headers = headers | {"content-type": "application/json", "user-agent": "foldctl"}
     try:
-        return asyncio.run(_post(url, headers | {"content-type": "application/json"}, body, timeout))
+        return asyncio.run(_post(url, headers, body, timeout))
     except TimeoutError:
         raise CallFailed(f"no answer within {timeout:g} seconds") from None
-    except aiohttp.ClientError as error:
-        raise CallFailed(f"it could not be reached ({type(error).__name__})") from None
+    except NoAnswer as error:
+        raise CallFailed(f"it {error}") from None
+    except aiohttp.ClientError:
+        raise CallFailed("its answer broke off") from None
+    except ValueError:
+        raise CallFailed("its address or key is not valid") from None
 
 
 async def _post(url: str, headers: dict[str, str], body: bytes, timeout: float) -> bytes:
     async with (
-        aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(timeout)) as http,
-        http.post(url, data=body, headers=headers, proxy=proxy_for(url), ssl=tls(), allow_redirects=False) as response,
+        asyncio.timeout(timeout),
+        Transport() as http,
+        await http.request("POST", URL(url), list(headers.items()), body) as response,
     ):
         if response.status >= 300:
             raise CallFailed(f"it answered {response.status}")  # the body may repeat our key or the transcript
