@@ -1,8 +1,11 @@
 """The known agents as clients: which one sent a request, and what follows from that."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
+
+from msgspec import structs
 
 from sessions.agents.base.client import Client
 from sessions.agents.claude import client as claude
@@ -13,6 +16,7 @@ from sessions.agents.pi import client as pi
 
 STEP_TOKENS = 25_000  # the most that Claude Code lets one tool return
 SESSION_HEADERS = ("x-foldctl-session", "session-id", "x-session-id", "x-session-affinity")
+WINDOW = re.compile(r"[1-9][0-9]{3,8}")
 
 
 class KnownAgent(Protocol):
@@ -25,6 +29,9 @@ class KnownAgent(Protocol):
 
     def identify(self, headers: Mapping[str, str]) -> Client | None: ...
 
+    def usual_window(self, model: str) -> int | None:
+        """Where it gives a model less than the provider does."""
+
     def compacts_at(self, window: int, max_output: int) -> int: ...
 
     def log_folders(self) -> list[Path]: ...
@@ -36,6 +43,13 @@ TITLES = {name: agent.TITLE for name, agent in AGENTS.items()}
 
 def identify(headers: Mapping[str, str]) -> Client:
     """`headers` has lower-case names."""
+    client = _sender(headers)
+    if WINDOW.fullmatch(stated := headers.get("x-foldctl-window", "")):  # from our hook
+        return structs.replace(client, window=int(stated))
+    return client
+
+
+def _sender(headers: Mapping[str, str]) -> Client:
     for agent in AGENTS.values():
         if client := agent.identify(headers):
             return client
@@ -53,12 +67,19 @@ def is_from(agent: str, headers: Mapping[str, str]) -> bool:
     return identify(headers).agent == agent or (agent in AGENTS and program.lower().startswith(AGENTS[agent].PROGRAMS))
 
 
-def compaction_limit(agent: str, window: int | None, max_output: int) -> int | None:
-    """The prompt size up to which an agent will not compact by itself.
+def usual_window(agent: str, model: str, listed: int | None) -> int | None:
+    """The window that an agent gives a model unless it is told otherwise."""
+    own = AGENTS[agent].usual_window(model) if agent in AGENTS else None
+    return min(filter(None, (own, listed)), default=None)
 
-    It adds the reply and its tools' results to the last prompt and decides before we see them, so they need room.
-    """
-    if window is None or agent not in AGENTS:
-        return None
-    seen = AGENTS[agent].compacts_at(window, max_output)
-    return seen - min(seen // 10, STEP_TOKENS)
+
+def compaction_limit(agent: str, window: int | None, max_output: int, compacted_at: int | None = None) -> int | None:
+    """The prompt size up to which an agent will not compact by itself. `compacted_at` is where it was seen to."""
+    expected = AGENTS[agent].compacts_at(window, max_output) if window and agent in AGENTS else None
+    line = min((size for size in (expected, compacted_at) if size and size > 0), default=None)
+    return line and less_a_step(line)
+
+
+def less_a_step(size: int) -> int:
+    """An agent adds the reply and its tools' results to the last prompt and decides before we see them."""
+    return size - min(size // 10, STEP_TOKENS)

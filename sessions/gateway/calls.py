@@ -6,6 +6,7 @@ from typing import Any
 
 import aiohttp
 
+from sessions.agents.codex import client as codex
 from sessions.gateway.asgi import Downstream, Failure
 from sessions.gateway.upstream import Upstream, returned
 from sessions.models import Request
@@ -56,13 +57,22 @@ class ModelCall:
             except aiohttp.ClientError:
                 await self.blocking(self.exchange.close, Request.BROKEN)
                 self.relay.end_round()
-                await self.client.start(response.status, returned(response))
+                await self.client.start(response.status, self._headers(response))
                 await self.client.write(self.relay.finish())  # left unfinished, as the provider left it
                 return False
 
+    def _headers(self, response: aiohttp.ClientResponse) -> list[tuple[bytes, bytes]]:
+        headers = list(returned(response))
+        sent = self.exchange.sent
+        if self.exchange.arrival.agent == codex.NAME and sent and sent.situation.folds:
+            name, _ = codex.USAGE_IS_WHOLE
+            if name.decode() not in response.headers:
+                headers.append(codex.USAGE_IS_WHOLE)
+        return headers
+
     async def _plain(self, response: aiohttp.ClientResponse, body: bytes) -> bool:
         status = response.status
-        headers = list(returned(response))
+        headers = self._headers(response)
         if status != 200:
             refusal = self.wire.refusal(status, body, self.envelope.max_output)
             if refusal and await self.blocking(self.exchange.recover, refusal, status):
@@ -80,7 +90,7 @@ class ModelCall:
 
     async def _streamed(self, response: aiohttp.ClientResponse) -> bool:
         reader = sse.Reader()
-        headers = returned(response)
+        headers = self._headers(response)
         async for chunk in response.content.iter_any():
             if ready := b"".join(map(self.relay.feed, reader.feed(chunk))):
                 await self.client.start(200, headers)

@@ -13,6 +13,8 @@ from sessions.protocols.wire import Envelope, Question
 SYSTEM_ROLES = [name for name, role in bodies.ROLES.items() if role == "system"]
 DATA_URL = re.compile(r"data:([\w.+/-]{0,100})(?:;[\w=.-]{1,100}){0,5};base64,")
 LONG_CACHE = re.compile(r"gpt-(?:5\.[5-9]|[6-9])")
+# These keep a cache as long unless the request, or an organisation that retains no data, says otherwise.
+LONG_BY_DEFAULT = re.compile(r"gpt-(?:4\.1|5(?:\.[1-4])?)(?:-codex.*|-chat.*|-\d{4}-\d\d-\d\d)?$")
 ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
@@ -46,7 +48,10 @@ def _cache_ttl(fields: Mapping[str, Bytes], model: str) -> float:
         return 12 * 3600
     if model.startswith("deepseek"):
         return bodies.DEEPSEEK_TTL
-    return 1800 if LONG_CACHE.search(model) or value(fields, "prompt_cache_retention") == "24h" else 300
+    retention = value(fields, "prompt_cache_retention")
+    if LONG_CACHE.search(model) or retention == "24h":
+        return 1800
+    return 1800 if retention is None and LONG_BY_DEFAULT.search(model) else 300
 
 
 def binds(model: str) -> bool:

@@ -13,6 +13,8 @@ class Client(Struct, frozen=True):
     parent: str = ""  # the thread that started this one, for a sub-agent
     compacting: bool = False  # the client is asking the model for its own summary
     auxiliary: bool = False  # for a title, a suggested prompt or the like: neither question nor reply joins the history
+    window: int | None = None  # the model's, where the request says what the client takes it to be
+    full: bool = False  # it is compacting unasked, because of the prompt's size
 
 
 def home_folder(variable: str, default: str) -> Path:

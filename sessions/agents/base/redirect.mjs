@@ -5,7 +5,7 @@ import { promisify } from "node:util";
 const CALL = /^(https?:\/\/[^?#]+?)(\/(?:v1\/messages(?:\/count_tokens)?|chat\/completions|responses(?:\/compact)?)(?:\?.*)?)$/;
 const NO_THREADS = { type: "error", error: { type: "invalid_request_error", message: "No thread through foldctl." } };
 const routes = new Map(Object.entries(settings.routes));
-const context = { session: "", warn: (message) => console.error(message) };
+const context = { session: "", window: 0, warn: (message) => console.error(message) };
 
 async function route(endpoint) {
   if (!settings.resolver) return null;
@@ -35,6 +35,7 @@ function redirect() {
     }
     headers.set("x-foldctl-agent", settings.agent);
     if (context.session) headers.set("x-foldctl-session", context.session);
+    if (context.window) headers.set("x-foldctl-window", context.window);
     return direct(input.url ? new Request(gateway + path, input) : gateway + path, { ...init, headers });
   }
 

@@ -1,5 +1,6 @@
 """What Claude Code's requests say of it, when it compacts, and where it keeps its logs."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,6 +10,9 @@ NAME = "claude"
 TITLE = "Claude Code"
 COMMAND = "claude"
 PROGRAMS: tuple[str, ...] = ("claude-cli/", "claude-code/")
+LONG_WINDOW = 1_000_000
+SHORT_WINDOW = 200_000
+SHORT_BY_DEFAULT = re.compile(r"claude-(?:sonnet|opus)-4(?![-.][7-9])")  # unless the user adds `[1m]` to the name
 
 
 def identify(headers: Mapping[str, str]) -> Client | None:
@@ -23,7 +27,13 @@ def identify(headers: Mapping[str, str]) -> Client | None:
         parent=session if helper else "",
         compacting=kind == "compaction",
         auxiliary=kind == "auxiliary",
+        window=LONG_WINDOW if "context-1m" in headers.get("anthropic-beta", "") else None,
+        full=headers.get("x-claude-code-compaction") == "auto",
     )
+
+
+def usual_window(model: str) -> int | None:
+    return SHORT_WINDOW if SHORT_BY_DEFAULT.search(model) else None
 
 
 def compacts_at(window: int, max_output: int) -> int:

@@ -9,6 +9,8 @@ NAME = "codex"
 TITLE = "Codex"
 COMMAND = "codex"
 PROGRAMS: tuple[str, ...] = ("codex",)
+# Without this on a response, Codex adds an estimate of all the reasoning in its unfolded history to the reported usage.
+USAGE_IS_WHOLE = (b"x-reasoning-included", b"true")
 
 
 def identify(headers: Mapping[str, str]) -> Client | None:
@@ -22,7 +24,13 @@ def identify(headers: Mapping[str, str]) -> Client | None:
         parent=headers.get("x-codex-parent-thread-id", ""),
         compacting='"request_kind":"compaction"' in about,
         auxiliary='"thread_source":"thread_title"' in about,
+        # Some versions forget `USAGE_IS_WHOLE` between turns, so a compaction there shows no limit.
+        full='"reason":"context_limit"' in about and '"phase":"mid_turn"' in about,
     )
+
+
+def usual_window(model: str) -> int | None:
+    return None
 
 
 def compacts_at(window: int, max_output: int) -> int:

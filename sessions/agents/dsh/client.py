@@ -17,6 +17,10 @@ def identify(headers: Mapping[str, str]) -> Client | None:
     return Client(NAME, session, session, compacting="x-deepseek-harness-compact" in headers)
 
 
+def usual_window(model: str) -> int | None:
+    return None
+
+
 def compacts_at(window: int, max_output: int) -> int:
     return min(window * 8 // 10, window - max_output - 65_536)
 

@@ -18,6 +18,10 @@ def identify(headers: Mapping[str, str]) -> Client | None:
     return Client(NAME, parent or session, session, parent)
 
 
+def usual_window(model: str) -> int | None:
+    return None
+
+
 def compacts_at(window: int, max_output: int) -> int:
     return window - max(max_output, 20_000)
 

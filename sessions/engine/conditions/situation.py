@@ -52,6 +52,11 @@ class Situation(Struct, frozen=True, kw_only=True):
         return self.has_tools or (self.policy.archive_files and any(m.paired for m in reversed(self.surface.line)))
 
     @property
+    def folds(self) -> bool:
+        """Whether the surface is, or may come to be, smaller than the client's history."""
+        return self.policy.mode != "off" or bool(self.surface.ledger.revisions)
+
+    @property
     def size(self) -> int:
         return self.meter.estimate(self.surface.tokens)
 

@@ -9,7 +9,7 @@ from django.conf import settings
 from msgspec import Struct, structs
 
 from sessions import models
-from sessions.agents.clients import compaction_limit
+from sessions.agents.clients import compaction_limit, usual_window
 from sessions.engine.conditions.policy import Policy, Resolved
 from sessions.engine.conditions.situation import Situation
 from sessions.engine.conditions.thresholds import Bounds, Thresholds, thresholds_for
@@ -110,8 +110,12 @@ def _conditions(caller: Caller, session_id: int, protocol: str, route: Route) ->
     learned = policies.learned(caller, route.upstream, route.model)
     room = learned.window and max(0, learned.window - route.max_output)
     limits = filter(None, (learned.limit, room, route.limit))
+    agent_window = route.agent_window or resolved.policy.window or usual_window(route.agent, route.model, window)
+    # A fold comes too late for a compaction under way, and would only give its summary less to read.
+    compacted_at = None if route.compacting else route.compacted_at
+    client_limit = compaction_limit(route.agent, agent_window, route.max_output, compacted_at)
     bounds = Bounds(
-        window, route.max_output, compaction_limit(route.agent, window, route.max_output), min(limits, default=None),
+        window, route.max_output, client_limit, min(limits, default=None),
         route.max_bytes or wire.MAX_BYTES, wire.MAX_IMAGES,
     )  # fmt: skip
     return resolved.policy, bounds, thresholds_for(resolved, bounds)

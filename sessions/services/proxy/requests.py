@@ -27,7 +27,7 @@ from sessions.services.archive import contents, events, snapshots, store, titles
 from sessions.services.archive.branches import BranchState, Route
 from sessions.services.archive.state import SessionState
 from sessions.services.policy import policies
-from sessions.services.proxy import forks, placement, recognition, splices
+from sessions.services.proxy import compactions, forks, placement, recognition, splices
 from sessions.services.proxy.arrivals import Arrival
 from sessions.services.revisions import plans
 from sessions.services.tools import toolbox
@@ -169,6 +169,12 @@ def _set_route(state: SessionState, branch: BranchState, arrival: Arrival) -> No
         # The guess was made under one output allowance. A smaller one may leave more room.
         limit = old.limit if route.max_output >= old.max_output else None
         route = structs.replace(route, limit=limit, max_bytes=old.max_bytes)
+    route = structs.replace(
+        route,
+        agent_window=arrival.client.window,
+        compacted_at=compactions.learned(state, branch, arrival),
+        compacting=arrival.client.compacting,
+    )
     state.touch(branch).route = route
     branch.active_at = datetime.fromtimestamp(arrival.now, UTC)
     if route.head != old.head or branch.head_id is None:

@@ -8,6 +8,7 @@ from django.contrib.auth.models import User
 from django.db.models import QuerySet
 from msgspec import Struct, structs
 
+from sessions.agents.clients import less_a_step
 from sessions.engine.conditions.meter import HIGHEST_SCALE, LOWEST_SCALE
 from sessions.engine.conditions.policy import resolve
 from sessions.engine.conditions.thresholds import Bounds
@@ -126,7 +127,9 @@ def _as_shown(bounds: Bounds, largest: int) -> Bounds:
     """A line that the session's own prompts passed did not hold for it: some accounts have a longer window."""
     if bounds.window and largest > bounds.window:
         return structs.replace(bounds, window=None, client_limit=None)
-    return structs.replace(bounds, client_limit=None) if largest > (bounds.client_limit or largest) else bounds
+    if bounds.client_limit and less_a_step(largest) > bounds.client_limit:
+        return structs.replace(bounds, client_limit=None)
+    return bounds
 
 
 class Lacking(Struct):
