@@ -63,6 +63,8 @@ class LearnedLimit(Schema):
     limit: int | None = Field(description="The longest prompt.")
     window: int | None = Field(description="The most that a prompt and its output allowance may add up to.")
     binds: bool = Field(description="The model refuses thinking that was made on another prefix.")
+    refuses_options: bool = Field(description="foldctl adds no `stream_options` and no cache mark.")
+    refuses_tools_from: int | None = Field(description="A request with this many tools gets no context tools.")
 
 
 class Simulation(Schema):

@@ -134,7 +134,7 @@ class Request(models.Model):
         STEP = "step"
         ROUND = "round"  # after calls to the context tools
         SUMMARY = "summary"  # our own call to the summary model
-        UNFOLDED = "unfolded"  # passed through: the provider holds the history
+        UNFOLDED = "unfolded"  # passed through: the provider holds the history, or refused our surface
 
     PENDING = 0
     CLIENT_LEFT = 499

@@ -29,6 +29,8 @@ class ModelLimit(models.Model):
     limit = models.BigIntegerField(null=True)  # on the prompt alone
     window = models.BigIntegerField(null=True)  # on the prompt and its output allowance together
     binds = models.BooleanField(default=False)  # it refuses thinking that was made on another prefix
+    refuses_options = models.BooleanField(default=False)  # our `stream_options` or cache marks
+    refuses_tools_from = models.IntegerField(null=True)  # the context tools, beside this many of the client's own
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["owner", "upstream", "model"], name="one_model_limit")]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from sessions.engine.history.messages import ATTACHMENTS, Block, Parsed
+from sessions.engine.history.messages import ATTACHMENTS, PROVIDERS_SUMMARY, Block, Parsed
 from sessions.engine.history.surface import Rewrite
 from sessions.protocols import bodies, cache_marks, refusals
 from sessions.protocols.anthropic_relay import MessagesRelay
@@ -85,6 +85,8 @@ def _blocks(block: Json) -> Iterator[Block]:
             yield from _result(block)
         case "image" | "document":
             yield _attachment(block)
+        case "compaction":
+            yield Block("other", canonical(without(block)), standing=PROVIDERS_SUMMARY)
         case kind if "tool_use_id" in block:  # the result of a tool that the provider runs
             loaded = f"tools:{block['tool_use_id']}" if kind.startswith("tool_search") else ""
             yield Block("result", canonical(block.get("content")), text(block["tool_use_id"]), standing=loaded)
@@ -170,7 +172,8 @@ def _written(block: Block) -> Json:
 
 def assemble(envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[bytes], no_calls: bool = False) -> bytes:
     fields = dict(envelope.fields)
-    messages = cache_marks.place(fields, messages, envelope.long_cache)
+    if not envelope.no_options:
+        messages = cache_marks.place(fields, messages, envelope.long_cache)
     if tools:
         fields["tools"] = bodies.with_tools(fields.get("tools", b""), tools)
     if no_calls and "tools" in fields:
@@ -184,6 +187,8 @@ def assemble(envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[b
             waiting = []
         if message.role == before == "user" and RESULT.search(message.raw) and (both := _joined(raws[-1], message.raw)):
             raws[-1] = both
+        elif message.inside and before == "user" and (noted := _in_last_result(raws[-1], message.raw)):
+            raws[-1] = noted
         else:
             (waiting if message.role == "system" else raws).append(message.raw)
         before = message.role
@@ -195,6 +200,24 @@ def _joined(first: Bytes, second: Bytes) -> bytes | None:
     try:
         content = [*parts(loads(first)["content"]), *parts((message := loads(second))["content"])]
         return dumps(message | {"content": sorted(content, key=lambda block: block["type"] != "tool_result")})
+    except bodies.MISSHAPEN:
+        return None
+
+
+def _in_last_result(results: Bytes, note: Bytes) -> bytes | None:
+    """Text after the results would read as a new turn: the model may end its own, or lose its thinking."""
+    try:
+        message = loads(results)
+        result = [block for block in parts(message["content"]) if block["type"] == "tool_result"][-1]
+        inner = result.get("content") or ""
+        [added] = loads(note)["content"]
+        if isinstance(inner, str):
+            result["content"] = f"{inner}\n\n{added['text']}"
+        elif all(block["type"] in ("text", *ATTACHED) for block in inner):
+            inner.append(added)
+        else:  # tool references and search results take no text beside them
+            return None
+        return dumps(message)
     except bodies.MISSHAPEN:
         return None
 

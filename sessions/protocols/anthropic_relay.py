@@ -9,6 +9,7 @@ from sessions.protocols.relays import RoundRelay, error_in
 from sessions.protocols.wire import Expected, Reply
 
 PROMPT = usages.ANTHROPIC[:3]
+PROVIDERS_CALLS = ("server_tool_use", "mcp_tool_use")
 CUT_SHORT = ("max_tokens", "refusal", "model_context_window_exceeded")
 
 
@@ -87,6 +88,7 @@ class MessagesRelay(RoundRelay):
             usage=usages.anthropic(self.message.get("usage")),
             id=self.message.get("id") or "",
             cut_short=self.message.get("stop_reason") in CUT_SHORT,
+            providers_calls=frozenset(block["id"] for block in content if block["type"] in PROVIDERS_CALLS),
         )
         self.shown += [block for block in content if not self._is_hidden(block)]
         return reply

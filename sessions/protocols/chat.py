@@ -9,7 +9,7 @@ from sessions.engine.history.surface import Rewrite
 from sessions.protocols import bodies, openai, refusals
 from sessions.protocols.bodies import parts, text, value, without
 from sessions.protocols.body_splitter import Splitter
-from sessions.protocols.chat_relay import THOUGHTS, ChatRelay
+from sessions.protocols.chat_relay import SEALED_THOUGHTS, THOUGHTS, ChatRelay
 from sessions.protocols.jsonbytes import Bytes, Json, Malformed, canonical, dumps, join_object, loads
 from sessions.protocols.wire import Answer, Endpoint, Envelope, Expected, Outgoing, Question, Relay, Tool
 
@@ -96,7 +96,7 @@ def rewrite(raw: Bytes, rewrite: Rewrite) -> bytes | None:
     if rewrite.drop_thinking:
         # DeepSeek refuses a reply that lacks the field, but takes an empty one.
         emptied = {"reasoning_content": ""} if "reasoning_content" in message else {}
-        message = without(message, *THOUGHTS, "reasoning_details") | emptied
+        message = without(message, *THOUGHTS, *SEALED_THOUGHTS) | emptied
     if call in results:
         message["content"] = results[call]
     elif isinstance(message.get("content"), list):
@@ -131,7 +131,7 @@ def assemble(envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[b
         fields["tools"] = bodies.with_tools(fields.get("tools", b""), tools)
     if no_calls and "tools" in fields:
         fields["tool_choice"] = b'"none"'
-    if envelope.stream and not envelope.usage_chunk:
+    if envelope.stream and not envelope.usage_chunk and not envelope.no_options:
         options = value(fields, "stream_options")
         fields["stream_options"] = dumps((options if isinstance(options, dict) else {}) | {"include_usage": True})
     raws = list(envelope.preamble)

@@ -12,6 +12,7 @@ from sessions.protocols.relays import RoundRelay, error_in
 from sessions.protocols.wire import Expected, Reply
 
 THOUGHTS = ("reasoning_content", "reasoning", "reasoning_text")  # DeepSeek and llama.cpp; vLLM and Ollama; Copilot
+SEALED_THOUGHTS = ("reasoning_details", "reasoning_opaque", "thinking_blocks")  # OpenRouter; Copilot; LiteLLM
 TEXTS = ("content", "refusal", *THOUGHTS)
 CUT_SHORT = ("length", "content_filter", "insufficient_system_resource")
 BETWEEN_ROUNDS = "\n\n"
@@ -88,7 +89,9 @@ class ChatRelay(RoundRelay):
                 if member and self.shown.get(key) and not any(self.texts[key]):
                     shown[key] = BETWEEN_ROUNDS + member
                 self.texts[key].append(member)
-            elif isinstance(member, list):  # OpenRouter's reasoning_details, which a later round must send back
+            elif key == "reasoning_details" and isinstance(member, list):
+                _add_details(self.others.setdefault(key, []), member)
+            elif isinstance(member, list):
                 self.others.setdefault(key, []).extend(member)
             elif member is not None:
                 self.others[key] = member
@@ -155,6 +158,19 @@ class ChatRelay(RoundRelay):
         return sse.encode({"error": error_in(body)}, named=False)
 
 
+def _add_details(details: list[Json], fragments: list[Json]) -> None:
+    """A stream gives each block of reasoning in fragments, and its signature holds only for the whole."""
+    for fragment in fragments:
+        key = next((key for key in ("text", "summary") if fragment.get("type") == f"reasoning.{key}"), None)
+        last = details[-1] if details else {}
+        same_block = all(last.get(name) == fragment.get(name) for name in ("type", "index"))
+        if key and same_block and not last.get("signature"):
+            whole = (last.get(key) or "") + (fragment.get(key) or "")
+            last |= {name: member for name, member in fragment.items() if member} | {key: whole}
+        else:
+            details.append(dict(fragment))
+
+
 def _name(piece: Json) -> str | None:
     name: str | None = (piece.get("function") or piece.get("custom") or {}).get("name")
     return name
@@ -162,6 +178,6 @@ def _name(piece: Json) -> str | None:
 
 def _messages(message: Json) -> list[bytes]:
     """Only fields that a request may carry. DeepSeek wants its `reasoning_content` back even when it is empty."""
-    fields = (*TEXTS, "reasoning_details", "extra_content", "tool_calls")
+    fields = (*TEXTS, *SEALED_THOUGHTS, "extra_content", "tool_calls")
     kept = {key: message[key] for key in fields if message.get(key) or (key in message and key == THOUGHTS[0])}
     return [dumps({"role": "assistant", "content": ""} | kept)] if any(kept.values()) else []

@@ -1,4 +1,4 @@
-"""The errors that we can remedy. Gateways serve any model on any protocol, so all wordings count for all."""
+"""Reading why a provider refused a request. Gateways serve any model on any protocol, so all wordings count for all."""
 
 import re
 
@@ -6,6 +6,14 @@ from sessions.protocols.wire import Refusal
 
 STATUSES = (400, 413, 422, 500)  # older llama.cpp and Ollama report an overflow as their own fault
 LONGEST = 20_000  # some servers quote the whole request after their message
+BAD_REQUEST = (400, 413, 422)
+TOO_LARGE = re.compile(r"\brequest_too_large\b|body exceeds \d+ bytes")
+IMAGES = re.compile(
+    r"(?:maximum|at most|more than|up to)(?: of)? (?P<most>\d{1,4}) image"
+    r"|too many (?:images|media)|image.{0,60}(?:exceeds?|too large)",
+    re.IGNORECASE,
+)
+MANY_IMAGES = 20  # past this number, Anthropic takes only small ones
 THINKING = re.compile(r"(bound to a different conversation)|invalid_encrypted_content")
 # `limit` is the longest prompt, `window` includes the output allowance, and `size` is this prompt.
 OVERFLOWS = [
@@ -22,7 +30,15 @@ OVERFLOWS = [
         r"\((?P<size>#) tokens\) exceeds the available context size \((?P<limit>#) tokens",
         r"maximum prompt length is (?P<limit>#)",  # xAI
         r"input token count \((?P<size>#)\) exceeds the maximum.{0,40}\((?P<limit>#)\)",  # Gemini
-        r"context[_ ](?:length|window)[_ ]exceeded|(?:prompt|input) (?:is )?too long"  # Ollama, Bedrock, LM Studio
+        r"token count of (?P<size>#) exceeds the limit of (?P<limit>#)",  # Copilot
+        r"exceeded model token limit:? (?P<window>#)",  # Kimi
+        r"contains (?P<size>#) tokens.{0,60}too large for model with (?P<window>#)",  # Mistral
+        r"range of input length should be \[1, ?(?P<limit>#)\]",  # Qwen
+        r"input \((?P<size>#) tokens\) is longer than.{0,30}\((?P<window>#) tokens",  # Together
+        r"has (?P<size>#) tokens.{0,30}context size is (?P<window>#)",  # DS4
+        r"exceeds.{0,20} maximum context length (?:of |\()(?P<window>#)",  # LiteLLM
+        r"context window exceeds limit|prompt exceeds max length|reduce the length of the messages"  # MiniMax, Groq
+        r"|context[_ ](?:length|window)[_ ]exceeded|(?:prompt|input) (?:is )?too long"  # Ollama, Bedrock, LM Studio
         r"|(?:exceeds|greater than) the (?:available )?context (?:window|length|size)",
     )
 ]
@@ -33,10 +49,22 @@ def refusal(status: int, body: bytes, max_output: int) -> Refusal | None:
     if thinking := THINKING.search(said):
         return Refusal("thinking", bound=bool(thinking[1]))
     if not (found := next(filter(None, (pattern.search(said) for pattern in OVERFLOWS)), None)):
-        return Refusal("too_large") if status == 413 else None
+        return _other_refusal(status, said)
     counts = {name: int(digits.replace(",", "")) for name, digits in found.groupdict().items() if digits}
     if "window" not in counts:
         return Refusal("overflow", counts.get("limit"), counts.get("size"))
     # If the output allowance alone fills the window, no fold can help.
     limit = counts["window"] - counts.get("output", max_output)
     return Refusal("overflow", limit, counts.get("size"), counts["window"]) if limit > 0 else None
+
+
+def _other_refusal(status: int, said: str) -> Refusal | None:
+    if status not in BAD_REQUEST:
+        return None
+    if status == 413 or TOO_LARGE.search(said):
+        return Refusal("too_large")
+    if "many-image requests" in said:
+        return Refusal("images", MANY_IMAGES)
+    if images := IMAGES.search(said):
+        return Refusal("images", int(images["most"] or 0) or None)
+    return Refusal("unknown")

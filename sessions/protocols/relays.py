@@ -45,7 +45,8 @@ class RoundRelay(ABC):
 
     def refuses(self, error: bytes) -> bool:
         """Whether an error that opens a round is one that the gateway may remedy before the client hears of it."""
-        self.refusal = refusal(400, error, self.expected.max_output)
+        found = refusal(400, error, self.expected.max_output)
+        self.refusal = found if found and found.kind != "unknown" else None  # with no status, it may be an outage
         return self.refusal is not None
 
     def take(self, body: bytes) -> None:

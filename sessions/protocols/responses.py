@@ -18,6 +18,7 @@ MAX_IMAGES: int | None = None
 PATH = re.compile(r"(?:^|/)responses(/input_tokens|/compact)?$")
 HELD_BY_PROVIDER = ("previous_response_id", "conversation", "background", "prompt")
 TAKES_TEXT = re.compile(rb'"type":\s*"(?:function_call|custom_tool_call)_output"')
+REASONING = re.compile(rb'"type":\s*"reasoning"')
 TOOL_ITEM = re.compile(rb'"type":\s*"additional_tools"')
 # Stands for reasoning that is gone, until `assemble` has taken the ids off the items that depended on it.
 DROPPED = b'{"type":"reasoning","summary":[]}'
@@ -47,6 +48,7 @@ def split(body: bytes) -> Envelope:
         fingerprints = list(map(_splitter.fingerprint, items))
     envelope = openai.envelope(fields, items, fingerprints, model, "max_output_tokens")
     envelope.server_held = held
+    envelope.may_chain = value(fields, "store") is not False
     if held:
         envelope.follows = _id_of(value(fields, "previous_response_id"))
         envelope.session_hint = _id_of(value(fields, "conversation"))
@@ -115,6 +117,8 @@ def assemble(envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[b
     if no_calls:
         fields["tool_choice"] = b'"none"'
     before = ""
+    if not envelope.may_chain:
+        messages = [_unless_only_an_id(message) if message.hidden else message for message in messages]
     for message in _without_dropped(messages):
         # A user message would start a new turn, and models before GPT-5.6 read only the current turn's reasoning.
         if message.note and before == "tool" and TAKES_TEXT.search(raws[-1]):
@@ -123,6 +127,13 @@ def assemble(envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[b
             raws.append(message.raw)
             before = message.role
     return join_object(fields, "input", raws)
+
+
+def _unless_only_an_id(message: Outgoing) -> Outgoing:
+    """Reasoning that the provider did not store, and did not hand over either, cannot be sent back."""
+    item = loads(message.raw) if REASONING.search(message.raw) else {}
+    only_an_id = item.get("type") == "reasoning" and not (item.get("encrypted_content") or item.get("content"))
+    return Outgoing(message.role, DROPPED) if only_an_id else message
 
 
 def _without_dropped(messages: Sequence[Outgoing]) -> Iterator[Outgoing]:

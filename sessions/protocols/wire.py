@@ -37,6 +37,8 @@ class Envelope(Struct, kw_only=True):
     cache_ttl: float = 300.0
     session_hint: str = ""  # a session id that the client put in the body
     long_cache: bool = False  # set by us: the lasting start of the prompt is worth an hour in the cache
+    no_options: bool = False  # set by us: add no field and no cache mark
+    may_chain: bool = False  # its next request may leave the history with the provider
     usage_chunk: bool = True
     follows: str = ""  # the id of the provider's response that this request continues
 
@@ -51,6 +53,8 @@ class Outgoing(Struct, gc=False):
     index: bool = False  # a fold's text: worth a cache mark, if the client uses marks and one is free
     lasting: bool = False  # the part of that text which later folds leave as it is
     note: bool = False  # an id notice or a reminder, which a protocol may join to the message before it
+    inside: bool = False  # such a note belongs in the result before it
+    hidden: bool = False  # from a round that the client never saw
 
 
 class Tool(Struct, frozen=True):
@@ -68,10 +72,16 @@ class Answer(Struct):
 
 
 class Refusal(Struct, frozen=True):
-    """A provider's error that we can remedy."""
+    """A provider's error that another request might avoid."""
 
-    kind: Literal["overflow", "too_large", "thinking"]  # tokens; bytes; reasoning that it will not take back
-    limit: int | None = None  # the longest prompt that it takes, the output allowance already deducted
+    kind: Literal[
+        "overflow",  # too many tokens
+        "too_large",  # too many bytes
+        "images",  # too many, or one that it cannot take
+        "thinking",  # reasoning that it will not take back
+        "unknown",
+    ]
+    limit: int | None = None  # the most images, or the longest prompt with the output allowance already deducted
     size: int | None = None  # the prompt's length by its count
     window: int | None = None  # where the provider stated `limit` as a window that the output shares
     bound: bool = False  # the model ties thinking to its prefix, as opposed to one blob being unreadable
@@ -85,6 +95,7 @@ class Reply(Struct, kw_only=True):
     id: str = ""
     complete: bool = False  # false for a stream that broke off or ended in an error
     cut_short: bool = False  # stopped by a length limit or a filter, so its calls may be unfinished
+    providers_calls: frozenset[str] = frozenset()  # to tools that the provider runs itself
     refusal: Refusal | None = None  # an error inside a stream, of which the client has been sent nothing
 
 

@@ -139,7 +139,8 @@ def test_awkward_text_is_forwarded_folded_and_given_back(agent, provider, user, 
     policy(**SMALL)
     provider.script(Reply(text[:99], calls=[Call("run", {"output": f"needle {text}"})]), "Done.")
     agent.say(text)
-    assert list(provider.last.results.values()) == [f"needle {text}"]
+    [result] = provider.last.results.values()
+    assert result.removesuffix("\n\n[foldctl] ids: §T3§ run.") == f"needle {text}"
     for _ in range(3):
         turn(agent, provider)
         settle(user)

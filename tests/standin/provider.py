@@ -48,6 +48,7 @@ class Provider:
         self.alternation = False  # Chat: the model's template wants user and assistant in turn
         self.overflow_in_stream = False  # Responses: an overflow is a `response.failed` event
         self.secret = "key"  # Responses: change it, and earlier reasoning cannot be decrypted
+        self.objects_to = None  # a function from the Request to whether it is refused, or to the words for that
         self.delay = 0  # seconds between events
         assert settings.keys() <= vars(self).keys(), settings
         vars(self).update(settings)
@@ -148,6 +149,9 @@ class Provider:
             request.refused = str(error) if isinstance(error, Invalid) else repr(error)
             return _json(request, dialect.error(400, request.refused, getattr(error, "code", None)), 400)
         request.usage.prompt = sum(map(self._tokens, request.pieces))
+        if objection := self.objects_to and self.objects_to(request):
+            request.refused = objection if isinstance(objection, str) else "That will not do."
+            return _json(request, dialect.error(400, request.refused), 400)
         if request.tokens <= self.window or request.endpoint == "count":
             return None
         request.refused = "overflow"

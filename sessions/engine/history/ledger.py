@@ -81,9 +81,13 @@ class Change(Struct, frozen=True, omit_defaults=True):
     releases: tuple[Release, ...] = ()
 
 
-class Tools(Struct, frozen=True, tag="tools"):
+class Tools(Struct, frozen=True, omit_defaults=True, tag="tools"):
     declarations: dict[str, bytes]  # by name, in the branch's protocol
     tokens: int
+    withdrawn: bool = False  # the provider refused them
+
+
+NO_TOOLS = Tools({}, 0, withdrawn=True)
 
 
 class Note(Struct, frozen=True, tag="note"):
@@ -92,6 +96,7 @@ class Note(Struct, frozen=True, tag="note"):
     after: int
     text: str
     tokens: int
+    inside: bool = False  # it joins a result in that message, if there is one; those that 0.1.0 stored do not
 
 
 class Rounds(Struct, frozen=True, tag="rounds"):
@@ -216,7 +221,7 @@ class Ledger:
         self.entries.append(entry)
         match entry:
             case Tools():
-                self.tools = entry
+                self.tools = None if entry.withdrawn else entry
             case Note():
                 self.notes[entry.after] = [*self.notes.get(entry.after, ()), entry]
             case Rounds():

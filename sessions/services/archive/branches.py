@@ -37,6 +37,7 @@ class Route(Struct, frozen=True, omit_defaults=True):
     limit: int | None = None  # guessed from an overflow error that named no limit
     max_bytes: int | None = None  # and from a 413
     context_tools: bool = False  # the client declares them itself
+    max_images: int | None = None  # that a refusal named
     checked: bool = False  # its ledger is known to hold no other conversation's text, as in 0.1.0 it could
     provider: str = ""  # of a branch that was only imported, as its log names it
     agent_window: int | None = None  # the model's window, where the agent says what it takes it to be

@@ -14,11 +14,13 @@ from msgspec import structs
 from sessions.agents.base.client import Client
 from sessions.engine.history.surface import Rewrite
 from sessions.models import Request
+from sessions.protocols.refusals import BAD_REQUEST
 from sessions.protocols.wire import Endpoint, Refusal, Reply, Wire
 from sessions.services.accounts.callers import Caller
 from sessions.services.archive import contents, events
 from sessions.services.proxy import recovery, replies, requests
 from sessions.services.proxy.arrivals import Arrival
+from sessions.services.proxy.fallbacks import Fallbacks
 from sessions.services.proxy.requests import Prepared, Sent
 from sessions.services.proxy.rounds import HiddenRounds
 from sessions.services.revisions.plans import IdleTimer
@@ -61,6 +63,7 @@ class Exchange:
         self.idle_timer: IdleTimer | None = None
         self._rounds = HiddenRounds(self.wire)
         self._recoveries = 0
+        self._fallbacks: Fallbacks | None = None
         self._ended = False  # the row of the call in hand says how it went
         self._lock = threading.Lock()  # a client can leave while a method is still running
 
@@ -99,7 +102,8 @@ class Exchange:
             calls, again = self._rounds.begin(reply, parsed, self.prepared.tools)
             if sent := self.sent:
                 with self._failing_open("reply"):
-                    shown = not calls and not self._rounds.messages
+                    self._keep_trial(sent)
+                    shown = not calls and self._rounds.is_first
                     recorded = replies.record(sent, reply, parsed, self.clock(), shown)
                     self._ended = True
                     self.idle_timer = recorded.idle_timer
@@ -119,22 +123,76 @@ class Exchange:
     def recover(self, refusal: Refusal, status: int) -> bool:
         """Remedy what the provider refused. Returns whether there is a new body to try."""
         with self._lock:
-            self._recoveries += 1
-            if self._recoveries > MOST_RECOVERIES or self.arrival.envelope.server_held:
-                return False
             if sent := self.sent:
                 with self._failing_open("recovery"):
                     self._end(status)
-                    if not (changed := recovery.recover(sent, refusal, self._rounds.messages, self.clock())):
+                    if sent.purpose == Request.Purpose.UNFOLDED:
                         return False
-                    self._take(requests.prepare_retry(self.arrival, changed, self._rounds.messages, self.clock()))
-                    return True
-            return refusal.kind == "thinking" and self._strip_thinking()
+                    return self._remedy(sent, refusal) or (status in BAD_REQUEST and self._fall_back(sent, refusal))
+            return self._recover_unrecorded(refusal)
 
     def close(self, status: int) -> None:
         """Record how a request ended, unless it was answered."""
         with self._lock, self._failing_open("reply"):
             self._end(status)
+
+    def _remedy(self, sent: Sent, refusal: Refusal) -> bool:
+        """For a refusal that names its cause."""
+        self._recoveries += refusal.kind != "unknown"
+        if self._recoveries > MOST_RECOVERIES:
+            return False
+        if self._fallbacks and self._fallbacks.trial and self._fallbacks.trial.entries and refusal.kind == "thinking":
+            return self._strip_thinking()  # the trial changed the prefix, and must leave the ledger as it is
+        if self._fallbacks and self._fallbacks.refusal.kind == refusal.kind:
+            return False
+        if not (changed := recovery.recover(sent, refusal, self._rounds.messages, self.clock())):
+            return False
+        self._drop_trial()
+        self._take(requests.prepare_retry(self.arrival, changed, self._rounds.messages, self.clock()))
+        return True
+
+    def _fall_back(self, sent: Sent, refusal: Refusal) -> bool:
+        envelope = self.arrival.envelope
+        if self._fallbacks is None:
+            self._fallbacks = Fallbacks(self.arrival, sent, refusal, self._rounds.messages, self._has_options())
+        if not (trial := self._fallbacks.advance()):
+            return False
+        envelope.no_options |= trial.step in ("no_options", "as_sent")
+        if trial.step in ("no_tools", "as_sent"):
+            self._rounds.messages = []
+        entries = None if trial.step == "as_sent" else trial.entries
+        refused = self._fallbacks.refused
+        self._take(requests.prepare_trial(self.arrival, refused, entries, self._rounds.messages, self.clock()))
+        if trial.step == "as_sent" and self.wire.binds(self.arrival.model):
+            self._strip_thinking()  # it was made on our surfaces
+        return True
+
+    def _has_options(self) -> bool:
+        outgoing = self.prepared.outgoing or self.arrival.as_sent
+        bare = structs.replace(self.arrival.envelope, no_options=True)
+        return self.wire.assemble(bare, outgoing, ()) != self.wire.assemble(self.arrival.envelope, outgoing, ())
+
+    def _keep_trial(self, sent: Sent) -> None:
+        if self._fallbacks and self._fallbacks.trial:
+            self._fallbacks.keep(sent)
+        self._fallbacks = None
+
+    def _drop_trial(self) -> None:
+        """The surface has changed for good, so the steps that were worked out on the old one no longer hold."""
+        if self._fallbacks and self._fallbacks.has_options:
+            self.arrival.envelope.no_options = False
+        self._fallbacks = None
+
+    def _recover_unrecorded(self, refusal: Refusal) -> bool:
+        """With no archive nothing can be learned, but what we add can still give way."""
+        if self.arrival.envelope.server_held:
+            return False
+        if refusal.kind == "thinking":
+            return self._strip_thinking()
+        refused = self.body
+        self.arrival.envelope.no_options = True
+        self.prepared.tools = {}
+        return self.body != refused
 
     def _take(self, prepared: Prepared) -> None:
         self.prepared = prepared
@@ -148,11 +206,13 @@ class Exchange:
             replies.record_failure(self.sent, status, self.clock())
 
     def _strip_thinking(self) -> bool:
+        """For this request only. Returns whether there was any."""
+        before = self.body
         bare = Rewrite(drop_thinking=True)
         outgoing = self.prepared.outgoing or self.arrival.as_sent
         raws = [self.wire.rewrite(m.raw, bare) if m.role == "assistant" else m.raw for m in outgoing]
         self.prepared.outgoing = [structs.replace(m, raw=raw) for m, raw in zip(outgoing, raws, strict=True) if raw]
-        return self._recoveries == 1
+        return self.body != before
 
     @contextmanager
     def _failing_open(self, during: str) -> Iterator[None]:

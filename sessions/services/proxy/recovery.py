@@ -24,6 +24,8 @@ GUESS = 0.9  # of a refused size, where the provider does not name its limit
 
 def recover(sent: Sent, refusal: Refusal, hidden: Sequence[Message], now: float) -> Sent | None:
     """Learn from a refusal and shrink the surface. If that changed it, returns the call to prepare again."""
+    if refusal.kind == "unknown" or (refusal.kind == "images" and not refusal.limit):
+        return None
     with store.editing(sent.session_id) as state:
         branch = replies.branch_of(state, sent)
         changed = _learn(state, branch, sent, refusal, hidden)
@@ -49,6 +51,8 @@ def _learn(state: SessionState, branch: BranchState, sent: Sent, refusal: Refusa
         branch.meter.calibrate(surface.tokens, Usage(refusal.size))
     if refusal.kind == "too_large":
         branch.route = structs.replace(branch.route, max_bytes=int(surface.size * GUESS))
+    elif refusal.kind == "images":
+        branch.route = structs.replace(branch.route, max_images=refusal.limit)
     elif not refusal.limit or branch.meter.estimate(surface.tokens) <= refusal.limit:
         branch.route = structs.replace(branch.route, limit=int(branch.meter.estimate(surface.tokens) * GUESS))
     events.log(state, branch.number, "overflow", refusal.kind, situation, stated_limit=refusal.limit)

@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from functools import cache
 
@@ -13,7 +13,7 @@ from sessions.agents.speakers import first_words
 from sessions.engine.conditions.situation import Situation
 from sessions.engine.history import notices, ranges
 from sessions.engine.history.items import FRAMING
-from sessions.engine.history.ledger import OURS, DroppedThinking, Note, Tools
+from sessions.engine.history.ledger import OURS, DroppedThinking, Entry, Note, Tools
 from sessions.engine.history.messages import Message, label
 from sessions.engine.history.surface import Surface
 from sessions.engine.planning import reminders, schedule, timing
@@ -85,6 +85,17 @@ def prepare_retry(arrival: Arrival, refused: Sent, hidden: list[Message], now: f
     with store.editing(refused.session_id) as state:
         branch = placement.branch_at(state, refused.branch, refused.situation.surface.history)
         return _seal(state, branch, arrival, refused.purpose, hidden, now)
+
+
+def prepare_trial(
+    arrival: Arrival, refused: Sent, entries: Sequence[Entry] | None, hidden: list[Message], now: float
+) -> Prepared:
+    """The refused request under ledger entries that are not stored, or with None, as the client sent it."""
+    with store.editing(refused.session_id) as state:
+        branch = placement.branch_at(state, refused.branch, refused.situation.surface.history)
+        if entries is None:
+            return _seal(state, branch, arrival, Purpose.UNFOLDED, [], now)
+        return _seal(state, branch, arrival, refused.purpose, hidden, now, entries)
 
 
 def view(arrival: Arrival) -> Prepared | None:
@@ -168,7 +179,7 @@ def _set_route(state: SessionState, branch: BranchState, arrival: Arrival) -> No
     if (old.model, old.upstream) == (route.model, route.upstream):
         # The guess was made under one output allowance. A smaller one may leave more room.
         limit = old.limit if route.max_output >= old.max_output else None
-        route = structs.replace(route, limit=limit, max_bytes=old.max_bytes)
+        route = structs.replace(route, limit=limit, max_bytes=old.max_bytes, max_images=old.max_images)
     route = structs.replace(
         route,
         agent_window=arrival.client.window,
@@ -182,10 +193,17 @@ def _set_route(state: SessionState, branch: BranchState, arrival: Arrival) -> No
 
 
 def _offer_tools(state: SessionState, branch: BranchState, arrival: Arrival) -> None:
-    """Once, at a branch's first request."""
+    """Once, at the first request of a branch that can take them."""
+    if branch.ledger.tools or not arrival.own_tools.isdisjoint(toolbox.TOOLS):
+        return
     policy = policies.resolved(arrival.caller, arrival.model, state.id).policy
-    wanted = policy.offers_tools(bool(arrival.own_tools))
-    if wanted and branch.ledger.tools is None and arrival.own_tools.isdisjoint(toolbox.TOOLS):
+    refused_from = policies.learned(arrival.caller, arrival.upstream, arrival.model).refuses_tools_from
+    if refused_from is not None and len(arrival.own_tools) >= refused_from:
+        return
+    # A client that continues stored responses cannot carry a hidden round. One that has repeated a reply can.
+    if arrival.envelope.may_chain and not any(message.made_on for message in branch.history):
+        return
+    if policy.offers_tools(bool(arrival.own_tools)):
         state.enter(branch, context_tools(branch.protocol))
 
 
@@ -210,11 +228,17 @@ def _add_note(state: SessionState, branch: BranchState, situation: Situation) ->
             events.log(state, branch.number, "reminded", reminder.reason, situation, pool=reminder.pool_tokens)
     if said := " ".join(filter(None, texts)):
         text = f"{OURS} {said}"
-        state.enter(branch, Note(history[-1].slot, text, FRAMING + contents.count(text)))
+        state.enter(branch, Note(history[-1].slot, text, FRAMING + contents.count(text), inside=True))
 
 
 def _seal(
-    state: SessionState, branch: BranchState, arrival: Arrival, purpose: str, hidden: list[Message], now: float
+    state: SessionState,
+    branch: BranchState,
+    arrival: Arrival,
+    purpose: str,
+    hidden: list[Message],
+    now: float,
+    on_trial: Sequence[Entry] = (),
 ) -> Prepared:
     """Record the request as it will be sent. `hidden` is this reply's earlier rounds."""
     if unbound := branch.surface.unbound:
@@ -224,6 +248,8 @@ def _seal(
     situation = snapshots.situate(state, branch, arrival.caller, now)
     surface = situation.surface.copy()
     surface.ledger = copy.copy(surface.ledger)  # keeps the version and the revisions as they are now
+    if on_trial:
+        surface = surface.under(surface.ledger.plus(*on_trial))
     if hidden:
         surface.hide(hidden)
     situation = situation.on(surface)
@@ -255,6 +281,7 @@ def _seal(
 
 def _render(state: SessionState, surface: Surface, arrival: Arrival) -> Prepared:
     envelope = arrival.envelope
+    envelope.no_options |= policies.learned(arrival.caller, arrival.upstream, arrival.model).refuses_options
     scope = state.id, state.epoch
     outgoing = splices.splice(arrival.wire, surface, state.archive, scope, envelope.messages, envelope.fingerprints)
     declared = surface.ledger.tools.declarations if surface.ledger.tools else {}

@@ -1,7 +1,9 @@
 """Hidden rounds: a reply's calls to the context tools, which are answered out of the client's sight."""
 
+import math
 from collections.abc import Collection, Sequence
 
+from sessions.engine.conditions.situation import MARGIN, Situation
 from sessions.engine.history.ledger import Rounds
 from sessions.engine.history.messages import Block, Message, Parsed
 from sessions.protocols.wire import Answer, Outgoing, Reply, Wire
@@ -15,6 +17,7 @@ from sessions.services.proxy.requests import Sent
 from sessions.services.revisions.plans import IdleTimer
 from sessions.services.tools import toolbox
 
+FOLDED_FOR = 0.25  # of the room under the limit: what one reply's results may take by folding more history
 WITHOUT_ARCHIVE = 2  # rounds, when no policy can be read
 
 
@@ -29,10 +32,15 @@ class HiddenRounds:
     def exhausted(self) -> bool:
         return self.count > self.most
 
+    @property
+    def is_first(self) -> bool:
+        """Whether the round that has begun is the reply's first."""
+        return self.count == 1
+
     def begin(self, reply: Reply, parsed: Sequence[Parsed], tools: Collection[str]) -> tuple[list[Block], bool]:
         """The reply's calls to our tools, and whether the model must be asked again once they are answered."""
         blocks = [block for message in parsed for block in message.blocks]
-        answered = {block.call for block in blocks if block.kind == "result"}
+        answered = {block.call for block in blocks if block.kind == "result"} | reply.providers_calls
         calls = [block for block in blocks if block.kind == "call" and block.call not in answered]
         ours = [call for call in calls if call.tool in tools]
         again = bool(ours) and len(ours) == len(calls) and not reply.cut_short and not self.exhausted
@@ -61,9 +69,9 @@ class HiddenRounds:
         refusal = toolbox.ENOUGH if self.exhausted else ""
         if reply.cut_short:
             refusal = toolbox.CUT_SHORT
-        answers = [
-            toolbox.answer(sent.session_id, sent.branch, call, [*self.messages, *made], refusal) for call in calls
-        ]
+        rounds = [*self.messages, *made]
+        room = _room(sent.situation, self.messages, made) / max(1, len(calls))
+        answers = [toolbox.answer(sent.session_id, sent.branch, call, rounds, refusal, room) for call in calls]
         return [NewMessage.of(self.wire.NAME, raw) for raw in self.wire.answer(answers)] if answers else []
 
     def unanswered(self, reply: Reply, calls: Sequence[Block]) -> list[Outgoing]:
@@ -79,3 +87,14 @@ class HiddenRounds:
             hidden = tuple(message.seq for message in self.messages)
             state.enter(branch, Rounds(tuple(message.slot for message in messages), hidden))
             state.extend(branch, messages)
+
+
+def _room(situation: Situation, earlier: Sequence[Message], made: Sequence[Message]) -> float:
+    """The tokens left for this round's results. The surface holds the `earlier` rounds, and not yet what was `made`."""
+    if not (limit := situation.thresholds.limit):
+        return math.inf
+    surface = situation.surface
+    ceiling = limit * MARGIN / situation.meter.scale - sum(message.tokens for message in made)
+    free = ceiling - surface.tokens
+    by_folding = (ceiling - surface.fixed) * FOLDED_FOR - sum(message.tokens for message in earlier)
+    return max(free, by_folding) if situation.policy.may_force else free

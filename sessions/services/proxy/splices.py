@@ -42,13 +42,13 @@ def splice(
             raw = _rewritten(wire, piece, sent[position], fingerprints[position]) if piece.rewrite else sent[position]
             outgoing += [Outgoing(piece.role, raw)] if len(raw) else []
         elif raw := _rewritten(wire, piece, stored[message.seq], _key(scope, message)):
-            outgoing.append(Outgoing(piece.role, raw))
+            outgoing.append(Outgoing(piece.role, raw, hidden=position is None))
     return outgoing
 
 
 def _ours(wire: Wire, ours: Section | Note) -> Outgoing:
     if isinstance(ours, Note):
-        return Outgoing("user", wire.user_text(ours.text), note=True)
+        return Outgoing("user", wire.user_text(ours.text), note=True, inside=ours.inside)
     raw = _remembered((wire.NAME, ours.text), partial(wire.user_text, ours.text))
     return Outgoing("user", raw, index=True, lasting=ours.lasting)
 

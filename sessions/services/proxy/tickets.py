@@ -65,6 +65,7 @@ def prepare(user: User, protocol: str, body: bytes, client: Client, upstream: st
         envelope = wire.split(body)
     except Malformed as error:
         raise Refused(str(error)) from None
+    envelope.may_chain = False  # the program sees every call, so none can be left unanswered
     exchange = Exchange(Arrival(callers.caller(user.pk), wire, label(upstream, 100), envelope, client))
     if view:
         exchange.view()

@@ -22,7 +22,7 @@ GROUPS = {
     "releases": ("released", "release-queued", "pinned", "unpinned", "reminded"),
     "tools": ("tool",),
     "problems": events.FAILURES,
-    "other": ("pruned", "purged", "withheld"),
+    "other": ("pruned", "purged", "withheld", "fell-back"),
 }
 SHOWN_ITEMS = 6
 SHOWN_TEXT = 600

@@ -1,17 +1,18 @@
 """The five context tools: what the model is told about them, and running a call."""
 
+import math
 from collections.abc import Sequence
 
 import msgspec
 from django.contrib.auth.models import User
 
-from sessions.engine.history.items import item_id
-from sessions.engine.history.messages import Block, Message, clean, label
+from sessions.engine.history.items import item_id, measure
+from sessions.engine.history.messages import Block, Message, Parsed, clean, label
 from sessions.errors import NotFound, Refused
 from sessions.protocols.jsonbytes import Json, Malformed, dumps, loads
 from sessions.protocols.wire import Answer, Tool
 from sessions.services.accounts import permissions
-from sessions.services.archive import events, snapshots, store
+from sessions.services.archive import contents, events, snapshots, store
 from sessions.services.archive.snapshots import Snapshot
 from sessions.services.archive.state import SessionState
 from sessions.services.tools import expand_tool, release_tool, search_tool, status_tool
@@ -20,6 +21,9 @@ from sessions.services.tools.expand_tool import Expansion
 UNAVAILABLE = "The archive cannot be reached just now. Carry on without the context tools."
 ENOUGH = "That is enough context_* calls for one reply. Carry on with the task or answer the user."
 CUT_SHORT = "This call was cut off before it ended, so it was not run."
+NO_ROOM = "The result would not fit in the context window. Ask for less, or carry on without it."
+SHORTEST_PAGE = 200  # characters
+RESULT_FRAME = 30  # tokens around a result's text
 TEXT = {"type": "string"}
 NUMBER = {"type": "integer"}
 IDS = {"type": "array", "items": TEXT}
@@ -96,20 +100,43 @@ def run(snapshot: Snapshot, name: str, arguments: object, by: str) -> Expansion:
     raise Refused("There is no such tool. There are: {tools}.", tools=", ".join(TOOLS))
 
 
-def answer(session_id: int, branch: int, call: Block, reply: Sequence[Message], refusal: str = "") -> Answer:
-    """The result of a model's call. `reply` is all its rounds so far. With a `refusal`, it is not run."""
+def answer(
+    session_id: int, branch: int, call: Block, reply: Sequence[Message], refusal: str = "", room: float = math.inf
+) -> Answer:
+    """The result of a model's call, within `room` tokens.
+
+    `reply` is all its rounds so far. With a `refusal`, the call is not run.
+    """
     try:
         if refusal:
             raise Refused(refusal)
         arguments = loads(call.text.encode(errors="backslashreplace"))
-        result = run(snapshots.for_model(session_id, branch, reply), call.tool, arguments, "model")
+        result = _run_within(snapshots.for_model(session_id, branch, reply), call.tool, arguments, room)
     except (Refused, Malformed) as error:
         return Answer(call.call, [Block("text", dumps({"error": str(error)}).decode())], error=True)
     if result.fields.get("text") or result.attachment:
         own = (part for message in reversed(reply) for part in message.parts if part.call == call.call)
         result.fields["releaseThisAs"] = next((item_id("assistant", part) for part in own), None)
-    blocks = [Block("text", "\n".join(result.texts())), *filter(None, [result.attachment])]
-    return Answer(call.call, blocks, error="error" in result.fields)
+    return Answer(call.call, _blocks(result), error="error" in result.fields)
+
+
+def _run_within(snapshot: Snapshot, name: str, arguments: object, room: float) -> Expansion:
+    """A page of text that is too long is read again, shorter. Its `nextOffset` says where to go on."""
+    result = run(snapshot, name, arguments, "model")
+    while name not in CHANGING_TOOLS and (tokens := _tokens(result)) > room:
+        shorter = int(result.fields.get("returnedCharacters", 0) * 0.9 * room / tokens)
+        if shorter < SHORTEST_PAGE or not isinstance(arguments, dict):
+            raise Refused(NO_ROOM)
+        result = run(snapshot, name, arguments | {"limit": shorter}, "model")
+    return result
+
+
+def _tokens(result: Expansion) -> int:
+    return RESULT_FRAME + sum(part.tokens for part in measure(Parsed("tool", _blocks(result)), contents.count))
+
+
+def _blocks(result: Expansion) -> list[Block]:
+    return [Block("text", "\n".join(result.texts())), *filter(None, [result.attachment])]
 
 
 def log_calls(state: SessionState, branch: int, reply: Sequence[Message], results: Sequence[Message]) -> None:

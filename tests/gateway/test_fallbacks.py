@@ -1,0 +1,175 @@
+"""A request that the provider takes directly also succeeds through foldctl, and only what worked is kept."""
+
+import base64
+import json
+import random
+
+import pytest
+
+from sessions.models import ModelLimit
+from sessions.services.policy import policies
+from sessions.services.reports import inspections
+from sessions.services.transfer import verification
+from tests.standin import PROTOCOLS, Agent, Call, Refused, Reply, Status
+from tests.work import SMALL, events, extends, revisions, session_of, settle, step, turn
+
+LOOK = Reply("Let me look.", calls=[Call("context_search", {"query": "line 3"})])
+RULES = {
+    "options": lambda request: "stream_options" in request.body,
+    "tools": lambda request: len(request.tools) > 3,
+    "rounds": lambda request: any(call.name.startswith("context_") for call in request.of("call")),
+    "our texts": lambda request: "[foldctl]" in request.text,
+}
+
+
+def learned(user):
+    return list(ModelLimit.objects.filter(owner=user).values_list("refuses_options", "refuses_tools_from"))
+
+
+def taken(user):
+    return [event.reason for event in events(user, "fell-back")]
+
+
+def test_refused_stream_options_are_left_out_from_then_on_until_forgotten(make_agent, provider, user):
+    provider.objects_to = RULES["options"]
+    turn(make_agent("chat"), provider, steps=2)
+    turn(make_agent("chat"), provider, steps=2)
+    assert (len(provider.refusals), learned(user)) == (1, [(True, None)])
+    assert "context_expand" in provider.last.tools
+    policies.unlearn(user.pk, user.model_limits.get().pk)
+    provider.objects_to = None
+    make_agent("chat").say("Hello.")
+    assert provider.last.body["stream_options"] == {"include_usage": True}
+
+
+def test_refused_cache_marks_go_and_the_fold_stays(agent, provider, policy, user):
+    policy(**SMALL)
+    provider.objects_to = lambda request: request.raw.count(b"cache_control") > 2
+    turn(agent, provider, steps=12)
+    assert (len(provider.refusals), learned(user)) == (1, [(True, None)])
+    assert "[fold-index]" in provider.last.text
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_cap_on_tools_costs_only_the_clients_that_reach_it(make_agent, provider, user, protocol):
+    provider.objects_to = lambda request: len(request.tools) > 7
+    crowded = make_agent(protocol, tools=dict.fromkeys(["run", "read", "edit"], str), stream=False)
+    turn(crowded, provider, steps=2)
+    assert provider.last.tools == ["run", "read", "edit"] and extends(provider.last, provider.requests[1])
+    assert (len(provider.refusals), learned(user)) == (1, [(False, 3)])
+    first = session_of(user).requests.filter(status=200).earliest("pk")
+    assert json.loads(b"".join(inspections.as_json(first, seen=True)))["context_tools"] == []
+    make_agent(protocol).say("Hello.")
+    assert "context_expand" in provider.last.tools
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_an_old_hidden_round_that_is_refused_gives_way_to_what_the_client_saw(make_agent, provider, user, protocol):
+    agent = make_agent(protocol, stream=False)
+    provider.script(LOOK, "Found it.")
+    agent.say("Look.")
+    provider.objects_to = RULES["rounds"]
+    turn(agent, provider, steps=2)
+    assert (len(provider.refusals), taken(user), learned(user)) == (1, ["no_rounds"], [])
+    assert "Found it." in provider.last.text and "context_search" in provider.last.tools
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_provider_that_takes_no_hidden_round_still_finishes_the_reply(make_agent, provider, user, protocol):
+    agent = make_agent(protocol)
+    provider.objects_to = RULES["rounds"]
+    provider.script(LOOK, "I will do without.")
+    assert agent.say("Look.").endswith("I will do without.")
+    refusals = len(provider.refusals)
+    turn(agent, provider, steps=1)
+    assert (provider.last.tools, len(provider.refusals), learned(user)) == (["run"], refusals, [(False, 0)])
+    assert session_of(user).branches.count() == 1
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_an_overflow_in_unknown_words_is_folded(make_agent, provider, user, protocol):
+    provider.objects_to = lambda request: request.tokens > 14_000
+    provider.binds = False
+    turn(make_agent(protocol, model="house-model"), provider, steps=20)
+    assert (taken(user), learned(user)) == (["trial_fold"], [])
+    assert revisions(user)[0].cause == "overflow" and "context_expand" in provider.last.tools
+    assert not verification.verify(session_of(user)).problems
+
+
+@pytest.mark.parametrize("mode", ["review", "off"])
+def test_no_fold_is_tried_without_leave(make_agent, provider, policy, user, mode):
+    policy(mode=mode)
+    provider.objects_to = lambda request: request.tokens > 8_000
+    with pytest.raises(Refused):
+        turn(make_agent(model="house-model"), provider, steps=8)
+    assert not any("[fold-index]" in request.text for request in provider.requests)
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_request_that_is_bad_in_itself_changes_nothing(make_agent, provider, user, protocol):
+    agent = make_agent(protocol)
+    provider.script(LOOK)
+    turn(agent, provider, steps=5, lines=250)
+    good = provider.last
+    provider.objects_to = lambda request: "forbidden" in request.text
+    with pytest.raises(Refused) as refused:
+        agent.say("Something forbidden.")
+    assert refused.value.body == provider.last.sent and 2 <= len(provider.refusals) <= 6
+    assert (revisions(user), learned(user), taken(user)) == ([], [], [])
+    provider.objects_to = None
+    agent.work()
+    assert extends(provider.last, good)
+
+
+@pytest.mark.parametrize("status", [401, 403, 404, 409])
+def test_other_statuses_start_no_fallback(agent, provider, status):
+    provider.script(Status(status))
+    with pytest.raises(Refused):
+        agent.say("Hello.")
+    assert len(provider.requests) == 1
+
+
+@pytest.mark.parametrize("words", ["A maximum of 4 images may be given", "The image data exceeds what is allowed"])
+def test_a_refusal_about_images_is_cured_by_a_fold(make_agent, provider, words):
+    picture = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(60)).decode()
+    agent = make_agent(tools={"run": lambda arguments: ("A screenshot.", picture)})
+    provider.objects_to = lambda request: len(request.of("image")) > 4 and words
+    assert turn(agent, provider, steps=9) == "Done."
+    assert provider.refusals and "[fold-index]" in provider.last.text
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_our_own_results_are_cut_to_the_room_that_is_left(make_agent, provider, policy, user, protocol):
+    policy(window=12_000)
+    provider.window = 12_000
+    provider.binds = False
+    agent = make_agent(protocol, model="house-model")
+    turn(agent, provider, steps=6, lines=350)
+    reads = [Reply(calls=[Call("context_expand", {"id": f"T{n}", "limit": 16_000})]) for n in (3, 5, 7, 9, 11)]
+    provider.script(*reads, "That will do.")
+    assert agent.say("Read them all.") == "That will do."
+    first, *_, last = provider.last.results_of("context_expand")
+    assert '"complete":false' in first and "would not fit" in last
+    assert not provider.refusals
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_nothing_succeeds_only_directly(make_agent, provider, policy, user, protocol, seed):
+    chance = random.Random(f"{protocol} {seed}")
+    policy(**SMALL | {"trigger_tokens": 6_000, "target_tokens": 3_000})
+    rules = [RULES[name] for name in (list(RULES)[seed], chance.choice(list(RULES)))]
+    provider.objects_to = lambda request: any(rule(request) for rule in rules)
+    provider.binds = False
+    provider.default = lambda request: (
+        LOOK if "context_search" in request.tools and chance.random() < 0.4 else step(200)
+    )
+    agent = make_agent(protocol, stream=seed < 2 or chance.random() < 0.5, drift=chance.random() < 0.5)
+    direct = Agent(provider.url, protocol, stream=agent.stream)
+    agent.add("Begin.")
+    for _ in range(8):
+        direct.send(agent.body())
+        agent.step()
+        settle(user)
+    assert provider.refusals or (seed == 0 and protocol != "chat")
+    assert not events(user, "error") and not verification.verify(session_of(user)).problems
