@@ -43,6 +43,11 @@ class Envelope(Struct, kw_only=True):
     follows: str = ""  # the id of the provider's response that this request continues
 
     @property
+    def warms_cache(self) -> bool:
+        """Whether it asks for no real answer."""
+        return self.max_output == 1 or bytes(self.fields.get("max_tokens", b"")).strip() == b"0"
+
+    @property
     def expected(self) -> Expected:
         return Expected(self.max_output, self.usage_chunk)
 

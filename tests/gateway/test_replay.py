@@ -2,10 +2,12 @@
 
 import json
 
+import pytest
+
 from sessions.protocols import anthropic, chat, sse
 from sessions.protocols.wire import Expected, Outgoing
 from tests.standin import Call, Reply
-from tests.work import SMALL, extends, turn
+from tests.work import SMALL, extends, session_of, turn
 
 LOOK = [Call("context_status")]
 
@@ -84,3 +86,11 @@ def test_the_providers_compaction_block_outlives_a_fold(agent, provider, policy)
     turn(agent, provider, steps=12)
     assert "[fold-index]" in provider.last.text
     assert any("All that came before." in piece.text for piece in provider.last.of("other"))
+
+
+@pytest.mark.parametrize("allowance", [0, 1])
+def test_a_request_that_only_warms_the_cache_is_not_archived(agent, provider, user, allowance):
+    agent.say("Hello.")
+    agent.fields["max_tokens"] = allowance
+    agent.say("Stay warm.")
+    assert "Stay warm." in provider.last.text and session_of(user).messages.count() == 2

@@ -36,9 +36,7 @@ def begin(
     exchange = None
     try:
         exchange = Exchange(Arrival(caller, wire, upstream, envelope, client))
-        if (
-            endpoint == "view" or envelope.max_output == 1 or client.auxiliary
-        ):  # one token of output only warms the cache
+        if endpoint == "view" or envelope.warms_cache or client.auxiliary:
             exchange.view()
             if endpoint == "view" and not exchange.arrival.own_tools:  # such an endpoint may not take tools at all
                 exchange.prepared.tools = {}
