@@ -96,6 +96,16 @@ def test_an_overflow_in_unknown_words_is_folded(make_agent, provider, user, prot
     assert not verification.verify(session_of(user)).problems
 
 
+def test_a_kept_fold_shows_in_the_inspector_as_it_was_sent(agent, provider, user):
+    provider.objects_to = lambda request: request.tokens > 14_000
+    turn(agent, provider, steps=9)
+    requests = session_of(user).requests
+    trial = requests.filter(status=200, pk__gt=requests.get(status=400).pk).earliest("pk")
+    received = next(each for each in provider.requests if "[fold-index]" in each.text)
+    seen = b"".join(inspections.as_json(trial, seen=True))
+    assert b"[fold-index]" in seen and b'"signature"' not in seen and not received.of("thinking")
+
+
 @pytest.mark.parametrize("mode", ["review", "off"])
 def test_no_fold_is_tried_without_leave(make_agent, provider, policy, user, mode):
     policy(mode=mode)

@@ -23,7 +23,7 @@ from sessions.services.policy import policies
 from sessions.services.proxy import replies
 from sessions.services.proxy.arrivals import Arrival
 from sessions.services.proxy.recovery import GUESS
-from sessions.services.proxy.requests import Sent
+from sessions.services.proxy.requests import Sent, drop_unbound_thinking
 from sessions.services.revisions import lifecycle, plans
 
 Step = Literal[
@@ -49,11 +49,11 @@ class Fallbacks:
     def __init__(
         self, arrival: Arrival, refused: Sent, refusal: Refusal, hidden: Sequence[Message], has_options: bool
     ) -> None:
-        self.has_options = has_options
         self.arrival = arrival
         self.refused = refused
         self.refusal = refusal
         self.hidden = list(hidden)
+        self.has_options = has_options  # we added a field or a cache mark
         self.trial: Trial | None = None
         self._trials = self._in_order()
 
@@ -73,6 +73,7 @@ class Fallbacks:
             else:
                 for entry in trial.entries:
                     state.enter(branch, entry)
+            drop_unbound_thinking(state, branch)
             database.update(Request, sent.request_id, entries=len(branch.ledger.entries))
         if facts := self._learned(trial.step):
             policies.learn(sent.caller.user_id, sent.upstream, sent.model, **facts)

@@ -231,6 +231,14 @@ def _add_note(state: SessionState, branch: BranchState, situation: Situation) ->
         state.enter(branch, Note(history[-1].slot, text, FRAMING + contents.count(text), inside=True))
 
 
+def drop_unbound_thinking(state: SessionState, branch: BranchState) -> None:
+    """Record the thinking that the surface leaves out because its prefix has changed, so that it stays out."""
+    if unbound := branch.surface.unbound:
+        thinking = round(sum(state.messages[slot].thinking for slot in unbound) * branch.meter.scale)
+        events.log(state, branch.number, "thinking-dropped", "prefix_changed", messages=len(unbound), thinking=thinking)
+        state.enter(branch, DroppedThinking(ranges.pack(unbound)))
+
+
 def _seal(
     state: SessionState,
     branch: BranchState,
@@ -241,10 +249,7 @@ def _seal(
     on_trial: Sequence[Entry] = (),
 ) -> Prepared:
     """Record the request as it will be sent. `hidden` is this reply's earlier rounds."""
-    if unbound := branch.surface.unbound:
-        thinking = round(sum(state.messages[slot].thinking for slot in unbound) * branch.meter.scale)
-        events.log(state, branch.number, "thinking-dropped", "prefix_changed", messages=len(unbound), thinking=thinking)
-        state.enter(branch, DroppedThinking(ranges.pack(unbound)))
+    drop_unbound_thinking(state, branch)
     situation = snapshots.situate(state, branch, arrival.caller, now)
     surface = situation.surface.copy()
     surface.ledger = copy.copy(surface.ledger)  # keeps the version and the revisions as they are now
