@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run test test-agents test-faults test-upgrades check bench screenshot translations lock
+.PHONY: run test test-slow test-agents test-faults test-upgrades check bench screenshot translations lock
 
 $(READY): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
@@ -13,8 +13,11 @@ run: $(READY)
 	$(BIN)/foldctl serve
 
 test: $(READY)
-	$(BIN)/pytest -q -n 2 --dist loadfile
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"
 	$(BIN)/pytest -q -rs tests/browser
+
+test-slow: $(READY)
+	$(BIN)/pytest -q -n 2 --dist loadfile -m slow
 
 test-agents: $(READY)
 	$(BIN)/pytest -q tests/agents

@@ -156,6 +156,7 @@ def test_a_body_over_the_limit_is_refused_unread(server, path):
     connection.close()
 
 
+@pytest.mark.slow
 def test_the_limit_holds_without_a_length_and_an_idle_session_is_folded(tmp_path, provider):
     with Server(tmp_path, FOLDCTL_MAX_BODY_MB="1", FOLDCTL_CACHE_TTL="1", **provider.env) as own:
         api = Api(own.url, own.command("token", "create", "test").stdout.strip())

@@ -200,6 +200,7 @@ def test_instructions_stay_within_their_budget_and_the_oldest_gives_way_in_sight
     assert f"left out: the instructions {' '.join(map(id_of, skills[:5]))}" in text
 
 
+@pytest.mark.slow
 def test_the_prompt_stays_bounded_over_5000_steps():
     talk = Talk()
     for n in range(500):

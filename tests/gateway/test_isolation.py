@@ -228,6 +228,7 @@ def weight_after(steps, user, protocol, client, habit):
 @pytest.mark.parametrize(
     "habit, named", [("slide", True), ("slide", False), ("renote", True), ("remind", True), ("held", True)]
 )
+@pytest.mark.slow
 def test_rows_and_memory_grow_in_line_with_new_content(user, habit, named):
     def client():
         name = uuid.uuid4().hex * named

@@ -58,6 +58,7 @@ def upgraded(standins, tmp_path_factory):
 
 
 @pytest.mark.parametrize("owner", ["named", "nameless"])
+@pytest.mark.slow
 def test_a_merged_session_no_longer_reads_across(upgraded, provider, owner):
     alice, bob = upgraded[1][owner]
     looks = [Call("context_search", {"query": "secret"}), *(Call("context_expand", {"id": f"T{n}"}) for n in range(9))]
@@ -71,6 +72,7 @@ def test_a_merged_session_no_longer_reads_across(upgraded, provider, owner):
     assert provider.refusals == []
 
 
+@pytest.mark.slow
 def test_the_replacement_is_on_record_and_the_rest_is_as_it_was(upgraded, provider):
     server, people = upgraded
     people["named"][1].say("Go on.")

@@ -42,6 +42,7 @@ def fold(agent, provider):
     provider.requests[:] = provider.requests[-1:]
 
 
+@pytest.mark.slow
 def test_after_kill_9_the_next_request_extends_the_last_with_its_fold_and_hidden_round(own, provider):
     agent = Agent(own.base, session="killed")
     fold(agent, provider)

@@ -132,6 +132,7 @@ def test_compact_now_can_be_previewed_and_approved(agent, provider, user, policy
     assert text in provider.last.text
 
 
+@pytest.mark.slow
 def test_with_no_summary_model_it_folds_and_the_memory_store_gets_the_fold_until_it_takes_it(
     provider, webhook, tmp_path
 ):

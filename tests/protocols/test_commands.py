@@ -43,6 +43,7 @@ def command(tmp_path, server):
     return run
 
 
+@pytest.mark.slow
 def test_run_starts_the_server_restarts_it_and_keeps_the_agents_endpoint(command, tmp_path, provider, summarizer):
     (tmp_path / "claude").write_text(f"#!{sys.executable}{AGENT}")
     (tmp_path / "claude").chmod(0o700)

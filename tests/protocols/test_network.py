@@ -77,6 +77,7 @@ def environment(monkeypatch):
     use()
 
 
+@pytest.mark.slow
 def test_the_server_uses_its_own_settings_and_the_commands_tell_of_them(tmp_path, provider, secure, environment):
     environment()
     (tmp_path / "claude").write_text("#!/bin/sh\n")

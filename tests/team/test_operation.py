@@ -60,6 +60,7 @@ def test_djangos_deployment_checks_pass_behind_tls():
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_backup_restore_move_and_shutdown_while_serving(provider, tmp_path):
     file = tmp_path / "backup"
     with Server(tmp_path / "first", **provider.env) as first, ThreadPoolExecutor() as threads:
