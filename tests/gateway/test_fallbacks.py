@@ -45,7 +45,9 @@ def test_refused_stream_options_are_left_out_from_then_on_until_forgotten(make_a
 def test_refused_cache_marks_go_and_the_fold_stays(agent, provider, policy, user):
     policy(**SMALL)
     provider.objects_to = lambda request: request.raw.count(b"cache_control") > 2
-    turn(agent, provider, steps=12)
+    turn(agent, provider, steps=9)
+    settle(user)
+    turn(agent, provider, steps=2)
     assert (len(provider.refusals), learned(user)) == (1, [(True, None)])
     assert "[fold-index]" in provider.last.text
 

@@ -7,7 +7,7 @@ import pytest
 from sessions.protocols import anthropic, chat, sse
 from sessions.protocols.wire import Expected, Outgoing
 from tests.standin import Call, Reply
-from tests.work import SMALL, extends, session_of, turn
+from tests.work import SMALL, extends, session_of, settle, turn
 
 LOOK = [Call("context_status")]
 
@@ -78,12 +78,14 @@ def test_a_notice_stands_apart_if_it_was_stored_so_or_the_result_takes_no_text()
     ]
 
 
-def test_the_providers_compaction_block_outlives_a_fold(agent, provider, policy):
+def test_the_providers_compaction_block_outlives_a_fold(agent, provider, policy, user):
     policy(**SMALL)
     agent.stream = False
     provider.script(Reply("Go on.", extra=[{"type": "compaction", "content": "All that came before."}]))
     agent.say("Begin.")
-    turn(agent, provider, steps=12)
+    turn(agent, provider, steps=9)
+    settle(user)
+    agent.say("Next.")
     assert "[fold-index]" in provider.last.text
     assert any("All that came before." in piece.text for piece in provider.last.of("other"))
 
