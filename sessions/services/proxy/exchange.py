@@ -15,7 +15,7 @@ from sessions.agents.base.client import Client
 from sessions.engine.history.surface import Rewrite
 from sessions.models import Request
 from sessions.protocols.refusals import BAD_REQUEST
-from sessions.protocols.wire import Endpoint, Refusal, Reply, Wire
+from sessions.protocols.wire import Endpoint, Outgoing, Refusal, Reply, Wire
 from sessions.services.accounts.callers import Caller
 from sessions.services.archive import contents, events
 from sessions.services.proxy import recovery, replies, requests
@@ -72,9 +72,12 @@ class Exchange:
 
     @property
     def body(self) -> bytes:
-        outgoing = self.prepared.outgoing or self.arrival.as_sent
         tools = list(self.prepared.tools.values())
-        return self.wire.assemble(self.arrival.envelope, outgoing, tools, self._rounds.exhausted)
+        return self.wire.assemble(self.arrival.envelope, self._outgoing, tools, self._rounds.exhausted)
+
+    @property
+    def _outgoing(self) -> list[Outgoing]:
+        return self.prepared.outgoing or self.arrival.as_sent
 
     def prepare(self) -> None:
         with self._lock:
@@ -114,8 +117,7 @@ class Exchange:
                         self._take(requests.prepare_round(self.arrival, recorded.sent, hidden, self.clock))
                     return again
             if again:
-                outgoing = self.prepared.outgoing or self.arrival.as_sent
-                self.prepared.outgoing = [*outgoing, *self._rounds.unanswered(reply, calls)]
+                self.prepared.outgoing = [*self._outgoing, *self._rounds.unanswered(reply, calls)]
             return again
 
     def recover(self, refusal: Refusal, status: int) -> bool:
@@ -166,9 +168,9 @@ class Exchange:
         return True
 
     def _has_options(self) -> bool:
-        outgoing = self.prepared.outgoing or self.arrival.as_sent
         bare = structs.replace(self.arrival.envelope, no_options=True)
-        return self.wire.assemble(bare, outgoing, ()) != self.wire.assemble(self.arrival.envelope, outgoing, ())
+        with_options = self.wire.assemble(self.arrival.envelope, self._outgoing, ())
+        return self.wire.assemble(bare, self._outgoing, ()) != with_options
 
     def _keep_trial(self, sent: Sent) -> None:
         if self._fallbacks and self._fallbacks.trial:
@@ -207,9 +209,10 @@ class Exchange:
         """For this request only. Returns whether there was any."""
         before = self.body
         bare = Rewrite(drop_thinking=True)
-        outgoing = self.prepared.outgoing or self.arrival.as_sent
-        raws = [self.wire.rewrite(m.raw, bare) if m.role == "assistant" else m.raw for m in outgoing]
-        self.prepared.outgoing = [structs.replace(m, raw=raw) for m, raw in zip(outgoing, raws, strict=True) if raw]
+        raws = [self.wire.rewrite(m.raw, bare) if m.role == "assistant" else m.raw for m in self._outgoing]
+        self.prepared.outgoing = [
+            structs.replace(m, raw=raw) for m, raw in zip(self._outgoing, raws, strict=True) if raw
+        ]
         return self.body != before
 
     @contextmanager
