@@ -25,10 +25,22 @@ from sessions.views import (
     session_list,
     simulation,
     timeline,
+    urls_approvals,
+    urls_archive,
+    urls_effects,
+    urls_imports,
+    urls_report,
+    urls_trouble,
     users,
 )
 
 session_patterns = [
+    *urls_approvals.session_patterns,
+    *urls_archive.session_patterns,
+    *urls_effects.session_patterns,
+    *urls_imports.session_patterns,
+    *urls_report.session_patterns,
+    *urls_trouble.session_patterns,
     path("", profile.profile, name="session"),
     path("timeline/", timeline.timeline, name="timeline"),
     path("branches/", session_list.branches, name="branches"),
@@ -72,6 +84,12 @@ session_patterns = [
 ]
 
 urlpatterns = [
+    *urls_approvals.urlpatterns,
+    *urls_archive.urlpatterns,
+    *urls_effects.urlpatterns,
+    *urls_imports.urlpatterns,
+    *urls_report.urlpatterns,
+    *urls_trouble.urlpatterns,
     path("", overview.overview, name="overview"),
     path("pulse/", overview.pulse, name="pulse"),
     path("healthz", health.healthz),
