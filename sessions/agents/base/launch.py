@@ -18,6 +18,7 @@ VENDORS = {
     "deepseek": "https://api.deepseek.com",
 }
 USUAL_ENDPOINTS = (*VENDORS.values(), VENDORS["deepseek"] + "/v1", VENDORS["deepseek"] + "/anthropic")
+TOOLS_PATH = "/mcp/context"
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 HOOKED = "whichever endpoint each model already has"  # the `source` of an agent that loads a hook
 RESERVED_FOR = "~"  # in a gateway URL, between the upstream's name and the only agent that is folded on it
@@ -28,6 +29,17 @@ class Setup(Struct):
     args: list[str] = []
     env: dict[str, str] = {}
     files: dict[str, str] = {}  # to be written into the folder that the set-up was made for
+
+
+class ToolServer(Struct):
+    """foldctl's MCP server with the five context tools, for a login to whose requests the gateway adds none."""
+
+    url: str
+    token: str  # opens only those tools
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.token}"}
 
 
 class Routes(Struct):
@@ -86,6 +98,7 @@ class Gateway(Struct):
     url_for: Callable[[str], str]
     routes: Routes
     folder: str = ""  # private to the user
+    tools: ToolServer | None = None
 
 
 class Plan(Struct):
