@@ -1,9 +1,12 @@
 """Lists of sessions, of a session's branches, and of jobs."""
 
+import re
 from collections.abc import Sequence
+from pathlib import PurePath
 
 from django.contrib.auth.models import User
-from django.db.models import Count, F, OuterRef, Q, QuerySet, Subquery
+from django.db.models import CharField, Count, F, OuterRef, Q, QuerySet, Subquery
+from django.db.models.functions import Cast
 from msgspec import Struct
 
 from sessions.engine.history.messages import clean
@@ -24,6 +27,7 @@ SORTS = {
 }
 FACETS = ("project", "agent", "model")
 MOST_CHOICES = 100
+PLAIN_ID = re.compile(r"[\w.-]+")  # a client chooses its id, and a shell would run some
 
 
 class Filter(Struct, frozen=True):
@@ -89,13 +93,16 @@ def job_for(user: User, job_id: int) -> Job:
 
 
 def session_named(owner_id: int, name: str) -> Session:
+    return named(Session.objects.filter(owner_id=owner_id), name)
+
+
+def named(among: QuerySet[Session], name: str) -> Session:
     """By its number, by the agent's own id, or by enough of the start of that id."""
-    own = Session.objects.filter(owner_id=owner_id)
     name = clean(name)
     if name.isdecimal() and len(name) < 8:  # a mistyped number must not find the id that starts with it
-        found = list(own.filter(pk=int(name))) or list(own.filter(key=name))
+        found = list(among.filter(pk=int(name))) or list(among.filter(key=name))
     else:
-        found = list(own.exclude(key="").filter(key=name)) or list(own.filter(key__startswith=name or " ")[:2])
+        found = list(among.exclude(key="").filter(key=name)) or list(among.filter(key__startswith=name or " ")[:2])
     if len(found) > 1:
         raise NotFound(
             "More than one session's id starts with {name!r}. Give more of it, or the session's number.", name=name
@@ -105,3 +112,20 @@ def session_named(owner_id: int, name: str) -> Session:
             "There is no session {name!r}. Give its number, as in its page's address, or the agent's id.", name=name
         )
     return found[0]
+
+
+def nearest_project(among: QuerySet[Session], folders: Sequence[str]) -> str | None:
+    """The first of these folders in which a session was started, as the agent spelled it."""
+    projects = among.order_by("active_at").values_list("project", flat=True)
+    known = {PurePath(project): project for project in projects if project}
+    return next((known[path] for path in map(PurePath, folders) if path in known), None)
+
+
+def completions(user: User, start: str, most: int) -> list[tuple[str, str]]:
+    """Names that begin so, with their titles, the latest first: numbers, or else the agents' own ids."""
+    latest = sessions(user, Filter()).annotate(number=Cast("pk", CharField()))
+    start = clean(start)
+    if numbers := list(latest.filter(number__startswith=start).values_list("number", "title")[:most]):
+        return numbers
+    ids = latest.filter(key__startswith=start).values_list("key", "title")[:most]
+    return [(key, title) for key, title in ids if PLAIN_ID.fullmatch(key)]
