@@ -33,6 +33,14 @@ class TryAgain(ReadableError):
     """A failure that may pass. Its text is shown on the job."""
 
 
+class Failed(ReadableError):
+    """The job ran to its end without doing what was asked. It keeps its JSON result, and only a person retries it."""
+
+    def __init__(self, result: object, message: str, /, **params: object) -> None:
+        super().__init__(message, **params)
+        self.result = result
+
+
 def enqueue(
     kind: Job.Kind,
     owner_id: int,
@@ -141,13 +149,15 @@ def forget_quoting(owner_id: int, quotes: Callable[[str], bool]) -> None:
 
 
 def _fail(job: Job, error: Exception, delay: timedelta | None = None) -> None:
-    if isinstance(error, Refused | TryAgain):
+    if isinstance(error, Refused | TryAgain | Failed):
         text = error.text
     else:
         logger.error("Job %s (%s) failed", job.pk, job.kind, exc_info=error)
         text = Translatable("{error}: the server's log has the details.", error=type(error).__name__)
     failure = {"error": clean(str(text))[:2000], "error_source": text.as_json()}
-    if isinstance(error, Refused) or job.attempts >= job.max_attempts:
+    if isinstance(error, Failed):
+        _settle(job, state=Job.State.FAILED, finished_at=timezone.now(), result=error.result, **failure)
+    elif isinstance(error, Refused) or job.attempts >= job.max_attempts:
         _settle(job, state=Job.State.FAILED, finished_at=timezone.now(), **failure)
     else:
         pause = timedelta(seconds=4 ** (job.attempts - 1) - 1) if delay is None else delay

@@ -28,6 +28,7 @@ ERRORS = {
     "Stale",
     "InvalidField",
     "TryAgain",
+    "Failed",
     "SummaryFailed",
     "Unreadable",
     "NotALog",

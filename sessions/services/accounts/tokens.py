@@ -15,7 +15,9 @@ from sessions.services import database
 from sessions.services.accounts import audit
 from sessions.services.accounts.callers import Caller
 
-PREFIXES = {Token.Kind.GATEWAY: "fg", Token.Kind.API: "fa"}
+TOOLS = "tools"  # no row of its own: it is derived from a gateway token, and revoked with it
+PREFIXES: dict[str, str] = {Token.Kind.GATEWAY: "fg", Token.Kind.API: "fa", TOOLS: "ft"}
+STANDING_NAME = "default"  # of the gateway token that Connect and the commands show; any other is shown only once
 HOLDER = (
     "SELECT t.user_id, COALESCE(a.version, 0) FROM agent_sessions_token t JOIN auth_user u ON u.id = t.user_id"
     " LEFT JOIN agent_sessions_account a ON a.user_id = t.user_id"
@@ -28,10 +30,9 @@ def create(user: User, kind: str, name: str) -> Token:
         raise Refused("A token is for the gateway or for the API.")
     if not 0 < len(name := clean(name).strip()) <= 100:
         raise Refused("Give the token a name of at most 100 characters.")
-    with database.writing():
-        token = Token.objects.create(user=user, kind=kind, name=name, nonce=secrets.token_hex(8))
-        audit.record(user, "token-created", token=token.pk, name=name, kind=kind)
-    return token
+    if kind == Token.Kind.GATEWAY and name == STANDING_NAME:
+        raise Refused("foldctl keeps that name for the gateway token that Connect shows. Choose another.")
+    return _issue(user, kind, name)
 
 
 def working(user: User) -> QuerySet[Token]:
@@ -55,15 +56,21 @@ def revoke_all(by: User | None, user: User) -> None:
 
 
 def gateway_token(user: User) -> Token:
-    """The user's oldest gateway token that still works, or a new one."""
-    return working(user).filter(kind=Token.Kind.GATEWAY).first() or create(user, Token.Kind.GATEWAY, "default")
+    """The one that foldctl made for the user, or a new one if that was revoked."""
+    standing = working(user).filter(kind=Token.Kind.GATEWAY, name=STANDING_NAME).first()
+    return standing or _issue(user, Token.Kind.GATEWAY, STANDING_NAME)
+
+
+def tools_token(user: User) -> str:
+    """Opens the context tools over MCP, and nothing else."""
+    return _signed(PREFIXES[TOOLS], gateway_token(user).nonce)
 
 
 def text_of(token: Token) -> str:
     return _signed(PREFIXES[Token.Kind(token.kind)], token.nonce)
 
 
-def is_genuine(text: str, kind: Token.Kind) -> bool:
+def is_genuine(text: str, kind: str) -> bool:
     """Whether we issued this token. It needs no database, and so cannot tell that one was revoked."""
     return text.isascii() and constant_time_compare(text, _signed(PREFIXES[kind], text[3:19]))
 
@@ -73,9 +80,16 @@ def api_user(text: str) -> User | None:
     return User.objects.get(pk=caller.user_id) if caller else None
 
 
-def holder(text: str, kind: Token.Kind) -> Caller | None:
+def holder(text: str, kind: str) -> Caller | None:
     row = database.fetch(HOLDER, [text[3:19]]) if is_genuine(text, kind) else None
     return Caller(*row) if row else None
+
+
+def _issue(user: User, kind: str, name: str) -> Token:
+    with database.writing():
+        token = Token.objects.create(user=user, kind=kind, name=name, nonce=secrets.token_hex(8))
+        audit.record(user, "token-created", token=token.pk, name=name, kind=kind)
+    return token
 
 
 def _revoke(by: User | None, token: Token) -> None:

@@ -21,6 +21,12 @@ PRESETS = {
     "history-fold": _("Like that plugin: folds at 75% of the limit, between turns, into a line for each message."),
     "fold-context": _("Like that plugin: reminds the model to release results, and summarizes at 80% of the limit."),
 }
+PRESET_NAMES: dict[str, Promise] = {
+    "balanced": _("Balanced"),
+    "thrifty": _("Thrifty"),
+    "cautious": _("Cautious"),
+}  # the others are plugins' names
+MODE_NAMES: dict[str, Promise] = {"auto": _("Automatic"), "review": _("Review"), "off": _("Off")}
 MODES = {
     "auto": _("Revisions approve themselves."),
     "review": _("Each revision waits for your approval."),

@@ -14,7 +14,7 @@ from sessions.agents.base.launch import Gateway, Routes, Setup
 from sessions.agents.clients import AGENTS
 from sessions.agents.launchers import LAUNCHERS
 from sessions.models import Branch
-from sessions.services.accounts import callers, permissions
+from sessions.services.accounts import callers, permissions, tokens
 from sessions.services.archive import codecs
 from sessions.services.archive.branches import Route
 from sessions.services.policy import upstreams
@@ -42,6 +42,10 @@ def usual_routes(user: User, address: str, agent: str) -> dict[str, str]:
     return {endpoint: gateway_url(user, address, agent, endpoint) for endpoint in launch.USUAL_ENDPOINTS}
 
 
+def tool_server(user: User, address: str) -> launch.ToolServer:
+    return launch.ToolServer(address + launch.TOOLS_PATH, tokens.tools_token(user))
+
+
 def last_seen(user: User) -> dict[str, datetime]:
     """By agent, or by the name that another client gave itself."""
     return dict(permissions.real_sessions(user).values_list("agent").annotate(Max("active_at")))
@@ -65,7 +69,8 @@ def for_agents(user: User, address: str) -> list[Guide]:
     seen = last_seen(user)
     guides = []
     for name, agent in AGENTS.items():
-        gateway = Gateway(partial(gateway_url, user, address, name), Routes(usual_routes(user, address, name)), FOLDER)
+        routes = Routes(usual_routes(user, address, name))
+        gateway = Gateway(partial(gateway_url, user, address, name), routes, FOLDER, tool_server(user, address))
         script = _script(agent.COMMAND, LAUNCHERS[name].usual_setup(gateway))
         command = callers.command(user, "run", agent.COMMAND)
         guides.append(Guide(name, agent.TITLE, command, script, ASSUMES.get(name, HOOK_ASSUMES), seen.get(name)))
