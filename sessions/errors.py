@@ -6,8 +6,6 @@ commands show it in English. A page looks the message up in its catalogue first,
 
 from typing import Any, Self
 
-from sessions.engine.history.messages import clean
-
 
 class Translatable:
     """An English message for `str.format`, kept apart from its parameters until the reader's language is known."""
@@ -35,6 +33,8 @@ class Translatable:
 
 
 def _as_json(value: object) -> object:
+    from sessions.engine.history.messages import clean  # it loads msgspec, which `foldctl status` must not wait for
+
     if isinstance(value, Translatable):
         return value.as_json()
     return value if isinstance(value, int | float) else clean(str(value))[:2000]

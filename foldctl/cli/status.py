@@ -1,15 +1,11 @@
-import json
-import select
-import sys
 from typing import Annotated
 
 import typer
 
-from foldctl import boot
+from foldctl import boot, quick
 from foldctl.cli import UserName
 
 app = typer.Typer()
-STDIN_SECONDS = 0.2
 
 
 @app.command()
@@ -20,22 +16,9 @@ def status(
     user: UserName = None,
 ) -> None:
     """Print one line about a session, for an agent's status bar."""
-    key = session or _session_on_stdin()
     boot.open_store()
 
-    from foldctl import server
+    from sessions.services import database
     from sessions.services.accounts import callers
-    from sessions.services.reports import overviews
 
-    line = overviews.status_line(callers.local_user(user), key)
-    typer.echo(line if server.is_running() or not server.is_ours_to_start() else f"{line} · server stopped")
-
-
-def _session_on_stdin() -> str | None:
-    """Claude Code writes JSON there. Another caller may leave it open and silent."""
-    try:
-        if sys.stdin.isatty() or not (sys.platform == "win32" or select.select([sys.stdin], [], [], STDIN_SECONDS)[0]):
-            return None
-        return str(json.load(sys.stdin.buffer)["session_id"])
-    except (AttributeError, LookupError, OSError, TypeError, ValueError):
-        return None
+    typer.echo(quick.status_line(database.fetch, callers.local_user(user).pk, session).encode())

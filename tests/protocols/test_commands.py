@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from sessions.services import database
 from sessions.services.proxy import connections
-from sessions.services.reports import overviews
+from sessions.services.reports import status
 from tests.work import SMALL, settle, turn
 
 # Makes a call, kills the server, and calls again until that works.
@@ -78,8 +79,8 @@ def test_status_tells_of_the_session_that_asks(command, make_agent, provider, us
     line = command("status", "--user", user.username, stdin=json.dumps({"session_id": "long"})).stdout
     assert line.startswith(f"foldctl {prompt / 1000:.0f}k of ")
     assert " · 1 revision" in line
-    assert "revision" not in overviews.status_line(user, None)
-    assert overviews.status_line(user, "unknown") == "foldctl: no request yet"
+    assert "revision" not in status.line(database.fetch, user.pk, None)
+    assert status.line(database.fetch, user.pk, "unknown") == "foldctl: no request yet"
 
 
 def test_doctor_names_what_is_wrong_and_nothing_else(command, tmp_path, user):

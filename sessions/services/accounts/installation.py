@@ -3,18 +3,18 @@
 Under another key, every token would stop working and purged secrets would be archived again, without a word.
 """
 
+from django.conf import settings
 from django.contrib.sessions.models import Session as SignIn
 from django.utils import timezone
-from django.utils.crypto import salted_hmac
 
 from sessions.errors import Refused
 from sessions.models import Installation, Secret, Token, Tombstone
 from sessions.services import database
-from sessions.services.accounts import audit
+from sessions.services.accounts import audit, lookups
 
 
-def key_fingerprint(key: str | None = None) -> str:
-    return salted_hmac("foldctl.installation", "", key, algorithm="sha256").hexdigest()
+def key_fingerprint() -> str:
+    return lookups.key_fingerprint(settings.SECRET_KEY)
 
 
 def check_key() -> None:

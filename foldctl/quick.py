@@ -1,0 +1,92 @@
+"""`foldctl status` and `foldctl url`, straight from SQLite. Loading Typer and Django takes ten times as long.
+
+Anything out of the ordinary is left to the full command, which migrates, creates what is missing and words the errors.
+"""
+
+import json
+import select
+import sqlite3
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import sessions
+from foldctl import home
+from sessions.errors import Refused
+from sessions.services.accounts import lookups
+from sessions.services.accounts.lookups import Fetch
+from sessions.services.reports import status
+
+OPTIONS = {"status": ("--user", "--session"), "url": ("--user",)}
+ARGUMENTS = {"status": 0, "url": 1}
+STDIN_SECONDS = 0.2
+MIGRATIONS = Path(sessions.__file__).parent / "migrations"
+APPLIED = "SELECT group_concat(name, ' ') FROM django_migrations WHERE app = 'agent_sessions'"
+FINGERPRINT = "SELECT key_fingerprint FROM agent_sessions_installation"
+
+
+def answer(command: str, words: Sequence[str]) -> str | None:
+    """What the full command would print, or None if that has to run."""
+    arguments, options = _split(words, OPTIONS[command])
+    if len(arguments) != ARGUMENTS[command] or any(word.startswith("-") for word in arguments):
+        return None
+    try:
+        from foldctl import settings
+
+        if settings.DATABASE_URL:
+            return None
+        with closing(sqlite3.connect(f"{Path(str(settings.SQLITE['NAME'])).as_uri()}?mode=rw", uri=True)) as store:
+
+            def fetch(sql: str, parameters: Sequence[Any]) -> Any:
+                return store.execute(sql.replace("%s", "?"), parameters).fetchone()
+
+            user_id = _is_ready(fetch, settings.SECRET_KEY) and lookups.user_id(fetch, options.get("--user"))
+            if not user_id:
+                return None
+            if command == "status":
+                return status_line(fetch, user_id, options.get("--session"))
+            nonce = arguments[0] in settings.FOLDCTL_UPSTREAMS and lookups.standing_nonce(fetch, user_id)
+            return home.address() + lookups.gateway_path(settings.SECRET_KEY, nonce, arguments[0]) if nonce else None
+    except (Refused, UnicodeError, sqlite3.Error):
+        return None
+
+
+def status_line(fetch: Fetch, user_id: int, key: str | None) -> str:
+    from foldctl import server
+
+    line = status.line(fetch, user_id, key or _session_on_stdin())
+    return line if not server.is_ours_to_start() or server.is_running() else f"{line} · server stopped"
+
+
+def _split(words: Sequence[str], known: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """The known options with their values, and every other word."""
+    arguments = []
+    options = {}
+    rest = list(words)
+    while rest:
+        word = rest.pop(0)
+        name, joined, value = word.partition("=")
+        if name in known and (joined or rest):
+            options[name] = value if joined else rest.pop(0)
+        else:
+            arguments.append(word)
+    return arguments, options
+
+
+def _is_ready(fetch: Fetch, key: str) -> bool:
+    """Whether `boot.open_store` would find nothing to do and nothing to refuse."""
+    [applied] = fetch(APPLIED, []) or [None]
+    is_current = set((applied or "").split()) == {path.stem for path in MIGRATIONS.glob("[0-9]*.py")}
+    return is_current and fetch(FINGERPRINT, []) == (lookups.key_fingerprint(key),)
+
+
+def _session_on_stdin() -> str | None:
+    """Claude Code writes JSON there. Another caller may leave it open and silent."""
+    try:
+        if sys.stdin.isatty() or not (sys.platform == "win32" or select.select([sys.stdin], [], [], STDIN_SECONDS)[0]):
+            return None
+        return str(json.load(sys.stdin.buffer)["session_id"])
+    except (AttributeError, LookupError, OSError, TypeError, ValueError):
+        return None
