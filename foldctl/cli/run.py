@@ -52,7 +52,8 @@ def run(
         typer.echo(f"foldctl: {notice}", err=True)
     resolver = [*server.FOLDCTL, "route", "--home", str(home.folder()), "--user", owner.username]
     resolver += ["--agent", agent, address]
-    gateway = Gateway(partial(connections.gateway_url, owner, address, agent), Routes(known, resolver))
+    url_for = partial(connections.gateway_url, owner, address, agent)
+    gateway = Gateway(url_for, Routes(known, resolver), tools=connections.tool_server(owner, address))
     with set_up(plan, gateway) as setup, server.kept_alive(plan.network):
         code = _wait_for([call.program, *plan.command(setup)], call.env | past_proxy(call.env, address) | setup.env)
     raise typer.Exit(code)

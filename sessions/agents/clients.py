@@ -7,6 +7,7 @@ from typing import Protocol
 
 from msgspec import structs
 
+from sessions.agents import subscriptions
 from sessions.agents.base.client import Client
 from sessions.agents.claude import client as claude
 from sessions.agents.codex import client as codex
@@ -44,6 +45,8 @@ TITLES = {name: agent.TITLE for name, agent in AGENTS.items()}
 def identify(headers: Mapping[str, str]) -> Client:
     """`headers` has lower-case names."""
     client = _sender(headers)
+    if subscription := subscriptions.of_request(headers):
+        client = structs.replace(client, subscription=subscription)
     if WINDOW.fullmatch(stated := headers.get("x-foldctl-window", "")):  # from our hook
         return structs.replace(client, window=int(stated))
     return client

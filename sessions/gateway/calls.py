@@ -48,6 +48,7 @@ class ModelCall:
     async def _round(self, body: bytes) -> bool:
         """Returns whether to call the provider again."""
         async with await self.upstream.call(body) as response:
+            self.exchange.hear(response.headers)
             try:
                 # Not every server labels its stream, and some answer in one piece although asked for one.
                 unlabelled = self.envelope.stream and "json" not in response.content_type

@@ -21,6 +21,8 @@ class Session(models.Model):
     format = models.CharField(max_length=32, blank=True)  # of the log that it was imported from
     live = models.BooleanField(default=False)  # has passed through us; if not, a fold is only a dry run
     server_held = models.BooleanField(default=False)  # some requests left their history with the provider
+    subscription = models.CharField(max_length=16, blank=True)  # whose login its latest request was made on
+    quota = models.JSONField(default=list)  # that subscription's windows, as its provider last reported them
     created_at = models.DateTimeField(default=timezone.now)
     active_at = models.DateTimeField(default=timezone.now)
 
@@ -28,6 +30,7 @@ class Session(models.Model):
     epoch = models.BigIntegerField(default=new_epoch)  # changes when stored rows do, so that caches start again
     next_item = models.IntegerField(default=1)
     pinned = models.JSONField(default=list)
+    paused = models.BooleanField(default=False)  # by a person: no automatic revisions short of the limit
 
     # The latest request of the main conversation.
     prompt = models.BigIntegerField(default=0)

@@ -15,6 +15,7 @@ class Client(Struct, frozen=True):
     auxiliary: bool = False  # for a title, a suggested prompt or the like: neither question nor reply joins the history
     window: int | None = None  # the model's, where the request says what the client takes it to be
     full: bool = False  # it is compacting unasked, because of the prompt's size
+    subscription: str = ""  # whose, if the request is made on a subscription login
 
 
 def home_folder(variable: str, default: str) -> Path:

@@ -10,13 +10,10 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
+from sessions.agents.base.vendors import VENDORS as VENDORS
+from sessions.engine.history.items import TOOL_SERVER
 from sessions.errors import Refused
 
-VENDORS = {
-    "anthropic": "https://api.anthropic.com",
-    "openai": "https://api.openai.com/v1",
-    "deepseek": "https://api.deepseek.com",
-}
 USUAL_ENDPOINTS = (*VENDORS.values(), VENDORS["deepseek"] + "/v1", VENDORS["deepseek"] + "/anthropic")
 TOOLS_PATH = "/mcp/context"
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -60,9 +57,11 @@ def reserved(url: str, agent: str) -> str:
     return GATEWAY_URL.sub(rf"\1{RESERVED_FOR}{agent}\2", url)
 
 
-def hook(agent: str, routes: Routes) -> dict[str, str]:
+def hook(agent: str, routes: Routes, tools: ToolServer | None = None) -> dict[str, str]:
     """These agents can change provider in mid-session, so their calls are redirected one by one, from inside."""
-    settings = json.dumps({"agent": agent, "routes": dict(routes.known), "resolver": routes.resolver}, indent=2)
+    server = tools and {"name": TOOL_SERVER, "url": tools.url, "headers": tools.headers}
+    given = {"agent": agent, "routes": dict(routes.known), "resolver": routes.resolver, "tools": server}
+    settings = json.dumps(given, indent=2)
     folder = files("sessions.agents")
     sources = [(folder / "base" / "redirect.mjs").read_text("utf-8"), (folder / agent / "hook.mjs").read_text("utf-8")]
     return {f"{agent}.mjs": "\n".join([f"const settings = {settings};\n", *sources]).rstrip()}

@@ -12,16 +12,21 @@ from sessions.agents.base.launch import (
     Gateway,
     Plan,
     Setup,
+    ToolServer,
     host_of,
     parse_settings,
     past_proxy,
     read_settings,
     table,
 )
+from sessions.agents.subscriptions import CLAUDE_TOKEN
+from sessions.engine.history.items import TOOL_SERVER
 from sessions.errors import Refused
 from sessions.protocols.jsonbytes import Json
 
 BASE_URL = "ANTHROPIC_BASE_URL"
+KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+TOOLS_RULE = f"mcp__{TOOL_SERVER}"  # allows them without a prompt; a user's own deny or ask rule still wins
 MANAGED = {"darwin": "/Library/Application Support/ClaudeCode", "win32": "C:/Program Files/ClaudeCode"}
 CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "ANTHROPIC_AWS", "MANTLE", "GATEWAY")
 OUT_OF_REACH = {
@@ -37,15 +42,32 @@ NETWORK = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "NODE_EXTRA_CA_CERTS")
 FIRST_PARTY_FEATURES = {"ENABLE_TOOL_SEARCH": "true", "CLAUDE_CODE_ENABLE_FINE_GRAINED_TOOL_STREAMING": "1"}
 
 
-def setup(folder: str, url: str, env: Mapping[str, str], settings: Json) -> Setup:
+def setup(folder: str, url: str, env: Mapping[str, str], settings: Json, tools: ToolServer | None) -> Setup:
     """A base URL in the environment would lose to one in the user's settings; `--settings` wins over both."""
     ours = {**env, "ANTHROPIC_BASE_URL": url, "CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1"}
     merged = settings | {"env": settings.get("env", {}) | ours}
-    return Setup(["--settings", f"{folder}/claude.json"], files={"claude.json": json.dumps(merged, indent=2)})
+    made = Setup(["--settings", f"{folder}/claude.json"])
+    if tools:
+        permissions = table(settings, "permissions")
+        merged["permissions"] = permissions | {"allow": [*permissions.get("allow", ()), TOOLS_RULE]}
+        made.args.insert(0, f"--mcp-config={folder}/claude-mcp.json")  # apart, it would take the words after it too
+        made.files["claude-mcp.json"] = json.dumps({"mcpServers": {TOOL_SERVER: mcp_entry(tools)}}, indent=2)
+    made.files["claude.json"] = json.dumps(merged, indent=2)
+    return made
+
+
+def mcp_entry(tools: ToolServer) -> Json:
+    return {"type": "http", "url": tools.url, "headers": tools.headers, "alwaysLoad": True}
 
 
 def usual_setup(gateway: Gateway) -> Setup:
-    return setup(gateway.folder, gateway.url_for(VENDORS["anthropic"]), FIRST_PARTY_FEATURES, {})
+    return setup(gateway.folder, gateway.url_for(VENDORS["anthropic"]), FIRST_PARTY_FEATURES, {}, gateway.tools)
+
+
+def needs_tools(env: Mapping[str, str]) -> bool:
+    """Whether it may be on a subscription, and can be given our MCP server. That does no harm with a key."""
+    has_key = any(env.get(name) and not env[name].startswith(CLAUDE_TOKEN) for name in KEYS)
+    return not has_key and not (_managed_folder() / "managed-mcp.json").exists()  # it would refuse to start
 
 
 def plan(call: Call) -> Plan:
@@ -66,7 +88,8 @@ def plan(call: Call) -> Plan:
         url = gateway.url_for(endpoint)
         features = FIRST_PARTY_FEATURES if endpoint.rstrip("/") == VENDORS["anthropic"] else {}
         unset = {name: value for name, value in features.items() if name not in env}
-        return setup(gateway.folder, url, unset | past_proxy(env, url), settings)
+        tools = gateway.tools if needs_tools(env) else None
+        return setup(gateway.folder, url, unset | past_proxy(env, url), settings, tools)
 
     args = list(call.args)
     for place, _ in reversed(given):
@@ -109,8 +132,12 @@ def _is_trusted(call: Call, state: dict[str, Any]) -> bool:
     return bool(call.flag("-p", "--print")) or any(folder.get("hasTrustDialogAccepted") for folder in folders)
 
 
+def _managed_folder() -> Path:
+    return Path(MANAGED.get(sys.platform, "/etc/claude-code"))
+
+
 def _managed_files(home: Path) -> list[Path]:
-    folder = Path(MANAGED.get(sys.platform, "/etc/claude-code"))
+    folder = _managed_folder()
     dropped = sorted(folder.glob("managed-settings.d/*.json"))
     return [folder / "managed-settings.json", *dropped, home / "remote-settings.json"]
 

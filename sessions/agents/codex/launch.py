@@ -6,10 +6,12 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from sessions.agents.base.launch import VENDORS, Call, Gateway, Plan, Setup, host_of, read_settings, table
+from sessions.agents.base.launch import VENDORS, Call, Gateway, Plan, Setup, ToolServer, host_of, read_settings, table
+from sessions.engine.history.items import TOOL_SERVER
 from sessions.errors import Refused
 
 CHATGPT = "https://chatgpt.com/backend-api/codex"
+TOKEN_VARIABLE = "FOLDCTL_TOOLS_TOKEN"
 SYSTEM = Path("/etc/codex")
 ROUTING = ("model_provider", "model_providers", "openai_base_url")
 ELSEWHERE = {
@@ -19,10 +21,20 @@ ELSEWHERE = {
 }
 
 
-def setup(url: str, provider: str = "openai") -> Setup:
+def setup(url: str, provider: str = "openai", tools: ToolServer | None = None) -> Setup:
     """The provider keeps its name, since Codex ties logins and resumable sessions to it."""
     key = "openai_base_url" if provider == "openai" else f"model_providers.{provider}.base_url"
-    return Setup(["-c", f"{key}={json.dumps(url)}"])
+    made = Setup(["-c", f"{key}={json.dumps(url)}"])
+    if tools:
+        made.env[TOKEN_VARIABLE] = tools.token
+        for name, value in (mcp_entry(tools) | {"bearer_token_env_var": TOKEN_VARIABLE}).items():
+            made.args += ["-c", f"mcp_servers.{TOOL_SERVER}.{name}={json.dumps(value)}"]
+    return made
+
+
+def mcp_entry(tools: ToolServer) -> dict[str, Any]:
+    """Without its token. Left to itself, Codex hides such tools behind a search or inside its `exec` tool."""
+    return {"url": tools.url, "default_tools_approval_mode": "approve", "omit_tools_from": ["deferred", "code_mode"]}
 
 
 def usual_setup(gateway: Gateway) -> Setup:
@@ -37,8 +49,11 @@ def plan(call: Call) -> Plan:
     provider = str(config.get("model_provider", "openai"))
     endpoint, where = _endpoint(call, config, provider)
 
+    subscribed = endpoint == CHATGPT or (endpoint != VENDORS["openai"] and _uses_chatgpt(call, config, provider))
+    lacks_tools = subscribed and not table(config, "mcp_servers", TOOL_SERVER)
+
     def for_gateway(gateway: Gateway) -> Setup:
-        return setup(gateway.url_for(endpoint), provider)
+        return setup(gateway.url_for(endpoint), provider, gateway.tools if lacks_tools else None)
 
     place = overrides[-1][0].stop if overrides else 0  # the last -c wins
     return Plan(f"{host_of(endpoint)}, from {where}", for_gateway, call.args, place)
@@ -95,13 +110,21 @@ def _endpoint(call: Call, config: dict[str, Any], provider: str) -> tuple[str, s
             )
         if declared.get("base_url"):
             return str(declared["base_url"]), f"the provider {provider!r}"
-    if not call.env.get("CODEX_API_KEY") and _uses_chatgpt(call):
+    if _is_logged_in(call):
         return CHATGPT, "its ChatGPT login"
     return VENDORS["openai"], "its default"
 
 
-def _uses_chatgpt(call: Call) -> bool:
-    """The login may be in a keyring, so Codex is asked; we never read its credentials."""
+def _uses_chatgpt(call: Call, config: dict[str, Any], provider: str) -> bool:
+    """Whether it sends its ChatGPT login to an endpoint of the user's choice."""
+    sends_login = provider == "openai" or bool(table(config, "model_providers", provider).get("requires_openai_auth"))
+    return sends_login and _is_logged_in(call)
+
+
+def _is_logged_in(call: Call) -> bool:
+    """With ChatGPT. The login may be in a keyring, so Codex is asked; we never read its credentials."""
+    if call.env.get("CODEX_API_KEY"):
+        return False
     command = [call.program, "login", "status"]
     status = subprocess.run(command, env=call.env, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     return status.returncode == 0 and b"API key" not in status.stdout + status.stderr

@@ -9,6 +9,10 @@ from sessions.engine.history.messages import ATTACHMENTS, Block, Message, Parsed
 
 ID = re.compile(r"§?([UATIF])(\d{1,9})R?§?")
 CONTROL_TOOLS = ("context_release", "context_compact", "context_status", "context_search", "context_expand")
+TOOL_SERVER = "fold"  # the name under which an agent knows our MCP server
+SERVED_TOOLS = {
+    prefix + tool: tool for prefix in (f"mcp__{TOOL_SERVER}__", f"{TOOL_SERVER}_") for tool in CONTROL_TOOLS
+}
 CALL_REACH = 512  # messages; a result further from its call than this is an item of its own
 FRAMING = 4  # tokens that a provider spends around each block
 IMAGE_TOKENS = 1_500  # providers scale images down to about this
@@ -39,7 +43,8 @@ def measure(parsed: Parsed, count: Callable[[str], int]) -> list[Part]:
     parts = []
     seen = Counter[str]()
     for block in parsed.blocks:
-        part = Part(block.kind, FRAMING + _tokens(block, count), call=clean(block.call), tool=clean(block.tool))
+        tool = SERVED_TOOLS.get(block.tool) or clean(block.tool)
+        part = Part(block.kind, FRAMING + _tokens(block, count), call=clean(block.call), tool=tool)
         part.error = block.error
         part.injected = block.injected
         part.standing = clean(block.standing)

@@ -9,6 +9,7 @@ from msgspec import Struct
 from sessions.errors import NotFound
 from sessions.models import Account
 from sessions.services import database
+from sessions.services.accounts import lookups
 
 FIRST_USER = "admin"
 
@@ -22,12 +23,10 @@ class Caller(Struct, frozen=True):
 
 def local_user(name: str | None = None) -> User:
     """The user that a command acts for: the one named, or the first admin, who is created if there is none."""
-    if name is not None:
-        if user := User.objects.filter(username=name, is_active=True).first():
-            return user
-        raise NotFound("There is no active user named {name!r}.", name=name)
-    if user := _first_admin():
+    if user := _active(name):
         return user
+    if name is not None:
+        raise NotFound("There is no active user named {name!r}.", name=name)
     with database.writing():
         defaults = {"is_superuser": True, "password": "!"}
         return User.objects.get_or_create(username=FIRST_USER, defaults=defaults)[0]
@@ -35,7 +34,7 @@ def local_user(name: str | None = None) -> User:
 
 def command(user: User, name: str, arguments: str) -> str:
     """A command line to show to this user, which acts for them and not for the first admin."""
-    whose = "" if user == _first_admin() else f" --user {shlex.quote(user.username)}"
+    whose = "" if user == _active(None) else f" --user {shlex.quote(user.username)}"
     return f"foldctl {name}{whose} {arguments}"
 
 
@@ -48,5 +47,6 @@ def settings_changed(user_id: int) -> None:
     Account.objects.update_or_create(user_id=user_id, defaults={"version": secrets.randbits(62)})
 
 
-def _first_admin() -> User | None:
-    return User.objects.filter(is_superuser=True, is_active=True).order_by("pk").first()
+def _active(name: str | None) -> User | None:
+    """With no name, the first admin."""
+    return User.objects.filter(pk=lookups.user_id(database.fetch, name) or 0).first()

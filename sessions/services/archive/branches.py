@@ -36,13 +36,15 @@ class Route(Struct, frozen=True, omit_defaults=True):
     binds: bool = False
     limit: int | None = None  # guessed from an overflow error that named no limit
     max_bytes: int | None = None  # and from a 413
-    context_tools: bool = False  # the client declares them itself
+    context_tools: bool = False  # the client declares them itself, and lets them be called
     max_images: int | None = None  # that a refusal named
     checked: bool = False  # its ledger is known to hold no other conversation's text, as in 0.1.0 it could
     provider: str = ""  # of a branch that was only imported, as its log names it
     agent_window: int | None = None  # the model's window, where the agent says what it takes it to be
     compacted_at: int | None = None  # the prompt size at which the agent was seen to compact by itself
     compacting: bool = False  # the agent is asking for its own summary
+    served: bool = False  # the agent has the context tools from our MCP server
+    awaited: tuple[str, ...] = ()  # the latest reply's calls to them, by id
 
     @property
     def live(self) -> bool:

@@ -6,11 +6,12 @@ no fault of ours ends the user's turn.
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 from msgspec import structs
 
+from sessions.agents import subscriptions
 from sessions.agents.base.client import Client
 from sessions.engine.history.surface import Rewrite
 from sessions.models import Request
@@ -95,6 +96,11 @@ class Exchange:
             viewed = requests.view(self.arrival)
         self.prepared = viewed or self.prepared
         return viewed is not None
+
+    def hear(self, headers: Mapping[str, str]) -> None:
+        """Take in a response's headers. This one does not block."""
+        if (sent := self.sent) and sent.subscription:
+            self.prepared.sent = structs.replace(sent, quota=subscriptions.windows(headers))
 
     def record(self, reply: Reply, visible: list[bytes]) -> bool:
         """Commit a whole reply and answer its calls to our tools. Returns whether the model must be asked again."""

@@ -9,8 +9,8 @@ from typing import Literal
 from django.db.models import Max
 from msgspec import Struct, structs
 
-from sessions.engine.conditions.situation import Plan, Situation
-from sessions.engine.history.ledger import NO_TOOLS, Applied, Entry, Rounds, Unlinked
+from sessions.engine.conditions.situation import Plan
+from sessions.engine.history.ledger import NO_TOOLS, Applied, Entry
 from sessions.engine.history.messages import Message
 from sessions.errors import Stale
 from sessions.models import Request
@@ -23,7 +23,7 @@ from sessions.services.policy import policies
 from sessions.services.proxy import replies
 from sessions.services.proxy.arrivals import Arrival
 from sessions.services.proxy.recovery import GUESS
-from sessions.services.proxy.requests import Sent, drop_unbound_thinking
+from sessions.services.proxy.requests import Sent, drop_unbound_thinking, without_rounds
 from sessions.services.revisions import lifecycle, plans
 
 Step = Literal[
@@ -85,7 +85,7 @@ class Fallbacks:
         too_big = self.refusal.kind in ("overflow", "too_large")
         if not too_big and self.has_options:
             yield Trial("no_options")
-        unlinked = _without_rounds(situation)
+        unlinked = without_rounds(surface)
         if unlinked and not self.hidden:
             yield Trial("no_rounds", unlinked)
         if self.refusal.kind in ("unknown", "images") and (plan := self._fold()):
@@ -139,12 +139,3 @@ class Fallbacks:
             return {"refuses_tools_from": len(self.arrival.own_tools)}
         answers = sum(message.tokens for message in self.hidden if message.role != "assistant")
         return {"refuses_tools_from": 0} if step == "no_tools" and answers < SMALL_RESULTS else {}
-
-
-def _without_rounds(situation: Situation) -> tuple[Entry, ...]:
-    """What takes the earlier replies' hidden rounds off the surface, if there are any."""
-    ledger = situation.surface.ledger
-    shown = {piece.message.seq for piece in situation.surface.pieces if piece.message and piece.position is None}
-    rounds = (entry for entry in ledger.entries if isinstance(entry, Rounds) and not shown.isdisjoint(entry.messages))
-    slots = tuple(slot for entry in rounds for slot in entry.replaces)
-    return (Unlinked(slots),) if slots else ()

@@ -3,8 +3,9 @@
 import copy
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from typing import Any
 
-from msgspec import Struct, structs
+from msgspec import Struct, structs, to_builtins
 
 from sessions.engine.conditions.meter import Usage
 from sessions.engine.conditions.situation import Situation
@@ -13,7 +14,7 @@ from sessions.engine.history.messages import Message, Parsed, label
 from sessions.engine.planning import summaries
 from sessions.engine.planning.observations import count_step, observe
 from sessions.engine.planning.profile import tokens_by_kind
-from sessions.models import Request
+from sessions.models import Request, Session
 from sessions.protocols.wire import Reply
 from sessions.services import database
 from sessions.services.archive import events, snapshots, store
@@ -25,6 +26,7 @@ from sessions.services.proxy import placement
 from sessions.services.proxy.requests import Sent
 from sessions.services.revisions import plans
 from sessions.services.revisions.plans import IdleTimer
+from sessions.services.tools import served_calls
 
 
 class Recorded(Struct, frozen=True):
@@ -43,6 +45,8 @@ def record(sent: Sent, reply: Reply, parsed: Sequence[Parsed], now: float, shown
         if not shown:
             return Recorded(sent, messages)
         state.extend(branch, messages)
+        if branch.route.served:
+            served_calls.expect(state, branch, messages)
         return Recorded(sent, messages, plan_next(state, branch, sent, now))
 
 
@@ -61,7 +65,14 @@ def record_late(sent: Sent, reply: Reply, now: float) -> None:
 
 def record_failure(sent: Sent, status: int, now: float) -> None:
     with database.writing():
+        login = _login(sent) if sent.subscription else {}
+        database.update(Session, sent.session_id, {"version": 1}, **login)  # open pages watch the version
         database.update(Request, sent.request_id, status=status, milliseconds=round((now - sent.situation.now) * 1000))
+
+
+def _login(sent: Sent) -> dict[str, Any]:
+    """The session's columns that say how it is paid for."""
+    return {"subscription": sent.subscription} | ({"quota": to_builtins(sent.quota)} if sent.quota else {})
 
 
 def branch_of(state: SessionState, sent: Sent) -> BranchState:
@@ -134,6 +145,7 @@ def _account(state: SessionState, branch: BranchState, sent: Sent, reply: Reply,
     state.sums = {"calls": 1} | sums
     state.changes["active_at"] = datetime.fromtimestamp(now, UTC)
     if state.branch() is branch or not branch.aside:
+        state.changes |= _login(sent)
         state.changes |= {
             "model": sent.model,
             "prompt": usage.prompt,

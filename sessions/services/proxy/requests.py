@@ -10,10 +10,11 @@ from django.conf import settings
 from msgspec import Struct, structs
 
 from sessions.agents.speakers import first_words
+from sessions.agents.subscriptions import Window
 from sessions.engine.conditions.situation import Situation
 from sessions.engine.history import notices, ranges
 from sessions.engine.history.items import FRAMING
-from sessions.engine.history.ledger import OURS, DroppedThinking, Entry, Note, Tools
+from sessions.engine.history.ledger import NO_TOOLS, OURS, DroppedThinking, Entry, Note, Rounds, Tools, Unlinked
 from sessions.engine.history.messages import Message, label
 from sessions.engine.history.surface import Surface
 from sessions.engine.planning import reminders, schedule, timing
@@ -30,7 +31,7 @@ from sessions.services.policy import policies
 from sessions.services.proxy import compactions, forks, placement, recognition, splices
 from sessions.services.proxy.arrivals import Arrival
 from sessions.services.revisions import plans
-from sessions.services.tools import toolbox
+from sessions.services.tools import served_calls, toolbox
 
 Purpose = Request.Purpose
 Clock = Callable[[], float]
@@ -51,6 +52,8 @@ class Sent(Struct, frozen=True, kw_only=True):
     model: str
     cache_ttl: float
     compacting: bool = False  # the client is asking for its own summary
+    subscription: str = ""
+    quota: tuple[Window, ...] = ()  # as the response's headers report it
     situation: Situation  # its surface is this request's own copy
 
 
@@ -109,6 +112,8 @@ def view(arrival: Arrival) -> Prepared | None:
             return None
         branch = placement.place(state, arrival).branch
         _set_route(state, branch, arrival)
+        if arrival.client.subscription:
+            _withdraw_tools(state, branch)
         return _render(state, branch.surface, arrival)
 
 
@@ -131,6 +136,8 @@ def _prepare(arrival: Arrival, found: int | None, clock: Clock) -> Prepared:
         if arrival.envelope.server_held:
             events.log(state, branch.number, "passed-through", "server_held")
             return _seal(state, branch, arrival, Purpose.UNFOLDED, [], clock())
+        if branch.route.served:
+            served_calls.take_results(state, branch, arrived, arrival.parsed)
         _offer_tools(state, branch, arrival)
         situation = plans.apply_due(state, branch, arrival.caller, arrival.now, arrived)
         if branch.history and branch.history[-1].slot >= arrived and not arrival.client.compacting:
@@ -175,7 +182,10 @@ def _set_route(state: SessionState, branch: BranchState, arrival: Arrival) -> No
     route = Route(
         arrival.model, arrival.upstream, arrival.agent, envelope.max_output, arrival.head, binds, checked=True
     )
-    route = structs.replace(route, context_tools=any(name.endswith("context_expand") for name in arrival.own_tools))
+    declared = any(name.endswith("context_expand") for name in arrival.own_tools)
+    served = declared and served_calls.is_declared(arrival.own_tools)
+    denied = served and old.served and not old.context_tools
+    route = structs.replace(route, context_tools=declared and not denied, served=served)
     if (old.model, old.upstream) == (route.model, route.upstream):
         # The guess was made under one output allowance. A smaller one may leave more room.
         limit = old.limit if route.max_output >= old.max_output else None
@@ -194,7 +204,11 @@ def _set_route(state: SessionState, branch: BranchState, arrival: Arrival) -> No
 
 def _offer_tools(state: SessionState, branch: BranchState, arrival: Arrival) -> None:
     """Once, at the first request of a branch that can take them."""
-    if branch.ledger.tools or not arrival.own_tools.isdisjoint(toolbox.TOOLS):
+    # A provider may refuse, or bill as extra usage, a tool that a subscriber's client did not declare.
+    if arrival.client.subscription:
+        _withdraw_tools(state, branch)
+        return
+    if branch.ledger.tools or branch.route.served or not arrival.own_tools.isdisjoint(toolbox.TOOLS):
         return
     policy = policies.resolved(arrival.caller, arrival.model, state.id).policy
     refused_from = policies.learned(arrival.caller, arrival.upstream, arrival.model).refuses_tools_from
@@ -207,6 +221,20 @@ def _offer_tools(state: SessionState, branch: BranchState, arrival: Arrival) -> 
         state.enter(branch, context_tools(branch.protocol))
 
 
+def _withdraw_tools(state: SessionState, branch: BranchState) -> None:
+    if branch.ledger.tools:
+        for entry in (*without_rounds(branch.surface), NO_TOOLS):
+            state.enter(branch, entry)
+
+
+def without_rounds(surface: Surface) -> tuple[Entry, ...]:
+    """What takes the earlier replies' hidden rounds off the surface, if there are any."""
+    shown = {piece.message.seq for piece in surface.pieces if piece.message and piece.position is None}
+    rounds = (entry for entry in surface.ledger.entries if isinstance(entry, Rounds))
+    slots = tuple(slot for entry in rounds if not shown.isdisjoint(entry.messages) for slot in entry.replaces)
+    return (Unlinked(slots),) if slots else ()
+
+
 @cache
 def context_tools(protocol: str) -> Tools:
     declarations = {name: WIRES[protocol].declare(tool) for name, tool in toolbox.TOOLS.items()}
@@ -216,7 +244,8 @@ def context_tools(protocol: str) -> Tools:
 def _add_note(state: SessionState, branch: BranchState, situation: Situation) -> None:
     """Tell the model the newest ids and, when one is due, remind it. Only ever after a message that is new."""
     history = branch.history
-    if branch.ledger.tools is None or situation.policy.mode == "off" or not notices.may_follow(history):
+    has_tools = branch.ledger.tools is not None or (branch.route.served and branch.route.context_tools)
+    if not has_tools or situation.policy.mode == "off" or not notices.may_follow(history):
         return
     texts = [notices.id_notice(history, situation.policy.notice_min_tokens)]
     if situation.policy.reminders:
@@ -276,6 +305,7 @@ def _seal(
         model=branch.route.model,
         cache_ttl=settings.FOLDCTL_CACHE_TTL or arrival.envelope.cache_ttl,
         compacting=arrival.client.compacting,
+        subscription=arrival.client.subscription,
         situation=situation,
     )
     if purpose == Purpose.UNFOLDED:

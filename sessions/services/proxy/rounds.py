@@ -1,9 +1,7 @@
 """Hidden rounds: a reply's calls to the context tools, which are answered out of the client's sight."""
 
-import math
 from collections.abc import Collection, Sequence
 
-from sessions.engine.conditions.situation import MARGIN, Situation
 from sessions.engine.history.ledger import Rounds
 from sessions.engine.history.messages import Block, Message, Parsed
 from sessions.protocols.wire import Answer, Outgoing, Reply, Wire
@@ -17,7 +15,6 @@ from sessions.services.proxy.requests import Sent
 from sessions.services.revisions.plans import IdleTimer
 from sessions.services.tools import toolbox
 
-FOLDED_FOR = 0.25  # of the room under the limit: what one reply's results may take by folding more history
 WITHOUT_ARCHIVE = 2  # rounds, when no policy can be read
 
 
@@ -70,7 +67,7 @@ class HiddenRounds:
         if reply.cut_short:
             refusal = toolbox.CUT_SHORT
         rounds = [*self.messages, *made]
-        room = _room(sent.situation, self.messages, made) / max(1, len(calls))
+        room = toolbox.room(sent.situation, self.messages, made) / max(1, len(calls))
         answers = [toolbox.answer(sent.session_id, sent.branch, call, rounds, refusal, room) for call in calls]
         return [NewMessage.of(self.wire.NAME, raw) for raw in self.wire.answer(answers)] if answers else []
 
@@ -87,14 +84,3 @@ class HiddenRounds:
             hidden = tuple(message.seq for message in self.messages)
             state.enter(branch, Rounds(tuple(message.slot for message in messages), hidden))
             state.extend(branch, messages)
-
-
-def _room(situation: Situation, earlier: Sequence[Message], made: Sequence[Message]) -> float:
-    """The tokens left for this round's results. The surface holds the `earlier` rounds, and not yet what was `made`."""
-    if not (limit := situation.thresholds.limit):
-        return math.inf
-    surface = situation.surface
-    ceiling = limit * MARGIN / situation.meter.scale - sum(message.tokens for message in made)
-    free = ceiling - surface.tokens
-    by_folding = (ceiling - surface.fixed) * FOLDED_FOR - sum(message.tokens for message in earlier)
-    return max(free, by_folding) if situation.policy.may_force else free

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import msgspec
 from django.contrib.auth.models import User
 
+from sessions.engine.conditions.situation import MARGIN, Situation
 from sessions.engine.history.items import item_id, measure
 from sessions.engine.history.messages import Block, Message, Parsed, clean, label
 from sessions.errors import NotFound, Refused
@@ -24,6 +25,7 @@ CUT_SHORT = "This call was cut off before it ended, so it was not run."
 NO_ROOM = "The result would not fit in the context window. Ask for less, or carry on without it."
 SHORTEST_PAGE = 200  # characters
 RESULT_FRAME = 30  # tokens around a result's text
+FOLDED_FOR = 0.25  # of the room under the limit: what one reply's results may take by folding more history
 TEXT = {"type": "string"}
 NUMBER = {"type": "integer"}
 IDS = {"type": "array", "items": TEXT}
@@ -113,11 +115,27 @@ def answer(
         arguments = loads(call.text.encode(errors="backslashreplace"))
         result = _run_within(snapshots.for_model(session_id, branch, reply), call.tool, arguments, room)
     except (Refused, Malformed) as error:
-        return Answer(call.call, [Block("text", dumps({"error": str(error)}).decode())], error=True)
+        return failure(call, error)
     if result.fields.get("text") or result.attachment:
         own = (part for message in reversed(reply) for part in message.parts if part.call == call.call)
-        result.fields["releaseThisAs"] = next((item_id("assistant", part) for part in own), None)
+        if part := next(own, None):
+            result.fields["releaseThisAs"] = item_id("assistant", part)
     return Answer(call.call, _blocks(result), error="error" in result.fields)
+
+
+def failure(call: Block, error: Exception) -> Answer:
+    return Answer(call.call, [Block("text", dumps({"error": str(error)}).decode())], error=True)
+
+
+def room(situation: Situation, earlier: Sequence[Message], made: Sequence[Message]) -> float:
+    """The tokens left for this round's results. The surface holds the `earlier` rounds, and not yet what was `made`."""
+    if not (limit := situation.thresholds.limit):
+        return math.inf
+    surface = situation.surface
+    ceiling = limit * MARGIN / situation.meter.scale - sum(message.tokens for message in made)
+    free = ceiling - surface.tokens
+    by_folding = (ceiling - surface.fixed) * FOLDED_FOR - sum(message.tokens for message in earlier)
+    return max(free, by_folding) if situation.policy.may_force else free
 
 
 def _run_within(snapshot: Snapshot, name: str, arguments: object, room: float) -> Expansion:

@@ -1,17 +1,15 @@
-"""MCP: an agent's way to recall the caller's earlier sessions. Each request stands alone: any process serves it."""
+"""MCP: an agent's way to recall the caller's earlier sessions."""
 
-from importlib.metadata import version
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 from django.contrib.auth.models import User
 from django.db.models import QuerySet
 from mcp import types
-from mcp.server.lowlevel import Server
-from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from msgspec import Meta, Struct
 
 from sessions.api.mcp_app import blocking
+from sessions.api.mcp_transport import content_of, serve_tools
 from sessions.api.tools import json_schema
 from sessions.engine.history.messages import clean
 from sessions.errors import Refused
@@ -64,33 +62,22 @@ TOOLS: dict[str, type[ListSessions | Search | Expand]] = {
     "search": Search,
     "expand": Expand,
 }
-LISTED = types.ListToolsResult(
-    tools=[
-        types.Tool(
-            name=name,
-            description=arguments.__doc__,
-            input_schema={key: value for key, value in json_schema(arguments).items() if key != "description"},
-            annotations=types.ToolAnnotations(read_only_hint=True, open_world_hint=False),
-        )
-        for name, arguments in TOOLS.items()
-    ]
-)
-VERSION = version("foldctl")
+LISTED = [
+    types.Tool(
+        name=name,
+        description=arguments.__doc__,
+        input_schema={key: value for key, value in json_schema(arguments).items() if key != "description"},
+        annotations=types.ToolAnnotations(read_only_hint=True, open_world_hint=False),
+    )
+    for name, arguments in TOOLS.items()
+]
 
 
 async def serve(user: User, project: str | None, scope: Scope, receive: Receive, send: Send) -> None:
-    async def list_tools(context: Any, parameters: Any) -> types.ListToolsResult:
-        return LISTED
-
-    async def call_tool(context: Any, call: types.CallToolRequestParams) -> types.CallToolResult:
+    async def call_tool(call: types.CallToolRequestParams) -> types.CallToolResult:
         return await blocking(_call, user, project, call.name, call.arguments or {})
 
-    server = Server(
-        "foldctl", version=VERSION, instructions=INSTRUCTIONS, on_list_tools=list_tools, on_call_tool=call_tool
-    )
-    manager = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
-    async with manager.run():
-        await manager.handle_request(scope, receive, send)
+    await serve_tools("foldctl", INSTRUCTIONS, LISTED, call_tool, scope, receive, send)
 
 
 def _call(user: User, project: str | None, name: str, arguments: Json) -> types.CallToolResult:
@@ -102,13 +89,8 @@ def _call(user: User, project: str | None, name: str, arguments: Json) -> types.
         result = Expansion({"error": clean(str(error))})
     fields = result.fields
     content: list[types.ContentBlock] = [types.TextContent(text=text) for text in result.texts()]
-    if (block := result.attachment) and block.kind == "image":
-        content.append(types.ImageContent(data=block.data, mime_type=block.media_type))
-    elif block:
-        file = types.BlobResourceContents(
-            uri=f"foldctl:{fields['id'].strip('§')}", mime_type=block.media_type, blob=block.data
-        )
-        content.append(types.EmbeddedResource(resource=file))
+    if result.attachment:
+        content.append(content_of(result.attachment, fields["id"].strip("§")))
     return types.CallToolResult(content=content, is_error="error" in fields)
 
 

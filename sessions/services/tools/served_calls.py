@@ -1,0 +1,119 @@
+"""Calls to the context tools that an agent makes over MCP: whose conversation each is, and whether it got through."""
+
+from collections.abc import Callable, Collection, Sequence
+from datetime import timedelta
+
+from django.db.models import QuerySet
+from django.utils import timezone
+from msgspec import Struct, structs
+
+from sessions.engine.history.items import CONTROL_TOOLS, SERVED_TOOLS, TOOL_SERVER
+from sessions.engine.history.ledger import OURS
+from sessions.engine.history.messages import Block, Message, Parsed, label
+from sessions.errors import NotFound
+from sessions.models import Branch, Request
+from sessions.protocols.jsonbytes import Json, dumps
+from sessions.protocols.wire import Answer
+from sessions.services.archive import codecs, snapshots
+from sessions.services.archive.branches import BranchState, Route
+from sessions.services.archive.state import SessionState
+from sessions.services.tools import toolbox
+
+UNMATCHED = "foldctl cannot tell which conversation this call is from. Carry on without it."
+LONGEST_PROMPT = timedelta(days=2)  # that a person may leave a call waiting for permission
+LONGEST_REPLY = timedelta(minutes=10)
+
+
+class Origin(Struct, frozen=True):
+    """What an agent says of where a call comes from."""
+
+    thread: str = ""
+    call: str = ""
+
+
+class NotYet(Exception):
+    """An agent may run a call while the reply that holds it is still streaming."""
+
+
+def answer(user_id: int, origin: Origin, name: str, arguments: Json) -> Answer:
+    """Raises NotYet."""
+    call = Block("call", dumps(arguments).decode(), origin.call, name)
+    try:
+        session_id, branch = _conversation(user_id, origin)
+    except NotFound as unmatched:
+        return signed(toolbox.failure(call, unmatched))
+    room = toolbox.room(snapshots.snapshot(session_id, branch).situation, (), ())
+    return signed(toolbox.answer(session_id, branch, call, (), room=room))
+
+
+def signed(answer: Answer) -> Answer:
+    """By this opening, a result of ours is told from an agent's refusal to make the call."""
+    first, *rest = answer.blocks
+    return structs.replace(answer, blocks=[Block("text", f"{OURS} {first.text}"), *rest])
+
+
+def is_declared(tools: Collection[str]) -> bool:
+    """Whether a request's own tools include ours. Codex lists them by their bare names, in a namespace."""
+    names = [SERVED_TOOLS.get(name) for name in tools]
+    return "context_expand" in names or {f"mcp__{TOOL_SERVER}", "context_expand"}.issubset(tools)
+
+
+def expect(state: SessionState, branch: BranchState, reply: Sequence[Message]) -> None:
+    """Note the reply's calls to our tools, so that each finds this branch when it comes."""
+    parts = (part for message in reply for part in message.parts)
+    if calls := tuple(part.call for part in parts if part.kind == "call" and part.tool in CONTROL_TOOLS):
+        state.touch(branch).route = structs.replace(branch.route, awaited=calls)
+
+
+def take_results(state: SessionState, branch: BranchState, first_new: int, parsed: Callable[[int], Parsed]) -> None:
+    """Log the calls whose results this request brings, and see whether the agent let `context_expand` through.
+
+    `parsed` gives the request's message at a position, counted from its end.
+    """
+    history = branch.history
+    start = len(history)
+    while start and history[start - 1].role != "assistant" and history[start - 1].seq >= first_new:
+        start -= 1
+    for position in range(start - len(history), 0):
+        message = history[position]
+        ours = [part for part in message.parts if part.kind == "result" and part.tool in CONTROL_TOOLS]
+        if not ours:
+            continue
+        served = {block.call for block in parsed(position).blocks if block.kind == "result" and OURS in block.text}
+        ran = structs.replace(message, parts=[part for part in ours if part.call in served])
+        toolbox.log_calls(state, branch.number, history, [ran])
+        if fetches := {part.call for part in ours if part.tool == "context_expand"}:
+            state.touch(branch).route = structs.replace(branch.route, context_tools=bool(fetches & served))
+
+
+def _conversation(user_id: int, origin: Origin) -> tuple[int, int]:
+    branches = Branch.objects.filter(session__owner=user_id).exclude(kind=Branch.Kind.SIDE)
+    if origin.thread:
+        found = _served(branches.filter(thread=label(origin.thread)).order_by("-active_at")[:1])
+    elif origin.call:
+        found = _awaiting(branches, origin.call)
+    else:
+        found = []
+    if len(found) != 1:  # a call id proves nothing across two conversations
+        raise NotFound(UNMATCHED)
+    return found[0]
+
+
+def _awaiting(branches: QuerySet[Branch], call: str) -> list[tuple[int, int]]:
+    now = timezone.now()
+    recent = branches.filter(active_at__gt=now - LONGEST_PROMPT)
+    # Asked first, or a reply that ends between the two queries would be missed by both.
+    streaming = recent.filter(requests__status=Request.PENDING, requests__at__gt=now - LONGEST_REPLY).exists()
+    found = _served(recent, call)
+    if streaming and not found:
+        raise NotYet
+    return found
+
+
+def _served(branches: QuerySet[Branch], call: str = "") -> list[tuple[int, int]]:
+    """The session and number of those whose agent has our tools over MCP, and which await `call` if one is given."""
+    rows = branches.values_list("session", "number", "route")
+    routes = ((session, number, codecs.unpack(packed, Route)) for session, number, packed in rows)
+    return [
+        (session, number) for session, number, route in routes if route.served and (not call or call in route.awaited)
+    ]
