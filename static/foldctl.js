@@ -32,7 +32,8 @@ on("change", "[data-all]", (all) =>
 on("submit", "form[data-confirm]", (form, event) => confirm(form.dataset.confirm) || event.preventDefault());
 
 on("htmx:beforeRequest", "form[data-upload]", (form, event) => {
-  const size = [...form.elements.logs.files].reduce((sum, file) => sum + file.size, 0);
+  const files = [...form.querySelectorAll("[type=file]")].flatMap((input) => [...input.files]);
+  const size = files.reduce((sum, file) => sum + file.size, 0);
   if (size <= Number(form.dataset.upload)) return;
   event.preventDefault();
   showError(form.dataset.tooLarge);
