@@ -1,4 +1,4 @@
-"""Money: what a request cost, what it would have cost without us, and what a revision costs and saves."""
+"""Money: what a request cost, and what a revision costs and saves."""
 
 import math
 
@@ -6,9 +6,6 @@ from msgspec import Struct
 
 from sessions.engine.conditions.meter import Meter, Usage
 from sessions.engine.history.surface import Surface
-
-CLIENT_SUMMARY_TOKENS = 4_000  # what an agent's own compaction writes
-CLIENT_KEEPS_TOKENS = 20_000  # and keeps beside it: recent messages, or files read again
 
 
 class Prices(Struct, frozen=True):
@@ -67,30 +64,3 @@ def price_change(old: Surface, new: Surface, meter: Meter, prices: Prices) -> Fi
     thinking = round(meter.scale * sum(message.thinking for message in new.line if message.slot in unbound))
     payback = math.ceil(cost / saving) if saving > 0 else None
     return Figures(before, after, rebuilt, cost, saving, payback, thinking, prices.known)
-
-
-def advance_baseline(
-    meter: Meter, surface: Surface, usage: Usage, line: int | None, hit: bool, expired: bool = False
-) -> list[Usage]:
-    """The calls that the client would have made for this step without foldctl, the step's own last.
-
-    It would have sent its whole history, and compacted it at `line`. Its cache would have held the last prompt if
-    `hit`, and otherwise no more than ours did. It would have held nothing if it had `expired` where ours lived on.
-    """
-    unfolded = usage.prompt + round((surface.unfolded - surface.tokens) * meter.scale)
-    prompt = max(unfolded - meter.compacted, round(surface.head.tokens * meter.scale))
-    calls = []
-    cached = 0 if expired else min(meter.baseline if hit else usage.cache_read, prompt)
-    if line and prompt > max(line, usage.prompt):
-        calls.append(_billed(prompt, cached, CLIENT_SUMMARY_TOKENS, usage, meter))
-        cached = round(surface.head.tokens * meter.scale)
-        prompt = min(prompt, cached + CLIENT_SUMMARY_TOKENS + min(CLIENT_KEEPS_TOKENS, line // 5))
-        meter.compacted = unfolded - prompt
-    meter.baseline = prompt
-    return [*calls, _billed(prompt, cached, usage.output, usage, meter)]
-
-
-def _billed(prompt: int, cached: int, output: int, like: Usage, meter: Meter) -> Usage:
-    read = cached if meter.caches else 0
-    written = prompt - read if like.cache_write else 0
-    return Usage(prompt, read, written, output, tier=like.tier, us_only=like.us_only, model=like.model)

@@ -55,6 +55,17 @@ class Usage(Struct, frozen=True, omit_defaults=True):
         return next((each for each in self.passes if not each.aside), self)
 
 
+class DirectPrompt(Struct, frozen=True):
+    """A prompt that the client would have sent without foldctl."""
+
+    at: float
+    size: int
+    head: bytes
+    reply: int  # the item of its last
+    compaction: int  # the latest that it had been through
+    version: int  # of our ledger, then
+
+
 class Meter(Struct, omit_defaults=True):
     model: str = ""
     reported: int = 0  # the provider's count of the last prompt
@@ -70,9 +81,16 @@ class Meter(Struct, omit_defaults=True):
     steps: int = 0  # replies that did the user's work; calls to the context tools alone do not count
     removable: int = 0  # about what a fold would have taken off the last prompt, on our scale
     wasted: float = 0.0  # removable tokens sent again since the last revision
-    baseline: int = 0  # the last prompt, had foldctl not been there
-    compacted: int = 0  # tokens that the client's own compactions would have removed by now
+    # Had foldctl not been there, in our tokens:
+    direct_size: int = 0  # the last prompt, if the client's limit was known
+    direct_prompts: dict[str, DirectPrompt] = {}  # the last to each model
+    direct_compactions: dict[int, int] = {}  # by the item of a reply, what is left of the history up to it
+    compacted: int = 0
     held: bool = False  # a person undid or rejected a revision, so only the limit may force another
+    # The history's size when a person last rejected each. The planner asks again once that has changed enough.
+    fold_rejected_at: int = 0
+    release_rejected_at: int = 0
+    warned_at: float = 0.0  # when a person was told that the limit is near; 0 while it is not
     reason: str = ""  # of the last decision
     reminding: Reminding = field(default_factory=Reminding)
     verifying: Verifying = field(default_factory=Verifying)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from sessions.engine.conditions.economics import advance_baseline
 from sessions.engine.conditions.meter import Meter, Usage
 from sessions.engine.conditions.situation import Situation
 from sessions.engine.history.messages import Message
 from sessions.engine.planning import timing
+from sessions.engine.planning.baseline import Baseline
 from sessions.engine.planning.reminders import is_business
 
 HIT_SHARE = 0.9  # providers cache in whole units, so a hit can fall a little short of the last prompt
@@ -19,18 +19,20 @@ class Observation(Struct, frozen=True):
     baseline: list[Usage]  # the calls that the client would have made without foldctl
 
 
-def observe(situation: Situation, model: str, usage: Usage, ttl: float, hidden: bool = False) -> Observation:
-    """Update the meter for a request sent at `situation.now`. Without us, a `hidden` round would not have been made."""
+def observe(
+    situation: Situation, model: str, usage: Usage, ttl: float, hidden: bool = False, compacting: bool = False
+) -> Observation:
+    """Update the meter for a request sent at `situation.now`.
+
+    Without us, a `hidden` round would not have been made. A `compacting` client is asking for its own summary.
+    """
     meter = situation.meter
     surface = situation.surface
     miss = _miss(situation, model, usage)
-    # Without our longer life, the client's cache would have expired.
-    outlived = situation.cold and timing.long_cache_pays(situation)
     meter.paused = meter.paused or (bool(meter.at) and situation.cold)
     meter.calibrate(surface.tokens, usage)
-    line = situation.bounds.client_limit or situation.thresholds.limit
-    hit = bool(meter.at) and miss in ("", "revision")
-    baseline = [] if hidden else advance_baseline(meter, surface, usage, line, hit, outlived)
+    hit = bool(meter.at) and not miss
+    baseline = [] if hidden else Baseline(situation, model, usage).advance(hit, compacting)
     timing.accrue(situation)
     meter.model = model
     meter.tier = usage.tier
