@@ -6,10 +6,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import dj_database_url
-
 from foldctl import home
-from sessions.agents.base.launch import VENDORS
+from sessions.agents.base.vendors import VENDORS
 from sessions.errors import Refused
 
 env = os.environ.get
@@ -121,13 +119,20 @@ TEMPLATES = [
                 "django.contrib.messages.context_processors.messages",
                 "sessions.views.middleware.frame",
             ],
-            "builtins": ["django.templatetags.i18n", "django.templatetags.static", "sessions.views.tags"],
+            "builtins": [
+                "django.templatetags.i18n",
+                "django.templatetags.static",
+                "sessions.views.tags",
+                "sessions.views.revision_tags",
+            ],
         },
     }
 ]
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [ASSETS / "static"]
 WHITENOISE_USE_FINDERS = True
+FILE_UPLOAD_HANDLERS = ["sessions.web.uploads.SharedSpoolHandler"]
+DATA_UPLOAD_MAX_NUMBER_FILES = None  # that handler has a limit, which the form can explain
 
 LANGUAGE_CODE = "en"
 LANGUAGES = [("en", "English"), ("zh-hans", "简体中文")]
@@ -146,6 +151,8 @@ SQLITE = {
 }
 DATABASES: dict[str, Any] = {"default": SQLITE}
 if DATABASE_URL := env("DATABASE_URL"):
+    import dj_database_url  # it loads Django, which the quick commands do without
+
     try:
         DATABASES["default"] = dj_database_url.parse(DATABASE_URL)
     except ValueError:  # its text would quote the password

@@ -3,10 +3,13 @@ const HIDDEN_POLL_MS = 10_000;
 const TOAST_MS = 6000;
 const [main, offline, poller] = ["main", "offline", "pulse"].map((id) => document.getElementById(id));
 
+// It stays until it is dismissed. With no text, it says that the server did not answer.
 export function showError(text) {
-  const toast = Object.assign(document.createElement("p"), { className: "toast bad", textContent: text });
-  toast.addEventListener("click", () => toast.remove());
-  document.getElementById("toasts").append(toast);
+  const toasts = document.getElementById("toasts");
+  const toast = document.importNode(document.getElementById("error-toast").content.firstElementChild, true);
+  if (text?.trim()) toast.querySelector("span").textContent = text;
+  [...toasts.children].find((shown) => shown.textContent === toast.textContent)?.remove();
+  toasts.append(toast);
 }
 
 htmx.onLoad(() =>
@@ -64,12 +67,16 @@ htmx.on("htmx:beforeSwap", ({ detail }) => {
   const fits = detail.target === main ? page.matches(".app") : page.querySelector(":scope > .notice");
   if (fits) return; // a form with its errors, or a notice in place of a fragment
   detail.shouldSwap = false;
-  const source = detail.requestConfig.elt;
-  if (source === poller) offline.hidden = false;
-  else if (source !== main) showError((page.querySelector(".card p") ?? page).textContent);
+  reportFailure(detail.requestConfig.elt, (page.querySelector(".card p") ?? page).textContent);
 });
 
-htmx.on("htmx:sendError", () => (offline.hidden = false));
+htmx.on("htmx:sendError", ({ detail }) => reportFailure(detail.requestConfig.elt));
+
+// The next poll makes up for one that failed. Nothing makes up for a person's own action.
+function reportFailure(source, text) {
+  if (source === main || source.matches("[hx-trigger*=every]")) offline.hidden = false;
+  else showError(text);
+}
 
 // Polling
 

@@ -91,7 +91,7 @@ def replace_layer(request: Called, where: Query[Where], settings: Body[Settings]
 def change_layer(request: Called, where: Query[Where], settings: Body[Settings]) -> Json:
     """Set some settings and leave the others, as in `{"mode": "review"}`."""
     at = _scope(request, where)
-    policy_editor.save(at, policy_editor.stored(at) | settings)
+    policy_editor.edit(at, lambda layer: layer | settings)
     return _described(at)
 
 

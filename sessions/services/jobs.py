@@ -12,12 +12,12 @@ from typing import Any
 
 from celery import current_app
 from django.db import transaction
-from django.db.models import F, Q, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 from django.utils import timezone
 from django.utils.module_loading import import_string
 
 from sessions.engine.history.messages import clean
-from sessions.errors import ReadableError, Refused, Translatable
+from sessions.errors import ReadableError, Refused, Stale, Translatable
 from sessions.models import Job
 from sessions.services import database
 
@@ -114,12 +114,28 @@ def wait(job_id: int, seconds: float) -> bool:
     return True
 
 
+def open_failures(among: QuerySet[Job]) -> QuerySet[Job]:
+    """The failed jobs whose work no later job has taken up."""
+    later = Job.objects.filter(owner=OuterRef("owner"), key=OuterRef("key"), pk__gt=OuterRef("pk"))
+    return among.filter(~Exists(later), state=Job.State.FAILED)
+
+
+def is_final(job: Job) -> bool:
+    """An upload that was read to its end has no files left to read again."""
+    return job.kind == Job.Kind.IMPORT_UPLOAD and job.result is not None
+
+
 def retry(job: Job) -> Job:
-    """Run a failed job again, as a new one."""
+    """Run a failed job again, as a new one. Each can be retried once."""
     if job.state != Job.State.FAILED:
         raise Refused("Only a failed job can be retried.")
+    if is_final(job):
+        raise Refused("The uploaded files are no longer here. Upload them again.")
     key = job.key.removeprefix(f"{job.kind}:")
-    return named(enqueue(Job.Kind(job.kind), job.owner_id, job.session_id, key, job.max_attempts, **job.arguments))
+    with database.writing():
+        if not open_failures(Job.objects.select_for_update().filter(pk=job.pk)):
+            raise Stale("Job {job} has been retried already.", job=job.pk)
+        return named(enqueue(Job.Kind(job.kind), job.owner_id, job.session_id, key, job.max_attempts, **job.arguments))
 
 
 def sweep(restarted: bool = False) -> None:
@@ -135,7 +151,7 @@ def sweep(restarted: bool = False) -> None:
 
 def forget_old() -> None:
     with database.writing():
-        Job.objects.filter(state=Job.State.DONE, due_at__lt=timezone.now() - KEPT).delete()
+        Job.objects.filter(finished_at__lt=timezone.now() - KEPT).delete()
 
 
 def forget_quoting(owner_id: int, quotes: Callable[[str], bool]) -> None:

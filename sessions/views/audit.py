@@ -12,6 +12,8 @@ PER_PAGE = 50
 ACTIONS = {
     "approved": _("Approved a revision"),
     "rejected": _("Rejected a revision"),
+    "paused": _("Paused a session"),
+    "resumed": _("Resumed a session"),
     "undone": _("Undid a revision"),
     "policy-changed": _("Changed a policy"),
     "deleted": _("Deleted a session"),
@@ -29,6 +31,11 @@ ACTIONS = {
     "signed-in": _("Signed in"),
     "restored": _("Restored a backup"),
     "key-changed": _("Changed the secret key"),
+    "logs-followed": _("Started following a folder of logs"),
+    "logs-unfollowed": _("Stopped following a folder of logs"),
+    "upstream-added": _("Added an upstream"),
+    "upstream-removed": _("Removed an upstream"),
+    "summary-model-changed": _("Changed the summary model"),
 }
 
 

@@ -4,8 +4,11 @@ from django.conf import settings
 from django.http import HttpResponse
 from django.shortcuts import render
 
+from sessions.models import Request
 from sessions.services.policy import upstreams
 from sessions.services.proxy import connections
+from sessions.services.reports import request_health
+from sessions.views import statuses
 from sessions.views.shortcuts import SignedIn
 
 
@@ -13,11 +16,17 @@ def connect(request: SignedIn) -> HttpResponse:
     user = request.user
     address = settings.FOLDCTL_URL or request.build_absolute_uri("/").rstrip("/")
     shown = connections.for_agents(user, address)
-    seen = connections.last_seen(user)
+    latest = request_health.latest_by_agent(user)
     known = {guide.agent for guide in shown}
     context = {
-        "guides": shown,
-        "others": [(agent, at) for agent, at in seen.items() if agent not in known][:10],
+        "guides": [(guide, _link(latest, guide.agent)) for guide in shown],
+        "others": [(agent, _link(latest, agent)) for agent in latest if agent not in known][:10],
         "urls": [(name, address + upstreams.gateway_path(user, name)) for name in settings.FOLDCTL_UPSTREAMS],
     }
     return render(request, "connect.html", context)
+
+
+def _link(latest: dict[str, Request | None], agent: str) -> dict[str, object]:
+    """For parts/connection.html."""
+    request = latest.get(agent)
+    return {"seen": agent in latest, "request": request, "failure": request and statuses.explain(request.status)}

@@ -6,6 +6,7 @@ from django.shortcuts import render
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
+from sessions.models import Job
 from sessions.services import jobs
 from sessions.services.reports import listings
 from sessions.views import labels
@@ -16,7 +17,15 @@ from sessions.views.shortcuts import SignedIn, address, back, page_of
 def job_list(request: SignedIn) -> HttpResponse:
     query = JobQuery.read(request)
     found = listings.jobs(request.user, query["state"], query["kind"]).defer("result", "arguments")
-    context = {"page": page_of(request, found, 40), "states": labels.JOB_STATES, "kinds": labels.JOBS}
+    page = page_of(request, found, 40)
+    unretried = jobs.open_failures(Job.objects.filter(pk__in=[job.pk for job in page]))
+    context = {
+        "page": page,
+        "states": labels.JOB_STATES,
+        "kinds": labels.JOBS,
+        "unretried": set(unretried),
+        "retryable": {job for job in unretried if not jobs.is_final(job)},
+    }
     return render(request, "jobs.html", query | context)
 
 

@@ -4,6 +4,7 @@ import time
 from datetime import UTC, datetime
 from typing import Any
 
+from django.contrib.auth.models import User
 from django.http import HttpResponse
 from django.shortcuts import render
 from django.urls import reverse
@@ -11,11 +12,12 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from django_htmx.http import trigger_client_event
 
+from sessions.services import jobs
 from sessions.services.accounts import callers, permissions
-from sessions.services.reports import listings, overviews, proposals
+from sessions.services.reports import listings, overviews, proposals, request_health
 from sessions.services.reports.overviews import Totals
 from sessions.services.transfer import import_jobs
-from sessions.views import charts, formats
+from sessions.views import charts, formats, statuses
 from sessions.views.forms.queries import OverviewQuery, SessionQuery
 from sessions.views.shortcuts import SignedIn
 from sessions.views.tags import clock, title_of
@@ -27,23 +29,17 @@ SHOWN = 6
 def overview(request: SignedIn) -> HttpResponse:
     user = request.user
     running = overviews.running_jobs(user)[:3]
+    needs = _needs(user)
     if not permissions.sessions_for(user).exists():
-        run = callers.command(user, "run", "claude")
-        return render(
-            request, "welcome.html", {"places": import_jobs.usual_places(user), "running": running, "run": run}
-        )
+        first_steps = {"places": import_jobs.usual_places(user), "run": callers.command(user, "run", "claude")}
+        return render(request, "welcome.html", needs | first_steps | {"running": running})
     query = OverviewQuery.read(request)
     days = query["days"] if query["days"] in PERIODS else 7
     course = overviews.running_totals(user, days * 24)
     totals = course[-1][1]
     in_money = query["unit"] != "tokens" and totals.baseline_cost > 0
-    waiting = proposals.approvable(user)
     live = list(overviews.latest(user, live=True)[:SHOWN])
     context = {
-        "waiting": waiting[:SHOWN],
-        "waiting_count": waiting.count(),
-        "failures": overviews.failures(user, SHOWN),
-        "failed_jobs": overviews.failed_jobs(user)[:3],
         "running": running,
         "live": live,
         "recent": listings.described(live or list(overviews.latest(user, live=False)[:SHOWN])),
@@ -55,7 +51,23 @@ def overview(request: SignedIn) -> HttpResponse:
         "totals": totals,
         "chart": _savings(course, in_money) if totals.calls else None,
     }
-    return render(request, "overview.html", context)
+    return render(request, "overview.html", needs | context)
+
+
+def _needs(user: User) -> dict[str, Any]:
+    """For parts/needs.html."""
+    failing = request_health.failing(permissions.sessions_for(user))
+    waiting = proposals.approvable(user)
+    needs = {
+        "failing": [(each, statuses.explain(each.request.status)) for each in failing[:SHOWN]],
+        "failing_count": len(failing),
+        "late_jobs": overviews.late_jobs(user),
+        "waiting": waiting[:SHOWN],
+        "waiting_count": waiting.count(),
+        "failures": overviews.failures(user, SHOWN),
+        "failed_jobs": [(job, jobs.is_final(job)) for job in overviews.failed_jobs(user)[:3]],
+    }
+    return needs | {"needed": any(needs.values())}
 
 
 def pulse(request: SignedIn) -> HttpResponse:

@@ -1,8 +1,9 @@
 """The policy editor and its file import, for the user's own layer, a model pattern's, or a session's."""
 
 import base64
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from django.contrib import messages
@@ -20,11 +21,12 @@ from django.views.decorators.http import require_POST
 from sessions.engine.conditions.policy import Policy, Resolved
 from sessions.services.policy import descriptions
 from sessions.services.policy.policy_files import BadPolicy, PolicyFile, read_policy
-from sessions.services.reports import policy_editor, simulations
+from sessions.services.reports import policy_drafts, policy_editor, simulations
+from sessions.services.reports.policy_drafts import Draft
 from sessions.services.reports.policy_editor import Scope
 from sessions.views import labels
 from sessions.views.errors import translated
-from sessions.views.forms.policy import EditorActionForm, LayerForm, PolicyFileForm, spoken
+from sessions.views.forms.policy import EditorActionForm, LayerForm, PolicyFileForm, named, spoken
 from sessions.views.forms.queries import PolicyQuery
 from sessions.views.shortcuts import SignedIn, back, wants_fragment
 
@@ -34,7 +36,6 @@ SOURCES = {
     "user": gettext_lazy("from your policy"),
     "model": gettext_lazy("from a model's layer"),
 }
-MODES = {"auto": gettext_lazy("Automatic"), "review": gettext_lazy("Review"), "off": gettext_lazy("Off")}
 
 
 def scope_of(request: SignedIn, session_id: int | None) -> Scope:
@@ -51,22 +52,35 @@ def url_of(scope: Scope, name: str = "policy") -> str:
 def edit(request: SignedIn, session_id: int | None = None) -> HttpResponse:
     scope = scope_of(request, session_id)
     stored = policy_editor.stored(scope)
-    action = EditorActionForm.read(request)["action"]
+    sent = EditorActionForm.read(request)
+    action = sent["action"]
+    before = stored if sent["before"] is None else sent["before"]
     form = LayerForm(request.POST if request.method == "POST" else None, stored)
     valid = form.is_valid()
-    if action == "reset" or (valid and action == "save"):
-        policy_editor.save(scope, {} if action == "reset" else form.settings)
-        messages.success(request, _("Saved. It takes effect with the next request."))
-        return redirect(url_of(scope))
+    draft = Draft(scope.model, scope.session_id, before, form.settings)
+    if action == "reset":
+        policy_editor.save(scope, {})
+        return saved(request, scope)
+    if valid and action == "save":
+        return saved(request, scope, policy_drafts.save(request.user, draft))
     if valid and action == "simulate":
-        job = simulations.start(
-            request.user, scope.session, {"current": None, "draft": policy_editor.strategy(scope, form.settings)}
-        )
+        job = simulations.start(request.user, scope.session, {"current": None}, draft)
         return redirect("simulation-run", job.pk)
-    context = _context(scope, form) | {"stored": stored, "redraw": action == "preset"}
+    context = _context(scope, form) | {"stored": stored, "before": json.dumps(before), "redraw": action == "preset"}
     if wants_fragment(request):
         return render(request, "policy/checked.html", context)
     return render(request, "policy/edit.html", context, status=400 if form.errors else 200)
+
+
+def saved(request: SignedIn, scope: Scope, kept: Sequence[str] = ()) -> HttpResponse:
+    """Back to the editor. `kept` are the settings that were changed elsewhere while its page was open."""
+    messages.success(request, _("Saved. It takes effect with the next request."))
+    if kept:
+        notice = _(
+            "These were changed elsewhere after you opened the editor, and stay as they were set there: %(names)s."
+        )
+        messages.warning(request, notice % {"names": ", ".join(kept)})
+    return redirect(url_of(scope))
 
 
 @require_POST
@@ -94,8 +108,8 @@ def _context(scope: Scope, form: LayerForm) -> dict[str, Any]:
         "outlook": outlook,
         "here": url_of(scope),
         "import_url": url_of(scope, "policy-import"),
-        "presets": _choices(scope, form, "preset", descriptions.PRESETS, {}, below.policy),
-        "modes": _choices(scope, form, "mode", descriptions.MODES, MODES, below.policy),
+        "presets": _choices(scope, form, "preset", descriptions.PRESETS, descriptions.PRESET_NAMES, below.policy),
+        "modes": _choices(scope, form, "mode", descriptions.MODES, descriptions.MODE_NAMES, below.policy),
         "groups": [_group(form, group, inherited) for group in descriptions.GROUPS],
         "thresholds": [
             (titles[n], getattr(thresholds, n), labels.SOURCES[getattr(thresholds, f"{n}_source")]) for n in titles
@@ -126,8 +140,9 @@ def _choices(
     inherited = getattr(below, name)
     chosen = form.settings.get(name, "")
     if scope.name == "user":
+        blank = None if chosen == inherited else inherited  # a choice that is left alone must come back as it is stored
         return [
-            ("" if value == inherited else value, titles.get(value, value), text, value == (chosen or inherited))
+            ("" if value == blank else value, titles.get(value, value), text, value == (chosen or inherited))
             for value, text in texts.items()
         ]
     same = _("As it is elsewhere, which is now: %(value)s.") % {"value": titles.get(inherited, inherited)}
@@ -155,8 +170,7 @@ def import_file(request: SignedIn, session_id: int | None = None) -> HttpRespons
                 }
                 if form.cleaned_data["checked"]:
                     policy_editor.take_in(scope, file)
-                    messages.success(request, _("Saved. It takes effect with the next request."))
-                    return redirect(url_of(scope))
+                    return saved(request, scope)
         except BadPolicy as error:
             for problem in error.problems:
                 form.add_error(form.source, translated(problem))
@@ -169,7 +183,7 @@ def _changes(scope: Scope, file: PolicyFile) -> list[tuple[str, str, str, str]]:
     for where, new in policy_editor.layers_in(scope, file):
         old = policy_editor.stored(where)
         for name in new | old:
-            was, becomes = (spoken(layer[name]) if name in layer else "" for layer in (old, new))
+            was, becomes = (named(name, layer[name]) if name in layer else "" for layer in (old, new))
             if was != becomes:
                 changes.append((where.model, name, was, becomes))
     return changes

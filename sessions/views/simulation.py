@@ -16,16 +16,20 @@ from sessions.models import Job, Session
 from sessions.services import jobs
 from sessions.services.accounts import permissions
 from sessions.services.policy import descriptions
-from sessions.services.reports import policy_editor, simulations
+from sessions.services.reports import policy_drafts, policy_editor, simulations
+from sessions.services.reports.policy_drafts import Draft
 from sessions.services.reports.simulations import Policies, Report, Result
 from sessions.views import charts, formats
 from sessions.views.forms.policy import AdoptForm, SimulationForm
-from sessions.views.policy import url_of
+from sessions.views.policy import saved, url_of
 from sessions.views.shortcuts import SignedIn, wants_fragment
 from sessions.views.tags import title_of
 
 USUAL = ("current", "thrifty", "cautious")
-NAMES = {"current": gettext_lazy("Current"), "draft": gettext_lazy("Your draft")}
+NAMES = {
+    "current": gettext_lazy("Current"),
+    policy_drafts.LABEL: gettext_lazy("Your draft"),
+} | descriptions.PRESET_NAMES
 PATIENCE = 1.5  # seconds to wait for a result before showing its progress instead
 LISTED_SESSIONS = 25
 
@@ -36,7 +40,7 @@ def choose(request: SignedIn, session_id: int | None = None) -> HttpResponse:
     form = SimulationForm.of(request)
     if form.is_valid():
         with form.catching("policy"):
-            job = simulations.start(request.user, session, _picked(request, form))
+            job = simulations.start(request.user, session, *_picked(request, form))
             jobs.wait(job.pk, PATIENCE)
             return redirect("simulation-run", job.pk)
     return _page(request, form, session, simulations.runs(request.user).filter(session=session).first())
@@ -57,6 +61,8 @@ def run(request: SignedIn, job_id: int, session_id: int | None = None) -> HttpRe
 def adopt(request: SignedIn, job_id: int) -> HttpResponse:
     job = simulations.run_for(request.user, job_id)
     sent = AdoptForm.read(request)
+    if sent["label"] == policy_drafts.LABEL and (draft := simulations.draft_of(job)):
+        return saved(request, draft.scope(request.user), policy_drafts.save(request.user, draft))
     if (settings := simulations.candidates_of(job).get(sent["label"])) is None:
         raise Refused("That simulation has no such policy to adopt.")
     at = policy_editor.scope(request.user, session_id=job.session_id if sent["scope"] == "session" else None)
@@ -73,10 +79,11 @@ def _url(job: Job) -> str:
     return reverse("simulation-run", args=[job.pk])
 
 
-def _picked(request: SignedIn, form: SimulationForm) -> Policies:
+def _picked(request: SignedIn, form: SimulationForm) -> tuple[Policies, Draft | None]:
     if like := form.cleaned_data["like"]:
-        return simulations.candidates_of(simulations.run_for(request.user, like))
-    return {name: None if name == "current" else {"preset": name} for name in form.cleaned_data["policy"]}
+        earlier = simulations.run_for(request.user, like)
+        return simulations.candidates_of(earlier), simulations.draft_of(earlier)
+    return {name: None if name == "current" else {"preset": name} for name in form.cleaned_data["policy"]}, None
 
 
 def _page(request: SignedIn, form: SimulationForm, session: Session | None, job: Job | None) -> HttpResponse:
@@ -102,6 +109,7 @@ def _page(request: SignedIn, form: SimulationForm, session: Session | None, job:
 def _totals(job: Job, report: Report) -> dict[str, Any]:
     baseline = report.total()
     candidates = simulations.candidates_of(job)
+    draft = simulations.draft_of(job)
 
     def row(result: Result, name: object, tone: str, label: str = "") -> dict[str, Any]:
         return {
@@ -112,12 +120,14 @@ def _totals(job: Job, report: Report) -> dict[str, Any]:
             "mean": result.sent / report.steps,
             "saved": result.saved(baseline),
             "adoptable": candidates.get(label) is not None,
+            "draft": draft if label == policy_drafts.LABEL else None,
         }
 
     rows = [row(report.total(n), NAMES.get(label, label), f"s{n + 1}", label) for n, label in enumerate(report.labels)]
     return {
         "report": report,
         "rows": rows,
+        "pattern": draft and draft.model,
         "baseline": row(baseline, _("Without foldctl"), "muted"),
         "cheapest": min(rows, key=lambda each: each["result"].bill),
         "unpriced": report.unpriced,

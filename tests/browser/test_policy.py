@@ -45,7 +45,6 @@ def test_a_draft_is_simulated_and_adopted(page, go, agent, provider, user):
     page.get_by_role("link", name="from 2").first.click()
     expect(page.locator("main")).to_contain_text(name)
     page.go_back()
-    page.on("dialog", lambda dialog: dialog.accept())
     page.get_by_role("button", name="Adopt here").click()
     expect(page.get_by_role("radio", name="fold-context")).to_be_checked()
     assert policies.layer(user.pk, session_id=session.pk) == {"preset": "fold-context", "trigger_tokens": 5_000}

@@ -92,7 +92,7 @@ def test_a_bad_file_changes_nothing(client, user):
     page = client.post("/policy/import/", {"text": '{"keepRecentNode": "<b>", "triggerRatio": 0.5}'})
     assert page.status_code == 400 and "Did you mean" in page.text and "&lt;b&gt;" in page.text
     assert "at most" in client.post("/policy/import/", {"file": SimpleUploadedFile("a", b" " * 10**6)}).text
-    assert "particular models" in client.post("/policy/import/?model=a", {"text": "models: {b: {window: 9}}"}).text
+    assert "particular models" in client.post("/policy/import/?model=a", {"text": "models: {b: {window: 9000}}"}).text
     assert not user.policy_layers.exists()
 
 

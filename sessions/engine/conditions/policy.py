@@ -45,6 +45,7 @@ Ratio = Annotated[float, Meta(gt=0, lt=1)]
 Weight = Annotated[float, Meta(ge=0, le=1e6)]
 Count = Annotated[int, Meta(ge=0, le=10**12)]
 Positive = Annotated[int, Meta(ge=1, le=10**12)]
+Window = Annotated[int, Meta(ge=2_048, le=10**12)]  # no model has less, so 128 is a slip for 128,000
 Mode = Literal["auto", "review", "off"]
 THRESHOLD_RATIOS = ("trigger_ratio", "target_ratio", "emergency_ratio")
 
@@ -126,7 +127,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     summary_reasoning: Literal["omit-from-summary", "preserve"] = "omit-from-summary"
     summary_images: Literal["auto", "references"] = "auto"
 
-    window: Positive | None = None
+    window: Window | None = None
     takes_images: bool | None = None
     price_input: Weight | None = None
     price_output: Weight | None = None
@@ -144,6 +145,7 @@ class Policy(Struct, frozen=True, kw_only=True):
 
 
 SETTINGS = {field.name: field.type for field in msgspec.structs.fields(Policy)}
+STORED_SETTINGS = SETTINGS | {"window": Positive | None}  # what an earlier version may have saved
 
 
 class Resolved(Struct, frozen=True):
@@ -156,14 +158,14 @@ class InvalidSetting(ValueError):
     pass
 
 
-def check(name: str, value: object) -> Any:
+def check(name: str, value: object, types: Mapping[str, Any] = SETTINGS) -> Any:
     """The value as the policy holds it."""
     if name not in SETTINGS:
         raise InvalidSetting("There is no such setting.")
     if name == "preset" and value not in list(PRESETS):
         raise InvalidSetting(f"Expected one of: {', '.join(PRESETS)}")
     try:
-        return msgspec.convert(value, SETTINGS[name])
+        return msgspec.convert(value, types[name])
     except (msgspec.ValidationError, UnicodeError) as error:
         raise InvalidSetting(str(error)) from error
 
@@ -176,7 +178,7 @@ def resolve(layers: Iterable[tuple[str, Mapping[str, object]]] = ()) -> Resolved
     for layer, settings in layers:
         for name, value in settings.items():
             try:
-                values[name] = check(name, value)
+                values[name] = check(name, value, STORED_SETTINGS)
                 sources[name] = layer
             except InvalidSetting as error:
                 invalid[name] = str(error)

@@ -14,7 +14,8 @@ logger = logging.getLogger(__name__)
 Action = Literal[
     "approved", "rejected", "undone", "policy-changed", "deleted", "purged", "retention-changed", "shared", "unshared",
     "token-created", "token-revoked", "user-created", "user-changed", "user-deleted", "password-changed",
-    "password-reset", "signed-in", "restored", "key-changed",
+    "password-reset", "signed-in", "restored", "key-changed", "logs-followed", "logs-unfollowed", "upstream-added",
+    "upstream-removed", "summary-model-changed", "paused", "resumed",
 ]  # fmt: skip
 
 

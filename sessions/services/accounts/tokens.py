@@ -3,21 +3,21 @@
 import secrets
 from functools import lru_cache
 
+from django.conf import settings
 from django.contrib.auth.models import User
 from django.db.models import QuerySet
 from django.utils import timezone
-from django.utils.crypto import constant_time_compare, salted_hmac
+from django.utils.crypto import constant_time_compare
 
 from sessions.engine.history.messages import clean
 from sessions.errors import NotFound, Refused
 from sessions.models import Token
 from sessions.services import database
-from sessions.services.accounts import audit
+from sessions.services.accounts import audit, lookups
 from sessions.services.accounts.callers import Caller
 
 TOOLS = "tools"  # no row of its own: it is derived from a gateway token, and revoked with it
-PREFIXES: dict[str, str] = {Token.Kind.GATEWAY: "fg", Token.Kind.API: "fa", TOOLS: "ft"}
-STANDING_NAME = "default"  # of the gateway token that Connect and the commands show; any other is shown only once
+PREFIXES: dict[str, str] = {Token.Kind.GATEWAY: lookups.GATEWAY_PREFIX, Token.Kind.API: "fa", TOOLS: "ft"}
 HOLDER = (
     "SELECT t.user_id, COALESCE(a.version, 0) FROM agent_sessions_token t JOIN auth_user u ON u.id = t.user_id"
     " LEFT JOIN agent_sessions_account a ON a.user_id = t.user_id"
@@ -30,7 +30,7 @@ def create(user: User, kind: str, name: str) -> Token:
         raise Refused("A token is for the gateway or for the API.")
     if not 0 < len(name := clean(name).strip()) <= 100:
         raise Refused("Give the token a name of at most 100 characters.")
-    if kind == Token.Kind.GATEWAY and name == STANDING_NAME:
+    if kind == Token.Kind.GATEWAY and name == lookups.STANDING_NAME:
         raise Refused("foldctl keeps that name for the gateway token that Connect shows. Choose another.")
     return _issue(user, kind, name)
 
@@ -57,8 +57,8 @@ def revoke_all(by: User | None, user: User) -> None:
 
 def gateway_token(user: User) -> Token:
     """The one that foldctl made for the user, or a new one if that was revoked."""
-    standing = working(user).filter(kind=Token.Kind.GATEWAY, name=STANDING_NAME).first()
-    return standing or _issue(user, Token.Kind.GATEWAY, STANDING_NAME)
+    standing = working(user).filter(nonce=lookups.standing_nonce(database.fetch, user.pk) or "").first()
+    return standing or _issue(user, Token.Kind.GATEWAY, lookups.STANDING_NAME)
 
 
 def tools_token(user: User) -> str:
@@ -100,4 +100,4 @@ def _revoke(by: User | None, token: Token) -> None:
 
 @lru_cache(maxsize=1024)
 def _signed(prefix: str, nonce: str) -> str:
-    return f"{prefix}_{nonce}{salted_hmac('foldctl.token', prefix + nonce, algorithm='sha256').hexdigest()[:32]}"
+    return lookups.token_text(settings.SECRET_KEY, prefix, nonce)

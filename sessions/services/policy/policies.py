@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from typing import Any
 
 import msgspec
 from django.contrib.auth.models import User
 
 from sessions.engine.conditions import policy
-from sessions.engine.conditions.policy import InvalidSetting, Resolved
+from sessions.engine.conditions.policy import SETTINGS, STORED_SETTINGS, InvalidSetting, Resolved
 from sessions.errors import Refused
 from sessions.models import ModelLimit, PolicyLayer
 from sessions.services import database
@@ -42,8 +43,12 @@ def of_file(file: PolicyFile, model: str) -> dict[str, object]:
     return {name: value for each in (file.settings, *_matching(file.models, model)) for name, value in each.items()}
 
 
+def matches(model: str, pattern: str) -> bool:
+    return model == pattern or fnmatchcase(model, pattern)
+
+
 def _matching(patterns: Mapping[str, dict[str, object]], model: str) -> list[dict[str, object]]:
-    names = (name for name in patterns if name and (model == name or fnmatchcase(model, name)))
+    names = (name for name in patterns if name and matches(model, name))
     return [patterns[name] for name in sorted(names, key=lambda name: (len(name), name))]
 
 
@@ -57,12 +62,19 @@ def layer(owner_id: int, model: str = "", session_id: int | None = None) -> dict
     return found.settings if found else {}
 
 
-def validate(settings: Mapping[str, object]) -> dict[str, object]:
+def differing(one: Mapping[str, object], other: Mapping[str, object]) -> list[str]:
+    """The settings that only one of two layers sets, or that they set otherwise."""
+    first, second = msgspec.json.decode(msgspec.json.encode([one, other]))  # a tuple is stored as a list
+    both = first.keys() & second.keys()
+    return [name for name in first | second if name not in both or first[name] != second[name]]
+
+
+def validate(settings: Mapping[str, object], types: Mapping[str, Any] = STORED_SETTINGS) -> dict[str, object]:
     checked = {}
     problems = {}
     for name, value in settings.items():
         try:
-            checked[name] = msgspec.to_builtins(policy.check(name, value))
+            checked[name] = msgspec.to_builtins(policy.check(name, value, types))
         except InvalidSetting as error:
             problems[name] = str(error).rstrip(".")
     if problems:
@@ -78,7 +90,9 @@ def save(owner_id: int, settings: Mapping[str, object], model: str = "", session
     with database.writing():
         callers.settings_changed(owner_id)
         was = layer(owner_id, model, session_id)
-        if changes := {name: checked.get(name) for name in was | checked if was.get(name) != checked.get(name)}:
+        changes = {name: checked.get(name) for name in differing(was, checked)}
+        validate({name: value for name, value in checked.items() if name in changes}, SETTINGS)
+        if changes:
             audit.record(User.objects.get(pk=owner_id), "policy-changed", session_id, model=model, changes=changes)
         PolicyLayer.objects.filter(owner_id=owner_id, model=model, session=session_id).delete()
         if checked:

@@ -12,9 +12,9 @@ from msgspec import Struct, field, inspect
 from sessions.engine.conditions.policy import PRESETS, SETTINGS, InvalidSetting, check
 from sessions.errors import Translatable
 from sessions.services.policy import plugin_keys as keys
-from sessions.services.policy.policy_text import BadPolicy, Expression, load
+from sessions.services.policy.policy_text import BadPolicy, Dotted, Expression, load
 
-__all__ = ["BadPolicy", "PolicyFile", "allowed", "read_policy"]
+__all__ = ["BadPolicy", "PolicyFile", "allowed", "kind_of", "read_policy"]
 
 Settings = dict[str, Any]
 OWN = {name: name for name in SETTINGS}
@@ -169,15 +169,23 @@ class Reading:
                 )
             )
             return None
-        if isinstance(value, float) and value.is_integer():
-            value = int(value)
+        if isinstance(value, Dotted) and isinstance(kind_of(name), inspect.IntType):
+            self.problems.append(
+                Translatable(
+                    "`{place}` is {value:.3f}. Write a whole number with no point, such as 50000.",
+                    place=place,
+                    value=value,
+                )
+            )
+            return None
+        if isinstance(value, float):
+            value = int(value) if value.is_integer() else float(value)
         if isinstance(value, str) and SETTINGS[name] in (bool, bool | None):
             value = SWITCH_WORDS.get(value.lower(), value)
         try:
             return msgspec.to_builtins(check(name, value))
         except InvalidSetting:
-            kind = inspect.type_info(SETTINGS[name])
-            fix = f"one of {', '.join(PRESETS)}" if name == "preset" else allowed(kind)
+            fix = f"one of {', '.join(PRESETS)}" if name == "preset" else allowed(kind_of(name))
             bare = isinstance(value, str) and not fix.startswith("one of")
             self.problems.append(
                 Translatable(
@@ -232,6 +240,12 @@ def _mounts(node: object, seen: set[int]) -> Iterator[Settings]:
             return
     for member in node.values() if isinstance(node, dict) else node:
         yield from _mounts(member, seen)
+
+
+def kind_of(name: str) -> inspect.Type:
+    """A setting's type, when it has a value."""
+    kind = inspect.type_info(SETTINGS[name])
+    return kind.types[0] if isinstance(kind, inspect.UnionType) else kind
 
 
 def allowed(kind: inspect.Type) -> str:

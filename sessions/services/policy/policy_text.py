@@ -10,6 +10,7 @@ import yaml
 from sessions.errors import Translatable
 
 MAX_POLICY_BYTES = 500_000
+DOTTED = re.compile(r"\d{1,3}\.\d{3}")
 SCALARS = {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -28,6 +29,14 @@ class Expression(str):
     """A value with a tag such as `!!js`, which only DSH can work out."""
 
 
+class Dotted(float):
+    """Such as 50.000, which is fifty in some countries and fifty thousand in others."""
+
+
+def _decimal(text: str) -> float:
+    return Dotted(text) if DOTTED.fullmatch(text) else float(text)
+
+
 class Loader(yaml.BaseLoader):
     def mapping(self, node: yaml.MappingNode) -> dict[str, Any]:
         return _unique((str(key.value), self.construct_object(value, deep=True)) for key, value in node.value)
@@ -39,7 +48,7 @@ for _name, _make in {
     "null": lambda loader, node: None,
     "bool": lambda loader, node: node.value.lower() == "true",
     "int": lambda loader, node: int(node.value),
-    "float": lambda loader, node: float(node.value),
+    "float": lambda loader, node: _decimal(node.value),
     "js": lambda loader, node: Expression(node.value),
     "map": Loader.mapping,
 }.items():
@@ -58,7 +67,7 @@ def load(data: bytes) -> Any:
     try:
         text = data.decode(json.detect_encoding(data))
         try:
-            return json.loads(text, object_pairs_hook=_unique)
+            return json.loads(text, object_pairs_hook=_unique, parse_float=_decimal)
         except json.JSONDecodeError as error:
             if re.match(r'\s*(\{\s*"|\{?\s*/[/*])', text):
                 raise BadPolicy(

@@ -14,7 +14,7 @@ from yarl import URL
 from sessions.errors import NotFound, Refused
 from sessions.models import Upstream
 from sessions.services import database
-from sessions.services.accounts import callers, tokens
+from sessions.services.accounts import callers, lookups, tokens
 from sessions.services.policy.transport import NoAnswer, Transport
 
 
@@ -52,7 +52,7 @@ def register(user: User, url: str) -> str:
 
 def gateway_path(user: User, name: str) -> str:
     base_url(callers.caller(user.pk), name)
-    return f"/g/{tokens.text_of(tokens.gateway_token(user))}/{name}"
+    return lookups.gateway_path(settings.SECRET_KEY, tokens.gateway_token(user).nonce, name)
 
 
 class CallFailed(Exception):

@@ -62,18 +62,16 @@ class Guide(Struct):
     run: str  # the command for a machine that has foldctl
     script: str  # the same set-up for a POSIX shell without it; it holds the user's gateway token
     caveat: str  # where `script` falls short of `run`
-    seen_at: datetime | None  # this agent's latest request through the gateway
 
 
 def for_agents(user: User, address: str) -> list[Guide]:
-    seen = last_seen(user)
     guides = []
     for name, agent in AGENTS.items():
         routes = Routes(usual_routes(user, address, name))
         gateway = Gateway(partial(gateway_url, user, address, name), routes, FOLDER, tool_server(user, address))
         script = _script(agent.COMMAND, LAUNCHERS[name].usual_setup(gateway))
         command = callers.command(user, "run", agent.COMMAND)
-        guides.append(Guide(name, agent.TITLE, command, script, ASSUMES.get(name, HOOK_ASSUMES), seen.get(name)))
+        guides.append(Guide(name, agent.TITLE, command, script, ASSUMES.get(name, HOOK_ASSUMES)))
     return guides
 
 

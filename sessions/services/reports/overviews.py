@@ -1,21 +1,20 @@
 """Across a person's sessions: what is running or failing, what was spent and saved, and the line for a status bar."""
 
-from collections import Counter
 from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Any
 
 from django.contrib.auth.models import User
 from django.db.models import Count, Exists, Func, IntegerField, Max, OuterRef, QuerySet, Sum
-from django.template.defaultfilters import pluralize
 from django.utils import timezone
 from msgspec import Struct
 
 from sessions.models import Event, Job, Request, Revision, Session
+from sessions.services import jobs
 from sessions.services.accounts import permissions
 from sessions.services.archive import events
+from sessions.services.reports.request_health import RECENT
 
-RECENT = timedelta(hours=24)
 HOUR = 3600
 LATE = timedelta(minutes=2)
 
@@ -25,10 +24,10 @@ def stamp(user: User, session_id: int | None = None) -> str:
     sessions = permissions.sessions_for(user)
     sessions = sessions if session_id is None else sessions.filter(pk=session_id)
     seen = sessions.aggregate(Count("pk"), Max("pk"), Sum("version"))
-    jobs = permissions.jobs_for(user)
-    jobs = jobs if session_id is None else jobs.filter(session=session_id)
-    busy = jobs.filter(state__in=Job.UNFINISHED).aggregate(Count("pk"), Sum("done"), Sum("attempts"))
-    return ".".join(str(value or 0) for value in (*seen.values(), *busy.values(), jobs.aggregate(n=Max("pk"))["n"]))
+    work = permissions.jobs_for(user)
+    work = work if session_id is None else work.filter(session=session_id)
+    busy = work.filter(state__in=Job.UNFINISHED).aggregate(Count("pk"), Sum("done"), Sum("attempts"))
+    return ".".join(str(value or 0) for value in (*seen.values(), *busy.values(), work.aggregate(n=Max("pk"))["n"]))
 
 
 def latest(user: User, live: bool) -> QuerySet[Session]:
@@ -63,9 +62,13 @@ def running_jobs(user: User) -> QuerySet[Job]:
 
 def failed_jobs(user: User) -> QuerySet[Job]:
     """Those of the last day that were not tried again."""
-    again = Job.objects.filter(owner=user, key=OuterRef("key"), pk__gt=OuterRef("pk"))
-    failed = permissions.jobs_for(user).filter(state=Job.State.FAILED, finished_at__gt=_since())
-    return failed.filter(~Exists(again)).order_by("-pk")
+    recent = permissions.jobs_for(user).filter(finished_at__gt=_since())
+    return jobs.open_failures(recent).select_related("session").order_by("-pk")
+
+
+def late_jobs(user: User) -> int:
+    """Those that no worker has taken up."""
+    return user.jobs.filter(state=Job.State.QUEUED, due_at__lt=timezone.now() - LATE).count()
 
 
 def _since() -> datetime:
@@ -136,38 +139,11 @@ class Symptoms(Struct):
 
 
 def of(user: User) -> Symptoms:
-    now = timezone.now()
-    sessions = permissions.real_sessions(user).filter(active_at__gt=now - RECENT)
+    sessions = permissions.real_sessions(user).filter(active_at__gt=_since())
     return Symptoms(
-        user.jobs.filter(state=Job.State.QUEUED, due_at__lt=now - LATE).count(),
+        late_jobs(user),
         Request.objects.filter(session__in=sessions).exclude(status=Request.PENDING).order_by("pk").last(),
         sessions.filter(events__kind__in=("error", "archive-failed")).distinct().count(),
         sessions.filter(server_held=True).count(),
         Revision.objects.filter(session__in=sessions, state=Revision.State.PROPOSED).count(),
     )
-
-
-def status_line(user: User, key: str | None) -> str:
-    """For the session that its agent calls `key`, or else the latest."""
-    sessions = permissions.real_sessions(user)
-    if not (session := (sessions.filter(key=key) if key else sessions).order_by("active_at").last()):
-        return "foldctl: no request yet"
-    states = Counter(session.revisions.values_list("state", flat=True))
-    applied = states[Revision.State.APPLIED]
-    waiting = states[Revision.State.PROPOSED]
-    saved = session.saved
-    facts = [
-        f"foldctl {_tokens(session.prompt)}" + (f" of {_tokens(session.limit)}" if session.limit else ""),
-        f"history {_tokens(session.unfolded)}" if applied else "",
-        f"{applied} revision{pluralize(applied)}" if applied else "",
-        f"est. saved {'-' * (saved < 0)}${abs(saved):.2f}" if abs(saved) >= 0.005 else "",
-        f"{waiting} to review" if waiting else "",
-        "history held by the provider" if session.server_held else "",
-    ]
-    return " · ".join(filter(None, facts))
-
-
-def _tokens(count: int) -> str:
-    if count >= 999_500:
-        return f"{count / 1e6:.1f}M"
-    return f"{count / 1000:.0f}k" if count >= 1000 else str(count)

@@ -1,7 +1,6 @@
 """Editing a policy: one layer against those below it, what it would come to, and taking over another's settings."""
 
-from collections.abc import Mapping
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Mapping
 
 from django.conf import settings as django_settings
 from django.contrib.auth.models import User
@@ -16,7 +15,7 @@ from sessions.engine.planning import planner
 from sessions.errors import NotFound, Refused
 from sessions.models import ModelLimit, PolicyLayer, Session
 from sessions.services import database
-from sessions.services.accounts import permissions
+from sessions.services.accounts import callers, permissions
 from sessions.services.archive import snapshots
 from sessions.services.policy import catalog, policies
 from sessions.services.policy.descriptions import GROUPS
@@ -91,6 +90,14 @@ def save(at: Scope, settings: Settings) -> None:
     policies.save(at.user.pk, settings, at.model, at.session_id)
 
 
+def edit(at: Scope, change: Callable[[dict[str, object]], Settings]) -> Settings:
+    """Save and return what `change` makes of the layer, with no other save in between."""
+    with database.writing():
+        callers.settings_changed(at.user.pk)  # which puts one user's saves in a row
+        save(at, layer := change(stored(at)))
+    return layer
+
+
 def with_layer(at: Scope, settings: Settings) -> Resolved:
     """The policy that would hold if the layer had these settings."""
     others = at.user.policy_layers.exclude(model=at.model, session=at.session)
@@ -116,13 +123,6 @@ def outlook(at: Scope, settings: Settings) -> Outlook:
 def adopted(at: Scope, settings: Settings) -> dict[str, object]:
     """The layer once these settings have replaced its own."""
     return {name: value for name, value in stored(at).items() if name in LASTING} | dict(settings)
-
-
-def strategy(at: Scope, settings: Settings) -> dict[str, object]:
-    """What the layers would set if this one had these settings, as one layer that can be simulated or adopted."""
-    resolved = with_layer(at, settings)
-    named = (name for name, by in resolved.sources.items() if by != "preset" and name not in LASTING)
-    return {name: getattr(resolved.policy, name) for name in named}
 
 
 def adopt(at: Scope, settings: Settings) -> None:
@@ -153,7 +153,7 @@ def _latest(at: Scope) -> Session | None:
     """For the user's own layer, one on a model whose window is known, since that is the usual case."""
     recent = permissions.sessions_for(at.user, "own").filter(calls__gt=0).order_by("-active_at")[:RECENT_SESSIONS]
     if at.model:
-        return next((session for session in recent if fnmatchcase(session.model, at.model)), None)
+        return next((session for session in recent if policies.matches(session.model, at.model)), None)
     return next((session for session in recent if catalog.window(Model(session.model))), None)
 
 

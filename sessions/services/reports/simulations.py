@@ -1,6 +1,7 @@
 """Replaying stored sessions under several policies, at once or as a job. Nothing in a session is written."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import msgspec
 from django.conf import settings
@@ -23,6 +24,8 @@ from sessions.services.archive import contents, snapshots, store
 from sessions.services.archive.state import SessionState
 from sessions.services.policy import catalog, policies
 from sessions.services.proxy import requests
+from sessions.services.reports import policy_drafts
+from sessions.services.reports.policy_drafts import Draft
 
 Policies = Mapping[str, Mapping[str, object] | None]  # settings by label; None is the policy that the session has now
 LEAST_GROWTH = 5_000  # tokens; over less, two requests say little about the provider's scale
@@ -202,18 +205,27 @@ class Report(Struct):
         )
 
 
-def start(user: User, session: Session | None, candidates: Policies) -> Job:
-    """`candidates` are settings by label; None stands for the policy that each session has now."""
+def start(user: User, session: Session | None, candidates: Policies, draft: Draft | None = None) -> Job:
+    """`candidates` are settings by label; None stands for the policy that each session has now.
+
+    A `draft` is replayed beside them, and only on the sessions that its layer is for.
+    """
+    if draft:
+        candidates = {**candidates, policy_drafts.LABEL: draft.settings}
     if not 0 < len(candidates) <= MOST_POLICIES:
         raise Refused("Choose from 1 to {limit} policies to compare.", limit=MOST_POLICIES)
     if not all(0 < len(label) <= LONGEST_LABEL and label.isprintable() for label in candidates):
         raise Refused("A policy's label is from 1 to {limit} printable characters.", limit=LONGEST_LABEL)
     if not session and not _sessions(user).exists():
         raise Refused("There are no sessions to simulate yet. Import your agents' logs first.")
+    if draft and draft.model and not session and not _covered(user, draft):
+        raise Refused(
+            "No session has a model that matches {pattern}, so there is nothing to replay.", pattern=draft.model
+        )
     checked = [[label, each if each is None else policies.validate(each)] for label, each in candidates.items()]
-    return jobs.named(
-        jobs.enqueue(Job.Kind.SIMULATE, user.pk, session.pk if session else None, max_attempts=1, candidates=checked)
-    )
+    arguments: dict[str, Any] = {"candidates": checked, "draft": msgspec.to_builtins(draft)}
+    session_id = session.pk if session else None
+    return jobs.named(jobs.enqueue(Job.Kind.SIMULATE, user.pk, session_id, max_attempts=1, **arguments))
 
 
 def runs(user: User) -> QuerySet[Job]:
@@ -231,26 +243,36 @@ def candidates_of(job: Job) -> dict[str, dict[str, object] | None]:
     return dict(job.arguments["candidates"])
 
 
+def draft_of(job: Job) -> Draft | None:
+    return msgspec.convert(job.arguments["draft"], Draft) if job.arguments.get("draft") else None
+
+
 def report_of(job: Job) -> Report | None:
     return msgspec.convert(job.result, Report) if job.result else None
 
 
-def compare(job: Job, candidates: list[tuple[str, dict[str, object] | None]]) -> object:
-    sessions = [permissions.session_for(job.owner, job.session_id)] if job.session_id else list(_sessions(job.owner))
+def compare(job: Job, candidates: list[tuple[str, dict[str, object] | None]], **_: object) -> object:
+    draft = draft_of(job)
+    sessions = [permissions.session_for(job.owner, job.session_id)] if job.session_id else _covered(job.owner, draft)
     report = Report([label for label, _ in candidates], [])
     done = 0
     total = sum(each.calls for each in sessions)
     for session in sessions:
         jobs.progress(job, done, total, SLOWEST_REPLAY)
         done += session.calls
+        drafted = {policy_drafts.LABEL: policy_drafts.in_session(draft, session)} if draft else {}
         try:
-            outcomes = list(simulate_session(session, dict(candidates)).outcomes.values())
+            outcomes = list(simulate_session(session, dict(candidates) | drafted).outcomes.values())
         except NotFound:  # deleted meanwhile
             continue
         if outcomes[0].steps:
             report.sessions.append(replayed(session, outcomes, detailed=job.session is not None))
     jobs.progress(job, total, total)
     return msgspec.to_builtins(report)
+
+
+def _covered(user: User, draft: Draft | None) -> list[Session]:
+    return [session for session in _sessions(user) if not draft or policy_drafts.covers(draft, session)]
 
 
 def _sessions(user: User) -> QuerySet[Session]:

@@ -1,9 +1,9 @@
 """Deleting a session, with all that was made from it."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from datetime import datetime
+from typing import Any
 
 import msgspec
 from django.contrib.auth.models import User
@@ -13,12 +13,14 @@ from zstandard import ZstdError
 
 from sessions.engine.history import ranges
 from sessions.engine.history.messages import Message
-from sessions.models import Session
-from sessions.services import database, jobs
+from sessions.models import Job, Session
+from sessions.services import database
 from sessions.services.accounts import audit, callers, user_admin
 from sessions.services.archive import disk, store, tombstones
 from sessions.services.archive.codecs import unpack
 from sessions.services.archive.state import SessionState
+
+REPORTING = (Job.Kind.IMPORT_LOGS, Job.Kind.IMPORT_UPLOAD, Job.Kind.SIMULATE)
 
 
 def delete(session: Session, user: User) -> None:
@@ -42,7 +44,6 @@ def delete_user(by: User | None, user: User) -> None:
 def remove(session: Session, user: User | None, idle_since: datetime | None = None) -> None:
     """Follow this with `storage.scour`. With `idle_since`, a session that was active later stays."""
     owner_id = session.owner_id
-    mentions = re.compile(rf'"session(_id)?": {session.pk}\b')
     row = Session.objects.filter(pk=session.pk, **({"active_at__lt": idle_since} if idle_since else {}))
     with database.writing():
         callers.settings_changed(owner_id)  # its policy layer goes; this also puts one owner's deletions in a row
@@ -52,11 +53,35 @@ def remove(session: Session, user: User | None, idle_since: datetime | None = No
         if session.format != "demo":  # which may be played again
             _buried(session, messages).erect(owner_id)
         audit.record(user, "deleted", session.pk, messages=len(messages), retention=idle_since is not None)
+        _leave_reports(session)
         row.delete()
         disk.remove_unused(owner_id)
-        jobs.forget_quoting(owner_id, lambda report: bool(mentions.search(report)))
     store.forget(session.pk)
     disk.remove_files(session.pk)
+
+
+def _leave_reports(session: Session) -> None:
+    """Take the session out of the reports on several. One that says nothing else goes with it."""
+    damaged_files = set(session.damaged.values_list("file", flat=True))
+    reports = Job.objects.filter(owner_id=session.owner_id, session=None, kind__in=REPORTING)
+    for pk, report in reports.values_list("pk", "result"):
+        if not report or not _drop(report, "sessions", "session", {session.pk}):
+            continue
+        _drop(report, "damaged", "file", damaged_files)
+        if report["sessions"] or report.get("sessions_count") or report.get("failed"):
+            reports.filter(pk=pk).update(result=report)
+        else:
+            reports.filter(pk=pk).delete()
+
+
+def _drop(report: dict[str, Any], name: str, field: str, values: Container[object]) -> int:
+    """Remove entries from one of a report's lists, and from its count. Returns how many."""
+    dropped = [entry for entry in report.get(name, ()) if entry[field] in values]
+    if dropped:
+        report[name] = [entry for entry in report[name] if entry[field] not in values]
+    if f"{name}_count" in report:
+        report[f"{name}_count"] -= len(dropped)
+    return len(dropped)
 
 
 def _buried(session: Session, messages: list[Message]) -> tombstones.Buried:

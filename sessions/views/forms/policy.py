@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 from django import forms
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
@@ -12,6 +13,8 @@ from msgspec import inspect
 
 from sessions.engine.conditions.policy import PRESETS, SETTINGS, InvalidSetting, check
 from sessions.errors import InvalidField
+from sessions.services.policy import descriptions
+from sessions.services.policy.policy_files import kind_of
 from sessions.services.policy.policy_text import MAX_POLICY_BYTES
 from sessions.views.forms.base import ButtonForm, ListField, NumberField, PageForm
 
@@ -34,13 +37,17 @@ def spoken(value: object) -> str:
     return {"true": _("yes"), "false": _("no"), NONE: _("none")}.get(text := written(value), text)
 
 
+def named(setting: str, value: object) -> str:
+    """Like `spoken`, with a mode's or a preset's name in the viewer's language."""
+    names = {"mode": descriptions.MODE_NAMES, "preset": descriptions.PRESET_NAMES}.get(setting, {})
+    return str(names.get(str(value), spoken(value)))
+
+
 class SettingField(forms.CharField):
     def __init__(self, name: str) -> None:
         self.name = name
-        self.kind = inspect.type_info(SETTINGS[name])
-        self.optional = isinstance(self.kind, inspect.UnionType)
-        if isinstance(self.kind, inspect.UnionType):
-            self.kind = self.kind.types[0]
+        self.kind = kind_of(name)
+        self.optional = isinstance(inspect.type_info(SETTINGS[name]), inspect.UnionType)
         values: list[object] = list(PRESETS) if name == "preset" else list(getattr(self.kind, "values", ()))
         if isinstance(self.kind, inspect.BoolType):
             values = [True, False, *[None] * self.optional]
@@ -63,13 +70,20 @@ def _number(kind: inspect.Type, text: str) -> object:
     if isinstance(kind, inspect.VarTupleType):
         return [_number(kind.item_type, each) for each in re.findall(r"[^\s,，\[\]]+", text)]
     if isinstance(kind, inspect.IntType):
-        digits = re.sub(r"\D", "", text) if GROUPED_DIGITS.fullmatch(text) else text
-        return forms.IntegerField(min_value=kind.ge, max_value=kind.le).clean(digits)
+        return _whole_number(kind, text)
     assert isinstance(kind, inspect.FloatType)
     value = forms.FloatField(min_value=kind.ge, max_value=kind.le).clean(text)
     if kind.lt is not None and not 0 < value < kind.lt:
         raise forms.ValidationError(_("Enter a number above 0 and below 1, such as 0.75."))
     return value
+
+
+def _whole_number(kind: inspect.IntType, text: str) -> object:
+    not_whole = _("Enter a whole number with no point or unit, such as 50000 or 50,000.")
+    if "." in text:  # Django would read 50.000 as fifty
+        raise forms.ValidationError(not_whole)
+    digits = re.sub(r"\D", "", text) if GROUPED_DIGITS.fullmatch(text) else text
+    return forms.IntegerField(min_value=kind.ge, max_value=kind.le, error_messages={"invalid": not_whole}).clean(digits)
 
 
 class LayerForm(forms.Form):
@@ -99,6 +113,13 @@ class LayerForm(forms.Form):
 
 class EditorActionForm(ButtonForm):
     action = forms.CharField(required=False)
+    before = forms.CharField(required=False)  # the layer when the page was opened, in JSON
+
+    def clean_before(self) -> dict[str, object] | None:
+        try:
+            return msgspec.json.decode(self.cleaned_data["before"] or "null", type=dict[str, Any] | None)
+        except (msgspec.DecodeError, RecursionError):
+            raise forms.ValidationError("") from None
 
 
 class PolicyFileForm(PageForm):

@@ -1,0 +1,36 @@
+"""What a failed request's status means, and what to do about it."""
+
+from typing import NamedTuple
+
+from django.utils.translation import gettext as _
+
+from sessions.models import Request
+
+
+class Explanation(NamedTuple):
+    cause: str
+    advice: str
+
+
+def explain(status: int) -> Explanation:
+    cause, advice = _texts(status)
+    return Explanation(cause if status == Request.BROKEN else f"{cause} ({status})", advice)
+
+
+def _texts(status: int) -> tuple[str, str]:
+    match status:
+        case 401 | 403:
+            return _("Access refused"), _("Check the agent's key or login. foldctl passes it on unchanged.")
+        case 402:
+            return _("Payment required"), _("Check the credit on your account with the provider.")
+        case 404:
+            return _("Not found"), _("Check the model's name and the upstream's address.")
+        case 429:
+            return _("Rate limit or quota reached"), _("Wait for the limit to reset, or check your plan.")
+        case 502 | 504:
+            return _("No answer from the provider"), _("Run foldctl doctor to check the way to the upstream.")
+        case Request.BROKEN:
+            return _("The reply broke off"), _("Have the agent try again. If it goes on, run foldctl doctor.")
+        case _ if status >= 500:
+            return _("The provider failed"), _("It may be overloaded or down. Have the agent try again later.")
+    return _("Request refused"), _("The agent was given the provider's own error, which says why.")

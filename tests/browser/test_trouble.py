@@ -1,0 +1,69 @@
+"""What open pages say when a provider refuses, a job fails, or the network drops an action."""
+
+import pytest
+from django.urls import reverse
+from playwright.sync_api import expect
+
+from sessions.models import Job
+from sessions.services import jobs
+from tests.browser.test_updates import FAILED
+from tests.standin import Refused, Status
+from tests.work import session_of, settle
+
+
+def test_open_pages_follow_a_provider_that_refuses_and_then_answers(open_page, agent, provider):
+    agent.say("Mend the build.")
+    overview = open_page()
+    overview.goto(reverse("overview"))
+    connect = open_page()
+    connect.goto(reverse("connect"))
+    expect(overview.locator(".page-head")).to_contain_text("Nothing needs you")
+    expect(connect.locator("#other")).to_contain_text("Connected")
+
+    provider.script(Status(401))
+    with pytest.raises(Refused):
+        agent.say("Go on.")
+    expect(overview.locator(".page-head")).to_contain_text("Requests are failing in 1 session.")
+    expect(overview.locator("#needs")).to_contain_text("Access refused (401) · Mend the build.")
+    expect(connect.locator("#other")).to_contain_text("Access refused (401)")
+    expect(connect.locator("#other .good")).to_have_count(0)
+
+    agent.work()
+    expect(overview.locator(".page-head")).to_contain_text("Nothing needs you")
+    expect(connect.locator("#other .good")).to_contain_text("Connected")
+
+
+def test_a_failed_job_gives_its_reason_and_is_retried_once(open_page, user):
+    failed = jobs.enqueue(Job.Kind.IMPORT_LOGS, user.pk, folders=[])  # only an admin may
+    jobs.wait(failed, 20)
+    older = open_page()
+    older.route("**/pulse/", lambda route: route.fulfill(status=204))
+    older.goto(reverse("jobs"))
+    overview = open_page()
+    overview.goto(reverse("overview"))
+    expect(overview.locator("#needs")).to_contain_text("Only an admin can import")
+    overview.get_by_role("button", name="Retry").click()
+    expect(overview.locator("#toasts")).to_contain_text("queued again")
+    settle(user)
+
+    older.get_by_role("button", name="Retry").click()
+    expect(older.locator(".toast.bad")).to_contain_text("retried already")
+    expect(older.locator(f"#j{failed}")).to_contain_text("Retried")
+    expect(older.locator(f"#j{failed} button")).to_have_count(0)
+    assert user.jobs.count() == 2
+
+
+def test_the_notice_of_a_lost_action_outlasts_the_next_poll(open_page, user, agent):
+    agent.say("Hello.")
+    page = open_page(expecting=FAILED)
+    page.goto(reverse("session", args=[session_of(user).pk]))
+    page.route("**/rename/", lambda route: route.abort())
+    page.get_by_label("More actions").click()
+    for _ in range(2):
+        with page.expect_event("requestfailed", lambda request: request.method == "POST"):
+            page.get_by_label("Title").press("Enter")
+    with page.expect_response("**/pulse/*"):
+        pass
+    expect(page.locator(".toast.bad")).to_contain_text("The server did not answer")
+    page.get_by_role("button", name="Dismiss").click()
+    expect(page.locator(".toast.bad")).to_have_count(0)
