@@ -2,7 +2,7 @@ from sessions.models.archive import Branch, Content, DamagedLine, Entry, Message
 from sessions.models.folds import Fold, Release, Summary, TierIndex, TierMessage
 from sessions.models.jobs import Job
 from sessions.models.people import Account, AuditEntry, Installation, Share, SignInAttempt, SignInLink, Token
-from sessions.models.policies import ModelLimit, PolicyLayer, Upstream
+from sessions.models.policies import ModelLimit, PolicyLayer, SummaryModel, Upstream
 from sessions.models.removals import Secret, Tombstone
 from sessions.models.revisions import Event, Revision
 
@@ -29,6 +29,7 @@ __all__ = [
     "SignInAttempt",
     "SignInLink",
     "Summary",
+    "SummaryModel",
     "TierIndex",
     "TierMessage",
     "Token",

@@ -42,6 +42,16 @@ class Upstream(models.Model):
     owner = models.ForeignKey(User, models.CASCADE, related_name="upstreams")
     name = models.CharField(max_length=100)
     url = models.TextField()
+    removed_at = models.DateTimeField(null=True)  # the row stays, so that the name is not given out again
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["owner", "name"], name="one_upstream")]
+
+
+class SummaryModel(models.Model):
+    """The model that writes a user's summaries, as set by command. Its key is only ever in the environment."""
+
+    owner = models.OneToOneField(User, models.CASCADE, related_name="summary_model")
+    upstream = models.CharField(max_length=100)
+    model = models.CharField(max_length=200)
+    protocol = models.CharField(max_length=16)
