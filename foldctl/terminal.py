@@ -1,8 +1,13 @@
 """Printing. Text from a transcript, a log or a file's name must not steer the terminal, so it all passes here."""
 
+import os
 import re
+import shutil
 import sys
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
 
 import typer
 
@@ -10,6 +15,7 @@ COLOUR = re.compile(r"\x1b\[[0-9;:]*m")
 # Controls, what overrides the direction of text, line separators, and lone surrogates.
 UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 GAP = 2
+READABLE = 28  # cells of a column
 NARROWEST = 12
 
 
@@ -27,37 +33,70 @@ def echo(text: str = "", err: bool = False) -> None:
     typer.echo(printable(text), err=err)
 
 
+def line(text: str, bold: bool = False, dim: bool = False) -> None:
+    """One line, with its indent. In a terminal it is cut to fit."""
+    safe = fitted(printable(text).replace("\n", " ").replace("\t", " ").rstrip())
+    typer.echo(typer.style(safe, bold=bold or None, dim=dim or None) if bold or dim else safe)
+
+
+def fitted(text: str) -> str:
+    return _cell(text, shutil.get_terminal_size().columns, right=False).rstrip() if sys.stdout.isatty() else text
+
+
+@contextmanager
+def local_time() -> Iterator[None]:
+    """Django puts the whole process on UTC as it starts. Start it within this to keep the user's clock."""
+    zone = os.environ.get("TZ")
+    yield
+    os.environ.pop("TZ", None)
+    os.environ.update({} if zone is None else {"TZ": zone})
+    if hasattr(time, "tzset"):
+        time.tzset()
+
+
+def moment(at: datetime) -> str:
+    return at.astimezone().strftime("%Y-%m-%d %H:%M")
+
+
 def echo_json(value: object) -> None:
     """One line of UTF-8, for a struct or anything else that msgspec encodes. It decodes to the exact text."""
     import json
 
     import msgspec
 
-    line = json.dumps(msgspec.to_builtins(value), ensure_ascii=False, separators=(",", ":"))
-    typer.echo(UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", line).encode())
+    typer.echo(printable_json(json.dumps(msgspec.to_builtins(value), ensure_ascii=False, separators=(",", ":"))))
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()) -> None:
-    """A line for each row. In a terminal the widest columns are cut to fit; in a pipe nothing is."""
-    import shutil
+def printable_json(text: str) -> bytes:
+    """JSON escapes only the first 32 controls."""
+    return UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode()
 
+
+def table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = (), optional: Sequence[str] = ()
+) -> None:
+    """A line for each row. A narrow terminal loses `optional` columns, in that order, and then the ends of wide ones."""
     from rich.cells import cell_len
 
     lines = [list(headings), *([one_line(str(cell)) for cell in row] for row in rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    widths = {n: max(map(cell_len, column)) for n, column in enumerate(zip(*lines, strict=True))}
     if sys.stdout.isatty():
-        widths = _fitted(widths, shutil.get_terminal_size().columns - GAP * (len(widths) - 1))
+        widths = _narrowed(widths, [headings.index(heading) for heading in optional])
     for cells in lines:
-        columns = zip(cells, widths, headings, strict=True)
-        line = (" " * GAP).join(_cell(text, width, heading in right) for text, width, heading in columns)
-        typer.echo(typer.style(line.rstrip(), bold=True) if cells is lines[0] else line.rstrip())
+        row = (" " * GAP).join(_cell(cells[n], width, headings[n] in right) for n, width in widths.items())
+        typer.echo(typer.style(row.rstrip(), bold=True) if cells is lines[0] else row.rstrip())
 
 
-def _fitted(widths: list[int], room: int) -> list[int]:
-    most = min(max(widths), room)
-    while most > NARROWEST and sum(min(width, most) for width in widths) > room:
-        most -= 1
-    return [min(width, max(most, NARROWEST)) for width in widths]
+def _narrowed(widths: dict[int, int], optional: list[int]) -> dict[int, int]:
+    room = shutil.get_terminal_size().columns
+
+    def fits(most: int) -> bool:
+        return sum(min(width, most) + GAP for width in widths.values()) - GAP <= room
+
+    while optional and not fits(READABLE):
+        del widths[optional.pop(0)]
+    most = next(filter(fits, range(room, NARROWEST, -1)), NARROWEST)
+    return {n: min(width, most) for n, width in widths.items()}
 
 
 def _cell(text: str, width: int, right: bool) -> str:

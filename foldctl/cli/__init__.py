@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from sessions.services.accounts.permissions import Level
 
 TASKS = {
-    "Get started": ("run", "enable", "disable", "import", "demo", "login", "doctor"),
+    "Get started": ("run", "enable", "disable", "import", "follow", "unfollow", "demo", "login", "doctor"),
     "Look at sessions": ("sessions", "show", "search", "report", "status"),
     "Steer folding": ("review", "policy", "simulate"),
     "Connect providers and programs": ("upstream", "url", "token"),
@@ -30,6 +30,7 @@ TASKS = {
     "Run a server": ("serve", "stop", "worker", "scheduler", "user", "accept-key"),
 }
 MOST_COMPLETIONS = 50
+SCREENFUL = 20
 
 
 def complete_session(context: typer.Context, incomplete: str) -> list[tuple[str, str]]:
@@ -59,6 +60,18 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, one object to 
 SessionName = Annotated[str, session_argument()]
 SessionOrAll = Annotated[str | None, session_argument("By default, all.")]
 SessionOrLatest = Annotated[str | None, session_argument("By default, the current project's latest.")]
+ProjectFolder = Annotated[
+    str | None, typer.Option("--project", help="Only this folder's project; . for the current one.")
+]
+Limit = Annotated[int | None, typer.Option("--limit", "-n", min=1, help="At most so many.")]
+Everything = Annotated[bool, typer.Option("--all", help=f"In a terminal, do not stop at {SCREENFUL}.")]
+
+
+def how_many(asked: int | None, everything: bool) -> int | None:
+    """A terminal gets a screenful unless asked otherwise, and a pipe gets everything."""
+    if asked is not None or everything:
+        return asked
+    return SCREENFUL if sys.stdout.isatty() else None
 
 
 def find_session(user: "User", name: str | None, level: "Level" = "own") -> "Session":
@@ -73,22 +86,30 @@ def find_session(user: "User", name: str | None, level: "Level" = "own") -> "Ses
 
 
 def current_project(user: "User") -> str:
+    return find_project(user, ".", "own")
+
+
+def find_project(user: "User", folder: str, level: "Level" = "view") -> str:
     from sessions.services.accounts import permissions
     from sessions.services.reports import listings
 
-    folders = _working_folders()
-    if project := listings.nearest_project(permissions.sessions_for(user, "own"), folders):
+    folders = _project_folders(folder)
+    if project := listings.nearest_project(permissions.sessions_for(user, level), [folder, *folders]):
         return project
     raise NotFound("No session was started in {folder}. `foldctl sessions` lists them all.", folder=folders[0])
 
 
-def _working_folders() -> list[str]:
+def _project_folders(name: str) -> list[str]:
     """This folder and those above it, to the top of its repository. The home folder is above every project."""
     try:
-        real = Path.cwd()
+        real = Path(name).resolve()
     except OSError as error:
         raise Refused(f"The current folder cannot be read: {error.strerror}.") from None
-    typed = Path(os.environ.get("PWD") or real)  # an agent may have recorded the way through a link
+    if not real.is_dir():
+        return [str(real)]
+    typed = Path(
+        os.path.normpath(Path(os.environ.get("PWD", ""), name))
+    )  # an agent may have recorded the way through a link
     folders = []
     for start in (real, typed) if typed.resolve() == real else (real,):
         for folder in (start, *start.parents):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from foldctl import boot
-from foldctl.cli import UserName
+from foldctl.cli import SessionName, UserName, find_session
 from sessions.errors import Refused
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ app = typer.Typer()
 
 @app.command()
 def delete(
-    session: Annotated[str, typer.Argument(help="Its number, or the agent's own id.")],
+    session: SessionName,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
     user: UserName = None,
 ) -> None:
@@ -24,11 +24,10 @@ def delete(
     boot.open_store()
 
     from sessions.services.accounts import callers
-    from sessions.services.reports import listings
     from sessions.services.retention import deletion
 
     owner = callers.local_user(user)
-    found = listings.session_named(owner.pk, session)
+    found = find_session(owner, session)
     if yes or typer.confirm(f"Delete session {found.pk}, {found.title!r}, for good?", abort=True):
         deletion.delete(found, owner)
 

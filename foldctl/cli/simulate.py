@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from foldctl import boot
-from foldctl.cli import UserName
+from foldctl.cli import SessionOrAll, UserName, find_session
 from sessions.errors import Refused
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ SHOWN = 5
 
 @app.command()
 def simulate(
-    session: Annotated[str | None, typer.Argument(help="Its number, or the agent's own id. By default, all.")] = None,
+    session: SessionOrAll = None,
     policy: Annotated[
         list[str] | None,
         typer.Option(help=f"A preset, a policy file, or '{CURRENT}' (the default). Repeat it to compare several."),
@@ -35,13 +35,11 @@ def simulate(
 
     from sessions.services.accounts import callers
     from sessions.services.policy import policies
-    from sessions.services.reports import listings, simulations
+    from sessions.services.reports import simulations
 
     gc.freeze()  # a replay makes many small objects, and each collection would walk all of Django
     owner = callers.local_user(user)
-    sessions = (
-        list(owner.agent_sessions.order_by("pk")) if session is None else [listings.session_named(owner.pk, session)]
-    )
+    sessions = list(owner.agent_sessions.order_by("pk")) if session is None else [find_session(owner, session)]
     if not sessions:
         raise Refused("There are no sessions yet. `foldctl import` reads your agents' logs.")
     report = simulations.Report(list(files), [])

@@ -1,9 +1,7 @@
-from typing import Annotated
-
 import typer
 
-from foldctl import boot
-from foldctl.cli import UserName
+from foldctl import boot, terminal
+from foldctl.cli import SessionOrAll, UserName, find_session
 
 app = typer.Typer()
 SHOWN = 20
@@ -11,7 +9,7 @@ SHOWN = 20
 
 @app.command()
 def verify(
-    session: Annotated[str | None, typer.Argument(help="Its number, or the agent's own id. By default, all.")] = None,
+    session: SessionOrAll = None,
     user: UserName = None,
 ) -> None:
     """Rebuild sessions from the store and check that they are whole. Exits with 1 if one is not."""
@@ -19,18 +17,17 @@ def verify(
 
     from sessions.models import Session
     from sessions.services.accounts import callers
-    from sessions.services.reports import listings
     from sessions.services.transfer import verification
 
     if session is not None:
-        sessions = [listings.session_named(callers.local_user(user).pk, session)]
+        sessions = [find_session(callers.local_user(user), session)]
     else:
         sessions = list((callers.local_user(user).agent_sessions if user else Session.objects).order_by("pk"))
     broken = messages = branches = requests = 0
     for each in sessions:
         verdict = verification.verify(each)
         for problem in verdict.problems[:SHOWN]:
-            typer.echo(f"Session {each.pk}: {problem}")
+            terminal.echo(f"Session {each.pk}: {problem}")
         if len(verdict.problems) > SHOWN:
             typer.echo(f"Session {each.pk}: {len(verdict.problems) - SHOWN:,} more problems.")
         broken += bool(verdict.problems)

@@ -94,4 +94,4 @@ def test_doctor_names_what_is_wrong_and_nothing_else(command, tmp_path, user):
 
 def test_a_guide_turns_green_on_its_agents_first_request(make_agent, server, user):
     make_agent(session=None, headers={"x-claude-code-session-id": "abc"}).say("Hello.")
-    assert [guide.agent for guide in connections.for_agents(user, server.url) if guide.seen_at] == ["claude"]
+    assert list(connections.last_seen(user)) == ["claude"]

@@ -1,11 +1,11 @@
 """A message's content, taken apart for the working index and for simulation."""
 
-import re
 from collections.abc import Sequence
 from functools import cached_property
 
 from more_itertools import sliced
 
+from sessions.engine.history import outcomes
 from sessions.engine.history.messages import Block, Message, Part, Role, Texts
 from sessions.engine.history.quotes import CLOSE, plain
 from sessions.engine.history.speech import Utterance
@@ -15,8 +15,6 @@ from sessions.engine.index.passages import Passage, passages_of
 
 BATCH = 200  # messages asked for at once
 LONGEST_OUTPUT = 200_000  # characters of one result that are looked at
-ENDS = 200  # characters
-EXIT_CODE = re.compile(r"^(?:Exit code:?|(?:Process|Command) exited with code) [1-9]\d*$", re.MULTILINE)
 
 
 class Extract:
@@ -39,9 +37,7 @@ class Extract:
 
     @cached_property
     def failed(self) -> bool:
-        """Only one protocol has a flag for it. On the others, a shell's result gives its exit code at one end."""
-        text = self.block.text
-        return self.part.error or bool(EXIT_CODE.search(text[:ENDS]) or EXIT_CODE.search(text[-ENDS:]))
+        return self.part.error or outcomes.failed(self.block)
 
     @cached_property
     def names(self) -> set[str]:

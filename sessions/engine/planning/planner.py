@@ -36,7 +36,7 @@ def plan(
         )
     else:
         body = sampled_index(selection.span, texts, _index_chars(situation, selection.tokens), policy.index_line_chars)
-        fold = make_fold(selection, body, situation.surface.ledger, texts, files)
+        fold = make_fold(selection, body, situation.surface.ledger, texts, files, own_tools=situation.own_context_tools)
     return revise(situation, cause, texts, selection, fold)
 
 

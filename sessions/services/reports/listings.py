@@ -92,10 +92,6 @@ def job_for(user: User, job_id: int) -> Job:
     raise NotFound("There is no job {job}.", job=job_id)
 
 
-def session_named(owner_id: int, name: str) -> Session:
-    return named(Session.objects.filter(owner_id=owner_id), name)
-
-
 def named(among: QuerySet[Session], name: str) -> Session:
     """By its number, by the agent's own id, or by enough of the start of that id."""
     name = clean(name)

@@ -1,0 +1,109 @@
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from foldctl import boot, home, terminal
+from foldctl.cli import AsJson, Everything, Limit, ProjectFolder, UserName, find_project, how_many
+
+if TYPE_CHECKING:
+    from sessions.models import Session
+    from sessions.services.reports.listings import Listed
+
+app = typer.Typer()
+HEADINGS = ("ID", "Active", "State", "Agent", "Project", "Prompt", "Cost", "Saved", "Title")
+NUMBERS = ("ID", "Active", "Prompt", "Cost", "Saved")
+Sort = Literal["active", "title", "project", "agent", "model", "size", "prompt", "cost", "saved"]
+
+
+@app.command("sessions")
+def list_sessions(
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(help="Only those with these words in the title, project or id.", show_default=False),
+    ] = None,
+    project: ProjectFolder = None,
+    agent: Annotated[str, typer.Option(help="Only this agent's.", show_default=False)] = "",
+    model: Annotated[str, typer.Option(help="Only those on this model.", show_default=False)] = "",
+    source: Annotated[Literal["live", "imported"] | None, typer.Option(help="Only these.")] = None,
+    sort: Annotated[Sort, typer.Option(help="The latest, the largest or the first in the alphabet leads.")] = "active",
+    reverse: Annotated[bool, typer.Option("--reverse", help="The other way round.")] = False,
+    limit: Limit = None,
+    everything: Everything = False,
+    as_json: AsJson = False,
+    user: UserName = None,
+) -> None:
+    """List sessions, with the ids that other commands take."""
+    boot.open_store()
+
+    from sessions.engine.history.messages import clean
+    from sessions.services.accounts import callers
+    from sessions.services.reports import listings
+
+    owner = callers.local_user(user)
+    folder = "" if project is None else find_project(owner, project)
+    wanted = listings.Filter(clean(" ".join(words or [])), folder, clean(agent), clean(model), source or "")
+    found = listings.sessions(owner, wanted, sort, reverse)
+    rows = listings.described(list(found[: how_many(limit, everything or as_json)]))
+    if as_json:
+        for row in rows:
+            terminal.echo_json(as_fields(row))
+    elif rows:
+        terminal.table(HEADINGS, map(_cells, rows), right=NUMBERS, optional=("Prompt", "Agent", "Saved", "State"))
+        if limit is None and (more := found.count() - len(rows)) > 0:
+            terminal.echo(f"{more:,} more. --all lists them.", err=True)
+    elif wanted != listings.Filter():
+        terminal.echo("No session matches.", err=True)
+    else:
+        terminal.echo("There are no sessions yet. Try `foldctl import` or `foldctl run claude`.", err=True)
+
+
+def as_fields(row: "Listed") -> dict[str, Any]:
+    """The API's fields, and what the page adds to them."""
+    from sessions.api.sessions import SessionOut
+
+    session = row.session
+    fields: dict[str, Any] = SessionOut.from_orm(session).model_dump(mode="json")
+    return fields | {"saved": session.saved, "to_review": row.waiting, "url": page_address(session)}
+
+
+def page_address(session: "Session") -> str:
+    from django.urls import reverse
+
+    return home.address() + reverse("session", args=[session.pk])
+
+
+def state_of(row: "Listed") -> str:
+    if row.waiting and row.session.live:
+        return "to review"
+    if row.session.format == "demo":
+        return "demo"
+    return "live" if row.session.live else "imported"
+
+
+def _cells(row: "Listed") -> tuple[object, ...]:
+    from django.utils import timezone
+
+    from sessions.views import formats, tags
+
+    session = row.session
+    idle = (timezone.now() - session.active_at).total_seconds()
+    return (
+        session.pk,
+        f"{formats.duration(idle)} ago" if idle >= 10 else "now",
+        state_of(row),
+        session.agent,
+        tags.folder(session.project),
+        formats.tokens(session.prompt),
+        *_cost_and_saving(session),
+        tags.title_of(session),
+    )
+
+
+def _cost_and_saving(session: "Session") -> tuple[str, str]:
+    """A subscriber pays in tokens."""
+    from sessions.views import formats
+
+    if session.subscription:
+        saved = session.baseline_sent - session.sent
+        return f"{formats.tokens(session.sent)} tok", f"{formats.tokens(saved)} tok" if saved else formats.NONE
+    return formats.money(session.cost or None), formats.money(session.saved or None)
