@@ -123,7 +123,7 @@ def _estimate(snapshot: Snapshot) -> Figures | None:
     spoken = sum(message.spoken for message in selection.span)
     notes = surface.ledger.notes_tokens or min(round(sizes.notes * FIRST_NOTES), selection.tokens // 2)
     tokens = min(sizes.dialogue, surface.ledger.history_tokens + spoken) + notes
-    frame = make_fold(selection, "", surface.ledger, snapshot.archive)
+    frame = make_fold(selection, "", surface.ledger, snapshot.archive, own_tools=situation.own_context_tools)
     fold = structs.replace(frame, tokens=max(frame.tokens, tokens))
     after = surface.under(surface.ledger.plus(Applied(0, Change(fold))))
     figures = price_change(surface, after, situation.meter, situation.prices)
