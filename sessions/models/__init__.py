@@ -5,6 +5,7 @@ from sessions.models.people import Account, AuditEntry, Installation, Share, Sig
 from sessions.models.policies import ModelLimit, PolicyLayer, SummaryModel, Upstream
 from sessions.models.removals import Secret, Tombstone
 from sessions.models.revisions import Event, Revision
+from sessions.models.search import SearchFilter
 
 __all__ = [
     "Account",
@@ -23,6 +24,7 @@ __all__ = [
     "Release",
     "Request",
     "Revision",
+    "SearchFilter",
     "Secret",
     "Session",
     "Share",

@@ -50,7 +50,13 @@ def everything(user, query):
 
 
 def test_search_goes_through_every_session_once_newest_first(user, make_agent, provider, monkeypatch):
-    for name, most in {"SLICE_MESSAGES": 5, "SLICE_SESSIONS": 2, "MOST_HITS": 2, "MOST_OPENED": 1}.items():
+    for name, most in {
+        "SLICE_MESSAGES": 5,
+        "SLICE_SESSIONS": 3,
+        "SLICE_STRETCHES": 2,
+        "MOST_HITS": 2,
+        "MOST_OPENED": 1,
+    }.items():
         monkeypatch.setattr(search_results, name, most)
     for turns in (4, 1, 1, 1, 3):
         agent = make_agent()

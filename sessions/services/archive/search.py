@@ -1,5 +1,7 @@
 """Literal, case-insensitive search over a session's archive."""
 
+import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import Any
@@ -36,24 +38,35 @@ class Hit(Struct, frozen=True):
         return self.message.parts[self.place]
 
 
+def folded(query: str) -> str:
+    """As search texts are stored."""
+    return clean(query).casefold()
+
+
 def containing(messages: QuerySet[models.Message], query: str, *columns: str) -> list[tuple[Any, ...]]:
-    """These columns of those that match. A plain scan: the databases' indexes miss short and Chinese queries."""
-    wanted = clean(query).casefold().encode()
-    scanned = messages.values_list("content__searched", *columns)
-    return [row[1:] for row in scanned if wanted in contents.searched(row[0])]
+    """These columns of those that match."""
+    wanted = [spelling.encode() for spelling in _spellings(query)]
+    scanned = ((contents.searched(row[0]), row[1:]) for row in messages.values_list("content__searched", *columns))
+    return [row for text, row in scanned if any(map(text.__contains__, wanted))]
+
+
+def matches(text: str, query: str) -> Iterator[tuple[int, int]]:
+    """Where each starts and ends in a clean text."""
+    searched = text.casefold()
+    ends = list[int]()
+    for found in re.finditer("|".join(map(re.escape, _spellings(query))), searched):
+        if len(searched) == len(text):
+            yield found.span()
+        else:  # a letter such as ß folds to two
+            ends = ends or list(accumulate(len(char.casefold()) for char in text))
+            yield bisect_right(ends, found.start()), bisect_left(ends, found.end()) + 1
 
 
 def snippet(block: Block, query: str) -> Snippet | None:
     text = clean(contents.readable(block))
-    wanted = clean(query).casefold()
-    folded = text.casefold()
-    if (start := folded.find(wanted)) < 0:
+    if not (span := next(matches(text, query), None)):
         return None
-    end = start + len(wanted)
-    if len(folded) != len(text):  # a letter such as ß folds to two
-        ends = list(accumulate(len(char.casefold()) for char in text[:end]))
-        start = sum(at <= start for at in ends)
-        end = sum(at < end for at in ends) + 1
+    start, end = span
     first = max(0, start - LEAD)
     return Snippet(text[first:start], text[start:end], text[end : first + SNIPPET], start)
 
@@ -79,3 +92,10 @@ def _matching(session_id: int, query: str, first: int, last: int) -> Iterator[in
     stored = models.Message.objects.filter(session_id=session_id).order_by("seq")
     for seqs in sliced(range(first, last + 1), SCANNED):
         yield from (seq for (seq,) in containing(stored.filter(seq__range=(seqs[0], seqs[-1])), query, "seq"))
+
+
+def _spellings(query: str) -> list[str]:
+    """Nobody can see which line ends a text has, so a query's match both kinds."""
+    wanted = folded(query)
+    unix = wanted.replace("\r\n", "\n")
+    return list(dict.fromkeys([wanted, unix, unix.replace("\n", "\r\n")]))

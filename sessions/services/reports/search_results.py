@@ -5,7 +5,7 @@ from functools import reduce
 from itertools import groupby
 from operator import or_
 
-from django.db.models import OuterRef, Q, QuerySet, Subquery
+from django.db.models import Q, QuerySet
 from msgspec import Struct
 
 from sessions import models
@@ -14,16 +14,16 @@ from sessions.engine.history.messages import Message, Part, clean
 from sessions.errors import Refused
 from sessions.models import Session
 from sessions.protocols.jsonbytes import Json
-from sessions.services.archive import search
+from sessions.services.archive import search, search_filters
 from sessions.services.archive.codecs import unpack
 from sessions.services.archive.search import Hit
 from sessions.services.reports import outlines, transcripts
 
 SLICE_MESSAGES = 2_500  # scanned in one slice
-SLICE_SESSIONS = 100
+SLICE_STRETCHES = 100  # in which those may lie
+SLICE_SESSIONS = 1_000  # whose filters one slice looks at
 MOST_HITS = 20  # in one slice
 MOST_OPENED = 3  # sessions that a slice opens to read its hits
-END = 2**31 - 1
 EVERY_PROJECT = "*"
 CURSOR = re.compile(r"([0-9]{1,18})\.([0-9]{1,10})")
 
@@ -71,13 +71,15 @@ class Slice(Struct):
 
 
 def find(sessions: QuerySet[models.Session], query: Query, cursor: Cursor | None = None) -> Slice:
-    stretches, following = _stretches(sessions, cursor)
+    lengths, later_sessions = _lengths(sessions, cursor)
+    stretches, later_seqs = _stretches(lengths, query.text)
+    following = later_seqs or later_sessions
     if not stretches:
         return Slice([], following)
-    order = {session.pk: (rank, session) for rank, (session, _, _) in enumerate(stretches)}
-    within = reduce(or_, (Q(session=session, seq__range=(first, last)) for session, first, last in stretches))
+    order = {session_id: rank for rank, session_id in enumerate(lengths)}
+    within = reduce(or_, (Q(session=session_id, seq__range=(seqs[0], seqs[-1])) for session_id, seqs in stretches))
     matching = search.containing(models.Message.objects.filter(within), query.text, "session", "seq", "shape")
-    rows = sorted(matching, key=lambda row: (order[row[0]][0], -row[1]))
+    rows = sorted(matching, key=lambda row: (order[row[0]], -row[1]))
     found = list[Found]()
     opened = 0
     for session_id, group in groupby(rows, key=lambda row: row[0]):
@@ -87,39 +89,47 @@ def find(sessions: QuerySet[models.Session], query: Query, cursor: Cursor | None
         if opened == MOST_OPENED or len(found) >= MOST_HITS:
             return Slice(found, Cursor(session_id, messages[0].seq))
         opened += 1
-        read, rest = _read(order[session_id][1], query, messages, MOST_HITS - len(found))
+        read, rest = _read(session_id, query, messages, MOST_HITS - len(found))
         found += read
         if rest is not None:
             return Slice(found, Cursor(session_id, rest))
     return Slice(found, following)
 
 
-def _stretches(
-    sessions: QuerySet[models.Session], cursor: Cursor | None
-) -> tuple[list[tuple[models.Session, int, int]], Cursor | None]:
-    """The sessions and seqs of the next slice, and where the one after it starts."""
+def _lengths(sessions: QuerySet[models.Session], cursor: Cursor | None) -> tuple[dict[int, int], Cursor | None]:
+    """The next sessions, each with the number of its messages that are yet to be searched, and where the rest start."""
     if cursor:
         active = sessions.filter(pk=cursor.session).values("active_at")[:1]
         sessions = sessions.filter(Q(active_at__lt=active) | Q(active_at=active, pk__lte=cursor.session))
-    newest = models.Message.objects.filter(session=OuterRef("pk")).order_by("-seq").values("seq")[:1]
     chosen = sessions.order_by("-active_at", "-pk").values("pk")[: SLICE_SESSIONS + 1]
-    listed = models.Session.objects.filter(pk__in=chosen).annotate(last=Subquery(newest)).order_by("-active_at", "-pk")
-    stretches = list[tuple[models.Session, int, int]]()
+    listed = models.Session.objects.filter(pk__in=chosen).annotate(length=search_filters.session_length())
+    lengths = dict(listed.order_by("-active_at", "-pk").values_list("pk", "length"))
+    if cursor and cursor.session in lengths:
+        lengths[cursor.session] = min(lengths[cursor.session], cursor.seq + 1)
+    if len(lengths) <= SLICE_SESSIONS:
+        return lengths, None
+    session_id, length = lengths.popitem()
+    return lengths, Cursor(session_id, length)
+
+
+def _stretches(lengths: dict[int, int], text: str) -> tuple[list[tuple[int, range]], Cursor | None]:
+    """The sessions and seqs to scan, and where to go on if there are more than one slice takes."""
+    stretches = list[tuple[int, range]]()
     left = SLICE_MESSAGES
-    for count, session in enumerate(listed.only("title", "owner", "epoch", "version", "project")):
-        last = min(session.last or 0, cursor.seq if cursor and cursor.session == session.pk else END)
-        if count == SLICE_SESSIONS or not left:
-            return stretches, Cursor(session.pk, last)
-        first = max(0, last + 1 - left)
-        stretches.append((session, first, last))
-        left -= last + 1 - first
-        if first:
-            return stretches, Cursor(session.pk, first - 1)
+    for session_id, seqs in search_filters.candidates(lengths, search.folded(text).encode()):
+        if len(stretches) == SLICE_STRETCHES or not left:
+            return stretches, Cursor(session_id, seqs[-1])
+        stretches.append((session_id, seqs[-left:]))
+        if len(seqs) > left:
+            return stretches, Cursor(session_id, seqs[-left - 1])
+        left -= len(seqs)
     return stretches, None
 
 
-def _read(session: models.Session, query: Query, messages: list[Message], most: int) -> tuple[list[Found], int | None]:
+def _read(session_id: int, query: Query, messages: list[Message], most: int) -> tuple[list[Found], int | None]:
     """Hits in these messages, and the seq of the first that there was no room for."""
+    if not (session := Session.objects.filter(pk=session_id).first()):  # deleted meanwhile
+        return [], None
     outline = outlines.outline(session)
 
     def wanted(message: Message, part: Part) -> bool:

@@ -1,0 +1,197 @@
+"""Filters that rule a text out of a run of messages, so that search need not read them.
+
+A text can be in a run only if each of its words is part of one of the run's words, and likewise for its other signs.
+That holds for one character and for Chinese, which the databases' own indexes miss. A worker makes the filters, so no
+import or request waits for one, and messages that have none are read.
+"""
+
+import string
+import time
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from itertools import pairwise
+from typing import NamedTuple
+
+from django.conf import settings
+from django.db.models import Expression, F, OuterRef, QuerySet, Subquery, Sum
+from django.db.models.functions import Coalesce
+from django.utils import timezone
+from more_itertools import chunked, map_reduce
+from xxhash import xxh3_64_intdigest
+from zstandard import ZstdError
+
+from sessions.models import Job, Message, SearchFilter, Session
+from sessions.services import database
+from sessions.services.archive import contents
+from sessions.services.archive.codecs import Blob, compress, decompress
+
+RUN = 256  # messages in one filter
+SESSIONS_AT_ONCE = 50
+FEWEST_MESSAGES = 2_000  # a user who has fewer needs no filter: reading them all takes some 20 ms
+QUIET = timedelta(seconds=30)
+WORK_SECONDS = 10  # in one go
+# Stored filters depend on the next four. To change one, delete them all in a migration.
+WORD = (string.ascii_letters + string.digits + "_").encode()
+EDGE = 3  # characters of each word in a pair
+BYTES_PER_PAIR = 1.25  # with three bits set for each, 2% of absent pairs seem present
+BIT_SHIFTS = (0, 16, 32)
+ONLY_WORDS = bytes(byte if byte in WORD else ord(" ") for byte in range(256))
+ONLY_SIGNS = bytes(ord(" ") if byte in WORD else byte for byte in range(256))
+
+
+class Sets(NamedTuple):
+    """A filter's columns, before compression."""
+
+    signs: bytes
+    pairs: bytes
+    words: bytes
+
+    @classmethod
+    def of(cls, texts: Iterable[bytes]) -> "Sets":
+        signs = set[bytes]()
+        pairs = set[bytes]()
+        words = set[bytes]()
+        for text in texts:
+            in_order = text.translate(ONLY_WORDS).split()
+            words.update(in_order)
+            pairs.update(_pairs(in_order))
+            signs.update(text.translate(ONLY_SIGNS).split())
+        return cls(b" ".join(sorted(signs)), _bloom(pairs), b" ".join(sorted(words)))
+
+
+class Probe:
+    """What a filter must hold for a search text to be in its messages."""
+
+    def __init__(self, wanted: bytes) -> None:
+        spaced = wanted.translate(ONLY_WORDS)
+        words = spaced.split()
+        # The text may start and end inside a word. If little of that is given, its edge is unknown.
+        start = 1 if 0 < len(spaced.partition(b" ")[0]) < EDGE else 0
+        end = -1 if 0 < len(spaced.rpartition(b" ")[2]) < EDGE else None
+        needs = {"signs": wanted.translate(ONLY_SIGNS).split(), "pairs": _pairs(words[start:end]), "words": words}
+        self.needs = {column: set(members) for column, members in needs.items() if members}
+
+    def may_match(self, stored: Iterable[Blob]) -> bool:
+        """`stored` has the columns that `needs` names."""
+        try:
+            return all(map(self._is_held, self.needs, stored))
+        except ZstdError:  # a damaged filter rules nothing out
+            return True
+
+    def _is_held(self, column: str, stored: Blob) -> bool:
+        held = decompress(stored)
+        if column == "pairs":
+            return all(held[place] & bit for pair in self.needs[column] for place, bit in _bits(pair, len(held)))
+        return all(member in held for member in self.needs[column])
+
+
+def session_length() -> Expression:
+    """The number of a session's messages, without counting them."""
+    newest = Message.objects.filter(session=OuterRef("pk")).order_by("-seq").values("seq")[:1]
+    return Coalesce(Subquery(newest) + 1, 0)
+
+
+def candidates(lengths: dict[int, int], wanted: bytes) -> Iterator[tuple[int, range]]:
+    """The seqs that may match, among so many of each session's first messages. Within a session, newest first."""
+    probe = Probe(wanted)
+    for session_ids in chunked(lengths, SESSIONS_AT_ONCE):
+        rows = _current().filter(session__in=session_ids).values_list("session", "first", "count", *probe.needs)
+        filters = map_reduce(rows, lambda row: row[0], lambda row: row[1:])
+        for session_id in session_ids:
+            stop = lengths[session_id]
+            for first, count, *stored in sorted(filters.get(session_id, ()), key=lambda row: -row[0]):
+                if first < stop and not probe.may_match(stored):
+                    if first + count < stop:
+                        yield session_id, range(first + count, stop)
+                    stop = first
+            if stop:
+                yield session_id, range(stop)
+
+
+def catch_up() -> None:
+    """Make some of the filters that are missing, while that holds nobody up."""
+    deadline = time.monotonic() + WORK_SECONDS
+    runs = missing()
+    while time.monotonic() < deadline and not _is_busy() and (run := next(runs, None)):
+        make(*run)
+
+
+def missing() -> Iterator[tuple[int, int]]:
+    """Each run that has no whole filter, as its session and its first seq. A session that is in use waits."""
+    filtered = _current().filter(session=OuterRef("pk")).values("session").annotate(total=Sum("count")).values("total")
+    quiet = Session.objects.exclude(pk__in=_in_use())
+    behind = quiet.annotate(length=session_length()).filter(length__gt=Coalesce(Subquery(filtered), 0))
+    latest = behind.order_by("-active_at").values_list("owner", "pk", "length")
+    for owner_id, sessions in map_reduce(latest, lambda row: row[0]).items():
+        if not Message.objects.filter(session__owner=owner_id)[FEWEST_MESSAGES:].exists():
+            continue
+        for _, session_id, length in sessions:
+            counts = dict(_current().filter(session=session_id).values_list("first", "count"))
+            firsts = (first for first in range(0, length, RUN) if counts.get(first, 0) < min(RUN, length - first))
+            yield from ((session_id, first) for first in firsts)
+
+
+def make(session_id: int, first: int) -> None:
+    session = Session.objects.filter(pk=session_id)
+    epoch = session.values_list("epoch", flat=True).first()
+    texts = _texts(session_id, first, RUN)
+    columns = {column: compress(held) for column, held in Sets.of(texts)._asdict().items()}
+    with database.writing():
+        # A purge or a deletion may have come since the texts were read. The next one waits for this lock.
+        if epoch is not None and session.filter(epoch=epoch).select_for_update(no_key=True).first():
+            own = SearchFilter.objects.filter(session=session_id)
+            own.exclude(epoch=epoch).delete()
+            own.filter(first=first).delete()
+            own.create(session_id=session_id, epoch=epoch, first=first, count=len(texts), **columns)
+
+
+def forget(owner_id: int) -> None:
+    """After a purge, since filters hold words."""
+    SearchFilter.objects.filter(session__owner=owner_id).delete()
+
+
+def problems(session_id: int) -> Iterator[str]:
+    """Filters that could hide a hit. One that fails its checksum cannot, since search passes over it."""
+    for row in _current().filter(session=session_id).order_by("first"):
+        try:
+            stored = Sets(decompress(row.signs), decompress(row.pairs), decompress(row.words))
+        except ZstdError:
+            continue
+        if stored != Sets.of(_texts(session_id, row.first, row.count)):
+            yield f"The search filter of messages {row.first} to {row.first + row.count - 1} does not match them."
+
+
+def _current() -> QuerySet[SearchFilter]:
+    return SearchFilter.objects.filter(epoch=F("session__epoch"))
+
+
+def _in_use() -> QuerySet[Session]:
+    now = timezone.now()
+    return Session.objects.filter(active_at__range=(now - QUIET, now + QUIET))  # a log's clock may be far ahead
+
+
+def _is_busy() -> bool:
+    """Without Redis, the worker shares one process with the gateway and the other jobs."""
+    return not settings.REDIS_URL and (_in_use().exists() or Job.objects.filter(state=Job.State.RUNNING).exists())
+
+
+def _texts(session_id: int, first: int, count: int) -> list[bytes]:
+    messages = Message.objects.filter(session=session_id, seq__gte=first, seq__lt=first + count)
+    return [contents.searched(stored) for stored in messages.values_list("content__searched", flat=True)]
+
+
+def _pairs(words: list[bytes]) -> list[bytes]:
+    return [left[-EDGE:] + right[:EDGE] for left, right in pairwise(words)]
+
+
+def _bloom(pairs: set[bytes]) -> bytes:
+    held = bytearray(round(len(pairs) * BYTES_PER_PAIR) + 1)
+    for pair in pairs:
+        for place, bit in _bits(pair, len(held)):
+            held[place] |= bit
+    return bytes(held)
+
+
+def _bits(pair: bytes, size: int) -> list[tuple[int, int]]:
+    hashed = xxh3_64_intdigest(pair)
+    return [((hashed >> shift + 3) % size, 1 << (hashed >> shift & 7)) for shift in BIT_SHIFTS]
