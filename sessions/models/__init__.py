@@ -1,6 +1,7 @@
 from sessions.models.archive import Branch, Content, DamagedLine, Entry, Message, Request, Session
 from sessions.models.folds import Fold, Release, Summary, TierIndex, TierMessage
 from sessions.models.jobs import Job
+from sessions.models.measurements import Measurement
 from sessions.models.people import Account, AuditEntry, Installation, Share, SignInAttempt, SignInLink, Token
 from sessions.models.policies import ModelLimit, PolicyLayer, SummaryModel, Upstream
 from sessions.models.removals import Secret, Tombstone
@@ -18,6 +19,7 @@ __all__ = [
     "Fold",
     "Installation",
     "Job",
+    "Measurement",
     "Message",
     "ModelLimit",
     "PolicyLayer",

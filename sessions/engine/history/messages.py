@@ -28,6 +28,7 @@ class Block(Struct, gc=False):
     data: str = ""  # an attachment's base64, or the signature of a thought
     media_type: str = ""
     standing: str = ""  # the name of the standing instruction that it carries or loads
+    namespace: str = ""  # that a tool is declared in
     # Set by `sessions.agents`, which sees the whole message:
     injected: bool = False  # text in the user's name with none of the user's words
     synthetic: bool = False  # a log says that the client wrote it, whatever its wording

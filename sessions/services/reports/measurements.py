@@ -1,0 +1,123 @@
+"""Figures that take a whole session to work out, stored so that a page over many sessions need not.
+
+Only an import and the worker store them. A reader that finds none for a session as it now is works them out in memory.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+
+from django.db.models import F, QuerySet
+from django.utils import timezone
+from msgspec import MsgspecError
+from zstandard import ZstdError
+
+from sessions.errors import NotFound
+from sessions.models import Measurement, Session
+from sessions.services import database
+from sessions.services.archive.codecs import Blob, compress, decompress, pack, unpack
+
+Summary = TypeVar("Summary")
+Detail = TypeVar("Detail")
+QUIET = timedelta(minutes=2)  # a session at work would be outdated at once, and its requests would wait for us
+SHIFT_SECONDS = 45  # the worker stops before its next turn comes
+
+
+@dataclass(frozen=True)
+class Measure(Generic[Summary, Detail]):
+    kind: str
+    edition: int  # raise it when `take` would give other figures or another shape
+    take: Callable[[int], tuple[Summary, Detail]]  # from a session's id; it only reads
+    summary: type[Summary]
+    detail: type[Detail]
+    live_only: bool = False
+
+    def current(self) -> QuerySet[Measurement]:
+        rows = Measurement.objects.filter(kind=self.kind, edition=self.edition)
+        return rows.filter(version=F("session__version"), epoch=F("session__epoch"))
+
+    def outdated(self, sessions: QuerySet[Session]) -> QuerySet[Session]:
+        wanted = sessions.filter(live=True) if self.live_only else sessions
+        return wanted.exclude(pk__in=self.current().filter(session__in=sessions).values("session_id"))
+
+
+def summaries(measure: Measure[Summary, Any], sessions: QuerySet[Session]) -> dict[int, Summary]:
+    """By session. One that is deleted meanwhile is left out."""
+    stored = dict(measure.current().filter(session__in=sessions).values_list("session_id", "summary"))
+    found = {}
+    for session_id, *stamp in sessions.values_list("pk", "version", "epoch"):
+        with suppress(NotFound):
+            try:
+                found[session_id] = unpack(stored[session_id], measure.summary)
+            except (KeyError, MsgspecError):
+                found[session_id] = unpack(_taken(measure, session_id, *stamp)[0], measure.summary)
+    return found
+
+
+def details(measure: Measure[Any, Detail], sessions: QuerySet[Session]) -> dict[int, Detail]:
+    stored = dict(measure.current().filter(session__in=sessions).values_list("session_id", "detail"))
+    found = {}
+    for session_id, *stamp in sessions.values_list("pk", "version", "epoch"):
+        with suppress(NotFound):
+            try:
+                found[session_id] = _detail(measure, stored[session_id])
+            except (KeyError, MsgspecError, ZstdError):
+                found[session_id] = _detail(measure, _taken(measure, session_id, *stamp)[1])
+    return found
+
+
+def store(measure: Measure[Any, Any], sessions: QuerySet[Session]) -> None:
+    for stamp in list(measure.outdated(sessions).values_list("pk", "version", "epoch")):
+        _store(measure, *stamp)
+
+
+def catch_up(measures: Iterable[Measure[Any, Any]]) -> None:
+    """The worker's turn: sessions that have grown or were purged, and those that an earlier version stored."""
+    deadline = time.monotonic() + SHIFT_SECONDS
+    quiet = Session.objects.exclude(active_at__range=(timezone.now() - QUIET, timezone.now()))
+    for measure in measures:
+        for stamp in list(measure.outdated(quiet).order_by("-active_at").values_list("pk", "version", "epoch")):
+            if time.monotonic() > deadline:
+                return
+            _store(measure, *stamp)
+
+
+def forget(owner_id: int) -> None:
+    """They may quote a transcript. Call it in a transaction, after the sessions' epochs have changed."""
+    Measurement.objects.filter(session__owner_id=owner_id).delete()
+
+
+def damage(measure: Measure[Any, Any], session: Session) -> Iterator[str]:
+    for summary, detail in measure.current().filter(session=session).values_list("summary", "detail"):
+        try:
+            unpack(summary, measure.summary)
+            _detail(measure, detail)
+        except (MsgspecError, ZstdError):
+            yield f"Its stored {measure.kind} are damaged, so each report works them out again."
+
+
+def _detail(measure: Measure[Any, Detail], packed: Blob) -> Detail:
+    found: Detail = unpack(decompress(packed), measure.detail)
+    return found
+
+
+@lru_cache(maxsize=256)
+def _taken(measure: Measure[Any, Any], session_id: int, version: int, epoch: int) -> tuple[bytes, bytes]:
+    summary, detail = measure.take(session_id)
+    return pack(summary), compress(pack(detail))
+
+
+def _store(measure: Measure[Any, Any], session_id: int, version: int, epoch: int) -> None:
+    try:
+        summary, detail = _taken(measure, session_id, version, epoch)
+    except NotFound:
+        return
+    values = {"edition": measure.edition, "version": version, "epoch": epoch, "summary": summary, "detail": detail}
+    with database.writing():
+        # A purge that came between must not be undone, so the session is locked and must be as it was.
+        if Session.objects.filter(pk=session_id, version=version, epoch=epoch).update(version=version):
+            Measurement.objects.update_or_create(session_id=session_id, kind=measure.kind, defaults=values)
