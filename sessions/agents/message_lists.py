@@ -74,7 +74,8 @@ class Reader:
             )
         self.reply = entry.call if item else None
         # In a trajectory without tool calls, what the commands printed comes in the user's name.
-        entry.injected = role == "user" and bool(self.log.agent) and any(earlier.call for earlier in self.entries)
+        observed = bool(self.log.agent) and any(earlier.call for earlier in self.entries)
+        entry.injected = role == "user" and (observed or bool(record.get("is_demo")))
         if isinstance(content := message.get("content"), list):
             self.kinds.update(block["type"] for block in content if isinstance(block, dict))
         self.kinds.add("tool" if role == "tool" or message.get("tool_calls") else kind)

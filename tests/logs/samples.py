@@ -109,6 +109,35 @@ class Codex:
         self.add("event_msg", type="token_count", info=info)
 
 
+class Opencode:
+    """An export of version 1, or of version 2. `created` is the session's own time."""
+
+    def __init__(self, session="ses_one", version=1, created=None, **info):
+        self.version = version
+        self.messages = []
+        self.info = {"id": session, "title": "Prices"} | info
+        if created is not None:
+            self.info["time"] = {"created": (START + created) * 1000}
+
+    @property
+    def records(self):
+        return [{"info": self.info, "messages": self.messages}]
+
+    def add(self, kind, *parts, **fields):
+        n = len(self.messages)
+        own = {"id": f"msg_{self.info['id']}_{n}", "time": {"created": (START + n) * 1000}} | fields
+        whole = {"info": own | {"role": kind}, "parts": list(parts)} if self.version == 1 else own | {"type": kind}
+        self.messages.append(whole)
+
+    def user(self, words):
+        self.add("user", text(words), text=words)
+
+    def reply(self, prompt, *parts):
+        tokens = {"input": prompt, "output": prompt and 5, "reasoning": 0, "cache": {"read": 0, "write": 0}}
+        model = "claude-opus-4-5"
+        self.add("assistant", *parts, content=list(parts), modelID=model, model={"id": model}, tokens=tokens)
+
+
 def eventful():
     """A Claude Code session with a reply of several lines, parallel calls, a rewind and a compaction."""
     claude = Claude()

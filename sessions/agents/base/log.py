@@ -11,6 +11,7 @@ from sessions.engine.history.messages import Parsed, digest
 from sessions.protocols.jsonbytes import Json, canonical
 
 Origin = Literal["start", "rewind", "compaction", "side"]  # the last holds what the agent never sent on
+MADE = "log-"
 MAX_REPEATED = 5_000_000
 LAST_SECOND = 32_503_680_000  # the year 3000; a larger number counts milliseconds
 
@@ -23,6 +24,9 @@ class Call(Struct, kw_only=True, eq=False, gc=False):
     fields: Json | None = None  # those of the request that hold the system prompt and tools, if the log has them
     ttl: float = 0.0  # seconds; by default what the protocol says of the model
     failed: bool = False
+    copied: bool = False  # a fork or a sub-agent may have taken it over from another log, which has the original
+    copy_ids: tuple[str, ...] = ()  # what a copy has in common with it, if not `id`: starts of that, longest first
+    former_ids: tuple[str, ...] = ()  # under which 0.1.0 stored it
     # Set once the log is read:
     head: bytes = b""
     length: int = 0  # messages of its branch that it was sent
@@ -85,6 +89,8 @@ class Log(Struct, kw_only=True):
     parent_thread: str = ""
     project: str = ""
     title: str = ""
+    other_titles: list[str] = field(default_factory=list)  # earlier ones, placeholders, and other conversations'
+    false_calls: list[str] = field(default_factory=list)  # ids of what 0.1.0 took for calls
     fields: Json | None = None  # for the calls that have none of their own
     branches: list[Branch] = field(default_factory=list)  # a parent comes before its children
     prunings: list[Pruning] = field(default_factory=list)
@@ -119,7 +125,7 @@ def end_of(branch: Branch) -> Place:
 
 
 def made_id(*facts: object) -> str:
-    return "log-" + digest(canonical(facts)).hex()
+    return MADE + digest(canonical(facts)).hex()
 
 
 def seconds(time: object) -> float:

@@ -32,11 +32,19 @@ class Node(Struct, kw_only=True, gc=False):
     pruned: list[str] = []
 
 
+class Title(Struct):
+    kind: str
+    text: str
+    session: str
+    leaf: str  # the last message of the conversation that a summary is about
+
+
 class Reader:
     def __init__(self, source: Source) -> None:
         self.log = Log(format="claude-code", agent="claude")
         self.nodes: dict[str, Node] = {}
-        self.titles: dict[str, str] = {}
+        self.titles: list[Title] = []
+        self.sessions: dict[Call, str] = {}  # that each call's record names
 
     def ends_before(self, record: Json) -> bool:
         root = record.get("parentUuid", "") is None and not record.get("isSidechain")
@@ -45,7 +53,8 @@ class Reader:
 
     def take(self, record: Json, line: int) -> None:
         if (kind := record.get("type")) in TITLES:
-            self.titles[kind] = word(record, TITLES[kind])
+            title = Title(kind, word(record, TITLES[kind]), word(record, "sessionId"), word(record, "leafUuid"))
+            self.titles.append(title)
         if "uuid" not in record and kind not in ("user", "assistant"):
             return
         helper = word(record, "agentId") if record.get("isSidechain") else None
@@ -86,10 +95,14 @@ class Reader:
                 node.pruned = ["" + call for call in record["microcompactMetadata"]["compactedToolIds"]]
             case kind, _ if isinstance(record.get("message"), dict):
                 raise ValueError(f"a message in a record of the unknown type {kind!r}")
+        if node.call and helper is None:
+            self.sessions[node.call] = word(record, "sessionId")
         self.nodes.setdefault(uuid, node)
 
     def finish(self) -> Log:
-        self.log.title = next(filter(None, map(self.titles.get, TITLES)), "")
+        self._choose_title()
+        for call, session in self.sessions.items():
+            call.copied |= session not in ("", self.log.session)
         tree = Tree(self.log)
         waiting = defaultdict[str | None, list[Node]](list)  # a result can be written before its call
         for node in self.nodes.values():
@@ -104,6 +117,17 @@ class Reader:
             if node.uuid not in tree.places:  # its parents run in a circle
                 tree.place(node)
         return self.log
+
+    def _choose_title(self) -> None:
+        """Claude Code writes the summaries of earlier conversations into whichever log is open."""
+        latest = {title.kind: title.text for title in self.titles if self._is_own(title)}
+        self.log.title = next(filter(None, map(latest.get, TITLES)), "")
+        self.log.other_titles = [title.text for title in self.titles]
+
+    def _is_own(self, title: Title) -> bool:
+        if title.leaf:
+            return title.leaf in self.nodes
+        return title.session in ("", self.log.session)
 
 
 class Tree:
@@ -187,6 +211,7 @@ def _call(record: Json) -> Call:
         model=word(message, "model"),
         usage=usages.anthropic(figures, tokens),
         ttl=3600.0 if tokens(figures.get("cache_creation") or {}, "ephemeral_1h_input_tokens") else 0.0,
+        copied=bool(record.get("forkedFrom")),
     )
 
 

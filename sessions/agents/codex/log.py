@@ -8,6 +8,7 @@ from sessions.protocols.jsonbytes import Json, canonical
 from sessions.protocols.responses_items import ROLE_OF_KIND
 
 KINDS = ("session_meta", "response_item", "event_msg", "turn_context", "compacted")
+REPLAY_PAUSE = 1.0  # seconds; a replay keeps its times from before the header, or is stamped as fast as it is written
 
 
 def claims(record: Json) -> bool:
@@ -28,6 +29,11 @@ class Reader:
         self.writing = False  # whether the next item by the model belongs to that reply
         self.early: Entry | None = None  # usage that came before any reply, as it did until late 2025
         self.turns: list[int] = []  # where each of the user's own messages stands
+        self.asked = ""  # an id of the latest message in the user's name
+        self.forked = False
+        self.replaying = False  # a child's log may start with its parent's history, and with or without its header
+        self.replayed = False  # whether that held any usage
+        self.latest = 0.0
 
     def ends_before(self, record: Json) -> bool:
         # A fork starts with its ancestors' headers, and a resumed session repeats its own.
@@ -40,6 +46,8 @@ class Reader:
             return
         payload = record["payload"]
         at = seconds(record.get("timestamp"))
+        self.replaying = self.replaying and at <= self.latest + REPLAY_PAUSE
+        self.latest = max(self.latest, at)
         match record["type"], payload.get("type"):
             case "session_meta", _:
                 self._header(payload)
@@ -77,7 +85,11 @@ class Reader:
             self.provider = word(payload, "model_provider")
             if instructions := word(payload.get("base_instructions") or {}, "text"):
                 log.fields = {"instructions": instructions}
+        first = not self.threads
         self.threads[thread] = None
+        self.forked |= bool(payload.get("forked_from_id")) or len(self.threads) > 1
+        if first or (len(self.threads) > 1 and self.total is None):
+            self.replaying = self.forked or bool(log.parent_thread)
 
     def _item(self, entry: Entry) -> None:
         assert entry.message is not None
@@ -96,6 +108,8 @@ class Reader:
             self.reply.append(entry)
         else:
             self.writing = False
+        if role == "user":
+            self.asked = made_id(entry.message.get("content"))
         self.place = self.log.add(self.place, entry)
 
     def _count(self, info: Json, at: float, line: int) -> None:
@@ -109,9 +123,7 @@ class Reader:
         )
         if total == self.total or not usage.prompt:  # the event repeats whenever the rate limits change
             return
-        call = Call(
-            id=made_id(list(self.threads)[-1:], total, last), model=self.model, provider=self.provider, usage=usage
-        )
+        call = self._call(usage, total, last)
         self.total = total
         if not self.reply:
             self.early = Entry(None, at, line, call)
@@ -124,6 +136,21 @@ class Reader:
             entry.call = call
         self.reply = []
         self.writing = False
+
+    def _call(self, usage: Usage, total: Json, last: Json) -> Call:
+        """A replay keeps the counts and the user's words, but not the times or who made the call."""
+        counted = made_id(total, last)
+        shared = f"{counted}/{self.asked}" if self.asked else counted
+        self.replayed |= self.replaying
+        return Call(
+            id=f"{shared}/{self.log.thread}",
+            model=self.model,
+            provider=self.provider,
+            usage=usage,
+            copied=self.replaying or (self.forked and not self.replayed),  # with no replay in sight, any may be
+            copy_ids=(shared, counted),
+            former_ids=(made_id(list(self.threads)[-1:], total, last),),
+        )
 
     def _compact(self, payload: Json, at: float, line: int) -> None:
         before = self.place.branch.entries[: self.place.length]

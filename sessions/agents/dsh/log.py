@@ -31,6 +31,8 @@ class Reader:
         self.steps: dict[str, Step] = {}  # by call id
         self.seq = 0
         self.at = 0.0
+        self.stamped = False  # whether any event has had a time of its own
+        self.seeded = False  # whether this event is among those that a fork took over from its parent
         self.model = ""
         self.head: Json = {}
 
@@ -47,6 +49,8 @@ class Reader:
         seq: int = next((record[name] for name in ("seq", "seq0") if name in record), self.seq)
         self.seq = seq + (len(data.get("texts") or data.get("args") or "-") if kind.endswith("-chunks") else 1)
         self.at = seconds(record.get("time")) or self.at
+        self.stamped |= bool(record.get("time"))
+        self.seeded = self._is_seed(seq)
         if operation := record.get("surfaceOp") or (kind in MESSAGES and "append"):
             self._surface(kind, data, operation, seq, line)
         elif kind == "request/header":
@@ -56,7 +60,7 @@ class Reader:
             lines[delta["keepStart"] : len(lines) - delta["keepEnd"]] = delta["insert"]
             self.head = self.head | {"system": "\n".join(lines)}
         elif kind == "session/title":
-            self.log.title = word(data, "title")
+            self._title(data)
         elif kind == "compaction/summary" and data.get("usage"):
             call = self._call(data, word(data, "model"), data.get("compactionId"))
             self.place = self.log.add(self.place, Entry(None, self.at, line, call))
@@ -69,6 +73,18 @@ class Reader:
         log.session, log.project = (
             "" if "{{" in value else value for value in (word(header, "id"), word(header, "cwd"))
         )
+
+    def _is_seed(self, seq: int) -> bool:
+        header = self.header or {}
+        earlier = seq < tokens(header, "seedLength") or self.at < seconds(header.get("createdAt"))
+        return bool(header.get("parentSession")) and earlier
+
+    def _title(self, data: Json) -> None:
+        """The harness's fallback is the start of the first message, whoever wrote that."""
+        title = word(data, "title")
+        self.log.other_titles.append(title)
+        if word(data.get("source") or {}, "kind") != "fallback":
+            self.log.title = title
 
     def _request(self, header: Json) -> None:
         self.model = word(header.get("config") or {}, "model")
@@ -127,8 +143,13 @@ class Reader:
 
     def _call(self, data: Json, model: str, name: object) -> Call:
         usage = usages.cache_apart(data.get("usage"), USAGE, tokens)
-        made = made_id(name, self.at, data.get("turn"), data.get("step"), data.get("usage"))
-        return Call(id=made, model=model or self.model, usage=usage, fields=self.head)
+        facts = data.get("turn"), data.get("step"), data.get("usage")
+        call = Call(id=made_id(name, self.at, *facts), model=model or self.model, usage=usage, fields=self.head)
+        call.copied = self.seeded
+        if not self.stamped:  # the time is then the header's, which differs in a fork
+            call.former_ids = (call.id,)
+            call.id = made_id(name, *facts)
+        return call
 
     def _results(self, message: Json, line: int) -> list[Json]:
         holders = [message] if "toolCallId" in message or "callId" in message else message["content"]

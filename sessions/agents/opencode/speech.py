@@ -49,6 +49,10 @@ CHANNELS = Channels(
         Wording(r"(?:The following tool was executed by the user|What did we do so far\?)\Z", "notice"),
         Wording(r"Continue if you have next steps, or stop and ask for clarification if you are unsure", "notice"),
         Wording(r"Summarize the task tool output above and continue|Attached media from tool result:\Z", "notice"),
+        Wording(r"The working directory has been changed to [^\n]*\.\Z", "notice"),
+        Wording(r"The following shell command was executed by the user:\n\nCommand:\n", "tool"),
+        Wording(r"Attached (?:file|directory): [^\n]*\n(?:Description: |\n)", "tool"),
+        Wording(r"<conversation-checkpoint>\nThe following is a summary and serialized record", "notice", "summary"),
         _background_task,
     ],
     reminders=[

@@ -32,6 +32,7 @@ class Reader:
         self.numbers: dict[str, int] = {}  # each record's place in the file, by its id
         self.number_of: dict[Entry, int] = {}
         self.count = 0
+        self.forked_at = 0.0  # a fork starts with its parent's entries, which keep their times
 
     def ends_before(self, record: Json) -> bool:
         return record.get("type") == "session" and self.log.session not in ("", record.get("id"))
@@ -49,7 +50,9 @@ class Reader:
             case "session":
                 self.log.session = name
                 self.log.project = word(record, "cwd")
+                self.forked_at = at if record.get("parentSession") or record.get("branchedFrom") else 0.0
             case "session_info":
+                self.log.other_titles.append(self.log.title)
                 self.log.title = word(record, "name")
             case "message":
                 entries = self._message(message := record["message"], at, line)
@@ -96,6 +99,7 @@ class Reader:
             provider=word(message, "provider"),
             usage=usages.cache_apart(message.get("usage"), ("input", "cacheRead", "cacheWrite", "output"), tokens),
             failed=message.get("stopReason") in FAILED,
+            copied=at < self.forked_at,
         )
         step = Step(call, at, line)
         self.steps |= dict.fromkeys(step.say(_content(message)), step)

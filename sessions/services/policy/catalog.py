@@ -19,6 +19,11 @@ TAKES_IMAGES = re.compile(r"claude|gemini|gpt-(?:4o|4\.1|[5-9])|\bo[34]\b|vision
 # Multiples of the standard price that genai-prices lacks. These fast modes have ended, but logs still hold them.
 FORMER_TIERS = {("claude-opus-4-6", "fast"): 6.0, ("claude-opus-4-7", "fast"): 6.0}
 US_ONLY = 1.1
+# Above this prompt, these models bill the whole request at higher rates. genai-prices lacks that for some of them.
+LONG_PROMPT = 200_000
+DEARER_WHEN_LONG = re.compile(r"claude-sonnet-4(?:-0|[-.]5)?(?:-\d{8}|$)")
+LONG_INPUT = 2.0
+LONG_OUTPUT = 1.5
 
 
 def warm_up() -> None:
@@ -77,6 +82,8 @@ def _listed(model: Model, tier: str, prompt: int, half_hour: int, long_cache: bo
         found = found.times(_unlisted_multiple(entries[0], tier, when))
         if found.known:
             _worked_out[key] = found
+    if prompt > LONG_PROMPT and not bands and DEARER_WHEN_LONG.search(entries[0].info.id):
+        return structs.replace(found.times(LONG_INPUT), output=found.output * LONG_OUTPUT)
     return found
 
 

@@ -1,14 +1,19 @@
-"""A log's model calls as requests, each counted once, whether it also came live, in a fork, or by an earlier import."""
+"""A log's model calls as requests, each counted once, whether it also came live, in a fork, or by an earlier import.
+
+A fork pays for the calls that it copied only until the log that made them is imported.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
-from more_itertools import sliced
+from django.db.models import F, QuerySet
+from django.db.models.functions import Greatest
+from more_itertools import flatten, map_reduce, sliced
 from msgspec import structs
 
-from sessions.agents.base.log import Call
+from sessions.agents.base.log import MADE, Call
 from sessions.engine.conditions.economics import Prices
 from sessions.engine.conditions.meter import Usage
 from sessions.engine.conditions.policy import Policy, resolve
@@ -19,7 +24,7 @@ from sessions.engine.history.ledger import Edited, Ledger
 from sessions.engine.history.messages import is_issued, label
 from sessions.engine.history.surface import Surface
 from sessions.engine.planning.observations import observe
-from sessions.models import Request
+from sessions.models import Request, Session
 from sessions.protocols import WIRES
 from sessions.services import database
 from sessions.services.accounts import callers
@@ -29,6 +34,7 @@ from sessions.services.archive.state import SessionState
 from sessions.services.policy import catalog, policies
 from sessions.services.policy.providers import Model
 
+COPY = "copy-of-"  # starts the id of a call whose own log has not been imported
 SAME_MOMENT = 3600  # seconds between our record of a call and the agent's
 # The agent made these calls without us.
 UNPLANNED: dict[str, Any] = {
@@ -39,45 +45,76 @@ UNPLANNED: dict[str, Any] = {
 }
 
 
+class Row(NamedTuple):
+    """A stored request."""
+
+    pk: int
+    session_id: int
+    branch_id: int
+    response_id: str
+    imported: bool
+    estimated: bool
+    status: int
+    at: datetime
+    length: int
+    prompt: int
+    cache_read: int
+    cache_write: int
+    output: int
+    cost: float | None
+
+
 class Calls:
     def __init__(self, state: SessionState, agent: str, calls: Sequence[Call]) -> None:
         self.state = state
         self.agent = agent
         self.elsewhere = 0
-        self.known: dict[str, tuple[int, int, bool]] = {}  # by response id: request, output tokens, whether imported
-        self.replies: dict[str, int] = {}  # by response id, the slot of an imported call's reply
         self.live_ids: set[str] = set()
         self.answered_live = {message.slot for message in state.messages if message.made_on}
         self.live_usage = defaultdict[tuple[int, int], list[float]](list)
         self.waiting: list[dict[str, Any]] = []
+        self.settled: set[str] = set()
         self.heads: dict[bytes, int] = {}
         self.policies: dict[str, Policy] = {}
-        paths = {branch.id: ranges.unpack(branch.path) for branch in state.branches.values()}
-        columns = ("pk", "response_id", "branch_id", "length", "prompt", "output", "at", "imported", "status")
-        for pk, name, branch, length, prompt, output, at, imported, status in Request.objects.filter(
-            session=state.id
-        ).values_list(*columns):
-            self.known[name] = pk, output, imported
-            reply = paths[branch][length : length + 1] if status == 200 else []
-            if imported and reply:
-                self.replies[name] = reply[0]
-            elif not imported:
-                self.live_ids.add(name)
-                self.live_usage[prompt, output].append(at.timestamp())
-        self.in_other_sessions = self._in_other_sessions([label(call.id) for call in calls if is_issued(call.id)])
+        self.branches = {branch.id: branch for branch in state.branches.values()}
+        self.by_id = defaultdict[str, list[Row]](list)
+        for row in _rows(Request.objects.filter(session=state.id)):
+            self.by_id[row.response_id].append(row)
+            if not row.imported:
+                self.live_ids.add(row.response_id)
+                self.live_usage[row.prompt, row.output].append(row.at.timestamp())
+        self.replies = self._replies(calls)  # by call id, the slot of an imported call's reply
+        for row in self._in_other_sessions(calls):
+            self.by_id[row.response_id].append(row)
+        self.by_prompt = self._possible_originals(calls)
 
-    def _in_other_sessions(self, names: list[str]) -> set[tuple[str, int]]:
-        """A fork's log starts with its parent's calls."""
-        found = set()
-        names = [name for name in names if name not in self.known]
-        for some in sliced(names, contents.BATCH):
+    def _replies(self, calls: Sequence[Call]) -> dict[str, int]:
+        paths = {pk: ranges.unpack(branch.path) for pk, branch in self.branches.items()}
+        return {
+            call.id: slot
+            for call in calls
+            for row in self._named(call)
+            if row.imported and row.status == 200
+            for slot in paths[row.branch_id][row.length : row.length + 1]
+        }
+
+    def _named(self, call: Call) -> list[Row]:
+        return [row for name in _names(call) for row in self.by_id.get(name, ())]
+
+    def _in_other_sessions(self, calls: Sequence[Call]) -> Iterator[Row]:
+        names = [name for call in calls if is_issued(call.id) for name in _names(call)]
+        for some in sliced(list(dict.fromkeys(names)), contents.BATCH):
             twins = Request.objects.filter(response_id__in=some).exclude(response_id="")
-            found |= {
-                (name, prompt)
-                for name, prompt, owner in twins.values_list("response_id", "prompt", "session__owner_id")
-                if owner == self.state.owner_id
-            }
-        return found
+            for *values, owner_id in twins.values_list(*Row._fields, "session__owner_id"):
+                if owner_id == self.state.owner_id and (row := Row(*values)).session_id != self.state.id:
+                    yield row
+
+    def _possible_originals(self, calls: Sequence[Call]) -> Mapping[int, list[Row]]:
+        """Where a copy's id finds nothing: its original came live, or has an id that goes on to name its thread."""
+        prompts = {call.usage.prompt for call in calls if call.copied and _stored_id(call) not in self.by_id} - {0}
+        requests = Request.objects.filter(session__owner_id=self.state.owner_id, session__agent=self.agent)
+        batches = (_rows(requests.filter(prompt__in=some)) for some in sliced(list(prompts), contents.BATCH))
+        return map_reduce(flatten(batches), lambda row: row.prompt)
 
     def came_live(self, call: Call, reply: int | None = None) -> bool:
         """Most logs have no response ids, so such a call is also known by its reply's slot or by its usage."""
@@ -89,24 +126,27 @@ class Calls:
     def record(
         self, home: BranchState, calls: Sequence[Call], head: bytes, lengths: list[int] | None
     ) -> Iterator[None]:
-        """Yields after each request that it adds."""
+        """Yields after each call."""
         surface: Surface | None = None
         for call in calls:
             length = min(lengths[call.length] if lengths else call.length, len(home.history))
             reply = home.history[length].slot if call.replied and length < len(home.history) else None
-            if (label(call.id), call.usage.prompt) in self.in_other_sessions:
-                self.elsewhere += 1
-            elif label(call.id) in self.known:
-                self._complete(call)
-            elif not self.came_live(call, reply):
+            if _stored_id(call) in self.settled:
+                continue
+            self.settled.add(_stored_id(call))
+            if not self._reconcile(home, call) and not self.came_live(call, reply):
                 sent_head = snapshots.read_head(home.protocol, call.head)[0]
                 if surface is None or surface.head != sent_head:
                     surface = Surface(Ledger(self.state.messages), sent_head, False)
                 surface.extend(home.history[len(surface.history) : length])
                 self._add(home, call, surface)
-                yield
+            yield
         if not home.route.live:
             self._route(home, calls[-1] if calls else None, head)
+
+    def drop(self, names: Sequence[str]) -> None:
+        for row in flatten(self.by_id.pop(name, ()) for name in names):
+            _remove(row)
 
     def flush(self) -> int:
         """Write the requests added since the last time, and say how many they were."""
@@ -138,32 +178,65 @@ class Calls:
         request = dict(  # noqa: C408
             session_id=state.id, branch_id=home.id, purpose="step", imported=True, model=model,
             at=datetime.fromtimestamp(call.at, UTC), status=Request.BROKEN if call.failed else 200,
-            milliseconds=round(min(call.answered_at - call.at, SAME_MOMENT) * 1000), response_id=label(call.id),
+            milliseconds=round(min(call.answered_at - call.at, SAME_MOMENT) * 1000), response_id=_stored_id(call),
             head_id=self.heads[call.head], length=len(surface.history),
             entries=next((n for n, entry in enumerate(entries) if not isinstance(entry, Edited)), len(entries)),
             estimated=estimated, prompt=usage.prompt, cache_read=usage.cache_read, cache_write=usage.cache_write,
             output=usage.output, unfolded=usage.prompt, baseline=usage.prompt, cost=cost, baseline_cost=cost, miss=miss,
         )  # fmt: skip
         self.waiting.append(request)
-        self.known[label(call.id)] = 0, usage.output, False
         self._sum(calls=1, sent=usage.prompt, baseline_sent=usage.prompt, cost=cost or 0, baseline_cost=cost or 0)
 
     def _guess(self, home: BranchState, call: Call, prompt: int, surface: Surface) -> Usage:
         reply = home.history[len(surface.history) :][: call.replied]
         return structs.replace(call.usage, prompt=prompt, output=sum(message.tokens for message in reply))
 
-    def _complete(self, call: Call) -> None:
-        """A reply that was still being written at the last import has used more since."""
-        pk, output, imported = self.known.get(label(call.id), (0, 0, False))
-        if imported and call.usage.prompt and call.usage.output > output:
-            request = Request.objects.get(pk=pk)
-            cost = self._cost(request.model, call.usage, call)
-            more = (cost or 0) - (request.cost or 0)
-            tokens = call.usage.prompt - request.prompt
-            self._sum(cost=more, baseline_cost=more, sent=tokens, baseline_sent=tokens)
-            figures = {name: getattr(call.usage, name) for name in ("prompt", "cache_read", "cache_write", "output")}
-            figures |= dict.fromkeys(("unfolded", "baseline"), call.usage.prompt)
-            database.update(Request, pk, cost=cost, baseline_cost=cost, estimated=False, **figures)
+    def _reconcile(self, home: BranchState, call: Call) -> bool:
+        """Leave at most one of the requests that stand for this call, and say whether there is one."""
+        named = self._named(call)
+        own = [row for row in named if self._is_on(row, home)]
+        others = [row for row in named if row not in own and _could_be(row, call)]
+        if call.copied:
+            alike = self.by_prompt.get(call.usage.prompt, ())
+            others += (row for row in alike if row not in own and _is_original(row, call))
+        payers = [row for row in others if not self._gives_way(row, home, call)]
+        kept = next(iter(payers or own), None)
+        for row in own if payers else own[1:] + others:
+            _remove(row)
+        if kept and kept.session_id != self.state.id:
+            self.elsewhere += 1
+        elif kept and kept.imported and not payers:
+            self._correct(kept, call)
+        return kept is not None
+
+    def _is_on(self, row: Row, home: BranchState) -> bool:
+        return row.branch_id in self.branches and self.branches[row.branch_id].thread == home.thread
+
+    def _gives_way(self, row: Row, home: BranchState, call: Call) -> bool:
+        """Whether another conversation only repeats a call that this one made."""
+        if call.copied or not row.imported:
+            return False
+        in_sub_agent = row.branch_id in self.branches and self.branches[row.branch_id].aside
+        return row.response_id != _stored_id(call) or (in_sub_agent and not home.aside)
+
+    def _correct(self, row: Row, call: Call) -> None:
+        """The reply may have grown since the last import, or that import may have counted or priced it wrongly."""
+        right = row._replace(response_id=_stored_id(call))
+        if call.usage.prompt and (row.estimated or call.usage.output >= row.output):
+            usage = call.usage
+            right = right._replace(
+                estimated=False, prompt=usage.prompt, cache_read=usage.cache_read, cache_write=usage.cache_write,
+                output=usage.output, cost=self._cost(label(call.model), usage, call),
+            )  # fmt: skip
+        if right == row:
+            return
+        more = (right.cost or 0) - (row.cost or 0)
+        tokens = right.prompt - row.prompt
+        self._sum(cost=more, baseline_cost=more, sent=tokens, baseline_sent=tokens)
+        changed = {name: value for name, value in right._asdict().items() if value != getattr(row, name)}
+        database.update(
+            Request, row.pk, unfolded=right.prompt, baseline=right.prompt, baseline_cost=right.cost, **changed
+        )
 
     def _cost(self, model: str, usage: Usage, call: Call) -> float | None:
         if model not in self.policies:
@@ -183,3 +256,42 @@ class Calls:
         if route != home.route or home.head_id is None:
             self.state.touch(home).route = route
             self.state.set_head(home, head)
+
+
+def _rows(requests: QuerySet[Request]) -> list[Row]:
+    return list(map(Row._make, requests.values_list(*Row._fields)))
+
+
+def _copy_ids(call: Call) -> list[str]:
+    return [label(COPY + name) for name in call.copy_ids or (call.id,)]
+
+
+def _stored_id(call: Call) -> str:
+    return _copy_ids(call)[0] if call.copied else label(call.id)
+
+
+def _names(call: Call) -> list[str]:
+    """Every id under which some import may have stored it."""
+    return list(dict.fromkeys((label(call.id), *_copy_ids(call), *call.former_ids)))
+
+
+def _could_be(row: Row, call: Call) -> bool:
+    """An id alone proves nothing across two conversations, least of all one that we made."""
+    same_output = row.output == call.usage.output or not call.id.startswith(MADE)
+    return row.estimated or (row.prompt == call.usage.prompt and same_output)
+
+
+def _is_original(row: Row, copy: Call) -> bool:
+    if row.imported:
+        return bool(copy.copy_ids) and row.response_id.startswith(copy.copy_ids[0])
+    return (row.cache_read, row.output) == (copy.usage.cache_read, copy.usage.output)
+
+
+def _remove(row: Row) -> None:
+    """A request that came live always stays."""
+    session = Session.objects.filter(pk=row.session_id)
+    session.update(version=F("version") + 1)  # which also takes its lock
+    if Request.objects.filter(pk=row.pk, imported=True).delete()[0]:
+        amounts = {"calls": 1, "sent": row.prompt, "baseline_sent": row.prompt}
+        costs = {name: Greatest(F(name) - (row.cost or 0), 0.0) for name in ("cost", "baseline_cost")}
+        session.update(**{name: F(name) - amount for name, amount in amounts.items()}, **costs)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import chain, islice
 
 from django.db.models import Count
 from msgspec import Struct
@@ -10,7 +10,7 @@ from msgspec import Struct
 from sessions.agents.base.log import Log
 from sessions.agents.base.source import UNFINISHED
 from sessions.agents.speakers import first_words
-from sessions.engine.history.messages import clean, label
+from sessions.engine.history.messages import Parsed, clean, label
 from sessions.models import Branch, DamagedLine, Event, Message, Session
 from sessions.pacing import paced
 from sessions.protocols import blanks
@@ -23,6 +23,7 @@ from sessions.services.transfer.log_merge import Merge, Prepared
 
 ROWS_PER_TRANSACTION = 1_000  # live requests wait while we write
 CANDIDATES = 8
+OPENING = 50  # messages, from any of which 0.1.0 may have taken a title
 LEAST_REPLIES = 2  # an opening and its reply are the same in many conversations
 Progress = Callable[[float], None]  # called with the share of the work that is done
 
@@ -74,6 +75,7 @@ def store_log(owner_id: int, log: Log, name: str, counts: dict[str, int], progre
 
 def _write(state: SessionState, log: Log, prepared: Prepared, calls: Calls) -> Iterator[None]:
     merge = Merge(state, prepared, calls.replies)
+    calls.drop(log.false_calls)
     seen_live = any(branch.route.live for branch in state.branches.values())
     for branch in log.branches:
         if seen_live and all(map(calls.came_live, branch.calls)):
@@ -162,8 +164,7 @@ def _describe(state: SessionState, log: Log, had_main: bool) -> None:
     opening = titles.from_words(state, _opening(log))
     named = {"title": log.title or opening, "project": log.project, "format": log.format, "model": main.route.model}
     for name, value in named.items():
-        # A title that a person or the gateway gave stays. The opening words or a sub-agent's title give way.
-        replaceable = name == "title" and own and (session.title == opening or not had_main)
+        replaceable = name == "title" and own and (not had_main or _gives_way(state, log, session.title))
         if value and (replaceable or not getattr(session, name) or (name == "model" and not session.live)):
             state.changes[name] = label(state.scrubber.text(value), 500 if name == "project" else 200)
     state.changes["active_at"] = max(session.active_at, *(branch.active_at for branch in state.branches.values()))
@@ -175,5 +176,19 @@ def _describe(state: SessionState, log: Log, had_main: bool) -> None:
 
 
 def _opening(log: Log) -> str:
-    first = min(log.branches, key=lambda branch: bool(branch.parent_thread))
-    return first_words(entry.parsed for entry in first.entries if entry.parsed)
+    return first_words(_messages(log))
+
+
+def _messages(log: Log) -> Iterator[Parsed]:
+    """Those of the main conversation, or else of the sub-agents."""
+    branches = [branch for branch in log.branches if not branch.parent_thread] or log.branches
+    return (entry.parsed for branch in branches for entry in branch.entries if entry.parsed)
+
+
+def _gives_way(state: SessionState, log: Log, title: str) -> bool:
+    """A title that a person gave stays. One that came from the log is replaced by the log's best."""
+    if title in (label(state.scrubber.text(each)) for each in log.other_titles):
+        return True
+    opening = (message for message in islice(_messages(log), OPENING) if message.role == "user")
+    texts = (block.text for message in opening for block in message.blocks if block.kind == "text")
+    return any(title == titles.from_words(state, text) for text in chain([_opening(log)], texts))
