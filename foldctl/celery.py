@@ -14,6 +14,10 @@ SWEEP = "sessions.tasks.sweep"
 TIDY = "sessions.tasks.tidy"
 SWEEP_SECONDS = 1
 TIDY_SECONDS = 3600
+# The other tasks that repeat, with the seconds between two runs.
+REPEATED = {
+    "sessions.tasks.filter_search": 12,  # a little longer than one run works
+}
 STOP_SECONDS = 10
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "foldctl.settings")
@@ -23,6 +27,7 @@ app.config_from_object("django.conf:settings", namespace="CELERY")
 app.conf.beat_schedule = {
     "sweep": {"task": SWEEP, "schedule": 2 * SWEEP_SECONDS, "options": {"expires": 5}},
     "tidy": {"task": TIDY, "schedule": crontab(minute=17), "options": {"expires": TIDY_SECONDS}},
+    **{task: {"task": task, "schedule": every, "options": {"expires": every}} for task, every in REPEATED.items()},
 }
 app.set_default()
 
@@ -36,12 +41,14 @@ def embedded_worker() -> Iterator[None]:
         app.WorkController(pool_cls="threads", concurrency=6, prefetch_multiplier=0).start()
 
     def schedule() -> None:
-        tidy_at = time.monotonic() + 60
+        periods = REPEATED | {TIDY: TIDY_SECONDS}
+        due = dict.fromkeys(REPEATED, time.monotonic()) | {TIDY: time.monotonic() + 60}
         while not stopping.wait(SWEEP_SECONDS):
             app.send_task(SWEEP, expires=SWEEP_SECONDS)
-            if time.monotonic() > tidy_at:
-                tidy_at += TIDY_SECONDS
-                app.send_task(TIDY)
+            for task, every in periods.items():
+                if time.monotonic() > due[task]:
+                    due[task] = time.monotonic() + every
+                    app.send_task(task, expires=every)
 
     app.send_task(SWEEP, kwargs={"restarted": True})
     working = threading.Thread(target=work, name="celery-worker", daemon=True)

@@ -3,6 +3,7 @@
 from celery import shared_task
 
 from sessions.services import demo, jobs
+from sessions.services.archive import search_filters
 from sessions.services.reports import simulations
 from sessions.services.retention import expiry
 from sessions.services.revisions import memory, plans
@@ -49,6 +50,11 @@ def make_demo(job_id: int) -> None:
 @shared_task
 def sweep(restarted: bool = False) -> None:
     jobs.sweep(restarted)
+
+
+@shared_task
+def filter_search() -> None:
+    search_filters.catch_up()
 
 
 @shared_task

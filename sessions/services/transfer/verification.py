@@ -16,7 +16,7 @@ from sessions.engine.history.messages import Message, Part
 from sessions.engine.history.surface import Surface
 from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import Malformed
-from sessions.services.archive import contents
+from sessions.services.archive import contents, search_filters
 from sessions.services.archive.branches import Route
 from sessions.services.archive.codecs import decompress, unpack
 from sessions.services.archive.state import short_hash
@@ -51,6 +51,7 @@ def verify(session: models.Session) -> Verdict:
                 found = [f"it cannot be rebuilt ({error!r})"]
             problems += [f"Branch {branch.number}: {problem}." for problem in dict.fromkeys(found)]
         problems += _revisions(session, revisions, entries)
+        problems += search_filters.problems(session.pk)
     return Verdict(len(archive), len(branches), len(requests), problems)
 
 
