@@ -21,7 +21,7 @@ from sessions.models import Content, Entry, Job, Revision, Secret, Session
 from sessions.models.archive import new_epoch
 from sessions.services import database, jobs
 from sessions.services.accounts import audit
-from sessions.services.archive import contents, disk, events, redaction, rewrites, store
+from sessions.services.archive import contents, disk, events, redaction, rewrites, search_filters, store
 from sessions.services.archive.redaction import PURGED, SHORTEST, Scrub, one_line
 from sessions.services.archive.rewrites import Scrubs
 from sessions.services.reports import measurements
@@ -98,6 +98,7 @@ def purge(user: User, secret: str) -> Purged:
             rewrites.files(session_id, scrub)
     with database.writing():
         disk.remove_unused(user.pk)
+        search_filters.forget(user.pk)
         measurements.forget(user.pk)
         jobs.forget_quoting(user.pk, lambda report: search.remover.derived(report) != report)
     return Purged(len(changed), sum(changed.values()), disk.scour(whatever_size=True))
