@@ -178,6 +178,10 @@ def assemble(envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[b
         fields["tools"] = bodies.with_tools(fields.get("tools", b""), tools)
     if no_calls and "tools" in fields:
         fields["tool_choice"] = b'{"type":"none"}'
+    return join_object(fields, "messages", arrange(messages, False))
+
+
+def arrange(messages: Sequence[Outgoing], stored: bool) -> list[Bytes]:
     raws: list[Bytes] = []
     waiting: list[Bytes] = []  # a system message is legal only just before a reply, or last
     before = ""
@@ -192,7 +196,7 @@ def assemble(envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[b
         else:
             (waiting if message.role == "system" else raws).append(message.raw)
         before = message.role
-    return join_object(fields, "messages", raws + waiting)
+    return raws + waiting
 
 
 def _joined(first: Bytes, second: Bytes) -> bytes | None:

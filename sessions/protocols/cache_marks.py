@@ -1,13 +1,13 @@
 """Our own `cache_control` marks in a Messages request, beside the client's."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
 from msgspec import structs
 
-from sessions.protocols.jsonbytes import Bytes, dumps, loads
+from sessions.protocols.jsonbytes import Bytes, Json, dumps, loads
 from sessions.protocols.wire import Outgoing
 
 MOST = 4
@@ -58,16 +58,27 @@ def _lengthened(raw: bytes) -> bytes:
     if MARK not in raw:
         return raw
     value = loads(raw)
-    _lengthen(value)
+    for block in _marked_blocks(value):
+        block[KEY]["ttl"] = "1h"
     return dumps(value)
 
 
-def _lengthen(value: Any) -> None:
+def removed(raw: bytes) -> bytes:
+    """A stored message has the marks that it first came with, which the client has since moved."""
+    if MARK not in raw:
+        return raw
+    value = loads(raw)
+    for block in _marked_blocks(value):
+        del block[KEY]
+    return dumps(value)
+
+
+def _marked_blocks(value: Any) -> Iterator[Json]:
     """Through blocks and their content only: a tool's arguments or schema may have a key of this name."""
     if isinstance(value, list):
         for member in value:
-            _lengthen(member)
+            yield from _marked_blocks(member)
     elif isinstance(value, dict):
         if isinstance(value.get(KEY), dict):
-            value[KEY]["ttl"] = "1h"
-        _lengthen(value.get("content"))
+            yield value
+        yield from _marked_blocks(value.get("content"))

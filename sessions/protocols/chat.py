@@ -134,11 +134,15 @@ def assemble(envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[b
     if envelope.stream and not envelope.usage_chunk and not envelope.no_options:
         options = value(fields, "stream_options")
         fields["stream_options"] = dumps((options if isinstance(options, dict) else {}) | {"include_usage": True})
-    raws = list(envelope.preamble)
+    return join_object(fields, "messages", [*envelope.preamble, *arrange(messages, False)])
+
+
+def arrange(messages: Sequence[Outgoing], stored: bool) -> list[Bytes]:
+    raws: list[Bytes] = []
     for _, run in groupby(messages, key=lambda message: message.role == "assistant"):
         # Nothing may stand between calls and their results.
         raws += (message.raw for message in sorted(_without_extra_turns(run), key=lambda each: each.role != "tool"))
-    return join_object(fields, "messages", raws)
+    return raws
 
 
 def _without_extra_turns(messages: Iterator[Outgoing]) -> list[Outgoing]:

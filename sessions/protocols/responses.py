@@ -116,8 +116,13 @@ def assemble(envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[b
         fields["tools"] = bodies.with_tools(fields.get("tools", b""), tools)
     if no_calls:
         fields["tool_choice"] = b'"none"'
+    return join_object(fields, "input", raws + arrange(messages, envelope.may_chain))
+
+
+def arrange(messages: Sequence[Outgoing], stored: bool) -> list[Bytes]:
+    raws: list[Bytes] = []
     before = ""
-    if not envelope.may_chain:
+    if not stored:
         messages = [_unless_only_an_id(message) if message.hidden else message for message in messages]
     for message in _without_dropped(messages):
         # A user message would start a new turn, and models before GPT-5.6 read only the current turn's reasoning.
@@ -126,7 +131,7 @@ def assemble(envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[b
         else:
             raws.append(message.raw)
             before = message.role
-    return join_object(fields, "input", raws)
+    return raws
 
 
 def _unless_only_an_id(message: Outgoing) -> Outgoing:

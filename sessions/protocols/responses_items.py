@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
+from msgspec import structs
+
 from sessions.engine.history.messages import ATTACHMENTS, PROVIDERS_SUMMARY, Block, Parsed, Role
 from sessions.engine.history.surface import Rewrite
 from sessions.protocols import bodies, openai
@@ -95,7 +97,7 @@ def tools(declared: Iterable[Json], deferred: bool = False) -> Iterator[Block]:
     for tool in declared:
         if tool.get("type") == "namespace":
             yield Block("other", canonical(without(tool, "tools")), tool=_name(tool))
-            yield from tools(tool["tools"], deferred)
+            yield from (structs.replace(each, namespace=_name(tool)) for each in tools(tool["tools"], deferred))
         elif deferred or not tool.get("defer_loading"):
             yield Block("other", canonical(tool), tool=_name(tool))
 

@@ -158,6 +158,12 @@ class Wire(Protocol):
     def answer(self, answers: Sequence[Answer]) -> list[bytes]:
         """The messages that carry these results. The client's own results may follow them."""
 
+    def arrange(self, messages: Sequence[Outgoing], stored: bool) -> list[Bytes]:
+        """The messages as a request lists them, with ours joined to their neighbours where they must be.
+
+        `stored` is whether the provider keeps what it answers.
+        """
+
     def assemble(
         self, envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[bytes], no_calls: bool = False
     ) -> bytes:

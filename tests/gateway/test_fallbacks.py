@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -10,10 +11,12 @@ from sessions.models import ModelLimit
 from sessions.services.policy import policies
 from sessions.services.reports import inspections
 from sessions.services.transfer import verification
-from tests.standin import PROTOCOLS, Agent, Call, Refused, Reply, Status
+from tests.standin import PROTOCOLS, Agent, Call, Provider, Refused, Reply, Status, chat, messages, responses
 from tests.work import SMALL, events, extends, revisions, session_of, settle, step, turn
 
+DIALECTS = {dialect.NAME: dialect for dialect in (messages, chat, responses)}
 LOOK = Reply("Let me look.", calls=[Call("context_search", {"query": "line 3"})])
+TOO_LONG = "prompt is too long: 22000 tokens > 9000 maximum"
 RULES = {
     "options": lambda request: "stream_options" in request.body,
     "tools": lambda request: len(request.tools) > 3,
@@ -165,12 +168,32 @@ def test_our_own_results_are_cut_to_the_room_that_is_left(make_agent, provider, 
     assert not provider.refusals
 
 
-@pytest.mark.parametrize("seed", range(4))
+def without_marks(value):
+    if isinstance(value, dict):
+        return {key: without_marks(member) for key, member in value.items() if key != "cache_control"}
+    return list(map(without_marks, value)) if isinstance(value, list) else value
+
+
+def assert_shown_as_received(row, request, respelled):
+    """The archive holds each message as first spelled, so a client's later spelling is compared by what it says."""
+    seen = json.loads(b"".join(inspections.as_json(row, seen=True)))
+    head = seen["head"]
+    listed = "input" if request.protocol == "responses" else "messages"
+    rebuilt = [*head.get("preamble", ()), *seen["messages"]]
+    assert without_marks([*head["tools"], *seen["context_tools"]]) == without_marks(request.body["tools"])
+    assert len(rebuilt) == len(request.body[listed])
+    if not respelled:
+        assert rebuilt == without_marks(request.body[listed])
+    shown = DIALECTS[request.protocol].read(Provider(binds=False), request.body | {listed: rebuilt})
+    assert [replace(piece, marked=False) for piece in shown] == [replace(each, marked=False) for each in request.pieces]
+
+
+@pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_nothing_succeeds_only_directly(make_agent, provider, policy, user, protocol, seed):
     chance = random.Random(f"{protocol} {seed}")
-    policy(**SMALL | {"trigger_tokens": 6_000, "target_tokens": 3_000})
-    rules = [RULES[name] for name in (list(RULES)[seed], chance.choice(list(RULES)))]
+    policy(**SMALL | {"trigger_tokens": 6_000, "target_tokens": 3_000, "notice_min_tokens": 500})
+    rules = [RULES[name] for name in (list(RULES)[seed % len(RULES)], chance.choice(list(RULES)))]
     provider.objects_to = lambda request: any(rule(request) for rule in rules)
     provider.binds = False
     provider.default = lambda request: (
@@ -181,7 +204,39 @@ def test_nothing_succeeds_only_directly(make_agent, provider, policy, user, prot
     agent.add("Begin.")
     for _ in range(8):
         direct.send(agent.body())
+        before = len(provider.requests)
         agent.step()
         settle(user)
-    assert provider.refusals or (seed == 0 and protocol != "chat")
+        received = [request for request in provider.requests[before:] if not request.refused]
+        recorded = session_of(user).requests.filter(status=200).order_by("-pk")[: len(received)]
+        for request, row in zip(received[::-1], recorded, strict=True):
+            assert_shown_as_received(row, request, respelled=agent.drift)
+    assert provider.refusals or (seed % len(RULES) == 0 and protocol != "chat")
     assert not events(user, "error") and not verification.verify(session_of(user)).problems
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("words", [TOO_LONG, "request_too_large", "invalid_encrypted_content"])
+def test_a_named_cause_whose_remedy_fails_changes_nothing(make_agent, provider, user, protocol, words):
+    agent = make_agent(protocol)
+    turn(agent, provider, steps=8, lines=250)
+    good = provider.last
+    provider.objects_to = lambda request: words
+    with pytest.raises(Refused):
+        agent.say("Go on.")
+    assert 2 <= len(provider.refusals) <= 8
+    assert (revisions(user), learned(user)) == ([], [])
+    provider.objects_to = None
+    agent.work()
+    turn(agent, provider, steps=1)
+    settle(user)
+    assert extends(provider.last, good) and not revisions(user)
+
+
+def test_a_refusal_behind_another_is_cured_and_both_are_learned(make_agent, provider, user):
+    agent = make_agent("chat", model="house-model")
+    turn(agent, provider, steps=8, lines=250)
+    provider.objects_to = lambda request: RULES["options"](request) or (request.tokens > 9_000 and TOO_LONG)
+    assert agent.say("Go on.")
+    lesson = user.model_limits.get()
+    assert (lesson.refuses_options, lesson.limit, len(revisions(user, state="applied"))) == (True, 9_000, 1)

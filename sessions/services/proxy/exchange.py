@@ -15,18 +15,15 @@ from sessions.agents import subscriptions
 from sessions.agents.base.client import Client
 from sessions.engine.history.surface import Rewrite
 from sessions.models import Request
-from sessions.protocols.refusals import BAD_REQUEST
 from sessions.protocols.wire import Endpoint, Outgoing, Refusal, Reply, Wire
 from sessions.services.accounts.callers import Caller
 from sessions.services.archive import contents, events
-from sessions.services.proxy import recovery, replies, requests
+from sessions.services.proxy import replies, requests
 from sessions.services.proxy.arrivals import Arrival
 from sessions.services.proxy.fallbacks import Fallbacks
 from sessions.services.proxy.requests import Prepared, Sent
 from sessions.services.proxy.rounds import HiddenRounds
 from sessions.services.revisions.plans import IdleTimer
-
-MOST_RECOVERIES = 4
 
 
 def begin(
@@ -61,7 +58,6 @@ class Exchange:
         self.prepared = Prepared()
         self.idle_timer: IdleTimer | None = None
         self._rounds = HiddenRounds(self.wire)
-        self._recoveries = 0
         self._fallbacks: Fallbacks | None = None
         self._ended = False  # the row of the call in hand says how it went
         self._lock = threading.Lock()  # a client can leave while a method is still running
@@ -109,7 +105,10 @@ class Exchange:
             calls, again = self._rounds.begin(reply, parsed, self.prepared.tools)
             if sent := self.sent:
                 with self._failing_open("reply"):
-                    self._keep_trial(sent)
+                    if self._fallbacks:
+                        sent = self._fallbacks.keep(sent)
+                        self.arrival.caller = sent.caller
+                        self._fallbacks = None
                     shown = not calls and self._rounds.is_first
                     recorded = replies.record(sent, reply, parsed, self.clock(), shown)
                     self._ended = True
@@ -132,9 +131,7 @@ class Exchange:
             if sent := self.sent:
                 with self._failing_open("recovery"):
                     self._end(status)
-                    if sent.purpose == Request.Purpose.UNFOLDED:
-                        return False
-                    return self._remedy(sent, refusal) or (status in BAD_REQUEST and self._fall_back(sent, refusal))
+                    return sent.purpose != Request.Purpose.UNFOLDED and self._try_again(sent, refusal, status)
             return self._recover_unrecorded(refusal)
 
     def close(self, status: int) -> None:
@@ -142,34 +139,14 @@ class Exchange:
         with self._lock, self._failing_open("reply"):
             self._end(status)
 
-    def _remedy(self, sent: Sent, refusal: Refusal) -> bool:
-        """For a refusal that names its cause."""
-        self._recoveries += refusal.kind != "unknown"
-        if self._recoveries > MOST_RECOVERIES:
+    def _try_again(self, sent: Sent, refusal: Refusal, status: int) -> bool:
+        fallbacks = self._fallbacks or Fallbacks(self.arrival, sent, self._rounds.messages, self._has_options)
+        if not (prepared := fallbacks.advance(sent, refusal, status, self.clock())):
             return False
-        if self._fallbacks and self._fallbacks.trial and self._fallbacks.trial.entries and refusal.kind == "thinking":
-            return self._strip_thinking()  # the trial changed the prefix, and must leave the ledger as it is
-        if self._fallbacks and self._fallbacks.refusal.kind == refusal.kind:
-            return False
-        if not (changed := recovery.recover(sent, refusal, self._rounds.messages, self.clock())):
-            return False
-        self._drop_trial()
-        self._take(requests.prepare_retry(self.arrival, changed, self._rounds.messages, self.clock()))
-        return True
-
-    def _fall_back(self, sent: Sent, refusal: Refusal) -> bool:
-        envelope = self.arrival.envelope
-        if self._fallbacks is None:
-            self._fallbacks = Fallbacks(self.arrival, sent, refusal, self._rounds.messages, self._has_options())
-        if not (trial := self._fallbacks.advance()):
-            return False
-        envelope.no_options |= trial.step in ("no_options", "as_sent")
-        if trial.step in ("no_tools", "as_sent"):
-            self._rounds.messages = []
-        entries = None if trial.step == "as_sent" else trial.entries
-        refused = self._fallbacks.refused
-        self._take(requests.prepare_trial(self.arrival, refused, entries, self._rounds.messages, self.clock()))
-        if trial.step == "as_sent" and self.wire.binds(self.arrival.model):
+        self._fallbacks = fallbacks
+        self._rounds.messages = fallbacks.rounds
+        self._take(prepared)
+        if fallbacks.trial.step == "as_sent" and self.wire.binds(self.arrival.model):
             self._strip_thinking()  # it was made on our surfaces
         return True
 
@@ -177,17 +154,6 @@ class Exchange:
         bare = structs.replace(self.arrival.envelope, no_options=True)
         with_options = self.wire.assemble(self.arrival.envelope, self._outgoing, ())
         return self.wire.assemble(bare, self._outgoing, ()) != with_options
-
-    def _keep_trial(self, sent: Sent) -> None:
-        if self._fallbacks and self._fallbacks.trial:
-            self._fallbacks.keep(sent)
-        self._fallbacks = None
-
-    def _drop_trial(self) -> None:
-        """The surface has changed for good, so the steps that were worked out on the old one no longer hold."""
-        if self._fallbacks and self._fallbacks.has_options:
-            self.arrival.envelope.no_options = False
-        self._fallbacks = None
 
     def _recover_unrecorded(self, refusal: Refusal) -> bool:
         """With no archive nothing can be learned, but what we add can still give way."""

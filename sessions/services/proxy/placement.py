@@ -125,8 +125,6 @@ def fork(state: SessionState, parent: BranchState, length: int, kind: str, reali
         if state.entry_ats[seq] <= left or isinstance(state.entries[seq], TIMELESS)
     ]
     branch = _branch_off(state, Prefix(parent, length), kind, parent.thread, seqs)
-    if kind == Kind.COMPACTION:
-        branch.meter.compacted = 0
     if state.editing:
         lifecycle.hand_over(state, parent, branch)
     parent.rest()

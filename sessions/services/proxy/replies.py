@@ -127,7 +127,9 @@ def _account(state: SessionState, branch: BranchState, sent: Sent, reply: Reply,
     baseline = [first]
     if not held:
         miss, baseline = structs.astuple(
-            observe(situation, sent.model, first, sent.cache_ttl, sent.purpose == Request.Purpose.ROUND)
+            observe(
+                situation, sent.model, first, sent.cache_ttl, sent.purpose == Request.Purpose.ROUND, sent.compacting
+            )
         )
     cost = _dollars(situation, sent, [usage])
     baseline_cost = _dollars(situation, sent, _with_other_passes(baseline, usage))

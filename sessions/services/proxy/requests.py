@@ -83,13 +83,6 @@ def prepare_round(arrival: Arrival, sent: Sent, hidden: list[Message], clock: Cl
         return _seal(state, placement.branch_at(state, branch.number, history), arrival, Purpose.ROUND, hidden, clock())
 
 
-def prepare_retry(arrival: Arrival, refused: Sent, hidden: list[Message], now: float) -> Prepared:
-    arrival.caller = refused.caller  # with what the refusal taught
-    with store.editing(refused.session_id) as state:
-        branch = placement.branch_at(state, refused.branch, refused.situation.surface.history)
-        return _seal(state, branch, arrival, refused.purpose, hidden, now)
-
-
 def prepare_trial(
     arrival: Arrival, refused: Sent, entries: Sequence[Entry] | None, hidden: list[Message], now: float
 ) -> Prepared:
@@ -192,6 +185,7 @@ def _set_route(state: SessionState, branch: BranchState, arrival: Arrival) -> No
         route = structs.replace(route, limit=limit, max_bytes=old.max_bytes, max_images=old.max_images)
     route = structs.replace(
         route,
+        stored=envelope.may_chain,
         agent_window=arrival.client.window,
         compacted_at=compactions.learned(state, branch, arrival),
         compacting=arrival.client.compacting,

@@ -106,7 +106,8 @@ def _record(sent: Sent, reply: Reply, status: int, idle_timer: Callable[[IdleTim
         stream_status = 400 if reply.refusal else Request.BROKEN
         replies.record_failure(sent, stream_status if status == 200 else status, now)
         refusal = reply.refusal if sent.purpose != Request.Purpose.UNFOLDED else None
-        return Reported(recorded=True, retry=bool(refusal and recovery.recover(sent, refusal, (), now)))
+        lesson = refusal and recovery.lesson_of(sent, refusal, ())
+        return Reported(recorded=True, retry=bool(refusal and lesson and recovery.recover(sent, refusal, lesson, now)))
     parsed = [contents.parse(sent.protocol, raw) for raw in reply.messages]
     if parsed and _came_back(sent, parsed[-1].identity(sent.protocol).match_key):
         replies.record_late(sent, reply, now)

@@ -5,13 +5,15 @@ from functools import lru_cache
 
 from msgspec import Struct, structs
 
-from sessions.engine.history.ledger import Section
+from sessions.engine.history import ranges
+from sessions.engine.history.ledger import DroppedThinking, Ledger, Section
 from sessions.engine.history.messages import Message
 from sessions.engine.history.surface import Piece
 from sessions.errors import NotFound
 from sessions.models import Request, Session
-from sessions.protocols import WIRES
+from sessions.protocols import WIRES, cache_marks
 from sessions.services.archive import contents, snapshots
+from sessions.services.archive.snapshots import Snapshot
 from sessions.services.proxy import splices
 from sessions.services.reports.outlines import Outline
 from sessions.services.reports.transcripts import Page
@@ -73,14 +75,19 @@ def added_text(request: Request, row: int, offset: int) -> Page:
 
 
 def as_json(request: Request, seen: bool) -> Iterator[bytes]:
-    """One side, rebuilt from the archive. Other fields of the body, such as the temperature, are not stored."""
+    """One side, rebuilt from the archive by the code that built it then.
+
+    Other fields of the body, such as the temperature, are not stored, and neither is where the cache marks stood.
+    """
     snapshot = inspect(request).outline.snapshot
+    wire = WIRES[snapshot.protocol]
     surface = snapshot.surface
     tools = snapshot.surface.ledger.tools
     yield b'{"head":' + (contents.load_one(request.head_id)[1] if request.head_id else b"{}")
     if seen:
         scope = request.session_id, request.session.epoch
-        raws = [bytes(one.raw) for one in splices.splice(WIRES[snapshot.protocol], surface, snapshot.archive, scope)]
+        arranged = wire.arrange(splices.splice(wire, surface, snapshot.archive, scope), snapshot.route.stored)
+        raws = [cache_marks.removed(bytes(raw)) for raw in arranged]
         yield b',\n"context_tools":[' + b",".join(tools.declarations.values() if tools else ()) + b"]"
     else:
         raws = [raw for _, raw in snapshot.archive.stored(surface.history)]
@@ -89,7 +96,7 @@ def as_json(request: Request, seen: bool) -> Iterator[bytes]:
 
 @lru_cache(maxsize=8)
 def _inspect(request: Request, epoch: int) -> Inspection:
-    outline = Outline(snapshots.at_request(request))
+    outline = Outline(_as_seen(request))
     surface = outline.snapshot.surface
     scale = outline.snapshot.situation.meter.scale
     every = list(_align(outline))
@@ -113,6 +120,17 @@ def _inspect(request: Request, epoch: int) -> Inspection:
         else:
             rows.append(structs.replace(row, sent=row.sent[:]))
     return Inspection(outline, rows, every)
+
+
+def _as_seen(request: Request) -> Snapshot:
+    past = snapshots.at_request(request)
+    if request.purpose != Request.Purpose.UNFOLDED:
+        return past
+    surface = past.surface
+    bare = Ledger(surface.ledger.archive, [])
+    if WIRES[past.protocol].binds(request.model) and surface.ledger.entries:  # as `Exchange` sends such a request
+        bare.add(DroppedThinking(ranges.pack(sorted(m.slot for m in surface.history if m.role == "assistant"))))
+    return structs.replace(past, situation=past.situation.on(surface.under(bare)))
 
 
 def _align(outline: Outline) -> Iterator[Row]:
