@@ -147,7 +147,4 @@ def _scope(request: Called, where: Where) -> policy_editor.Scope:
 
 
 def _described(at: policy_editor.Scope) -> Json:
-    layer = policy_editor.stored(at)
-    outlook = policy_editor.outlook(at, layer)
-    resolved = {"values": msgspec.to_builtins(outlook.resolved.policy), "sources": outlook.resolved.sources}
-    return {"layer": dict(sorted(layer.items())), "lines": outlook.thresholds, "warnings": outlook.warnings} | resolved
+    return msgspec.structs.asdict(policy_editor.described(at))

@@ -1,15 +1,27 @@
 """How do I put my agent behind foldctl?"""
 
 from django.conf import settings
+from django.contrib.auth.models import User
 from django.http import HttpResponse
 from django.shortcuts import render
 
+from sessions.agents.base.launch import host_of
 from sessions.models import Request
-from sessions.services.policy import upstreams
+from sessions.services.accounts import callers
+from sessions.services.policy import summarizers, upstreams
+from sessions.services.policy.upstream_presets import PRESETS
 from sessions.services.proxy import connections
 from sessions.services.reports import request_health
 from sessions.views import statuses
 from sessions.views.shortcuts import SignedIn
+
+COMMANDS = {
+    "preset": ("upstream add", "openrouter"),
+    "add": ("upstream add", "work https://llm.example.com/v1"),
+    "test": ("upstream test", "work"),
+    "remove": ("upstream remove", "work"),
+    "summary": ("upstream summary", "openrouter anthropic/claude-haiku-4.5"),
+}
 
 
 def connect(request: SignedIn) -> HttpResponse:
@@ -17,13 +29,27 @@ def connect(request: SignedIn) -> HttpResponse:
     address = settings.FOLDCTL_URL or request.build_absolute_uri("/").rstrip("/")
     shown = connections.for_agents(user, address)
     latest = request_health.latest_by_agent(user)
+    caller = callers.caller(user.pk)
+    summarizer = summarizers.current(caller)
     known = {guide.agent for guide in shown}
     context = {
         "guides": [(guide, _link(latest, guide.agent)) for guide in shown],
         "others": [(agent, _link(latest, agent)) for agent in latest if agent not in known][:10],
-        "urls": [(name, address + upstreams.gateway_path(user, name)) for name in settings.FOLDCTL_UPSTREAMS],
+        "enable": callers.command(user, "enable", "").strip(),
+        "upstreams": [_upstream(user, address, each) for each in upstreams.listed(caller)],
+        "presets": ", ".join(PRESETS),
+        "commands": {name: callers.command(user, *words) for name, words in COMMANDS.items()},
+        "summarizer": summarizer,
+        "key_variable": summarizer and summarizers.key_variable(summarizer.upstream),
+        "has_key": bool(summarizer and summarizers.key_for(summarizer.upstream)),
     }
     return render(request, "connect.html", context)
+
+
+def _upstream(user: User, address: str, upstream: upstreams.Listed) -> dict[str, str]:
+    """With only its host, since the path of an operator's address can hold a secret."""
+    url = "" if upstream.source == "clash" else address + upstreams.gateway_path(user, upstream.name)
+    return {"name": upstream.name, "host": host_of(upstream.url), "url": url}
 
 
 def _link(latest: dict[str, Request | None], agent: str) -> dict[str, object]:

@@ -59,7 +59,7 @@ FOLD_CONTEXT_GROUPS = {key.partition(".")[0] for key in FOLD_CONTEXT}
 
 IN_DATA_FOLDER = "foldctl keeps these files in its own data folder"
 NO_MEMORY = "the memory store is set by FOLDCTL_MEMORY_URL"
-BY_OPERATOR = "the summary model is set by FOLDCTL_SUMMARY_MODEL"
+BY_OPERATOR = "the summary model is set by `foldctl upstream summary` or FOLDCTL_SUMMARY_MODEL"
 NOT_CARRIED_OVER = {
     "archiveDir": IN_DATA_FOLDER,
     "indexDir": IN_DATA_FOLDER,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from django.conf import settings as django_settings
+import msgspec
 from django.contrib.auth.models import User
 from django.db.models import QuerySet
 from django.utils.translation import gettext as _
@@ -17,7 +17,7 @@ from sessions.models import ModelLimit, PolicyLayer, Session
 from sessions.services import database
 from sessions.services.accounts import callers, permissions
 from sessions.services.archive import snapshots
-from sessions.services.policy import catalog, policies
+from sessions.services.policy import catalog, policies, summarizers
 from sessions.services.policy.descriptions import GROUPS
 from sessions.services.policy.policy_files import PolicyFile
 from sessions.services.policy.providers import Model
@@ -53,6 +53,17 @@ class Outlook(Struct, frozen=True):
     thresholds: Thresholds
     example: Session | None  # whose limit and messages the thresholds were worked out on
     warnings: list[str]
+
+
+class Described(Struct, frozen=True):
+    """A stored layer and what it comes to, as the API and the command give it."""
+
+    layer: dict[str, object]
+    values: dict[str, object]
+    sources: dict[str, str]
+    lines: Thresholds
+    warnings: list[str]
+    example: int | None  # the session that the lines were worked out on
 
 
 def scope(user: User, model: str = "", session_id: int | None = None) -> Scope:
@@ -117,7 +128,16 @@ def outlook(at: Scope, settings: Settings) -> Outlook:
     else:
         example = None
         thresholds = thresholds_for(resolved, Bounds(catalog.window(Model(at.model)) or USUAL_WINDOW))
-    return Outlook(resolved, thresholds, example, _warnings(resolved, thresholds, floor))
+    can_summarize = summarizers.current(callers.caller(at.user.pk)) is not None
+    return Outlook(resolved, thresholds, example, _warnings(resolved, thresholds, floor, can_summarize))
+
+
+def described(at: Scope) -> Described:
+    layer = dict(sorted(stored(at).items()))
+    seen = outlook(at, layer)
+    values = msgspec.to_builtins(seen.resolved.policy)
+    example = seen.example.pk if seen.example else None
+    return Described(layer, values, seen.resolved.sources, seen.thresholds, seen.warnings, example)
 
 
 def adopted(at: Scope, settings: Settings) -> dict[str, object]:
@@ -165,7 +185,7 @@ def _floor(situation: Situation) -> int:
     return round((situation.surface.tokens - removed - indexes) * situation.meter.scale)
 
 
-def _warnings(resolved: Resolved, thresholds: Thresholds, floor: int) -> list[str]:
+def _warnings(resolved: Resolved, thresholds: Thresholds, floor: int, can_summarize: bool) -> list[str]:
     policy = resolved.policy
     found = set(thresholds.warnings)
     aimed = policy.timing == "threshold" or not resolved.sources.keys().isdisjoint(("target_ratio", "target_tokens"))
@@ -187,7 +207,7 @@ def _warnings(resolved: Resolved, thresholds: Thresholds, floor: int) -> list[st
             "No window is known for this model, so the ratios do not apply. Set its window under Fine-tuning."
         ): thresholds.limit is None and thresholds.trigger_source == "default",
         _(
-            "Summaries are on, but the operator has set no summary model, so foldctl will fold instead."
-        ): policy.summaries and not django_settings.FOLDCTL_SUMMARY_MODEL,
+            "Summaries are on, but there is no summary model, so foldctl will fold instead. See Connect to set one."
+        ): policy.summaries and not can_summarize,
     }  # fmt: skip
     return [text % figures for text, holds in checks.items() if holds]

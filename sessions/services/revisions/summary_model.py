@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 
-from django.conf import settings
 from django.utils import timezone
 
 from sessions.engine.conditions.cuts import Selection
@@ -16,12 +15,13 @@ from sessions.engine.planning import planner, summaries
 from sessions.errors import ReadableError
 from sessions.models import Request
 from sessions.protocols import WIRES
-from sessions.protocols.jsonbytes import Malformed
-from sessions.protocols.wire import Expected, Reply
+from sessions.protocols.wire import Reply
+from sessions.services.accounts import callers
 from sessions.services.archive import contents, events, store
 from sessions.services.archive.snapshots import Snapshot
-from sessions.services.policy import catalog, upstreams
+from sessions.services.policy import catalog, summarizers, upstreams
 from sessions.services.policy.providers import Model
+from sessions.services.policy.summarizers import Summarizer
 
 WINDOW_SHARE = 0.55  # the summary model may count far more tokens than we do
 
@@ -65,19 +65,34 @@ def summarize(snapshot: Snapshot, cause: Cause, files: Files | None, renew: Call
     return best
 
 
-def _model() -> Model:
-    upstream = settings.FOLDCTL_SUMMARY_UPSTREAM
-    return Model(settings.FOLDCTL_SUMMARY_MODEL, upstream, settings.FOLDCTL_UPSTREAMS.get(upstream, ""))
+def _summarizer(snapshot: Snapshot) -> tuple[Summarizer, Model]:
+    caller = callers.caller(snapshot.owner_id)
+    summarizer = summarizers.current(caller)
+    urls = upstreams.known(caller)
+    if summarizer is None or summarizer.upstream not in urls or summarizer.protocol not in WIRES:
+        raise SummaryFailed(
+            "no_route", "The summary model's upstream or protocol is not known. See foldctl upstream list."
+        )
+    return summarizer, Model(summarizer.model, summarizer.upstream, urls[summarizer.upstream])
 
 
 def _attempt(snapshot: Snapshot, cause: Cause, selection: Selection, files: Files | None) -> Plan:
     situation = snapshot.situation
     texts = snapshot.archive
-    model = settings.FOLDCTL_SUMMARY_MODEL
-    window = catalog.window(_model())
+    summarizer, model = _summarizer(snapshot)
+    window = catalog.window(model)
     room = int((window - min(situation.policy.summary_max_tokens, window // 2)) * WINDOW_SHARE) if window else None
-    summary = _ask(snapshot, evidence(situation, selection, texts, room, catalog.takes_images(model, Policy())))
-    fold = make_fold(selection, summary_body(summary, selection), situation.surface.ledger, texts, files, summary=True)
+    blocks = evidence(situation, selection, texts, room, catalog.takes_images(model.name, Policy()))
+    summary = _ask(snapshot, summarizer, model, blocks)
+    fold = make_fold(
+        selection,
+        summary_body(summary, selection),
+        situation.surface.ledger,
+        texts,
+        files,
+        summary=True,
+        own_tools=situation.own_context_tools,
+    )
     replaced = selection.tokens + situation.surface.ledger.fold_tokens
     plan = planner.revise(situation, cause, texts, selection, fold) if fold.tokens < replaced else None
     if not isinstance(plan, Plan):
@@ -85,26 +100,16 @@ def _attempt(snapshot: Snapshot, cause: Cause, selection: Selection, files: File
     return plan
 
 
-def _ask(snapshot: Snapshot, blocks: list[Block]) -> str:
-    wire = WIRES.get(settings.FOLDCTL_SUMMARY_PROTOCOL)
-    base = settings.FOLDCTL_UPSTREAMS.get(settings.FOLDCTL_SUMMARY_UPSTREAM)
-    if wire is None or base is None:
-        raise SummaryFailed("no_route", "FOLDCTL_SUMMARY_UPSTREAM or FOLDCTL_SUMMARY_PROTOCOL names nothing known.")
+def _ask(snapshot: Snapshot, summarizer: Summarizer, model: Model, blocks: list[Block]) -> str:
     most = snapshot.situation.policy.summary_max_tokens
-    question = wire.ask(settings.FOLDCTL_SUMMARY_MODEL, settings.FOLDCTL_SUMMARY_KEY, INSTRUCTIONS, blocks, most)
-    relay = wire.relay(Expected(most), ())
     start = time.monotonic()
     try:
-        relay.take(
-            upstreams.post(base + question.path, question.headers, question.body, settings.FOLDCTL_SUMMARY_TIMEOUT)
-        )
-        reply = relay.end_round()
+        reply = summarizers.ask(summarizer, model.address, INSTRUCTIONS, blocks, most)
     except upstreams.CallFailed as failure:
         raise SummaryFailed("call_failed", "The summary model gave no summary: {failure}.", failure=failure) from None
-    except (Malformed, LookupError, TypeError):
-        raise SummaryFailed("call_failed", "The summary model's answer was not in its protocol's format.") from None
-    _bill(snapshot, reply, time.monotonic() - start)
-    said = [block for raw in reply.messages for block in contents.parse(wire.NAME, raw).blocks if block.kind == "text"]
+    _bill(snapshot, model, reply, time.monotonic() - start)
+    parsed = (contents.parse(summarizer.protocol, raw) for raw in reply.messages)
+    said = [block for message in parsed for block in message.blocks if block.kind == "text"]
     if reply.cut_short:
         raise SummaryFailed("cut_short", "The summary was cut short. Raise summary_max_tokens.")
     if not (text := "\n".join(block.text for block in said).strip()):
@@ -112,14 +117,13 @@ def _ask(snapshot: Snapshot, blocks: list[Block]) -> str:
     return text
 
 
-def _bill(snapshot: Snapshot, reply: Reply, seconds: float) -> None:
+def _bill(snapshot: Snapshot, model: Model, reply: Reply, seconds: float) -> None:
     """Our own calls count against what we save."""
-    model = settings.FOLDCTL_SUMMARY_MODEL
     usage = reply.usage
-    cost = catalog.cost(_model(), Policy(), usage, time.time())
+    cost = catalog.cost(model, Policy(), usage, time.time())
     with store.editing(snapshot.session_id) as state:
         Request.objects.create(
-            session_id=state.id, branch_id=state.branch(snapshot.branch).id, purpose="summary", model=model,
+            session_id=state.id, branch_id=state.branch(snapshot.branch).id, purpose="summary", model=model.name,
             at=timezone.now(), status=200, milliseconds=round(seconds * 1000), length=len(snapshot.surface.history),
             estimated=not usage.prompt, prompt=usage.prompt, cache_read=usage.cache_read,
             cache_write=usage.cache_write, output=usage.output, cost=cost, baseline_cost=None if cost is None else 0,

@@ -102,6 +102,11 @@ class LayerForm(forms.Form):
         else:
             field.widget.attrs["placeholder"] = text
 
+    def complaint(self, name: str) -> str:
+        """A field's errors for someone who cannot see its choices."""
+        choices = ", ".join(map(written, self.typed[name].values))
+        return f"Choose one of {choices}." if choices else " ".join(map(str, self.errors[name]))
+
     def clean(self) -> None:
         for name, text in list(self.cleaned_data.items()):
             try:
