@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run test test-slow test-agents test-faults test-upgrades check bench screenshot translations lock
+.PHONY: run test test-slow test-agents test-faults test-upgrades test-live check bench screenshot translations lock
 
 $(READY): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
@@ -27,6 +27,9 @@ test-faults: $(READY)
 
 test-upgrades: $(READY)
 	$(BIN)/pytest -q -rs tests/upgrades
+
+test-live: $(READY)
+	$(BIN)/pytest -q -rs tests/live
 
 check: $(READY)
 	$(BIN)/ruff check

@@ -127,9 +127,13 @@ def parse_head(head: bytes) -> list[Block]:
 
 
 def binds(model: str) -> bool:
-    if not (found := MODEL_VERSION.search(model)):
-        return False
-    return (int(found[2]), int(found[3] or 0)) >= ((5, 1) if found[1] in ("fable", "mythos") else (5, 5))
+    family, version = _release(model)
+    return version >= ((5, 1) if family in ("fable", "mythos") else (5, 5))
+
+
+def _release(model: str) -> tuple[str, tuple[int, int]]:
+    found = MODEL_VERSION.search(model)
+    return (found[1], (int(found[2]), int(found[3] or 0))) if found else ("", (0, 0))
 
 
 def rewrite(raw: Bytes, rewrite: Rewrite) -> bytes | None:
@@ -238,3 +242,8 @@ def ask(model: str, key: str, system: str, blocks: Sequence[Block], max_tokens: 
     message = {"role": "user", "content": list(map(_written, blocks))}
     body = {"model": model, "max_tokens": max_tokens, "system": system, "messages": [message]}
     return Question("/v1/messages", {"x-api-key": key, "anthropic-version": "2023-06-01"}, dumps(body))
+
+
+def as_agent(model: str) -> Json:
+    thinking = {"type": "adaptive"} if _release(model)[1] >= (4, 6) else {"type": "enabled", "budget_tokens": 1024}
+    return {"stream": True, "thinking": thinking, "cache_control": {"type": "ephemeral"}}

@@ -1,6 +1,5 @@
 """OpenAI Chat Completions, also as DeepSeek and local servers speak it: requests, messages and errors."""
 
-import re
 from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 
@@ -17,7 +16,6 @@ NAME = "chat"
 MAX_BYTES: int | None = None
 MAX_IMAGES: int | None = None
 ATTACHED = ("image_url", "file", "input_audio")
-REASONING_MODEL = re.compile(r"gpt-[5-9]|o\d")  # these refuse `max_tokens`, the only name that some others know
 _splitter = Splitter("messages")
 binds = openai.binds
 user_text = openai.user_text
@@ -169,5 +167,10 @@ def relay(expected: Expected, hidden: Collection[str]) -> Relay:
 def ask(model: str, key: str, system: str, blocks: Sequence[Block], max_tokens: int) -> Question:
     content = openai.only_text(blocks) or list(map(_written, blocks))
     messages = [{"role": "system", "content": system}, {"role": "user", "content": content}]
-    allowance = "max_completion_tokens" if REASONING_MODEL.match(model) else "max_tokens"
+    # Reasoning models refuse `max_tokens`, the only name that some others know.
+    allowance = "max_completion_tokens" if openai.REASONING_MODEL.match(model) else "max_tokens"
     return openai.question("/chat/completions", key, {"model": model, allowance: max_tokens, "messages": messages})
+
+
+def as_agent(model: str) -> Json:
+    return {"stream": True}

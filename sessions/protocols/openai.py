@@ -11,6 +11,7 @@ from sessions.protocols.jsonbytes import Bytes, Json, Malformed, array, canonica
 from sessions.protocols.wire import Envelope, Question
 
 SYSTEM_ROLES = [name for name, role in bodies.ROLES.items() if role == "system"]
+REASONING_MODEL = re.compile(r"gpt-[5-9]|o\d")
 DATA_URL = re.compile(r"data:([\w.+/-]{0,100})(?:;[\w=.-]{1,100}){0,5};base64,")
 LONG_CACHE = re.compile(r"gpt-(?:5\.[5-9]|[6-9])")
 # These keep a cache as long unless the request, or an organisation that retains no data, says otherwise.

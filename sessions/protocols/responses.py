@@ -161,3 +161,8 @@ def relay(expected: Expected, hidden: Collection[str]) -> Relay:
 def ask(model: str, key: str, system: str, blocks: Sequence[Block], max_tokens: int) -> Question:
     body = {"model": model, "max_output_tokens": max_tokens, "store": False, "instructions": system}
     return openai.question("/responses", key, body | {"input": [{"role": "user", "content": _content(blocks)}]})
+
+
+def as_agent(model: str) -> Json:
+    thinks = {"reasoning": {"effort": "low"}, "include": ["reasoning.encrypted_content"]}
+    return {"stream": True} | (thinks if openai.REASONING_MODEL.match(model) else {})

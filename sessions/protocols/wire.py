@@ -179,6 +179,9 @@ class Wire(Protocol):
     def ask(self, model: str, key: str, system: str, blocks: Sequence[Block], max_tokens: int) -> "Question":
         """A plain request of our own, for a summary."""
 
+    def as_agent(self, model: str) -> Json:
+        """The fields with which an agent's request differs from that: it streams, thinks and uses the cache."""
+
 
 class Question(Struct, frozen=True):
     path: str  # below the upstream's base URL
