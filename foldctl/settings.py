@@ -123,6 +123,7 @@ TEMPLATES = [
                 "django.templatetags.static",
                 "sessions.views.tags",
                 "sessions.views.revision_tags",
+                "sessions.views.statuses",
             ],
         },
     }

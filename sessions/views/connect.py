@@ -6,13 +6,11 @@ from django.http import HttpResponse
 from django.shortcuts import render
 
 from sessions.agents.base.launch import host_of
-from sessions.models import Request
 from sessions.services.accounts import callers
 from sessions.services.policy import summarizers, upstreams
 from sessions.services.policy.upstream_presets import PRESETS
 from sessions.services.proxy import connections
 from sessions.services.reports import request_health
-from sessions.views import statuses
 from sessions.views.shortcuts import SignedIn
 
 COMMANDS = {
@@ -33,8 +31,8 @@ def connect(request: SignedIn) -> HttpResponse:
     summarizer = summarizers.current(caller)
     known = {guide.agent for guide in shown}
     context = {
-        "guides": [(guide, _link(latest, guide.agent)) for guide in shown],
-        "others": [(agent, _link(latest, agent)) for agent in latest if agent not in known][:10],
+        "guides": [(guide, latest.get(guide.agent)) for guide in shown],
+        "others": [(agent, last) for agent, last in latest.items() if agent not in known][:10],
         "enable": callers.command(user, "enable", "").strip(),
         "upstreams": [_upstream(user, address, each) for each in upstreams.listed(caller)],
         "presets": ", ".join(PRESETS),
@@ -50,9 +48,3 @@ def _upstream(user: User, address: str, upstream: upstreams.Listed) -> dict[str,
     """With only its host, since the path of an operator's address can hold a secret."""
     url = "" if upstream.source == "clash" else address + upstreams.gateway_path(user, upstream.name)
     return {"name": upstream.name, "host": host_of(upstream.url), "url": url}
-
-
-def _link(latest: dict[str, Request | None], agent: str) -> dict[str, object]:
-    """For parts/connection.html."""
-    request = latest.get(agent)
-    return {"seen": agent in latest, "request": request, "failure": request and statuses.explain(request.status)}

@@ -17,7 +17,7 @@ from sessions.services.accounts import callers, permissions
 from sessions.services.reports import listings, overviews, proposals, request_health
 from sessions.services.reports.overviews import Totals
 from sessions.services.transfer import import_jobs
-from sessions.views import charts, formats, statuses
+from sessions.views import charts, formats
 from sessions.views.forms.queries import OverviewQuery, SessionQuery
 from sessions.views.shortcuts import SignedIn
 from sessions.views.tags import clock, title_of
@@ -59,7 +59,7 @@ def _needs(user: User) -> dict[str, Any]:
     failing = request_health.failing(permissions.sessions_for(user))
     waiting = proposals.approvable(user)
     needs = {
-        "failing": [(each, statuses.explain(each.request.status)) for each in failing[:SHOWN]],
+        "failing": failing[:SHOWN],
         "failing_count": len(failing),
         "late_jobs": overviews.late_jobs(user),
         "waiting": waiting[:SHOWN],

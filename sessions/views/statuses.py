@@ -1,10 +1,14 @@
-"""What a failed request's status means, and what to do about it."""
+"""Template filters for failed requests: a session's, what a status means, and what to do about it."""
 
 from typing import NamedTuple
 
+from django import template
 from django.utils.translation import gettext as _
 
-from sessions.models import Request
+from sessions.models import Request, Session
+from sessions.services.reports import request_health
+
+register = template.Library()
 
 
 class Explanation(NamedTuple):
@@ -12,7 +16,13 @@ class Explanation(NamedTuple):
     advice: str
 
 
-def explain(status: int) -> Explanation:
+@register.filter
+def failing(session: Session) -> list[request_health.Failing]:
+    return request_health.failing(Session.objects.filter(pk=session.pk)) if session.live else []
+
+
+@register.filter
+def explained(status: int) -> Explanation:
     cause, advice = _texts(status)
     return Explanation(cause if status == Request.BROKEN else f"{cause} ({status})", advice)
 

@@ -72,10 +72,10 @@ def test_a_name_that_the_environment_moves_stands_for_neither_address(command, u
     assert "hidden" not in command("upstream", "list").stdout
 
 
-def test_a_preset_needs_no_address(command, user):
-    command("upstream", "add", "ollama")
-    assert upstreams.known(callers.caller(user.pk))["ollama"] == "http://127.0.0.1:11434/v1"
-    command("upstream", "remove", "ollama")
+def test_a_preset_needs_no_address(command, user, name, monkeypatch):
+    monkeypatch.setitem(upstreams.PRESETS, name, "http://127.0.0.1:0/v1")
+    command("upstream", "add", name)
+    assert upstreams.known(callers.caller(user.pk))[name] == "http://127.0.0.1:0/v1"
 
 
 @pytest.mark.parametrize(

@@ -114,12 +114,16 @@ def only_demo(user: User) -> bool:
     return not permissions.real_sessions(user).exists()
 
 
+def counted(user: User, since: datetime) -> QuerySet[Session]:
+    """The sessions whose savings are added up."""
+    own = permissions.sessions_for(user, "own").filter(live=True, active_at__gte=since)
+    return own if only_demo(user) else own.exclude(format="demo")
+
+
 @lru_cache(maxsize=32)
 def _running_totals(user: User, changes_with: str, first: int, hours: int) -> list[tuple[float, Totals]]:
     start = datetime.fromtimestamp(first * HOUR, timezone.get_current_timezone())
-    own = permissions.sessions_for(user, "own").filter(live=True, active_at__gte=start)
-    own = own if only_demo(user) else own.exclude(format="demo")
-    calls = Request.objects.filter(session__in=own, at__gte=start, imported=False, status=200)
+    calls = Request.objects.filter(session__in=counted(user, start), at__gte=start, imported=False, status=200)
     sums = Count("pk"), Sum("prompt"), Sum("baseline"), Sum("cost"), Sum("baseline_cost")
     by_hour = {hour: rest for hour, *rest in calls.values_list(HourNumber("at")).annotate(*sums)}
     so_far = [0] * len(sums)

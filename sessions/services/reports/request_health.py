@@ -1,10 +1,12 @@
 """Whether providers are answering: the sessions whose requests fail, and how each agent's latest request ended."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
+from itertools import chain
 
 from django.contrib.auth.models import User
-from django.db.models import Count, Exists, Max, OuterRef, Q, QuerySet, Subquery
+from django.db.models import Max, OuterRef, QuerySet, Subquery
 from django.utils import timezone
+from more_itertools import map_reduce
 from msgspec import Struct
 
 from sessions.models import Branch, Request, Session
@@ -24,29 +26,22 @@ def failing(sessions: QuerySet[Session]) -> list[Failing]:
     """For each session, the last day's failed requests that no answer has followed. Newest first."""
     since = timezone.now() - RECENT
     active = Branch.objects.filter(session__in=sessions.filter(live=True), active_at__gt=since)
-    failed = _ended().filter(branch__in=active, at__gt=since).exclude(status=200)
-    # An answer to a title request or a sub-agent says nothing of the main conversation, which may use another model.
-    answered = _ended().filter(
-        Q(branch__aside=False) | Q(branch__aside=OuterRef("branch__aside")),
-        session=OuterRef("session"),
-        pk__gt=OuterRef("pk"),
-        status=200,
-    )
-    # After such a refusal foldctl may be trying again itself, and the agent has seen no error yet.
-    under_way = Request.objects.filter(branch=OuterRef("branch"), pk__gt=OuterRef("pk"), status=Request.PENDING)
-    standing = failed.exclude(Exists(answered)).exclude(Exists(under_way), status__in=BAD_REQUEST)
-    counts = dict(standing.values("session").annotate(last=Max("pk"), count=Count("pk")).values_list("last", "count"))
+    last_status = _ended().filter(branch=OuterRef("pk")).order_by("-pk").values("status")[:1]
+    stuck = active.alias(status=Subquery(last_status)).filter(status__gt=200).only("session", "aside")
+    by_session = map_reduce(stuck, lambda branch: branch.session_id, lambda branch: _unanswered(branch, since))
+    failed = [list(chain(*lists)) for lists in by_session.values()]
+    counts = {max(ids): len(ids) for ids in failed if ids}
     latest = Request.objects.filter(pk__in=counts).select_related("session").order_by("-pk")
-    return [Failing(request, counts[request.pk]) for request in latest if not _left_behind(request)]
+    return [Failing(request, counts[request.pk]) for request in latest if not _is_past(request)]
 
 
-def latest_by_agent(user: User) -> dict[str, Request | None]:
-    """Each agent's latest request to end in a main conversation, or None while none has."""
+def latest_by_agent(user: User) -> dict[str, Request]:
+    """Each agent's latest request to end in a main conversation."""
     main = _ended().filter(session=OuterRef("pk"), branch__aside=False).order_by("-pk")
     sessions = permissions.real_sessions(user).annotate(last=Subquery(main.values("pk")[:1]))
-    latest = dict(sessions.values_list("agent").annotate(Max("last")))
-    requests = Request.objects.in_bulk(filter(None, latest.values()))
-    return {agent: requests.get(pk) for agent, pk in latest.items()}
+    latest = [pk for _, pk in sessions.values_list("agent").annotate(Max("last")) if pk]
+    requests = Request.objects.filter(pk__in=latest).select_related("session").order_by("-pk")
+    return {request.session.agent: request for request in requests}
 
 
 def _ended() -> QuerySet[Request]:
@@ -55,8 +50,27 @@ def _ended() -> QuerySet[Request]:
     return sent.exclude(status__in=(Request.PENDING, Request.CLIENT_LEFT))
 
 
-def _left_behind(request: Request) -> bool:
-    """Whether its owner has given the session up, and the same agent and model have worked since in another."""
+def _unanswered(branch: Branch, since: datetime) -> list[int]:
+    """The ids of a branch's failed requests since its session was last answered."""
+    answered = _ended().filter(session=branch.session_id, status=200)
+    if not branch.aside:  # an answer to a title request or a sub-agent may be another model's
+        answered = answered.filter(branch__aside=False)
+    last = answered.aggregate(last=Max("pk", default=0))["last"]
+    return list(_ended().filter(branch=branch, pk__gt=last, at__gt=since).values_list("pk", flat=True))
+
+
+def _is_past(request: Request) -> bool:
+    return _is_being_remedied(request) or _was_given_up(request)
+
+
+def _is_being_remedied(request: Request) -> bool:
+    """After some refusals foldctl tries again by itself, and the agent has seen no error."""
+    later = Request.objects.filter(branch=request.branch_id, pk__gt=request.pk)
+    return request.status in BAD_REQUEST and later.filter(status=Request.PENDING).exists()
+
+
+def _was_given_up(request: Request) -> bool:
+    """Whether the session has gone quiet, and the same agent and model have worked since in another."""
     if timezone.now() - request.at < GIVEN_UP:
         return False
     session = request.session
