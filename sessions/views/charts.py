@@ -15,6 +15,7 @@ Format = Callable[[float], str]
 MOST_POINTS = 600
 MOST_STOPS = 100
 MOST_MARKERS = 80
+FEWEST_COLUMNS = 7  # the room for so many is kept, or two would be slabs
 
 
 class Series(NamedTuple):
@@ -88,6 +89,21 @@ def lines(
         "rules": [(y(rule.value), rule, shown(rule.value)) for rule in rules],
         "markers": [(x(marker.position), y(marker.value), marker) for marker in markers],
         "stops": [(round(x(at) - width / 2, 2), width, tip(at), url(at)) for at in stops],
+    }
+
+
+def columns(title: Text, bars: Sequence[Bar], shown: Format = formats.tokens) -> dict[str, Any]:
+    """For parts/columns.html: the bars upright, side by side."""
+    ticks, y = _scale([bar.value for bar in bars], shown)
+    width = 100 / max(len(bars), FEWEST_COLUMNS)
+    left = (100 - width * len(bars)) / 2
+    placed = [(round(left + width * n, 3), y(bar.value), bar) for n, bar in enumerate(bars)]
+    return {
+        "title": title,
+        "ticks": ticks,
+        "width": round(width, 3),
+        "columns": [(x, top, round(y(0) - top, 2), bar, shown(bar.value)) for x, top, bar in placed],
+        "names": [(round(placed[n][0] + width / 2, 2), bars[n].label) for n in spread(len(bars), 5)],
     }
 
 

@@ -43,6 +43,7 @@ MENUS = {
         Link("overview", _("Overview"), "home"),
         Link("approvals", _("Approvals"), "inbox", ("revision",)),
         Link("sessions", _("Sessions"), "message", ("branches", "damaged", "verify", *_url_names(SESSION_TABS))),
+        Link("costs", _("Costs"), "coin"),
         Link("search", _("Search"), "search"),
     ],
     "setup": [

@@ -1,0 +1,155 @@
+import shutil
+import textwrap
+from collections.abc import Sequence
+from datetime import UTC, datetime, tzinfo
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from foldctl import boot, home, terminal
+from foldctl.cli import AsJson, ProjectFolder, SessionOrAll, UserName, find_project, find_session
+from sessions.errors import Refused
+
+if TYPE_CHECKING:
+    from sessions.services.reports.costs import Part, Report, Share
+    from sessions.services.reports.findings import Finding
+
+app = typer.Typer()
+SHOWN = 7
+SHOWN_PARTS = 3
+SHOWN_DAYS = 14
+WIDEST = 100
+LONGEST_NAME = 48  # of a longer one, a path's end says the most
+INDENT = "  "
+
+
+def _day(meaning: str) -> Any:
+    return typer.Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help=meaning)
+
+
+@app.command()
+def report(
+    session: SessionOrAll = None,
+    days: Annotated[int | None, typer.Option(min=1, help="The last so many days. By default, all time.")] = None,
+    since: Annotated[datetime | None, _day("The first day.")] = None,
+    until: Annotated[datetime | None, _day("The last day.")] = None,
+    project: ProjectFolder = None,
+    agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
+    model: Annotated[str | None, typer.Option(help="Only the calls to this model.")] = None,
+    source: Annotated[Literal["live", "imported"] | None, typer.Option(help="Only these sessions.")] = None,
+    as_json: AsJson = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="A row for each day, session, model and part.")] = False,
+    user: UserName = None,
+) -> None:
+    """Show where the money goes, and what to do about it."""
+    if as_json and as_csv:
+        raise Refused("Give --json or --csv, not both.")
+    zone = _local_zone()  # before Django puts the process on UTC
+    boot.open_store()
+
+    from sessions.engine.history.messages import clean
+    from sessions.services.accounts import callers
+    from sessions.services.reports import cost_tables, costs
+    from sessions.services.reports.cost_scopes import Period, Scope
+
+    owner = callers.local_user(user)
+    scope = Scope(
+        Period.of(zone, days, since.date() if since else None, until.date() if until else None),
+        project=None if project is None else find_project(owner, project),
+        agent=agent and clean(agent),
+        model=model and clean(model),
+        source=source,
+        session=None if session is None else find_session(owner, session, "view").pk,
+    )
+    if as_csv:
+        for chunk in cost_tables.chunks(owner, scope):
+            typer.echo(terminal.printable(chunk).encode(), nl=False)
+        return
+    found = costs.report(owner, scope)
+    if as_json:
+        terminal.echo_json(found)
+    elif found.sessions:
+        print_report(found, zone)
+    elif scope == Scope(Period(zone)):
+        terminal.echo("There are no model calls yet. Try `foldctl import` or `foldctl run claude`.", err=True)
+    else:
+        terminal.echo("No model call matches.", err=True)
+
+
+def _local_zone() -> tzinfo:
+    import tzlocal
+
+    try:
+        return tzlocal.get_localzone()
+    except (LookupError, ValueError, OSError):  # a TZ such as CET-1 has no name
+        return datetime.now(UTC).astimezone().tzinfo or UTC
+
+
+def print_report(found: "Report", zone: tzinfo) -> None:
+    total = found.total
+    bill = f"{_money(total.dollars)} at list prices" if total.dollars else f"{total.tokens:,} tokens"
+    calls = f"{_counted(total.calls, 'call')} in {_counted(found.sessions, 'session')}"
+    terminal.line(f"{bill}: {calls}, {found.by_day[0].name} to {found.by_day[-1].name}", bold=True)
+    if found.subscription_dollars:
+        _paragraph(f"Subscriptions paid for {_money(found.subscription_dollars)} of that, in quota.")
+    if total.unpriced:
+        _paragraph(f"{_counted(total.unpriced, 'call')} to models without a price count only as tokens.")
+    if total.estimated:
+        _paragraph(f"The tokens of {_counted(total.estimated, 'call')} are estimated, since no usage was reported.")
+    for finding in found.findings:
+        _print_finding(finding, zone)
+    if total.dollars and not found.findings:
+        terminal.echo("\nNothing stands out.")
+    causes = [row for cause in found.by_cause for row in _cause_rows(cause)]
+    _print_table("Cause", causes, found)
+    for heading, shares in (("Project", found.by_project), ("Agent", found.by_agent), ("Model", found.by_model)):
+        _print_table(heading, [(each.name or "(unknown)", each) for each in shares[:SHOWN]], found, len(shares) - SHOWN)
+    days = [(each.name, each) for each in found.by_day[::-1][:SHOWN_DAYS]]
+    _print_table("Day", days, found, len(found.by_day) - SHOWN_DAYS)
+    terminal.echo("\nThe split by cause is an estimate. `foldctl report --csv` has every row.")
+
+
+def _print_finding(finding: "Finding", zone: tzinfo) -> None:
+    terminal.echo()
+    terminal.line(f"{_money(finding.dollars)}  {finding.title}", bold=True)
+    _paragraph(f"{finding.facts} {finding.advice}", INDENT)
+    for step in finding.evidence:
+        terminal.line(f"{INDENT}- {step.at.astimezone(zone):%Y-%m-%d %H:%M}, {step.tokens:,} tokens. {step.note}")
+        terminal.echo(f"{INDENT}  {home.address()}{step.path}")
+
+
+def _cause_rows(cause: "Part") -> list[tuple[str, "Part"]]:
+    return [(cause.label, cause), *((f"· {part.label}", part) for part in cause.parts[:SHOWN_PARTS])]
+
+
+def _print_table(heading: str, rows: "Sequence[tuple[str, Part | Share]]", found: "Report", more: int = 0) -> None:
+    total = found.total
+
+    def cells(name: str, each: "Part | Share") -> tuple[str, ...]:
+        share = each.dollars / total.dollars if total.dollars else each.tokens / (total.tokens or 1)
+        shown = name if len(name) <= LONGEST_NAME else f"{name[:2]}…{name[3 - LONGEST_NAME :]}"
+        return (
+            shown,
+            _money(each.dollars) if each.dollars else "",
+            f"{share:.0%}",
+            f"{each.tokens:,}" if each.tokens else "",
+        )
+
+    terminal.echo()
+    numbers = ("Cost", "Share", "Tokens")
+    terminal.table((heading, *numbers), [cells(*row) for row in rows], right=numbers)
+    if more > 0:
+        terminal.echo(f"and {more:,} more")
+
+
+def _paragraph(text: str, indent: str = "") -> None:
+    width = min(shutil.get_terminal_size().columns, WIDEST)
+    terminal.echo(textwrap.fill(text, width, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False))
+
+
+def _money(dollars: float) -> str:
+    return f"${dollars:,.{3 if dollars < 0.0995 else 2}f}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

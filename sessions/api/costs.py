@@ -1,0 +1,44 @@
+"""Where the money goes."""
+
+from datetime import date
+from zoneinfo import ZoneInfo
+
+from django.http import StreamingHttpResponse
+from ninja import Field, Query, Router, Schema
+
+from sessions.api.base import Called, Number, Text
+from sessions.services.reports import cost_tables, costs
+from sessions.services.reports.cost_scopes import Period, Scope, Source
+from sessions.services.reports.costs import Report
+from sessions.web.bodies import streamed
+
+router = Router(tags=["costs"])
+
+
+class Wanted(Schema):
+    days: Number | None = Field(None, description="The last so many times 24 hours. By default, all time.")
+    since: date | None = Field(None, description="The first day.")
+    until: date | None = Field(None, description="The last day.")
+    time_zone: ZoneInfo = Field(ZoneInfo("UTC"), description="In which days begin, such as Europe/Paris.")
+    project: Text | None = None
+    agent: Text | None = None
+    model: Text | None = None
+    source: Source | None = None
+    session: Number | None = None
+
+    def scope(self) -> Scope:
+        period = Period.of(self.time_zone, self.days, self.since, self.until)
+        return Scope(period, self.project, self.agent, self.model, self.source, self.session)
+
+
+@router.get("/report", response=Report)
+def get_report(request: Called, wanted: Query[Wanted]) -> Report:
+    """The bill of your own sessions at list prices, by cause, project, agent, model and day, with findings."""
+    return costs.report(request.auth, wanted.scope())
+
+
+@router.get("/report.csv")
+def get_report_csv(request: Called, wanted: Query[Wanted]) -> StreamingHttpResponse:
+    """One row for each day, session, model and part of the bill."""
+    rows = map(str.encode, cost_tables.chunks(request.auth, wanted.scope()))
+    return StreamingHttpResponse(streamed(rows), content_type="text/csv; charset=utf-8")

@@ -1,0 +1,184 @@
+"""What each part of a prompt is charged to: a cause, and within it a tool, a server, a command or a file."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import pairwise, takewhile
+from typing import Literal, NamedTuple
+
+from more_itertools import sliced
+
+from sessions.engine.history.items import CONTROL_TOOLS, TOOL_SERVER
+from sessions.engine.history.messages import Block, Message, Part, Texts, label
+from sessions.engine.index.actions import COMMAND_CHARS, COMMAND_KEYS
+from sessions.engine.index.extracts import BATCH, Extract
+from sessions.engine.planning.repeats import Repeats
+
+Cause = Literal[
+    "system", "definitions", "mcp", "user", "notices", "results", "rereads", "replies", "thinking", "output",
+    "rebuilds", "foldctl", "unrecorded",
+]  # fmt: skip
+Place = tuple[int, int]  # a message's seq, and a part's place in it
+
+LEAST_NAMED = 60  # tokens; finding what made a shorter result costs more than knowing it is worth
+LEAST_PREFIXED = 3
+MOST_PROGRAMS = 3
+MCP_NAME = re.compile(r"mcp__(.+?)(?:__|$)")
+SHELL = re.compile(r"(?:\S*/)?(?:ba|z|da)?sh +-l?c +['\"]?")
+QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\$\([^()]*\)|\\\n|(?:^|(?<=\s))#.*""")
+SEPARATOR = re.compile(r"&&|\|\||[;\n]")
+PREAMBLE = re.compile(r"\w+=.*|-.*|\d+[smh]?|sudo|env|time|timeout|nice|command|exec|do|then|else|[!{]")
+WORD = re.compile(r"[a-z][\w:.-]*")
+SILENT = {
+    "cd", "pushd", "popd", "echo", "printf", "export", "set", "source", ".", "sleep", "true", "mkdir", "for", "while",
+    "if", "done", "fi", "}",
+}  # fmt: skip
+HAVE_SUBCOMMANDS = {
+    "git", "gh", "go", "cargo", "npm", "pnpm", "yarn", "bun", "bunx", "npx", "deno", "uv", "uvx", "poetry", "pip",
+    "make", "just", "mise", "docker", "kubectl", "terraform", "dotnet", "mvn", "gradle", "gradlew", "swift", "bundle",
+    "rake", "rails", "mix", "composer", "flutter", "aws", "gcloud",
+}  # fmt: skip
+LEADS_ON = {"run", "exec", "-m", "compose", "pr", "issue"}  # subcommands that say nothing without the next word
+TAKES_VALUE = {"-C", "-c", "--prefix", "--cwd", "--filter", "--repo", "-R"}
+
+
+class Account(NamedTuple):
+    cause: Cause
+    name: str = ""
+    detail: str = ""  # the command behind a shell's output, or a tool of an MCP server
+
+
+class Repeat(NamedTuple):
+    path: str
+    earlier: Place
+
+
+def server_of(tool: str) -> str:
+    return found[1] if (found := MCP_NAME.match(tool)) else ""
+
+
+def definitions(head: Sequence[Block], prefixed: bool) -> Iterator[Account]:
+    """One for each block. A `prefixed` agent marks a server's tools only by the first word of their names."""
+    prefixes = Counter(block.tool.partition("_")[0] for block in head if prefixed and "_" in block.tool)
+    for block in head:
+        prefix = block.tool.partition("_")[0]
+        server = server_of(block.namespace or block.tool) or prefix * (prefixes[prefix] >= LEAST_PREFIXED)
+        if not block.tool:
+            yield Account("system", "prompt")
+        elif server == TOOL_SERVER or block.tool.endswith(CONTROL_TOOLS):
+            yield Account("foldctl", "tools")
+        elif server:
+            yield Account("mcp", label(server), label(block.tool))
+        else:
+            yield Account("definitions", label(block.tool))
+
+
+@lru_cache(maxsize=4096)
+def command_name(command: str) -> str:
+    """The programs that a command line runs, with their subcommands: `cd app && go test ./... | tail` is `go test`."""
+    script = command.strip().partition("<<")[0]
+    if shell := SHELL.match(script):
+        script = script[shell.end() :].rstrip("'\"")
+    pipelines = SEPARATOR.split(QUOTED.sub(" ", script))
+    names = list(dict.fromkeys(filter(None, (_program(each.partition("|")[0]) for each in pipelines))))
+    return label("; ".join(names[:MOST_PROGRAMS]) + "; …" * (len(names) > MOST_PROGRAMS))
+
+
+def _program(command: str) -> str:
+    words = command.strip("() \t").split()
+    words = words[len(list(takewhile(PREAMBLE.fullmatch, words))) :]
+    if not words or words[0] in SILENT:
+        return ""
+    name = [words[0].rpartition("/")[2]]
+    wanted = name[0] in HAVE_SUBCOMMANDS
+    for before, word in pairwise(words):
+        if word == "-m" and name[-1].startswith("python"):
+            name.append(word)
+            wanted = True
+        elif wanted and not word.startswith("-") and before not in TAKES_VALUE:
+            if not WORD.fullmatch(word):
+                break
+            name.append(word)
+            wanted = word in LEADS_ON
+    return " ".join(name)
+
+
+class Causes:
+    """Of one session's messages. It reads only the calls with long results, and the files that were read twice."""
+
+    def __init__(self, archive: Sequence[Message], texts: Texts) -> None:
+        self.command_lines: dict[Place, str] = {}  # by the place of the result
+        self._repeats: dict[Place, Repeat] = {}
+        pairs = list(_long_results(archive))
+        reads = []
+        for (_, result), call in zip(pairs, _extracts(archive, [call for call, _ in pairs], texts), strict=True):
+            if call is None:
+                continue
+            if words := [value for key, value in call.action.arguments if key in COMMAND_KEYS]:
+                self.command_lines[result] = " ".join(words)[:COMMAND_CHARS]
+            if call.action.printed:
+                reads.append((call, result))
+        self._find_repeats(archive, texts, reads)
+
+    def _find_repeats(self, archive: Sequence[Message], texts: Texts, reads: list[tuple[Extract, Place]]) -> None:
+        times = Counter(_file_name(call) for call, _ in reads)
+        reads = [(call, place) for call, place in reads if times[_file_name(call)] > 1]
+        repeats = Repeats()
+        for (call, place), result in zip(reads, _extracts(archive, [place for _, place in reads], texts), strict=True):
+            if result and (output := repeats.add(call, result)) and (earlier := output.repeats):
+                before = earlier.message.seq, earlier.message.parts.index(earlier.part)
+                self._repeats[place] = Repeat(label(output.subject, 500), before)
+
+    def copies(self, place: Place) -> Iterator[Repeat]:
+        """The earlier reads that held this one's text, latest first."""
+        while repeat := self._repeats.get(place):
+            yield repeat
+            place = repeat.earlier
+
+    def account(self, message: Message, place: Place) -> Account:
+        part = message.parts[place[1]]
+        if part.tool.endswith(CONTROL_TOOLS):
+            return Account("foldctl", "rounds")
+        if part.kind == "thinking":
+            return Account("thinking", "carried")
+        if message.role == "assistant":
+            return Account("replies", label(part.tool))
+        if part.call:
+            return Account("results", label(part.tool), command_name(self.command_lines.get(place, "")))
+        if part.instructs and part.injected:
+            return Account("system", "instructions")
+        if message.role == "system":
+            return Account("system", "prompt")
+        if part.injected or part.kind == "other":
+            return Account("notices")
+        return Account("user", "text" if part.kind == "text" else "attachments")
+
+
+def _long_results(archive: Sequence[Message]) -> Iterator[tuple[Place, Place]]:
+    """Where each one's call is, and where it is."""
+    calls = {}
+    for message in archive:
+        for number, part in enumerate(message.parts):
+            if part.kind == "call":
+                calls[part.call] = message.seq, number
+            elif _is_long_result(part) and part.call in calls:
+                yield calls[part.call], (message.seq, number)
+
+
+def _is_long_result(part: Part) -> bool:
+    return part.kind == "result" and part.tokens >= LEAST_NAMED
+
+
+def _extracts(archive: Sequence[Message], places: Sequence[Place], texts: Texts) -> Iterable[Extract | None]:
+    for batch in sliced(places, BATCH):
+        seqs = list({seq for seq, _ in batch})
+        read = dict(zip(seqs, texts.read([archive[seq] for seq in seqs]), strict=True))
+        for seq, number in batch:
+            message = archive[seq]
+            whole = len(read[seq]) == len(message.parts)  # a deleted message is stored blank
+            yield Extract(message, message.parts[number], read[seq][number]) if whole else None
+
+
+def _file_name(call: Extract) -> str:
+    return call.action.printed.replace("\\", "/").rpartition("/")[2]

@@ -1,0 +1,217 @@
+"""One session's bill by cause: every request replayed against the history and the ledger that it was sent with."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from functools import cache
+from itertools import pairwise, takewhile
+
+from django.db.models import Q
+from more_itertools import map_reduce, partition
+from msgspec import Struct, structs
+
+from sessions.engine.conditions.economics import Prices
+from sessions.engine.conditions.meter import Usage
+from sessions.engine.history import ranges
+from sessions.engine.history.items import FRAMING
+from sessions.engine.history.ledger import Ledger
+from sessions.engine.history.messages import Message
+from sessions.engine.history.surface import Surface
+from sessions.engine.planning import causes
+from sessions.engine.planning.causes import Account, Causes
+from sessions.engine.planning.charges import UNRECORDED, Bill, Books, Charger, Definition, Sheet, log_scale
+from sessions.engine.planning.statements import Statement, statement
+from sessions.errors import NotFound
+from sessions.models import Event, Request
+from sessions.pacing import paced
+from sessions.protocols import WIRES
+from sessions.protocols.jsonbytes import Malformed
+from sessions.services.accounts import callers
+from sessions.services.archive import contents, snapshots
+from sessions.services.archive.branches import BranchState, Route
+from sessions.services.archive.codecs import pack
+from sessions.services.archive.state import SessionState
+from sessions.services.policy import catalog, policies
+from sessions.services.reports.measurements import Measure
+
+logger = logging.getLogger(__name__)
+Purpose = Request.Purpose
+UNMARKED_SERVERS = ("opencode",)  # agents that name an MCP server's tools `server_tool`
+LONGEST_REPLY = 200  # messages
+
+
+class Row(Struct, frozen=True, gc=False):
+    """A request that was billed."""
+
+    pk: int
+    branch_id: int
+    purpose: str
+    at: datetime
+    model: str
+    imported: bool
+    head_id: int | None
+    length: int
+    entries: int
+    hidden: list[int]
+    estimated: bool
+    prompt: int
+    cache_read: int
+    cache_write: int
+    output: int
+    cost: float | None
+    miss: str
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(self.prompt, min(self.cache_read, self.prompt), self.cache_write, self.output)
+
+
+class Replay:
+    """A branch, grown again from its start as its requests saw it."""
+
+    def __init__(self, state: SessionState, branch: BranchState) -> None:
+        self._state = state
+        self._empty = structs.replace(branch.saved, path=[], ledger=[], route=pack(Route()))
+        self._slots = ranges.unpack(branch.path)
+        self._entry_seqs = ranges.unpack(branch.entry_seqs)
+        self._rewind()
+
+    def _rewind(self) -> None:
+        self._past = BranchState(self._empty, self._state.messages, self._state.entries)
+        self._taken = 0
+
+    def surface(self, row: Row) -> Surface:
+        if row.entries < len(self._past.ledger.entries):
+            self._rewind()
+        self._enter(row.entries)
+        if row.length < self._past.length:
+            self._rewind()
+            self._enter(row.entries)
+        while slots := self._slots[self._taken : self._taken + row.length - self._past.length]:
+            self._past.extend(slots)
+            self._taken += len(slots)
+        surface = self._past.surface
+        if row.purpose == Purpose.UNFOLDED:
+            return surface.under(Ledger(self._state.messages))
+        if row.hidden:
+            surface = surface.copy()
+            surface.hide(self._state.messages[seq] for seq in row.hidden)
+        return surface
+
+    def reply(self) -> list[Message]:
+        """To the request whose surface was the last asked for."""
+        following = (self._state.messages[slot] for slot in self._slots[self._taken : self._taken + LONGEST_REPLY])
+        return list(takewhile(lambda message: message.role == "assistant", following))
+
+    def _enter(self, count: int) -> None:
+        for seq in self._entry_seqs[len(self._past.ledger.entries) : count]:
+            self._past.enter(seq)
+
+
+class Tally:
+    def __init__(self, state: SessionState, rows: Sequence[Row]) -> None:
+        self.state = state
+        self.books = Books()
+        self.caller = callers.caller(state.owner_id)
+        self.causes = Causes(state.messages, state.archive)
+        self.branches = {branch.id: branch for branch in state.branches.values()}
+        steps, self.without_prompt = partition(lambda row: row.purpose == Purpose.SUMMARY or not row.prompt, rows)
+        self.rows = map_reduce(steps, lambda row: row.branch_id)
+        self.scales = self._scales()
+        self.prunings = list(Event.objects.filter(session=state.id, kind="pruned").values_list("at", "data"))
+        self.count = cache(contents.count)
+        self.head = cache(self._head)
+        self.policy = cache(lambda model: policies.resolved(self.caller, model, state.id).policy)
+
+    def sheets(self) -> list[Sheet]:
+        for row in self.without_prompt:
+            account = Account("foldctl", "summaries") if row.purpose == Purpose.SUMMARY else UNRECORDED
+            self.books.charge_whole(_bare_bill(row), account)
+        for branch_id in sorted(self.rows):
+            self._charge(self.branches[branch_id])
+        return self.books.sheets()
+
+    def _charge(self, branch: BranchState) -> None:
+        rows = self.rows[branch.id]
+        charger = Charger(self.books, self.causes)
+        if rows[0].miss and (before := self._before(branch, rows[0])):
+            parent = self.branches[before.branch_id]
+            surface = Replay(self.state, parent).surface(before)
+            charger.assume(self._bill(parent, before), self.head(before.head_id, parent.route.agent), surface)
+        replay = Replay(self.state, branch)
+        prunings = sorted(self.prunings, key=lambda pruning: pruning[0], reverse=True)
+        for row in paced(rows):
+            pruned = set[str]()
+            while prunings and prunings[-1][0] <= row.at:
+                pruned.update(prunings.pop()[1].get("calls", ()) if row.imported else ())
+            surface = replay.surface(row)
+            head = self.head(row.head_id, branch.route.agent)
+            charger.charge(self._bill(branch, row), head, surface, replay.reply(), pruned)
+        charger.close()
+
+    def _before(self, branch: BranchState, first: Row) -> Row | None:
+        """The request whose cache a branch's first one missed."""
+        if branch.parent is None or branch.kind == "compaction":
+            return None
+        earlier = [row for row in self.rows.get(self.state.branches[branch.parent].id, ()) if row.pk < first.pk]
+        return earlier[-1] if earlier else None
+
+    def _bill(self, branch: BranchState, row: Row) -> Bill:
+        bill = _bare_bill(row)
+        model = snapshots.model_of(self.caller, branch.route)._replace(name=row.model)
+        prices = catalog.prices(model, self.policy(row.model), row.prompt, bill.at)
+        partial = row.imported or row.purpose == Purpose.UNFOLDED
+        return structs.replace(bill, prices=prices, scale=self.scales.get(row.model, 1.0) if partial else None)
+
+    def _scales(self) -> dict[str, float]:
+        growths = defaultdict[str, list[tuple[Sequence[Message], int]]](list)
+        for branch_id, rows in self.rows.items():
+            for last, row in pairwise(rows):
+                if row.imported and not row.estimated and last.model == row.model:
+                    added = self.branches[branch_id].history[last.length : row.length]
+                    growths[row.model].append((added, row.prompt - last.prompt))
+        return {model: log_scale(steps) for model, steps in growths.items()}
+
+    def _head(self, head_id: int | None, agent: str) -> list[Definition]:
+        if head_id is None:
+            return []
+        protocol, raw = contents.load_one(head_id)
+        try:
+            blocks = WIRES[protocol].parse_head(raw)
+        except Malformed:
+            return []
+        accounts = causes.definitions(blocks, agent in UNMARKED_SERVERS)
+        return [
+            Definition(account, FRAMING + self.count(block.text), block.tool, block.text)
+            for account, block in zip(accounts, blocks, strict=True)
+        ]
+
+
+def take(session_id: int) -> tuple[Statement, list[Sheet]]:
+    rows = list(_rows(session_id))  # before the state, so that all that they name is in it
+    state = SessionState(session_id)  # not the cached one, for whose lock the session's requests would wait
+    try:
+        state.refresh()
+        sheets = Tally(state, rows).sheets()
+    except NotFound:
+        raise
+    except Exception:  # one damaged session must not take the report with it, nor drop out of the bill
+        logger.exception("Session %s could not be charged by cause", session_id)
+        books = Books()
+        for row in rows:
+            books.charge_whole(_bare_bill(row), UNRECORDED)
+        sheets = books.sheets()
+    return statement(sheets), sheets
+
+
+def _rows(session_id: int) -> Iterator[Row]:
+    billed = Request.objects.filter(Q(status=200) | Q(imported=True), session=session_id)
+    return (Row(*values) for values in billed.order_by("pk").values_list(*Row.__struct_fields__))
+
+
+def _bare_bill(row: Row) -> Bill:
+    return Bill(row.pk, row.at.timestamp(), row.model, row.usage, row.cost, Prices(), row.miss, row.estimated)
+
+
+COSTS = Measure("costs", 1, take, Statement, list[Sheet])
