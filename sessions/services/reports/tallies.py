@@ -2,13 +2,13 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import cache
 from itertools import pairwise, takewhile
 
 from django.db.models import Q
-from more_itertools import map_reduce, partition
+from more_itertools import map_reduce, partition, sliced
 from msgspec import Struct, structs
 
 from sessions.engine.conditions.economics import Prices
@@ -23,7 +23,7 @@ from sessions.engine.planning.causes import Account, Causes
 from sessions.engine.planning.charges import UNRECORDED, Bill, Books, Charger, Definition, Sheet, log_scale
 from sessions.engine.planning.statements import Statement, statement
 from sessions.errors import NotFound
-from sessions.models import Event, Request
+from sessions.models import Event, Request, Session
 from sessions.pacing import paced
 from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import Malformed
@@ -33,6 +33,7 @@ from sessions.services.archive.branches import BranchState, Route
 from sessions.services.archive.codecs import pack
 from sessions.services.archive.state import SessionState
 from sessions.services.policy import catalog, policies
+from sessions.services.reports import measurements
 from sessions.services.reports.measurements import Measure
 
 logger = logging.getLogger(__name__)
@@ -215,3 +216,8 @@ def _bare_bill(row: Row) -> Bill:
 
 
 COSTS = Measure("costs", 1, take, Statement, list[Sheet])
+
+
+def store(session_ids: Iterable[int]) -> None:
+    for some in sliced(list(session_ids), contents.BATCH):
+        measurements.store(COSTS, Session.objects.filter(pk__in=some))
