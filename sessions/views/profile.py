@@ -11,7 +11,7 @@ from sessions.engine.planning.profile import Largest
 from sessions.services.reports import profiles, proposals, transcripts
 from sessions.services.reports.profiles import Course
 from sessions.services.revisions import plans
-from sessions.views import charts, formats, labels
+from sessions.views import charts, effects, formats, labels
 from sessions.views.session_page import SessionPage, session_page
 from sessions.views.shortcuts import SignedIn, address
 from sessions.views.tags import clock
@@ -49,6 +49,7 @@ def profile(request: SignedIn, session_id: int) -> HttpResponse:
         held=transcripts.glimpses(outline, held),
         queued=len(outline.ledger.queued),
         wait=outline.states.wait,
+        **effects.on_profile(session),
     )
 
 

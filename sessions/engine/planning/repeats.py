@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Literal
 
-from more_itertools import sliced
+from more_itertools import last, sliced
 from msgspec import Struct
 
 from sessions.engine.history.items import CONTROL_TOOLS
@@ -68,13 +68,18 @@ class File:
     def take(self, lines: list[str]) -> Output | None:
         """Note the next read's lines. If none is new, returns the earlier read that was the last to hold most."""
         hashes = list(map(hash, lines))
-        holders = Counter(self._holders[line] for line in hashes if line in self._holders)
         moved = (pair for pair in pairwise(lines) if hash(pair) not in self._pairs and pair[0] not in self._ends)
-        unchanged = holders.total() == len(lines) and not any(moved)
+        unchanged = all(line in self._holders for line in hashes) and not any(moved)
+        earlier = self.last_to_hold(lines) if unchanged else None
         self._holders.update(dict.fromkeys(hashes, len(self.reads)))
         self._pairs.update(map(hash, pairwise(lines)))
         self._ends.add(lines[-1])
-        return self.reads[holders.most_common(1)[0][0]] if unchanged else None
+        return earlier
+
+    def last_to_hold(self, lines: Iterable[str]) -> Output | None:
+        """The read that was the last to return most of these lines; if none returned any, the latest."""
+        holders = Counter(self._holders[line] for line in map(hash, lines) if line in self._holders)
+        return self.reads[holders.most_common(1)[0][0]] if holders else last(self.reads, None)
 
 
 class Repeats:
@@ -97,7 +102,7 @@ class Repeats:
         if sum(map(len, lines)) < LEAST_CHARS:
             return None
         path = call.action.printed
-        file = self._file(path)
+        file = self.file(path)
         file.reads.append(Output("read", path, call.message, result.message, result.part, file.take(lines)))
         return file.reads[-1]
 
@@ -112,7 +117,7 @@ class Repeats:
         self._commands[key] = output
         return output
 
-    def _file(self, path: str) -> File:
+    def file(self, path: str) -> File:
         """A relative path stands for a longer one that ends in it."""
         path = "/" + path.replace("\\", "/").removeprefix("./").lstrip("/")
         namesakes = self._files[path.rpartition("/")[2]]

@@ -3,8 +3,12 @@
 import random
 import struct
 import zlib
+from collections.abc import Iterable
+from itertools import product
 
 from msgspec import Struct
+
+from sessions.protocols.jsonbytes import Json
 
 VERBS = ("load", "parse", "validate", "merge", "refresh", "settle", "encode", "resolve", "expire", "reconcile")
 BODIES = (
@@ -15,6 +19,20 @@ BODIES = (
     "    with store.transaction():\n        store.update({noun}, {field}=normalise_{field}({noun}.{field}))",
     '    cached = cache.get(("{noun}", {noun}.id))\n    if cached is not None and not force:\n        return cached',
 )
+RULES = (
+    "check its `{field}` first, and refuse an empty one",
+    "never trust the `{field}` that a client sends",
+    "keep the old `{field}` until the transaction commits",
+    "log the `{field}`, and nothing that names a person",
+)
+SERVERS = {
+    "jira": [
+        f"{verb}_{noun}" for noun in ("issue", "sprint", "comment", "board") for verb in ("get", "create", "search")
+    ],
+    "github": ["list_pull_requests", "get_issue"],
+    "sentry": ["list_errors", "get_trace", "resolve_error"],
+}
+OPTIONS = ("project", "owner", "label", "status", "milestone", "component", "priority", "team", "version", "page")
 
 
 class Project(Struct, frozen=True):
@@ -27,6 +45,12 @@ class Project(Struct, frozen=True):
     steps: int  # in a turn, about
     hours_ago: float
     policy: dict[str, object]
+    pauses: tuple[int, ...]  # seconds before each task, in turn
+    servers: tuple[str, ...] = ()  # MCP servers
+    late_server: str = ""  # one that the user connects halfway through
+    references: tuple[str, ...] = ()  # documents that the agent reads at the start, and again once they are folded
+    favourite: str = ""  # a file that it reads in every turn
+    reviewed_turns: int = 0  # at the end, under review
 
     @property
     def folder(self) -> str:
@@ -47,7 +71,7 @@ PROJECTS = (
             "Tidy up: remove the helpers that nothing calls any more.",
             "Run everything once more and give me a summary for the pull request.",
         ),
-        20, 130, {},
+        20, 130, {}, (40, 420, 90, 540, 5400, 200, 480, 660), servers=("jira", "github"),
     ),
     Project(
         "tile-server", "opencode", "claude-sonnet-4-5",
@@ -59,10 +83,11 @@ PROJECTS = (
             "Labels are cut off at tile edges since that change. Fix it and add a test.",
             "Document the new cache settings.",
         ),
-        14, 75, {"preset": "fold-context", "summaries": False, "trigger_tokens": 60_000},
+        14, 75, {"preset": "fold-context", "summaries": False, "trigger_tokens": 90_000}, (40, 450, 600, 900, 390),
+        servers=("jira",), late_server="sentry",
     ),
     Project(
-        "search-indexer", "dsh", "deepseek-flash",
+        "search-indexer", "pi", "claude-sonnet-4-6",
         ("document", "segment", "query", "shard", "token"), ("language", "offset", "score", "checksum"),
         (
             "中文的单字查询总是返回空结果。请找出原因并修复，不要重建整个索引。",
@@ -70,18 +95,22 @@ PROJECTS = (
             "给这两处都补上测试，然后运行全部测试。",
             "最后整理一下改动，写一段提交说明。",
         ),
-        18, 30, {"preset": "history-fold", "archive_files": False, "trigger_tokens": 56_000, "keep_recent": 20},
+        18, 30, {"preset": "history-fold", "archive_files": False, "trigger_tokens": 75_000, "keep_recent": 20},
+        (40, 380, 720, 1100), favourite="config/analyzers.py",
     ),
     Project(
-        "booking-app", "pi", "claude-opus-5-5",
+        "booking-app", "claude", "claude-opus-5-5",
         ("booking", "room", "guest", "calendar", "reminder"), ("timezone", "starts_at", "capacity", "locale"),
         (
             "Bookings made on the night the clocks change end up an hour off. Store everything in UTC.",
             "Recurring bookings must keep their local time, though. Handle those separately.",
             "Reminders go out at the wrong hour too. Same cause?",
+            "Guests abroad see the room's time with no zone beside it. Show both.",
+            "The calendar export still uses floating times. Follow the same rules there.",
             "Add tests for Sydney, Berlin and Santiago.",
         ),
-        17, 1.2, {"mode": "review", "trigger_tokens": 95_000},
+        14, 1.5, {"preset": "thrifty", "trigger_tokens": 56_000}, (40, 120, 400), servers=("jira",), reviewed_turns=1,
+        references=tuple(f"docs/{name}.md" for name in ("time-zones", "recurrence", "schema", "api", "errors", "style")),
     ),
 )  # fmt: skip
 
@@ -95,6 +124,32 @@ def source_file(project: Project, noun: str, chance: random.Random) -> list[str]
             lines += [line for body in chance.sample(BODIES, 3) for line in body.format(**words).split("\n")]
             lines += f"    return {noun}", ""
     return lines
+
+
+def document(project: Project, path: str, chance: random.Random) -> list[str]:
+    lines = [f"# {path}"]
+    for noun in project.nouns:
+        lines += "", f"## {noun.title()}s", ""
+        for verb, field in chance.sample(list(product(VERBS, project.fields)), 16):
+            lines.append(f"- To {verb} a {noun}, {chance.choice(RULES).format(field=field)}.")
+    return lines
+
+
+def tools(servers: Iterable[str]) -> list[Json]:
+    own = [{"name": name, "description": name, "input_schema": {"type": "object"}} for name in ("bash", "read", "edit")]
+    return own + [_server_tool(server, name) for server in servers for name in SERVERS[server]]
+
+
+def _server_tool(server: str, name: str) -> Json:
+    about = (
+        "Narrows the call to this {0}. Give its key or its id; if it is left out, the workspace's default {0} applies."
+    )
+    properties = {option: {"type": "string", "description": about.format(option)} for option in OPTIONS}
+    return {
+        "name": f"mcp__{server}__{name}",
+        "description": f"{name.replace('_', ' ').capitalize()} in {server.title()}.",
+        "input_schema": {"type": "object", "properties": properties},
+    }
 
 
 def chart_png(chance: random.Random, width: int = 480, height: int = 160) -> bytes:

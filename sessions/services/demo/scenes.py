@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from sessions.agents.base import blocks
 from sessions.protocols.jsonbytes import Json
-from sessions.services.demo.projects import Project, chart_png, source_file
+from sessions.services.demo.projects import Project, chart_png, document, source_file
 
 
 class Scene(Struct):
@@ -19,6 +19,7 @@ class Scene(Struct):
     arguments: Json = field(default_factory=dict)
     result: list[Json] = field(default_factory=list)
     failed: bool = False
+    thinks: str = ""
 
 
 class Workbench:
@@ -30,18 +31,28 @@ class Workbench:
             for noun in project.nouns
             for part in ("service", "models", "handlers")
         }
+        self.documents = {path: document(project, path, self.chance) for path in project.references}
+        if project.favourite:
+            self.documents[project.favourite] = source_file(project, "analyzer", self.chance)
 
     def turn(self, number: int) -> Iterator[Scene]:
         chance = self.chance
         field_name = self.chance.choice(self.project.fields)
         paths = chance.sample(list(self.files), max(2, self.project.steps // 4))
+        if number == 0:
+            yield from map(self._read, self.project.references)
+        if "github" in self.project.servers and number % 3 == 0:
+            yield self._pull_requests(number)
         yield self._grep(f"normalise_{field_name}")
-        for path in paths:
+        for place, path in enumerate(paths):
+            if self.project.favourite and place % 2 == 0:
+                yield self._read(self.project.favourite)
             yield self._read(path)
             yield self._edit(path, field_name)
             yield self._test(path, failing := chance.random() < 0.4)
             if failing:
                 yield self._edit(path, field_name, "The failure is real: that caller passes the raw value too.")
+        yield self._suite(number)
         if number == 2:
             picture = blocks.attachment("image/png", base64.b64encode(chart_png(chance)).decode())
             yield Scene("Let me look at the timings.", "read", {"path": "reports/latency.png"}, [picture])
@@ -51,15 +62,46 @@ class Workbench:
             f"To check it yourself:\n\n```sh\npytest -q -k {field_name}\n```"
         )
 
+    def go_back(self) -> Iterator[Scene]:
+        """What an agent does that misses what a fold took."""
+        if not self.project.references:
+            return
+        path = self.chance.choice(self.project.references)
+        arguments = {
+            "path": path,
+            "old_string": "- Check each field before use.",
+            "new_string": "- Normalise it first.",
+        }
+        refusal = blocks.text(f"String to replace not found in {path}.")
+        yield Scene("I'll note this among the rules.", "edit", arguments, [refusal], failed=True)
+        yield from map(self._read, self.project.references)
+
+    def _pull_requests(self, turn: int) -> Scene:
+        found = "\n".join(f"#{410 + turn + n} Rework {noun}s (open)" for n, noun in enumerate(self.project.nouns))
+        says = "First, whether anyone is working on this already."
+        return Scene(says, "mcp__github__list_pull_requests", {"status": "open"}, [blocks.text(found)])
+
+    def _suite(self, turn: int) -> Scene:
+        names = [line[4:].split("(")[0] for lines in self.files.values() for line in lines if line.startswith("def ")]
+        lines = [f"test_{name} PASSED [{n * 100 // len(names):>3}%]" for n, name in enumerate(names[: 330 + turn])]
+        output = "\n".join([*lines, f"{len(lines)} passed in {self.chance.uniform(20, 40):.2f}s"])
+        return Scene("Now the whole suite.", "bash", {"command": "make test"}, [blocks.text(output)])
+
     def _grep(self, name: str) -> Scene:
         found = [
             f"{p}:{n}:{line}" for p, lines in self.files.items() for n, line in enumerate(lines, 1) if name in line
         ]
         says = f"I'll start with the callers of `{name}`."
-        return Scene(says, "bash", {"command": f"rg -n {name} app"}, [blocks.text("\n".join(found) or "No matches.")])
+        thinks = " ".join(
+            f"The {noun}s may call `{name}` late or not at all, so I should see each caller before I change one."
+            for noun in self.project.nouns
+        )
+        result = blocks.text("\n".join(found) or "No matches.")
+        return Scene(says, "bash", {"command": f"rg -n {name} app"}, [result], thinks=thinks)
 
     def _read(self, path: str) -> Scene:
-        text = "\n".join(f"{n:>5}\t{line}" for n, line in enumerate(self.files[path], 1))
+        lines = self.documents.get(path) or self.files[path]
+        text = "\n".join(f"{n:>5}\t{line}" for n, line in enumerate(lines, 1))
         return Scene("", "read", {"path": path}, [blocks.text(text)])
 
     def _edit(self, path: str, field_name: str, says: str = "") -> Scene:

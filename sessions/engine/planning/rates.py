@@ -1,0 +1,99 @@
+"""Whether text that has left the prompt is fetched again more often than text at the same distance that is still in it.
+
+Distances are in steps, and are grouped in bands that double: 1, 2-3, 4-7 and so on.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+Verdict = Literal["none", "few", "usual", "excess"]
+
+HANDFUL = 10  # fewer show nothing, however few were expected
+DEVIATIONS = 3
+MARGIN = 1.5  # times the expected count. Over many sessions, a small error in that would otherwise pass for an effect.
+
+
+class Count(Struct, array_like=True, gc=False):
+    """One kind of incident, over some steps."""
+
+    times: int = 0
+    kept: int = 0  # the same thing, for text that was still in the prompt
+    expected: float = 0.0  # `times`, at the rate of those
+    variance: float = 0.0  # of `times`. Calls made in one step are one decision, so it adds each step's count squared.
+    doubt: float = 0.0  # the standard deviation of `expected`
+    tokens: int = 0
+    cost: float = 0.0
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.times < HANDFUL:
+            return "few" if self.times else "none"
+        beyond_chance = self.times - self.expected > DEVIATIONS * math.sqrt(self.variance + self.doubt**2)
+        return "excess" if beyond_chance and self.times > MARGIN * self.expected else "usual"
+
+    @property
+    def excess(self) -> float:
+        """The share of these that is put down to the revisions."""
+        return 1 - self.expected / self.times if self.verdict == "excess" else 0.0
+
+
+def total(counts: Iterable[Count], independent: bool = False) -> Count:
+    """One session's counts are expected from the same rates, so they err together. Several sessions' do not."""
+    found = Count()
+    for count in counts:
+        found.times += count.times
+        found.kept += count.kept
+        found.expected += count.expected
+        found.variance += count.variance
+        found.doubt = math.hypot(found.doubt, count.doubt) if independent else found.doubt + count.doubt
+        found.tokens += count.tokens
+        found.cost += count.cost
+    return found
+
+
+def band_of(distance: int) -> int:
+    return distance.bit_length()
+
+
+class Rates:
+    """What became of text that was still in the prompt. A chance is one output at one later step."""
+
+    def __init__(self) -> None:
+        self.chances = Counter[int]()  # by band
+        self.taken = Counter[int]()
+
+    def expect(self, chances: Mapping[int, int]) -> tuple[dict[int, float], float]:
+        """For these chances of text that had left: each band's rate, and the deviation of the count that they give.
+
+        A band with fewer chances in the prompt than out of it takes in nearer bands. A rate is then taken to halve
+        from each band to the next, which is about what it does in real logs.
+        """
+        rates = {}
+        weights = dict.fromkeys(self.chances, 0.0)  # what one incident in each band adds to the expected count
+        for band, number in chances.items():
+            pool = self._pool(band, _weigh({band: number}))
+            kept = _weigh({each: self.chances[each] for each in pool})
+            rate = 0.5**band / kept if kept else 0.0
+            rates[band] = rate * sum(self.taken[each] for each in pool)
+            for each in pool:
+                weights[each] += rate * number
+        # To have seen none does not show a rate of nothing, so one more incident is allowed for.
+        unseen = max(weights.values(), default=0.0) or sum(chances.values())
+        return rates, math.sqrt(unseen**2 + sum(weight**2 * self.taken[band] for band, weight in weights.items()))
+
+    def _pool(self, band: int, enough: float) -> list[int]:
+        pool = []
+        for each in sorted((each for each in self.chances if each <= band), reverse=True):
+            pool.append(each)
+            enough -= _weigh({each: self.chances[each]})
+            if enough <= 0:
+                break
+        return pool
+
+
+def _weigh(chances: Mapping[int, int]) -> float:
+    return sum(number * 0.5**band for band, number in chances.items())
