@@ -92,7 +92,7 @@ def run(task: str, folder: Path) -> None:
         assert not report.failed, report.failed
     else:
         for file in files:
-            with unpacked(file.path) as (stream, _):
+            with file.path.open("rb") as raw, unpacked(raw, file.size) as (stream, _):
                 whole = stream.read()
             for piece in [whole] if whole.startswith(b"{\n") else whole.splitlines():
                 with suppress(ValueError):

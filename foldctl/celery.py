@@ -17,6 +17,7 @@ TIDY_SECONDS = 3600
 # The other tasks that repeat, with the seconds between two runs.
 REPEATED = {
     "sessions.tasks.filter_search": 12,  # a little longer than one run works
+    "sessions.tasks.follow_logs": 5,  # each folder has its own time for the next check
 }
 STOP_SECONDS = 10
 

@@ -7,7 +7,7 @@ from sessions.services.archive import search_filters
 from sessions.services.reports import simulations
 from sessions.services.retention import expiry
 from sessions.services.revisions import memory, plans
-from sessions.services.transfer import import_jobs
+from sessions.services.transfer import followed_folders, import_jobs
 
 
 @shared_task
@@ -50,6 +50,11 @@ def make_demo(job_id: int) -> None:
 @shared_task
 def sweep(restarted: bool = False) -> None:
     jobs.sweep(restarted)
+
+
+@shared_task
+def follow_logs() -> None:
+    followed_folders.check_due()
 
 
 @shared_task

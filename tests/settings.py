@@ -13,6 +13,8 @@ atexit.register(shutil.rmtree, HOME, ignore_errors=True)
 for name in [name for name in os.environ if name.startswith("FOLDCTL_") or name in ("DATABASE_URL", "REDIS_URL")]:
     if name != "FOLDCTL_LOG_FORMAT":
         del os.environ[name]
+for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "PI_CODING_AGENT_DIR", "DSH_HOME"):  # they lead to real logs
+    os.environ.pop(name, None)
 os.environ["FOLDCTL_HOME"] = HOME
 for name in ("ANTHROPIC", "OPENAI", "DEEPSEEK"):
     os.environ[f"FOLDCTL_UPSTREAM_{name}"] = "http://127.0.0.1:0"

@@ -3,25 +3,26 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import msgspec
 import typer
 
-from foldctl import boot
+from foldctl import boot, terminal
 from foldctl.cli import UserName
 from sessions.errors import Refused
 
 if TYPE_CHECKING:
+    from sessions.models import FollowedFolder
     from sessions.services.transfer.imports import File, Report
 
 app = typer.Typer()
 DAMAGE_SHOWN = 20
+NONE_FOLLOWED = "No folder is followed."
 
 
 @app.command("import")
 def import_logs(
     paths: Annotated[
         list[Path] | None,
-        typer.Argument(help="Files or folders; by default the agents' usual places.", show_default=False),
+        typer.Argument(help="Files, archives or folders; by default the agents' usual places.", show_default=False),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one line of JSON for each session.")] = False,
     watch: Annotated[bool, typer.Option("--watch", help="Keep importing what running agents add.")] = False,
@@ -31,25 +32,95 @@ def import_logs(
     boot.open_store()
 
     from sessions.services.accounts import callers
-    from sessions.services.transfer import import_jobs, imports
+    from sessions.services.transfer import followed_folders, imports
 
-    owner_id = callers.local_user(user).pk
-    usual = [path for each in import_jobs.usual_folders().values() for path in each]
+    owner = callers.local_user(user)
     report = imports.Report()
-    files = imports.find(paths or filter(Path.is_dir, usual), report)
+    files = imports.find(paths or _usual(), report)
     if not files and not report.failed and not watch:
-        hint = "" if paths else " Name a file or a folder; for opencode, save one with `opencode export`."
-        raise Refused(f"There are no logs in {', '.join(map(str, paths or usual))}.{hint}")
-    _run(owner_id, files, report)
+        raise _no_logs(paths)
+    _run(owner.pk, files, report)
     _show(report, as_json)
     if not watch:
-        if not report.sessions and not report.failed:
+        if not (report.sessions or report.failed or report.deleted):
             raise Refused(f"None of the {len(files)} files is a log in a format that foldctl knows.")
+        if not (paths or as_json) and owner.is_superuser and not followed_folders.followed(owner):
+            terminal.echo("To have new and grown logs imported by themselves, run `foldctl follow`.", err=True)
         raise typer.Exit(bool(report.failed))
-    typer.echo("Watching for more. Press Ctrl-C to stop.", err=True)
+    terminal.echo("Watching for more. Press Ctrl-C to stop.", err=True)
     with suppress(KeyboardInterrupt):
-        for news in imports.watch(owner_id, lambda: paths or filter(Path.is_dir, usual), files, report):
+        for news in imports.watch(owner.pk, lambda: paths or _usual(), files, report):
             _show(news, as_json, sums=False)
+
+
+@app.command()
+def follow(
+    folders: Annotated[
+        list[Path] | None, typer.Argument(help="By default the agents' usual places.", show_default=False)
+    ] = None,
+    listing: Annotated[bool, typer.Option("--list", help="Only show the folders that are followed.")] = False,
+    user: UserName = None,
+) -> None:
+    """Import folders of logs, and have the server import their new and grown logs from now on."""
+    boot.open_store()
+
+    from sessions.services.accounts import callers
+    from sessions.services.transfer import followed_folders, imports
+
+    owner = callers.local_user(user)
+    if listing:
+        _list(list(followed_folders.followed(owner)))
+        return
+    paths = list(map(Path, followed_folders.checked(owner, folders or _usual())))
+    if not paths:
+        raise _no_logs(folders)
+    report = imports.Report()
+    _run(owner.pk, imports.find(paths, report), report)
+    _show(report, as_json=False)
+    followed_folders.follow(owner, paths)
+    terminal.echo(f"While it runs, the server follows {', '.join(map(str, paths))}.", err=True)
+    terminal.echo("`foldctl unfollow` stops that.", err=True)
+    raise typer.Exit(bool(report.failed))
+
+
+@app.command()
+def unfollow(
+    folders: Annotated[list[Path] | None, typer.Argument(help="By default all.", show_default=False)] = None,
+    user: UserName = None,
+) -> None:
+    """Stop following folders of logs. What was imported stays."""
+    boot.open_store()
+
+    from sessions.services.accounts import callers
+    from sessions.services.transfer import followed_folders
+
+    stopped = followed_folders.unfollow(callers.local_user(user), folders or ())
+    terminal.echo(f"No longer following {', '.join(stopped)}." if stopped else NONE_FOLLOWED)
+
+
+def _list(folders: "list[FollowedFolder]") -> None:
+    if not folders:
+        terminal.echo(NONE_FOLLOWED)
+        return
+    rows = []
+    for folder in folders:
+        checked = f"{folder.checked_at:%Y-%m-%d %H:%M} UTC" if folder.checked_at else "not yet"
+        rows.append((folder.path, checked, "the folder is missing" if folder.missing else folder.failed))
+    terminal.table(("Folder", "Checked", "Unreadable files"), rows)
+
+
+def _usual() -> list[Path]:
+    from sessions.services.transfer import import_jobs
+
+    return [path for _, path in import_jobs.usual_folders() if path.is_dir()]
+
+
+def _no_logs(paths: list[Path] | None) -> Refused:
+    from sessions.services.transfer import import_jobs
+
+    places = paths or [path for _, path in import_jobs.usual_folders()]
+    hint = "" if paths else " Name a file or a folder; for opencode, save one with its `export` command."
+    return Refused(f"There are no logs in {', '.join(map(str, places))}.{hint}")
 
 
 def _run(owner_id: int, files: "list[File]", report: "Report") -> None:
@@ -68,19 +139,19 @@ def _show(report: "Report", as_json: bool, sums: bool = True) -> None:
     for each in report.sessions.values():
         news = f"+{each.added_messages:,} messages" if each.added_messages or each.added_calls else "nothing new"
         size = f"{each.model_calls:>6,} calls {each.tokens:>11,} tokens"
-        line = f"{each.session:>5}  {each.format:<14} {size}  {news:<17} {each.title[:50]}"
-        typer.echo(msgspec.json.encode(each) if as_json else _printable(line))
+        line = f"{each.session:>5}  {each.format:<14} {size}  {news:<17} {terminal.one_line(each.title[:50])}"
+        if as_json:
+            terminal.echo_json(each)
+        else:
+            terminal.echo(line.rstrip())
     notes = [f"Damaged, and kept raw: {problem}" for problem in report.damaged[:DAMAGE_SHOWN]]
     if (more := len(report.damaged) - DAMAGE_SHOWN) > 0:
         notes.append(f"{more:,} more damaged lines are kept with their sessions, and `foldctl export` lists them.")
     notes += [f"Not imported: {problem}" for problem in report.failed]
+    if sums and report.deleted:
+        notes.append(f"Logs of sessions that you deleted, left out: {report.deleted:,}. Name one to bring it back.")
     if sums and report.sessions and not as_json:
         others = f" Files that are not logs: {report.passed_over:,}." * bool(report.passed_over)
         notes.append(f"Sessions: {len(report.sessions):,}.{others} See them with `foldctl serve`.")
     for note in notes:
-        typer.echo(_printable(note), err=True)
-
-
-def _printable(text: str) -> str:
-    """A title or a file's name must not steer the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text).rstrip()
+        terminal.echo(terminal.one_line(note), err=True)

@@ -1,12 +1,15 @@
 """Reading a log file: telling its format from its content, and finishing the sessions that its reader gives."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
-from typing import Protocol
+from typing import IO, Protocol
 
 from sessions.agents import history_fold, message_lists, speakers
+from sessions.agents.base import archives
+from sessions.agents.base.archives import Archive, Member
 from sessions.agents.base.compression import Unreadable, unpacked
 from sessions.agents.base.log import Branch, Entry, Log, made_id
 from sessions.agents.base.source import NOT_AS_EXPECTED, Record, Source, explain
@@ -45,16 +48,37 @@ class NotALog(Unreadable):
 
 
 @contextmanager
-def opened(path: Path, uploaded_as: str = "") -> Iterator[Source]:
+def opened(path: Path, uploaded_as: str = "") -> Iterator[Source | Archive]:
     """An upload may not refer to other files of this machine."""
+    with _explained(), path.open("rb") as file:
+        facts = os.fstat(file.fileno())
+        with unpacked(file, facts.st_size) as (stream, broken):
+            if archives.is_archive(stream):
+                yield Archive(stream, facts.st_size, broken)
+            else:
+                folder = None if uploaded_as else path.resolve().parent
+                yield _source(stream, broken, uploaded_as or path.name, facts.st_mtime, folder)
+
+
+@contextmanager
+def opened_member(archive: Archive, member: Member) -> Iterator[Source]:
+    with _explained(), archives.opened(member) as file, unpacked(file, member.size, archive.spend) as (stream, broken):
+        if archives.is_archive(stream):
+            raise Unreadable("It is an archive inside an archive. Import it by itself.")
+        yield _source(stream, broken, member.path.name, member.modified, None)
+
+
+def _source(stream: IO[bytes], broken: str, name: str, modified: float, folder: Path | None) -> Source:
+    source = Source(stream, name, modified, folder)
+    if broken:
+        source.report(0, broken, b"")
+    return source
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
     try:
-        with unpacked(path) as (stream, broken):
-            source = Source(
-                stream, uploaded_as or path.name, path.stat().st_mtime, None if uploaded_as else path.resolve().parent
-            )
-            if broken:
-                source.report(0, broken, b"")
-            yield source
+        yield
     except OSError as error:
         raise Unreadable(f"{error.strerror or error}.") from None
     except UnicodeDecodeError as error:

@@ -1,6 +1,7 @@
 from sessions.models.archive import Branch, Content, DamagedLine, Entry, Message, Request, Session
 from sessions.models.folds import Fold, Release, Summary, TierIndex, TierMessage
 from sessions.models.jobs import Job
+from sessions.models.logs import FollowedFolder, LogFile, LogReading
 from sessions.models.measurements import Measurement
 from sessions.models.people import Account, AuditEntry, Installation, Share, SignInAttempt, SignInLink, Token
 from sessions.models.policies import ModelLimit, PolicyLayer, SummaryModel, Upstream
@@ -17,8 +18,11 @@ __all__ = [
     "Entry",
     "Event",
     "Fold",
+    "FollowedFolder",
     "Installation",
     "Job",
+    "LogFile",
+    "LogReading",
     "Measurement",
     "Message",
     "ModelLimit",

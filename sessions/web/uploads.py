@@ -8,7 +8,8 @@ from django.core.files.uploadedfile import UploadedFile
 from django.core.files.uploadhandler import FileUploadHandler, StopUpload
 from django.http import HttpRequest
 
-MAX_FILES = 10_000
+from sessions.services.transfer.import_jobs import MAX_FILES
+
 IN_MEMORY = 2_500_000
 
 

@@ -6,6 +6,7 @@ import resource
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import zstandard
@@ -21,14 +22,10 @@ from tests.logs.samples import Codex, eventful, lines, write
 from tests.server import until
 from tests.work import session_of
 
-AGENT_HOMES = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "PI_CODING_AGENT_DIR", "DSH_HOME")
-
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    for name in AGENT_HOMES:
-        monkeypatch.delenv(name, raising=False)
     return tmp_path
 
 
@@ -119,3 +116,28 @@ def test_only_an_admin_may_scan_the_servers_own_folders(home, user, make_user):
         import_jobs.start_scan(user)
     assert [(place.agent, place.files) for place in import_jobs.usual_places(admin)] == [("codex", 1)]
     assert finished(import_jobs.start_scan(admin)).result["sessions_count"] == 1
+
+
+def test_an_upload_of_thousands_of_files_arrives_whole_and_one_too_many_is_explained(user, rf):
+    def posted(count):
+        files = [SimpleUploadedFile(f"{n}.json", b"%d" % n * 300) for n in range(count)]
+        return rf.post("/", {"logs": files}).FILES.getlist("logs")
+
+    descriptors = len(list(Path("/dev/fd").iterdir()))
+    files = posted(3000)
+    assert len(list(Path("/dev/fd").iterdir())) < descriptors + 10
+    assert [b"".join(file.chunks()) for file in files] == [b"%d" % n * 300 for n in range(3000)]
+    with pytest.raises(Refused, match="more than 10,000 files"):
+        import_jobs.start_upload(user, posted(import_jobs.MAX_FILES + 5))
+
+
+@pytest.mark.slow
+def test_the_commands_follow_list_and_unfollow_a_folder(foldctl, home, user):
+    write(home / "logs/one.jsonl", eventful().records)
+    assert "Only an admin" in foldctl("follow", home / "logs").communicate()[1]
+    user.is_superuser = True
+    user.save()
+    assert "Fix the prices" in foldctl("follow", "logs", cwd=home).communicate()[0]
+    assert str(home / "logs") in foldctl("follow", "--list").communicate()[0]
+    assert foldctl("unfollow").communicate()[0] == f"No longer following {home / 'logs'}.\n"
+    assert not user.followed_folders.exists()

@@ -1,12 +1,11 @@
-"""Opening a file that may be packed with xz, gzip or zstd, without letting it fill the disk or the memory."""
+"""Opening a file that may be packed with xz, gzip, bzip2 or zstd, without letting it fill the disk or the memory."""
 
+import bz2
 import gzip
 import lzma
-import os
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
@@ -23,6 +22,7 @@ CHUNK = 1 << 16
 UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\xfd7zXZ\0": lzma.open,
     b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
     # DSH appends one frame per batch of events, and its last may be half written.
     b"\x28\xb5\x2f\xfd": lambda file: zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True),
 }
@@ -32,40 +32,46 @@ class Unreadable(ReadableError):
     """A file that cannot be imported at all. The text names the cause."""
 
 
+def allowance(size: int) -> int:
+    """The bytes that this many may unpack to."""
+    return min(max(size * MAX_RATIO, ALWAYS_ALLOWED), MAX_BYTES)
+
+
 @contextmanager
-def unpacked(path: Path) -> Iterator[tuple[IO[bytes], str]]:
-    """The file's content, and why it ends early if it does."""
-    with path.open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        magic = file.read(6)
-        file.seek(0)
-        if size > MAX_BYTES:
-            raise Unreadable(
-                "It is {size:,} MB, and the limit for one log is {limit:,} MB.", size=size // MB, limit=MAX_BYTES // MB
-            )
-        unpacker = next((opener for start, opener in UNPACKERS.items() if magic.startswith(start)), None)
-        if unpacker is None:
-            yield file, ""
-            return
-        with SpooledTemporaryFile(ALWAYS_ALLOWED) as plain, unpacker(file) as packed:
-            broken = _copy(packed, plain, file)
-            plain.seek(0)
-            yield plain, broken
+def unpacked(
+    file: IO[bytes], size: int, spend: Callable[[int], None] = lambda size: None
+) -> Iterator[tuple[IO[bytes], str]]:
+    """The file's content, and why it ends early if it does. `spend` is told of each piece that is unpacked."""
+    magic = file.read(6)
+    file.seek(0)
+    if size > MAX_BYTES:
+        raise Unreadable(
+            "It is {size:,} MB, and the limit for one log is {limit:,} MB.", size=size // MB, limit=MAX_BYTES // MB
+        )
+    unpacker = next((opener for start, opener in UNPACKERS.items() if magic.startswith(start)), None)
+    if unpacker is None:
+        yield file, ""
+        return
+    with SpooledTemporaryFile(ALWAYS_ALLOWED) as plain, unpacker(file) as packed:
+        broken = _copy(packed, plain, file, spend)
+        plain.seek(0)
+        yield plain, broken
 
 
-def _copy(packed: Any, plain: IO[bytes], file: IO[bytes]) -> str:
+def _copy(packed: Any, plain: IO[bytes], file: IO[bytes], spend: Callable[[int], None]) -> str:
     """The limit grows with what has been read, so that a bomb is stopped at its start."""
     while True:
         try:
             chunk = packed.read1(CHUNK)
         except EOFError:
             return "The packed file is cut short."
-        except (gzip.BadGzipFile, lzma.LZMAError, zlib.error, zstandard.ZstdError) as error:
+        except (OSError, lzma.LZMAError, zlib.error, zstandard.ZstdError) as error:
             raise Unreadable("It cannot be unpacked: {detail}.", detail=error) from None
         if not chunk:
             return ""
+        spend(len(chunk))
         plain.write(chunk)
-        if plain.tell() > (limit := min(max(file.tell() * MAX_RATIO, ALWAYS_ALLOWED), MAX_BYTES)):
+        if plain.tell() > (limit := allowance(file.tell())):
             raise Unreadable(
                 "It unpacks to more than {unpacked:,} MB from {size:,} bytes. A packed log may grow {ratio} times, "
                 "and to {limit:,} MB at most. If you trust it, unpack it first.",

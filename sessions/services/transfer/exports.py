@@ -1,4 +1,4 @@
-"""A session out again: whole as JSON Lines, which `export_import` reads back, or in history-fold's layout."""
+"""A session out again: whole as JSON Lines, which `export_reader` reads back, or in history-fold's layout."""
 
 import base64
 import hashlib

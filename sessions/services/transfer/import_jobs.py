@@ -4,7 +4,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import msgspec
@@ -19,13 +19,15 @@ from sessions.engine.history.messages import label
 from sessions.errors import Refused
 from sessions.models import Job
 from sessions.protocols.jsonbytes import Json
-from sessions.services import jobs
-from sessions.services.transfer import imports
+from sessions.services import database, jobs
+from sessions.services.transfer import followed_folders, imports
 from sessions.services.transfer.imports import File, Report
 
 MAX_UPLOAD_BYTES = 256 * MB
+MAX_FILES = 10_000
 LISTED = 200  # of each kind, in a job's result
 SLOWEST_FILE = 300  # seconds that reading one log may take before the job's lease ends
+Uploaded = Sequence["UploadedFile[Any]"]
 
 
 class Place(Struct):
@@ -35,27 +37,38 @@ class Place(Struct):
     size: int
 
 
-def usual_folders() -> dict[str, list[Path]]:
-    return {name: agent.log_folders() for name, agent in AGENTS.items()}
+def usual_folders() -> list[tuple[str, Path]]:
+    """Each after its agent's name."""
+    return [(name, path) for name, agent in AGENTS.items() for path in agent.log_folders()]
 
 
 def usual_places(user: User) -> list[Place]:
     """Those that hold logs. They are the files of the account that runs foldctl, so only an admin is shown them."""
     if not user.is_superuser:
         return []
-    folders = [(agent, path) for agent, paths in usual_folders().items() for path in paths if path.is_dir()]
-    found = [(agent, path, imports.find([path], Report())) for agent, path in folders]
+    found = [(agent, path, imports.find([path], Report())) for agent, path in usual_folders() if path.is_dir()]
     return [Place(agent, path, len(files), sum(file.size for file in files)) for agent, path, files in found if files]
 
 
-def start_scan(user: User) -> Job:
-    _permit_scan(user)
+def start_scan(user: User, follow: bool = False) -> Job:
+    followed_folders.permit(user)
     folders = [str(place.path) for place in usual_places(user)]
-    return jobs.named(jobs.enqueue(Job.Kind.IMPORT_LOGS, user.pk, key=str(user.pk), folders=folders))
+    with database.writing():
+        if follow:
+            followed_folders.follow(user, map(Path, folders))
+        return jobs.named(jobs.enqueue(Job.Kind.IMPORT_LOGS, user.pk, key=str(user.pk), folders=folders))
 
 
-def check_upload(size: int) -> None:
-    if size > MAX_UPLOAD_BYTES:
+def _check_upload(files: Uploaded) -> None:
+    if not files:
+        raise Refused("Choose at least one file.")
+    if len(files) > MAX_FILES:
+        raise Refused(
+            "The upload has more than {limit:,} files, the limit. Put them in a zip or tar archive, or use"
+            " `foldctl import`.",
+            limit=MAX_FILES,
+        )
+    if (size := sum(file.size or 0 for file in files)) > MAX_UPLOAD_BYTES:
         raise Refused(
             "The upload is {size:,.0f} MB, and the limit is {limit} MB. Pack the logs with xz, gzip or zstd, send"
             " fewer at once, or use `foldctl import`.",
@@ -64,37 +77,40 @@ def check_upload(size: int) -> None:
         )
 
 
-def start_upload(user: User, files: Sequence["UploadedFile[Any]"]) -> Job:
-    if not files:
-        raise Refused("Choose at least one file.")
-    check_upload(sum(file.size or 0 for file in files))
+def start_upload(user: User, files: Uploaded, from_folder: Uploaded = ()) -> Job:
+    _check_upload([*files, *from_folder])
+    kept = [*files, *(file for file in from_folder if imports.may_be_log(PurePath(file.name or "")))]
+    if not kept:
+        raise Refused("The folder holds no logs.")
     uploads().mkdir(mode=0o700, exist_ok=True)
     folder = Path(tempfile.mkdtemp(dir=uploads()))
     try:
-        for n, file in enumerate(files):
+        for n, file in enumerate(kept):
             with (folder / str(n)).open("wb") as copy:
                 copy.writelines(file.chunks())
-        names = [label(file.name or "") or "upload" for file in files]
-        return jobs.named(jobs.enqueue(Job.Kind.IMPORT_UPLOAD, user.pk, folder=folder.name, names=names))
+        names = [label(file.name or "") or "upload" for file in kept]
+        job_id = jobs.enqueue(Job.Kind.IMPORT_UPLOAD, user.pk, folder=folder.name, names=names, named=len(files))
+        return jobs.named(job_id)
     except BaseException:
         shutil.rmtree(folder)
         raise
 
 
 def scan(job: Job, folders: list[str]) -> Json:
-    _permit_scan(job.owner)  # again, since a job can be retried by someone who is no longer an admin
+    followed_folders.permit(job.owner)  # again, since a job can be retried by someone who is no longer an admin
     report = Report()
     files = imports.find(map(Path, folders), report)
     imports.import_files(job.owner_id, files, report, _progress(job))
     return _result(report)
 
 
-def upload(job: Job, folder: str, names: list[str]) -> Json:
+def upload(job: Job, folder: str, names: list[str], named: int = MAX_FILES) -> Json:
+    """The files after the first `named` came as a folder."""
     report = Report()
     place = uploads() / folder
     if not place.is_dir():
         raise Refused("The uploaded files are no longer here. Upload them again.")
-    files = [File(path := place / str(n), path.stat().st_size, 0, True, name) for n, name in enumerate(names)]
+    files = [File(path := place / str(n), path.stat().st_size, 0, n < named, name) for n, name in enumerate(names)]
     imports.import_files(job.owner_id, files, report, _progress(job))
     shutil.rmtree(place)
     return _result(report)
@@ -102,11 +118,6 @@ def upload(job: Job, folder: str, names: list[str]) -> Json:
 
 def uploads() -> Path:
     return Path(settings.FOLDCTL_HOME) / "uploads"
-
-
-def _permit_scan(user: User) -> None:
-    if not (user.is_superuser and user.is_active):
-        raise Refused("Only an admin can import from the server's own folders. Upload your logs instead.")
 
 
 def _progress(job: Job) -> Callable[[int, int], None]:
@@ -128,4 +139,8 @@ def _result(report: Report) -> Json:
         "damaged": report.damaged,
     }
     counts = {f"{name}_count": len(members) for name, members in lists.items()}
-    return {name: msgspec.to_builtins(members[:LISTED]) for name, members in lists.items()} | counts
+    result: Json = {name: msgspec.to_builtins(members[:LISTED]) for name, members in lists.items()}
+    result |= counts | {"passed_over": report.passed_over, "deleted": report.deleted}
+    if not report.sessions and (report.failed or (report.passed_over and not report.deleted)):
+        raise jobs.Failed(result, "Nothing was imported: no file could be read as a log.")
+    return result

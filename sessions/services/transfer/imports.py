@@ -3,29 +3,38 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
-from msgspec import Struct, field
+from django.db import Error as DatabaseError
+from django.db.models import Count
+from more_itertools import sliced
+from msgspec import Struct, field, structs
 
+from sessions.agents.base.archives import Archive
 from sessions.agents.base.compression import Unreadable
 from sessions.agents.base.log import Log
-from sessions.agents.log_files import NotALog, opened, read_logs
+from sessions.agents.base.source import Source
+from sessions.agents.log_files import NotALog, opened, opened_member, read_logs
 from sessions.engine.history.messages import clean, label
 from sessions.errors import Refused
 from sessions.models import Branch, DamagedLine, Session
 from sessions.services.archive import store, tombstones
-from sessions.services.transfer import export_import
+from sessions.services.transfer import export_reader, log_index
+from sessions.services.transfer.log_index import Outcome, Reading
 from sessions.services.transfer.log_storage import Progress, Stored, store_log
 from sessions.vocab import NoMeter
 from sessions.vocab.ahead import count_ahead
 
 logger = logging.getLogger(__name__)
-SUFFIXES = {".json", ".jsonl", ".ndjson", ".traj", ".xz", ".gz", ".zst", ".zstd"}
+SUFFIXES = {".json", ".jsonl", ".ndjson", ".traj", ".xz", ".gz", ".zst", ".zstd", ".bz2"}
+ARCHIVES = {".zip", ".tar", ".tgz", ".txz", ".tbz2"}
+FILES_AT_ONCE = 200
+LONGEST_NAME = 500
 POLL_SECONDS = 1.0
 
 
@@ -40,8 +49,8 @@ class Imported(Struct, kw_only=True):
     tool_calls: int
     tokens: int
     skipped: int  # damaged lines, which are kept raw
-    added_messages: int
-    added_calls: int
+    added_messages: int = 0
+    added_calls: int = 0
 
 
 class Problem(Struct, omit_defaults=True):
@@ -59,6 +68,7 @@ class Report(Struct):
     failed: list[Problem] = field(default_factory=list)
     damaged: list[Problem] = field(default_factory=list)
     passed_over: int = 0  # files in a folder that are not logs
+    deleted: int = 0  # logs in a folder whose sessions had been deleted
 
     def add(self, imported: Imported) -> None:
         if earlier := self.sessions.get(imported.session):
@@ -70,7 +80,7 @@ class Report(Struct):
 class File(Struct, frozen=True):
     path: Path
     size: int
-    changed: int
+    stamp: int
     named: bool  # by the user, who then wants to hear why it is not a log
     uploaded_as: str = ""
 
@@ -89,10 +99,10 @@ def find(paths: Iterable[Path], report: Report) -> list[File]:
     for root in paths:
         named = not root.is_dir()
         below = (Path(folder, name) for folder, _, names in os.walk(root, onerror=unreadable) for name in names)
-        for path in [root] if named else sorted((p for p in below if p.suffix.lower() in SUFFIXES), key=_order):
+        for path in [root] if named else sorted(filter(may_be_log, below), key=_order):
             try:
                 if (facts := path.stat()) and path.is_file():
-                    files.append(File(path, facts.st_size, facts.st_mtime_ns, named))
+                    files.append(File(path, facts.st_size, log_index.stamp(facts), named))
                 elif named:
                     report.failed.append(Problem(str(path), 0, "It is not a regular file. Save it as one first."))
             except OSError as error:
@@ -100,28 +110,72 @@ def find(paths: Iterable[Path], report: Report) -> list[File]:
     return files
 
 
-def _order(path: Path) -> tuple[int, Path]:
+def may_be_log(path: PurePath) -> bool:
+    """For a file in a folder or an archive. macOS keeps a file's attributes under its name after `._`."""
+    suffix = path.suffix.lower()
+    return (suffix in SUFFIXES or suffix in ARCHIVES) and not path.name.startswith("._")
+
+
+def _order(path: PurePath) -> tuple[int, PurePath]:
     return len(path.parts), path  # sub-agents lie below their session
+
+
+def changed(owner_id: int, files: list[File]) -> tuple[list[File], int]:
+    """Those that no import has read as they are now, and how many of the others failed."""
+    known = log_index.unchanged(owner_id, {file.path: file.stamp for file in files})
+    return [file for file in files if file.path not in known], sum(outcome.failed for outcome in known.values())
 
 
 def import_files(owner_id: int, files: list[File], report: Report, progress: Callable[[int, int], None]) -> None:
     """`progress` is called with the bytes done and their total."""
-    done = 0
     total = sum(file.size for file in files)
+    files = _report_unchanged(owner_id, files, report)
+    done = total - sum(file.size for file in files)
     progress(done, total)
-    run = Run(owner_id, report)
-    for file in files:
+    for some in sliced(files, FILES_AT_ONCE):
+        run = Run(owner_id, report)
+        for file in some:
 
-        def tick(share: float, start: int = done, size: int = file.size) -> None:
-            progress(start + int(size * share), total)
+            def tick(share: float, start: int = done, size: int = file.size) -> None:
+                progress(start + int(size * share), total)
 
-        with run.reporting(file):
             run.read(file, tick)
-        if not run.waiting:
-            tick(1)
-        done += file.size
-    run.store_waiting()
+            if not run.waiting:
+                tick(1)
+            done += file.size
+        run.finish()
     progress(total, total)
+
+
+def _report_unchanged(owner_id: int, files: list[File], report: Report) -> list[File]:
+    """Returns the others."""
+    known = log_index.unchanged(owner_id, {file.path: file.stamp for file in files if not file.uploaded_as})
+    settled = {file: known[file.path] for file in files if file.path in known and _stands(known[file.path], file)}
+    readings = [reading for outcome in settled.values() for reading in outcome.readings.values()]
+    names = {file.name for file in settled}
+    for some in sliced(list({reading.session_id: reading for reading in readings}.values()), FILES_AT_ONCE):
+        for imported in _described(some):
+            report.add(imported)
+        damaged = DamagedLine.objects.filter(session__in=[reading.session_id for reading in some]).order_by("pk")
+        report.damaged += [Problem(*row) for row in damaged.values_list("file", "line", "reason") if row[0] in names]
+    report.passed_over += sum(outcome.passed_over for outcome in settled.values())
+    report.deleted += sum(outcome.deleted for outcome in settled.values())
+    return [file for file in files if file not in settled]
+
+
+def _stands(outcome: Outcome, file: File) -> bool:
+    """Whoever names a file wants to hear why it is no log, or to have its deleted session back."""
+    wanted = file.named and (outcome.deleted or not outcome.readings)
+    return outcome.current and not outcome.failed and not wanted
+
+
+class Origin(Struct, frozen=True):
+    """A file, or a member of an archive."""
+
+    name: str
+    named: bool
+    outcome: Outcome  # the whole file's
+    progress: Progress
 
 
 class Run:
@@ -130,23 +184,53 @@ class Run:
     def __init__(self, owner_id: int, report: Report) -> None:
         self.owner_id = owner_id
         self.report = report
-        self.waiting: tuple[File, Log, Future[dict[str, int]] | None, Progress] | None = None
+        self.outcomes: dict[Path, Outcome] = {}
+        self.waiting: tuple[Origin, Log, Future[dict[str, int]] | None] | None = None
 
     def read(self, file: File, progress: Progress) -> None:
-        with opened(file.path, file.uploaded_as) as source:
-            records = source.records()
-            first = list(islice(records, 1))
-            if first and export_import.is_export(first[0][1]):
-                self.store_waiting()
-                for stored in export_import.restore(self.owner_id, source, chain(first, records), progress):
-                    self.report.add(_standing(stored, "foldctl"))
-                return
-            for log in read_logs(source, chain(first, records)):
-                # Naming its file brings a deleted session back; scanning its folder does not.
-                if file.named or not tombstones.was_deleted(self.owner_id, label(log.session)):
-                    counting = self._count(log)
-                    self.store_waiting()
-                    self.waiting = file, log, counting, progress
+        origin = Origin(file.name, file.named, Outcome(file.stamp), progress)
+        if not file.uploaded_as:
+            self.outcomes[file.path] = origin.outcome
+        with self._reporting(origin), opened(file.path, file.uploaded_as) as content:
+            if isinstance(content, Archive):
+                self._read_archive(content, origin)
+            else:
+                self._read_source(content, origin)
+
+    def finish(self) -> None:
+        self._store_waiting()
+        if self.outcomes:
+            log_index.remember(self.owner_id, self.outcomes)
+
+    def _read_archive(self, archive: Archive, whole: Origin) -> None:
+        """As a folder is read."""
+        members = [member for member in archive.members if may_be_log(member.path)]
+        for n, member in enumerate(sorted(members, key=lambda member: _order(member.path))):
+
+            def tick(share: float, done: int = n) -> None:
+                whole.progress((done + share) / len(members))
+
+            origin = Origin(f"{whole.name}/{label(str(member.path), LONGEST_NAME)}", False, whole.outcome, tick)
+            with self._reporting(origin), opened_member(archive, member) as source:
+                self._read_source(source, origin)
+            archive.spend(0)  # once a member has passed the limit, the rest are not tried
+        if archive.broken:
+            raise Unreadable(archive.broken)
+        if whole.named and whole.outcome.passed_over == len(members):
+            raise NotALog("The archive holds no logs.")
+
+    def _read_source(self, source: Source, origin: Origin) -> None:
+        records = source.records()
+        first = list(islice(records, 1))
+        if first and export_reader.is_export(first[0][1]):
+            self._store_waiting()
+            for stored in export_reader.restore(self.owner_id, source, chain(first, records), origin.progress):
+                self._note(origin, stored, "foldctl")
+            return
+        for log in read_logs(source, chain(first, records)):
+            counting = self._count(log)
+            self._store_waiting()
+            self.waiting = origin, log, counting
 
     def _count(self, log: Log) -> Future[dict[str, int]] | None:
         """Not for a conversation that is here already, since little of it will be new."""
@@ -157,49 +241,86 @@ class Run:
             return count_ahead(text for each in parsed for block in each.blocks for text in (block.text, block.tool))
         return None
 
-    def store_waiting(self) -> None:
+    def _store_waiting(self) -> None:
         if not self.waiting:
             return
-        (file, log, counting, progress) = self.waiting
+        (origin, log, counting) = self.waiting
         self.waiting = None
-        with self.reporting(file):
-            stored = store_log(self.owner_id, log, file.name, counting.result() if counting else {}, progress)
-            self.report.add(_standing(stored, log.format))
-            self.report.damaged += [Problem(file.name, damage.line, clean(damage.reason)) for damage in log.damage]
-        progress(1)
+        with self._reporting(origin):
+            counts = counting.result() if counting else {}
+            if self._admits(origin, log):
+                self._note(origin, store_log(self.owner_id, log, origin.name, counts, origin.progress), log.format)
+                self.report.damaged += [Problem(origin.name, each.line, clean(each.reason)) for each in log.damage]
+        origin.progress(1)
+
+    def _admits(self, origin: Origin, log: Log) -> bool:
+        """Naming its file brings a deleted session back; scanning its folder does not."""
+        if not tombstones.was_deleted(self.owner_id, label(log.session)):
+            return True
+        if origin.named:
+            log_index.forget_deletions(self.owner_id)
+        else:
+            origin.outcome.deleted += 1
+            self.report.deleted += 1
+        return origin.named
+
+    def _note(self, origin: Origin, stored: Stored, format_: str) -> None:
+        reading = origin.outcome.readings[stored.session_id] = _reading(stored, format_)
+        for imported in _described([reading]):
+            self.report.add(structs.replace(imported, added_messages=stored.messages, added_calls=stored.calls))
 
     @contextmanager
-    def reporting(self, file: File) -> Iterator[None]:
+    def _reporting(self, origin: Origin) -> Iterator[None]:
         try:
             yield
         except (Unreadable, Refused) as error:
-            if isinstance(error, NotALog) and not file.named:
+            if isinstance(error, NotALog) and not origin.named:
+                origin.outcome.passed_over += 1
                 self.report.passed_over += 1
             else:
-                self.report.failed.append(Problem(file.name, 0, clean(str(error)), error.text.as_json()))
+                origin.outcome.failed = True
+                self.report.failed.append(Problem(origin.name, 0, clean(str(error)), error.text.as_json()))
         except Exception as error:
-            logger.exception("Importing %s failed", file.name)
-            self.report.failed.append(Problem(file.name, 0, f"foldctl failed on it ({type(error).__name__})."))
+            logger.exception("Importing %s failed", origin.name)
+            origin.outcome.failed = True
+            if isinstance(error, DatabaseError):  # which may pass, though the file stays as it is
+                origin.outcome.stamp = 0
+            self.report.failed.append(Problem(origin.name, 0, f"foldctl failed on it ({type(error).__name__})."))
 
 
-def _standing(stored: Stored, format_: str) -> Imported:
-    session_id = stored.session_id
-    with store.reading(session_id) as state:
+def _reading(stored: Stored, format_: str) -> Reading:
+    with store.reading(stored.session_id) as state:
         messages = {message.slot: message for message in state.messages}.values()
-    store.forget(session_id)
-    session = Session.objects.get(pk=session_id)
-    return Imported(
-        session=session_id,
-        key=session.key,
-        title=session.title,
+        version = state.version
+        live = state.live
+    if not live:  # the gateway may be about to use it
+        store.forget(stored.session_id)
+    return Reading(
+        session_id=stored.session_id,
         format=format_,
-        model_calls=session.calls + stored.inherited_calls,
+        inherited_calls=stored.inherited_calls,
+        version=version,
         tool_calls=sum(part.kind == "call" for message in messages for part in message.parts),
         tokens=sum(message.tokens for message in messages),
-        skipped=DamagedLine.objects.filter(session=session_id).count(),
-        added_messages=stored.messages,
-        added_calls=stored.calls,
     )
+
+
+def _described(readings: Sequence[Reading]) -> Iterator[Imported]:
+    found = Session.objects.filter(pk__in=[reading.session_id for reading in readings])
+    rows = found.values_list("pk", "key", "title", "calls").annotate(skipped=Count("damaged"))
+    sessions = {row[0]: row for row in rows}
+    for reading in (each for each in readings if each.session_id in sessions):
+        pk, key, title, calls, skipped = sessions[reading.session_id]
+        yield Imported(
+            session=pk,
+            key=key,
+            title=title,
+            format=reading.format,
+            model_calls=calls + reading.inherited_calls,
+            tool_calls=reading.tool_calls,
+            tokens=reading.tokens,
+            skipped=skipped,
+        )
 
 
 def watch(owner_id: int, paths: Callable[[], Iterable[Path]], files: list[File], report: Report) -> Iterator[Report]:
