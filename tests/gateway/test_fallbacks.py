@@ -136,6 +136,20 @@ def test_a_request_that_is_bad_in_itself_changes_nothing(make_agent, provider, u
     assert extends(provider.last, good)
 
 
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_a_request_taken_only_as_sent_is_remembered_for_a_while(make_agent, provider, policy, user, protocol):
+    policy(notice_min_tokens=0)
+    provider.objects_to = RULES["our texts"]
+    agent = make_agent(protocol)
+    agent.say("Hello.")
+    refusals = len(provider.refusals)
+    turn(agent, provider, steps=3, lines=1)
+    assert (taken(user), len(provider.refusals)) == (["as_sent"], refusals)
+    provider.objects_to = None
+    turn(agent, provider, steps=20, lines=1)
+    assert "context_expand" in provider.last.tools and session_of(user).branches.count() == 1
+
+
 @pytest.mark.parametrize("status", [401, 403, 404, 409])
 def test_other_statuses_start_no_fallback(agent, provider, status):
     provider.script(Status(status))

@@ -3,12 +3,16 @@
 import threading
 
 import pytest
+from django.db.models import F
+from msgspec import to_builtins
 
 from sessions.agents import subscriptions
 from sessions.agents.subscriptions import Window
 from sessions.models import Token
+from sessions.services import database
 from sessions.services.accounts import tokens
 from sessions.services.archive import snapshots
+from sessions.services.reports import status
 from sessions.services.tools import toolbox
 from tests.api.clients import token_of
 from tests.api.test_mcp import connected
@@ -139,7 +143,7 @@ def test_a_denied_tool_is_no_way_to_fetch_until_a_call_gets_through(subscriber, 
 
 
 def test_the_tools_token_opens_only_the_tools(server, user, mcp, make_agent):
-    def status(path, token):
+    def answer(path, token):
         with pytest.raises(Refused) as refused:
             client = make_agent()
             client.url = server.url
@@ -148,12 +152,12 @@ def test_the_tools_token_opens_only_the_tools(server, user, mcp, make_agent):
 
     ours = tokens.tools_token(user)
     gateway = tokens.gateway_token(user)
-    assert [status(path, ours) for path in ("/mcp", "/api/report", f"/g/{ours}/anthropic/v1/messages")] == [401] * 3
-    assert [status("/mcp/context", other) for other in (tokens.text_of(gateway), token_of(user))] == [401] * 2
+    assert [answer(path, ours) for path in ("/mcp", "/api/report", f"/g/{ours}/anthropic/v1/messages")] == [401] * 3
+    assert [answer("/mcp/context", other) for other in (tokens.text_of(gateway), token_of(user))] == [401] * 2
     listed = connected(f"{server.url}/mcp/context", ours, lambda client: client.list_tools())
     assert [tool.name for tool in listed.tools] == list(toolbox.TOOLS)
     tokens.revoke(user, gateway.pk)
-    assert status("/mcp/context", ours) == 401
+    assert answer("/mcp/context", ours) == 401
     assert not Token.objects.filter(user=user, kind=tokens.TOOLS).exists()
 
 
@@ -179,3 +183,10 @@ def test_windows_are_read_from_both_providers_headers():
     assert subscriptions.windows({f"x-codex-{name}": value for name, value in codex.items()}) == (
         Window(300, 0.355, 17),
     )
+
+
+def test_the_status_line_gives_tokens_and_the_quota_in_place_of_dollars(make_agent, provider, user):
+    make_agent(headers=CLAUDE).say("Hello.")
+    quota = [Window(300, 0.42, 4e9), Window(10_080, 0.9, 1e9), Window(10_080, 0.5, 4e9, "opus")]
+    user.agent_sessions.update(quota=to_builtins(quota), baseline_cost=9, baseline_sent=F("sent") + 2_500_000)
+    assert status.line(database.fetch, user.pk, None).endswith(" · est. 2.5M fewer tokens sent · 5h 42% used")

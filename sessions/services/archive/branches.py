@@ -43,6 +43,7 @@ class Route(Struct, frozen=True, omit_defaults=True):
     agent_window: int | None = None  # the model's window, where the agent says what it takes it to be
     compacted_at: int | None = None  # the prompt size at which the agent was seen to compact by itself
     compacting: bool = False  # the agent is asking for its own summary
+    as_sent_until: int = 0  # messages; until then requests go as they came, since the provider took nothing else
     stored: bool = False  # the provider keeps what it answers
     served: bool = False  # the agent has the context tools from our MCP server
     awaited: tuple[str, ...] = ()  # the latest reply's calls to them, by id

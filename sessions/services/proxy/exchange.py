@@ -146,8 +146,6 @@ class Exchange:
         self._fallbacks = fallbacks
         self._rounds.messages = fallbacks.rounds
         self._take(prepared)
-        if fallbacks.trial.step == "as_sent" and self.wire.binds(self.arrival.model):
-            self._strip_thinking()  # it was made on our surfaces
         return True
 
     def _has_options(self) -> bool:
@@ -169,8 +167,11 @@ class Exchange:
     def _take(self, prepared: Prepared) -> None:
         self.prepared = prepared
         self._ended = False
-        if prepared.sent:
-            self._rounds.most = prepared.sent.situation.policy.max_tool_rounds
+        if sent := prepared.sent:
+            self._rounds.most = sent.situation.policy.max_tool_rounds
+            as_sent = sent.purpose == Request.Purpose.UNFOLDED and not self.arrival.envelope.server_held
+            if as_sent and self.wire.binds(self.arrival.model):
+                self._strip_thinking()  # it was made on our surfaces
 
     def _end(self, status: int) -> None:
         if self.sent and not self._ended:

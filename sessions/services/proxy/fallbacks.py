@@ -36,6 +36,7 @@ Step = Literal[
 ]
 TOO_BIG = ("overflow", "too_large")
 MOST_REMEDIES = 4
+AS_SENT_FOR = 40  # messages, after which the surface is tried again
 SMALL_RESULTS = 1_000  # tokens of our own answers, too few to be the likely cause of an overflow
 FAR_BELOW = 0.5  # of a known limit; a refusal that a fold cures down there teaches no new one
 
@@ -76,7 +77,7 @@ class Fallbacks:
         ):
             return None
         trial = self.trial
-        self.arrival.envelope.no_options |= trial.step in ("no_options", "as_sent")
+        self.arrival.envelope.no_options |= trial.step == "no_options"
         if trial.step == "as_sent":
             return requests.prepare_trial(self.arrival, self.refused, None, [], now)
         fold = [Applied(0, trial.plan.change)] if trial.plan else []
@@ -90,7 +91,7 @@ class Fallbacks:
 
     def keep(self, sent: Sent) -> Sent:
         """The provider has taken the trial, which is the call `sent`. Returns it with what was learned."""
-        trial = Trial("as_sent") if self._step.step == "as_sent" else self.trial
+        trial = self._step if self._step.step == "as_sent" else self.trial
         sent = recovery.keep_for_model(sent, trial.lesson.model)
         with store.editing(sent.session_id) as state:
             branch = replies.branch_of(state, sent)
@@ -157,7 +158,7 @@ class Fallbacks:
         unfolded = surface.unfolded * situation.meter.scale
         may_fit = unfolded < situation.size if too_big else unfolded <= (situation.bounds.window or unfolded)
         if altered and may_fit:
-            yield Trial("as_sent")
+            yield Trial("as_sent", lesson=Lesson(route={"as_sent_until": len(surface.history) + AS_SENT_FOR}))
 
     def _trial_fold(self, situation: Situation, refusal: Refusal) -> Trial | None:
         smaller = int(situation.size * GUESS)

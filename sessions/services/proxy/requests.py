@@ -129,6 +129,8 @@ def _prepare(arrival: Arrival, found: int | None, clock: Clock) -> Prepared:
         if arrival.envelope.server_held:
             events.log(state, branch.number, "passed-through", "server_held")
             return _seal(state, branch, arrival, Purpose.UNFOLDED, [], clock())
+        if branch.length < branch.route.as_sent_until and _fits_unfolded(state, branch, arrival):
+            return _seal(state, branch, arrival, Purpose.UNFOLDED, [], clock())
         if branch.route.served:
             served_calls.take_results(state, branch, arrived, arrival.parsed)
         _offer_tools(state, branch, arrival)
@@ -141,6 +143,11 @@ def _prepare(arrival: Arrival, found: int | None, clock: Clock) -> Prepared:
     _shrink(arrival, session_id, branch.number, clock, placed.refold_at)
     with store.editing(session_id) as state:
         return _seal(state, placement.branch_at(state, branch.number, history), arrival, Purpose.STEP, [], clock())
+
+
+def _fits_unfolded(state: SessionState, branch: BranchState, arrival: Arrival) -> bool:
+    situation = snapshots.situate(state, branch, arrival.caller, arrival.now)
+    return situation.surface.unfolded * situation.meter.scale < situation.thresholds.emergency
 
 
 def _shrink(arrival: Arrival, session_id: int, number: int, clock: Clock, refold_at: int | None = None) -> None:
@@ -182,7 +189,9 @@ def _set_route(state: SessionState, branch: BranchState, arrival: Arrival) -> No
     if (old.model, old.upstream) == (route.model, route.upstream):
         # The guess was made under one output allowance. A smaller one may leave more room.
         limit = old.limit if route.max_output >= old.max_output else None
-        route = structs.replace(route, limit=limit, max_bytes=old.max_bytes, max_images=old.max_images)
+        route = structs.replace(
+            route, limit=limit, max_bytes=old.max_bytes, max_images=old.max_images, as_sent_until=old.as_sent_until
+        )
     route = structs.replace(
         route,
         stored=envelope.may_chain,
@@ -303,6 +312,7 @@ def _seal(
         situation=situation,
     )
     if purpose == Purpose.UNFOLDED:
+        arrival.envelope.no_options = True
         return Prepared(sent=sent)
     arrival.envelope.long_cache = timing.long_cache_pays(situation)
     return structs.replace(_render(state, surface, arrival), sent=sent)

@@ -1,5 +1,6 @@
 """The line for a status bar. An agent asks for it at every prompt, so it is made without Django."""
 
+import time
 from typing import NamedTuple
 
 from sessions.services.accounts.lookups import Fetch
@@ -7,7 +8,8 @@ from sessions.services.accounts.lookups import Fetch
 NO_REQUEST = "foldctl: no request yet"
 REVISIONS = "(SELECT COUNT(*) FROM agent_sessions_revision r WHERE r.session_id = s.id AND r.state = '{}')"
 SESSIONS = (
-    'SELECT prompt, "limit", unfolded, baseline_cost - cost, server_held,'
+    'SELECT prompt, "limit", unfolded, baseline_cost - cost, baseline_sent - sent, subscription, CAST(quota AS TEXT),'
+    " server_held,"
     f" {REVISIONS.format('applied')}, {REVISIONS.format('proposed')}"
     " FROM agent_sessions_session s WHERE owner_id = %s AND live AND format <> 'demo'"
 )
@@ -20,6 +22,9 @@ class Status(NamedTuple):
     limit: int | None
     unfolded: int
     saved: float
+    unsent: int  # tokens
+    subscription: str
+    quota: str  # as JSON
     server_held: bool
     applied: int
     waiting: int
@@ -35,16 +40,36 @@ def line(fetch: Fetch, user_id: int, key: str | None) -> str:
 
 def _described(session: Status) -> str:
     applied = session.applied
-    saved = session.saved
     facts = [
         f"foldctl {_tokens(session.prompt)}" + (f" of {_tokens(session.limit)}" if session.limit else ""),
         f"history {_tokens(session.unfolded)}" if applied else "",
         f"{applied} revision{'s' * (applied > 1)}" if applied else "",
-        f"est. saved {'-' * (saved < 0)}${abs(saved):.2f}" if abs(saved) >= 0.005 else "",
+        saving(session.saved, session.unsent, bool(session.subscription)),
+        *(_windows(session.quota) if session.subscription else ()),
         f"{session.waiting} to review" if session.waiting else "",
         "history held by the provider" if session.server_held else "",
     ]
     return " · ".join(filter(None, facts))
+
+
+def saving(dollars: float, tokens: int, subscribed: bool) -> str:
+    """A subscriber pays in quota. Nothing is said of too small an amount."""
+    if subscribed:
+        return f"est. {_tokens(abs(tokens))} {'fewer' if tokens > 0 else 'more'} tokens sent" * (abs(tokens) >= 1000)
+    return f"est. saved {'-' * (dollars < 0)}${abs(dollars):.2f}" * (abs(dollars) >= 0.005)
+
+
+def _windows(quota: str) -> list[str]:
+    """Those that count every model, and have not begun again since they were reported."""
+    import json
+
+    now = time.time()
+    current = (each for each in json.loads(quota) if not each["scope"] and (each["resets_at"] or now) >= now)
+    return [f"{_length(each['minutes'])} {each['used']:.0%} used" for each in current]
+
+
+def _length(minutes: int) -> str:
+    return f"{minutes / 1440:.0f}d" if minutes >= 1440 else f"{minutes / 60:.2g}h"
 
 
 def _tokens(count: int) -> str:
