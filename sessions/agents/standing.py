@@ -29,7 +29,7 @@ def standing_name(block: Block, spoken: Sequence[Utterance]) -> str:
         return ""
     if block.tool.casefold() in SKILL_TOOLS:
         return _name("skill:", block.text)
-    if not RULE_FILE.search(block.text):
+    if ".md" not in block.text or not RULE_FILE.search(block.text):
         return ""
     if edited := [file for edit in action_of(block).edits if (file := IN_FOLDER.search(edit.path))]:
         return _name(EDIT_PREFIX, edited[0][0])

@@ -1,18 +1,22 @@
 """Where a fold may cut, and what it must leave standing."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import chain, pairwise
 
 from msgspec import Struct
 
 from sessions.engine.conditions.budgets import budgets
 from sessions.engine.conditions.situation import Situation
 from sessions.engine.history.messages import EDIT_PREFIX, PROVIDERS_SUMMARY, READ_PREFIX, Message
+from sessions.engine.history.ranges import Ranges, pack
 
 Step = list[Message]  # a reply, the results of its calls, and whatever else came before the next reply
 EXPANDED_STEPS = 8
 
 
-class Selection(Struct):
+class Selection(Struct, dict=True):
     """The outcome of cutting before one step."""
 
     span: list[Message]  # leave the surface now
@@ -21,43 +25,69 @@ class Selection(Struct):
     tail: list[Message]
     tokens: int  # that the span took up
 
+    @cached_property
+    def slots(self) -> set[int]:
+        """Of the covered messages."""
+        return {message.slot for message in self.covered}
 
-def split_steps(line: Sequence[Message]) -> tuple[list[Message], list[Step]]:
+    @cached_property
+    def covers(self) -> Ranges:
+        return pack(sorted(self.slots))
+
+
+def split_steps(line: list[Message]) -> tuple[list[Message], list[Step]]:
     """The opening (all that precedes the first reply) and the steps. No call is parted from its result."""
-    ends = _result_places(line)
-    groups: list[list[Message]] = [[]]
-    open_until = -1
-    for n, message in enumerate(line):
-        if message.role == "assistant" and n > open_until and (n == 0 or line[n - 1].role != "assistant"):
-            groups.append([])
-        groups[-1].append(message)
-        open_until = max(open_until, ends.get(n, -1))
-    return groups[0], groups[1:]
+    return _split(line, _step_starts(line))
 
 
-def _result_places(line: Sequence[Message]) -> dict[int, int]:
-    """For each message with answered calls, the place of the last answer."""
+def _split(line: list[Message], starts: list[int]) -> tuple[list[Message], list[Step]]:
+    opening, *steps = (line[start:end] for start, end in pairwise([0, *starts, len(line)]))
+    return opening, steps
+
+
+def _step_starts(line: Sequence[Message]) -> list[int]:
+    starts: list[int] = []
     called: dict[str, int] = {}
-    ends = {}
+    replying = False
     for n, message in enumerate(line):
+        if message.role == "assistant" and not replying:
+            starts.append(n)
+        replying = message.role == "assistant"
         for part in message.parts:
             if part.kind == "call":
                 called[part.call] = n
             elif part.kind == "result" and part.call in called:
-                ends[called.pop(part.call)] = n
-    return ends
+                call = called.pop(part.call)
+                while starts and starts[-1] > call:
+                    starts.pop()
+    return starts
+
+
+def _without_folded(starts: list[int], situation: Situation) -> list[int]:
+    """Each run of steps that are wholly folded counts as one, so that the work does not grow with the session."""
+    if situation.pinned:  # a pin brings its step back
+        return starts
+    line = situation.surface.line
+    covered = situation.surface.ledger.covered
+    shown = [n for n, message in enumerate(line) if message.slot not in covered]
+    following = {bisect_right(starts, n) for n in shown}  # the step after each one that has something on the surface
+    latest = range(len(starts) - EXPANDED_STEPS, len(starts))
+    apart = {0, *following, *(step - 1 for step in following), *latest}
+    return [starts[step] for step in sorted(apart) if 0 <= step < len(starts)]
 
 
 class Cuts:
-    """The cuts open to one surface. Cut `n` folds the first `n` steps; the last step is always in the tail."""
+    """The cuts open to one surface. Cut `n` folds the first `n` of `steps`; the last is always in the tail."""
 
     def __init__(self, situation: Situation) -> None:
         surface = situation.surface
-        self.opening, self.steps = split_steps(surface.line)
-        self.kept = _must_stay(self.steps, situation)
+        self.opening, self.steps = _split(surface.line, _without_folded(_step_starts(surface.line), situation))
         self.covered = surface.ledger.covered
         self.tokens = {piece.message.slot: piece.tokens for piece in surface.pieces if piece.message}
-        folded = [n for n, step in enumerate(self.steps) if any(message.slot in self.covered for message in step)]
+        # Of each step, the messages that are on the surface.
+        self.shown = [[message for message in step if message.slot not in self.covered] for step in self.steps]
+        self.kept = _must_stay(self.steps, situation)
+        folded = [n for n, step in enumerate(self.steps) if len(self.shown[n]) < len(step)]
         self.first = folded[-1] + 2 if folded else 1
 
     def last(self, keep_recent: int) -> int:
@@ -73,7 +103,7 @@ class Cuts:
         """The shallowest cut whose tail holds no more than `tokens`, or else the last two steps."""
         cut = len(self.steps)
         while cut > 0:
-            tokens -= sum(self.tokens.get(message.slot, 0) for message in self.steps[cut - 1])
+            tokens -= sum(self.tokens.get(message.slot, 0) for message in self.shown[cut - 1])
             if tokens < 0 and cut <= len(self.steps) - 2:
                 break
             cut -= 1
@@ -88,7 +118,7 @@ class Cuts:
     def walk(self, last: int) -> Iterator[tuple[int, int, int]]:
         """Each cut up to `last`, oldest first, with the messages and tokens that it would remove."""
         messages = tokens = 0
-        for cut, step in enumerate(self.steps[:last], 1):
+        for cut, step in enumerate(self.shown[:last], 1):
             leaving = [self.tokens[m.slot] for m in step if m.slot in self.tokens and m.slot not in self.kept]
             messages = messages + len(leaving)
             tokens = tokens + sum(leaving)
@@ -104,9 +134,9 @@ class Cuts:
         return next((n for n, step in enumerate(self.steps) if any(message.slot == slot for message in step)), None)
 
     def select(self, cut: int) -> Selection:
-        old = [message for step in self.steps[:cut] for message in step]
+        old = list(chain.from_iterable(self.steps[:cut]))
         covered = [message for message in old if message.slot not in self.kept]
-        span = [message for message in covered if message.slot not in self.covered]
+        span = [message for step in self.shown[:cut] for message in step if message.slot not in self.kept]
         kept = [message for message in old if message.slot in self.kept]
         tail = [message for step in self.steps[cut:] for message in step]
         return Selection(span, covered, kept, tail, sum(self.tokens[message.slot] for message in span))
@@ -122,7 +152,7 @@ def _must_stay(steps: list[Step], situation: Situation) -> set[int]:
     read_budget = situation.policy.standing_read_tokens
     ledger = situation.surface.ledger
     for step in reversed(steps):
-        if not situation.pinned and step[0].slot in ledger.covered and all(m.slot in ledger.covered for m in step):
+        if not situation.pinned and all(m.slot in ledger.covered for m in step):
             continue
         results = {part.call: part for message in step for part in message.parts if part.kind == "result"}
         for message in reversed(step):

@@ -14,7 +14,15 @@ ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|
 
 def fence(text: str) -> str:
     """Text between brackets that it cannot close, with no id or marker of ours left in it."""
-    return OPEN + FORGERY.sub(lambda found: HARMLESS[found[0]], clean(text)) + CLOSE
+    text = clean(text)
+    if "§" in text or OPEN in text or CLOSE in text or "[fold" in text:  # far faster than the pattern
+        text = FORGERY.sub(lambda found: HARMLESS[found[0]], text)
+    return OPEN + text + CLOSE
+
+
+def fenced(text: str) -> set[str]:
+    """Every quotation in a text of ours, with its brackets."""
+    return {OPEN + piece.rpartition(OPEN)[2] + CLOSE for piece in text.split(CLOSE) if OPEN in piece}
 
 
 def plain(text: str) -> str:
@@ -38,4 +46,4 @@ def excerpt(text: str, chars: int) -> str:
 
 
 def moment(at: float) -> str:
-    return datetime.fromtimestamp(at, UTC).strftime("%m-%d %H:%MZ")
+    return datetime.fromtimestamp(at, UTC).isoformat(" ")[5:16] + "Z"  # as 01-31 14:05Z; strftime is much slower

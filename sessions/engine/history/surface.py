@@ -1,9 +1,9 @@
 """The surface: what the model is sent, as a pure function of history and the ledger."""
 
 import copy
+import sys
 from collections import Counter
 from collections.abc import Iterable
-from itertools import takewhile
 
 from msgspec import Struct
 
@@ -55,20 +55,24 @@ class Surface:
         self.chain = digest(head.key, *(ledger.tools.declarations.values() if ledger.tools else ()))
         self._as_sent = ledger.tools is None
         self._placed = 0  # sections of the folds
+        self._lasting = self.fixed
         self.extend(history)
 
     def extend(self, messages: Iterable[Message]) -> None:
         history = self.history
         rounds = self.ledger.rounds
         covered = self.ledger.covered
+        due = self._due()
         for message in messages:
             self.unfolded += message.tokens
             if message.slot in rounds:
                 self.hide(self.ledger.archive[seq] for seq in rounds[message.slot])
-            elif message.slot in covered and not self._is_due(message):  # nearly all of a long history
+                due = self._due()
+            elif message.slot < due and message.slot in covered:  # nearly all of a long history
                 self.line.append(message)
             else:
                 self._place(message, len(history))
+                due = self._due()
             history.append(message)
 
     def hide(self, messages: Iterable[Message]) -> None:
@@ -80,6 +84,8 @@ class Surface:
     def note(self, note: Note | Section) -> None:
         self._as_sent = False
         self._append(Piece("user", note.tokens, digest(self.chain, note.text), ours=note), len(note.text))
+        if isinstance(note, Section) and note.lasting:
+            self._lasting = self.tokens
 
     def under(self, ledger: Ledger) -> "Surface":
         return Surface(ledger, self.head, self.binds, self.history)
@@ -96,10 +102,7 @@ class Surface:
     @property
     def lasting(self) -> int:
         """The tokens up to the end of the folded history, which the next fold will leave as they are."""
-        if not self.ledger.history_tokens:
-            return self.fixed
-        after = takewhile(lambda piece: not (isinstance(piece.ours, Section) and piece.ours.lasting), self.pieces[::-1])
-        return self.tokens - sum(piece.tokens for piece in after)
+        return self._lasting if self.ledger.history_tokens else self.fixed
 
     def shown(self, piece: Piece) -> list[Part]:
         """The parts of a piece that the model still sees whole."""
@@ -110,7 +113,7 @@ class Surface:
     def _place(self, message: Message, position: int | None) -> None:
         self.line.append(message)
         if message.slot in self.ledger.covered:
-            while self._is_due(message):
+            while message.slot >= self._due():
                 self._place_section()
             return
         sections = self.ledger.sections
@@ -139,12 +142,14 @@ class Surface:
         for note in self.ledger.notes.get(message.slot, ()):
             self.note(note)
 
-    def _is_due(self, covered: Message) -> bool:
-        """Whether the next section stands in this folded message's place."""
+    def _due(self) -> int:
+        """The slot from which the next section stands in a folded message's place."""
         sections = self.ledger.sections
-        if not 0 < self._placed < len(sections):
-            return self._placed < len(sections)
-        return sections[self._placed].lasting and sections[self._placed].slot <= covered.slot
+        if self._placed == len(sections):
+            return sys.maxsize
+        if not self._placed:
+            return 0
+        return sections[self._placed].slot if sections[self._placed].lasting else sys.maxsize
 
     def _place_section(self) -> None:
         self._placed += 1

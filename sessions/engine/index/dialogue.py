@@ -2,17 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from copy import copy
 from enum import IntEnum
 
-from more_itertools import interleave_longest, map_reduce, sliced
+from more_itertools import interleave_longest, map_reduce
 from msgspec import Struct
 
 from sessions.engine.history.items import CONTROL_TOOLS, item_id
 from sessions.engine.history.messages import ATTACHMENTS, Block, Message, Part
 from sessions.engine.history.quotes import fence, moment, plain, word
 from sessions.engine.history.speech import Utterance
-from sessions.engine.index.extracts import BATCH, Extracts
+from sessions.engine.index.extracts import Extract, Extracts
 from sessions.engine.index.lookback import commands_in_text
 
 
@@ -88,26 +89,33 @@ class Entry(Struct):
 def entries(messages: Sequence[Message], line: Sequence[Message], extracts: Extracts) -> list[Entry]:
     """What was said in these messages of the line, oldest first."""
     in_text = commands_in_text(line, extracts)  # then the user's messages are a program's output
-    ends = _turn_ends(line)
+    ends = _turn_ends(messages, line)
     found: list[Entry] = []
-    calls: dict[str, Block] = {}
-    for batch in sliced(messages, BATCH):
-        for message, blocks in zip(batch, extracts.read(batch), strict=True):
-            for place, (part, block) in enumerate(zip(message.parts, blocks, strict=True)):
-                if part.kind == "call":
-                    calls[part.call] = block
-                if part.tool in CONTROL_TOOLS or (in_text and message.role == "user" and not part.call):
-                    continue
-                call = calls.pop(part.call, None) if part.kind == "result" else None
-                for said in _joined(extracts.utterances(message.role, block, call), block):
-                    if (claim := _claim(said, message.seq in ends)) is not None:
-                        text = said.text.strip() if said.proven and said.speaker == "user" else plain(said.text).strip()
-                        label = _label(message, part, said)
-                        found.append(Entry(message, place, claim, label, text, extracts.count(text), said))
+    calls: dict[str, Extract] = {}
+    for message, parts in zip(messages, extracts.worded(messages), strict=True):
+        for place, extract in parts.items():
+            part = extract.part
+            if part.kind == "call":
+                calls[part.call] = extract
+            if part.tool in CONTROL_TOOLS or (in_text and message.role == "user" and not part.call):
+                continue
+            call = calls.pop(part.call, None) if part.kind == "result" else None
+            found += map(copy, extracts.once(_entries_in, extract, place, call, message.seq in ends))
     latest = {entry.said.subject: entry for entry in found}
     for entry in found:
         if entry.said.subject and entry is not latest[entry.said.subject]:
             entry.claim = Claim.ASIDE
+    return found
+
+
+def _entries_in(extracts: Extracts, extract: Extract, place: int, call: Extract | None, ends_turn: bool) -> list[Entry]:
+    message = extract.message
+    found = []
+    for said in _joined(extracts.utterances(message.role, extract.block, call.block if call else None), extract.block):
+        if (claim := _claim(said, ends_turn)) is not None:
+            text = said.text.strip() if said.proven and said.speaker == "user" else plain(said.text).strip()
+            label = _label(message, extract.part, said)
+            found.append(Entry(message, place, claim, label, text, extracts.count(text), said))
     return found
 
 
@@ -206,16 +214,20 @@ def _reading(said: Utterance) -> str:
     return UNPROVEN_TOPICS.get(said.topic) or UNPROVEN_SPEAKERS.get(said.speaker, "the client's notice")
 
 
-def _turn_ends(line: Sequence[Message]) -> set[int]:
-    """The seqs of replies that made no call, and of those that the user's words followed at once."""
-    return {message.seq for reply, answered in _replies(line) if answered for message in reply}
-
-
-def _replies(line: Sequence[Message]) -> Iterator[tuple[list[Message], bool]]:
-    reply: list[Message] = []
-    for message in line:
-        if message.role == "assistant":
-            reply.append(message)
-        elif reply:
-            yield reply, message.speaks or not any(each.paired for each in reply)
-            reply = []
+def _turn_ends(messages: Sequence[Message], line: Sequence[Message]) -> set[int]:
+    """Among these, the seqs of replies that made no call, and of those that the user's words followed at once."""
+    wanted = {message.seq for message in messages if message.role == "assistant"}
+    ends = set[int]()
+    end = 0
+    for place in [n for n, message in enumerate(line) if message.seq in wanted]:
+        if place < end:
+            continue
+        start = end = place
+        while start > 0 and line[start - 1].role == "assistant":
+            start -= 1
+        while end < len(line) and line[end].role == "assistant":
+            end += 1
+        reply = line[start:end]
+        if end < len(line) and (line[end].speaks or not any(message.paired for message in reply)):
+            ends.update(message.seq for message in reply)
+    return ends

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from msgspec import Struct
 
@@ -41,12 +42,16 @@ def followed(situation: Situation, selection: Selection, extracts: Extracts, tok
     """The lines for the index, by the item that each quotes. The document that was named last comes first."""
     line = situation.surface.line
     gone = situation.surface.ledger.released.keys() | situation.queued
-    folded = {message.seq for message in selection.covered}
     lines: dict[int, str] = {}
     for name, request in _named(line, extracts):
         for each in _texts(name, line[-REACH:], extracts):
             item = each.source.part.item
-            if each.source.message.seq in folded and item not in gone and item not in lines and tokens >= SHORTEST:
+            if (
+                each.source.message.slot in selection.slots
+                and item not in gone
+                and item not in lines
+                and tokens >= SHORTEST
+            ):
                 lines[item] = _quote(each, request, tokens)
                 tokens -= extracts.count(lines[item])
     return lines
@@ -55,23 +60,26 @@ def followed(situation: Situation, selection: Selection, extracts: Extracts, tok
 def _named(line: Sequence[Message], extracts: Extracts) -> Iterator[tuple[str, Extract]]:
     """The documents that the user named and that are still in use, each with the latest words that named it."""
     replies = [message for message in line[-4 * STILL_USED :] if message.role == "assistant"][-STILL_USED:]
-    in_use = {
-        name
-        for parts in extracts.of(replies)
-        for extract in parts
-        for name in _names(extract.text, DOCUMENT, ISSUE, TICKET)
-    }
-    requests = [message for message in line if message.speaks][-10 * LATEST_REQUESTS :]
+    requests = list(islice((message for message in reversed(line) if message.speaks), 10 * LATEST_REQUESTS))
+    recent = [(extract.text, extract.text.casefold()) for parts in extracts.of(replies) for extract in parts]
     seen = set[str]()
-    for rank, parts in enumerate(reversed(extracts.of(requests))):
+
+    def is_in_use(name: str) -> bool:
+        return any(name in _names(text, DOCUMENT, ISSUE, TICKET) for text, folded in recent if name in folded)
+
+    for rank, parts in enumerate(extracts.of(requests)):
         for request in (extract for extract in parts if extract.part.kind == "text"):
-            said = extracts.utterances("user", request.block)
-            words = " ".join(each.text for each in said if each.speaker == "user" and each.proven)
-            for name in _names(words, DOCUMENT, ISSUE, TICKET):
-                guides = not UPKEEP.match(name) or GO_BY.search(words)
-                if guides and name not in seen and (rank < LATEST_REQUESTS or name in in_use):
+            for name in extracts.once(_guides, request):
+                if name not in seen and (rank < LATEST_REQUESTS or is_in_use(name)):
                     seen.add(name)
                     yield name, request
+
+
+def _guides(extracts: Extracts, request: Extract) -> list[str]:
+    """The documents that the user's words name as something to go by."""
+    said = extracts.utterances("user", request.block)
+    words = " ".join(each.text for each in said if each.speaker == "user" and each.proven)
+    return [name for name in _names(words, DOCUMENT, ISSUE, TICKET) if not UPKEEP.match(name) or GO_BY.search(words)]
 
 
 def _names(text: str, *patterns: re.Pattern[str]) -> list[str]:

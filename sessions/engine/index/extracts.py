@@ -1,19 +1,24 @@
 """A message's content, taken apart for the working index and for simulation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
+from typing import Any, TypeVar, TypeVarTuple
 
 from more_itertools import sliced
 
 from sessions.engine.history import outcomes
-from sessions.engine.history.messages import Block, Message, Part, Role, Texts
+from sessions.engine.history.messages import ATTACHMENTS, Block, Message, Part, Role, Texts
 from sessions.engine.history.quotes import CLOSE, plain
 from sessions.engine.history.speech import Utterance
 from sessions.engine.index.actions import Action, action_of
 from sessions.engine.index.names import names_in
 from sessions.engine.index.passages import Passage, passages_of
 
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
+
 BATCH = 200  # messages asked for at once
+MAIN_KINDS = ("text", "call", "result")
 LONGEST_OUTPUT = 200_000  # characters of one result that are looked at
 
 
@@ -66,6 +71,8 @@ class Extracts:
         self._texts = texts
         self._counts: dict[str, int] = {}
         self._known: dict[int, list[Extract]] = {}
+        self._worded: dict[int, dict[int, Extract]] = {}
+        self._results: dict[Hashable, Any] = {}
 
     @classmethod
     def around(cls, texts: Texts) -> "Extracts":
@@ -85,11 +92,30 @@ class Extracts:
         return self._texts.utterances(role, block, call)
 
     def of(self, messages: Sequence[Message]) -> list[list[Extract]]:
+        """Each message's texts, calls and results."""
+        self._load(messages)
+        return [self._known[message.seq] for message in messages]
+
+    def worded(self, messages: Sequence[Message]) -> list[dict[int, Extract]]:
+        """Each message's parts by their places, but for thinking and an attachment's bytes."""
+        self._load(messages)
+        return [self._worded[message.seq] for message in messages]
+
+    def once(self, function: Callable[["Extracts", *Arguments], T], *arguments: *Arguments) -> T:
+        """The function's result, worked out the first time that any plan asks for it."""
+        key = function, arguments
+        if key not in self._results:
+            self._results[key] = function(self, *arguments)
+        result: T = self._results[key]
+        return result
+
+    def _load(self, messages: Sequence[Message]) -> None:
         unread = [message for message in messages if message.seq not in self._known]
         for batch in sliced(unread, BATCH):
             for message, blocks in zip(batch, self._texts.read(batch), strict=True):
-                pairs = zip(message.parts, blocks, strict=True)
-                self._known[message.seq] = [
-                    Extract(message, p, b) for p, b in pairs if p.kind in ("text", "call", "result")
-                ]
-        return [self._known[message.seq] for message in messages]
+                worded = self._worded[message.seq] = {
+                    place: Extract(message, part, block)
+                    for place, (part, block) in enumerate(zip(message.parts, blocks, strict=True))
+                    if part.kind != "thinking" and not (part.kind in ATTACHMENTS and block.data)
+                }
+                self._known[message.seq] = [each for each in worded.values() if each.part.kind in MAIN_KINDS]

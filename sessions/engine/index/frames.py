@@ -23,9 +23,8 @@ def tier_of(selection: Selection, ledger: Ledger) -> Fold:
     tier = tier_name(span)
     while tier in ledger.tiers:  # a fork keeps the names of the tiers that it inherits
         tier += "b"
-    covers = pack(sorted(message.slot for message in selection.covered))
     older = tuple(fold.tier for fold in ledger.folds)
-    return Fold(span, covers, selection.tail[0].slot, "", 0, older, name=tier)
+    return Fold(span, selection.covers, selection.tail[0].slot, "", 0, older, name=tier)
 
 
 def frame(selection: Selection, ledger: Ledger, files: Files | None, tools: bool, continued: bool = False) -> list[str]:

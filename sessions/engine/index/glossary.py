@@ -5,7 +5,6 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
-from operator import truediv
 
 from sessions.engine.history.quotes import fence
 from sessions.engine.index.lookback import Item
@@ -35,10 +34,10 @@ def glossary(items: Sequence[Item], shown: set[str], tokens: float, detail: floa
             del scores[stem]
     chosen = set[str]()
     left = tokens * (1 - LABEL_SHARE)
-    for value, name in sorted(
-        zip(map(truediv, scores.values(), map(_cost, scores)), scores, strict=True), reverse=True
-    ):
-        if left < _cost(name) or value < WORTH / detail:
+    least = WORTH / detail
+    worthy = [(value, name) for name, score in scores.items() if (value := score / _cost(name)) >= least]
+    for _, name in sorted(worthy, reverse=True):
+        if left < _cost(name):
             break
         chosen.add(name)
         left -= _cost(name)

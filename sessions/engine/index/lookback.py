@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise, takewhile
 from typing import Literal
 
+from more_itertools import ilen
 from msgspec import Struct
 
 from sessions.engine.conditions.cuts import Selection
@@ -53,7 +54,7 @@ def look_back(situation: Situation, selection: Selection, extracts: Extracts) ->
     """Oldest first, the tail included. What was released stays out, as does traffic with the context tools."""
     line = situation.surface.line
     gone = situation.surface.ledger.released.keys() | situation.queued
-    ages = dict(_ages(line))
+    ages = {message.seq: age for message, age in _ages(line)}
     recent, replies, inputs = _recent(line, len(ages))
     in_text = commands_in_text(line, extracts)
     seqs = {message.seq for message in replies + inputs}
@@ -63,7 +64,6 @@ def look_back(situation: Situation, selection: Selection, extracts: Extracts) ->
         short = (message for message in recent if message.role != "assistant" and message.tokens < RECEIPT_TOKENS)
         seqs.update(message.seq for message in (*short, *filter(lambda message: message.speaks, recent)))
     messages = [message for message in reversed(recent) if message.seq in seqs]
-    folded = {message.seq for message in selection.covered}
     tail = {message.seq for message in selection.tail}
     read = extracts.of(messages)
     errors = {part.item for message in recent for part in message.parts if part.error}
@@ -83,16 +83,16 @@ def look_back(situation: Situation, selection: Selection, extracts: Extracts) ->
             hidden = part.tool in CONTROL_TOOLS or (voice == "output" and part.item in gone)
             if part.item and not hidden and not part.injected:
                 call = calls.get(part.call) if voice == "output" else None
-                place = message.seq in folded, message.seq not in tail
+                place = message.slot in selection.slots, message.seq not in tail
                 items.append(Item(extract, voice, ages[message.seq], *place, call, part.item in errors))
     return items
 
 
 def commands_in_text(line: Sequence[Message], extracts: Extracts) -> bool:
     """Whether this agent writes its commands as text, and gets their output back as user messages."""
-    recent, replies, inputs = _recent(line, sum(1 for _ in _ages(line)))
-    if any(message.paired for message in recent):
+    if any(message.paired for message, _ in _ages(line) if message.role != "system"):
         return False
+    recent, replies, inputs = _recent(line, ilen(_ages(line)))
     acts = acts_in_text([[extract.block for extract in reply] for reply in extracts.of(replies)])
     return acts and _from_a_program(extracts.of(inputs), recent)
 
@@ -122,7 +122,7 @@ def _voice(extract: Extract, may_act: bool, calls: dict[str, Extract]) -> Voice:
     return "user" if extract.message.role == "user" and "" not in calls else "output"
 
 
-def _ages(line: Sequence[Message]) -> Iterator[tuple[int, int]]:
+def _ages(line: Sequence[Message]) -> Iterator[tuple[Message, int]]:
     age = 0
     replying = False
     for message in reversed(line):
@@ -130,7 +130,7 @@ def _ages(line: Sequence[Message]) -> Iterator[tuple[int, int]]:
         replying = message.role == "assistant"
         if age >= STEPS:
             return
-        yield message.seq, age
+        yield message, age
 
 
 def _newest(messages: Iterable[Message], tokens: int) -> list[Message]:

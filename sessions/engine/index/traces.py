@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import takewhile
 
 from sessions.engine.history.messages import Part
 from sessions.engine.history.quotes import excerpt, fence, moment, word
-from sessions.engine.index.extracts import Extract
+from sessions.engine.index.extracts import Extract, Extracts
 from sessions.engine.index.lookback import Item
 
 Count = Callable[[str], int]
@@ -39,11 +40,15 @@ STALE_TURNS = 2  # messages from the user, after which a task list that nobody u
 class Traces:
     """The calls that an index has in sight, by item."""
 
-    def __init__(self, items: Sequence[Item], refused: Collection[int]) -> None:
+    def __init__(self, items: Sequence[Item], extracts: Extracts, refused: Collection[int]) -> None:
+        self.extracts = extracts
         self.refused = refused  # the dialogue tells of these
         self.calls = {item.extract.part.item: item for item in items if item.voice == "call"}
         self.outputs = {item.call.part.item: item for item in items if item.call}
-        self.last_success = {_deed(call): call for call in self.calls.values() if not call.failed}
+
+    @cached_property
+    def last_success(self) -> dict[tuple[str, str], Item]:
+        return {_deed(call): call for call in self.calls.values() if not call.failed}
 
     def gap(self, calls: Sequence[Part], missing: Sequence[str]) -> str:
         """One line for what is missing between two things said. `missing` names what else is."""
@@ -52,8 +57,8 @@ class Traces:
         changed = [_file_name(edit.path) for call in known if not call.failed for edit in call.extract.action.edits]
         if names := list(dict.fromkeys(changed)):
             facts.append(f"changed {' '.join(map(word, names[:NAMED_FILES]))}{' …' * (len(names) > NAMED_FILES)}")
-        ran = (found[0] for call in known if not call.failed for found in LASTING.finditer(call.extract.action.command))
-        if commands := list(dict.fromkeys(excerpt(command, COMMAND_CHARS) for command in ran))[-NAMED_COMMANDS:]:
+        ran = (each for call in known if not call.failed for each in self.extracts.once(_lasting, call.extract))
+        if commands := list(dict.fromkeys(ran))[-NAMED_COMMANDS:]:
             facts.append(f"ran {fence('; '.join(commands))}")
         facts += list(filter(None, map(self._failure, known)))[-NAMED_FAILURES:]
         facts += [f"left out: {', '.join(missing)}"] if missing else []
@@ -168,6 +173,10 @@ def _calls(calls: Sequence[Part]) -> str:
     if len(calls) == 1:
         return f"{word(calls[0].tool)} T{calls[0].item}"
     return f"calls T{calls[0].item}-T{calls[-1].item}"
+
+
+def _lasting(extracts: Extracts, call: Extract) -> list[str]:
+    return [excerpt(command, COMMAND_CHARS) for command in LASTING.findall(call.action.command)]
 
 
 def _deed(call: Item) -> tuple[str, str]:

@@ -66,7 +66,7 @@ def working_fold(
     budget = int(most * budgets(situation).dialogue_share) - FRAME_TOKENS
     draft = _extension(situation, selection, extracts, budget) or _rewrite(situation, selection, extracts)
     ledger = situation.surface.ledger
-    known = Traces(items, refused={entry.item for entry in draft.entries if entry.said.topic == "refusal"})
+    known = Traces(items, extracts, refused={entry.item for entry in draft.entries if entry.said.topic == "refusal"})
     standing = ledger.history_tokens if draft.extends else 0
     room = budget if draft.extends or not ledger.folds else int(budget * REWRITTEN_TO)
     while True:
@@ -80,11 +80,15 @@ def working_fold(
             draft = _rewrite(situation, selection, extracts)
             standing = 0
         room = int(room * REWRITTEN_TO)
-    earlier = [fold.history for fold in ledger.folds] if draft.extends else []
-    told = "\n".join([*earlier, *(text for _, text in sections)])
+    earlier = [section.text for section in ledger.sections if section.lasting and draft.extends]
+    told = set[str]().union(*(extracts.once(_names_in, text) for text in [*earlier, *(text for _, text in sections)]))
     left = min(most - standing - sum(tokens), selection.tokens // 2 + ledger.notes_tokens)
     notes = _fitted_notes(situation, draft, items, known, extracts, told, left)
     return draft.selection, _fold(situation, draft, sections, tokens, notes, extracts)
+
+
+def _names_in(extracts: Extracts, section: str) -> set[str]:
+    return names_in(section)
 
 
 def _extension(situation: Situation, selection: Selection, extracts: Extracts, budget: int) -> Draft | None:
@@ -93,13 +97,12 @@ def _extension(situation: Situation, selection: Selection, extracts: Extracts, b
     ledger = situation.surface.ledger
     if not ledger.folds or not all(fold.sections for fold in ledger.folds):
         return None
-    covered = {message.slot for message in selection.covered}
-    start = next((n for n, message in enumerate(surface.line) if message.slot == ledger.folds[-1].cut), 0)
-    before = {message.slot for message in surface.line[:start]}
-    leftover = [message for message in selection.span if message.slot in before]
-    span = [message for message in selection.span if message.slot not in before]
+    start = _place_of(ledger.folds[-1].cut, surface.line)
+    since = {message.slot for message in surface.line[start:]}
+    leftover = [message for message in selection.span if message.slot not in since]
+    span = [message for message in selection.span if message.slot in since]
     comes_back = any(message.slot in ledger.covered for message in selection.kept)
-    if not start or not span or comes_back or not covered >= ledger.covered - ledger.omitted:
+    if not start or not span or comes_back or not ledger.covered - selection.slots <= ledger.omitted:
         return None
     left_behind = sum(piece.tokens for piece in surface.pieces if piece.message in leftover)
     if left_behind > budget * LEFTOVER_SHARE:
@@ -121,6 +124,11 @@ def _extension(situation: Situation, selection: Selection, extracts: Extracts, b
         selection.tokens - left_behind,
     )
     return Draft(narrowed, found, extends=True)
+
+
+def _place_of(slot: int, line: Sequence[Message]) -> int:
+    """0 if the line lacks it. Looked for from the end, where the work is."""
+    return next((n for n in reversed(range(len(line))) if line[n].slot == slot), 0)
 
 
 def _rewrite(situation: Situation, selection: Selection, extracts: Extracts) -> Draft:
@@ -145,7 +153,10 @@ def _history(situation: Situation, draft: Draft, known: Traces, files: Files | N
     """Its sections, each with the slot of the message in whose place it stands. Kept messages stand between them."""
     selection = draft.selection
     line = situation.surface.line
-    written = {message.slot for message in (selection.span if draft.extends else selection.covered)}
+    written = selection.slots
+    if draft.extends:
+        line = line[_place_of(selection.span[0].slot, line) :]
+        written = {message.slot for message in selection.span}
     said: dict[tuple[int, int], list[Entry]] = {}
     for entry in draft.entries:
         said.setdefault((entry.message.seq, entry.place), []).append(entry)
@@ -227,7 +238,13 @@ WHOSE = {
 
 
 def _fitted_notes(
-    situation: Situation, draft: Draft, items: Sequence[Item], known: Traces, extracts: Extracts, told: str, most: int
+    situation: Situation,
+    draft: Draft,
+    items: Sequence[Item],
+    known: Traces,
+    extracts: Extracts,
+    told: set[str],
+    most: int,
 ) -> str:
     """The parts go by estimates, which dense text can exceed."""
     tokens = most
@@ -240,7 +257,13 @@ def _fitted_notes(
 
 
 def _notes(
-    situation: Situation, draft: Draft, items: Sequence[Item], known: Traces, extracts: Extracts, told: str, tokens: int
+    situation: Situation,
+    draft: Draft,
+    items: Sequence[Item],
+    known: Traces,
+    extracts: Extracts,
+    told: set[str],
+    tokens: int,
 ) -> list[str]:
     """Excerpts and names are taken only as far as they are likely to be used, so many notes stay well under."""
     count = extracts.count
@@ -261,7 +284,7 @@ def _notes(
     left = tokens - count("\n".join(first + last))
     excerpts, used = working_set(items, spellings, briefs.keys(), left - tokens * NAMES_ROOM, sizes.detail)
     files = _titled("Excerpts as they were at the time, by file and then oldest first; … marks a gap", excerpts)
-    shown = names_in("\n".join([told, *briefs.values(), *first, *last, *files]))
+    shown = told | names_in("\n".join([*briefs.values(), *first, *last, *files]))
     names = glossary(items, shown, min(left - used, tokens * NAMES), sizes.detail)
     return [
         *_titled("Documents that the user pointed you to", list(briefs.values())),
@@ -288,10 +311,10 @@ def _fold(
     ledger = situation.surface.ledger
     notes_tokens = FRAMING + extracts.count(notes) if notes else 0
     shown = [entry for entry in draft.entries if entry.allowed]
-    items = {entry.item for entry in shown}
-    # A result is understood only beside its call.
     quoted = {entry.message.slot for entry in shown}
-    quoted.update(m.slot for m in selection.covered if any(p.kind == "call" and p.item in items for p in m.parts))
+    # A result is understood only beside its call.
+    if items := {entry.item for entry in shown if entry.message.parts[entry.place].call}:
+        quoted.update(m.slot for m in selection.covered for p in m.parts if p.item in items and p.kind == "call")
     fold = tier_of(selection, ledger)
     return structs.replace(
         fold,

@@ -89,6 +89,7 @@ def revise(
     items = set(situation.queued)
     if selection:
         items |= _bystanders(selection, texts)
+    if selection and items:
         items -= {part.item for message in selection.covered for part in message.parts if part.kind != "call"}
     change = Change(fold, make_releases(situation, items, texts))
     if not fold and not change.releases:

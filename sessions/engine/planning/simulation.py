@@ -14,7 +14,7 @@ from sessions.engine.conditions.situation import Cause, Plan, Situation
 from sessions.engine.conditions.thresholds import Bounds, thresholds_for
 from sessions.engine.history.ledger import Applied, Change, Ledger, Tools
 from sessions.engine.history.messages import Head, Message, Texts
-from sessions.engine.history.quotes import fence
+from sessions.engine.history.quotes import fence, fenced
 from sessions.engine.history.surface import Surface
 from sessions.engine.index import dialogue
 from sessions.engine.index.extracts import Extracts
@@ -163,10 +163,10 @@ class Replay:
 
     def _weigh_dialogue(self) -> None:
         ledger = self.surface.ledger
-        index = "\n".join(section.text for section in ledger.sections)
+        quoted = fenced("\n".join(section.text for section in ledger.sections))
         for entry in self.recording.said:
             self.outcome.dialogue += entry.tokens
-            if entry.message.slot not in ledger.covered or fence(entry.text) in index:
+            if entry.message.slot not in ledger.covered or fence(entry.text) in quoted:
                 self.outcome.dialogue_kept += entry.tokens
 
     def situation(self, now: float) -> Situation:
