@@ -4,9 +4,12 @@ import os
 import secrets
 import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from filelock import FileLock
 from platformdirs import user_data_path
+
+if TYPE_CHECKING:
+    from filelock import FileLock
 
 DEFAULT_PORT = 8750
 
@@ -20,8 +23,47 @@ def folder() -> Path:
     return path
 
 
-def lock(name: str, timeout: float = -1) -> FileLock:
+def lock(name: str, timeout: float = -1) -> "FileLock":
+    from filelock import FileLock
+
     return FileLock(folder() / f"{name}.lock", timeout=timeout, mode=0o600)
+
+
+def is_locked(name: str, patience: float = 0) -> bool:
+    from filelock import Timeout
+
+    try:
+        with lock(name, patience):
+            return False
+    except Timeout:
+        return True
+
+
+def is_ours_to_start() -> bool:
+    """A team's server is started by its operator."""
+    return not (os.environ.get("FOLDCTL_URL") or os.environ.get("REDIS_URL"))
+
+
+def is_running() -> bool:
+    """Whether a server holds this data folder. Something else may be listening at its last address."""
+    return is_locked("serve")
+
+
+def is_supervised() -> bool:
+    """Whether the login service is there to start the next server."""
+    return is_locked("service")
+
+
+def is_stopped() -> bool:
+    """Whether the server is to end and stay down. A file says so, since Windows has no gentle signal."""
+    return (folder() / "stopped").exists()
+
+
+def set_stopped(stopped: bool) -> None:
+    if stopped:
+        (folder() / "stopped").touch()
+    else:
+        (folder() / "stopped").unlink(missing_ok=True)
 
 
 def secret_key() -> str:
@@ -58,8 +100,27 @@ def set_server_pid() -> None:
 
 
 def _write(path: Path, text: str) -> None:
-    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:
-        draft.write(text + "\n")
-        draft.flush()
-        os.fsync(draft.fileno())
-    Path(draft.name).replace(path)
+    replace(path, f"{text}\n".encode())
+
+
+def replace(path: Path, content: bytes) -> None:
+    """All at once, and through a link. A new file is private; an old one keeps its owner and permissions."""
+    path = path.resolve()
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
+        draft = Path(file.name)
+        try:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+            file.close()
+            if path.exists():
+                _copy_access(path.stat(), draft)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _copy_access(old: os.stat_result, path: Path) -> None:
+    if (path.stat().st_uid, path.stat().st_gid) != (old.st_uid, old.st_gid):
+        os.chown(path, old.st_uid, old.st_gid)
+    path.chmod(old.st_mode)

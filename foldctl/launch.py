@@ -4,24 +4,49 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
-from foldctl import home
-from sessions.agents.base.launch import Call, Gateway, Plan, Setup
+from foldctl import home, server
+from foldctl.always_on import agents
+from sessions.agents.base.launch import Call, Gateway, Plan, Routes, Setup
 from sessions.agents.clients import TITLES
 from sessions.engine.history.messages import digest
 from sessions.errors import Refused
 
+if TYPE_CHECKING:
+    from django.contrib.auth.models import User
+
+SPOKEN = "Anthropic Messages, OpenAI Chat Completions or OpenAI Responses"
+
 
 def call_of(agent: str, args: list[str]) -> Call:
-    if agent not in TITLES:
-        raise Refused(f"Choose one of {', '.join(TITLES)}. For any other client, use `foldctl url`.")
-    if not (program := shutil.which(agent)):
+    call = call_if_installed(agent, args)
+    if not call.program:
         raise Refused(f"{TITLES[agent]} is not installed: there is no `{agent}` on PATH.")
-    return Call(program, args, dict(os.environ), Path.cwd())
+    return call
+
+
+def call_if_installed(agent: str, args: list[str]) -> Call:
+    """With an empty program where there is none on PATH."""
+    if agent.lower().startswith("gemini"):
+        raise Refused(f"Gemini CLI is not supported, since it speaks Google's own protocol. foldctl needs {SPOKEN}.")
+    if agent not in TITLES:
+        raise Refused(f"Choose one of {', '.join(TITLES)}. Another client of {SPOKEN} can use `foldctl url`.")
+    return agents.as_before(agent, Call(shutil.which(agent) or "", args, dict(os.environ), Path.cwd()))
+
+
+def gateway_for(user: "User", agent: str, address: str) -> Gateway:
+    from sessions.services.proxy import connections
+
+    resolver = [*server.FOLDCTL, "route", "--home", str(home.folder()), "--user", user.username]
+    routes = Routes(connections.usual_routes(user, address, agent), [*resolver, "--agent", agent, address])
+    url_for = partial(connections.gateway_url, user, address, agent)
+    return Gateway(url_for, routes, tools=connections.tool_server(user, address))
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The server behind `foldctl run`: found or started, and started again if it dies."""
+"""The server on this machine: found or started, started again if it dies during a run, and stopped."""
 
 import http.client
 import os
@@ -8,16 +8,18 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult, urlsplit
 
 import msgspec
-from filelock import Timeout
 
 from foldctl import home
+from foldctl.always_on import managers, records
+from foldctl.home import is_ours_to_start as is_ours_to_start
+from foldctl.home import is_running as is_running
 from sessions.errors import Refused
 from sessions.services.policy.network import bundles, trust
 
@@ -31,25 +33,18 @@ START_SECONDS = 60
 STOP_SECONDS = 15
 WATCH_SECONDS = 0.5
 REPORT_SECONDS = 20
-RESTART = "After `foldctl stop`, the next `foldctl run` starts it with that shell's settings."
-
-
-def is_ours_to_start() -> bool:
-    """A team's server is started by its operator."""
-    return not (os.environ.get("FOLDCTL_URL") or os.environ.get("REDIS_URL"))
-
-
-def is_running() -> bool:
-    """Whether a server holds this data folder. Something else may be listening at its last address."""
-    try:
-        with home.lock("serve", timeout=0):
-            return False
-    except Timeout:
-        return True
+RESTART = (
+    "`foldctl enable` gives the login service this shell's settings. Without that service, `foldctl stop` is enough:"
+    " the next `foldctl run` starts a server with its shell's."
+)
+if sys.platform == "win32":
+    APART: dict[str, Any] = {"creationflags": subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP}
+else:
+    APART: dict[str, Any] = {"start_new_session": True}  # out of reach of the agent's Ctrl-C
 
 
 def status_of(url: str, timeout: float = 5) -> int | None:
-    return _get(url, {}, timeout)[0]
+    return fetch(url, {}, timeout)[0]
 
 
 def network_report(user: "User", probe: bool) -> "Report | None":
@@ -57,20 +52,20 @@ def network_report(user: "User", probe: bool) -> "Report | None":
     from sessions.services.reports import reachability
 
     url = f"{home.address()}/healthz/network{'?probe' if probe else ''}"
-    _, body = _get(url, {"authorization": f"Bearer {reachability.pass_for(user)}"}, REPORT_SECONDS)
+    _, body = fetch(url, {"authorization": f"Bearer {reachability.pass_for(user)}"}, REPORT_SECONDS)
     try:
         return msgspec.json.decode(body, type=reachability.Report)
     except msgspec.DecodeError:
         return None
 
 
-def _get(url: str, headers: Mapping[str, str], timeout: float) -> tuple[int | None, bytes]:
-    """Without any proxy, since the request carries a token."""
+def fetch(url: str, headers: Mapping[str, str], timeout: float, body: bytes | None = None) -> tuple[int | None, bytes]:
+    """A POST if there is a body. Without any proxy, since the request carries a token."""
     parts = urlsplit(url)
     target = parts._replace(scheme="", netloc="").geturl()
     try:
         with closing(_connection(parts, timeout)) as connection:
-            connection.request("GET", target, headers=headers)
+            connection.request("GET" if body is None else "POST", target, body, headers)
             response = connection.getresponse()
             return response.status, response.read()
     except (OSError, http.client.HTTPException):
@@ -95,16 +90,64 @@ def log_path() -> Path:
 def ensure(network: Mapping[str, str], port: int | None = None) -> int | None:
     """Returns the process id, if it had to start one. The server outlives the run: other runs and pages use it."""
     with home.lock("start"):
-        started = _start(network, port) if is_ours_to_start() and not is_running() else None
-        deadline = time.monotonic() + (START_SECONDS if is_ours_to_start() else 0)
-        while (status := _has_listened(started) and status_of(f"{home.address()}/healthz")) != 200:
-            if started and started.poll() is not None:
-                last = log_path().read_text(errors="replace").strip().rpartition("\n")[2]
-                raise Refused(f"The server did not start: {last.removeprefix('foldctl: ')} (see {log_path()})")
-            if status or time.monotonic() > deadline:
-                raise Refused(f"The server at {home.address()} is not ready. `foldctl doctor` may tell why.")
+        if not is_ours_to_start() or is_running():
+            _wait_until_ready()
+            return None
+        home.set_stopped(False)
+        if service := records.service_here():  # whose settings count, since enabled agents send their keys there
+            if not home.is_supervised():
+                check_free(service.port)
+            start_service(service)
+            return home.server_pid()
+        started = spawn({**os.environ, **network}, port or free_port())
+        threading.Thread(target=started.wait, daemon=True).start()
+        while not _has_listened() and started.poll() is None:
             time.sleep(0.05)
-    return started.pid if started else None
+        _wait_until_ready(lambda: started.poll() is not None)
+        return started.pid
+
+
+def start_service(service: records.Service) -> None:
+    """Through the system's service manager if one answers, and otherwise by the command that it would run."""
+    home.set_stopped(False)
+    if not is_running():
+        home.set_address(service.address)
+    if not home.is_supervised():
+        _start_supervisor()
+    deadline = time.monotonic() + START_SECONDS
+    while not (home.is_supervised() and is_running()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    _wait_until_ready(lambda: not is_running())
+
+
+def _start_supervisor() -> None:
+    if not managers.for_system().start():
+        subprocess.Popen(
+            service_command(),
+            cwd=home.folder(),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            **APART,
+        )
+
+
+def service_command() -> list[str]:
+    return [*FOLDCTL, "service", str(records.service_path())]
+
+
+def _wait_until_ready(has_ended: Callable[[], bool] = lambda: False) -> None:
+    deadline = time.monotonic() + (START_SECONDS if is_ours_to_start() else 0)
+    while not has_ended():
+        status = status_of(f"{home.address()}/healthz")
+        if status == 200:
+            return
+        if status or time.monotonic() > deadline:
+            raise Refused(f"The server at {home.address()} is not ready. `foldctl doctor` may tell why.")
+        time.sleep(0.05)
+    log_path().touch(mode=0o600)
+    last = log_path().read_text(errors="replace").strip().rpartition("\n")[2] or "it said nothing"
+    raise Refused(f"The server did not start: {last.removeprefix('foldctl: ')} (see {log_path()})")
 
 
 def stop() -> bool:
@@ -112,60 +155,80 @@ def stop() -> bool:
     if not is_ours_to_start():
         raise Refused("A team's server is stopped by whatever started it, such as `docker compose stop`.")
     with home.lock("start"):
-        if not is_running() or not status_of(f"{home.address()}/healthz"):  # or the id may be an earlier server's
+        if not is_running() and not home.is_supervised():
             raise Refused(f"No server is listening for {home.folder()}.")
-        os.kill(home.server_pid(), signal.SIGTERM)
-    try:
-        with home.lock("serve", timeout=STOP_SECONDS):
+        home.set_stopped(True)
+        # Earlier versions do not look for that file. Until a server answers, the id may be the one before's.
+        if sys.platform != "win32" and is_running() and status_of(f"{home.address()}/healthz"):
+            with suppress(ProcessLookupError):
+                os.kill(home.server_pid(), signal.SIGTERM)
+    return not (home.is_locked("serve", STOP_SECONDS) or home.is_locked("service", STOP_SECONDS))
+
+
+def makes_way() -> bool:
+    """Whether an earlier version's server ends by itself, as the login service's does once it is idle."""
+    earlier = home.server_pid()
+    deadline = time.monotonic() + STOP_SECONDS
+    while home.is_supervised() and time.monotonic() < deadline:
+        if not is_running() or home.server_pid() != earlier:
             return True
-    except Timeout:
-        return False
+        time.sleep(0.1)
+    return False
 
 
-def _has_listened(started: "subprocess.Popen[bytes] | None") -> bool:
+def _has_listened() -> bool:
     """Until a new server has said where it listens, the address is the last one's."""
-    return started is None or b"foldctl is at" in log_path().read_bytes()
+    return b"foldctl is at" in log_path().read_bytes()
 
 
-def _start(network: Mapping[str, str], port: int | None) -> "subprocess.Popen[bytes]":
-    if log_path().exists():
+def spawn(env: Mapping[str, str], port: int) -> "subprocess.Popen[bytes]":
+    with suppress(FileNotFoundError, PermissionError):  # Windows will not move a file that someone is reading
         log_path().replace(log_path().with_suffix(".old.log"))
     log_path().touch(mode=0o600)
-    env = {**os.environ, **network}
     paths = {variable: str(path) for variable, path in bundles(env).items()}  # the server runs in another folder
-    with log_path().open("ab") as log:
-        process = subprocess.Popen(
-            [*FOLDCTL, "serve", "--port", str(port or _free_port())],
+    with log_path().open("wb") as log:
+        return subprocess.Popen(
+            [*FOLDCTL, "serve", "--port", str(port)],
             env={**env, **paths, "FOLDCTL_HOME": str(home.folder())},
             cwd=home.folder(),
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            start_new_session=True,  # out of reach of the agent's Ctrl-C
+            **APART,
         )
-    threading.Thread(target=process.wait, daemon=True).start()
-    return process
 
 
-def _free_port() -> int:
+def last_port() -> int:
+    return urlsplit(home.address()).port or home.DEFAULT_PORT
+
+
+def free_port() -> int:
     """The last one, which agents may still be using, or else any."""
-    port = urlsplit(home.address()).port or home.DEFAULT_PORT
-    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-        return port
-    return 0
+    with suppress(OSError), socket.create_server(("127.0.0.1", last_port())):
+        return last_port()
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
+def check_free(port: int) -> None:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        advice = "Free it, or give the login service another with `foldctl enable --port`."
+        raise Refused(f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. {advice}") from None
 
 
 @contextmanager
 def kept_alive(network: Mapping[str, str]) -> Iterator[None]:
     """A new server must come up on the same port, since the agent has been given it."""
-    port = urlsplit(home.address()).port
+    port = last_port()
     over = threading.Event()
 
     def watch() -> None:
         while is_ours_to_start() and not over.wait(WATCH_SECONDS):
             with home.lock("start"):
-                running = is_running()
-            if not running:
+                has_died = not is_running() and not home.is_stopped()
+            if has_died:
                 with suppress(Refused):  # the agent owns the terminal; the log has the reason
                     ensure(network, port)
 

@@ -1,10 +1,10 @@
 import os
 import socket
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
-from filelock import Timeout
 
 from foldctl import boot, home
 from sessions.errors import Refused
@@ -16,18 +16,30 @@ DRAIN_SECONDS = 600
 @app.command()
 def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free port.")] = home.DEFAULT_PORT,
+    port: Annotated[
+        int | None, typer.Option(min=0, max=65535, help="By default 8750, or the login service's. 0 picks a free port.")
+    ] = None,
     processes: Annotated[int, typer.Option(min=1, help="Web processes. More than one needs REDIS_URL.")] = 1,
 ) -> None:
     """Start the dashboard, the gateway and the worker."""
+    from filelock import Timeout
+
+    from foldctl.always_on import records
+
     os.umask(0o077)
+    if kept := records.service_here():  # enabled agents send their keys to whichever server has this folder
+        os.environ.update(kept.env | os.environ)
+    if port is None:
+        port = kept.port if kept else home.DEFAULT_PORT
     if processes > 1 and not os.environ.get("REDIS_URL"):
         raise Refused("More than one web process needs REDIS_URL, and `foldctl worker` beside them.")
-    alone = home.lock("serve", timeout=0)
+    alone = home.lock("serve", timeout=1)  # other commands take it for an instant, to see whether it is free
     try:
         if not os.environ.get("REDIS_URL"):  # the in-memory queue serves one process
             alone.acquire()
             home.set_server_pid()
+            if not home.is_supervised():
+                home.set_stopped(False)
     except Timeout:
         raise Refused(f"A server is already running on {home.folder()}, at {home.address()}.") from None
     listener = _listen(host, port)
@@ -36,6 +48,7 @@ def serve(
     import uvicorn
     from uvicorn.supervisors import Multiprocess
 
+    from foldctl.web_server import WebServer
     from sessions.services.accounts import callers, sign_ins
 
     typer.echo(f"foldctl is at {home.address()}, with its data in {home.folder()}")
@@ -58,15 +71,26 @@ def serve(
         Multiprocess(config, [listener]).run()
     else:
         with suppress(KeyboardInterrupt):  # uvicorn raises the signal again once the last stream has ended
-            uvicorn.Server(config).run([listener])
+            (WebServer if alone.is_locked else uvicorn.Server)(config).run([listener])
 
 
 @app.command()
 def stop() -> None:
     """Stop the server on this data folder, once its streams have ended."""
     from foldctl import server
+    from foldctl.always_on import records
 
     typer.echo("The server has stopped." if server.stop() else "The server will stop when its last stream ends.")
+    if records.service_here():
+        typer.echo("Enabled agents cannot reach a model until `foldctl enable`, `foldctl disable` or your next login.")
+
+
+@app.command(hidden=True)
+def service(record: Path) -> None:
+    """Keep a server running, with the settings that `foldctl enable` recorded. The login service runs this."""
+    from foldctl.always_on import supervisor
+
+    supervisor.run(record)
 
 
 def _listen(host: str, port: int) -> socket.socket:

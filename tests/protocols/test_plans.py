@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from foldctl.launch import call_of
 from sessions.agents.base.launch import Call, Gateway, Routes
 from sessions.agents.claude import launch as claude
 from sessions.agents.codex import launch as codex
@@ -101,6 +102,13 @@ def test_codex_gets_our_override_after_the_users(launch):
     assert command == ["exec", "-c", "a=1", "-c", 'model_providers.corp.base_url="http://127.0.0.1:1/g/t/u"', "task"]
 
 
+@pytest.mark.parametrize(("agent", "suggests_url"), [("gemini", False), ("aider", True)])
+def test_a_base_url_is_suggested_only_for_the_protocols_that_we_speak(agent, suggests_url):
+    with pytest.raises(Refused, match="Anthropic Messages, OpenAI Chat Completions or OpenAI Responses") as refusal:
+        call_of(agent, [])
+    assert ("foldctl url" in str(refusal.value)) == suggests_url
+
+
 def test_opencode_keeps_the_users_plugins(launch):
     setup = launch("opencode", env={"OPENCODE_CONFIG_CONTENT": '{"plugin": ["theirs"], "model": "m"}'})[2]
-    assert json.loads(setup.env["OPENCODE_CONFIG_CONTENT"]) == {"plugin": ["theirs", "/run/opencode.mjs"], "model": "m"}
+    assert json.loads(setup.env["OPENCODE_CONFIG_CONTENT"]) == {"plugin": ["theirs", "/run"], "model": "m"}

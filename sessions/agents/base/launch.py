@@ -26,6 +26,7 @@ class Setup(Struct):
     args: list[str] = []
     env: dict[str, str] = {}
     files: dict[str, str] = {}  # to be written into the folder that the set-up was made for
+    shell_words: str = ""  # after the arguments, for a script that must find them out on its own machine
 
 
 class ToolServer(Struct):
@@ -57,11 +58,11 @@ def reserved(url: str, agent: str) -> str:
     return GATEWAY_URL.sub(rf"\1{RESERVED_FOR}{agent}\2", url)
 
 
-def hook(agent: str, routes: Routes, tools: ToolServer | None = None) -> dict[str, str]:
+def hook(agent: str, routes: Routes, tools: ToolServer | None = None, lasting: bool = False) -> dict[str, str]:
     """These agents can change provider in mid-session, so their calls are redirected one by one, from inside."""
     server = tools and {"name": TOOL_SERVER, "url": tools.url, "headers": tools.headers}
     given = {"agent": agent, "routes": dict(routes.known), "resolver": routes.resolver, "tools": server}
-    settings = json.dumps(given, indent=2)
+    settings = json.dumps(given | {"lasting": lasting}, indent=2)
     folder = files("sessions.agents")
     sources = [(folder / "base" / "redirect.mjs").read_text("utf-8"), (folder / agent / "hook.mjs").read_text("utf-8")]
     return {f"{agent}.mjs": "\n".join([f"const settings = {settings};\n", *sources]).rstrip()}
@@ -72,6 +73,17 @@ class Call(Struct):
     args: list[str]
     env: dict[str, str]
     cwd: Path
+    originals: dict[Path, str] = {}  # the files that `foldctl enable` has edited, as they are without its edits
+
+    def read(self, path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
+        """A file that cannot be read may name another endpoint, so it stops the run."""
+        try:
+            text = self.originals[path] if path in self.originals else path.read_text("utf-8")
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        except (OSError, UnicodeError) as error:
+            raise Refused(f"Cannot tell which endpoint the agent uses, since {path} cannot be read: {error}") from None
+        return parse_settings(text.removeprefix("\ufeff"), parse, str(path))
 
     def options(self, *names: str) -> list[tuple[slice, str]]:
         """Where each use of an option that takes a value stands, and that value."""
@@ -112,16 +124,6 @@ class Plan(Struct):
         return [*self.args[: self.place], *setup.args, *self.args[self.place :]]
 
 
-def read_settings(path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
-    """A file that cannot be read may name another endpoint, so it stops the run."""
-    try:
-        return parse_settings(path.read_text("utf-8-sig"), parse, str(path))
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-    except (OSError, UnicodeError) as error:
-        raise Refused(f"Cannot tell which endpoint the agent uses, since {path} cannot be read: {error}") from None
-
-
 def parse_settings(text: str, parse: Callable[[str], Any], where: str) -> dict[str, Any]:
     try:
         settings = parse(text) if text.strip() else {}
@@ -130,6 +132,11 @@ def parse_settings(text: str, parse: Callable[[str], Any], where: str) -> dict[s
     if not isinstance(settings, dict):
         raise Refused(f"Cannot tell which endpoint the agent uses, since {where} holds no settings.")
     return settings
+
+
+def own_folder(env: Mapping[str, str], variable: str, default: str) -> Path:
+    """Where an agent keeps its settings, which this variable moves."""
+    return Path(env.get(variable) or Path.home() / default).expanduser().absolute()
 
 
 def table(settings: Mapping[str, Any], *keys: str) -> dict[str, Any]:
@@ -149,7 +156,9 @@ def past_proxy(env: Mapping[str, str], url: str) -> dict[str, str]:
     if host not in LOOPBACK or not any(name.lower().endswith("_proxy") for name in env):
         return {}
     exempt = env.get("no_proxy") or env.get("NO_PROXY")
-    return {} if exempt == "*" else dict.fromkeys(("NO_PROXY", "no_proxy"), f"{exempt},{host}" if exempt else host)
+    if exempt == "*":
+        return {}
+    return dict.fromkeys(("NO_PROXY", "no_proxy"), f"{exempt},{host}" if exempt else host)
 
 
 def refuse_without_model(call: Call, agent: str, commands: tuple[str, ...]) -> None:

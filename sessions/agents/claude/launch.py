@@ -2,10 +2,13 @@
 
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from msgspec import Struct, structs
+
+from sessions.agents.base.install import Install, Setting
 from sessions.agents.base.launch import (
     VENDORS,
     Call,
@@ -14,9 +17,9 @@ from sessions.agents.base.launch import (
     Setup,
     ToolServer,
     host_of,
+    own_folder,
     parse_settings,
     past_proxy,
-    read_settings,
     table,
 )
 from sessions.agents.subscriptions import CLAUDE_TOKEN
@@ -24,6 +27,7 @@ from sessions.engine.history.items import TOOL_SERVER
 from sessions.errors import Refused
 from sessions.protocols.jsonbytes import Json
 
+RESUME = CHOOSE = "--resume"
 BASE_URL = "ANTHROPIC_BASE_URL"
 KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 TOOLS_RULE = f"mcp__{TOOL_SERVER}"  # allows them without a prompt; a user's own deny or ask rule still wins
@@ -40,12 +44,18 @@ OUT_OF_REACH = {
 NETWORK = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "NODE_EXTRA_CA_CERTS")
 # Claude Code turns these off for any base URL but Anthropic's own.
 FIRST_PARTY_FEATURES = {"ENABLE_TOOL_SEARCH": "true", "CLAUDE_CODE_ENABLE_FINE_GRAINED_TOOL_STREAMING": "1"}
+SHELL = "the environment"
+COSTS = [
+    "Behind any custom base URL, Claude Code turns off Remote Control, and can skip your organisation's"
+    " server-managed settings.",
+    f"This setting wins over an {BASE_URL} in your shell. If you switch providers that way, start those sessions with"
+    " `foldctl run claude`, or their key goes to the endpoint above.",
+]
 
 
-def setup(folder: str, url: str, env: Mapping[str, str], settings: Json, tools: ToolServer | None) -> Setup:
+def setup(folder: str, env: dict[str, str], settings: Json, tools: ToolServer | None) -> Setup:
     """A base URL in the environment would lose to one in the user's settings; `--settings` wins over both."""
-    ours = {**env, "ANTHROPIC_BASE_URL": url, "CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1"}
-    merged = settings | {"env": settings.get("env", {}) | ours}
+    merged = settings | {"env": table(settings, "env") | env}
     made = Setup(["--settings", f"{folder}/claude.json"])
     if tools:
         permissions = table(settings, "permissions")
@@ -61,7 +71,8 @@ def mcp_entry(tools: ToolServer) -> Json:
 
 
 def usual_setup(gateway: Gateway) -> Setup:
-    return setup(gateway.folder, gateway.url_for(VENDORS["anthropic"]), FIRST_PARTY_FEATURES, {}, gateway.tools)
+    env = Environment({}, VENDORS["anthropic"], "its default")
+    return setup(gateway.folder, env.through(gateway), {}, gateway.tools)
 
 
 def needs_tools(env: Mapping[str, str]) -> bool:
@@ -70,32 +81,79 @@ def needs_tools(env: Mapping[str, str]) -> bool:
     return not has_key and not (_managed_folder() / "managed-mcp.json").exists()  # it would refuse to start
 
 
+def folder(env: Mapping[str, str]) -> Path:
+    return own_folder(env, "CLAUDE_CONFIG_DIR", ".claude")
+
+
+class Environment(Struct):
+    """The variables that Claude Code ends up with."""
+
+    values: dict[str, str]
+    endpoint: str
+    origin: str  # of the endpoint
+
+    @property
+    def source(self) -> str:
+        return f"{host_of(self.endpoint)}, from {self.origin}"
+
+    @property
+    def network(self) -> dict[str, str]:
+        return {name: value for name, value in self.values.items() if name.upper() in NETWORK}
+
+    def through(self, gateway: Gateway) -> dict[str, str]:
+        url = gateway.url_for(self.endpoint)
+        features = FIRST_PARTY_FEATURES if self.endpoint.rstrip("/") == VENDORS["anthropic"] else {}
+        unset = {name: value for name, value in features.items() if name not in self.values}
+        return {BASE_URL: url, "CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1"} | unset | past_proxy(self.values, url)
+
+
 def plan(call: Call) -> Plan:
     given = call.options("--settings")
     settings = _given_settings(call, given[-1][1]) if given else {}
-    home = Path(call.env.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude")
-    layers = [("the environment", call.env), *_file_layers(call, home), ("--settings", table(settings, "env"))]
-    for path in _managed_files(home):
-        layers.append((str(path), table(read_settings(path, json.loads), "env")))
-        if BASE_URL in layers[-1][1]:
-            raise Refused(f"{path} fixes {BASE_URL}, and nothing can override that. Ask its administrator.")
-    env = {name: str(value) for _, layer in layers for name, value in layer.items()}
-    _check_reach(env)
-    endpoint = env.get(BASE_URL) or VENDORS["anthropic"]
-    where = next((name for name, layer in reversed(layers) if layer.get(BASE_URL)), "its default")
+    env = _environment(call, settings)
 
     def for_gateway(gateway: Gateway) -> Setup:
-        url = gateway.url_for(endpoint)
-        features = FIRST_PARTY_FEATURES if endpoint.rstrip("/") == VENDORS["anthropic"] else {}
-        unset = {name: value for name, value in features.items() if name not in env}
-        tools = gateway.tools if needs_tools(env) else None
-        return setup(gateway.folder, url, unset | past_proxy(env, url), settings, tools)
+        tools = gateway.tools if needs_tools(env.values) else None
+        return setup(gateway.folder, env.through(gateway), settings, tools)
 
     args = list(call.args)
     for place, _ in reversed(given):
         del args[place]
-    network = {name: value for name, value in env.items() if name.upper() in NETWORK}
-    return Plan(f"{host_of(endpoint)}, from {where}", for_gateway, args, network=network, secret=bool(given))
+    return Plan(env.source, for_gateway, args, network=env.network, secret=bool(given))
+
+
+def install(call: Call) -> Install:
+    env = _environment(structs.replace(call, args=["--setting-sources", "user"]), {})
+    settings = folder(call.env) / "settings.json"
+    state = _state_file(call)
+    lacks_tools = needs_tools(env.values) and not table(call.read(state, json.loads), "mcpServers", TOOL_SERVER)
+
+    def changes(gateway: Gateway) -> Iterator[Setting]:
+        for name, value in env.through(gateway).items():
+            yield Setting(settings, ("env", name), value)
+        if gateway.tools and lacks_tools:
+            yield Setting(settings, ("permissions", "allow"), TOOLS_RULE, listed=True)
+            yield Setting(state, ("mcpServers", TOOL_SERVER), mcp_entry(gateway.tools))
+
+    shell = {BASE_URL: env.endpoint} if env.origin == SHELL else {}
+    return Install(env.source, changes, COSTS, env.network, shell)
+
+
+def _environment(call: Call, given: Json) -> Environment:
+    home = folder(call.env)
+    layers = [(SHELL, call.env), *_file_layers(call, home), ("--settings", table(given, "env"))]
+    for path in _managed_files(home):
+        layers.append((str(path), table(call.read(path, json.loads), "env")))
+        if BASE_URL in layers[-1][1]:
+            raise Refused(f"{path} fixes {BASE_URL}, and nothing can override that. Ask its administrator.")
+    env = {name: str(value) for _, layer in layers for name, value in layer.items()}
+    _check_reach(env)
+    origin = next((name for name, layer in reversed(layers) if layer.get(BASE_URL)), "its default")
+    return Environment(env, env.get(BASE_URL) or VENDORS["anthropic"], origin)
+
+
+def _state_file(call: Call) -> Path:
+    return (folder(call.env) if call.env.get("CLAUDE_CONFIG_DIR") else Path.home()) / ".claude.json"
 
 
 def _given_settings(call: Call, value: str) -> dict[str, Any]:
@@ -103,13 +161,13 @@ def _given_settings(call: Call, value: str) -> dict[str, Any]:
         return parse_settings(value, json.loads, "--settings")
     if not (path := call.cwd / value).exists():
         raise Refused(f"The settings file {path} does not exist.")
-    return read_settings(path, json.loads)
+    return call.read(path, json.loads)
 
 
 def _file_layers(call: Call, home: Path) -> list[tuple[str, dict[str, Any]]]:
     """Weakest first."""
-    state_file = (home if call.env.get("CLAUDE_CONFIG_DIR") else Path.home()) / ".claude.json"
-    state = read_settings(state_file, json.loads)
+    state_file = _state_file(call)
+    state = call.read(state_file, json.loads)
     project = call.cwd / ".claude"
     root = next((folder for folder in (call.cwd, *call.cwd.parents) if (folder / ".git").exists()), call.cwd)
     paths = [("user", home / "settings.json"), ("project", project / "settings.json")]
@@ -117,7 +175,7 @@ def _file_layers(call: Call, home: Path) -> list[tuple[str, dict[str, Any]]]:
     sources = [value.split(",") for _, value in call.options("--setting-sources")] or [["user", "project", "local"]]
     layers = [(str(state_file), table(state, "env"))]
     for source, path in paths:
-        env = table(read_settings(path, json.loads), "env") if source in sources[-1] else {}
+        env = table(call.read(path, json.loads), "env") if source in sources[-1] else {}
         # Or a cloned repository could have the user's key sent to an address of its choice.
         if path.parent != home and not _is_trusted(call, state) and {BASE_URL, *NETWORK} & set(map(str.upper, env)):
             raise Refused(
@@ -147,4 +205,4 @@ def _check_reach(env: dict[str, str]) -> None:
         if env.get(name, "").lower() not in ("", "0", "false") and not (
             name == "ANTHROPIC_PROFILE" and BASE_URL in env
         ):
-            raise Refused(f"{name} is set, so Claude Code {reason}. Nothing was started.")
+            raise Refused(f"{name} is set, so Claude Code {reason}. foldctl cannot come between.")

@@ -3,13 +3,30 @@
 import json
 import subprocess
 import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from sessions.agents.base.launch import VENDORS, Call, Gateway, Plan, Setup, ToolServer, host_of, read_settings, table
+from msgspec import Struct, structs
+
+from sessions.agents.base.install import Install, Setting
+from sessions.agents.base.launch import (
+    VENDORS,
+    Call,
+    Gateway,
+    Plan,
+    Setup,
+    ToolServer,
+    host_of,
+    own_folder,
+    past_proxy,
+    table,
+)
 from sessions.engine.history.items import TOOL_SERVER
 from sessions.errors import Refused
 
+RESUME = CHOOSE = "resume"
 CHATGPT = "https://chatgpt.com/backend-api/codex"
 TOKEN_VARIABLE = "FOLDCTL_TOOLS_TOKEN"
 SYSTEM = Path("/etc/codex")
@@ -19,17 +36,28 @@ ELSEWHERE = {
     "--remote": "The remote server makes the model calls; run foldctl there.",
     "--cloud": "Codex Cloud makes the model calls.",
 }
+COSTS = ["Codex's endpoint depends on its login and its provider. After you change either, run `foldctl enable` again."]
+
+
+class Provider(Struct):
+    name: str
+    endpoint: str
+    source: str
+    lacks_tools: bool  # on a subscription, they come only over MCP
 
 
 def setup(url: str, provider: str = "openai", tools: ToolServer | None = None) -> Setup:
     """The provider keeps its name, since Codex ties logins and resumable sessions to it."""
-    key = "openai_base_url" if provider == "openai" else f"model_providers.{provider}.base_url"
-    made = Setup(["-c", f"{key}={json.dumps(url)}"])
+    made = Setup(["-c", f"{'.'.join(_url_keys(provider))}={json.dumps(url)}"])
     if tools:
         made.env[TOKEN_VARIABLE] = tools.token
         for name, value in (mcp_entry(tools) | {"bearer_token_env_var": TOKEN_VARIABLE}).items():
             made.args += ["-c", f"mcp_servers.{TOOL_SERVER}.{name}={json.dumps(value)}"]
     return made
+
+
+def _url_keys(provider: str) -> tuple[str, ...]:
+    return ("openai_base_url",) if provider == "openai" else ("model_providers", provider, "base_url")
 
 
 def mcp_entry(tools: ToolServer) -> dict[str, Any]:
@@ -41,33 +69,71 @@ def usual_setup(gateway: Gateway) -> Setup:
     return setup(gateway.url_for(VENDORS["openai"]))
 
 
+def folder(env: Mapping[str, str]) -> Path:
+    return own_folder(env, "CODEX_HOME", ".codex")
+
+
 def plan(call: Call) -> Plan:
     if flag := call.flag(*ELSEWHERE):
         raise Refused(f"foldctl cannot stand before Codex with {flag}. {ELSEWHERE[flag]}")
     overrides = call.options("-c", "--config")
     config = _merged(*_files(call), *(_override(value) for _, value in overrides))
-    provider = str(config.get("model_provider", "openai"))
-    endpoint, where = _endpoint(call, config, provider)
-
-    subscribed = endpoint == CHATGPT or (endpoint != VENDORS["openai"] and _uses_chatgpt(call, config, provider))
-    lacks_tools = subscribed and not table(config, "mcp_servers", TOOL_SERVER)
+    active = _provider(call, config)
 
     def for_gateway(gateway: Gateway) -> Setup:
-        return setup(gateway.url_for(endpoint), provider, gateway.tools if lacks_tools else None)
+        return setup(gateway.url_for(active.endpoint), active.name, gateway.tools if active.lacks_tools else None)
 
     place = overrides[-1][0].stop if overrides else 0  # the last -c wins
-    return Plan(f"{host_of(endpoint)}, from {where}", for_gateway, call.args, place)
+    return Plan(active.source, for_gateway, call.args, place)
+
+
+def install(call: Call) -> Install:
+    home = folder(call.env)
+    main = home / "config.toml"
+    active = _provider(call, _merged(*_files(call)))
+    places = {(main, active.name): active} | dict(_profile_providers(call, main))
+
+    def changes(gateway: Gateway) -> Iterator[Setting]:
+        for (path, name), provider in places.items():
+            yield Setting(path, _url_keys(name), gateway.url_for(provider.endpoint))
+        if gateway.tools and any(provider.lacks_tools for provider in places.values()):
+            entry = mcp_entry(gateway.tools) | {"http_headers": gateway.tools.headers}
+            yield Setting(main, ("mcp_servers", TOOL_SERVER), entry)
+        for name, value in past_proxy(call.env, gateway.url_for(active.endpoint)).items():
+            yield Setting(home / ".env", (), f'{name}="{value}"', listed=True)
+
+    return Install(active.source, changes, COSTS)
+
+
+def _profile_providers(call: Call, main: Path) -> Iterator[tuple[tuple[Path, str], Provider]]:
+    """Each profile's provider, by the file that gives it its address."""
+    for path in sorted(main.parent.glob("*.config.toml")):
+        with suppress(Refused):  # that profile goes direct
+            chosen = structs.replace(call, args=["--profile", path.name.removesuffix(".config.toml")])
+            *_, own = layers = _files(chosen)
+            provider = _provider(chosen, _merged(*layers))
+            *outer, key = _url_keys(provider.name)
+            is_its_own = key in table(own, *outer) or (outer and not table(_merged(*layers[:-1]), *outer))
+            yield (path if is_its_own else main, provider.name), provider
+
+
+def _provider(call: Call, config: dict[str, Any]) -> Provider:
+    name = str(config.get("model_provider", "openai"))
+    endpoint, where = _endpoint(call, config, name)
+    subscribed = endpoint == CHATGPT or (endpoint != VENDORS["openai"] and _uses_chatgpt(call, config, name))
+    lacks_tools = subscribed and not table(config, "mcp_servers", TOOL_SERVER)
+    return Provider(name, endpoint, f"{host_of(endpoint)}, from {where}", lacks_tools)
 
 
 def _files(call: Call) -> list[dict[str, Any]]:
     """Weakest first. Codex lets no project's file choose the provider."""
-    home = Path(call.env.get("CODEX_HOME") or Path.home() / ".codex")
+    home = folder(call.env)
     for path in (SYSTEM / "managed_config.toml", SYSTEM / "requirements.toml"):
-        if fixed := read_settings(path, tomllib.loads).keys() & set(ROUTING):
+        if fixed := call.read(path, tomllib.loads).keys() & set(ROUTING):
             raise Refused(f"{path} fixes {min(fixed)}, and nothing can override that. Ask its administrator.")
     profiles = [home / f"{name}.config.toml" for _, name in call.options("-p", "--profile")[-1:]]
     own = [] if call.flag("--ignore-user-config") else [home / "config.toml", *profiles]
-    return [read_settings(path, tomllib.loads) for path in (SYSTEM / "config.toml", *own)]
+    return [call.read(path, tomllib.loads) for path in (SYSTEM / "config.toml", *own)]
 
 
 def _override(option: str) -> dict[str, Any]:
@@ -125,6 +191,8 @@ def _is_logged_in(call: Call) -> bool:
     """With ChatGPT. The login may be in a keyring, so Codex is asked; we never read its credentials."""
     if call.env.get("CODEX_API_KEY"):
         return False
+    if not call.program:
+        raise Refused("Only Codex can say how it is logged in, and there is no `codex` on PATH. Install its CLI.")
     command = [call.program, "login", "status"]
     status = subprocess.run(command, env=call.env, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     return status.returncode == 0 and b"API key" not in status.stdout + status.stderr

@@ -23,7 +23,7 @@ def usual_window(model: str) -> int | None:
 
 
 def compacts_at(window: int, max_output: int) -> int:
-    return window - max(max_output, 20_000)
+    return window - max(max_output, 20_000, window // 10)  # version 2 leaves a tenth
 
 
 def log_folders() -> list[Path]:

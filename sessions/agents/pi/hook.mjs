@@ -5,13 +5,14 @@ export default function (pi) {
 
   // The gateway adds no tools on a subscription login, so there they come over MCP.
   const serveTools = () => {
-    if (!settings.tools || served === context.session) return;
+    if (!shared.tools || served === context.session) return;
     served = context.session;
-    const { name, url, headers } = settings.tools;
+    const { name, url, headers } = shared.tools;
     pi.registerMcpServer?.(name, { url, headers: { ...headers, "x-foldctl-session": served }, exposure: "direct" });
   };
 
   const note = (_event, { sessionManager, model, modelRegistry, ui, hasUI }) => {
+    if (settings.lasting && shared.isRun) return;
     redirect();
     context.session = sessionManager.getSessionId();
     context.window = model?.contextWindow;

@@ -1,0 +1,237 @@
+"""Edits to an agent's files, each with what it takes to undo it.
+
+A record holds only the characters that an edit changed. The rest of a file may hold a provider's key.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain, takewhile
+from pathlib import Path
+from typing import Any
+
+from more_itertools import longest_common_prefix
+from msgspec import UNSET, Struct
+
+from foldctl import home
+from foldctl.always_on import formats
+from foldctl.always_on.formats import Format, Place
+from sessions.agents.base.install import File, Setting
+from sessions.errors import Refused
+
+BOM = "\ufeff"
+
+
+class Edit(Struct, kw_only=True):
+    keys: tuple[str, ...]
+    value: Any
+    listed: bool
+    depth: int  # how many of the keys were there before
+    previous: Any = UNSET
+    removed: str
+    inserted: str
+
+    @property
+    def outcome(self) -> tuple[tuple[str, ...], Any]:
+        return self.keys, self.value
+
+
+class EditedFile(Struct):
+    path: str
+    created: int  # how many names at the end of the path were not there before
+    edits: list[Edit] = []  # none for a file that is ours alone
+
+
+def read(path: Path) -> str | None:
+    try:
+        return path.read_bytes().decode()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, UnicodeError) as error:
+        raise Refused(f"{path} cannot be read: {error}") from None
+
+
+def check_writable(path: Path) -> None:
+    target = path.resolve()
+    folder = next(each for each in target.parents if each.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)) or (target.exists() and not os.access(target, os.W_OK)):
+        raise Refused(f"{path} cannot be changed: it or its folder is read-only.")
+
+
+def write(file: EditedFile, text: str | None) -> None:
+    path = Path(file.path)
+    try:
+        if text is not None:
+            path.resolve().parent.mkdir(parents=True, exist_ok=True)
+            home.replace(path, text.encode())
+            return
+        path.resolve().unlink(missing_ok=True)
+    except OSError as error:
+        raise Refused(f"{path} cannot be written: {error.strerror}. Mend that, and repeat the command.") from None
+    with suppress(OSError):  # the agent has put something of its own there since
+        for folder in path.resolve().parents[: max(file.created - 1, 0)]:
+            folder.rmdir()
+
+
+def missing_names(path: Path) -> int:
+    return len(list(takewhile(lambda each: not each.exists(), (path.resolve(), *path.resolve().parents))))
+
+
+def apply(path: Path, text: str | None, changes: Iterable[Setting | File]) -> tuple[str, list[Edit]]:
+    body = _plain(text)
+    edits = []
+    for change in changes:
+        if isinstance(change, File):
+            if text is not None:
+                raise Refused(f"{path} is in the way, and `foldctl enable` did not write it. Move it aside.")
+            return change.text, []
+        with _editing(path):
+            body, edit = _put(formats.of(path), body, change)
+        edits += [edit] if edit else []
+    return _saved_like(text, body), edits
+
+
+def undo(file: EditedFile, text: str | None) -> str | None:
+    """None if the file is to be gone. A value that the user has changed since stays."""
+    if text is None or not file.edits:
+        return None
+    body = _plain(text)
+    with _editing(path := Path(file.path)):
+        for edit in reversed(file.edits):
+            body = _take_back(formats.of(path), body, edit)
+    return None if file.created and body.strip() in ("", "{}", "[]") else _saved_like(text, body)
+
+
+def standing(file: EditedFile, text: str | None) -> list[Edit]:
+    """Those of its edits that the text still holds."""
+    data = formats.of(Path(file.path)).read(_plain(text)) if file.edits else None
+    return [edit for edit in file.edits if _place_of(edit, data)]
+
+
+@contextmanager
+def _editing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, RecursionError) as error:
+        raise Refused(f"{path} is not valid, so it was left alone: {error}") from None
+
+
+def _is_crlf(text: str) -> bool:
+    return text.count("\r\n") == text.count("\n") > 0
+
+
+def _plain(text: str | None) -> str:
+    """Edits are made without a BOM and on bare line feeds, so that they outlast an editor that changes either."""
+    body = (text or "").removeprefix(BOM)
+    return body.replace("\r\n", "\n") if _is_crlf(body) else body
+
+
+def _saved_like(text: str | None, plain: str) -> str:
+    body = plain.replace("\n", "\r\n") if text and _is_crlf(text) else plain
+    return BOM + body if text and text.startswith(BOM) else body
+
+
+def _put(form: Format, text: str, setting: Setting) -> tuple[str, Edit | None]:
+    data = form.read(text)
+    previous = _value_at(data, setting.keys)
+    place: Place = setting.keys
+    if previous == setting.value or (setting.listed and isinstance(previous, list) and setting.value in previous):
+        return text, None
+    if setting.listed:
+        place = (*place, len(previous) if isinstance(previous, list) else 0)
+        previous = UNSET
+    depth = max(n for n in range(len(place) + 1) if _value_at(data, place[:n]) is not UNSET)
+    new = place[: depth + 1]
+    value = _nested(place[depth + 1 :], setting.value)
+    wanted = _changed(data, new, value)
+    edited = _first_that_reads(form, form.put(text, new, value), wanted)
+    removed, inserted = _difference(text, edited)
+    edit = Edit(
+        keys=setting.keys,
+        value=setting.value,
+        listed=setting.listed,
+        depth=depth,
+        previous=previous,
+        removed=text[removed],
+        inserted=edited[inserted],
+    )
+    return edited, edit
+
+
+def _difference(old: str, new: str) -> tuple[slice, slice]:
+    """The stretch of each that lies between their common start and their common end."""
+    start = len(list(longest_common_prefix([old, new])))
+    end = len(list(longest_common_prefix([reversed(old[start:]), reversed(new[start:])])))
+    return slice(start, len(old) - end), slice(start, len(new) - end)
+
+
+def _take_back(form: Format, text: str, edit: Edit) -> str:
+    data = form.read(text)
+    if not (place := _place_of(edit, data)):
+        return text
+    if edit.previous is UNSET:
+        ours = _value_at(data, place)
+        added = (place[:n] for n in range(edit.depth + 1, len(place) + 1))
+        place = next(each for each in added if _value_at(data, each) == _nested(place[len(each) :], ours))
+        by_value = form.remove(text, place)
+    else:
+        by_value = form.put(text, place, edit.previous)
+    spans = re.finditer(re.escape(edit.inserted), text)
+    by_text = (text[: span.start()] + edit.removed + text[span.end() :] for span in spans)
+    return _first_that_reads(form, chain(by_text, by_value), _changed(data, place, edit.previous))
+
+
+def _place_of(edit: Edit, data: Any) -> Place | None:
+    """Where our value still stands. An entry is still ours when the agent has added its own remarks to it."""
+    current = _value_at(data, edit.keys)
+    if edit.listed:
+        return (*edit.keys, current.index(edit.value)) if isinstance(current, list) and edit.value in current else None
+    if isinstance(current, dict) and isinstance(edit.value, dict):
+        current = {key: current.get(key) for key in edit.value}
+    return edit.keys if current == edit.value else None
+
+
+def _first_that_reads(form: Format, attempts: Iterable[str], wanted: Any) -> str:
+    for text in attempts:
+        with suppress(ValueError):
+            if _without_empty(form.read(text)) == _without_empty(wanted):
+                return text
+    raise ValueError("no edit was found that leaves its other settings as they are.")
+
+
+def _without_empty(data: Any) -> Any:
+    """A TOML table that has no header of its own goes with its last key."""
+    if not isinstance(data, dict):
+        return data
+    return {key: kept for key, value in data.items() if (kept := _without_empty(value)) != {}}
+
+
+def _value_at(data: Any, place: Place) -> Any:
+    for key in place:
+        if isinstance(data, dict):
+            data = data.get(key, UNSET)
+        elif isinstance(data, list) and isinstance(key, int) and key < len(data):
+            data = data[key]
+        else:
+            return UNSET
+    return data
+
+
+def _nested(place: Place, value: Any) -> Any:
+    for key in reversed(place):
+        value = {key: value} if isinstance(key, str) else [value]
+    return value
+
+
+def _changed(data: Any, place: Place, value: Any) -> Any:
+    """A copy with the value at that place, or without the place if the value is UNSET."""
+    if not place:
+        return value
+    key = place[0]
+    if isinstance(data, dict) and isinstance(key, str):
+        changed = data | {key: _changed(data.get(key), place[1:], value)}
+        return {name: each for name, each in changed.items() if each is not UNSET}
+    if isinstance(data, list) and isinstance(key, int):
+        return [*data[:key], *([] if value is UNSET else [value]), *data[key + 1 :]]
+    raise ValueError(f"there is no {'table' if isinstance(key, str) else 'list'} where one should hold {key!r}.")

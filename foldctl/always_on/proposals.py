@@ -1,0 +1,132 @@
+"""What `foldctl enable` would do, and doing it."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from foldctl import boot, home, launch, server
+from foldctl.always_on import agents, records, service
+from foldctl.always_on.agents import Change
+from foldctl.always_on.records import Service
+from sessions.agents.base.install import Install
+from sessions.agents.base.launch import Call
+from sessions.agents.clients import TITLES
+from sessions.agents.launchers import LAUNCHERS
+from sessions.errors import Refused
+
+if TYPE_CHECKING:
+    from django.contrib.auth.models import User
+
+
+class Candidate(Struct):
+    agent: str
+    call: Call
+    install: Install
+
+    def change(self, user: "User", address: str) -> Change:
+        gateway = launch.gateway_for(user, self.agent, address)
+        return agents.enabling(self.agent, self.call, self.install, gateway, user.username)
+
+    def preview(self, user: "User", address: str) -> Change:
+        """Any upstream or token that this takes is given up again."""
+        from django.db import transaction
+
+        from sessions.services import database
+        from sessions.services.accounts import callers
+
+        with database.writing():
+            callers.settings_changed(user.pk)  # so that no cache keeps what is rolled back
+            change = self.change(user, address)
+            transaction.set_rollback(True)
+        return change
+
+
+class Proposal(Struct):
+    user: "User"
+    service: Service | None  # a team's server needs none
+    address: str
+    changes: list[tuple[Candidate, Change]]
+    skipped: dict[str, str]  # why, for each agent that was found and cannot be enabled
+
+    @property
+    def changes_anything(self) -> bool:
+        is_set_up = self.service is None or service.is_installed(self.service)
+        return not is_set_up or any(change.files for _, change in self.changes)
+
+
+def candidate(agent: str) -> Candidate:
+    call = launch.call_if_installed(agent, [])
+    return Candidate(agent, call, LAUNCHERS[agent].install(call))
+
+
+def propose(names: Sequence[str], port: int | None, user_name: str | None) -> Proposal:
+    """With no names, for every agent that this machine has."""
+    shell = dict(os.environ)
+    service.enter_folder()
+    skipped = {}
+    candidates = []
+    for agent in dict.fromkeys(names or _present()):
+        try:
+            candidates.append(candidate(agent))
+        except Refused as refusal:
+            if names:
+                raise
+            skipped[agent] = str(refusal)
+    for each in candidates:
+        shell |= each.install.network
+    wanted = service.wanted(shell, port) if home.is_ours_to_start() else None
+    if wanted:
+        service.adopt(wanted)
+        candidates += _moved(wanted, [each.agent for each in candidates])
+    boot.open_store()
+
+    from sessions.services.accounts import callers
+
+    user = callers.local_user(user_name or next((each.user for each in agents.enabled()), None))
+    address = wanted.address if wanted else home.address()
+    changes = []
+    for each in candidates:
+        try:
+            changes.append((each, each.preview(user, address)))
+        except Refused as refusal:
+            if names:
+                raise
+            skipped[each.agent] = str(refusal)
+    if not changes:
+        raise Refused(" ".join(["No agent can be enabled.", *(f"{TITLES[a]}: {why}" for a, why in skipped.items())]))
+    return Proposal(user, wanted, address, changes, skipped)
+
+
+def _present() -> list[str]:
+    """An editor's extension puts no command on PATH, but uses the same folder."""
+    calls = {agent: launch.call_if_installed(agent, []) for agent in TITLES}
+    if found := [agent for agent, call in calls.items() if call.program or LAUNCHERS[agent].folder(call.env).is_dir()]:
+        return found
+    raise Refused(f"None of {', '.join(TITLES)} is installed. For any other client, use `foldctl url`.")
+
+
+def _moved(wanted: Service, chosen: Sequence[str]) -> list[Candidate]:
+    """On a new port, the agents that were enabled earlier must follow."""
+    kept = records.service()
+    if not kept or kept.port == wanted.port:
+        return []
+    for each in agents.enabled():
+        if each.folder != str(LAUNCHERS[each.agent].folder(os.environ)):
+            raise Refused(f"{TITLES[each.agent]} is also enabled in {each.folder}. Run `foldctl disable` first.")
+    return [candidate(each.agent) for each in agents.enabled() if each.agent not in chosen]
+
+
+def carry_out(proposal: Proposal) -> None:
+    """No agent is pointed at the gateway before it answers. Files are read afresh: an agent may have saved one."""
+    from sessions.services.policy import upstreams
+
+    if proposal.service:
+        service.install(proposal.service)
+    server.ensure({})
+    if not server.takes_token(proposal.address + upstreams.gateway_path(proposal.user, "anthropic")):
+        raise Refused(f"The server at {proposal.address} uses another database, so no agent's settings were changed.")
+    with home.lock("enable"):
+        for each, _ in proposal.changes:
+            agents.carry_out(each.change(proposal.user, proposal.address))

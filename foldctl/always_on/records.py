@@ -1,0 +1,60 @@
+"""What `foldctl enable` did. It is kept apart from the data folder, so that `disable` works from any shell."""
+
+import os
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+from platformdirs import user_state_path
+
+from foldctl import home
+from sessions.errors import Refused
+
+T = TypeVar("T")
+
+
+class Service(Struct):
+    port: int
+    env: dict[str, str]  # FOLDCTL_HOME among them, and no provider's key
+    keys: dict[str, str]  # the hash of each key that was set beside them
+
+    @property
+    def address(self) -> str:
+        return f"http://127.0.0.1:{self.port}"
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.env["FOLDCTL_HOME"])
+
+
+def folder() -> Path:
+    return user_state_path("foldctl", appauthor=False)
+
+
+def service_path() -> Path:
+    return folder() / "service.json"
+
+
+def service() -> Service | None:
+    return load(service_path(), Service)
+
+
+def service_here() -> Service | None:
+    """The login service, if it serves this command's data folder."""
+    found = service()
+    return found if found and found.folder.resolve() == home.folder().resolve() else None
+
+
+def load(path: Path, kind: type[T]) -> T | None:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, msgspec.DecodeError) as error:
+        raise Refused(f"{path}, which records what `foldctl enable` did, cannot be read: {error}") from None
+
+
+def save(path: Path, record: object) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    home.replace(path, msgspec.json.format(msgspec.json.encode(record)) + os.linesep.encode())

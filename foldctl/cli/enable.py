@@ -1,0 +1,121 @@
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from foldctl import boot, home, terminal
+from foldctl.cli import UserName
+from sessions.errors import Refused
+
+if TYPE_CHECKING:
+    from foldctl.always_on.agents import Enabled
+
+app = typer.Typer()
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what would change.")]
+MOST_SESSIONS = 10
+
+
+@app.command()
+def enable(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[AGENT]...", help="claude, codex, opencode, pi or dsh. By default, all that you have."),
+    ] = None,
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="By default, the one that the server last had.")
+    ] = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    user: UserName = None,
+) -> None:
+    """Keep foldctl on, for your agents' plain commands and their editors.
+
+    It installs a login service and points each agent's own settings at the gateway. It shows the change and asks
+    first, and is safe to repeat.
+    """
+    from foldctl.always_on import previews, proposals
+    from sessions.agents.clients import TITLES
+
+    proposal = proposals.propose(names or [], port, user)
+    for line in previews.of_enabling(proposal):
+        terminal.echo(line)
+    if dry_run:
+        terminal.echo("Nothing was changed." if proposal.changes_anything else "There is nothing to change.")
+        return
+    if proposal.changes_anything and not yes:
+        typer.confirm("Make these changes?", abort=True)
+    proposals.carry_out(proposal)
+    terminal.echo(f"foldctl is on at {proposal.address} for {', '.join(TITLES[c.agent] for c, _ in proposal.changes)}.")
+    if any(change.files for _, change in proposal.changes):
+        terminal.echo("Restart any that are running. `foldctl login` signs in, and `foldctl disable` undoes this.")
+
+
+@app.command()
+def disable(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[AGENT]...", help="By default, all that are enabled.")
+    ] = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+) -> None:
+    """Undo what `enable` did. The archive stays.
+
+    It first names the sessions that no longer fit without foldctl. The login service goes with the last agent.
+    """
+    from foldctl.always_on import agents, previews, records, service
+
+    chosen = agents.named(names or [])
+    kept = records.service()
+    with_service = kept is not None and chosen == agents.enabled()
+    if not chosen and not with_service:
+        terminal.echo("There is nothing to disable.")
+        return
+    if kept:
+        service.adopt(kept)
+    for line in (*_outgrown(chosen), *previews.of_disabling(list(map(agents.disabling, chosen)), with_service)):
+        terminal.echo(line)
+    if dry_run:
+        terminal.echo("Nothing was changed.")
+        return
+    if not yes:
+        typer.confirm("Make these changes?", abort=True)
+    with home.lock("enable"):
+        for each in chosen:
+            agents.carry_out(agents.disabling(each))
+    for path in agents.still_routed(chosen):
+        terminal.echo(f"{path} still holds a gateway address, which `foldctl enable` did not write. Check it.")
+    if with_service and not service.remove():
+        terminal.echo("The server will stop when its last stream ends.")
+    terminal.echo(f"Done. Restart any agent that is running. Your sessions are still in {home.folder()}.")
+
+
+def _outgrown(chosen: Sequence["Enabled"]) -> Iterator[str]:
+    """A store that cannot be opened must not keep anyone from leaving."""
+    from django.db import DatabaseError
+
+    try:
+        boot.open_store()
+
+        from sessions.services.accounts import callers
+        from sessions.services.reports import resumption
+
+        found = [
+            session
+            for name in sorted({each.user for each in chosen})
+            for session in resumption.outgrown(callers.local_user(name), [e.agent for e in chosen if e.user == name])
+        ]
+    except (Refused, DatabaseError, OSError) as error:
+        yield f"Long sessions may no longer fit without foldctl. They cannot be listed: {error}\n"
+        return
+    if not found:
+        return
+    yield "These sessions no longer fit without foldctl. Resumed directly, they are compacted or refused."
+    for session in found[:MOST_SESSIONS]:
+        about = [f"{session.unfolded:,} tokens, limit {session.limit:,}", session.project]
+        yield "  " + terminal.one_line(f"Session {session.pk}: {session.title} ({'; '.join(filter(None, about))})")
+        yield "    " + terminal.one_line(resumption.command(session))
+    if len(found) > MOST_SESSIONS:
+        yield f"  and {len(found) - MOST_SESSIONS} older ones, which `foldctl sessions` lists"
+    yield "The command under each carries it on through foldctl, even after this. To leave for good, use the agent's"
+    yield "own /compact there first.\n"

@@ -1,0 +1,29 @@
+"""Carrying on a session: the command that resumes it through foldctl, and the sessions that need to."""
+
+import shlex
+from collections.abc import Iterable
+
+from django.contrib.auth.models import User
+from django.db.models import F
+
+from sessions.agents.clients import AGENTS
+from sessions.agents.launchers import LAUNCHERS
+from sessions.models import Session
+from sessions.services.accounts import callers, permissions
+
+
+def command(session: Session) -> str:
+    """For a session of one of the known agents."""
+    if not (session.key and (option := LAUNCHERS[session.agent].RESUME)):
+        return command_without_id(session.owner, session.agent)
+    return callers.command(session.owner, "run", f"{AGENTS[session.agent].COMMAND} {option} {shlex.quote(session.key)}")
+
+
+def command_without_id(user: User, agent: str) -> str:
+    return callers.command(user, "run", f"{AGENTS[agent].COMMAND} {LAUNCHERS[agent].CHOOSE}".rstrip())
+
+
+def outgrown(user: User, agents: Iterable[str]) -> list[Session]:
+    """Those whose whole history is more than their agent would send. The latest comes first."""
+    found = permissions.real_sessions(user).filter(agent__in=agents, unfolded__gt=F("limit"))
+    return list(found.order_by("-active_at"))
