@@ -31,14 +31,14 @@ class Wanted(Schema):
         return Scope(period, self.project, self.agent, self.model, self.source, self.session)
 
 
-@router.get("/report", response=Report)
-def get_report(request: Called, wanted: Query[Wanted]) -> Report:
+@router.get("/costs", response=Report)
+def get_costs(request: Called, wanted: Query[Wanted]) -> Report:
     """The bill of your own sessions at list prices, by cause, project, agent, model and day, with findings."""
     return costs.report(request.auth, wanted.scope())
 
 
-@router.get("/report.csv")
-def get_report_csv(request: Called, wanted: Query[Wanted]) -> StreamingHttpResponse:
+@router.get("/costs.csv")
+def get_costs_csv(request: Called, wanted: Query[Wanted]) -> StreamingHttpResponse:
     """One row for each day, session, model and part of the bill."""
     rows = map(str.encode, cost_tables.chunks(request.auth, wanted.scope()))
     return StreamingHttpResponse(streamed(rows), content_type="text/csv; charset=utf-8")
