@@ -17,7 +17,7 @@ from sessions.services.accounts import callers, permissions
 from sessions.services.reports import listings, overviews, proposals, request_health
 from sessions.services.reports.overviews import Totals
 from sessions.services.transfer import import_jobs
-from sessions.views import charts, formats
+from sessions.views import charts, effects, formats
 from sessions.views.forms.queries import OverviewQuery, SessionQuery
 from sessions.views.shortcuts import SignedIn
 from sessions.views.tags import clock, title_of
@@ -50,6 +50,7 @@ def overview(request: SignedIn) -> HttpResponse:
         "only_demo": overviews.only_demo(user),
         "totals": totals,
         "chart": _savings(course, in_money) if totals.calls else None,
+        **effects.on_overview(user, datetime.fromtimestamp(course[0][0], UTC)),
     }
     return render(request, "overview.html", needs | context)
 

@@ -1,5 +1,6 @@
 """A draft goes whole to the layer that it was written for, and an older tab undoes nothing."""
 
+from django.utils import translation
 from playwright.sync_api import expect
 
 from sessions.services.policy import policies
@@ -42,3 +43,14 @@ def test_an_older_tab_saves_only_what_was_edited_in_it(page, go, user, policy):
     expect(page.locator("#toasts .warn")).to_contain_text("stay as they were set there: mode.")
     expect(page.get_by_role("radio", name="Review")).to_be_checked()
     assert policies.layer(user.pk) == {"preset": "cautious", "mode": "review", "keep_recent": 9}
+
+
+def test_modes_and_presets_are_named_in_the_viewers_language(open_page, agent):
+    agent.say("Hello.")
+    page = open_page(locale="zh-CN")
+    with translation.override("zh-hans"):
+        thrifty = translation.gettext("Thrifty")
+    for address in ("/simulation/", "/policy/"):
+        page.goto(address)
+        expect(page.locator(".choice:has([value=thrifty]) b")).to_have_text(thrifty)
+    expect(page.locator(".choice:has([value=review]) b")).to_have_text("审阅")

@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 from sessions.models import Job
 from sessions.services import jobs
+from sessions.services.retention import deletion
 from tests.browser.test_updates import FAILED
 from tests.standin import Refused, Status
 from tests.work import session_of, settle
@@ -48,7 +49,7 @@ def test_a_failed_job_gives_its_reason_and_is_retried_once(open_page, user):
 
     older.get_by_role("button", name="Retry").click()
     expect(older.locator(".toast.bad")).to_contain_text("retried already")
-    expect(older.locator(f"#j{failed}")).to_contain_text("Retried")
+    expect(older.locator(f"#j{failed}")).to_contain_text("Tried again")
     expect(older.locator(f"#j{failed} button")).to_have_count(0)
     assert user.jobs.count() == 2
 
@@ -67,3 +68,27 @@ def test_the_notice_of_a_lost_action_outlasts_the_next_poll(open_page, user, age
     expect(page.locator(".toast.bad")).to_contain_text("The server did not answer")
     page.get_by_role("button", name="Dismiss").click()
     expect(page.locator(".toast.bad")).to_have_count(0)
+
+
+def test_a_simulation_outlives_one_of_its_sessions(page, go, user, make_agent):
+    make_agent().say("The one that goes")
+    doomed = session_of(user)
+    make_agent().say("The one that stays")
+    go("simulation")
+    page.get_by_role("button", name="Simulate").click()
+    expect(page.locator("main")).to_contain_text("The one that goes")
+    deletion.delete(doomed, user)
+    go("jobs")
+    page.get_by_role("link", name="Simulate policies").click()
+    expect(page.locator("main")).to_contain_text("The one that stays")
+    expect(page.locator("main")).not_to_contain_text("The one that goes")
+
+
+def test_a_new_token_is_shown_once(page, go):
+    go("tokens")
+    page.get_by_label("Name").fill("laptop")
+    page.locator("[name=kind]").select_option("gateway")
+    page.get_by_role("button", name="Make the token").click()
+    token = page.locator("#new-token pre").inner_text()
+    go("connect")
+    assert token.startswith("fg_") and "/g/fg_" in page.content() and token not in page.content()

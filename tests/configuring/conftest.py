@@ -1,4 +1,7 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
+from django.db import connections
 from typer.testing import CliRunner
 
 from foldctl import cli
@@ -10,8 +13,11 @@ def command(user):
     app = cli.application()
 
     def run(*words, status=0, owner=user):
-        done = CliRunner().invoke(app, [*map(str, words), "--user", owner.username], catch_exceptions=False)
+        arguments = [*map(str, words), "--user", owner.username]
+        done = thread.submit(CliRunner().invoke, app, arguments, catch_exceptions=False).result()
         assert done.exit_code == status, done.output
         return done
 
-    return run
+    with ThreadPoolExecutor(1) as thread:  # Playwright may have an event loop running in this one
+        yield run
+        thread.submit(connections.close_all)
