@@ -1,6 +1,8 @@
-"""Import against its floor: unpacking and parsing the same files, and counting their messages' text with tiktoken.
+"""Importing: the first time and again with nothing new, against the first release's import and against a floor.
 
-python -m benchmarks.importing [FOLDER]     without a folder, on generated Claude Code logs
+python -m benchmarks.importing [FOLDER]     without a folder, on 15 and on 150 generated Claude Code logs
+
+The floor only unpacks and parses the same files, and counts their messages' text with tiktoken.
 """
 
 import json
@@ -11,14 +13,18 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 import tiktoken
 
+ROOT = Path(__file__).parent.parent
 ROUNDS = 3
-# Tokens are counted in a second thread, so with a core to spare the wall time comes down towards the main thread's.
-CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time, "main thread": time.thread_time}
+USUAL = 15  # logs
+# Tokens are counted in a second thread, so with a core to spare the wall time falls below the CPU time.
+CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
 
 
 def generate(folder: Path, sessions: int, steps: int = 300) -> Path:
@@ -53,12 +59,53 @@ def generate(folder: Path, sessions: int, steps: int = 300) -> Path:
     return folder
 
 
-def measure(task: str, folder: Path) -> dict[str, float]:
-    """In a new process with a new home. Django, the vocabulary and the prices load before the clock starts."""
-    with tempfile.TemporaryDirectory() as home:
-        environment = {key: value for key, value in os.environ.items() if key not in ("DATABASE_URL", "REDIS_URL")}
-        command = [sys.executable, "-m", "benchmarks.importing", task, str(folder)]
-        return json.loads(subprocess.check_output(command, env=environment | {"FOLDCTL_HOME": home, "HOME": home}))
+def measure(task: str, folder: Path, home: str, code: Path = ROOT) -> dict[str, float]:
+    """In a new process. Django, the vocabulary and the prices load before the clock starts."""
+    environment = {key: value for key, value in os.environ.items() if key not in ("DATABASE_URL", "REDIS_URL")}
+    environment |= {"FOLDCTL_HOME": home, "HOME": home, "PYTHONPATH": str(code), "PYTHONSAFEPATH": "1"}
+    return json.loads(subprocess.check_output([sys.executable, __file__, task, str(folder)], env=environment))
+
+
+def importer(folder: Path, released: bool) -> Callable[[], None]:
+    imports = import_module("sessions.services.transfer." + ("importing" if released else "imports"))
+    owner = import_module("sessions.services." + ("users.people" if released else "accounts.callers")).local_user()
+
+    def work() -> None:
+        report = imports.Report()
+        imports.import_files(owner.pk, imports.find([folder], report), report, lambda done, total: None)
+        assert report.sessions
+        assert not report.failed, report.failed
+
+    return work
+
+
+def floor(folder: Path) -> Callable[[], None]:
+    from sessions import vocab
+    from sessions.agents.base.compression import unpacked
+    from sessions.agents.log_files import opened, read_logs
+    from sessions.services.transfer import imports
+
+    texts = []
+    files = imports.find([folder], imports.Report())
+    for file in files:
+        with opened(file.path) as source:
+            for log in read_logs(source, source.records()):
+                entries = {entry for branch in log.branches for entry in branch.entries}
+                texts += [block.text for entry in entries for block in entry.parsed.blocks]
+    # tiktoken as it comes, with the published pattern.
+    ranks = vocab.encoding()._mergeable_ranks
+    stock = tiktoken.Encoding("stock", pat_str=vocab.PATTERN, mergeable_ranks=ranks, special_tokens={})
+
+    def work() -> None:
+        for file in files:
+            with file.path.open("rb") as packed, unpacked(packed, file.size) as (stream, _):
+                whole = stream.read()
+            for piece in [whole] if whole.startswith(b"{\n") else whole.splitlines():
+                with suppress(ValueError):
+                    json.loads(piece)
+        sum(len(stock.encode_ordinary(text)) for text in texts)
+
+    return work
 
 
 def run(task: str, folder: Path) -> None:
@@ -66,52 +113,48 @@ def run(task: str, folder: Path) -> None:
 
     boot.open_store()
 
-    from sessions import vocab
-    from sessions.agents.base.compression import unpacked
-    from sessions.agents.log_files import opened, read_logs
-    from sessions.services.accounts import callers
     from sessions.services.policy import catalog
-    from sessions.services.transfer import imports
 
     catalog.warm_up()
-    owner = callers.local_user().pk
-    report = imports.Report()
-    texts = []
-    files = imports.find([folder], report)
-    for file in files if task == "floor" else ():
-        with opened(file.path) as source:
-            for log in read_logs(source, source.records()):
-                entries = {entry for branch in log.branches for entry in branch.entries}
-                texts += [block.text for entry in entries for block in entry.parsed.blocks]
-    # tiktoken as it comes, with the published pattern.
-    ranks = vocab.encoding()._mergeable_ranks if task == "floor" else {b"a": 0}
-    stock = tiktoken.Encoding("stock", pat_str=vocab.PATTERN, mergeable_ranks=ranks, special_tokens={})
+    work = floor(folder) if task == "floor" else importer(folder, task == "released")
     start = {name: clock() for name, clock in CLOCKS.items()}
-    if task == "import":
-        imports.import_files(owner, files, report, lambda done, total: None)
-        assert not report.failed, report.failed
-    else:
-        for file in files:
-            with file.path.open("rb") as raw, unpacked(raw, file.size) as (stream, _):
-                whole = stream.read()
-            for piece in [whole] if whole.startswith(b"{\n") else whole.splitlines():
-                with suppress(ValueError):
-                    json.loads(piece)
-        sum(len(stock.encode_ordinary(text)) for text in texts)
+    work()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
     print(json.dumps({name: clock() - start[name] for name, clock in CLOCKS.items()} | {"mb": peak}))
 
 
+def one_round(folder: Path) -> dict[str, dict[str, float]]:
+    from tests import released
+
+    with tempfile.TemporaryDirectory() as old, tempfile.TemporaryDirectory() as new:
+        return {
+            "released": measure("released", folder, old, released.source()),
+            "first": measure("import", folder, new),
+            "again": measure("import", folder, new),
+            "floor": measure("floor", folder, new),
+        }
+
+
+def compare(folder: Path, rounds: int) -> None:
+    """The best of the rounds."""
+    sizes = [path.stat().st_size for path in folder.rglob("*") if path.is_file()]
+    results = [one_round(folder) for _ in range(rounds)]
+    for clock in CLOCKS:
+        best = {name: min(each[name][clock] for each in results) for name in results[0]}
+        first, again = (f"{best[name]:.3f} s, {best[name] / best['released']:.3f} ×" for name in ("first", "again"))
+        cells = f"{len(sizes)}, {sum(sizes) / 1e6:.0f} MB", clock, f"{best['released']:.2f} s", first, again
+        print("|", " | ".join(cells), f"| {best['floor']:.2f} s | {results[0]['first']['mb']:.0f} MB |", flush=True)
+
+
 def main() -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(sys.argv[1]) if sys.argv[1:] else generate(Path(scratch, "logs"), 20)
-        rounds = [(measure("floor", folder), measure("import", folder)) for _ in range(ROUNDS)]
-        for clock in CLOCKS:
-            floor, ours = (min(each[clock] for each in side) for side in zip(*rounds, strict=True))
-            print(f"{clock}: floor {floor:.2f} s, import {ours:.2f} s, ratio {ours / floor:.2f}")
-        for sessions in () if sys.argv[1:] else (10, 100):
-            peak = measure("import", generate(Path(scratch, str(sessions)), sessions))["mb"]
-            print(f"peak memory for {sessions} logs: {peak:.0f} MB")
+    print("| Logs | Time | 0.1.0 | First import | Again, nothing new | Floor | Peak memory |")
+    print("|---|---|---|---|---|---|---|")
+    if sys.argv[1:]:
+        compare(Path(sys.argv[1]).resolve(), ROUNDS)
+        return
+    for logs, rounds in ((USUAL, ROUNDS), (10 * USUAL, 1)):
+        with tempfile.TemporaryDirectory() as scratch:
+            compare(generate(Path(scratch, "logs"), logs), rounds)
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ TIDY_SECONDS = 3600
 REPEATED = {
     "sessions.tasks.filter_search": 12,  # a little longer than one run works
     "sessions.tasks.follow_logs": 5,  # each folder has its own time for the next check
+    "sessions.tasks.measure_sessions": 60,  # one run works for 45
 }
 STOP_SECONDS = 10
 

@@ -96,7 +96,7 @@ def _check(folder: FollowedFolder) -> None:
     for some in sliced(files, FILES_AT_ONCE):
         if not _renew(folder, LEASE):
             return
-        imports.import_files(folder.owner_id, some, report, lambda done, total: None)
+        imports.read_files(folder.owner_id, some, report)
     rest = min(max((time.monotonic() - started) * REST_FACTOR, SHORTEST_REST), LONGEST_REST)
     failed = failed_before + len(report.failed)
     _renew(folder, timedelta(seconds=rest), checked_at=timezone.now(), missing=missing, failed=failed)

@@ -24,6 +24,7 @@ from sessions.engine.history.messages import clean, label
 from sessions.errors import Refused
 from sessions.models import Branch, DamagedLine, Session
 from sessions.services.archive import store, tombstones
+from sessions.services.reports import tallies
 from sessions.services.transfer import export_reader, log_index
 from sessions.services.transfer.log_index import Outcome, Reading
 from sessions.services.transfer.log_storage import Progress, Stored, store_log
@@ -128,6 +129,14 @@ def changed(owner_id: int, files: list[File]) -> tuple[list[File], int]:
 
 def import_files(owner_id: int, files: list[File], report: Report, progress: Callable[[int, int], None]) -> None:
     """`progress` is called with the bytes done and their total."""
+    read_files(owner_id, files, report, progress)
+    tallies.store(report.sessions)  # there may be no worker to do it, and a report may not write
+
+
+def read_files(
+    owner_id: int, files: list[File], report: Report, progress: Callable[[int, int], None] = lambda done, total: None
+) -> None:
+    """Without the cost report's figures, which a log that is still growing would outdate at once."""
     total = sum(file.size for file in files)
     files = _report_unchanged(owner_id, files, report)
     done = total - sum(file.size for file in files)
@@ -332,7 +341,7 @@ def watch(owner_id: int, paths: Callable[[], Iterable[Path]], files: list[File],
         seen = set(files)
         report = Report()
         files = find(paths(), report)
-        import_files(owner_id, [file for file in files if file not in seen], report, lambda *_: None)
+        read_files(owner_id, [file for file in files if file not in seen], report)
         report.sessions = {pk: each for pk, each in report.sessions.items() if each.added_messages or each.added_calls}
         report.failed = [problem for problem in report.failed if str(problem) not in told]
         report.damaged = [problem for problem in report.damaged if str(problem) not in told]
