@@ -43,6 +43,30 @@ on("htmx:xhr:progress", "form[data-upload]", (form, { detail }) =>
 );
 on("htmx:xhr:loadend", "form[data-upload]", (form) => (form.querySelector("progress").hidden = true));
 
+// A search box would turn pasted line breaks into spaces, and then nothing matches.
+on("beforeinput", "[data-lines]", (box, event) => {
+  if (!event.data?.includes("\n")) return;
+  event.preventDefault();
+  box.setRangeText(event.data.trim().replace(/\r?\n/g, "↵"), box.selectionStart, box.selectionEnd, "end");
+});
+
+// Places
+
+// The server never sees an address's fragment, so the sign-in page hands it over.
+const here = new URL(location);
+if (here.hash && here.searchParams.has("next") && document.body.matches(".plain")) {
+  here.searchParams.set("next", here.searchParams.get("next") + here.hash);
+  here.hash = "";
+  location.replace(here);
+}
+
+if (!document.getElementById(here.hash.slice(1)) && performance.getEntriesByType("navigation")[0]?.type === "navigate") {
+  (document.getElementById("match") ?? document.querySelector(".message.focus"))?.scrollIntoView();
+}
+
+const turn = document.querySelector(".turns [aria-current]");
+if (turn) turn.closest(".turns").scrollTop = turn.offsetTop - 48;
+
 // Menus and tips
 
 const tab = document.querySelector(".tabs [aria-current]");

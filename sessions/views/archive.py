@@ -1,5 +1,9 @@
 """The transcript, and the whole of any part of it."""
 
+from bisect import bisect_left
+from typing import Any
+
+from django.core.paginator import Paginator
 from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.utils.translation import gettext as _
@@ -7,11 +11,12 @@ from django.utils.translation import gettext as _
 from sessions.engine.history.items import parse_id
 from sessions.engine.history.messages import Message
 from sessions.errors import NotFound
-from sessions.services.reports import outlines, transcripts
-from sessions.services.reports.transcripts import Page
-from sessions.views.forms.queries import ArchiveQuery, TextQuery
+from sessions.services.reports import outlines, sub_agents, transcripts, turns
+from sessions.services.reports.outlines import Outline
+from sessions.services.reports.transcripts import Match, Page
+from sessions.views.forms.queries import ArchiveQuery, JumpQuery, TextQuery
 from sessions.views.session_page import SessionPage, session_page
-from sessions.views.shortcuts import SignedIn, page_of, wants_fragment
+from sessions.views.shortcuts import SignedIn, wants_fragment
 
 MESSAGES = 30
 TIERS = 40
@@ -20,76 +25,109 @@ TIERS = 40
 def archive(request: SignedIn, session_id: int) -> HttpResponse:
     here = session_page(request, session_id)
     outline = here.outline
-    page = page_of(request, outline.line, MESSAGES)
-    read = transcripts.read(outline, list(page))
+    asked = ArchiveQuery.read(request)
+    listed = _listed(outline, asked["view"])
+    page = Paginator(listed, MESSAGES).get_page(asked["page"] or _page_near(outline, listed, asked["near"]))
+    before = listed[page.start_index() - 2] if page.has_previous() else None
+    agents = sub_agents.of(here.session)
     return here.render(
         "session/archive.html",
         page=page,
-        messages_read=[
-            (message, parts, len(message.parts) - len(parts), _follows(message, before))
-            for message, parts, before in zip(page, read, [None, *page], strict=False)
-        ],
+        rows=turns.rows(outline, list(page), before, bool(asked["view"]), _match(asked["at"], asked)),
+        view=asked["view"],
+        turns=turns.around(outline, list(page)),
+        compactions=len(outline.transcript.compactions),
+        continues_at=None if page.has_next() else outline.continues_at,
+        sub_agents=agents,
+        sub_agent=next((agent for agent in agents if outline.snapshot.branch in agent.branches), None),
         strip=here.strip(outline.strip),
-        earlier=outline.compacted_from,
         tiers=outline.tiers[:TIERS],
         older_tiers=max(0, len(outline.tiers) - TIERS),
-        focus=ArchiveQuery.read(request)["at"],
+        focus=asked["at"],
+        query=asked["q"],
     )
-
-
-def _follows(message: Message, before: Message | None) -> bool:
-    """Whether it needs no heading: it is the rest of a reply, or each of its parts names its own speaker."""
-    if message.role == "assistant":
-        return before is not None and before.role == "assistant"
-    return message.role != "system" and (message.paired or all(part.injected for part in message.parts))
 
 
 def message(request: SignedIn, session_id: int, seq: int) -> HttpResponse:
     """A lasting link: to the transcript's page that holds the message, or else to the message alone."""
     here = session_page(request, session_id)
+    asked = ArchiveQuery.read(request)
     slot = here.outline.message(seq).slot
-    if slot not in here.outline.positions:
+    if slot not in here.outline.transcript.positions:
         here = here._replace(branch=outlines.branch_holding(here.session, slot))
-    position = here.outline.positions.get(slot)
-    if position is None or here.outline.line[position].seq != seq:
-        return redirect(here.address("one-message", seq))
-    return redirect(here.address("archive", page=position // MESSAGES + 1, at=seq, fragment=f"m{seq}"))
+    place = {"q": asked["q"] or None, "part": asked["part"], "fragment": "match" if asked["q"] else f"m{seq}"}
+    for view in (asked["view"], ""):
+        if seq in (seqs := [each.seq for each in _listed(here.outline, view)]):
+            page = seqs.index(seq) // MESSAGES + 1
+            return redirect(here.address("archive", view=view or None, page=page, at=seq, **place))
+    return redirect(here.address("one-message", seq, **place))
 
 
 def item(request: SignedIn, session_id: int, name: str) -> HttpResponse:
     here = session_page(request, session_id)
     if name in here.outline.ledger.tiers:
         return redirect(here.address("tier", name))
-    if not (named := parse_id(name)) or not (place := here.outline.items.get(named[1])):
+    if not (named := parse_id(name.upper())) or not (place := here.outline.items.get(named[1])):
         raise NotFound("Session {session} has no item {name}.", session=session_id, name=name[:20])
     return message(request, session_id, place[0].seq)
 
 
+def jump(request: SignedIn, session_id: int) -> HttpResponse:
+    """To a message by its number, an item or a tier."""
+    asked = JumpQuery.read(request)
+    if asked["seq"] is not None:
+        return message(request, session_id, asked["seq"])
+    return item(request, session_id, asked["to"])
+
+
 def one_message(request: SignedIn, session_id: int, seq: int) -> HttpResponse:
     here = session_page(request, session_id)
+    asked = ArchiveQuery.read(request)
     found = here.outline.message(seq)
-    [parts] = transcripts.read(here.outline, [found])
-    return here.render("session/message.html", message=found, parts=parts, omitted=len(found.parts) - len(parts))
+    [parts] = transcripts.read(here.outline, [found], match=_match(seq, asked))
+    omitted = len(found.parts) - len(parts)
+    return here.render("session/message.html", message=found, parts=parts, omitted=omitted, query=asked["q"])
+
+
+def passage(request: SignedIn, session_id: int, seq: int, place: int) -> HttpResponse:
+    """What was said in a part, as the transcript has it but uncut."""
+    here = session_page(request, session_id)
+    one = transcripts.whole_passage(here.outline, seq, place)
+    if not wants_fragment(request):
+        return here.render("session/message.html", message=one.message, parts=[one])
+    return here.render("parts/said.html", one=one, message=one.message, uncut=True, q=TextQuery.read(request)["q"])
 
 
 def part(request: SignedIn, session_id: int, seq: int, place: int) -> HttpResponse:
     here = session_page(request, session_id)
-    text = transcripts.part_text(here.outline, seq, place, offset(request))
-    return show_text(here, text, _("Message %(seq)s") % {"seq": seq}, here.address("message", seq))
+    asked = TextQuery.read(request)
+    text = transcripts.part_text(here.outline, seq, place)
+    page = Page.before(text, asked["before"]) if asked["before"] else Page.of(text, asked["offset"])
+    heading = _("Message %(seq)s") % {"seq": seq}
+    return show_text(here, page, heading, here.address("message", seq), "output")
+
+
+def diff(request: SignedIn, session_id: int, seq: int, place: int) -> HttpResponse:
+    here = session_page(request, session_id)
+    found = transcripts.part_diff(here.outline, seq, place, offset(request))
+    template = "parts/diff_page.html" if wants_fragment(request) else "session/text.html"
+    heading = _("Message %(seq)s") % {"seq": seq}
+    source = here.address("message", seq)
+    return here.render(template, diff=found, heading=heading, source=source, q=TextQuery.read(request)["q"])
 
 
 def raw(request: SignedIn, session_id: int, seq: int) -> HttpResponse:
     here = session_page(request, session_id)
-    text = transcripts.raw_text(here.outline, seq, offset(request))
+    text = Page.of(transcripts.raw_text(here.outline, seq), offset(request))
     return show_text(here, text, _("Message %(seq)s as JSON") % {"seq": seq}, here.address("message", seq))
 
 
 def tier(request: SignedIn, session_id: int, name: str) -> HttpResponse:
     here = session_page(request, session_id)
-    fold = here.outline.ledger.tiers.get(name)
-    text = transcripts.tier_text(here.outline, name, offset(request))
-    start = here.address("message", fold.span[0][0]) if fold else ""
-    return show_text(here, text, _("Tier index %(name)s") % {"name": name}, start)
+    fold = transcripts.tier(here.outline, name)
+    text = Page.of(here.outline.snapshot.tier_index(fold), offset(request))
+    start = here.address("message", fold.span[0][0])
+    return show_text(here, text, _("Tier index %(name)s") % {"name": name}, start, "index")
 
 
 def attachment(request: SignedIn, session_id: int, seq: int, place: int) -> HttpResponse:
@@ -103,7 +141,32 @@ def offset(request: SignedIn) -> int:
     return int(TextQuery.read(request)["offset"])
 
 
-def show_text(here: SessionPage, text: Page, heading: str, source: str) -> HttpResponse:
-    """In place for htmx, and otherwise as a page of its own."""
-    template = "parts/text.html" if wants_fragment(here.request) else "session/text.html"
-    return here.render(template, text=text, heading=heading, source=source)
+def show_text(here: SessionPage, text: Page, heading: str, source: str, kind: str = "") -> HttpResponse:
+    """In place for htmx, and otherwise as a page of its own. An "output" has colours, and an "index" has links."""
+    asked = TextQuery.read(here.request)
+    in_place = wants_fragment(here.request)
+    return here.render(
+        "parts/text.html" if in_place else "session/text.html",
+        text=text,
+        heading=heading,
+        source=source,
+        kind=kind,
+        q=asked["q"],
+        url=here.request.path,
+        has_start=kind != "output" or (in_place and not asked["before"]),
+        has_end=in_place and bool(asked["before"]),
+    )
+
+
+def _listed(outline: Outline, view: str) -> list[Message]:
+    return turns.conversation(outline) if view else outline.transcript.messages
+
+
+def _page_near(outline: Outline, listed: list[Message], seq: int) -> int:
+    transcript = outline.transcript
+    wanted = next((n for n, each in enumerate(transcript.messages) if each.seq == seq), 0) if seq else 0
+    return bisect_left(listed, wanted, key=lambda each: transcript.positions[each.slot]) // MESSAGES + 1
+
+
+def _match(seq: int | None, asked: dict[str, Any]) -> Match | None:
+    return Match(seq, asked["q"], asked["part"]) if asked["q"] and seq is not None else None

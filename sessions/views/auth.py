@@ -1,5 +1,7 @@
 """Signing in and out, and accepting an invitation."""
 
+from urllib.parse import quote, unquote
+
 from django.contrib import auth
 from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.models import User
@@ -13,6 +15,11 @@ from sessions.views.errors import translated
 from sessions.views.forms.accounts import NewPasswordForm, SignInForm
 from sessions.views.forms.queries import SignInQuery
 from sessions.views.shortcuts import redirect_within
+
+# A sign-in link is opened by itself, so the page that was asked for waits in a cookie.
+NEXT_COOKIE = "foldctl_next"
+NEXT_SECONDS = 15 * 60
+LONGEST_NEXT = 3_500  # a browser drops a cookie of over 4 KB
 
 
 @login_not_required
@@ -69,7 +76,12 @@ def client_address(request: HttpRequest) -> str:
 
 def _sign_in_page(request: HttpRequest, form: SignInForm, status: int, spent: bool = False) -> HttpResponse:
     context = {"form": form, "spent": spent, "passwords": user_admin.any_password()}
-    return render(request, "sign_in.html", context, status=status)
+    response = render(request, "sign_in.html", context, status=status)
+    if 0 < len(wanted := quote(SignInQuery.read(request)["next"])) <= LONGEST_NEXT:
+        response.set_cookie(
+            NEXT_COOKIE, wanted, NEXT_SECONDS, secure=request.is_secure(), httponly=True, samesite="Lax"
+        )
+    return response
 
 
 def _log_in(request: HttpRequest, user: User, how: str) -> HttpResponse:
@@ -79,4 +91,7 @@ def _log_in(request: HttpRequest, user: User, how: str) -> HttpResponse:
 
 
 def _to_next_page(request: HttpRequest) -> HttpResponse:
-    return redirect_within(request, SignInQuery.read(request)["next"])
+    wanted = SignInQuery.read(request)["next"] or unquote(request.COOKIES.get(NEXT_COOKIE, ""))
+    response = redirect_within(request, wanted)
+    response.delete_cookie(NEXT_COOKIE)
+    return response

@@ -4,7 +4,7 @@ from django.http import HttpResponse
 from django.shortcuts import render
 from django.utils.translation import gettext_lazy as _
 
-from sessions.services.reports import listings
+from sessions.services.reports import listings, sub_agents
 from sessions.views.forms.queries import SessionListQuery
 from sessions.views.session_page import session_page
 from sessions.views.shortcuts import SignedIn, page_of, wants_fragment
@@ -49,4 +49,8 @@ def branches(request: SignedIn, session_id: int) -> HttpResponse:
     here = session_page(request, session_id)
     inline = wants_fragment(request)
     page = page_of(request, listings.branches(here.session), 12 if inline else 50)
-    return here.render("parts/branches.html" if inline else "session/branches.html", page=page, inline=inline)
+    tasks = {number: agent.name for agent in sub_agents.of(here.session) for number in agent.branches}
+    rows = [(branch, tasks.get(branch.number, "")) for branch in page]
+    return here.render(
+        "parts/branches.html" if inline else "session/branches.html", page=page, rows=rows, inline=inline
+    )

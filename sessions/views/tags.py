@@ -12,9 +12,11 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.formats import date_format
 from django.utils.html import format_html
+from django.utils.safestring import SafeString
 from django.utils.translation import gettext as _
 
 from sessions.agents.clients import TITLES
+from sessions.engine.history import quotes
 from sessions.engine.history.messages import clean
 from sessions.models import Session
 from sessions.services.accounts import permissions
@@ -43,7 +45,10 @@ for shown in (formats.tokens, formats.exact, formats.money, formats.percent, for
     register.filter(shown)
 register.filter("label", labels.label_for)
 register.filter(markup.markdown)
-register.filter(markup.diff)
+register.filter(markup.highlight)
+register.filter(markup.output)
+register.filter(quotes.plain)
+register.simple_tag(markup.linked)
 register.filter(errors.translated)
 register.filter(errors.stored_error)
 
@@ -57,6 +62,17 @@ def icon(name: str) -> str:
 @register.simple_tag
 def htmx_config() -> str:
     return json.dumps(HTMX_CONFIG)
+
+
+@register.simple_block_tag
+def highlighted(content: str, query: str) -> str:
+    return markup.highlight(content, query)
+
+
+@register.simple_block_tag
+def anchored(content: str) -> str:
+    """The content, with its first match as the place to scroll to; nothing if it shows none."""
+    return SafeString(content.replace(markup.MARK, '<mark id="match">', 1)) if markup.MARK in content else ""
 
 
 @register.filter

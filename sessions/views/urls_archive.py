@@ -1,4 +1,10 @@
-from django.urls import URLPattern
+from django.urls import URLPattern, path
 
-session_patterns: list[URLPattern] = []
+from sessions.views import archive
+
+session_patterns: list[URLPattern] = [
+    path("archive/jump/", archive.jump, name="jump"),
+    path("archive/<int:seq>/<int:place>/said/", archive.passage, name="passage"),
+    path("archive/<int:seq>/<int:place>/diff/", archive.diff, name="diff"),
+]
 urlpatterns: list[URLPattern] = []

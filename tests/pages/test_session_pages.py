@@ -142,16 +142,6 @@ def test_a_link_to_an_item_finds_it_on_a_branch_that_was_left(client, user, agen
     assert "Abandoned." in response.text and "Instead." not in response.text
 
 
-def test_the_archive_leads_back_past_the_clients_own_compaction(client, user, agent):
-    agent.say("Before the compaction.")
-    agent.say("Still before.")
-    agent.compact()
-    agent.say("After it.")
-    page = client.get(reverse("archive", args=[session_of(user).pk])).text
-    earlier = re.search(r'id="compacted".*?<a href="(.*?)"', page, re.DOTALL)[1]
-    assert "Still before." not in page and "Still before." in client.get(earlier).text
-
-
 def test_queries_do_not_grow_with_the_data(client, user, folded, make_agent, agent, provider):
     within = [reverse(name, args=[folded.pk]) for name in ("session", "timeline", "archive", "requests", "branches")]
 

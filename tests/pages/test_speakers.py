@@ -14,7 +14,9 @@ from tests.pages.tour import HOSTILE
 from tests.speakers.wire import MID_TURN, NOTIFICATION, reminder
 from tests.work import session_of
 
-LABELLED = re.compile(r'<p class="speaker">.*?<b>\s*(.*?)\s*</b>.*?<(?:p|pre)>(.*?)</(?:p|pre)>', re.DOTALL)
+LABELLED = re.compile(
+    r'<p class="speaker">.*?<b>\s*(.*?)\s*</b>.*?<(?:p|pre|p class="typed")>(.*?)</(?:p|pre)>', re.DOTALL
+)
 
 
 def step(tool, arguments, output):

@@ -29,6 +29,7 @@ QUOTING = r"Result of calling the |\[SYSTEM NOTIFICATION|<task-notification>"  #
 COMMAND = re.compile(r"<command-name>([^<\n]*)</command-name>")
 COMMAND_ARGUMENTS = re.compile(r"<command-args>(.*?)(?:</command-args>|\Z)", re.DOTALL)
 PROMPT_COMMAND = re.compile(r"<command-message>[^<]*</command-message>\s*<command-name>")
+PRINTED = re.compile(r"<(?:local-command|bash)-std(?:out|err)>\s*")
 LAUNCHED_SKILL = re.compile(r"Launching skill: (\S{1,200})(?:\Z|\n\n<system-reminder>)")
 NO_PROMPT = ("<system-reminder>", "The user sent ", "[Request interrupted", "[Tool call refused")
 APPROVED_PLAN = re.compile(r"\n## Approved Plan[^\n]{0,40}:\n")
@@ -98,6 +99,11 @@ def _expansion(name: str, prompt: str) -> Utterance:
 
 def _shell_command(text: str) -> list[Utterance]:
     return [Utterance("user", "!" + text.removeprefix("<bash-input>").removesuffix("</bash-input>"), "command")]
+
+
+def is_printed(said: str, block: str) -> bool:
+    """Whether one of the user's own commands printed this part of a block."""
+    return any(block.startswith(said.lstrip(), tag.end()) for tag in PRINTED.finditer(block))
 
 
 def _notification(text: str) -> list[Utterance]:

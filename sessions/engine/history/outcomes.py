@@ -13,6 +13,7 @@ HEADER = re.compile(
     r"|<returncode>(-?\d+)</returncode>",
     re.DOTALL | re.MULTILINE,
 )
+OUTPUT_START = re.compile(r"\n(?:Output:|<output>)\n")
 FOOTER = re.compile(
     r'"metadata": ?\{"exit_code": ?(-?\d+),[^{}]*\}\}\Z'
     r"|^\[exit code: (-?\d+)\]\s*\Z"
@@ -29,6 +30,13 @@ NOT_RUN = (
     "failed to parse function arguments",
     "unsupported call:",
 )
+
+
+def output(result: str) -> str:
+    """Without the client's header, if it has one."""
+    header = HEADER.match(result, 0, HEADER_CHARS)
+    start = header and OUTPUT_START.search(result, header.end(), header.end() + END_CHARS)
+    return result[start.end() :] if start else result
 
 
 def failed(result: Block) -> bool:

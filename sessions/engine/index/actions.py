@@ -4,8 +4,9 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import islice, repeat, takewhile
 
+from more_itertools import batched
 from msgspec import Struct
 
 from sessions.engine.history.messages import Block
@@ -25,7 +26,10 @@ NEW_KEY = re.compile(r"new|replace", re.IGNORECASE)
 ADDED_KEY = re.compile(r"new|insert|code|text$", re.IGNORECASE)
 WHOLE_KEY = re.compile(r"contents?|file_?text", re.IGNORECASE)
 FILE = re.compile(r"(?<![\w./@~-])[\w./@~-]{0,250}[\w]\.[A-Za-z]\w{0,7}(?![\w./(-])")
-PATCHED_FILE = re.compile(r"^(?:\*\*\* \w+ File: |\+\+\+ (?:b/)?)(\S++)[^\n]*\n", re.MULTILINE)
+TEXT_KEY = re.compile(r"(?:old|new)_?(?:str|string|text)|contents?|file_?text", re.IGNORECASE)  # never a flag
+PATCH_FILE = re.compile(r"^\*\*\* (\w+) File: (\S[^\n]*)\n(?:\*\*\* Move to: ([^\n]*)\n)?", re.MULTILINE)
+DIFF_FILE = re.compile(r"^--- (?:a/)?([^\t\n]+)[^\n]*\n\+\+\+ (?:b/)?([^\t\n]+)[^\n]*\n(?=@@)", re.MULTILINE)
+NO_FILE = "/dev/null"
 HUNK = re.compile(r"^@@.*\n", re.MULTILINE)
 SWAP_START = re.compile(r"^[<-]{5,9} SEARCH\n", re.MULTILINE)
 SWAP_MIDDLE = re.compile(r"^={5,9}\n", re.MULTILINE)
@@ -41,6 +45,8 @@ class Edit(Struct, frozen=True, dict=True):
     old: str  # what the model had to quote; "" where it wrote text afresh
     new: str
     whole: bool = False  # the file holds `new` and nothing else
+    deletes: bool = False  # the file
+    moved_to: str = ""
 
     @cached_property
     def quoted(self) -> set[str]:
@@ -74,7 +80,7 @@ def action_of(block: Block) -> Action:
     arguments = _flatten(block.text) if block.kind == "call" else [("", _command(block.text))]
     paths = [value for key, value in arguments if PATH_KEY.search(key) and value and "\n" not in value]
     named = paths + [path for _, value in arguments for path in FILE.findall(value[:COMMAND_CHARS])]
-    edits = list(islice(_edits(arguments, named[0] if named else "", bool(paths)), MOST_EDITS))
+    edits = list(islice(_edits(arguments, named[0] if named else "", paths), MOST_EDITS))
     files = list(dict.fromkeys([edit.path for edit in edits] or named))
     return Action(arguments, edits, files, "".join(paths[:1]), "" if edits else _printed(arguments, paths))
 
@@ -120,23 +126,31 @@ def _flatten(text: str) -> list[tuple[str, str]]:
     return found
 
 
-def _edits(arguments: list[tuple[str, str]], path: str, has_path: bool) -> Iterator[Edit]:
-    texts = [(key, value) for key, value in arguments if value not in ("true", "false") and not PATH_KEY.search(key)]
+def _edits(arguments: list[tuple[str, str]], path: str, paths: list[str]) -> Iterator[Edit]:
+    texts = [(key, value) for key, value in arguments if _is_text(key, value)]
     olds = [value for key, value in texts if OLD_KEY.match(key)]
     news = [value for key, value in texts if NEW_KEY.match(key)]
-    if has_path and olds and news:
-        yield from (Edit(path, old, new) for old, new in zip(olds, news, strict=False))
+    if paths and olds and news:
+        yield from map(Edit, paths if len(paths) == len(olds) else repeat(path), olds, news)
         return
     for key, value in texts:
-        if SWAP_START.search(value):
+        whole = bool(paths and WHOLE_KEY.fullmatch(key))
+        if SWAP_START.match(value) or (not whole and SWAP_START.search(value)):
             yield from _swaps(value, path)
-        elif has_path and (WHOLE_KEY.fullmatch(key) or ADDED_KEY.match(key)):
-            yield Edit(path, "", value, whole=bool(WHOLE_KEY.fullmatch(key)))
-        elif PATCHED_FILE.search(value):
-            yield from _hunks(value)
+        elif whole or (paths and ADDED_KEY.match(key)):
+            yield Edit(path, "", value, whole)
+        elif PATCH_FILE.search(value):
+            yield from _patch(value)
+        elif DIFF_FILE.search(value):
+            yield from _unified_diff(value)
         elif (start := HEREDOC.search(value)) and (target := FILE.search(start[0])):
             appends = ">>" in start[0] or " -a " in start[0]
-            yield Edit(target[0], "", value[start.end() :].partition(f"\n{start[1]}")[0], whole=not appends)
+            written = re.split(rf"\n\t*{start[1]}\b", value[start.end() :], maxsplit=1)[0]
+            yield Edit(target[0], "", written, whole=not appends)
+
+
+def _is_text(key: str, value: str) -> bool:
+    return bool(TEXT_KEY.fullmatch(key)) or (value not in ("true", "false") and not PATH_KEY.search(key))
 
 
 def _swaps(text: str, path: str) -> Iterator[Edit]:
@@ -145,10 +159,24 @@ def _swaps(text: str, path: str) -> Iterator[Edit]:
         yield Edit(path, old, "".join(new))
 
 
-def _hunks(patch: str) -> Iterator[Edit]:
-    pieces = PATCHED_FILE.split(patch)
-    for path, changes in zip(pieces[1::2], pieces[2::2], strict=True):
-        for hunk in filter(None, HUNK.split(changes)):
-            lines = [line for line in hunk.split("\n") if not line.startswith(("--- a/", "--- /"))]
-            old, new = ("\n".join(line[1:] for line in lines if line[:1] in (" ", sign)) for sign in "-+")
-            yield Edit(path, old, new)
+def _patch(text: str) -> Iterator[Edit]:
+    """In the format of `apply_patch`."""
+    for verb, path, moved_to, changes in batched(PATCH_FILE.split(text)[1:], 4):
+        for old, new in _hunks(changes) or [("", "")]:
+            yield Edit(path.strip(), old, new, deletes=verb == "Delete", moved_to=moved_to or "")
+
+
+def _unified_diff(text: str) -> Iterator[Edit]:
+    for before, after, changes in batched(DIFF_FILE.split(text)[1:], 3):
+        for old, new in _hunks(changes):
+            yield Edit(before if after == NO_FILE else after, old, new, deletes=after == NO_FILE)
+
+
+def _hunks(changes: str) -> list[tuple[str, str]]:
+    """Each one's old and new text. Models often leave the leading space off an empty line."""
+    hunks = []
+    for hunk in filter(None, HUNK.split(changes)):
+        lines = list(takewhile(lambda line: line[:1] in " +-\\", hunk.rstrip("\n").split("\n")))
+        old, new = ("\n".join(line[1:] for line in lines if line[:1] in ("", " ", sign)) for sign in "-+")
+        hunks.append((old, new))
+    return hunks

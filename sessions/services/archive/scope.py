@@ -4,8 +4,10 @@ A session holds more than that, such as its sub-agents and what a rewind left be
 """
 
 import math
+import threading
 from collections.abc import Iterable, Iterator
 
+from cachetools import LRUCache, cached
 from msgspec import Struct, field
 
 from sessions.engine.history import ranges
@@ -52,6 +54,19 @@ def compacted_from(state: SessionState, branch: BranchState) -> Iterator[BranchS
             return
         if child.kind == Kind.COMPACTION:
             yield parent
+
+
+@cached(LRUCache(1024), key=lambda state, branch: (state.id, state.epoch, branch.number), lock=threading.Lock())
+def compacted_tokens(state: SessionState, branch: BranchState) -> int:
+    """Of the messages that those compactions took out, on the provider's scale. It is settled once a branch starts."""
+    tokens = 0.0
+    counted = set[int]()
+    for earlier in compacted_from(state, branch):
+        counted = counted or set(ranges.unpack(branch.path))
+        slots = set(ranges.unpack(earlier.path)) - counted
+        tokens += earlier.meter.scale * sum(state.messages[slot].tokens for slot in slots)
+        counted |= slots
+    return round(tokens)
 
 
 def tainted(state: SessionState, branch: BranchState, claimed: frozenset[int]) -> Tainted:

@@ -1,15 +1,18 @@
 """What pages need to know of a whole branch, worked out once for each version of its session."""
 
 import heapq
+from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from sessions.engine.history import ranges
+from sessions.engine.history.ledger import Ledger
 from sessions.engine.history.messages import Message, Part
 from sessions.engine.planning.states import States
 from sessions.errors import NotFound
-from sessions.models import Session, TierIndex
+from sessions.models import Branch, Session, TierIndex
 from sessions.services.accounts import callers
 from sessions.services.archive import scope, snapshots, store
 from sessions.services.archive.snapshots import Snapshot
@@ -44,6 +47,33 @@ class Tier(Struct):
     current: bool  # its text is on the surface; if not, a later tier points to it
 
 
+class Compaction(Struct):
+    """A place where the client took older messages out of its history."""
+
+    number: int  # from 1, in this conversation
+    position: int  # in the transcript, of the first message after it
+    message: Message  # that message
+
+
+class Transcript(Struct):
+    """A conversation from its start, through the client's compactions. What one of those kept appears once."""
+
+    messages: list[Message]
+    positions: dict[int, int]  # of each slot
+    compactions: list[Compaction]
+
+    @classmethod
+    def of(cls, lines: Iterable[Iterable[Message]]) -> "Transcript":
+        whole = cls([], {}, [])
+        for line in lines:
+            new = [message for message in line if message.slot not in whole.positions]
+            if new and whole.messages:
+                whole.compactions.append(Compaction(len(whole.compactions) + 1, len(whole.messages), new[0]))
+            whole.positions |= {message.slot: n for n, message in enumerate(new, len(whole.messages))}
+            whole.messages += new
+        return whole
+
+
 class Outline:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
@@ -55,9 +85,23 @@ class Outline:
         line = self.snapshot.surface.line
         if not self.ledger.omitted:
             return line
-        slots = sorted(self.ledger.omitted)
-        omitted = (self.ledger.archive[seq] for slot in slots for seq in self.ledger.rounds.get(slot, (slot,)))
+        omitted = _with_rounds(self.ledger, sorted(self.ledger.omitted))
         return list(heapq.merge(line, omitted, key=lambda message: message.slot))
+
+    @cached_property
+    def transcript(self) -> Transcript:
+        return Transcript.of([*(line for line, _ in self._earlier), self.line])
+
+    @cached_property
+    def _earlier(self) -> list[tuple[list[Message], float]]:
+        """The branches that the client's compactions left behind, oldest first, each as its line and its scale."""
+        with store.reading(self.snapshot.session_id) as state:
+            earlier = reversed(list(scope.compacted_from(state, state.branch(self.snapshot.branch))))
+            return [(list(_with_rounds(each.ledger, ranges.unpack(each.path))), each.meter.scale) for each in earlier]
+
+    @cached_property
+    def _earlier_scales(self) -> dict[int, float]:
+        return {m.slot: scale for line, scale in self._earlier for m in line if m.slot not in self.positions}
 
     @cached_property
     def states(self) -> States:
@@ -96,29 +140,42 @@ class Outline:
             return earlier.number if earlier else None
 
     @cached_property
+    def continues_at(self) -> int | None:
+        """If the client went on to compact this branch, the seq of the first message after that."""
+        with store.reading(self.snapshot.session_id) as state:
+            children = (branch for branch in state.branches.values() if branch.parent == self.snapshot.branch)
+            later = [message for child in children if child.kind == Branch.Kind.COMPACTION for message in child.history]
+        return next((message.seq for message in later if message.slot not in self.transcript.positions), None)
+
+    @cached_property
     def strip(self) -> list[Cell]:
-        """The whole history, by what has become of it: kept, folded, summarized or released."""
+        """The whole history, by what has become of it: kept, folded, summarized, released or left out."""
         covered = self.ledger.covered
         released = self.ledger.released
         summarized = self.states.summarized
+        scale = self.snapshot.situation.meter.scale
 
         cells = []
-        for message in self.snapshot.surface.line:
-            if message.slot in covered:
+        for message in self.transcript.messages:
+            if self._is_omitted(message):
+                cells.append(Cell("omitted", round(message.tokens * self.scale_of(message) / scale), message.seq))
+            elif message.slot in covered:
                 cells.append(
                     Cell("summarized" if message.slot in summarized else "folded", message.tokens, message.seq)
                 )
             else:
                 gone = sum(part.tokens for part in message.parts if part.item in released and part.kind != "call")
                 cells += [Cell("released", gone, message.seq), Cell("kept", message.tokens - gone, message.seq)]
-        return merged(cells, self.snapshot.situation.meter.scale)
+        return merged(cells, scale)
+
+    def scale_of(self, message: Message) -> float:
+        """From our count to the provider's, as measured while it was being sent."""
+        return self._earlier_scales.get(message.slot, self.snapshot.situation.meter.scale)
 
     def state_of(self, message: Message, part: Part) -> str:
         """As `States` has it, or "elsewhere" for what lies only on another branch. A call outlasts its result."""
-        if message.slot not in self.positions:
-            return "elsewhere"
-        if message.slot in self.ledger.omitted:
-            return "omitted"
+        if self._is_omitted(message):
+            return "omitted" if message.slot in self.transcript.positions else "elsewhere"
         state = self.states.of(message, part).state
         return "available" if part.kind == "call" and state in ("queued", "released") else state
 
@@ -126,6 +183,15 @@ class Outline:
         if seq >= len(self.snapshot.archive.content_ids):
             raise NotFound("Session {session} has no message {seq}.", session=self.snapshot.session_id, seq=seq)
         return self.ledger.archive[seq]
+
+    def _is_omitted(self, message: Message) -> bool:
+        return message.slot not in self.positions or message.slot in self.ledger.omitted
+
+
+def _with_rounds(ledger: Ledger, slots: Iterable[int]) -> Iterator[Message]:
+    """A reply that took hidden rounds is given as those."""
+    for slot in slots:
+        yield from (ledger.archive[seq] for seq in ledger.rounds.get(slot, [ledger.edits.get(slot, slot)]))
 
 
 def outline(session: Session, branch: int | None = None) -> Outline:

@@ -24,6 +24,7 @@ SLICE_STRETCHES = 100  # in which those may lie
 SLICE_SESSIONS = 1_000  # whose filters one slice looks at
 MOST_HITS = 20  # in one slice
 MOST_OPENED = 3  # sessions that a slice opens to read its hits
+MOST_RESTORED = 500  # hits
 EVERY_PROJECT = "*"
 CURSOR = re.compile(r"([0-9]{1,18})\.([0-9]{1,10})")
 
@@ -53,12 +54,6 @@ class Found(Struct):
     @property
     def id(self) -> str:
         return transcripts.name_of(self.hit.message, self.hit.place)
-
-    @property
-    def start(self) -> int:
-        """Where to start reading for the match to be on the first page."""
-        offset = self.hit.snippet.offset
-        return 0 if offset < transcripts.PAGE_CHARS // 2 else offset - len(self.hit.snippet.before)
 
     @property
     def role(self) -> str:
@@ -94,6 +89,15 @@ def find(sessions: QuerySet[models.Session], query: Query, cursor: Cursor | None
         if rest is not None:
             return Slice(found, Cursor(session_id, rest))
     return Slice(found, following)
+
+
+def find_again(sessions: QuerySet[models.Session], query: Query, hits: int) -> Slice:
+    """The first slices as one, up to that which brought a search to so many hits."""
+    whole = find(sessions, query)
+    while whole.next and len(whole.found) < min(hits, MOST_RESTORED):
+        later = find(sessions, query, whole.next)
+        whole = Slice(whole.found + later.found, later.next)
+    return whole
 
 
 def _lengths(sessions: QuerySet[models.Session], cursor: Cursor | None) -> tuple[dict[int, int], Cursor | None]:

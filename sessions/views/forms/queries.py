@@ -9,11 +9,19 @@ from sessions.engine.history.messages import clean
 from sessions.views.forms.base import NumberField
 
 LONGEST_TEXT = 500
+LINE_BREAK = "↵"
 
 
 class TextField(forms.CharField):
     def to_python(self, value: Any) -> str:
         return clean(str(value or "")[:LONGEST_TEXT]).strip()
+
+
+class SearchField(TextField):
+    """A search box holds one line, so it shows a line break as a sign."""
+
+    def to_python(self, value: Any) -> str:
+        return super().to_python(str(value or "").replace("\r\n", "\n").replace(LINE_BREAK, "\n"))
 
 
 class Query(forms.Form):
@@ -35,10 +43,27 @@ class SessionQuery(Query):
 
 class ArchiveQuery(Query):
     at = NumberField()
+    page = NumberField()
+    near = NumberField(initial=0)  # with no page: the message to find one for
+    view = forms.ChoiceField(choices={"conversation": "conversation"}, initial="")
+    # What a search found there.
+    q = SearchField(initial="")
+    part = NumberField()
+
+
+class JumpQuery(Query):
+    to = TextField(initial="")
+    seq = NumberField()  # if `to` is a message's number
+
+    def clean(self) -> dict[str, Any]:
+        number = self.cleaned_data.get("to", "").removeprefix("#")
+        return self.cleaned_data | {"seq": int(number)} if number.isdecimal() else self.cleaned_data
 
 
 class TextQuery(Query):
     offset = NumberField(initial=0)
+    before = NumberField(initial=0)  # in place of `offset`: where the page is to end
+    q = SearchField(initial="")
 
 
 class GroupQuery(Query):
@@ -88,7 +113,7 @@ class SessionListQuery(Query):
 
 
 class SearchQuery(SessionQuery):
-    q = TextField(initial="")
+    q = SearchField(initial="")
     role = TextField(initial="")
     tool = TextField(initial="")
     state = TextField(initial="")
@@ -96,3 +121,4 @@ class SearchQuery(SessionQuery):
     seq = NumberField(initial=0)
     found = NumberField(initial=0)
     batch = NumberField(initial=0)
+    shown = NumberField(initial=0)  # the hits that the page had when it was left
