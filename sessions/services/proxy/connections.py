@@ -79,7 +79,8 @@ def _script(command: str, setup: Setup) -> str:
     lines = [f'mkdir -p -m 700 "{FOLDER}"'] if setup.files else []
     lines += [f"cat > \"{FOLDER}/{name}\" <<'END'\n{text}\nEND" for name, text in setup.files.items()]
     variables = [f"{name}={_quoted(value)}" for name, value in setup.env.items()]
-    return "\n".join([*lines, " ".join([*variables, command, *map(_quoted, setup.args)])])
+    words = [*variables, command, *map(_quoted, setup.args), setup.shell_words]
+    return "\n".join([*lines, " ".join(words).rstrip()])
 
 
 def _quoted(word: str) -> str:
