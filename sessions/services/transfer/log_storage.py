@@ -16,7 +16,7 @@ from sessions.pacing import paced
 from sessions.protocols import blanks
 from sessions.services import database
 from sessions.services.accounts import callers
-from sessions.services.archive import events, snapshots, store, titles
+from sessions.services.archive import events, scope, snapshots, store, titles
 from sessions.services.archive.state import SessionState, short_hash
 from sessions.services.transfer.imported_calls import Calls
 from sessions.services.transfer.log_merge import Merge, Prepared
@@ -172,7 +172,8 @@ def _describe(state: SessionState, log: Log, had_main: bool) -> None:
     if not main.route.live:
         situation = snapshots.situate(state, main, callers.caller(state.owner_id))
         prompt = main.meter.reported or situation.size
-        state.changes |= {"prompt": prompt, "unfolded": prompt, "limit": situation.thresholds.limit}
+        history = prompt + scope.compacted_tokens(state, main)
+        state.changes |= {"prompt": prompt, "unfolded": history, "limit": situation.thresholds.limit}
 
 
 def _opening(log: Log) -> str:
