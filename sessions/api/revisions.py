@@ -43,9 +43,14 @@ class RevisionOut(Schema):
     kind: str = Field(description="fold, summary or release.")
     cause: str
     automatic: bool
-    figures: Figures
+    dry_run: bool = Field(description="A person asked to see it. Until it is approved, it affects nothing.")
+    figures: Figures = Field(description="As of now while it is proposed or approved, and then as it applied.")
     created_at: datetime
     changed_at: datetime
+
+    @staticmethod
+    def resolve_figures(revision: Revision) -> Priced:
+        return proposals.figures(revision)
 
 
 class Placeholder(Schema):
@@ -59,6 +64,8 @@ class Preview(Schema):
     text: str | None = Field(description="Exactly what the model reads in their place.")
     tier: str | None
     releases: list[Placeholder]
+    behind: bool = Field(description="It is pending, and one planned now would remove a good deal more.")
+    undoable: bool | None = Field(description="If it is pending, whether it could be undone just after it applies.")
 
 
 @router.get("/revisions", response=list[RevisionOut])
@@ -78,29 +85,44 @@ def dry_run(
     branch: Number | None = None,
     cut_at: Number | None = None,
 ) -> Status[Json]:
-    """Propose a fold now, or the queued releases, in place of any open revision. `cut_at` starts the tail there."""
+    """Preview a fold, or the queued releases, in place of your last such dry run. `cut_at` starts the tail there."""
     permissions.session_for(request.auth, session, "approve")
     if kind == "release":
-        return Status(201, _preview(reviews.propose_releases(session, request.auth, branch)))
-    return Status(201, _preview(reviews.dry_run(session, request.auth, branch, cut_at)))
+        return Status(201, previewed(reviews.propose_releases(session, request.auth, branch)))
+    return Status(201, previewed(reviews.dry_run(session, request.auth, branch, cut_at)))
 
 
 @router.get(ONE, response=Preview)
 def preview_revision(request: Called, session: int, number: int) -> Json:
-    return _preview(permissions.revision_for(request.auth, session, number))
+    return previewed(permissions.revision_for(request.auth, session, number))
 
 
 @router.post(f"{ONE}/approve", response=RevisionOut)
 def approve(request: Called, session: int, number: int) -> Revision:
-    """It applies with the branch's next request."""
+    """It applies with the branch's next request, in place of any other revision that waits there."""
     reviews.approve(permissions.revision_for(request.auth, session, number, "approve"), request.auth)
     return permissions.revision_for(request.auth, session, number)
 
 
 @router.post(f"{ONE}/reject", response=RevisionOut)
 def reject(request: Called, session: int, number: int) -> Revision:
+    """Skip it. Queued releases stay, and the planner asks again once history has grown."""
     reviews.reject(permissions.revision_for(request.auth, session, number, "approve"), request.auth)
     return permissions.revision_for(request.auth, session, number)
+
+
+@router.post(f"{ONE}/discard", response=RevisionOut)
+def discard(request: Called, session: int, number: int) -> Revision:
+    """Throw a dry run away."""
+    reviews.discard(permissions.revision_for(request.auth, session, number, "approve"), request.auth)
+    return permissions.revision_for(request.auth, session, number)
+
+
+@router.post(f"{ONE}/refresh", response={201: Preview, 202: JobSummary})
+def refresh(request: Called, session: int, number: int) -> Status[Json | Job]:
+    """Plan it again for the history as it is now. A summary is written by a job."""
+    new = reviews.refresh(permissions.revision_for(request.auth, session, number, "approve"), request.auth)
+    return Status(202, new) if isinstance(new, Job) else Status(201, previewed(new))
 
 
 @router.get(f"{ONE}/undo", response=Figures)
@@ -110,7 +132,7 @@ def price_undo(request: Called, session: int, number: int) -> Priced:
 
 @router.post(f"{ONE}/undo", response=RevisionOut)
 def undo(request: Called, session: int, number: int) -> Revision:
-    """Newest first, and only if the result fits."""
+    """Newest first, and only if the result fits. It pauses the session."""
     reviews.undo(permissions.revision_for(request.auth, session, number, "approve"), request.auth)
     return permissions.revision_for(request.auth, session, number)
 
@@ -120,6 +142,27 @@ def compact_now(request: Called, session: int, branch: Number | None = None) -> 
     """Start a summary whatever it costs, or a fold if there is no summary model."""
     permissions.session_for(request.auth, session, "approve")
     return Status(202, jobs.named(reviews.compact_now(session, request.auth, branch)))
+
+
+@router.post("/sessions/{int:session}/pause", response={204: None})
+def pause(request: Called, session: int) -> Status[None]:
+    """No automatic revisions short of the limit, until it is resumed."""
+    reviews.pause(permissions.session_for(request.auth, session, "approve").pk, request.auth)
+    return Status(204, None)
+
+
+@router.post("/sessions/{int:session}/resume", response={204: None})
+def resume(request: Called, session: int) -> Status[None]:
+    reviews.pause(permissions.session_for(request.auth, session, "approve").pk, request.auth, paused=False)
+    return Status(204, None)
+
+
+@router.delete("/sessions/{int:session}/releases/{item}", response={204: None})
+def cancel_release(request: Called, session: int, item: Text, branch: Number | None = None) -> Status[None]:
+    """Take an item off the queue of releases. A pending revision that would release it is superseded."""
+    permissions.session_for(request.auth, session, "approve")
+    reviews.cancel_release(session, request.auth, lookup.number_of(snapshots.snapshot(session, branch), item), branch)
+    return Status(204, None)
 
 
 @router.put("/sessions/{int:session}/pins/{item}", response={204: None})
@@ -139,9 +182,12 @@ def _set_pin(request: Called, session: int, item: str, pinned: bool) -> Status[N
     return Status(204, None)
 
 
-def _preview(revision: Revision) -> Json:
+def previewed(revision: Revision) -> Json:
+    """For `Preview`."""
     shown = reviews.preview(revision)
     fold = shown.change.fold
     leaving = [message.seq for message in shown.leaving]
     folded = {"text": fold and fold.text, "tier": fold and fold.tier}
-    return {"revision": revision, "leaving": leaving, "releases": list(shown.change.releases)} | folded
+    forecast = proposals.forecast(revision)
+    outlook = {"behind": bool(forecast and forecast.behind), "undoable": forecast and forecast.undoable}
+    return {"revision": revision, "leaving": leaving, "releases": list(shown.change.releases)} | folded | outlook

@@ -34,6 +34,7 @@ class SessionOut(Schema):
     created_at: datetime
     active_at: datetime
     pinned: list[int]
+    paused: bool = Field(description="By a person, or by an undo: no automatic revisions short of the limit.")
     prompt: int = Field(description="Tokens in the latest request.")
     unfolded: int = Field(description="Tokens in the whole history then.")
     limit: int | None

@@ -15,10 +15,11 @@ class Revision(models.Model):
         UNDONE = "undone"
         REJECTED = "rejected"
         SUPERSEDED = "superseded"
+        DISCARDED = "discarded"  # a dry run. Its row stays so that an old page's number cannot come to mean another.
 
     OPEN = (State.PROPOSED, State.APPROVED)
     MOVES = {
-        State.PROPOSED: (State.APPROVED, State.REJECTED, State.SUPERSEDED),
+        State.PROPOSED: (State.APPROVED, State.REJECTED, State.SUPERSEDED, State.DISCARDED),
         State.APPROVED: (State.APPLIED, State.REJECTED, State.SUPERSEDED),
         State.APPLIED: (State.UNDONE,),
     }
@@ -38,6 +39,10 @@ class Revision(models.Model):
     asked_by = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")
     decided_by = models.ForeignKey(User, models.SET_NULL, null=True, related_name="+")
     automatic = models.BooleanField(default=False)  # approved itself
+    dry_run = models.BooleanField(default=False)  # until it is approved, the planner does not know of it
+    # Items that a person has pinned or unpinned in it. The session's own pins change once it is approved.
+    pins = models.JSONField(default=list)
+    unpins = models.JSONField(default=list)
     created_at = models.DateTimeField(default=timezone.now)
     changed_at = models.DateTimeField(default=timezone.now)
 
@@ -45,9 +50,26 @@ class Revision(models.Model):
         constraints = [
             models.UniqueConstraint(fields=["session", "number"], name="one_revision"),
             models.UniqueConstraint(
-                fields=["branch"], condition=models.Q(state__in=["proposed", "approved"]), name="one_open_revision"
+                fields=["branch"],
+                condition=models.Q(state="approved") | models.Q(state="proposed", dry_run=False),
+                name="one_open_revision",
             ),
         ]
+
+    @property
+    def is_preview(self) -> bool:
+        """A dry run that nobody has decided on."""
+        return self.dry_run and self.state == self.State.PROPOSED
+
+    @property
+    def is_chosen(self) -> bool:
+        """A person approved it, or asked for it with "Compact now", and it has yet to apply."""
+        return self.state == self.State.APPROVED and (not self.automatic or self.asked_by_id is not None)
+
+    @property
+    def is_planners(self) -> bool:
+        """The planner proposed it, although a person may have reworked it since."""
+        return not self.dry_run and not (self.automatic and self.asked_by_id)
 
 
 class Event(models.Model):

@@ -1,5 +1,7 @@
 """What will this revision remove? And the queue of those that wait."""
 
+from collections.abc import Iterator
+
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
@@ -8,22 +10,31 @@ from django.utils.translation import ngettext
 from django.views.decorators.http import require_POST
 
 from sessions.errors import Refused
-from sessions.models import Revision
+from sessions.models import Job, Revision
 from sessions.services.accounts import permissions
-from sessions.services.reports import proposals, transcripts
+from sessions.services.reports import effects, proposals, transcripts
+from sessions.services.reports.losses import Volume
 from sessions.services.revisions import lifecycle, reviews
+from sessions.views import charts
 from sessions.views.errors import translated
 from sessions.views.forms.sessions import DecisionForm, ReworkForm
+from sessions.views.labels import label_for
 from sessions.views.session_page import SessionPage
 from sessions.views.shortcuts import SignedIn, address, back, page_of
+from sessions.views.tags import within
 
 LISTED = 25
+RANKED = 6
 SHOWN_CHARS = 110_000  # of a replacement; the default policy's longest index fits
 
 
 def queue(request: SignedIn) -> HttpResponse:
-    page = page_of(request, proposals.waiting(request.user), LISTED)
-    return render(request, "approvals.html", {"page": page, "decided": proposals.decided(request.user)[:10]})
+    context = {
+        "page": page_of(request, proposals.waiting(request.user), LISTED),
+        "paused": proposals.paused(request.user)[:LISTED],
+        "decided": proposals.decided(request.user)[:10],
+    }
+    return render(request, "approvals.html", context)
 
 
 @require_POST
@@ -35,52 +46,71 @@ def decide(request: SignedIn) -> HttpResponse:
     ]
     if not chosen:
         raise Refused("Choose at least one proposal.")
-    errors = reviews.decide(chosen, request.user, verdict == "approve")
-    for error in errors:
+    verdicts = reviews.decide(chosen, request.user, verdict)
+    for error in verdicts.refusals:
         messages.error(request, translated(error.text))
-    if count := len(chosen) - len(errors):
-        approved = ngettext(
-            "Approved. It applies with the next request.",
-            "Approved %(count)s. Each applies with its next request.",
-            count,
-        )
-        rejected = ngettext("Rejected. Nothing was removed.", "Rejected %(count)s. Nothing was removed.", count)
-        messages.success(request, (approved if verdict == "approve" else rejected) % {"count": count})
+    warn_of_cancelled(request, verdicts.cancelled)
+    if count := len(chosen) - len(verdicts.refusals):
+        done = {
+            "approve": ngettext(
+                "Approved. It applies with the next request.",
+                "Approved %(count)s. Each applies with its next request.",
+                count,
+            ),
+            "reject": ngettext("Rejected. Nothing was removed.", "Rejected %(count)s. Nothing was removed.", count),
+            "discard": _("Discarded. The session is as it was."),
+        }
+        messages.success(request, done[verdict] % {"count": count})
     return back(request, address("approvals"))
+
+
+def warn_of_cancelled(request: SignedIn, cancelled: list[Revision]) -> None:
+    for revision in cancelled:
+        said = _("Revision %(number)s had been approved, and now will not apply.")
+        messages.warning(request, said % {"number": revision.number})
 
 
 def review(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
     found = permissions.revision_for(request.user, session_id, revision)
+    if found.state == Revision.State.DISCARDED:
+        return redirect("session", session_id)
     here = SessionPage(request, found.session, None)
     layout = proposals.lay_out(found)
+    forecast = proposals.forecast(found)
+    strips = proposals.strips(found)
     fold = layout.change.fold
     outline = layout.outline
     page = page_of(request, layout.leaving, LISTED)
-    total = sum(cell.tokens for cell in layout.before)
+    total = sum(cell.tokens for cell in strips.before)
+    rival = proposals.open_on(found.session, found.branch.number) if found.is_preview else None
     return here.render(
         "session/revision.html",
         revision=found,
         layout=layout,
-        figures=lifecycle.figures_of(found),
+        forecast=forecast,
+        figures=forecast.figures if forecast else lifecycle.figures_of(found),
         editable=found.state == Revision.State.PROPOSED and permissions.may(request.user, found.session, "approve"),
-        before=here.strip(layout.before, total),
-        after=here.strip(layout.after, total),
+        before=here.strip(strips.before, total),
+        after=here.strip(strips.after, total),
+        volumes=list(_volumes(layout.volume, found)),
         page=page,
         leaving=proposals.leaving(layout, list(page)),
         staying=transcripts.glimpses(outline, layout.staying[:LISTED]),
         released=transcripts.glimpses(outline, layout.released[:LISTED]),
         text=transcripts.Page.of(fold.text, 0, SHOWN_CHARS) if fold else None,
         cut=layout.cuts.index(fold.cut) if fold and fold.cut in layout.cuts else None,
+        tail=layout.tail + (forecast.arrived if forecast else 0),
         undo=_undo(found) if found.state == Revision.State.APPLIED else None,
-        newer=proposals.open_on(found.session, found.branch.number, besides=found),
+        rival=rival if rival and (rival.is_chosen or not rival.automatic) else None,
+        aftermath=effects.after_each(found.session, [found.number]).get(found.number),
+        newer=proposals.successor(found),
         following=proposals.approvable(request.user).exclude(pk=found.pk).first(),
     )
 
 
 def replacement(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
-    change = lifecycle.change_of(permissions.revision_for(request.user, session_id, revision))
-    texts = [change.fold.text] if change.fold else [release.text for release in change.releases]
-    return HttpResponse("\n".join(texts).encode(errors="replace"), "text/plain; charset=utf-8")
+    text = proposals.replacement(permissions.revision_for(request.user, session_id, revision))
+    return HttpResponse(text.encode(errors="replace"), "text/plain; charset=utf-8")
 
 
 @require_POST
@@ -88,10 +118,12 @@ def rework(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
     found = permissions.revision_for(request.user, session_id, revision, "approve")
     sent = ReworkForm.read(request)
     if sent["item"]:
-        new = reviews.pin_and_propose(found, request.user, sent["item"], sent["pinned"])
+        new = reviews.try_pin(found, request.user, sent["item"], sent["pinned"])
+    elif sent["cut"] is None:
+        new = reviews.refresh(found, request.user)
     else:
-        new = reviews.move_cut(found, request.user, sent["cut"] or 0)
-    if new is None:
+        new = reviews.move_cut(found, request.user, sent["cut"])
+    if isinstance(new, Job):
         messages.success(request, _("A summary is being written."))
         return redirect("session", session_id)
     return redirect(address("revision", session_id, new.number, page=sent["page"]))
@@ -100,8 +132,20 @@ def rework(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
 @require_POST
 def undo(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
     reviews.undo(permissions.revision_for(request.user, session_id, revision, "approve"), request.user)
-    messages.success(request, _("Undone. The next request carries those messages again."))
+    messages.success(request, _("Undone. The next request carries those messages again, and the session is paused."))
     return back(request, address("revision", session_id, revision))
+
+
+def _volumes(volume: Volume, revision: Revision) -> Iterator[tuple[str, object, int]]:
+    """For each way of counting what leaves: its title, its largest rows, and how many others there are."""
+    counts = {
+        _("By kind"): {str(label_for(kind, "part")): size for kind, size in volume.by_kind.items()},
+        _("By tool"): volume.by_tool,
+        _("By file"): {within(path, revision.session.project): size for path, size in volume.by_file.items()},
+    }
+    for title, sizes in counts.items():
+        if bars := [charts.Bar(name, size, revision.kind) for name, size in sizes.items()]:
+            yield title, charts.ranked(bars[:RANKED]), len(bars[RANKED:])
 
 
 def _undo(revision: Revision) -> dict[str, object]:

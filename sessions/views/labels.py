@@ -6,6 +6,8 @@ from typing import NamedTuple
 from django.utils.functional import Promise
 from django.utils.translation import gettext_lazy as _
 
+from sessions.services.policy import descriptions
+
 
 class Label(NamedTuple):
     text: str | Promise
@@ -24,9 +26,13 @@ EVENTS = {
     "folding": Label(_("Prepared"), "accent", "clock"),
     "approved": Label(_("Approved"), "good", "check"),
     "rejected": Label(_("Rejected"), "muted", "x"),
+    "discarded": Label(_("Dry run discarded"), "muted", "x"),
+    "paused": Label(_("Paused"), "warn", "pause"),
+    "resumed": Label(_("Resumed"), "good", "play"),
     "undone": Label(_("Undone"), "muted", "undo"),
     "superseded": Label(_("Superseded"), "muted", "retry"),
     "release-queued": Label(_("Release queued"), "release", "clock"),
+    "release-cancelled": Label(_("Release cancelled"), "muted", "x"),
     "compact-queued": Label(_("Summary asked for"), "summary", "clock"),
     "pinned": Label(_("Pinned"), "accent", "pin"),
     "unpinned": Label(_("Unpinned"), "muted", "pin"),
@@ -81,7 +87,16 @@ REASONS = {
     "short_session": _("the session is still short"),
     "not_paid_back": _("a revision is not yet worth its cost"),
     "mid_turn": _("the agent is in the middle of a turn"),
-    "held": _("a person rejected or undid a revision"),
+    "held": _("a person rejected or undid a revision"),  # in events that 0.1.0 stored
+    "paused": _("the session is paused"),
+    "rejected": _("a person rejected the last proposal"),
+    "undo": _("a revision was undone"),
+    "other_approved": _("another revision was approved in its place"),
+    "ledger_changed": _("another revision applied first"),
+    "release_cancelled": _("a release in it was cancelled"),
+    "retry": _("the agent went back to before it"),
+    "rewind": _("the agent went back to before it"),
+    "compaction": _("the agent compacted its history"),
     "mode_off": _("the mode is off"),
     "awaiting_approval": _("it needs a person's approval"),
     "awaiting_payback": _("it waits for a revision that pays for its cache break"),
@@ -134,7 +149,8 @@ NEXT_STEPS = {
     "short_session": _("Short sessions are left as they are. It looks again after each reply."),
     "not_paid_back": _("It acts once more history has built up, or the cache expires anyway."),
     "mid_turn": _("It looks again when your next message arrives."),
-    "held": _("Only the limit, or a fold that you ask for, starts another."),
+    "paused": _("Until you resume it, only the limit or a fold that you approve changes it."),
+    "rejected": _("It asks again once the history has grown by about a quarter."),
     "mode_off": _("Set the mode to auto or review to have it fold again."),
     "disabled": _("Choose Compact now to make one."),
 }
@@ -150,6 +166,19 @@ STATES = {
     "undone": EVENTS["undone"],
     "rejected": EVENTS["rejected"],
     "superseded": EVENTS["superseded"],
+    "discarded": EVENTS["discarded"],
+}
+SUBJECTS = {
+    "user": Label(_("Your words"), icon="user"),
+    "plan": Label(_("Plans"), icon="list"),
+    "answer": Label(_("The agent's answers"), icon="spark"),
+}
+FATES = {
+    "dropped": Label(_("Left out"), "bad", "x"),
+    "summarized": Label(_("Only in the summary"), "summary", "summary"),
+    "shortened": Label(_("Shortened"), "warn", "release"),
+    "quoted": Label(_("Quoted in full"), "fold", "check"),
+    "kept": Label(_("Kept"), "kept", "check"),
 }
 ITEM_STATES = {
     "available": Label(_("In context"), "kept", "eye"),
@@ -253,6 +282,10 @@ TABLES: dict[str, Mapping[str, Label | Promise]] = {
     "job": JOBS,
     "speaker": SPEAKERS,
     "topic": TOPICS,
+    "subject": SUBJECTS,
+    "fate": FATES,
+    "preset": descriptions.PRESET_NAMES,
+    "mode": descriptions.MODE_NAMES,
 }
 
 

@@ -12,8 +12,9 @@ from sessions.services.archive import titles
 from sessions.services.retention import deletion
 from sessions.services.revisions import reviews
 from sessions.services.tools import release_tool
+from sessions.views.approvals import warn_of_cancelled
 from sessions.views.forms.accounts import PurgeForm, UserForm
-from sessions.views.forms.sessions import PinForm, ReleaseForm, RenameForm, ShareForm
+from sessions.views.forms.sessions import CancelForm, PinForm, ReleaseForm, RenameForm, ShareForm
 from sessions.views.labels import label_for
 from sessions.views.session_page import session_page
 from sessions.views.shortcuts import SignedIn, back
@@ -53,16 +54,37 @@ def release(request: SignedIn, session_id: int) -> HttpResponse:
     if "error" in answer:
         raise Refused("Only a tool result or an attachment that is not pinned can be released.")
     if answer["queued"]:
+        reviews.offer_releases(session_id, here.branch)
         said = {"id": name, "wait": label_for(answer["wait"], "reason")}
         messages.success(request, _("%(id)s is queued for release: %(wait)s.") % said)
     return back(request)
 
 
 @require_POST
+def cancel_release(request: SignedIn, session_id: int) -> HttpResponse:
+    here = session_page(request, session_id, "approve")
+    cancelled = reviews.cancel_release(session_id, request.user, CancelForm.read(request)["item"], here.branch)
+    warn_of_cancelled(request, cancelled)
+    messages.success(request, _("The release is cancelled."))
+    return back(request)
+
+
+@require_POST
+def pause(request: SignedIn, session_id: int, paused: bool) -> HttpResponse:
+    here = session_page(request, session_id, "approve")
+    reviews.pause(session_id, request.user, paused)
+    if paused:
+        messages.success(request, _("Paused. The session will not fold by itself short of its limit."))
+    else:
+        messages.success(request, _("Resumed. The planner looks again after the next reply."))
+    return back(request, here.address("session"))
+
+
+@require_POST
 def pin(request: SignedIn, session_id: int) -> HttpResponse:
     session_page(request, session_id, "approve")
     sent = PinForm.read(request)
-    reviews.pin(session_id, request.user, sent["item"], sent["pinned"])
+    warn_of_cancelled(request, reviews.pin(session_id, request.user, sent["item"], sent["pinned"]))
     return back(request)
 
 

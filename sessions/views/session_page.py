@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 from django.http import HttpResponse
 from django.shortcuts import render
+from django.utils.functional import SimpleLazyObject
 
 from sessions.models import Session
 from sessions.services.accounts import permissions
-from sessions.services.reports import outlines
+from sessions.services.reports import outlines, proposals
 from sessions.services.reports.outlines import Cell, Outline
 from sessions.views import charts, formats
 from sessions.views.forms.queries import BranchQuery
@@ -29,9 +30,14 @@ class SessionPage(NamedTuple):
 
     def render(self, template: str, status: int = 200, **context: object) -> HttpResponse:
         query = "" if self.branch is None else f"branch={self.branch}"
-        shared = {"session": self.session, "branch": self.branch, "branch_query": query}
-        may_approve = permissions.may(self.request.user, self.session, "approve")
-        return render(self.request, template, shared | {"may_approve": may_approve} | context, status=status)
+        shared = {
+            "session": self.session,
+            "branch": self.branch,
+            "branch_query": query,
+            "may_approve": permissions.may(self.request.user, self.session, "approve"),
+            "thinking_after": SimpleLazyObject(lambda: proposals.thinking_after(self.session, self.branch)),
+        }
+        return render(self.request, template, shared | context, status=status)
 
     def strip(self, cells: list[Cell], total: int = 0) -> dict[str, object]:
         """For parts/legend_strip.html. With a `total`, it is drawn to the scale of another."""

@@ -23,4 +23,4 @@ def timeline(request: SignedIn, session_id: int) -> HttpResponse:
     group = GroupQuery.read(request)["show"]
     page = page_of(request, timelines.timeline(here.session, group, here.branch), 20)
     cards = timelines.cards(here.session, list(page))
-    return here.render("session/timeline.html", page=page, cards=cards, groups=GROUPS, group=group)
+    return here.render("session/timeline.html", page=page, cards=cards, groups=GROUPS, shown=group)

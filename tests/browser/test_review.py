@@ -57,7 +57,7 @@ def test_a_proposal_is_approved_searched_expanded_and_undone(page, go, user, age
     expect(page.locator("[data-kind=folded]")).to_contain_text(f"by {user.username}")
     page.get_by_role("link", name="See what changed").click()
     press(page, "Undo")
-    expect(page.locator("#revision-head .badge")).to_have_text("Undone")
+    expect(page.locator("#revision-head .badge")).to_have_text(["Undone", "Paused"])
     agent.say("Again.")
     assert original in provider.last.results.values() and previewed not in provider.last.text
     assert provider.refusals == []

@@ -96,12 +96,14 @@ def test_verify_notices_rows_that_disagree_with_the_ledger(session):
     assert verify(session).problems == []
 
 
-def test_an_automatic_revision_that_is_replaced_unseen_leaves_no_rows(agent, provider, summarizer, policy, user):
-    policy(**SMALL | {"trigger_tokens": 100_000, "keep_recent": 2})
-    turn(agent, provider, steps=3)
+def test_an_automatic_revision_that_is_replaced_unseen_leaves_no_rows(agent, provider, policy, user):
+    policy(**SMALL | {"trigger_tokens": 100_000})
+    turn(agent, provider, steps=9)
+    policy(trigger_tokens=12_000)
+    agent.say("Next.")
+    settle(user)
     session = session_of(user)
-    assert jobs.wait(reviews.compact_now(session.pk, user), 20)
-    assert session.summaries.get().revision.automatic
-    reviews.dry_run(session.pk, user)
-    assert list(session.tiers.values_list("revision__number", "revision__state")) == [(2, "proposed")]
-    assert (session.summaries.count(), verify(session).problems) == (0, [])
+    assert session.folds.get().revision.automatic
+    reviews.approve(reviews.dry_run(session.pk, user), user)
+    assert list(session.tiers.values_list("revision__number", "revision__state")) == [(2, "approved")]
+    assert (session.folds.count(), verify(session).problems) == (1, [])

@@ -1,12 +1,11 @@
 import json
-from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 from sessions.errors import Refused, Stale
 from sessions.services.archive import events as decision_log
-from sessions.services.archive import fold_files, snapshots, store
+from sessions.services.archive import fold_files, snapshots
 from sessions.services.policy import policies
 from sessions.services.revisions import reviews
 from sessions.services.tools import expand_tool, search_tool
@@ -86,7 +85,7 @@ def test_undo_restores_history_and_the_planner_leaves_it_alone(agent, provider, 
     assert "early0 line 149" in provider.last.text
     assert "[fold-index]" not in provider.last.text
     assert provider.refusals == []
-    assert events(user, "idle")[-1].reason == "held"
+    assert events(user, "idle")[-1].reason == "paused"
 
 
 def test_undo_is_newest_first_and_must_fit(agent, provider, user, policy):
@@ -100,14 +99,14 @@ def test_undo_is_newest_first_and_must_fit(agent, provider, user, policy):
         reviews.undo(applied[-1], user)
 
 
-def test_a_rejected_proposal_cannot_be_approved_and_is_not_made_again(agent, provider, user, policy):
+def test_a_rejected_proposal_cannot_be_approved_and_is_not_made_again_at_once(agent, provider, user, policy):
     policy(mode="review")
     grow(agent, provider, user)
     [proposal] = revisions(user)
     reviews.reject(proposal, user)
     with pytest.raises(Stale):
         reviews.approve(proposal, user)
-    turn(agent, provider)
+    turn(agent, provider, steps=1)
     settle(user)
     assert [revision.state for revision in revisions(user)] == ["rejected"]
 
@@ -126,21 +125,6 @@ def test_a_pin_makes_a_proposal_stale_and_survives_the_next_fold(agent, provider
     assert "early1 line 149" in provider.last.text
     assert "early0 line 149" not in provider.last.text
     assert provider.refusals == []
-
-
-def test_a_forgotten_dry_run_gives_way_in_auto(agent, provider, user):
-    turn(agent, provider, steps=4)
-    dry_run = reviews.dry_run(session_of(user).pk, user)
-    turn(agent, provider, steps=5)
-    settle(user)
-    assert [revision.state for revision in revisions(user)] == ["proposed"]
-    with store.editing(dry_run.session_id):
-        dry_run.created_at -= timedelta(minutes=16)
-        dry_run.save()
-    agent.say("Next.")
-    settle(user)
-    agent.say("Next.")
-    assert [revision.state for revision in revisions(user)] == ["superseded", "applied"]
 
 
 def test_off_archives_and_replays_but_revises_nothing(agent, provider, user, policy):

@@ -37,6 +37,7 @@ class Situation(Struct, frozen=True, kw_only=True):
     prices: Prices
     now: float
     pinned: frozenset[int] = frozenset()
+    paused: bool = False  # by a person: no automatic revisions short of the limit
     queued: frozenset[int] = frozenset()  # items whose release has been asked for
     summary_asked: bool = False  # the model called context_compact
     can_summarize: bool = False  # the operator has set a summary model
@@ -86,6 +87,11 @@ class Situation(Struct, frozen=True, kw_only=True):
     def near_limit(self) -> bool:
         """Whether a person must act soon, since nothing will be folded unasked."""
         return not self.policy.may_force and self.size >= self.thresholds.emergency
+
+    @property
+    def held(self) -> bool:
+        """Whether a pause keeps the planner from folding. Under review, a person needs a proposal before the limit."""
+        return self.paused and not self.over_limit and not self.near_limit
 
     @property
     def tight_on_tokens(self) -> bool:

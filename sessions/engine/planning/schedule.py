@@ -6,18 +6,16 @@ from msgspec import Struct
 
 from sessions.engine.conditions.situation import Cause, Decision, Situation
 from sessions.engine.planning import summaries, timing
-from sessions.engine.planning.releases import releases_due
-
-READING_SECONDS = 900
+from sessions.engine.planning.releases import queue_payback
 
 
 class Waiting(Struct, frozen=True):
-    """A revision that has been prepared and has not applied."""
+    """A revision that has been prepared and has not applied. A dry run is none until it is approved."""
 
     cause: Cause
     approved: bool
     automatic: bool  # it approved itself
-    since: float
+    since: float = 0.0
 
 
 class Next(Struct, frozen=True):
@@ -29,8 +27,11 @@ def after_reply(situation: Situation, waiting: Waiting | None) -> Next:
     if not may_replace(situation, waiting):
         return Next(Decision("idle", "prepared" if waiting and waiting.approved else "awaiting_approval"), None)
     decision = summaries.decide(situation)
-    if not decision.cause and situation.policy.mode == "review" and releases_due(situation):
-        decision = Decision("due", "releases_queued", "release")
+    if not decision.cause and situation.policy.mode == "review":
+        if waiting:
+            decision = Decision("idle", "awaiting_approval")
+        elif _releases_need_approval(situation):
+            decision = Decision("due", "releases_queued", "release")
     return Next(decision, None if decision.cause else timing.idle_delay(situation))
 
 
@@ -38,7 +39,7 @@ def before_request(situation: Situation, waiting: Waiting) -> Literal["apply", "
     """A revision that a person approved applies at once. One that approved itself waits for its moment."""
     policy = situation.policy
     if not waiting.approved:
-        return "wait"
+        return "drop" if policy.mode == "auto" else "wait"
     if not waiting.automatic:
         return "apply"
     if policy.mode != "auto" and not (waiting.cause == "overflow" and policy.may_force):
@@ -48,14 +49,21 @@ def before_request(situation: Situation, waiting: Waiting) -> Literal["apply", "
 
 
 def may_replace(situation: Situation, waiting: Waiting | None) -> bool:
-    """A proposal stays as it is while someone reads it. In `auto`, a forgotten one must not hold the planner up."""
+    """A proposal stays as it is while someone reads it. Only one of releases gives way, to a fold that has them."""
     if not waiting:
         return True
-    if not waiting.approved and situation.policy.mode == "auto":
-        return situation.now - waiting.since > READING_SECONDS
+    if not waiting.approved:
+        return situation.policy.mode == "auto" or waiting.cause == "release"
     return waiting.automatic and waiting.cause == "cold"
 
 
 def must_force(situation: Situation) -> bool:
     """Whether the request in hand is to be folded on the spot."""
     return situation.over_limit and situation.policy.may_force
+
+
+def _releases_need_approval(situation: Situation) -> bool:
+    """However little they save: whether that is worth a cache break is for the person to say."""
+    if queue_payback(situation) is None:
+        return False
+    return not timing.just_rejected(situation, situation.meter.release_rejected_at)

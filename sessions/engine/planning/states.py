@@ -15,7 +15,9 @@ class ItemState(Struct, frozen=True):
     id: str
     display_id: str  # with the R of a released item
     state: str  # available, queued, released, folded or summarized
-    wait: str = ""  # awaiting_step_boundary, awaiting_payback, awaiting_approval, protocol_protection or mode_off
+    wait: str = (
+        ""  # awaiting_step_boundary, awaiting_payback, awaiting_approval, protocol_protection, paused or mode_off
+    )
 
 
 class States:
@@ -25,7 +27,8 @@ class States:
         self.summarized = {slot for fold in self.ledger.tiers.values() if fold.summary for slot in unpack(fold.span)}
         mode = situation.policy.mode
         due = "awaiting_step_boundary" if releases_due(situation) else "awaiting_payback"
-        self.wait = {"auto": due, "review": "awaiting_approval", "off": "mode_off"}[mode]
+        automatic = "paused" if situation.paused else due
+        self.wait = {"auto": automatic, "review": "awaiting_approval", "off": "mode_off"}[mode]
 
     def of(self, message: Message, part: Part) -> ItemState:
         name = item_id(message.role, part)

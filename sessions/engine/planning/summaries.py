@@ -16,7 +16,8 @@ MOST_PENALTY = 4
 NEXT_ACTIONS = {
     "active_compaction": "Wait for the revision that is being prepared or reviewed.",
     "mode_off": "Set the mode to auto or review.",
-    "held": "A person undid or rejected a revision; only the limit or a person starts another.",
+    "paused": "A person paused this session; only the limit or a person starts a revision.",
+    "rejected": "Carry on: a person rejected the last revision, so more history must build up.",
     "no_selection": "Carry on: everything lies within the retained tail.",
     "no_business_evidence": "Carry on: the span holds only earlier summaries and notices.",
     "failed_cooldown": "Wait a few steps after the failed summary, or ask again.",
@@ -113,6 +114,16 @@ def has_business(selection: Selection) -> bool:
     return any(part.item and not part.injected and part.tool not in CONTROL_TOOLS for part in parts)
 
 
+def why_not_compact(situation: Situation) -> str:
+    """Why a person's "Compact now" could remove nothing, or "" if it is worth a try."""
+    selection = select(situation, 0)
+    if selection is None:
+        return "all_recent"
+    if not has_business(selection):
+        return "no_business_evidence"
+    return "below_minimum" if selection.tokens + situation.surface.ledger.fold_tokens <= FRAMING_TOKENS else ""
+
+
 def schedule(situation: Situation) -> Schedule:
     surface = situation.surface
     meter = situation.meter
@@ -152,7 +163,8 @@ def _reason(situation: Situation, selection: Selection, selected: int, figures: 
     folded = meter.verifying.folded_step
     checks = {
         "mode_off": policy.mode == "off",
-        "held": meter.held,
+        "paused": situation.paused,
+        "rejected": timing.just_rejected(situation, meter.fold_rejected_at),
         "no_business_evidence": not asked and not has_business(selection),
         "safety_pressure": policy.summaries and policy.summary_auto and situation.size > situation.thresholds.trigger,
         "failed_cooldown": failed is not None

@@ -14,6 +14,7 @@ FIRST_NOTES = 0.45  # of their budget: the guess until there are notes to measur
 WELL_BELOW = 0.8
 LEAD_SHARE = 0.3  # of the cache's life: how long before it expires its fold is prepared
 LONGEST_LEAD = 20.0  # seconds
+MATERIAL = 0.2  # of the prompt: what must be new before a rejected revision is proposed again
 
 
 def assess(situation: Situation) -> Decision:
@@ -25,6 +26,10 @@ def assess(situation: Situation) -> Decision:
         return Decision("idle", "mode_off")
     if situation.over_limit:
         return Decision("due", "above_emergency", "emergency")
+    if situation.held:
+        return Decision("idle", "paused")
+    if just_rejected(situation, situation.meter.fold_rejected_at):
+        return Decision("idle", "rejected")
     # Under review a person needs time to decide, so the proposal cannot wait for the limit itself.
     if not situation.can_fetch and (policy.may_force or size < thresholds.emergency):
         return Decision("idle", "no_way_back")
@@ -32,8 +37,6 @@ def assess(situation: Situation) -> Decision:
         return Decision("idle", "too_little_to_remove")
     if size >= thresholds.emergency > thresholds.trigger:
         return Decision("due", "above_emergency", "emergency")
-    if situation.meter.held:
-        return Decision("idle", "held")
     if size <= thresholds.trigger and policy.timing == "threshold":
         return Decision("idle", "below_trigger")
     if policy.turn_start_only and not situation.between_turns:
@@ -44,14 +47,24 @@ def assess(situation: Situation) -> Decision:
     return Decision("idle", reason) if reason else Decision("due", "paid_back", "waste")
 
 
+def just_rejected(situation: Situation, rejected_at: int) -> bool:
+    """Whether history is still much as it was at a rejection. It is not once half of the room then left is used."""
+    if not rejected_at:
+        return False
+    changed = abs(situation.surface.unfolded - rejected_at) * situation.meter.scale
+    limit = situation.thresholds.limit
+    room = limit - situation.size if limit else math.inf
+    return changed < min(situation.size * MATERIAL, room)
+
+
 def idle_delay(situation: Situation) -> float | None:
     """Seconds of silence after which a fold is worth preparing for the cache's expiry, or None if it is not."""
     policy = situation.policy
     meter = situation.meter
     # Under review, a proposal for every pause would fill the queue with folds that are cheap only if taken at once.
-    if policy.timing != "economic" or policy.mode != "auto" or meter.held or not meter.caches:
+    if policy.timing != "economic" or policy.mode != "auto" or not meter.caches:
         return None
-    if not situation.can_fetch:
+    if not situation.can_fetch or situation.paused or just_rejected(situation, meter.fold_rejected_at):
         return None
     if (policy.turn_start_only and not situation.between_turns) or _why_wait(situation, cold=True):
         return None

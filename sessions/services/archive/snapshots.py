@@ -5,7 +5,6 @@ import time
 from collections.abc import Iterable
 from functools import lru_cache
 
-from django.conf import settings
 from msgspec import Struct, structs
 
 from sessions import models
@@ -26,7 +25,7 @@ from sessions.services.accounts.callers import Caller
 from sessions.services.archive import contents, scope, store
 from sessions.services.archive.branches import BranchState, Route
 from sessions.services.archive.state import SessionState
-from sessions.services.policy import catalog, policies, upstreams
+from sessions.services.policy import catalog, policies, summarizers, upstreams
 from sessions.services.policy.providers import Model
 
 
@@ -46,6 +45,10 @@ class Snapshot(Struct, frozen=True):
     @property
     def surface(self) -> Surface:
         return self.situation.surface
+
+    def repinned(self, pins: Iterable[int], unpins: Iterable[int]) -> "Snapshot":
+        pinned = self.situation.pinned.union(pins).difference(unpins)
+        return structs.replace(self, situation=structs.replace(self.situation, pinned=pinned))
 
     def may_read(self, message: Message) -> bool:
         return self.readable is None or message.seq in self.readable
@@ -94,9 +97,10 @@ def situate(state: SessionState, branch: BranchState, caller: Caller, now: float
         prices=catalog.prices(model_of(caller, route), policy, meter.reported, now, meter.ttl, meter.tier),
         now=now,
         pinned=state.pinned,
+        paused=state.paused,
         queued=frozenset(surface.ledger.queued),
         summary_asked=surface.ledger.summary_asked is not None,
-        can_summarize=bool(settings.FOLDCTL_SUMMARY_MODEL),
+        can_summarize=summarizers.current(caller) is not None,
         own_context_tools=route.context_tools
         or not route.live,  # a dry run on an import shows what the gateway would do
     )

@@ -41,6 +41,7 @@ class Header(Struct, frozen=True):
     live: bool = False
     title: str = ""
     pinned: Sequence[int] = ()
+    paused: bool = False
 
 
 class Savepoint(Struct, frozen=True):
@@ -48,6 +49,7 @@ class Savepoint(Struct, frozen=True):
     messages: int
     entries: int
     open: dict[int, models.Revision]
+    dry_runs: tuple[models.Revision, ...]
 
 
 class SessionState:
@@ -67,6 +69,7 @@ class SessionState:
         self.entry_ats: list[int] = []
         self.branches: dict[int, BranchState] = {}
         self.open: dict[int, models.Revision] = {}  # by branch number
+        self.dry_runs: tuple[models.Revision, ...] = ()  # these wait beside the open ones, and hold nothing up
         self.begin()
 
     @property
@@ -96,6 +99,10 @@ class SessionState:
     @property
     def pinned(self) -> frozenset[int]:
         return frozenset(self.changes.get("pinned", self.header.pinned))
+
+    @property
+    def paused(self) -> bool:
+        return bool(self.changes.get("paused", self.header.paused))
 
     @property
     def archive(self) -> contents.Archive:
@@ -135,7 +142,8 @@ class SessionState:
             else:
                 self.branches[row.number] = BranchState(row, self.messages, self.entries)
         numbers = {branch.id: number for number, branch in self.branches.items()}
-        self.open = {numbers[revision.branch_id]: revision for revision in waiting}
+        self.open = {numbers[revision.branch_id]: revision for revision in waiting if not revision.is_preview}
+        self.dry_runs = tuple(revision for revision in waiting if revision.is_preview)
         self.header = Header(*(getattr(session, name) for name in Header.__struct_fields__))
 
     def add_message(
@@ -209,7 +217,7 @@ class SessionState:
         self._heads[self.touch(branch).number] = raw
 
     def begin(self) -> None:
-        self._savepoint = Savepoint(self.header, len(self.messages), len(self.entries), dict(self.open))
+        self._savepoint = Savepoint(self.header, len(self.messages), len(self.entries), dict(self.open), self.dry_runs)
         self._touched: dict[int, Row] = {}
         self._flushed_entries = len(self.entries)
         self._fresh: list[tuple[Message, NewMessage]] = []
@@ -256,7 +264,7 @@ class SessionState:
             )
         database.update(models.Session, self.id, self.sums, version=self.version, **self.changes)
         # A new epoch is left out, so that this process too starts again from the stored rows.
-        written = self.changes.keys() & {"next_item", "live", "title", "pinned"}
+        written = self.changes.keys() & {"next_item", "live", "title", "pinned", "paused"}
         self.header = structs.replace(self.header, **{name: self.changes[name] for name in written})
         self.changes = {}
 
@@ -265,6 +273,7 @@ class SessionState:
         saved = self._savepoint
         self.header = saved.header
         self.open = saved.open
+        self.dry_runs = saved.dry_runs
         for message in self.messages[saved.messages :]:
             if self.keys.get(message.key) == message.seq:
                 del self.keys[message.key]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from django.contrib.auth.models import User
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from msgspec import Struct, field
 
 from sessions.engine.history.messages import clean
@@ -12,14 +12,14 @@ from sessions.models import Event, Revision, Session
 from sessions.protocols.jsonbytes import Json, Malformed, dumps, loads
 from sessions.services.accounts import permissions
 from sessions.services.archive import events
-from sessions.services.reports import outlines, transcripts
+from sessions.services.reports import effects, outlines, transcripts
 from sessions.services.reports.outlines import Outline
 from sessions.services.reports.transcripts import Passage
 
 GROUPS = {
-    "folds": ("folded", "would-fold", "approved", "rejected", "undone"),
+    "folds": ("folded", "would-fold", "approved", "rejected", "discarded", "superseded", "undone", "paused", "resumed"),
     "summaries": ("summarized", "compact-queued", "verified", "summary-failed"),
-    "releases": ("released", "release-queued", "pinned", "unpinned", "reminded"),
+    "releases": ("released", "release-queued", "release-cancelled", "pinned", "unpinned", "reminded"),
     "tools": ("tool",),
     "problems": events.FAILURES,
     "other": ("pruned", "purged", "withheld", "fell-back"),
@@ -34,26 +34,38 @@ class Card(Struct):
     items: list[Passage] = field(default_factory=list)  # the first few that the event names
     more: int = 0  # and how many others
     waiting: list[str] = field(default_factory=list)  # ids whose release was still queued
+    after: effects.After | None = None  # what the agent did once the revision had applied
     # For a call to a context tool:
     arguments: Json = field(default_factory=dict)
     result: Json = field(default_factory=dict)
     text: str = ""
 
+    @property
+    def by(self) -> str:
+        """Events that 0.1.0 stored do not name the person who asked for a revision."""
+        asked = self.event.kind in ("would-fold", "folded", "summarized")
+        person = self.revision.asked_by if self.revision and asked else None
+        return self.event.by or (person.get_username() if person else "")
+
 
 def timeline(session: Session, group: str = "", branch: int | None = None) -> QuerySet[Event]:
-    """What the model queued shows as its tool's card, and a proposal that was replaced does not show."""
+    """What the model queued shows as its tool's card. A replaced revision shows only if a person had approved it."""
     kinds = GROUPS.get(group) or [kind for kinds in GROUPS.values() for kind in kinds]
-    replaced = session.revisions.filter(state=Revision.State.SUPERSEDED).values("number")
+    chosen = session.revisions.filter(Q(decided_by__isnull=False) | Q(automatic=True, asked_by__isnull=False))
+    gone = session.revisions.filter(state__in=(Revision.State.SUPERSEDED, Revision.State.DISCARDED), decided_by=None)
     found = session.events.filter(kind__in=kinds).exclude(kind__endswith="-queued", by="model")
-    found = found.exclude(kind="would-fold", revision__in=replaced)
-    return (found if branch is None else found.filter(branch=branch)).order_by("-pk")
+    found = found.exclude(kind="would-fold", revision__in=gone.values("number"))
+    found = found.filter(~Q(kind="superseded") | Q(revision__in=chosen.values("number")))
+    return (found if branch is None else found.filter(Q(branch=branch) | Q(branch=None))).order_by("-pk")
 
 
 def cards(session: Session, shown: Sequence[Event]) -> list[Card]:
     outline = outlines.outline(session)
     numbers = {event.revision for event in shown if event.revision}
-    revisions = {one.number: one for one in session.revisions.filter(number__in=numbers).defer("packed")}
-    made = [Card(event, revisions.get(event.revision or 0)) for event in shown]
+    named = session.revisions.filter(number__in=numbers).select_related("asked_by").defer("packed")
+    revisions = {one.number: one for one in named}
+    after = effects.after_each(session, numbers)
+    made = [Card(event, revisions.get(event.revision or 0), after=after.get(event.revision or 0)) for event in shown]
     _add_items(outline, made)
     _add_calls(outline, [card for card in made if card.event.kind == "tool"])
     return made

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from django.db.models import Max
 from django.utils import timezone
+from msgspec import Struct
 
 from sessions.engine.conditions.economics import Figures, price_change
 from sessions.engine.conditions.situation import Plan, Situation
@@ -18,13 +19,30 @@ from sessions.engine.planning import summaries
 from sessions.engine.planning.observations import reset_waste
 from sessions.errors import Stale
 from sessions.models import Entry, Revision
-from sessions.services.archive import events
+from sessions.services.archive import events, scope
 from sessions.services.archive.branches import BranchState
 from sessions.services.archive.codecs import compress, decompress, pack, unpack
 from sessions.services.archive.state import SessionState
 from sessions.services.revisions import memory, records
 
 State = Revision.State
+
+
+class Origin(Struct, frozen=True):
+    """Who asked for a revision, and how. By default the planner did."""
+
+    person: int | None = None
+    dry_run: bool = False
+    pins: tuple[int, ...] = ()
+    unpins: tuple[int, ...] = ()
+    replaces: int | None = None  # the number of the proposal that it reworks
+
+    @classmethod
+    def reworking(cls, revision: Revision, person: int) -> "Origin":
+        return cls(person, revision.dry_run, tuple(revision.pins), tuple(revision.unpins), revision.number)
+
+
+PLANNER = Origin()
 
 
 def change_of(revision: Revision) -> Change:
@@ -45,6 +63,12 @@ def figures_of(revision: Revision) -> Figures:
     return msgspec.convert(revision.figures, Figures)
 
 
+def pending(state: SessionState, branch: BranchState) -> list[Revision]:
+    """The branch's open revision, and its dry runs."""
+    found = [revision for revision in state.dry_runs if revision.branch_id == branch.id]
+    return [state.open[branch.number], *found] if branch.number in state.open else found
+
+
 def removes_pinned(state: SessionState, change: Change, pinned: frozenset[int]) -> bool:
     if not pinned:
         return False
@@ -59,9 +83,17 @@ def removes_pinned(state: SessionState, change: Change, pinned: frozenset[int]) 
     return False
 
 
-def is_stale(state: SessionState, branch: BranchState, plan: Plan, situation: Situation) -> bool:
+def is_stale(state: SessionState, branch: BranchState, plan: Plan, situation: Situation, origin: Origin) -> bool:
     """`situation` is the one that it was planned in."""
-    if plan.version != branch.ledger.version or removes_pinned(state, plan.change, state.pinned):
+    if plan.version != branch.ledger.version:
+        return True
+    if removes_pinned(state, plan.change, state.pinned.difference(origin.unpins)):
+        return True
+    cancelled = situation.queued - branch.ledger.queued.keys()
+    if hides(plan.change, set(), cancelled):
+        return True
+    undecided = [revision.number for revision in pending(state, branch) if revision.state == State.PROPOSED]
+    if origin.replaces is not None and origin.replaces not in undecided:
         return True
     return _outdated(state, branch, plan.change, len(situation.surface.ledger.entries))
 
@@ -81,6 +113,13 @@ def _outdated(state: SessionState, branch: BranchState, change: Change, seen: in
     return unlinked or hides(change, edited, items_in(state.messages[slot] for slot in edited))
 
 
+def obstacle(state: SessionState, branch: BranchState, revision: Revision, change: Change) -> str:
+    """Why a pending revision can no longer apply, or "" if it can."""
+    if revision.version != branch.ledger.version:
+        return "ledger_changed"
+    return "client_edit" if _outdated(state, branch, change, revision.entries) else ""
+
+
 def withdraw(state: SessionState, branch: BranchState, stale: list[Applied], reason: str) -> int | None:
     """Undo revisions that no longer fit the history, and the folds built on them. Returns the cut of the last fold."""
     cut = None
@@ -95,7 +134,7 @@ def withdraw(state: SessionState, branch: BranchState, stale: list[Applied], rea
             row = Revision.objects.filter(session_id=state.id, number=applied.revision, branch__thread=branch.thread)
             row.filter(state=State.APPLIED).update(state=State.UNDONE, changed_at=timezone.now())
     if stale and state.editing:
-        supersede(state, branch, reason)
+        supersede_all(state, branch, reason)
     return cut
 
 
@@ -105,12 +144,14 @@ def propose(
     plan: Plan,
     situation: Situation,
     automatic: bool,
-    asked_by: int | None = None,
+    origin: Origin = PLANNER,
 ) -> Revision:
-    """Make a plan the branch's open revision. `situation` is the one that it was planned in."""
-    if is_stale(state, branch, plan, situation):
+    """Make a plan the branch's open revision, or a dry run beside it. `situation` is the one that it was planned in."""
+    if is_stale(state, branch, plan, situation, origin):
         raise Stale("The session changed while this was being planned. Try again.")
-    supersede(state, branch, "replanned")
+    for earlier in pending(state, branch):
+        if _gives_way(earlier, plan, origin):
+            drop(state, branch, earlier, "replanned")
     state.flush()
     fold = plan.change.fold
     at = datetime.fromtimestamp(situation.now, UTC)
@@ -118,20 +159,32 @@ def propose(
     kind = "release"
     if fold:
         kind = "summary" if fold.summary else "fold"
-    revision = state.open[branch.number] = Revision.objects.create(
+    revision = Revision.objects.create(
         session_id=state.id, branch_id=branch.id, number=(newest or 0) + 1,
-        state=State.APPROVED if automatic else State.PROPOSED, automatic=automatic, asked_by_id=asked_by,
-        kind=kind, cause=plan.cause,
+        state=State.APPROVED if automatic else State.PROPOSED, automatic=automatic, asked_by_id=origin.person,
+        dry_run=origin.dry_run, pins=list(origin.pins), unpins=list(origin.unpins), kind=kind, cause=plan.cause,
         version=plan.version, length=len(situation.surface.history), entries=len(situation.surface.ledger.entries),
         packed=compress(pack(plan.change)), figures=msgspec.to_builtins(plan.figures), created_at=at, changed_at=at,
     )  # fmt: skip
+    _remember(state, branch, revision)
     records.write(revision, plan.change)
     kind = "folding" if automatic else "would-fold"
-    events.log(state, branch.number, kind, plan.cause, situation, revision.number, **_shape(plan.change, plan.figures))
+    by = revision.asked_by.get_username() if revision.asked_by else ""
+    shape = _shape(plan.change, plan.figures)
+    events.log(state, branch.number, kind, plan.cause, situation, revision.number, by, **shape)
     return revision
 
 
-def move(state: SessionState, revision: Revision, to: Revision.State, **values: object) -> None:
+def _gives_way(earlier: Revision, plan: Plan, origin: Origin) -> bool:
+    """A dry run replaces nothing but what it reworks, and the same person's last one of its kind."""
+    if earlier.number == origin.replaces:
+        return True
+    if earlier.is_preview:
+        return (earlier.cause, earlier.asked_by_id) == (plan.cause, origin.person)
+    return not origin.dry_run
+
+
+def move(state: SessionState, branch: BranchState, revision: Revision, to: Revision.State, **values: object) -> None:
     sources = [source for source, targets in Revision.MOVES.items() if to in targets]
     values = {"state": to, "changed_at": timezone.now()} | values
     if not Revision.objects.filter(pk=revision.pk, state__in=sources).update(**values):
@@ -142,36 +195,71 @@ def move(state: SessionState, revision: Revision, to: Revision.State, **values: 
             state=now,
             new_state=to,
         )
-    for number, waiting in list(state.open.items()):
-        if waiting.pk == revision.pk:
-            del state.open[number]
-            if to in Revision.OPEN:
-                state.open[number] = Revision.objects.get(pk=revision.pk)
+    _forget(state, revision)
+    if to in Revision.OPEN:
+        _remember(state, branch, Revision.objects.get(pk=revision.pk))
 
 
-def supersede(state: SessionState, branch: BranchState, reason: str) -> None:
+def _remember(state: SessionState, branch: BranchState, revision: Revision) -> None:
+    if revision.is_preview:
+        state.dry_runs += (revision,)
+    else:
+        state.open[branch.number] = revision
+
+
+def _forget(state: SessionState, revision: Revision) -> None:
+    state.open = {number: other for number, other in state.open.items() if other != revision}
+    state.dry_runs = tuple(other for other in state.dry_runs if other != revision)
+
+
+def drop(state: SessionState, branch: BranchState, revision: Revision, reason: str, by: str = "") -> None:
+    """Supersede one pending revision. Nothing is kept of one that no person had a part in."""
+    if revision.automatic and not revision.is_chosen:
+        erase(state, branch, revision, State.SUPERSEDED)
+    else:
+        move(state, branch, revision, State.SUPERSEDED)
+    events.log(state, branch.number, "superseded", reason, revision=revision.number, by=by)
+
+
+def erase(state: SessionState, branch: BranchState, revision: Revision, to: Revision.State) -> None:
+    move(state, branch, revision, to, packed=b"")
+    records.erase(revision)
+
+
+def supersede(state: SessionState, branch: BranchState, reason: str, by: str = "") -> None:
+    """Drop the branch's open revision, if it has one."""
     if revision := state.open.get(branch.number):
-        move(state, revision, State.SUPERSEDED, **({"packed": b""} if revision.automatic else {}))
-        if revision.automatic:
-            records.erase(revision)
-        events.log(state, branch.number, "superseded", reason, revision=revision.number)
+        drop(state, branch, revision, reason, by)
+
+
+def supersede_all(state: SessionState, branch: BranchState, reason: str, by: str = "") -> None:
+    """The ledger has moved on, so that its dry runs cannot apply either."""
+    for revision in pending(state, branch):
+        drop(state, branch, revision, reason, by)
+
+
+def drop_foreign(state: SessionState, branch: BranchState) -> None:
+    """Drop the pending folds that quote what this conversation may not read."""
+    for revision in pending(state, branch):
+        fold = change_of(revision).fold
+        if fold and not scope.readable(state, branch).issuperset(ranges.unpack(fold.covers)):
+            drop(state, branch, revision, "foreign_text")
 
 
 def hand_over(state: SessionState, parent: BranchState, branch: BranchState) -> None:
-    """The conversation has moved to `branch`. An open revision follows it if all that it covers came along."""
-    if not (revision := state.open.get(parent.number)):
-        return
-    fold = change_of(revision).fold
-    came_along = fold is None or any(message.slot >= fold.cut for message in branch.history[-1:])
-    if not came_along or revision.version != branch.ledger.version or branch.kind == "compaction":
-        supersede(state, parent, branch.kind)
-        return
-    state.flush()
-    length = min(revision.length, branch.length)
-    entries = len(branch.ledger.entries)
-    Revision.objects.filter(pk=revision.pk).update(branch_id=branch.id, length=length, entries=entries)
-    del state.open[parent.number]
-    state.open[branch.number] = Revision.objects.get(pk=revision.pk)
+    """The conversation has moved to `branch`. A pending revision follows it if all that it covers came along."""
+    for revision in pending(state, parent):
+        fold = change_of(revision).fold
+        came_along = fold is None or any(message.slot >= fold.cut for message in branch.history[-1:])
+        if not came_along or revision.version != branch.ledger.version or branch.kind == "compaction":
+            drop(state, parent, revision, branch.kind)
+            continue
+        state.flush()
+        length = min(revision.length, branch.length)
+        entries = len(branch.ledger.entries)
+        Revision.objects.filter(pk=revision.pk).update(branch_id=branch.id, length=length, entries=entries)
+        _forget(state, revision)
+        _remember(state, branch, Revision.objects.get(pk=revision.pk))
 
 
 def apply(state: SessionState, branch: BranchState, situation: Situation, at: int | None = None) -> None:
@@ -181,26 +269,26 @@ def apply(state: SessionState, branch: BranchState, situation: Situation, at: in
     meter = branch.meter
     change = change_of(revision)
     asked = dict(branch.ledger.queued)
-    if revision.version != branch.ledger.version:
-        supersede(state, branch, "stale")
-        return
-    if _outdated(state, branch, change, revision.entries):
-        supersede(state, branch, "client_edit")
+    if reason := obstacle(state, branch, revision, change):
+        supersede(state, branch, reason)
         return
     seq = state.enter(branch, Applied(revision.number, change), at)
     after = branch.surface
     figures = price_change(before, after, meter, situation.prices)
     folded = {p.item for m in after.line if m.slot in branch.ledger.covered for p in m.parts} if asked else set()
-    if settled := tuple(item for item in branch.ledger.queued if item in folded):
+    if settled := tuple(item for item in branch.ledger.queued if item in folded or item in revision.pins):
         state.enter(branch, Withdrawn(settled), at)
     state.flush()
     entry = Entry.objects.get(session_id=state.id, seq=seq)
     when = datetime.fromtimestamp(situation.now, UTC)
-    move(state, revision, State.APPLIED, entry=entry, packed=b"", figures=msgspec.to_builtins(figures), changed_at=when)
+    priced = msgspec.to_builtins(figures)
+    move(state, branch, revision, State.APPLIED, entry=entry, packed=b"", figures=priced, changed_at=when)
+    supersede_all(state, branch, "ledger_changed")
     reset_waste(meter)
-    by = revision.decided_by.get_username() if revision.decided_by else ""
+    person = revision.decided_by or revision.asked_by
+    by = person.get_username() if person else ""
     if fold := change.fold:
-        meter.held = False
+        meter.fold_rejected_at = 0
         summaries.expect(meter, figures.before, after.tokens, fold.summary)
         kind = "summarized" if fold.summary else "folded"
         events.log(
@@ -208,11 +296,18 @@ def apply(state: SessionState, branch: BranchState, situation: Situation, at: in
         )
         memory.feed(state, revision)
     if change.releases:
+        meter.release_rejected_at = 0
         items = [release.item for release in change.releases]
         requests = dict.fromkeys(asked[item] for item in items if item in asked)
+        # Beside a fold, the rest of the change is the fold's.
+        fewer = figures.before - figures.after
+        thinking = figures.thinking_lost
+        if fold:
+            fewer = round(_released_tokens(before, after, set(items)) * meter.scale)
+            thinking = 0
         events.log(
             state, branch.number, "released", revision.cause, situation, revision.number, by, items=items,
-            fewer=round(_released_tokens(before, after, set(items)) * meter.scale), waiting=list(branch.ledger.queued),
+            fewer=fewer, thinking=thinking, waiting=list(branch.ledger.queued),
             reasons=[{"by": request.by, "reason": request.reason} for request in requests],
         )  # fmt: skip
 

@@ -1,18 +1,22 @@
-"""What a person does to a branch: dry runs, approval, rejection, undo, pins and "Compact now".
+"""What a person does to a branch: dry runs, approval, rejection, undo, pauses, pins and "Compact now".
 
 Callers have checked that the person may. Each action is safe to repeat.
 """
 
+from collections.abc import Iterable
+
+import msgspec
 from django.contrib.auth.models import User
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from sessions.engine.conditions.cuts import Cuts
 from sessions.engine.conditions.economics import Figures, price_change
-from sessions.engine.conditions.situation import Cause, Decision
+from sessions.engine.conditions.situation import Cause, Decision, Plan
 from sessions.engine.history.items import items_in
 from sessions.engine.history.ledger import Applied, Change, Undone, Withdrawn
 from sessions.engine.history.messages import Message
 from sessions.engine.history.ranges import unpack
+from sessions.engine.planning import planner, summaries
 from sessions.engine.planning.observations import reset_waste
 from sessions.errors import NotFound, Refused, Stale
 from sessions.models import Job, Revision
@@ -23,7 +27,7 @@ from sessions.services.archive.branches import BranchState
 from sessions.services.archive.snapshots import Snapshot
 from sessions.services.archive.state import SessionState
 from sessions.services.revisions import lifecycle, plans
-from sessions.services.revisions.lifecycle import change_of
+from sessions.services.revisions.lifecycle import Origin, change_of
 
 State = Revision.State
 
@@ -43,58 +47,143 @@ class Preview(Struct):
     leaving: list[Message]
 
 
+class Verdicts(Struct):
+    refusals: list[Refused] = []
+    cancelled: list[Revision] = []  # approved earlier, and replaced by one that was approved now
+
+
 def preview(revision: Revision) -> Preview:
     snapshot = snapshots.as_of(revision.session_id, revision.branch.number, revision.length, revision.entries)
+    if revision.state == State.PROPOSED:
+        snapshot = snapshot.repinned(revision.pins, revision.unpins)
     change = lifecycle.change_of(revision)
     leaving = snapshot.surface.ledger.history(unpack(change.fold.span) if change.fold else ())
     return Preview(snapshot, change, lifecycle.figures_of(revision), leaving)
 
 
 def dry_run(session_id: int, user: User, branch: int | None = None, cut_at: int | None = None) -> Revision:
-    """Propose a fold now, in place of any open revision. `cut_at` is the slot of a message that starts the tail."""
-    return _propose(session_id, user, branch, "person", cut_at)
+    """Prepare a fold to look at. `cut_at` is the slot of a message that starts the tail."""
+    return _propose(session_id, branch, "person", Origin(user.pk, dry_run=True), cut_at)
 
 
 def propose_releases(session_id: int, user: User, branch: int | None = None) -> Revision:
-    """Propose the queued releases now, whether or not they pay for their cache break."""
-    return _propose(session_id, user, branch, "release")
-
-
-def compact_now(session_id: int, user: User, branch: int | None = None) -> int:
-    """Start a summary, or a fold if there is no summary model. Returns the job's id."""
+    """The proposal of the queued releases, or else a dry run of them, whether or not they pay for a cache break."""
     with store.reading(session_id) as state:
         chosen = state.branch(branch)
-        owner = state.owner_id
-        number = chosen.number
-        version = chosen.ledger.version
-    key = f"{session_id}:{number}:compact"
+        for revision in lifecycle.pending(state, chosen):
+            items = {release.item for release in change_of(revision).releases}
+            if (revision.state, revision.kind) == (State.PROPOSED, "release") and items == chosen.ledger.queued.keys():
+                return Revision.objects.get(pk=revision.pk)
+    return _propose(session_id, branch, "release", Origin(user.pk, dry_run=True))
+
+
+def offer_releases(session_id: int, branch: int | None = None) -> None:
+    """Under review, put the queued releases before a person now, since the agent's next reply may be far off."""
+    with store.editing(session_id) as state:
+        _offer_releases(state, state.branch(branch))
+
+
+def cancel_release(session_id: int, user: User, item: int, branch: int | None = None) -> list[Revision]:
+    """Take an item off the queue. Returns the revisions that a person had approved, and that went with it."""
+    with store.editing(session_id) as state:
+        chosen = state.branch(branch)
+        if item in chosen.ledger.released:
+            raise Stale("Item {item} has already been released. Undo its revision to bring it back.", item=item)
+        if item not in chosen.ledger.queued:
+            return []
+        by = user.get_username()
+        state.enter(chosen, Withdrawn((item,)))
+        events.log(state, chosen.number, "release-cancelled", by=by, items=[item])
+        releasing = [one for one in lifecycle.pending(state, chosen) if lifecycle.hides(change_of(one), set(), {item})]
+        for revision in releasing:
+            lifecycle.drop(state, chosen, revision, "release_cancelled", by)
+        if releasing:
+            _offer_releases(state, chosen)
+        return [revision for revision in releasing if revision.is_chosen]
+
+
+def compact_now(session_id: int, user: User, branch: int | None = None, reworks: Origin | None = None) -> int:
+    """Start a summary, or a fold if there is no summary model. Returns the job's id."""
+    snapshot = snapshots.snapshot(session_id, branch)
+    if reworks:
+        snapshot = snapshot.repinned(reworks.pins, reworks.unpins)
+    if reason := summaries.why_not_compact(snapshot.situation):
+        raise NothingToFold(Decision("no-safe-cut", reason))
     return jobs.enqueue(
-        Job.Kind.SUMMARIZE, owner, session_id, key, branch=number, cause="compact", version=version, person=user.pk
-    )
+        Job.Kind.SUMMARIZE, snapshot.owner_id, session_id, f"{session_id}:{snapshot.branch}:compact",
+        branch=snapshot.branch, cause="compact", version=snapshot.surface.ledger.version, person=user.pk,
+        reworks=msgspec.to_builtins(reworks),
+    )  # fmt: skip
 
 
-def approve(revision: Revision, user: User) -> None:
-    """It applies with the branch's next request."""
+def approve(revision: Revision, user: User) -> Revision | None:
+    """It applies with the branch's next request. Returns the one that it replaces, if a person had approved that."""
+    revision.refresh_from_db()
+    change = change_of(revision)
+    if revision.state == State.PROPOSED and revision.asked_by_id and revision.session.live and change.fold:
+        plans.write_files(snapshots.snapshot(revision.session_id, revision.branch.number), change.fold)
     with store.editing(revision.session_id) as state:
-        revision.refresh_from_db()
+        branch = _branch_of(state, revision)
         if revision.state in (State.APPROVED, State.APPLIED):
-            return
+            return None
         if not state.live:
             raise Refused("A fold on an imported session is only a dry run, so it cannot be approved.")
-        lifecycle.move(state, revision, State.APPROVED, decided_by=user)
-        events.log(state, revision.branch.number, "approved", revision=revision.number, by=user.get_username())
+        by = user.get_username()
+        rival = state.open.get(branch.number) if revision.is_preview else None
+        if revision.state == State.PROPOSED and lifecycle.obstacle(state, branch, revision, change):
+            raise Stale(
+                "The agent has changed what revision {revision} removes. Plan it afresh.", revision=revision.number
+            )
+        if rival:
+            lifecycle.drop(state, branch, rival, "other_approved", by)
+        # Only what it really changes is kept, since rejecting it later takes that back.
+        pins = [item for item in revision.pins if item not in state.pinned]
+        unpins = [item for item in revision.unpins if item in state.pinned]
+        lifecycle.move(state, branch, revision, State.APPROVED, decided_by=user, pins=pins, unpins=unpins)
+        _repin(state, by, pins, unpins)
+        events.log(state, branch.number, "approved", revision=revision.number, by=by)
         audit.record(user, "approved", state.id, revision=revision.number)
+        return rival if rival and rival.is_chosen else None
 
 
 def reject(revision: Revision, user: User) -> None:
+    """Skip it. If it was the planner's, the planner asks again once history has grown. Queued releases stay queued."""
     with store.editing(revision.session_id) as state:
-        revision.refresh_from_db()
+        branch = _branch_of(state, revision)
         if revision.state == State.REJECTED:
             return
-        lifecycle.move(state, revision, State.REJECTED, decided_by=user)
-        _leave_alone(state, state.branch(revision.branch.number), revision)
-        events.log(state, revision.branch.number, "rejected", revision=revision.number, by=user.get_username())
+        by = user.get_username()
+        lifecycle.move(state, branch, revision, State.REJECTED, decided_by=user)
+        if revision.state == State.APPROVED:
+            _repin(state, by, pins=revision.unpins, unpins=revision.pins)
+        if revision.is_planners:
+            _skip(state, branch, revision)
+        events.log(state, branch.number, "rejected", revision=revision.number, by=by)
         audit.record(user, "rejected", state.id, revision=revision.number)
+
+
+def discard(revision: Revision, user: User) -> None:
+    with store.editing(revision.session_id) as state:
+        branch = _branch_of(state, revision)
+        if revision.state == State.DISCARDED:
+            return
+        if not revision.dry_run:
+            raise Refused("Revision {revision} is not a dry run. Reject it instead.", revision=revision.number)
+        lifecycle.erase(state, branch, revision, State.DISCARDED)
+        events.log(state, branch.number, "discarded", revision=revision.number, by=user.get_username())
+
+
+def decide(revisions: list[Revision], user: User, verdict: str) -> Verdicts:
+    """Approve, reject or discard each. One that has gone stale does not hold up the others."""
+    act = {"approve": approve, "reject": reject, "discard": discard}[verdict]
+    verdicts = Verdicts()
+    for revision in revisions:
+        try:
+            if cancelled := act(revision, user):
+                verdicts.cancelled.append(cancelled)
+        except Refused as refusal:
+            verdicts.refusals.append(refusal)
+    return verdicts
 
 
 def undo_figures(revision: Revision) -> Figures:
@@ -104,6 +193,7 @@ def undo_figures(revision: Revision) -> Figures:
 
 
 def undo(revision: Revision, user: User) -> None:
+    """It also pauses the session, or the planner would remove the same messages again."""
     with store.editing(revision.session_id) as state:
         revision.refresh_from_db()
         if revision.state == State.UNDONE and not _holders(state, revision):
@@ -111,49 +201,150 @@ def undo(revision: Revision, user: User) -> None:
         branch = _branch_to_undo(state, revision)
         figures = _price_undo(state, branch, revision)
         if revision.state != State.UNDONE:
-            lifecycle.move(state, revision, State.UNDONE)
-        lifecycle.supersede(state, branch, "undo")
+            lifecycle.move(state, branch, revision, State.UNDONE)
+        by = user.get_username()
+        lifecycle.supersede_all(state, branch, "undo", by)
         state.enter(branch, Undone(revision.number))
         reset_waste(branch.meter)
-        _leave_alone(state, branch, revision)
         audit.record(user, "undone", state.id, revision=revision.number)
-        by = user.get_username()
         events.log(
             state, branch.number, "undone", "", None, revision.number, by, before=figures.before, after=figures.after
         )
+        _set_paused(state, user, True, "undo")
 
 
-def pin(session_id: int, user: User, item: int, pinned: bool = True) -> None:
-    """Nothing removes a pinned item. One that is already folded comes back with the next fold."""
+def pause(session_id: int, user: User, paused: bool = True) -> None:
+    """While it is paused, the session has no automatic revisions short of the limit."""
     with store.editing(session_id) as state:
-        if not 0 < item < state.next_item:
-            raise NotFound("Session {session} has no item {item}.", session=session_id, item=item)
+        if paused and not state.live:
+            raise Refused("This session was imported, so the planner does nothing to it that could be paused.")
+        if state.paused != paused:
+            audit.record(user, "paused" if paused else "resumed", state.id)
+        _set_paused(state, user, paused)
+
+
+def pin(session_id: int, user: User, item: int, pinned: bool = True) -> list[Revision]:
+    """Nothing removes a pinned item. One that is already folded comes back with the next fold.
+
+    Returns the revisions that a person had approved, and that would have removed it.
+    """
+    with store.editing(session_id) as state:
+        _check_item(state, item)
         if pinned == (item in state.pinned):
-            return
-        state.changes["pinned"] = sorted(state.pinned ^ {item})
-        for number, revision in list(state.open.items()):
-            if lifecycle.removes_pinned(state, lifecycle.change_of(revision), state.pinned):
-                lifecycle.supersede(state, state.branch(number), "pinned")
+            return []
+        cancelled = _repin(state, user.get_username(), [item] if pinned else [], [] if pinned else [item])
         branch = state.branch()
         if pinned and item in branch.ledger.queued and item in items_in(branch.surface.line):
             state.enter(branch, Withdrawn((item,)))
-        events.log(state, None, "pinned" if pinned else "unpinned", by=user.get_username(), items=[item])
+            _offer_releases(state, branch)
+        return cancelled
 
 
-def _propose(session_id: int, user: User, branch: int | None, cause: Cause, cut_at: int | None = None) -> Revision:
-    snapshot = snapshots.snapshot(session_id, branch)
-    outcome = plans.make_plan(snapshot, cause, cut_at)
+def move_cut(revision: Revision, user: User, position: int) -> Revision:
+    """Propose the fold again, cut at this one of the cuts open to it."""
+    _check_open(revision)
+    if position >= len(cuts := Cuts(preview(revision).snapshot.situation).choices()):
+        raise Refused("A fold cannot be cut there.")
+    origin = Origin.reworking(revision, user.pk)
+    return _propose(revision.session_id, revision.branch.number, "person", origin, cuts[position])
+
+
+def try_pin(revision: Revision, user: User, item: int, pinned: bool) -> Revision | Job:
+    """Propose the revision anew with this pin changed, which the session does not see unless that is approved."""
+    _check_open(revision)
+    with store.reading(revision.session_id) as state:
+        _check_item(state, item)
+        own = state.pinned
+    tried = own.union(revision.pins).difference(revision.unpins)
+    tried = tried | {item} if pinned else tried - {item}
+    origin = Origin.reworking(revision, user.pk)
+    origin = structs.replace(origin, pins=tuple(sorted(tried - own)), unpins=tuple(sorted(own - tried)))
+    fold = change_of(revision).fold
+    return _rework(revision, user, origin, fold.cut if fold else None)
+
+
+def refresh(revision: Revision, user: User) -> Revision | Job:
+    """Propose the revision anew for the history as it is now, with the pins that were tried in it."""
+    _check_open(revision)
+    return _rework(revision, user, Origin.reworking(revision, user.pk))
+
+
+def _rework(revision: Revision, user: User, origin: Origin, cut_at: int | None = None) -> Revision | Job:
+    """A summary is written again by a job, so there is no new revision yet."""
+    branch = revision.branch.number
+    if revision.kind == "summary":
+        return jobs.named(compact_now(revision.session_id, user, branch, origin))
+    return _propose(revision.session_id, branch, "release" if revision.kind == "release" else "person", origin, cut_at)
+
+
+def _propose(session_id: int, branch: int | None, cause: Cause, origin: Origin, cut_at: int | None = None) -> Revision:
+    snapshot = snapshots.snapshot(session_id, branch).repinned(origin.pins, origin.unpins)
+    outcome = plans.draft(snapshot, cause, cut_at)
     if isinstance(outcome, Decision):
         raise NothingToFold(outcome)
     with store.editing(session_id) as state:
-        proposed = lifecycle.propose(state, state.branch(snapshot.branch), outcome, snapshot.situation, False, user.pk)
+        proposed = lifecycle.propose(state, state.branch(snapshot.branch), outcome, snapshot.situation, False, origin)
     return Revision.objects.get(pk=proposed.pk)
 
 
-def _leave_alone(state: SessionState, branch: BranchState, revision: Revision) -> None:
-    state.touch(branch).meter.held |= hasattr(revision, "tier")
-    released = revision.releases.order_by("pk").values_list("item", flat=True)
-    state.enter(branch, Withdrawn(tuple(released), summary=True))
+def _offer_releases(state: SessionState, branch: BranchState) -> None:
+    situation = snapshots.situate(state, branch, callers.caller(state.owner_id))
+    if situation.policy.mode != "review" or not state.live:
+        return
+    plan = planner.plan(situation, "release", state.archive)  # it reads no content, so it is quick
+    if isinstance(plan, Plan):
+        waiting = state.open.get(branch.number)
+        beside = waiting is not None and (waiting.state, waiting.kind) != (State.PROPOSED, "release")
+        lifecycle.propose(state, branch, plan, situation, False, Origin(dry_run=beside))
+
+
+def _branch_of(state: SessionState, revision: Revision) -> BranchState:
+    """It also reads the revision again, now that the session is locked."""
+    revision.refresh_from_db()
+    return state.branch(revision.branch.number)
+
+
+def _skip(state: SessionState, branch: BranchState, revision: Revision) -> None:
+    meter = state.touch(branch).meter
+    if revision.kind == "release":
+        meter.release_rejected_at = branch.surface.unfolded
+    else:
+        meter.fold_rejected_at = branch.surface.unfolded
+    if revision.cause == "tidy":
+        state.enter(branch, Withdrawn((), summary=True))
+
+
+def _repin(state: SessionState, by: str, pins: Iterable[int], unpins: Iterable[int]) -> list[Revision]:
+    """Change the session's pins, and drop what would remove one. Returns those of them that a person had approved."""
+    added = set(pins) - state.pinned
+    removed = state.pinned.intersection(unpins)
+    for kind, items in (("pinned", added), ("unpinned", removed)):
+        if items:
+            state.changes["pinned"] = sorted(state.pinned ^ items)
+            events.log(state, None, kind, by=by, items=sorted(items))
+    dropped = []
+    for branch in state.branches.values() if added else ():
+        for revision in lifecycle.pending(state, branch):
+            if lifecycle.removes_pinned(state, change_of(revision), frozenset(added)):
+                lifecycle.drop(state, branch, revision, "pinned", by)
+                dropped.append(revision)
+    return [revision for revision in dropped if revision.is_chosen]
+
+
+def _set_paused(state: SessionState, user: User, paused: bool, reason: str = "") -> None:
+    if state.paused == paused:
+        return
+    by = user.get_username()
+    state.changes["paused"] = paused
+    events.log(state, None, "paused" if paused else "resumed", reason, by=by)
+    for number, waiting in list(state.open.items()) if paused else ():
+        if waiting.automatic and not waiting.is_chosen:
+            lifecycle.supersede(state, state.branch(number), "paused", by)
+
+
+def _check_item(state: SessionState, item: int) -> None:
+    if not 0 < item < state.next_item:
+        raise NotFound("Session {session} has no item {item}.", session=state.id, item=item)
 
 
 def _holders(state: SessionState, revision: Revision) -> list[BranchState]:
@@ -170,6 +361,11 @@ def _branch_to_undo(state: SessionState, revision: Revision) -> BranchState:
     newest: Applied = holders[0].ledger.revisions[-1]
     if newest.revision != revision.number:
         raise Stale("Undo revision {revision} first: it came later.", revision=newest.revision)
+    waiting = state.open.get(holders[0].number)
+    if waiting and waiting.is_chosen:
+        raise Stale(
+            "Revision {revision} is approved, and builds on this one. Reject it first.", revision=waiting.number
+        )
     return holders[0]
 
 
@@ -188,39 +384,6 @@ def _price_undo(state: SessionState, branch: BranchState, revision: Revision) ->
     if undone.over_limit:
         raise Refused("Undone, the request would hold more bytes or images than the provider takes.")
     return figures
-
-
-def move_cut(revision: Revision, user: User, position: int) -> Revision:
-    """Propose the fold again, cut at this one of the cuts open to it."""
-    _check_open(revision)
-    if position >= len(cuts := Cuts(preview(revision).snapshot.situation).choices()):
-        raise Refused("A fold cannot be cut there.")
-    return dry_run(revision.session_id, user, revision.branch.number, cuts[position])
-
-
-def pin_and_propose(revision: Revision, user: User, item: int, pinned: bool) -> Revision | None:
-    """Change a pin, and propose the revision anew. A summary is written again by a job, so there is none yet."""
-    _check_open(revision)
-    fold = change_of(revision).fold
-    branch = revision.branch.number
-    pin(revision.session_id, user, item, pinned)
-    if fold is None:
-        return propose_releases(revision.session_id, user, branch)
-    if fold.summary:
-        compact_now(revision.session_id, user, branch)
-        return None
-    return dry_run(revision.session_id, user, branch, fold.cut)
-
-
-def decide(revisions: list[Revision], user: User, approving: bool) -> list[Refused]:
-    """Approve or reject each. One that has gone stale does not hold up the others."""
-    refusals = []
-    for revision in revisions:
-        try:
-            (approve if approving else reject)(revision, user)
-        except Refused as refusal:
-            refusals.append(refusal)
-    return refusals
 
 
 def _check_open(revision: Revision) -> None:

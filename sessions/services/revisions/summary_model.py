@@ -33,7 +33,7 @@ class SummaryFailed(ReadableError):
 
 
 def summarize(snapshot: Snapshot, cause: Cause, files: Files | None, renew: Callable[[], None]) -> Plan | None:
-    """None if there is nothing to summarise or the model failed; the caller then folds."""
+    """None if there is nothing to summarise. Then, or on `SummaryFailed`, the caller folds."""
     situation = snapshot.situation
     best = None
     budget = summaries.retain_budget(situation, cause)
@@ -59,6 +59,8 @@ def summarize(snapshot: Snapshot, cause: Cause, files: Files | None, renew: Call
                     error=str(failure),
                     error_source=failure.text.as_json(),
                 )
+            if best is None:
+                raise
             break
         if best.figures.after < situation.thresholds.trigger:
             break

@@ -1,4 +1,4 @@
-"""Importing sessions, changing them, and deciding on their revisions."""
+"""Changing sessions, and deciding on their revisions."""
 
 from typing import Any
 
@@ -6,24 +6,6 @@ from django import forms
 from django.utils.translation import gettext_lazy as _
 
 from sessions.views.forms.base import ButtonForm, ListField, NumberField, PageForm
-
-
-class FilesInput(forms.FileInput):
-    allow_multiple_selected = True
-
-
-class FilesField(forms.FileField):
-    def clean(self, data: Any, initial: Any = None) -> list[Any]:
-        clean_one = super().clean
-        return [clean_one(file, initial) for file in data or [None]]
-
-
-class UploadForm(PageForm):
-    logs = FilesField(
-        allow_empty_file=True,  # the import's report names it, and the other files are still read
-        error_messages={"required": _("Choose at least one file.")},
-        widget=FilesInput({"class": "drop", "aria-label": _("Log files")}),
-    )
 
 
 class RenameForm(PageForm):
@@ -52,6 +34,10 @@ class ReleaseForm(ButtonForm):
     item = forms.CharField(max_length=64)
 
 
+class CancelForm(ButtonForm):
+    item = NumberField()
+
+
 class PinForm(ButtonForm):
     """The button that was pressed holds the item's number."""
 
@@ -64,13 +50,15 @@ class PinForm(ButtonForm):
 
 
 class ReworkForm(PinForm):
+    """With neither a pin nor a cut, it asks for a fresh plan."""
+
     cut = NumberField(required=False)
     page = NumberField(required=False)
 
 
 class DecisionForm(ButtonForm):
     revision = ListField(required=False)
-    verdict = forms.ChoiceField(choices=[("approve", "approve"), ("reject", "reject")])
+    verdict = forms.ChoiceField(choices=[("approve", "approve"), ("reject", "reject"), ("discard", "discard")])
 
     def clean_revision(self) -> list[tuple[int, int]]:
         """Each is written as session.number."""

@@ -1,0 +1,235 @@
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from foldctl import boot, terminal
+from foldctl.cli import AsJson, SessionName, UserName, find_session
+from sessions.errors import NotFound, Refused
+
+if TYPE_CHECKING:
+    from django.contrib.auth.models import User
+
+    from sessions.engine.conditions.economics import Figures
+    from sessions.models import Revision
+    from sessions.services.accounts.permissions import Level
+    from sessions.services.reports.proposals import Layout
+
+app = typer.Typer()
+review = typer.Typer(help="List, preview, approve, reject and undo revisions.")
+app.add_typer(review, name="review")
+
+ID_HELP = "SESSION.NUMBER, such as 12.3, as `foldctl review` lists it."
+RevisionId = Annotated[str, typer.Argument(metavar="ID", help=ID_HELP)]
+Every = Annotated[bool, typer.Option("--all", help="The latest revisions in any state, not only those that wait.")]
+LISTED = 50
+RANKED = 5
+FATES = {
+    "dropped": "left out",
+    "summarized": "only in the summary",
+    "shortened": "shortened",
+    "quoted": "quoted in full",
+    "kept": "kept",
+}
+SUBJECTS = {"user": "Your words", "plan": "Plans", "answer": "The agent's answers"}
+
+
+@review.callback(invoke_without_command=True)
+def default(context: typer.Context, every: Every = False, as_json: AsJson = False, user: UserName = None) -> None:
+    if context.invoked_subcommand is None:
+        list_revisions(every, as_json, user)
+    elif every or as_json or user:
+        raise Refused("Put the options after `{command}`.", command=context.invoked_subcommand)
+
+
+@review.command("list")
+def list_revisions(every: Every = False, as_json: AsJson = False, user: UserName = None) -> None:
+    """List the proposals that wait for you, at today's figures."""
+    person = _person(user)
+
+    from sessions.services.reports import proposals
+
+    found = proposals.listed(person, None, "")[:LISTED] if every else proposals.waiting(person)
+    if as_json:
+        for revision in found:
+            _echo_revision(revision)
+    elif found:
+        rows = (_row(revision) for revision in found)
+        terminal.table(("Id", "Kind", "State", "Before", "After", "Session"), rows, right=("Before", "After"))
+    else:
+        terminal.echo("There are no revisions yet." if every else "Nothing waits for your approval.")
+
+
+@review.command()
+def preview(
+    name: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help=f"{ID_HELP} By default the oldest that waits.")
+    ] = None,
+    text: Annotated[bool, typer.Option("--text", help="Print only what the model would read instead.")] = False,
+    as_json: AsJson = False,
+    user: UserName = None,
+) -> None:
+    """Show what a revision removes, and what that costs."""
+    person = _person(user)
+
+    from sessions.api.revisions import Preview, previewed
+    from sessions.services.reports import proposals
+
+    revision = proposals.waiting(person).first() if name is None else _revision(person, name, "view")
+    if revision is None:
+        raise NotFound("Nothing waits for your approval. `foldctl review --all` lists earlier revisions.")
+    if as_json:
+        terminal.echo_json(Preview.model_validate(previewed(revision)).model_dump(mode="json"))
+    elif text:
+        terminal.echo(proposals.replacement(revision))
+    else:
+        terminal.echo("\n".join(_described(revision)))
+
+
+@review.command()
+def approve(name: RevisionId, as_json: AsJson = False, user: UserName = None) -> None:
+    """Approve a revision. It applies with the agent's next request."""
+    person = _person(user)
+
+    from sessions.services.revisions import reviews
+
+    revision = _revision(person, name, "approve")
+    if cancelled := reviews.approve(revision, person):
+        terminal.echo(f"{_id(cancelled)} had been approved, and now will not apply.", err=True)
+    applied = revision.state == "applied"
+    _report(
+        person, name, as_json, "has already applied." if applied else "is approved, and applies with the next request."
+    )
+
+
+@review.command()
+def reject(name: RevisionId, as_json: AsJson = False, user: UserName = None) -> None:
+    """Skip a revision. The planner asks again once history has grown."""
+    person = _person(user)
+
+    from sessions.services.revisions import reviews
+
+    reviews.reject(_revision(person, name, "approve"), person)
+    _report(person, name, as_json, "is rejected. Nothing was removed.")
+
+
+@review.command()
+def undo(name: RevisionId, as_json: AsJson = False, user: UserName = None) -> None:
+    """Undo a session's newest revision, and pause the session."""
+    person = _person(user)
+
+    from sessions.services.revisions import reviews
+
+    reviews.undo(_revision(person, name, "approve"), person)
+    _report(person, name, as_json, "is undone.")
+
+
+@review.command()
+def pause(session: SessionName, as_json: AsJson = False, user: UserName = None) -> None:
+    """Stop a session from folding by itself short of its limit."""
+    _set_paused(_person(user), session, True, as_json)
+
+
+@review.command()
+def resume(session: SessionName, as_json: AsJson = False, user: UserName = None) -> None:
+    """Let a paused session fold by itself again."""
+    _set_paused(_person(user), session, False, as_json)
+
+
+def _person(user: str | None) -> "User":
+    boot.open_store()
+
+    from sessions.services.accounts import callers
+
+    return callers.local_user(user)
+
+
+def _revision(person: "User", name: str, level: "Level") -> "Revision":
+    from sessions.services.accounts import permissions
+
+    session, _, number = name.rpartition(".")
+    if not (session and number.isascii() and number.isdecimal() and len(number) < 10):
+        raise Refused("{name!r} is not a revision's id. Give SESSION.NUMBER, as `foldctl review` lists it.", name=name)
+    return permissions.revision_for(person, find_session(person, session, level).pk, int(number), level)
+
+
+def _set_paused(person: "User", name: str, paused: bool, as_json: bool) -> None:
+    from sessions.services.revisions import reviews
+
+    session = find_session(person, name, "approve")
+    reviews.pause(session.pk, person, paused)
+    if as_json:
+        terminal.echo_json({"session": session.pk, "paused": paused})
+    else:
+        terminal.echo(f"Session {session.pk} is {'paused' if paused else 'resumed'}.")
+
+
+def _report(person: "User", name: str, as_json: bool, outcome: str) -> None:
+    revision = _revision(person, name, "view")
+    if as_json:
+        _echo_revision(revision)
+        return
+    terminal.echo(f"{_id(revision)} {outcome}")
+    if revision.session.paused:
+        terminal.echo(f"The session is paused. To resume it: foldctl review resume {revision.session_id}")
+
+
+def _id(revision: "Revision") -> str:
+    return f"{revision.session_id}.{revision.number}"
+
+
+def _echo_revision(revision: "Revision") -> None:
+    from sessions.api.revisions import RevisionOut
+
+    terminal.echo_json({"id": _id(revision)} | RevisionOut.model_validate(revision).model_dump(mode="json"))
+
+
+def _state(revision: "Revision") -> str:
+    return "dry run" if revision.is_preview else revision.state
+
+
+def _row(revision: "Revision") -> tuple[str, ...]:
+    from sessions.services.reports import proposals
+
+    figures = proposals.figures(revision)
+    session = revision.session
+    title = f"(paused) {session.title}" if session.paused else session.title
+    return _id(revision), revision.kind, _state(revision), f"{figures.before:,}", f"{figures.after:,}", title
+
+
+def _described(revision: "Revision") -> Iterator[str]:
+    from sessions.services.reports import proposals
+
+    yield f"{_id(revision)}: {revision.kind}, {_state(revision)}, in {terminal.one_line(revision.session.title)!r}"
+    if revision.state == "discarded":
+        return
+    yield from _priced(proposals.figures(revision))
+    yield from _removed(proposals.lay_out(revision))
+    forecast = proposals.forecast(revision)
+    if forecast and forecast.behind:
+        yield "\nIt has fallen behind: one planned now would remove more. Its page offers a fresh one."
+    if forecast and not forecast.undoable and revision.session.live:
+        yield "\nIt cannot be undone once it applies, because the prompt without it is over the limit."
+    if forecast and not revision.session.live:
+        yield "\nThe session was imported, so this cannot be approved."
+
+
+def _priced(figures: "Figures") -> Iterator[str]:
+    yield f"Prompt, estimated: {figures.before:,} -> {figures.after:,} tokens"
+    cost = f" (${figures.rebuild_cost:.3f})" if figures.priced else ""
+    payback = "never pays back" if figures.payback is None else f"requests to pay back: {figures.payback}"
+    yield f"Cache rebuild, once: {figures.rebuild_tokens:,} tokens{cost}; {payback}"
+    yield f"Thinking lost for good: {figures.thinking_lost:,} tokens"
+
+
+def _removed(layout: "Layout") -> Iterator[str]:
+    for part in layout.dialogue:
+        counts = ", ".join(f"{count} {FATES[fate]}" for fate, count in part.counts.items())
+        yield f"\n{SUBJECTS[part.subject]}: {counts}"
+        lost = [remark for remark in part.remarks if not remark.whole]
+        yield from (f"  {remark.id} {FATES[remark.fate]}: {remark.glimpse}" for remark in lost[:RANKED])
+    volume = layout.volume
+    for title, sizes in (("kind", volume.by_kind), ("tool", volume.by_tool), ("file", volume.by_file)):
+        if sizes:
+            yield f"\nTokens that leave, by {title}:"
+            yield from (f"{size:>10,}  {terminal.one_line(name)}" for name, size in list(sizes.items())[:RANKED])
