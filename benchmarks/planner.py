@@ -1,27 +1,18 @@
-"""The presets against each other and against `clearing`, by simulation; and how fast the planner is.
+"""The presets against each other and against `clearing`, by simulation.
 
 python -m benchmarks.planner LOG...  [--chart FILE]     what each policy would have done to these sessions
-python -m benchmarks.planner                            planning and simulation times, on generated logs
 """
 
 import argparse
-import gc
 import os
 import tempfile
-import time
 from pathlib import Path
 
-from benchmarks.importing import generate
 from benchmarks.planner_chart import Point, chart
 from sessions.engine.conditions.policy import PRESETS, resolve
-from sessions.engine.conditions.situation import Plan
 from sessions.engine.history.ledger import Change
-from sessions.engine.index import names
-from sessions.engine.planning import planner
 from sessions.engine.planning.releases import make_releases, releasable
 from sessions.engine.planning.simulation import Outcome, Replay, simulate
-
-ROUNDS = 3
 
 
 class Clearing(Replay):
@@ -76,40 +67,9 @@ def compare(paths: list[Path], chart_file: Path | None) -> None:
         chart_file.write_text(chart(points))
 
 
-def speed(scratch: Path) -> None:
-    from sessions.models import Session
-    from sessions.services.archive import snapshots, store
-    from sessions.services.policy import catalog
-    from sessions.services.reports import simulations
-
-    catalog.warm_up()
-    gc.freeze()  # as the server and the command do
-    for steps in (100, 500, 5_000):
-        folder = generate(scratch / str(steps), 1, steps)
-        times = []
-        for _ in range(ROUNDS):
-            names._names.cache_clear()
-            start = time.process_time()
-            [session] = imported([folder])
-            stored = time.process_time()
-            simulations.simulate_session(session, {"balanced": {}})
-            simulated = time.process_time()
-            snapshot = snapshots.snapshot(session.pk)
-            loaded = time.process_time()
-            assert isinstance(planner.plan(snapshot.situation, "compact", snapshot.archive), Plan)
-            times.append((stored - start, simulated - stored, time.process_time() - loaded))
-            Session.objects.all().delete()
-            store.forget()
-        importing, simulation, planning = map(min, zip(*times, strict=True))
-        print(
-            f"{steps:,} steps, {snapshot.surface.unfolded:,} tokens: one plan {planning * 1000:.0f} ms; "
-            f"simulation {simulation:.2f} s, import {importing:.2f} s, ratio {simulation / importing:.2f}"
-        )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("logs", nargs="*", type=Path)
+    parser.add_argument("logs", nargs="+", type=Path)
     parser.add_argument("--chart", type=Path, help="write the comparison as SVG")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
@@ -117,7 +77,7 @@ def main() -> None:
         from foldctl import boot
 
         boot.open_store()
-        compare(arguments.logs, arguments.chart) if arguments.logs else speed(Path(scratch))
+        compare(arguments.logs, arguments.chart)
 
 
 if __name__ == "__main__":

@@ -79,4 +79,4 @@ def _is_being_served() -> bool:
 
     if not server.is_running() or home.server_pid() == os.getpid():
         return False
-    return server.status_of(f"{home.address()}/healthz", timeout=2) == 200
+    return server.status_of(f"{home.address()}/healthz", timeout=2) == 200 and not server.makes_way()

@@ -24,6 +24,7 @@ ARGUMENTS = {"status": 0, "url": 1}
 STDIN_SECONDS = 0.2
 MIGRATIONS = Path(sessions.__file__).parent / "migrations"
 APPLIED = "SELECT group_concat(name, ' ') FROM django_migrations WHERE app = 'agent_sessions'"
+ADDED = "SELECT group_concat(name, ' ') FROM agent_sessions_upstream WHERE owner_id = %s AND removed_at IS NULL"
 FINGERPRINT = "SELECT key_fingerprint FROM agent_sessions_installation"
 
 
@@ -47,17 +48,14 @@ def answer(command: str, words: Sequence[str]) -> str | None:
                 return None
             if command == "status":
                 return status_line(fetch, user_id, options.get("--session"))
-            nonce = arguments[0] in settings.FOLDCTL_UPSTREAMS and lookups.standing_nonce(fetch, user_id)
-            return home.address() + lookups.gateway_path(settings.SECRET_KEY, nonce, arguments[0]) if nonce else None
+            return _url(fetch, user_id, arguments[0])
     except (Refused, UnicodeError, sqlite3.Error):
         return None
 
 
 def status_line(fetch: Fetch, user_id: int, key: str | None) -> str:
-    from foldctl import server
-
     line = status.line(fetch, user_id, key or _session_on_stdin())
-    return line if not server.is_ours_to_start() or server.is_running() else f"{line} · server stopped"
+    return line if not home.is_ours_to_start() or home.is_running() else f"{line} · server stopped"
 
 
 def _split(words: Sequence[str], known: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -77,9 +75,23 @@ def _split(words: Sequence[str], known: Sequence[str]) -> tuple[list[str], dict[
 
 def _is_ready(fetch: Fetch, key: str) -> bool:
     """Whether `boot.open_store` would find nothing to do and nothing to refuse."""
-    [applied] = fetch(APPLIED, []) or [None]
-    is_current = set((applied or "").split()) == {path.stem for path in MIGRATIONS.glob("[0-9]*.py")}
+    is_current = set(_words(fetch(APPLIED, []))) == {path.stem for path in MIGRATIONS.glob("[0-9]*.py")}
     return is_current and fetch(FINGERPRINT, []) == (lookups.key_fingerprint(key),)
+
+
+def _url(fetch: Fetch, user_id: int, upstream: str) -> str | None:
+    """An upstream that both the settings and a command name, in any spelling, may have two addresses."""
+    from foldctl import settings
+
+    names = [*settings.FOLDCTL_UPSTREAMS, *_words(fetch(ADDED, [user_id]))]
+    namesakes = [name for name in names if name.replace("-", "_") == upstream.replace("-", "_")]
+    if namesakes != [upstream] or not (nonce := lookups.standing_nonce(fetch, user_id)):
+        return None
+    return home.address() + lookups.gateway_path(settings.SECRET_KEY, nonce, upstream)
+
+
+def _words(row: tuple[Any, ...] | None) -> list[str]:
+    return row[0].split() if row and row[0] else []
 
 
 def _session_on_stdin() -> str | None:

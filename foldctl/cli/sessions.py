@@ -63,7 +63,13 @@ def as_fields(row: "Listed") -> dict[str, Any]:
 
     session = row.session
     fields: dict[str, Any] = SessionOut.from_orm(session).model_dump(mode="json")
-    return fields | {"saved": session.saved, "to_review": row.waiting, "url": page_address(session)}
+    return fields | {
+        "saved": session.saved,
+        "paused": session.paused,
+        "subscription": session.subscription,
+        "to_review": row.waiting,
+        "url": page_address(session),
+    }
 
 
 def page_address(session: "Session") -> str:
@@ -75,6 +81,8 @@ def page_address(session: "Session") -> str:
 def state_of(row: "Listed") -> str:
     if row.waiting and row.session.live:
         return "to review"
+    if row.session.paused:
+        return "paused"
     if row.session.format == "demo":
         return "demo"
     return "live" if row.session.live else "imported"

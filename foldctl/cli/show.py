@@ -80,6 +80,8 @@ def _facts(row: "Listed", outline: "Outline") -> Iterator[tuple[str, str]]:
     yield "Cost", _joined(cost, saved, f"model calls {session.calls:,}")
     if (applied := len(outline.ledger.revisions)) or row.waiting:
         yield "Revisions", _joined(f"{applied} applied", f"number {row.waiting} proposed" if row.waiting else "")
+    if session.paused:
+        yield "Paused", f"`foldctl review resume {session.pk}` lets it fold again"
     if row.branches:
         earlier = outline.compacted_from
         rest = "" if earlier is None else f"what the agent compacted away is in --branch {earlier}"
