@@ -16,7 +16,7 @@ from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from sessions.engine.planning.charges import Totals
+from sessions.engine.planning.sheets import Totals
 from sessions.errors import Refused
 from sessions.models import Session
 from sessions.services.accounts import permissions

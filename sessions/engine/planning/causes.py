@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise, takewhile
 from typing import Literal, NamedTuple
@@ -54,6 +54,15 @@ class Repeat(NamedTuple):
     earlier: Place
 
 
+THINKING = Account("thinking", "carried")
+UNRECORDED = Account("unrecorded")
+
+
+@lru_cache(maxsize=4096)
+def account_of(cause: Cause, tool: str, command_line: str = "") -> Account:
+    return Account(cause, label(tool), command_name(command_line))
+
+
 def server_of(tool: str) -> str:
     return found[1] if (found := MCP_NAME.match(tool)) else ""
 
@@ -74,7 +83,6 @@ def definitions(head: Sequence[Block], prefixed: bool) -> Iterator[Account]:
             yield Account("definitions", label(block.tool))
 
 
-@lru_cache(maxsize=4096)
 def command_name(command: str) -> str:
     """The programs that a command line runs, with their subcommands: `cd app && go test ./... | tail` is `go test`."""
     script = command.strip().partition("<<")[0]
@@ -130,22 +138,22 @@ class Causes:
                 before = earlier.message.seq, earlier.message.parts.index(earlier.part)
                 self._repeats[place] = Repeat(label(output.subject, 500), before)
 
-    def copies(self, place: Place) -> Iterator[Repeat]:
-        """The earlier reads that held this one's text, latest first."""
-        while repeat := self._repeats.get(place):
-            yield repeat
-            place = repeat.earlier
-
-    def account(self, message: Message, place: Place) -> Account:
+    def account(self, message: Message, place: Place, prompt: Container[Hashable]) -> Account:
+        """A read whose earlier copies have all left the `prompt` was needed, and is a tool's output like any other."""
+        repeat = self._repeats.get(place)
+        while repeat:
+            if repeat.earlier in prompt:
+                return Account("rereads", repeat.path)
+            repeat = self._repeats.get(repeat.earlier)
         part = message.parts[place[1]]
         if part.tool.endswith(CONTROL_TOOLS):
             return Account("foldctl", "rounds")
         if part.kind == "thinking":
-            return Account("thinking", "carried")
+            return THINKING
         if message.role == "assistant":
-            return Account("replies", label(part.tool))
+            return account_of("replies", part.tool)
         if part.call:
-            return Account("results", label(part.tool), command_name(self.command_lines.get(place, "")))
+            return account_of("results", part.tool, self.command_lines.get(place, ""))
         if part.instructs and part.injected:
             return Account("system", "instructions")
         if message.role == "system":

@@ -4,93 +4,24 @@ A prompt is billed by position: what the cache held is cheap, and the rest is de
 once and the cache's price for every later request. What a miss adds to that is charged to the miss.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import accumulate, chain, zip_longest
-from typing import Literal, NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import NamedTuple
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from sessions.engine.conditions.economics import Prices
 from sessions.engine.conditions.meter import HIGHEST_SCALE, HOUR, LOWEST_SCALE, Usage
-from sessions.engine.history.ledger import Section
-from sessions.engine.history.messages import Message, clean, label
-from sessions.engine.history.surface import Piece, Surface
-from sessions.engine.planning.causes import Account, Causes, Place
+from sessions.engine.history.messages import Message, label
+from sessions.engine.planning.causes import THINKING, UNRECORDED, Account, Causes, Place, account_of
+from sessions.engine.planning.prompts import SHOWN_CHARS, Definition, Item, Prompt, Sent, change_between, first_edited
+from sessions.engine.planning.sheets import QUARTER, Change, Page, Sheet, Step, Totals
 
-QUARTER = 900  # seconds; every time zone's midnight is at a multiple of it
-MOST_STEPS = 3
-SHOWN_CHARS = 120
 LEAST_SAMPLE = 500  # tokens
 LEAST_THINKING = 200
-THINKING = Account("thinking", "carried")
-UNRECORDED = Account("unrecorded")
-
-
-@dataclass(frozen=True)
-class Change:
-    """What the client did to a prompt that the cache held."""
-
-    what: Literal["model", "tools", "system", "history"]
-    added: tuple[str, ...] = ()  # the model, tools' names, or the first line of the system prompt that differs
-    removed: tuple[str, ...] = ()
-    altered: tuple[str, ...] = ()  # tools whose definitions differ. With none of the three, only the order does.
-
-
-class Step(Struct, frozen=True, omit_defaults=True):
-    """Where an item entered the prompt, or where the cache missed."""
-
-    at: float
-    request: int
-    tokens: int
-    seq: int | None = None  # of the item's message, or of the one that the client changed
-    pause: float = 0  # seconds
-    change: Change | None = None
-    command: str = ""  # the start of the line that printed it
-
-
-class Line(Struct, array_like=True, omit_defaults=True, gc=False):
-    account: Account
-    dollars: float = 0
-    tokens: float = 0  # summed over the requests that carried them
-    count: int = 0  # items that entered the prompt, or misses
-    size: float = 0  # their tokens, counted once
-    steps: list[Step] = []  # the largest of them
-
-
-@dataclass
-class Totals:
-    dollars: float = 0
-    calls: int = 0
-    sent: int = 0
-    cached: int = 0
-    output: int = 0
-    unpriced: int = 0  # calls to a model without prices
-    estimated: int = 0  # calls whose usage is our own count
-
-    @property
-    def tokens(self) -> int:
-        return self.sent + self.output
-
-    def add(self, other: "Totals") -> None:
-        self.dollars += other.dollars
-        self.calls += other.calls
-        self.sent += other.sent
-        self.cached += other.cached
-        self.output += other.output
-        self.unpriced += other.unpriced
-        self.estimated += other.estimated
-
-
-class Sheet(Struct, array_like=True):
-    """A session's charges for one model in a quarter of an hour."""
-
-    start: int
-    model: str
-    totals: Totals = field(default_factory=Totals)
-    lines: list[Line] = []
-    hour_cost: float = 0  # what keeping the cache for an hour would have added to its writes
+WRITTEN_THINKING = Account("thinking", "written")
+RESULTS = ("results", "rereads")
 
 
 class Bill(Struct, frozen=True):
@@ -115,23 +46,6 @@ class Rates(NamedTuple):
     output: float
     hour: float  # what keeping a written token for an hour would add
     kept_an_hour: bool = False
-
-
-class Item(Struct, frozen=True, gc=False):
-    account: Account
-    tokens: float
-    seq: int | None = None
-    call: str = ""
-    command: str = ""
-
-
-class Definition(NamedTuple):
-    """A block of a request's head."""
-
-    account: Account
-    tokens: int
-    tool: str
-    text: str
 
 
 def rates_of(bill: Bill) -> Rates:
@@ -171,38 +85,13 @@ def log_scale(growths: Iterable[tuple[Sequence[Message], int]]) -> float:
     return next((ratio for (ratio, _), weight in zip(samples, weights, strict=True) if weight >= half), 1.0)
 
 
-class Page:
-    """A sheet that is being written."""
-
-    def __init__(self, start: int, model: str) -> None:
-        self.sheet = Sheet(start, model)
-        self._lines: dict[Account, Line] = {}
-
-    def line(self, account: Account) -> Line:
-        if (line := self._lines.get(account)) is None:
-            line = self._lines[account] = Line(account)
-            self.sheet.lines.append(line)
-        return line
-
-    def charge(self, account: Account, tokens: float, dollars: float) -> None:
-        line = self.line(account)
-        line.tokens += tokens
-        line.dollars += dollars
-
-    def note(self, account: Account, step: Step) -> None:
-        line = self.line(account)
-        line.count += 1
-        line.size += step.tokens
-        if len(line.steps) < MOST_STEPS or step.tokens > line.steps[-1].tokens:
-            line.steps = sorted([*line.steps, step], key=lambda each: -each.tokens)[:MOST_STEPS]
-
-
 class Books:
     """One session's sheets."""
 
     def __init__(self) -> None:
         self._pages: dict[tuple[int, str], Page] = {}
         self.thoughts: dict[Place, float] = {}  # the tokens of those whose stored count is on the provider's scale
+        self.noted: set[int] = set()  # items
 
     def enter(self, bill: Bill) -> Page:
         key = int(bill.at // QUARTER) * QUARTER, bill.model
@@ -220,80 +109,12 @@ class Books:
         return [page.sheet for _, page in sorted(self._pages.items())]
 
 
-class Prompt:
-    """What one branch's latest request carried. Following a request that extends the last takes only what is new."""
-
-    def __init__(self, causes: Causes, thoughts: dict[Place, float]) -> None:
-        self.causes = causes
-        self.thoughts = thoughts
-        self.head: Sequence[Definition] = ()
-        self.items: dict[Hashable, Item] = {}
-        self._surface: Surface | None = None
-        self._pieces = 0
-        self._gone: set[Hashable] = set()  # still in history, but no longer billed
-
-    def follow(self, head: Sequence[Definition], surface: Surface) -> tuple[list[Item], list[Item]]:
-        """Returns the items that came and those that went."""
-        extends = surface is self._surface and head is self.head
-        before = self.items
-        if extends:
-            found = self._of_pieces(surface, surface.pieces[self._pieces :])
-        else:
-            self.items = {}
-            found = chain(self._of_head(head, surface), self._of_pieces(surface, surface.pieces))
-        came = []
-        for key, item in found:
-            if key not in self._gone:
-                came += [] if key in before else [item]
-                self.items[key] = before.get(key, item)
-        self.head = head
-        self._surface = surface
-        self._pieces = len(surface.pieces)
-        return came, [] if extends else [item for key, item in before.items() if key not in self.items]
-
-    def drop(self, items: Iterable[Item]) -> list[Item]:
-        unwanted = set(items)
-        keys = [key for key, item in self.items.items() if item in unwanted]
-        self._gone.update(keys)
-        return [self.items.pop(key) for key in keys]
-
-    def _of_head(self, head: Sequence[Definition], surface: Surface) -> Iterator[tuple[Hashable, Item]]:
-        seen = Counter[str]()
-        for each in head:
-            seen[each.text] += 1
-            yield (each.text, seen[each.text]), Item(each.account, each.tokens)
-        if tools := surface.ledger.tools:
-            yield "tools", Item(Account("foldctl", "tools"), tools.tokens)
-
-    def _of_pieces(self, surface: Surface, pieces: Sequence[Piece]) -> Iterator[tuple[Hashable, Item]]:
-        for piece in pieces:
-            if (message := piece.message) is None:
-                name = "folds" if isinstance(piece.ours, Section) else "notes"
-                yield piece.ours, Item(Account("foldctl", name), piece.tokens)
-                continue
-            shown = surface.shown(piece)
-            for number, part in enumerate(message.parts):
-                if piece.rewrite is None or part in shown:
-                    place = message.seq, number
-                    tokens = self.thoughts.get(place, part.tokens)
-                    command = self.causes.command_lines.get(place, "")[:SHOWN_CHARS]
-                    yield place, Item(self._account(message, place), tokens, message.seq, part.call, command)
-            if piece.rewrite and (placeholders := piece.tokens - sum(part.tokens for part in shown)):
-                yield (message.seq, piece.rewrite), Item(Account("foldctl", "notes"), placeholders)
-
-    def _account(self, message: Message, place: Place) -> Account:
-        """A read that was needed, since the earlier copy had left the prompt, is a tool's output like any other."""
-        for copy in self.causes.copies(place):
-            if copy.earlier in self.items:
-                return Account("rereads", copy.path)
-        return self.causes.account(message, place)
-
-
 class Charger:
     """Takes one branch's requests in order. Call `close` after the last."""
 
     def __init__(self, books: Books, causes: Causes) -> None:
         self.books = books
+        self._causes = causes
         self.prompt = Prompt(causes, books.thoughts)
         self._last: Bill | None = None
         self._scale = 1.0
@@ -306,16 +127,16 @@ class Charger:
         self._owed = 0.0
         self._carried = 0.0
 
-    def assume(self, bill: Bill, head: Sequence[Definition], surface: Surface) -> None:
+    def assume(self, bill: Bill, head: Sequence[Definition], sent: Sent) -> None:
         """Start from a request of another branch, which is charged there."""
-        for item in self.prompt.follow(head, surface)[0]:
+        for item in self.prompt.follow(head, sent)[0]:
             self._held[item.account] += item.tokens
             self._local += item.tokens
         self._measure(bill, self._local)
         self._last = bill
 
     def charge(
-        self, bill: Bill, head: Sequence[Definition], surface: Surface, reply: Sequence[Message], pruned: set[str]
+        self, bill: Bill, head: Sequence[Definition], sent: Sent, reply: Sequence[Message], pruned: set[str]
     ) -> None:
         """`pruned` has the calls whose results the client has cleared since the last request, as a log tells it."""
         page = self.books.enter(bill)
@@ -323,14 +144,11 @@ class Charger:
             self.close()
             self._page = page
         head_before = self.prompt.head
-        came, went = self.prompt.follow(head, surface)
+        came, went = self.prompt.follow(head, sent)
         if pruned:
-            results = (item for item in self.prompt.items.values() if item.account.cause in ("results", "rereads"))
-            went += self.prompt.drop({item for item in results if item.call in pruned} - set(came))
+            went += self.prompt.drop(lambda item: _is_result_of(item, pruned) and item not in came)
         if not went and self._lost_thinking(bill, came):
-            went += self.prompt.drop(
-                {item for item in self.prompt.items.values() if item.account == THINKING} - set(came)
-            )
+            went += self.prompt.drop(lambda item: item.account == THINKING and item not in came)
         for item in went:
             self._hold(page, item.account, -item.tokens)
         unrecorded_before = self._unrecorded if self._last else bill.usage.prompt
@@ -353,10 +171,11 @@ class Charger:
         self._owed = 0
         self._carried = 0
 
-    def _hold(self, page: Page, account: Account, tokens: float) -> None:
+    def _hold(self, page: Page, account: Account, tokens: float, billed: float = 0, dollars: float = 0) -> None:
+        """From now on, and with `billed` tokens and `dollars` for this request. Negative `tokens` leave the prompt."""
         self._held[account] += tokens
         self._local += tokens
-        page.charge(account, -tokens * self._carried, -tokens * self._owed)
+        page.charge(account, billed - tokens * self._carried, dollars - tokens * self._owed)
 
     def _measure(self, bill: Bill, local: float) -> None:
         self._scale = min(bill.usage.prompt / max(local, 1), bill.scale or HIGHEST_SCALE)
@@ -380,9 +199,12 @@ class Charger:
         written = bill.usage.cache_write
         if last and rebuilt:
             pause = max(0, bill.at - last.at)
-            change = None if bill.miss in ("expiry", "revision") else _change(last, bill, head, self.prompt.head, went)
+            change = None
+            if bill.miss in ("client", "provider"):
+                switch = Change("model", (bill.model,), (last.model,))
+                change = change_between(head, self.prompt.head, went) if last.model == bill.model else switch
             account = Account("rebuilds", self._reason(bill, pause, change), change.what if change else "")
-            edited = next((item.seq for item in went if item.seq is not None and account.detail == "history"), None)
+            edited = first_edited(went) if account.detail == "history" else None
             page.charge(account, 0, rebuilt * (rates.fresh - rates.cached))
             page.note(account, Step(bill.at, bill.request, round(rebuilt), edited, pause, change))
             written = max(0, written - round(rebuilt)) if account.name == "pause" else written
@@ -417,15 +239,20 @@ class Charger:
         self._carried += self._scale
         for item in came:
             tokens = item.tokens * self._scale
-            self._hold(page, item.account, item.tokens)
-            page.charge(item.account, tokens, price(tokens))
-            if item.account.cause in ("results", "rereads"):
-                page.note(
-                    item.account, Step(bill.at, bill.request, round(tokens), item.seq, command=clean(item.command))
-                )
+            self._hold(page, item.account, item.tokens, tokens, price(tokens))
+            if item.account.cause in RESULTS:
+                self._note_result(page, bill, item)
         if self._unrecorded > 1e-6:
             page.charge(UNRECORDED, self._unrecorded, unrecorded + price(self._unrecorded - old_unrecorded))
         self._note_servers(page, bill)
+
+    def _note_result(self, page: Page, bill: Bill, item: Item) -> None:
+        """Once, however many branches carry it."""
+        if item.place and item.part and item.part.kind == "result" and item.part.item not in self.books.noted:
+            self.books.noted.add(item.part.item)
+            command = label(self._causes.command_lines.get(item.place, ""), SHOWN_CHARS)
+            tokens = round(item.tokens * self._scale)
+            page.note(item.account, Step(bill.at, bill.request, tokens, item.place[0], command=command))
 
     def _note_servers(self, page: Page, bill: Bill) -> None:
         sizes = defaultdict[str, int](int)
@@ -446,31 +273,9 @@ class Charger:
             page.charge(Account("output"), output, output * rates.output)
         for place, part in parts.items() if whole else ():
             tokens = output * sizes[place] / whole
-            account = Account("thinking", "written") if part.kind == "thinking" else Account("output", label(part.tool))
+            account = WRITTEN_THINKING if part.kind == "thinking" else account_of("output", part.tool)
             page.charge(account, tokens, tokens * rates.output)
 
 
-def _change(
-    last: Bill, bill: Bill, before: Sequence[Definition], after: Sequence[Definition], went: Sequence[Item]
-) -> Change | None:
-    """The first difference in the order in which a cache reads: the model, tools, the system prompt, messages."""
-    if last.model != bill.model:
-        return Change("model", (bill.model,), (last.model,))
-    old, new = ({each.tool: each.text for each in head if each.tool} for head in (before, after))
-    if list(old.items()) != list(new.items()):
-        added = tuple(label(name) for name in new if name not in old)
-        removed = tuple(label(name) for name in old if name not in new)
-        return Change("tools", added, removed, tuple(label(n) for n in new if old.get(n, new[n]) != new[n]))
-    texts = ("\n".join(each.text for each in head if not each.tool).split("\n") for head in (before, after))
-    for was, now in zip_longest(*texts):
-        if was != now:
-            return Change("system", *_differing(now or "", was or ""))
-    edited = any(item.seq is not None and item.account != THINKING for item in went)
-    return Change("history") if edited else None
-
-
-def _differing(*lines: str) -> list[tuple[str, ...]]:
-    """Of each line, a stretch around the first place where they differ."""
-    same = next((n for n, chars in enumerate(zip(*lines, strict=False)) if len(set(chars)) > 1), min(map(len, lines)))
-    start = max(0, same - 60)
-    return [("…" * (start > 0) + label(line[start:], SHOWN_CHARS),) if line else () for line in lines]
+def _is_result_of(item: Item, calls: set[str]) -> bool:
+    return item.account.cause in RESULTS and item.part is not None and item.part.call in calls

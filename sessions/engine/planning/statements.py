@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from sessions.engine.planning.causes import Account, server_of
-from sessions.engine.planning.charges import Line, Sheet, Totals
+from sessions.engine.planning.sheets import Line, Sheet, Totals
 
 Kind = Literal["unused_server", "long_output", "rereads", "pauses", "breaks", "client_change", "unexplained"]
 Topic = tuple[Kind, str]  # with the server, the command or tool, or what the client changed

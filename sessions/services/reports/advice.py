@@ -8,7 +8,7 @@ from django.utils.translation import ngettext
 
 from sessions.agents.clients import TITLES
 from sessions.engine.planning.causes import Account, server_of
-from sessions.engine.planning.charges import Change, Step
+from sessions.engine.planning.sheets import Change, Step
 
 MOST_NAMES = 3
 HOUR_SETTINGS = {"claude": "ENABLE_PROMPT_CACHING_1H=1", "pi": "PI_CACHE_RETENTION=long"}
@@ -53,7 +53,7 @@ def long_output(command: str, runs: int, tokens: int) -> Words:
     elif command in DIFFS:
         remedy = _("Tell the agent, in AGENTS.md or CLAUDE.md, to list the changed files first and diff only a few.")
     else:
-        remedy = _("Give it a quiet option or end it with `| tail -n 50`, and say so in AGENTS.md or CLAUDE.md.")
+        remedy = _("Have it print less, with a quiet option or through `tail`, and say so in AGENTS.md or CLAUDE.md.")
     facts = ngettext(
         "%(count)s run printed about %(tokens)s tokens, and later requests carried them again.",
         "%(count)s runs printed about %(tokens)s tokens, and later requests carried them again.",
@@ -134,7 +134,7 @@ def client_change(what: str, count: int, tokens: int) -> Words:
         ),
         "history": (
             _("The agent rewrites messages that the cache holds"),
-            _("Check its pruning settings and plugins. Each edit makes all that follows it cost the full price again."),
+            _("Check its pruning settings and plugins. After an edit or a rewind, what follows is paid in full."),
         ),
     }[what]
     return Words(title, _misses(count, tokens), remedy)

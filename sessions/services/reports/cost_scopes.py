@@ -10,7 +10,7 @@ from django.contrib.auth.models import User
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from sessions.engine.planning.charges import Sheet
+from sessions.engine.planning.sheets import Sheet
 from sessions.engine.planning.statements import Statement, statement
 from sessions.errors import InvalidField
 from sessions.models import Session

@@ -11,7 +11,7 @@ from django.contrib.auth.models import User
 from django.utils.functional import Promise
 from django.utils.translation import gettext_lazy as _
 
-from sessions.engine.planning.charges import Totals
+from sessions.engine.planning.sheets import Totals
 from sessions.engine.planning.statements import Statement
 from sessions.services.reports import cost_scopes, findings
 from sessions.services.reports.cost_scopes import Period, Scope, Spender

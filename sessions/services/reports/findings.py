@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from itertools import chain, islice, zip_longest
 
 from sessions.engine.planning.causes import Account
-from sessions.engine.planning.charges import Change, Sheet, Step
+from sessions.engine.planning.sheets import Change, Sheet, Step
 from sessions.engine.planning.statements import Kind, Lead, Statement, Topic, topic_of
 from sessions.services.reports import advice, cost_scopes
 from sessions.services.reports.cost_scopes import Scope, Spender

@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise, takewhile
 
 from django.db.models import Q
@@ -13,14 +13,16 @@ from msgspec import Struct, structs
 
 from sessions.engine.conditions.economics import Prices
 from sessions.engine.conditions.meter import Usage
+from sessions.engine.conditions.policy import Policy
 from sessions.engine.history import ranges
 from sessions.engine.history.items import FRAMING
-from sessions.engine.history.ledger import Ledger
+from sessions.engine.history.ledger import Edited
 from sessions.engine.history.messages import Message
-from sessions.engine.history.surface import Surface
 from sessions.engine.planning import causes
-from sessions.engine.planning.causes import Account, Causes
-from sessions.engine.planning.charges import UNRECORDED, Bill, Books, Charger, Definition, Sheet, log_scale
+from sessions.engine.planning.causes import UNRECORDED, Account, Causes
+from sessions.engine.planning.charges import Bill, Books, Charger, log_scale
+from sessions.engine.planning.prompts import Definition, Sent
+from sessions.engine.planning.sheets import Sheet
 from sessions.engine.planning.statements import Statement, statement
 from sessions.errors import NotFound
 from sessions.models import Event, Request, Session
@@ -33,13 +35,13 @@ from sessions.services.archive.branches import BranchState, Route
 from sessions.services.archive.codecs import pack
 from sessions.services.archive.state import SessionState
 from sessions.services.policy import catalog, policies
+from sessions.services.policy.providers import Model
 from sessions.services.reports import measurements
 from sessions.services.reports.measurements import Measure
 
 logger = logging.getLogger(__name__)
 Purpose = Request.Purpose
 UNMARKED_SERVERS = ("opencode",)  # agents that name an MCP server's tools `server_tool`
-LONGEST_REPLY = 200  # messages
 
 
 class Row(Struct, frozen=True, gc=False):
@@ -63,9 +65,11 @@ class Row(Struct, frozen=True, gc=False):
     cost: float | None
     miss: str
 
-    @property
-    def usage(self) -> Usage:
-        return Usage(self.prompt, min(self.cache_read, self.prompt), self.cache_write, self.output)
+    def bill(self, prices: Prices, scale: float | None = None) -> Bill:
+        usage = Usage(self.prompt, min(self.cache_read, self.prompt), self.cache_write, self.output)
+        return Bill(
+            self.pk, self.at.timestamp(), self.model, usage, self.cost, prices, self.miss, self.estimated, scale
+        )
 
 
 class Replay:
@@ -81,8 +85,9 @@ class Replay:
     def _rewind(self) -> None:
         self._past = BranchState(self._empty, self._state.messages, self._state.entries)
         self._taken = 0
+        self._revised = False  # whether the surface can differ from history
 
-    def surface(self, row: Row) -> Surface:
+    def sent(self, row: Row) -> Sent:
         if row.entries < len(self._past.ledger.entries):
             self._rewind()
         self._enter(row.entries)
@@ -92,22 +97,23 @@ class Replay:
         while slots := self._slots[self._taken : self._taken + row.length - self._past.length]:
             self._past.extend(slots)
             self._taken += len(slots)
+        if row.purpose == Purpose.UNFOLDED or not (self._revised or row.hidden):
+            return self._past.history
         surface = self._past.surface
-        if row.purpose == Purpose.UNFOLDED:
-            return surface.under(Ledger(self._state.messages))
         if row.hidden:
             surface = surface.copy()
             surface.hide(self._state.messages[seq] for seq in row.hidden)
         return surface
 
     def reply(self) -> list[Message]:
-        """To the request whose surface was the last asked for."""
-        following = (self._state.messages[slot] for slot in self._slots[self._taken : self._taken + LONGEST_REPLY])
+        """To the request that was last asked for."""
+        following = (self._state.messages[self._slots[n]] for n in range(self._taken, len(self._slots)))
         return list(takewhile(lambda message: message.role == "assistant", following))
 
     def _enter(self, count: int) -> None:
         for seq in self._entry_seqs[len(self._past.ledger.entries) : count]:
             self._past.enter(seq)
+            self._revised |= not isinstance(self._state.entries[seq], Edited)
 
 
 class Tally:
@@ -122,13 +128,13 @@ class Tally:
         self.scales = self._scales()
         self.prunings = list(Event.objects.filter(session=state.id, kind="pruned").values_list("at", "data"))
         self.count = cache(contents.count)
-        self.head = cache(self._head)
-        self.policy = cache(lambda model: policies.resolved(self.caller, model, state.id).policy)
+        self.head = lru_cache(maxsize=8)(self._head)  # some clients send a new one each time
+        self.priced_as = cache(self._priced_as)
 
     def sheets(self) -> list[Sheet]:
         for row in self.without_prompt:
             account = Account("foldctl", "summaries") if row.purpose == Purpose.SUMMARY else UNRECORDED
-            self.books.charge_whole(_bare_bill(row), account)
+            self.books.charge_whole(row.bill(Prices()), account)
         for branch_id in sorted(self.rows):
             self._charge(self.branches[branch_id])
         return self.books.sheets()
@@ -138,17 +144,17 @@ class Tally:
         charger = Charger(self.books, self.causes)
         if rows[0].miss and (before := self._before(branch, rows[0])):
             parent = self.branches[before.branch_id]
-            surface = Replay(self.state, parent).surface(before)
-            charger.assume(self._bill(parent, before), self.head(before.head_id, parent.route.agent), surface)
+            sent = Replay(self.state, parent).sent(before)
+            charger.assume(self._bill(parent, before), self.head(before.head_id, parent.route.agent), sent)
         replay = Replay(self.state, branch)
         prunings = sorted(self.prunings, key=lambda pruning: pruning[0], reverse=True)
         for row in paced(rows):
             pruned = set[str]()
             while prunings and prunings[-1][0] <= row.at:
                 pruned.update(prunings.pop()[1].get("calls", ()) if row.imported else ())
-            surface = replay.surface(row)
+            sent = replay.sent(row)
             head = self.head(row.head_id, branch.route.agent)
-            charger.charge(self._bill(branch, row), head, surface, replay.reply(), pruned)
+            charger.charge(self._bill(branch, row), head, sent, replay.reply(), pruned)
         charger.close()
 
     def _before(self, branch: BranchState, first: Row) -> Row | None:
@@ -159,11 +165,13 @@ class Tally:
         return earlier[-1] if earlier else None
 
     def _bill(self, branch: BranchState, row: Row) -> Bill:
-        bill = _bare_bill(row)
-        model = snapshots.model_of(self.caller, branch.route)._replace(name=row.model)
-        prices = catalog.prices(model, self.policy(row.model), row.prompt, bill.at)
+        prices = catalog.prices(*self.priced_as(branch, row.model), row.prompt, row.at.timestamp())
         partial = row.imported or row.purpose == Purpose.UNFOLDED
-        return structs.replace(bill, prices=prices, scale=self.scales.get(row.model, 1.0) if partial else None)
+        return row.bill(prices, self.scales.get(row.model, 1.0) if partial else None)
+
+    def _priced_as(self, branch: BranchState, model: str) -> tuple[Model, Policy]:
+        listed = snapshots.model_of(self.caller, branch.route)._replace(name=model)
+        return listed, policies.resolved(self.caller, model, self.state.id).policy
 
     def _scales(self) -> dict[str, float]:
         growths = defaultdict[str, list[tuple[Sequence[Message], int]]](list)
@@ -201,7 +209,7 @@ def take(session_id: int) -> tuple[Statement, list[Sheet]]:
         logger.exception("Session %s could not be charged by cause", session_id)
         books = Books()
         for row in rows:
-            books.charge_whole(_bare_bill(row), UNRECORDED)
+            books.charge_whole(row.bill(Prices()), UNRECORDED)
         sheets = books.sheets()
     return statement(sheets), sheets
 
@@ -209,10 +217,6 @@ def take(session_id: int) -> tuple[Statement, list[Sheet]]:
 def _rows(session_id: int) -> Iterator[Row]:
     billed = Request.objects.filter(Q(status=200) | Q(imported=True), session=session_id)
     return (Row(*values) for values in billed.order_by("pk").values_list(*Row.__struct_fields__))
-
-
-def _bare_bill(row: Row) -> Bill:
-    return Bill(row.pk, row.at.timestamp(), row.model, row.usage, row.cost, Prices(), row.miss, row.estimated)
 
 
 COSTS = Measure("costs", 1, take, Statement, list[Sheet])
