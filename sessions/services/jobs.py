@@ -133,7 +133,7 @@ def retry(job: Job) -> Job:
         raise Refused("The uploaded files are no longer here. Upload them again.")
     key = job.key.removeprefix(f"{job.kind}:")
     with database.writing():
-        if not open_failures(Job.objects.select_for_update().filter(pk=job.pk)):
+        if not open_failures(Job.objects.filter(pk=job.pk)):
             raise Stale("Job {job} has been retried already.", job=job.pk)
         return named(enqueue(Job.Kind(job.kind), job.owner_id, job.session_id, key, job.max_attempts, **job.arguments))
 

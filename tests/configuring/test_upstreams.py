@@ -9,6 +9,7 @@ from django.test import Client
 from sessions.errors import Refused
 from sessions.services import jobs
 from sessions.services.accounts import callers
+from sessions.services.archive import snapshots
 from sessions.services.policy import upstreams
 from sessions.services.revisions import reviews
 from tests import standin
@@ -148,6 +149,13 @@ def test_the_summary_model_moves_and_leaves_its_key_behind(command, agent, provi
     compact()
     assert summarizer.last.headers["x-api-key"] == "summary-key"
     assert [revision.kind for revision in revisions(user, state="applied")] == ["summary", "summary"]
+
+
+def test_the_planner_may_summarize_once_a_model_is_set(command, agent, user):
+    agent.say("Hello.")
+    assert not snapshots.snapshot(session_of(user).pk).situation.can_summarize  # this process's environment names none
+    command("upstream", "summary", "anthropic", "claude-haiku-4-5")
+    assert snapshots.snapshot(session_of(user).pk).situation.can_summarize
 
 
 def test_connect_lists_a_users_own_upstreams_and_the_commands(command, user, make_user, name):
