@@ -10,6 +10,7 @@ from django.utils.timesince import timesince
 from msgspec import Struct
 
 from foldctl import boot, home, server
+from foldctl.always_on import findings
 from foldctl.launch import call_of
 from sessions import vocab
 from sessions.agents.clients import TITLES
@@ -42,6 +43,7 @@ def examine(name: str | None, offline: bool) -> Iterator[Finding]:
     yield _vocabulary()
     yield (served := _server(user))
     yield from _agents(user)
+    yield from (Finding(verdict, "Always on", text) for verdict, text in findings.examine())
     yield from _network(user, ask_server=served.verdict == "ok", probe=not offline)
     yield from _recent(user)
 

@@ -3,16 +3,14 @@
 import os
 import secrets
 import time
-import urllib.error
-import urllib.request
 from collections.abc import Iterator, Sequence
-from http.client import HTTPException
 from itertools import pairwise
 from urllib.parse import urlsplit
 
 from django.contrib.auth.models import User
 from msgspec import Struct
 
+from foldctl import server
 from foldctl.checks import Finding
 from sessions.agents.base.launch import LOOPBACK, host_of
 from sessions.agents.subscriptions import CLAUDE_TOKEN
@@ -139,15 +137,13 @@ class Conversation:
 
     def _post(self, body: bytes) -> bytes:
         headers = {"content-type": "application/json", "user-agent": "foldctl", "x-foldctl-session": self.session.key}
-        request = urllib.request.Request(self._url, body, self._question.headers | headers)
-        try:
-            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=TIMEOUT) as answer:
-                return bytes(answer.read())
-        except urllib.error.HTTPError as refusal:
-            said = refusal.read().decode(errors="replace").replace(self.target.key or "\0", "[key]")
-            raise Stopped(f"the answer was {refusal.code}: {said[:400]}") from None
-        except (OSError, HTTPException) as error:
-            raise Stopped(f"the gateway's answer broke off: {error}") from None
+        status, answer = server.fetch(self._url, self._question.headers | headers, TIMEOUT, body)
+        if status is None:
+            raise Stopped("the gateway gave no answer, or its answer broke off.")
+        if status != 200:
+            said = answer.decode(errors="replace").replace(self.target.key or "\0", "[key]")
+            raise Stopped(f"the answer was {status}: {said[:400]}")
+        return answer
 
 
 def examine(user: User, address: str, target: Target) -> Iterator[Finding]:

@@ -2,12 +2,14 @@ import os
 import signal
 import subprocess
 from collections.abc import Iterator, Mapping
-from functools import partial
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from foldctl import boot, home
+from foldctl import boot, home, terminal
 from foldctl.cli import UserName
 from sessions.errors import Refused
 
@@ -29,8 +31,8 @@ def run(
 ) -> None:
     """Start an agent through the gateway, leaving its configuration files alone."""
     from foldctl import server
-    from foldctl.launch import call_of, set_up
-    from sessions.agents.base.launch import Gateway, Routes, past_proxy
+    from foldctl.launch import call_of, gateway_for, set_up
+    from sessions.agents.base.launch import past_proxy
     from sessions.agents.launchers import LAUNCHERS
 
     call = call_of(agent, args or [])
@@ -41,22 +43,32 @@ def run(
     boot.open_store()
 
     from sessions.services.accounts import callers
-    from sessions.services.proxy import connections
 
     owner = callers.local_user(user)
     address = home.address()
-    known = connections.usual_routes(owner, address, agent)
-    if not server.takes_token(next(iter(known.values()))):
+    gateway = gateway_for(owner, agent, address)
+    if not server.takes_token(next(iter(gateway.routes.known.values()))):
         raise Refused(f"The server at {address} uses another database. Copy the set-up from its Connect page.")
     for notice in (*_network_notices(owner, call.env | plan.network), *_first_notices(agent)):
         typer.echo(f"foldctl: {notice}", err=True)
-    resolver = [*server.FOLDCTL, "route", "--home", str(home.folder()), "--user", owner.username]
-    resolver += ["--agent", agent, address]
-    url_for = partial(connections.gateway_url, owner, address, agent)
-    gateway = Gateway(url_for, Routes(known, resolver), tools=connections.tool_server(owner, address))
+    began = datetime.now(UTC)
     with set_up(plan, gateway) as setup, server.kept_alive(plan.network):
         code = _wait_for([call.program, *plan.command(setup)], call.env | past_proxy(call.env, address) | setup.env)
+    _print_parting_line(owner, agent, began, call.args)
     raise typer.Exit(code)
+
+
+def _print_parting_line(user: "User", agent: str, began: datetime, args: list[str]) -> None:
+    """The agent's exit status stands, even if the database or the terminal has gone."""
+    from django.db import DatabaseError
+
+    from sessions.services import database
+    from sessions.services.reports import runs
+
+    with suppress(DatabaseError, OSError):
+        database.reconnect()  # it has been idle for the whole run
+        sessions = runs.sessions_of(user, agent, began, str(Path.cwd()), args)
+        terminal.echo(f"foldctl: {runs.parting_line(user, agent, home.address(), sessions)}", err=True)
 
 
 def _network_notices(user: "User", env: Mapping[str, str]) -> Iterator[str]:

@@ -21,6 +21,14 @@ class Window(Struct, frozen=True):
     resets_at: float | None = None
     scope: str = ""  # the provider's word, if it counts only some models
 
+    @property
+    def hours(self) -> float:
+        return self.minutes / MINUTES["h"]
+
+    @property
+    def days(self) -> int:
+        return self.minutes // MINUTES["d"]
+
 
 def of_request(headers: Mapping[str, str]) -> str:
     """A key of TITLES, or nothing for an API key. `headers` has lower-case names."""

@@ -34,7 +34,7 @@ class Session(models.Model):
 
     # The latest request of the main conversation.
     prompt = models.BigIntegerField(default=0)
-    unfolded = models.BigIntegerField(default=0)
+    unfolded = models.BigIntegerField(default=0)  # its whole history, with what the client's compactions took out
     limit = models.BigIntegerField(null=True)
     # Sums over its requests.
     calls = models.IntegerField(default=0)
@@ -50,6 +50,10 @@ class Session(models.Model):
     @property
     def saved(self) -> float:
         return self.baseline_cost - self.cost
+
+    @property
+    def saved_tokens(self) -> int:
+        return self.baseline_sent - self.sent
 
 
 class Content(models.Model):

@@ -55,7 +55,7 @@ def head(request: SignedIn, session_id: int, request_id: int) -> HttpResponse:
 def added(request: SignedIn, session_id: int, request_id: int, row: int) -> HttpResponse:
     here = session_page(request, session_id)
     text = inspections.added_text(inspections.request_of(here.session, request_id), row, archive.offset(request))
-    return archive.show_text(here, text, _("Added by foldctl"), address("request", session_id, request_id))
+    return archive.show_text(here, text, _("Added by foldctl"), address("request", session_id, request_id), "index")
 
 
 def body(request: SignedIn, session_id: int, request_id: int, side: str) -> HttpResponseBase:

@@ -14,7 +14,7 @@ from django_htmx.http import trigger_client_event
 
 from sessions.services import jobs
 from sessions.services.accounts import callers, permissions
-from sessions.services.reports import listings, overviews, proposals, request_health
+from sessions.services.reports import listings, overviews, proposals, quotas, request_health
 from sessions.services.reports.overviews import Totals
 from sessions.services.transfer import import_jobs
 from sessions.views import charts, effects, formats
@@ -37,8 +37,10 @@ def overview(request: SignedIn) -> HttpResponse:
     days = query["days"] if query["days"] in PERIODS else 7
     course = overviews.running_totals(user, days * 24)
     totals = course[-1][1]
-    in_money = query["unit"] != "tokens" and totals.baseline_cost > 0
     live = list(overviews.latest(user, live=True)[:SHOWN])
+    subscribed = any(session.subscription for session in live)
+    unit = query["unit"] or ("tokens" if subscribed else "dollars")
+    in_money = unit != "tokens" and totals.baseline_cost > 0
     context = {
         "running": running,
         "live": live,
@@ -46,6 +48,8 @@ def overview(request: SignedIn) -> HttpResponse:
         "imported": overviews.imported(user),
         "periods": PERIODS,
         "days": days,
+        "subscribed": subscribed,
+        "quotas": quotas.latest(user),
         "in_money": in_money,
         "only_demo": overviews.only_demo(user),
         "totals": totals,
@@ -65,6 +69,7 @@ def _needs(user: User) -> dict[str, Any]:
         "late_jobs": overviews.late_jobs(user),
         "waiting": waiting[:SHOWN],
         "waiting_count": waiting.count(),
+        "paused": proposals.paused(user)[:SHOWN],
         "failures": overviews.failures(user, SHOWN),
         "failed_jobs": [(job, jobs.is_final(job)) for job in overviews.failed_jobs(user)[:3]],
     }

@@ -60,6 +60,10 @@ def live_session(user, make_agent, provider, policy):
     release_tool.compact(snapshots.snapshot(session.pk), release_tool.Compact(HOSTILE), user.username)
     reviews.pin(session.pk, user, 4)
     reviews.dry_run(session.pk, user)
+    reviews.pause(session.pk, user)
+    Session.objects.filter(pk=session.pk).update(
+        subscription="claude", quota=[{"minutes": 300, "used": 0.9, "scope": HOSTILE}]
+    )
     titles.rename(session, HOSTILE)
     Session.objects.filter(pk=session.pk).update(project=HOSTILE, agent=HOSTILE[:100], model=HOSTILE, server_held=True)
     return session
@@ -112,6 +116,12 @@ def pages(user, make_agent, provider, policy):
         "raw": reverse("raw", args=[live.pk, 1]),
         "one-message": reverse("one-message", args=[live.pk, 1]),
         "tier": reverse("tier", args=[live.pk, tier]),
+        "diff": reverse("diff", args=[live.pk, 1, 2]),
+        "passage": reverse("passage", args=[live.pk, 1, 1]),
+        "conversation": reverse("archive", args=[live.pk], query={"view": "conversation"}),
+        "effects": reverse("effects", args=[live.pk]),
+        "costs": reverse("costs"),
+        "session-costs": reverse("costs", query={"session": live.pk}),
         "simulation-run": f"{found['session-simulation']}{simulation.pk}/",
         "imported": reverse("session", args=[imported.pk]),
         "imported-archive": reverse("archive", args=[imported.pk]),

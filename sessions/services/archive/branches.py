@@ -46,6 +46,7 @@ class Route(Struct, frozen=True, omit_defaults=True):
     as_sent_until: int = 0  # messages; until then requests go as they came, since the provider took nothing else
     stored: bool = False  # the provider keeps what it answers
     served: bool = False  # the agent has the context tools from our MCP server
+    denied: bool = False  # and it refused the latest call to `context_expand`
     awaited: tuple[str, ...] = ()  # the latest reply's calls to them, by id
 
     @property

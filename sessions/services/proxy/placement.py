@@ -6,6 +6,7 @@ from itertools import takewhile
 
 from msgspec import Struct, field
 
+from sessions.agents import speakers
 from sessions.agents.clients import TITLES
 from sessions.engine.conditions.cuts import split_steps
 from sessions.engine.conditions.meter import Meter
@@ -80,10 +81,8 @@ def place(state: SessionState, arrival: Arrival) -> Placed:
     entered = _take_in(state, branch, arrival, match, omitted)
     if not arrival.thread:
         state.touch(branch).history_hash = arrival.history_hash
-    if not checked and state.editing and (waiting := state.open.get(branch.number)):
-        fold = lifecycle.change_of(waiting).fold
-        if fold and not scope.readable(state, branch).issuperset(ranges.unpack(fold.covers)):
-            lifecycle.supersede(state, branch, "foreign_text")
+    if not checked and state.editing:
+        lifecycle.drop_foreign(state, branch)
     ledger = branch.ledger
     realigned = not match.extends and match.paired > match.shared
     in_ledger = any(message.slot in ledger.covered or message.slot in ledger.rounds for message in omitted)
@@ -280,7 +279,16 @@ def _amend_reply(state: SessionState, arrival: Arrival, match: Match) -> None:
 def _leave(state: SessionState, arrival: Arrival, match: Match) -> BranchState:
     if match.paired > match.shared:
         return fork(state, match.branch, match.shared, Kind.COMPACTION, realigned=True)
+    if _brings_summary(arrival, match):
+        return fork(state, match.branch, match.shared, Kind.COMPACTION)
     return fork(state, match.branch, match.shared, Kind.RETRY if match.shared == len(arrival.keys) else Kind.REWIND)
+
+
+def _brings_summary(arrival: Arrival, match: Match) -> bool:
+    """Whether the client's own summary stands where the branch went on."""
+    new = (arrival.parsed(n) for n in range(match.shared, len(arrival.keys)) if arrival.identities[n].role == "user")
+    texts = (block for parsed in new for block in parsed.blocks if block.kind == "text")
+    return any(said.topic == "summary" for block in texts for said in speakers.utterances("user", block))
 
 
 def _start(state: SessionState, arrival: Arrival) -> BranchState:

@@ -17,7 +17,7 @@ from sessions.engine.planning.profile import tokens_by_kind
 from sessions.models import Request, Session
 from sessions.protocols.wire import Reply
 from sessions.services import database
-from sessions.services.archive import events, snapshots, store
+from sessions.services.archive import events, scope, snapshots, store
 from sessions.services.archive.branches import BranchState, Route
 from sessions.services.archive.contents import NewMessage
 from sessions.services.archive.state import SessionState
@@ -151,7 +151,7 @@ def _account(state: SessionState, branch: BranchState, sent: Sent, reply: Reply,
         state.changes |= {
             "model": sent.model,
             "prompt": usage.prompt,
-            "unfolded": unfolded,
+            "unfolded": unfolded + scope.compacted_tokens(state, branch),
             "limit": situation.thresholds.limit,
         }
 

@@ -183,9 +183,9 @@ def _set_route(state: SessionState, branch: BranchState, arrival: Arrival) -> No
         arrival.model, arrival.upstream, arrival.agent, envelope.max_output, arrival.head, binds, checked=True
     )
     declared = any(name.endswith("context_expand") for name in arrival.own_tools)
-    served = declared and served_calls.is_declared(arrival.own_tools)
-    denied = served and old.served and not old.context_tools
-    route = structs.replace(route, context_tools=declared and not denied, served=served)
+    served = served_calls.is_declared(arrival.own_tools)
+    denied = served and old.denied
+    route = structs.replace(route, context_tools=declared and not denied, served=served, denied=denied)
     if (old.model, old.upstream) == (route.model, route.upstream):
         # The guess was made under one output allowance. A smaller one may leave more room.
         limit = old.limit if route.max_output >= old.max_output else None

@@ -9,7 +9,7 @@ NO_REQUEST = "foldctl: no request yet"
 REVISIONS = "(SELECT COUNT(*) FROM agent_sessions_revision r WHERE r.session_id = s.id AND r.state = '{}')"
 SESSIONS = (
     'SELECT prompt, "limit", unfolded, baseline_cost - cost, baseline_sent - sent, subscription, CAST(quota AS TEXT),'
-    " server_held,"
+    " server_held, paused,"
     f" {REVISIONS.format('applied')}, {REVISIONS.format('proposed')}"
     " FROM agent_sessions_session s WHERE owner_id = %s AND live AND format <> 'demo'"
 )
@@ -26,6 +26,7 @@ class Status(NamedTuple):
     subscription: str
     quota: str  # as JSON
     server_held: bool
+    paused: bool
     applied: int
     waiting: int
 
@@ -47,14 +48,15 @@ def _described(session: Status) -> str:
         saving(session.saved, session.unsent, bool(session.subscription)),
         *(_windows(session.quota) if session.subscription else ()),
         f"{session.waiting} to review" if session.waiting else "",
+        "paused" if session.paused else "",
         "history held by the provider" if session.server_held else "",
     ]
     return " · ".join(filter(None, facts))
 
 
-def saving(dollars: float, tokens: int, subscribed: bool) -> str:
-    """A subscriber pays in quota. Nothing is said of too small an amount."""
-    if subscribed:
+def saving(dollars: float, tokens: int, in_tokens: bool) -> str:
+    """A subscriber pays in quota, and so reads it in tokens. Nothing is said of too small an amount."""
+    if in_tokens:
         return f"est. {_tokens(abs(tokens))} {'fewer' if tokens > 0 else 'more'} tokens sent" * (abs(tokens) >= 1000)
     return f"est. saved {'-' * (dollars < 0)}${abs(dollars):.2f}" * (abs(dollars) >= 0.005)
 

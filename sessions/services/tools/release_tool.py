@@ -13,6 +13,7 @@ from sessions.engine.planning.summaries import schedule
 from sessions.protocols.jsonbytes import Json
 from sessions.services.archive import events, snapshots, store
 from sessions.services.archive.snapshots import Snapshot
+from sessions.services.revisions import reviews
 from sessions.services.tools import lookup
 
 Reason = Annotated[str, Meta(min_length=1, max_length=1000)]
@@ -56,6 +57,8 @@ def release(snapshot: Snapshot, ask: Release, by: str) -> Json:
         return {"accepted": [], **answer, "queued": [], "settled": [], "error": error}
     if items:
         _enter(snapshot, Asked(tuple(dict.fromkeys(items)), clean(ask.reason), by), "release-queued")
+        if by != "model":
+            reviews.offer_releases(snapshot.session_id, snapshot.branch)
     wait = States(snapshots.snapshot(snapshot.session_id, snapshot.branch).situation).wait
     return {"accepted": answer["queued"] + answer["settled"], **answer} | ({"wait": wait} if answer["queued"] else {})
 

@@ -54,8 +54,7 @@ def signed(answer: Answer) -> Answer:
 
 def is_declared(tools: Collection[str]) -> bool:
     """Whether a request's own tools include ours. Codex lists them by their bare names, in a namespace."""
-    names = [SERVED_TOOLS.get(name) for name in tools]
-    return "context_expand" in names or {f"mcp__{TOOL_SERVER}", "context_expand"}.issubset(tools)
+    return f"mcp__{TOOL_SERVER}" in tools or not SERVED_TOOLS.keys().isdisjoint(tools)
 
 
 def expect(state: SessionState, branch: BranchState, reply: Sequence[Message]) -> None:
@@ -83,7 +82,8 @@ def take_results(state: SessionState, branch: BranchState, first_new: int, parse
         ran = structs.replace(message, parts=[part for part in ours if part.call in served])
         toolbox.log_calls(state, branch.number, history, [ran])
         if fetches := {part.call for part in ours if part.tool == "context_expand"}:
-            state.touch(branch).route = structs.replace(branch.route, context_tools=bool(fetches & served))
+            denied = fetches.isdisjoint(served)
+            state.touch(branch).route = structs.replace(branch.route, context_tools=not denied, denied=denied)
 
 
 def _conversation(user_id: int, origin: Origin) -> tuple[int, int]:
