@@ -49,7 +49,7 @@ def answer(command: str, words: Sequence[str]) -> str | None:
             if command == "status":
                 return status_line(fetch, user_id, options.get("--session"))
             return _url(fetch, user_id, arguments[0])
-    except (Refused, UnicodeError, sqlite3.Error):
+    except (Refused, sqlite3.Error):
         return None
 
 

@@ -31,6 +31,7 @@ TASKS = {
 }
 MOST_COMPLETIONS = 50
 SCREENFUL = 20
+LARGEST_COUNT = 1_000_000
 
 
 def complete_session(context: typer.Context, incomplete: str) -> list[tuple[str, str]]:
@@ -63,7 +64,7 @@ SessionOrLatest = Annotated[str | None, session_argument("By default, the curren
 ProjectFolder = Annotated[
     str | None, typer.Option("--project", help="Only this folder's project; . for the current one.")
 ]
-Limit = Annotated[int | None, typer.Option("--limit", "-n", min=1, help="At most so many.")]
+Limit = Annotated[int | None, typer.Option("--limit", "-n", min=1, max=LARGEST_COUNT, help="At most so many.")]
 Everything = Annotated[bool, typer.Option("--all", help=f"In a terminal, do not stop at {SCREENFUL}.")]
 
 

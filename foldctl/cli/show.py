@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from foldctl import boot, terminal
-from foldctl.cli import AsJson, Everything, SessionOrLatest, UserName, find_session, how_many
+from foldctl.cli import LARGEST_COUNT, AsJson, Everything, SessionOrLatest, UserName, find_session, how_many
 from foldctl.cli.sessions import as_fields, page_address, state_of
 from sessions.errors import Refused
 
@@ -26,7 +26,7 @@ def show(
         str | None, typer.Option(help="Only this, in full: an id such as T19, or a message's number.")
     ] = None,
     last: Annotated[
-        int | None, typer.Option("--last", "-n", min=0, help="Only so many messages, from the end.")
+        int | None, typer.Option("--last", "-n", min=0, max=LARGEST_COUNT, help="Only so many messages, from the end.")
     ] = None,
     everything: Everything = False,
     full: Annotated[bool, typer.Option("--full", help="With tools' input and output, thinking and notices.")] = False,
@@ -55,8 +55,8 @@ def show(
         terminal.line(found.title or f"Session {found.pk}", bold=True)
         for name, value in _facts(row, outline):
             terminal.echo(f"{name:<10}{terminal.one_line(value)}")
-        if last is None and most is not None and len(outline.line) > most:
-            terminal.echo(f"\nThe last {most} of {len(outline.line):,} messages. --all prints them all.")
+        if last is None and most is not None and (count := len(outline.transcript.messages)) > most:
+            terminal.echo(f"\nThe last {most} of {count:,} messages. --all prints them all.")
     _print(entries, full or item is not None)
 
 
@@ -83,9 +83,7 @@ def _facts(row: "Listed", outline: "Outline") -> Iterator[tuple[str, str]]:
     if session.paused:
         yield "Paused", f"`foldctl review resume {session.pk}` lets it fold again"
     if row.branches:
-        earlier = outline.compacted_from
-        rest = "" if earlier is None else f"what the agent compacted away is in --branch {earlier}"
-        yield "Branch", _joined(f"number {outline.snapshot.branch}", f"{row.branches + 1} in all", rest)
+        yield "Branch", _joined(f"number {outline.snapshot.branch}", f"{row.branches + 1} in all")
     yield "Page", page_address(session)
 
 
@@ -130,7 +128,7 @@ def _caption(entry: "Entry") -> str:
 
 
 def state_note(state: str) -> str:
-    return {"available": "", "elsewhere": "on another branch"}.get(state, state)
+    return {"available": "", "omitted": "left out by the client", "elsewhere": "on another branch"}.get(state, state)
 
 
 def _joined(*facts: str) -> str:

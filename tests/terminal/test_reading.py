@@ -14,6 +14,7 @@ from sessions.errors import Refused
 from sessions.models import Session
 from sessions.services.accounts import permissions
 from tests.logs.samples import Claude, result, text, use
+from tests.terminal.conftest import ROOT
 
 HOSTILE = "\x1b]0;owned\x07\x1b[2J\x9b31m\r[bold red]x[/nothing]\u202e$(touch x)`id`"
 ACTS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]")
@@ -104,6 +105,15 @@ def test_show_prints_the_dialogue_whole_and_a_line_for_each_call(foldctl, stored
     assert [(entry["speaker"], entry["seq"]) for entry in last["entries"]] == [("agent", 3)]
 
 
+def test_show_starts_before_the_agents_own_compaction(foldctl, stored):
+    log = talk("compacted", "The first words.")
+    log.compact("This session is being continued from a previous conversation.")
+    log.user("The last words.")
+    log.reply("after", text("Noted."))
+    stored(log)
+    assert re.search("(?s)left out by the client.*│ The first words.*│ The last words", foldctl("show", "compacted"))
+
+
 def test_with_no_id_the_session_is_this_projects_latest(foldctl, stored, tmp_path, monkeypatch):
     project = tmp_path / "home" / "project"
     for folder in ("src/deep", "vendored/.git", "../new"):
@@ -181,3 +191,10 @@ def test_every_command_is_under_a_task_in_the_help():
     shown = {name for name, command in get_command(cli.application()).commands.items() if not command.hidden}
     assert shown <= {name for names in cli.TASKS.values() for name in names}
     assert re.search("(?s)Get started.* run .*Look at sessions.* show ", CliRunner().invoke(cli.application()).output)
+
+
+def test_every_command_is_in_the_reference():
+    reference = (ROOT / "docs/commands.md").read_text()
+    for name, command in get_command(cli.application()).commands.items():
+        for line in [f"{name} {each}" for each in getattr(command, "commands", ())] or [name]:
+            assert command.hidden or f"`foldctl {line}" in reference, line

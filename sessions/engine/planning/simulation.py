@@ -192,7 +192,7 @@ class Replay:
         plan = planner.plan(situation, cause, self.recording.extracts)
         if isinstance(plan, Plan):
             self.change = plan.change
-            self.waiting = schedule.Waiting(cause, approved=True, automatic=True, since=situation.now)
+            self.waiting = schedule.Waiting(cause, approved=True, automatic=True)
         return isinstance(plan, Plan)
 
     def _request(self, reply: list[Message]) -> None:

@@ -22,6 +22,8 @@ STANDING_TOKEN = (
 
 def user_id(fetch: Fetch, name: str | None) -> int | None:
     """Of the active user of that name, or with no name, of the first admin."""
+    if name and not name.isprintable():  # a database refuses some such characters
+        return None
     row = fetch(FIRST_ADMIN, []) if name is None else fetch(NAMED_USER, [name])
     return row[0] if row else None
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from more_itertools import chunked
 from msgspec import Struct, structs
 
+from sessions.engine.history import outcomes
 from sessions.engine.history.items import parse_id, role_of
 from sessions.engine.history.messages import Block, Kind, Message, clean
 from sessions.engine.history.quotes import excerpt
@@ -38,8 +39,8 @@ class Entry(Struct):
 
 
 def latest(outline: Outline, most: int | None) -> Iterator[Entry]:
-    """Of the branch's last `most` messages, or of all, oldest first."""
-    line = outline.line
+    """Of the conversation's last `most` messages, or of all, oldest first."""
+    line = outline.transcript.messages
     first = 0 if most is None else max(0, len(line) - most)
     before = {message.seq for message in line[max(0, first - CALL_REACH) : first]}
     return (entry for entry in _entries(outline, line[first - len(before) :]) if entry.seq not in before)
@@ -97,9 +98,9 @@ def _whole(outline: Outline, message: Message, place: int, block: Block) -> Entr
         kind=part.kind,
         topic="",
         tool=part.tool,
-        error=part.error,
+        error=block.kind == "result" and outcomes.failed(block),
         state=outline.state_of(message, part),
-        tokens=round(part.tokens * outline.snapshot.situation.meter.scale),
+        tokens=round(part.tokens * outline.scale_of(message)),
         brief=clean(excerpt(brief or block.media_type, transcripts.GLIMPSE)),
         text=clean(text),
     )

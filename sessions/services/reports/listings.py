@@ -69,8 +69,8 @@ def choices(user: User) -> dict[str, list[str]]:
 def described(shown: Sequence[Session]) -> list[Listed]:
     ids = [session.pk for session in shown]
     branches = dict(Branch.objects.filter(session__in=ids).values_list("session").annotate(Count("pk")))
-    proposed = Revision.objects.filter(session__in=ids, state=Revision.State.PROPOSED)
-    waiting = dict(proposed.values_list("session", "number"))
+    proposed = Revision.objects.filter(session__in=ids, state=Revision.State.PROPOSED).order_by("-dry_run", "number")
+    waiting = dict(proposed.values_list("session", "number"))  # the last wins: the planner's own
     return [Listed(session, branches.get(session.pk, 1) - 1, waiting.get(session.pk)) for session in shown]
 
 
