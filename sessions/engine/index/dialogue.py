@@ -13,8 +13,8 @@ from sessions.engine.history.items import CONTROL_TOOLS, item_id
 from sessions.engine.history.messages import ATTACHMENTS, Block, Message, Part
 from sessions.engine.history.quotes import fence, moment, plain, word
 from sessions.engine.history.speech import Utterance
-from sessions.engine.index.extracts import Extract, Extracts
 from sessions.engine.index.lookback import commands_in_text
+from sessions.engine.index.part_texts import Extract, Extracts
 
 
 class Claim(IntEnum):

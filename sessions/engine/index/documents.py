@@ -11,7 +11,7 @@ from sessions.engine.conditions.situation import Situation
 from sessions.engine.history.items import item_id
 from sessions.engine.history.messages import Message
 from sessions.engine.history.quotes import excerpt, fence, moment, word
-from sessions.engine.index.extracts import Extract, Extracts
+from sessions.engine.index.part_texts import Extract, Extracts
 
 DOCUMENT = re.compile(r"(?<![\w.-])[\w.-]{1,120}\.(?:md|mdx|markdown|txt|rst|adoc|org)\b", re.IGNORECASE)
 ISSUE = re.compile(r"(?:#|\b(?:issues?|pull|pr)[/ ]#?)(\d{1,7})\b", re.IGNORECASE)

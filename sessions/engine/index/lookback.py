@@ -14,7 +14,7 @@ from sessions.engine.history.items import CONTROL_TOOLS, item_id
 from sessions.engine.history.messages import Message
 from sessions.engine.history.quotes import moment, word
 from sessions.engine.index.actions import acts_in_text, ends_in_action
-from sessions.engine.index.extracts import Extract, Extracts
+from sessions.engine.index.part_texts import Extract, Extracts
 
 Voice = Literal["user", "agent", "call", "output"]
 STEPS = 400

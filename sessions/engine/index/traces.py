@@ -7,8 +7,8 @@ from itertools import takewhile
 
 from sessions.engine.history.messages import Part
 from sessions.engine.history.quotes import excerpt, fence, moment, word
-from sessions.engine.index.extracts import Extract, Extracts
 from sessions.engine.index.lookback import Item
+from sessions.engine.index.part_texts import Extract, Extracts
 
 Count = Callable[[str], int]
 

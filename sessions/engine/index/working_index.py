@@ -20,11 +20,11 @@ from sessions.engine.history.quotes import CLOSE, OPEN
 from sessions.engine.index import dialogue, documents, traces
 from sessions.engine.index.dialogue import Claim, Entry
 from sessions.engine.index.excerpts import spellings_of, working_set
-from sessions.engine.index.extracts import Extracts
 from sessions.engine.index.frames import Files, frame, tier_of
 from sessions.engine.index.glossary import glossary
 from sessions.engine.index.lookback import Item, look_back
 from sessions.engine.index.names import names_in
+from sessions.engine.index.part_texts import Extracts
 from sessions.engine.index.traces import Traces
 
 REWRITTEN_TO = 0.8  # of the dialogue's budget, which leaves room to grow

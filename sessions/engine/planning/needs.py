@@ -9,8 +9,8 @@ from msgspec import Struct
 from sessions.engine.history.messages import Message
 from sessions.engine.history.surface import Surface
 from sessions.engine.index.actions import acts_in_text, ends_in_action
-from sessions.engine.index.extracts import Extract, Extracts
 from sessions.engine.index.names import names_in
+from sessions.engine.index.part_texts import Extract, Extracts
 
 NeedKind = Literal["name", "line"]
 

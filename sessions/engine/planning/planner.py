@@ -7,8 +7,8 @@ from sessions.engine.conditions.situation import MARGIN, URGENT, Cause, Decision
 from sessions.engine.history.ledger import Applied, Change, Fold
 from sessions.engine.history.messages import Texts
 from sessions.engine.index import dialogue
-from sessions.engine.index.extracts import Extracts
 from sessions.engine.index.frames import Files, make_fold
+from sessions.engine.index.part_texts import Extracts
 from sessions.engine.index.tiers import sampled_index
 from sessions.engine.index.working_index import working_fold
 from sessions.engine.planning.releases import make_releases

@@ -17,7 +17,7 @@ from sessions.engine.history.messages import Head, Message, Texts
 from sessions.engine.history.quotes import fence, fenced
 from sessions.engine.history.surface import Surface
 from sessions.engine.index import dialogue
-from sessions.engine.index.extracts import Extracts
+from sessions.engine.index.part_texts import Extracts
 from sessions.engine.planning import planner, schedule, timing
 from sessions.engine.planning.needs import Lack, Needs
 from sessions.engine.planning.observations import count_step, observe, reset_waste

@@ -14,7 +14,7 @@ from sessions.engine.conditions.meter import HIGHEST_SCALE, LOWEST_SCALE
 from sessions.engine.conditions.policy import resolve
 from sessions.engine.conditions.thresholds import Bounds
 from sessions.engine.history.messages import Head, Message, clean
-from sessions.engine.index.extracts import Extracts
+from sessions.engine.index.part_texts import Extracts
 from sessions.engine.planning.simulation import BlindStep, Outcome, Recording, Step, simulate
 from sessions.errors import NotFound, Refused
 from sessions.models import Branch, Job, Request, Session
