@@ -5,6 +5,7 @@ python -m benchmarks.importing [FOLDER]     without a folder, on 15 and on 150 g
 The floor only unpacks and parses the same files, and counts their messages' text with tiktoken.
 """
 
+import io
 import json
 import os
 import random
@@ -14,8 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from importlib import import_module
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 
 import tiktoken
@@ -23,15 +23,20 @@ import tiktoken
 ROOT = Path(__file__).parent.parent
 ROUNDS = 3
 USUAL = 15  # logs
-# Tokens are counted in a second thread, so with a core to spare the wall time falls below the CPU time.
-CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
+STEPS = 415  # which makes them 42 MB
+# A second thread counts tokens and a second process prices the sessions, so a spare core lowers the wall time.
+CLOCKS = {
+    "wall": time.perf_counter,
+    "main thread": time.thread_time,
+    "all CPU": lambda: time.process_time() + os.times().children_user + os.times().children_system,
+}
 
 
-def generate(folder: Path, sessions: int, steps: int = 300) -> Path:
+def generate(folder: Path, sessions: int, steps: int = 300, first: int = 0) -> Path:
     """Results are slices of Python's own library, with the sizes that real ones have."""
     source = "".join(path.read_text(errors="replace") for path in sorted(Path(os.__file__).parent.glob("*.py")))
     folder.mkdir()
-    for session in range(sessions):
+    for session in range(first, first + sessions):
         chance = random.Random(session)
         records = []
 
@@ -60,22 +65,27 @@ def generate(folder: Path, sessions: int, steps: int = 300) -> Path:
 
 
 def measure(task: str, folder: Path, home: str, code: Path = ROOT) -> dict[str, float]:
-    """In a new process. Django, the vocabulary and the prices load before the clock starts."""
+    """In a new process. Start-up is over before the clock starts."""
     environment = {key: value for key, value in os.environ.items() if key not in ("DATABASE_URL", "REDIS_URL")}
     environment |= {"FOLDCTL_HOME": home, "HOME": home, "PYTHONPATH": str(code), "PYTHONSAFEPATH": "1"}
     return json.loads(subprocess.check_output([sys.executable, __file__, task, str(folder)], env=environment))
 
 
-def importer(folder: Path, released: bool) -> Callable[[], None]:
-    imports = import_module("sessions.services.transfer." + ("importing" if released else "imports"))
-    owner = import_module("sessions.services." + ("users.people" if released else "accounts.callers")).local_user()
+def importer(folder: Path) -> Callable[[], None]:
+    """The command itself, in whichever version is on the path. A first, tiny import loads all that it needs."""
+    from typer.main import get_command
 
-    def work() -> None:
-        report = imports.Report()
-        imports.import_files(owner.pk, imports.find([folder], report), report, lambda done, total: None)
-        assert report.sessions
-        assert not report.failed, report.failed
+    from foldctl import boot, cli
 
+    command = get_command(cli.application())
+
+    def work(logs: Path = folder) -> None:
+        with redirect_stdout(io.TextIOWrapper(io.BytesIO())):
+            assert not command.main(["import", "--json", str(logs)], standalone_mode=False)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        work(generate(Path(scratch, "logs"), 1, steps=1, first=10**4))
+    boot.open_store = lambda: None
     return work
 
 
@@ -113,10 +123,7 @@ def run(task: str, folder: Path) -> None:
 
     boot.open_store()
 
-    from sessions.services.policy import catalog
-
-    catalog.warm_up()
-    work = floor(folder) if task == "floor" else importer(folder, task == "released")
+    work = floor(folder) if task == "floor" else importer(folder)
     start = {name: clock() for name, clock in CLOCKS.items()}
     work()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
@@ -128,7 +135,7 @@ def one_round(folder: Path) -> dict[str, dict[str, float]]:
 
     with tempfile.TemporaryDirectory() as old, tempfile.TemporaryDirectory() as new:
         return {
-            "released": measure("released", folder, old, released.source()),
+            "released": measure("import", folder, old, released.source()),
             "first": measure("import", folder, new),
             "again": measure("import", folder, new),
             "floor": measure("floor", folder, new),
@@ -154,7 +161,7 @@ def main() -> None:
         return
     for logs, rounds in ((USUAL, ROUNDS), (10 * USUAL, 1)):
         with tempfile.TemporaryDirectory() as scratch:
-            compare(generate(Path(scratch, "logs"), logs), rounds)
+            compare(generate(Path(scratch, "logs"), logs, STEPS), rounds)
 
 
 if __name__ == "__main__":

@@ -1,3 +1,4 @@
+import gc
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -5,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from foldctl import boot, terminal
+from foldctl import boot, tally_process, terminal
 from foldctl.cli import UserName
 from sessions.errors import Refused
 
@@ -127,12 +128,23 @@ def _run(owner_id: int, files: "list[File]", report: "Report") -> None:
     from rich.console import Console
     from rich.progress import DownloadColumn, Progress
 
+    from sessions.services.reports import tallies
     from sessions.services.transfer import imports
 
+    gc.freeze()
+    gc.set_threshold(50_000)  # a log is millions of objects without cycles, which each collection would walk
+    files = imports.report_unchanged(owner_id, files, report)
+    size = sum(file.size for file in files)
     columns = *Progress.get_default_columns(), DownloadColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
-        task = bar.add_task("Importing")
-        imports.import_files(owner_id, files, report, lambda done, total: bar.update(task, completed=done, total=total))
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
+    with bar, tally_process.beside(size) as tally:
+        task = bar.add_task("Importing", total=size)
+        imports.read_files(owner_id, files, report, lambda done, total: bar.update(task, completed=done), tally)
+        # The other process works from the first session on, and this one from the last.
+        for imported in reversed(report.sessions.values()):
+            if imported.added_calls:
+                tallies.store([imported.session])
+    tallies.store(report.sessions)
 
 
 def _show(report: "Report", as_json: bool, sums: bool = True) -> None:

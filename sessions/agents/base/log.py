@@ -132,8 +132,9 @@ def seconds(time: object) -> float:
     """An ISO date, or seconds or milliseconds since 1970. No time is 0."""
     if isinstance(time, str) and "-" in time:
         moment = datetime.fromisoformat(time)
-        time = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    number = convert(time or 0, float, strict=False)
+        number = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    else:
+        number = convert(time or 0, float, strict=False)
     number = number / 1000 if number > LAST_SECOND else number
     if not 0 <= number <= LAST_SECOND:
         raise ValueError(f"{time} is not a time")

@@ -117,8 +117,9 @@ def may_be_log(path: PurePath) -> bool:
     return (suffix in SUFFIXES or suffix in ARCHIVES) and not path.name.startswith("._")
 
 
-def _order(path: PurePath) -> tuple[int, PurePath]:
-    return len(path.parts), path  # sub-agents lie below their session
+def _order(path: PurePath) -> tuple[str, ...]:
+    """A session's sub-agents lie in a folder of its file's name, and follow that file."""
+    return *path.parent.parts, path.name.partition(".")[0], "", path.name
 
 
 def changed(owner_id: int, files: list[File]) -> tuple[list[File], int]:
@@ -129,20 +130,23 @@ def changed(owner_id: int, files: list[File]) -> tuple[list[File], int]:
 
 def import_files(owner_id: int, files: list[File], report: Report, progress: Callable[[int, int], None]) -> None:
     """`progress` is called with the bytes done and their total."""
-    read_files(owner_id, files, report, progress)
+    read_files(owner_id, report_unchanged(owner_id, files, report), report, progress)
     tallies.store(report.sessions)  # there may be no worker to do it, and a report may not write
 
 
 def read_files(
-    owner_id: int, files: list[File], report: Report, progress: Callable[[int, int], None] = lambda done, total: None
+    owner_id: int,
+    files: list[File],
+    report: Report,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+    stored: Callable[[int], None] = lambda session_id: None,
 ) -> None:
     """Without the cost report's figures, which a log that is still growing would outdate at once."""
+    done = 0
     total = sum(file.size for file in files)
-    files = _report_unchanged(owner_id, files, report)
-    done = total - sum(file.size for file in files)
     progress(done, total)
     for some in sliced(files, FILES_AT_ONCE):
-        run = Run(owner_id, report)
+        run = Run(owner_id, report, stored)
         for file in some:
 
             def tick(share: float, start: int = done, size: int = file.size) -> None:
@@ -156,7 +160,7 @@ def read_files(
     progress(total, total)
 
 
-def _report_unchanged(owner_id: int, files: list[File], report: Report) -> list[File]:
+def report_unchanged(owner_id: int, files: list[File], report: Report) -> list[File]:
     """Returns the others."""
     known = log_index.unchanged(owner_id, {file.path: file.stamp for file in files if not file.uploaded_as})
     settled = {file: known[file.path] for file in files if file.path in known and _stands(known[file.path], file)}
@@ -190,9 +194,12 @@ class Origin(Struct, frozen=True):
 class Run:
     """Stores each log once the next has been read, so that the tokens of one are counted while the other is written."""
 
-    def __init__(self, owner_id: int, report: Report) -> None:
+    def __init__(self, owner_id: int, report: Report, stored: Callable[[int], None]) -> None:
+        """`stored` is given a session's id when the files go on to another."""
         self.owner_id = owner_id
         self.report = report
+        self.stored = stored
+        self.session_id: int | None = None
         self.outcomes: dict[Path, Outcome] = {}
         self.waiting: tuple[Origin, Log, Future[dict[str, int]] | None] | None = None
 
@@ -208,6 +215,7 @@ class Run:
 
     def finish(self) -> None:
         self._store_waiting()
+        self._go_on_to(None)
         if self.outcomes:
             log_index.remember(self.owner_id, self.outcomes)
 
@@ -274,9 +282,18 @@ class Run:
         return origin.named
 
     def _note(self, origin: Origin, stored: Stored, format_: str) -> None:
+        self._go_on_to(stored.session_id)
         reading = origin.outcome.readings[stored.session_id] = _reading(stored, format_)
         for imported in _described([reading]):
             self.report.add(structs.replace(imported, added_messages=stored.messages, added_calls=stored.calls))
+
+    def _go_on_to(self, session_id: int | None) -> None:
+        """A session stays in memory for its sub-agents' files, and for the gateway if that uses it."""
+        if self.session_id and self.session_id != session_id:
+            if not store.cached(self.session_id).live:
+                store.forget(self.session_id)
+            self.stored(self.session_id)
+        self.session_id = session_id
 
     @contextmanager
     def _reporting(self, origin: Origin) -> Iterator[None]:
@@ -301,9 +318,6 @@ def _reading(stored: Stored, format_: str) -> Reading:
     with store.reading(stored.session_id) as state:
         messages = {message.slot: message for message in state.messages}.values()
         version = state.version
-        live = state.live
-    if not live:  # the gateway may be about to use it
-        store.forget(stored.session_id)
     return Reading(
         session_id=stored.session_id,
         format=format_,
