@@ -131,6 +131,10 @@ def binds(model: str) -> bool:
     return version >= ((5, 1) if family in ("fable", "mythos") else (5, 5))
 
 
+def max_images(window: int | None) -> int | None:
+    return 600 if (window or 0) >= 1_000_000 else 100
+
+
 def _release(model: str) -> tuple[str, tuple[int, int]]:
     found = MODEL_VERSION.search(model)
     return (found[1], (int(found[2]), int(found[3] or 0))) if found else ("", (0, 0))

@@ -18,6 +18,7 @@ MAX_IMAGES: int | None = None
 ATTACHED = ("image_url", "file", "input_audio")
 _splitter = Splitter("messages")
 binds = openai.binds
+max_images = openai.max_images
 user_text = openai.user_text
 error = openai.error
 refusal = refusals.refusal

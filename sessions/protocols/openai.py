@@ -60,6 +60,11 @@ def binds(model: str) -> bool:
     return False
 
 
+def max_images(window: int | None) -> int | None:
+    """It differs by server, and is learned from a refusal."""
+    return None
+
+
 def arguments(spelled: object) -> str:
     """Clients parse a call's arguments and write them anew."""
     if not isinstance(spelled, str):

@@ -24,6 +24,7 @@ TOOL_ITEM = re.compile(rb'"type":\s*"additional_tools"')
 DROPPED = b'{"type":"reasoning","summary":[]}'
 _splitter = Splitter("input")
 binds = openai.binds
+max_images = openai.max_images
 user_text = openai.user_text
 error = openai.error
 refusal = refusals.refusal

@@ -134,6 +134,8 @@ class Wire(Protocol):
     MAX_BYTES: int | None
     MAX_IMAGES: int | None
 
+    def max_images(self, window: int | None) -> int | None: ...
+
     def endpoint(self, path: str) -> Endpoint | None: ...
 
     def split(self, body: bytes) -> Envelope:

@@ -19,8 +19,10 @@ from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
 
 from sessions.engine.conditions.policy import Policy, Resolved
+from sessions.services.accounts import permissions
 from sessions.services.policy import descriptions
 from sessions.services.policy.policy_files import BadPolicy, PolicyFile, read_policy
+from sessions.services.proxy import recovery
 from sessions.services.reports import policy_drafts, policy_editor, simulations
 from sessions.services.reports.policy_drafts import Draft
 from sessions.services.reports.policy_editor import Scope
@@ -86,6 +88,16 @@ def saved(request: SignedIn, scope: Scope, kept: Sequence[str] = ()) -> HttpResp
 @require_POST
 def forget(request: SignedIn, learned_id: int) -> HttpResponse:
     policy_editor.forget(request.user, learned_id)
+    return _forgotten(request)
+
+
+@require_POST
+def forget_guesses(request: SignedIn, session_id: int) -> HttpResponse:
+    recovery.forget_guesses(permissions.session_for(request.user, session_id, "own").pk)
+    return _forgotten(request)
+
+
+def _forgotten(request: SignedIn) -> HttpResponse:
     messages.success(request, _("Forgotten. If it still holds, the provider's next error will show it again."))
     return back(request, reverse("policy"))
 
@@ -115,6 +127,7 @@ def _context(scope: Scope, form: LayerForm) -> dict[str, Any]:
             (titles[n], getattr(thresholds, n), labels.SOURCES[getattr(thresholds, f"{n}_source")]) for n in titles
         ],
         "layers": layers,
+        "guesses": scope.session and recovery.guesses(scope.session.pk),
         "learned_limits": policy_editor.learned_limits(scope.user),
     }
 

@@ -65,6 +65,7 @@ session_patterns = [
     path("revisions/<int:revision>/undo/", approvals.undo, name="undo"),
     path("policy/", policy.edit, name="session-policy"),
     path("policy/import/", policy.import_file, name="session-policy-import"),
+    path("policy/forget/", policy.forget_guesses, name="forget-guesses"),
     path("simulation/", simulation.choose, name="session-simulation"),
     path("simulation/<int:job_id>/", simulation.run, name="session-simulation-run"),
     path("dry-run/", session_actions.dry_run, name="dry-run"),

@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 
 from sessions.models import ModelLimit
+from sessions.services.archive import snapshots
 from sessions.services.policy import policies
 from sessions.services.reports import inspections
 from sessions.services.transfer import verification
@@ -99,6 +100,17 @@ def test_an_overflow_in_unknown_words_is_folded(make_agent, provider, user, prot
     assert (taken(user), learned(user)) == (["trial_fold"], [])
     assert revisions(user)[0].cause == "overflow" and "context_expand" in provider.last.tools
     assert not verification.verify(session_of(user)).problems
+
+
+def test_a_guessed_limit_is_shown_with_its_session_and_can_be_forgotten(make_agent, provider, user, client):
+    provider.objects_to = lambda request: request.tokens > 14_000
+    turn(make_agent("chat", model="house-model"), provider, steps=10)
+    session = session_of(user)
+    client.force_login(user)
+    assert "The provider takes about 13," in client.get(f"/sessions/{session.pk}/policy/").text
+    client.post(f"/sessions/{session.pk}/policy/forget/")
+    assert snapshots.snapshot(session.pk).situation.thresholds.limit is None
+    assert "Learned in this session" not in client.get(f"/sessions/{session.pk}/policy/").text
 
 
 def test_a_kept_fold_shows_in_the_inspector_as_it_was_sent(agent, provider, user):

@@ -15,7 +15,7 @@ from sessions.protocols import WIRES
 from sessions.protocols.wire import Refusal
 from sessions.services.accounts import callers
 from sessions.services.archive import events, store
-from sessions.services.archive.branches import BranchState
+from sessions.services.archive.branches import BranchState, Route
 from sessions.services.archive.snapshots import Snapshot
 from sessions.services.archive.state import SessionState
 from sessions.services.policy import policies
@@ -24,6 +24,7 @@ from sessions.services.proxy.requests import Sent
 from sessions.services.revisions import plans
 
 GUESS = 0.9  # of a refused size, where the provider does not name its limit
+UNGUESSED = {"limit": None, "max_bytes": None, "max_images": None, "compacted_at": None, "as_sent_until": 0}
 
 
 class Lesson(Struct, frozen=True):
@@ -140,3 +141,17 @@ def recover(sent: Sent, refusal: Refusal, lesson: Lesson, now: float) -> Sent | 
     sent = take_note(sent, refusal, lesson, keep=True)
     changed = lesson.thinking or plans.force(sent.session_id, sent.branch, sent.caller, "overflow", now)
     return sent if changed else None
+
+
+def guesses(session_id: int) -> dict[str, int]:
+    """What the session's main conversation has learned for itself, by the fields of `Route`."""
+    with store.reading(session_id) as state:
+        route = state.branch().route if state.branches else Route()
+    return {name: value for name in UNGUESSED if (value := getattr(route, name))}
+
+
+def forget_guesses(session_id: int) -> None:
+    with store.editing(session_id) as state:
+        for branch in state.branches.values():
+            if (route := structs.replace(branch.route, **UNGUESSED)) != branch.route:
+                state.touch(branch).route = route

@@ -129,7 +129,7 @@ def _prepare(arrival: Arrival, found: int | None, clock: Clock) -> Prepared:
         if arrival.envelope.server_held:
             events.log(state, branch.number, "passed-through", "server_held")
             return _seal(state, branch, arrival, Purpose.UNFOLDED, [], clock())
-        if branch.length < branch.route.as_sent_until and _fits_unfolded(state, branch, arrival):
+        if branch.route.as_sent_until and _fits_unfolded(state, branch, arrival):
             return _seal(state, branch, arrival, Purpose.UNFOLDED, [], clock())
         if branch.route.served:
             served_calls.take_results(state, branch, arrived, arrival.parsed)
@@ -189,8 +189,9 @@ def _set_route(state: SessionState, branch: BranchState, arrival: Arrival) -> No
     if (old.model, old.upstream) == (route.model, route.upstream):
         # The guess was made under one output allowance. A smaller one may leave more room.
         limit = old.limit if route.max_output >= old.max_output else None
+        until = old.as_sent_until if branch.length < old.as_sent_until else 0
         route = structs.replace(
-            route, limit=limit, max_bytes=old.max_bytes, max_images=old.max_images, as_sent_until=old.as_sent_until
+            route, limit=limit, max_bytes=old.max_bytes, max_images=old.max_images, as_sent_until=until
         )
     route = structs.replace(
         route,
