@@ -6,7 +6,7 @@ import uuid
 import pytest
 from django.utils import timezone
 
-from sessions.models import SearchFilter
+from sessions.models import SearchFilter, Session
 from sessions.services.archive import contents, search_filters
 from sessions.services.archive.codecs import compress
 from sessions.services.archive.search_filters import Probe, Sets
@@ -114,6 +114,14 @@ def test_a_filter_that_was_being_made_during_a_purge_is_not_stored(user, load, m
     made = Sets.of
     monkeypatch.setattr(Sets, "of", lambda texts: purges.purge(user, "cold is the night") and made(texts))
     search_filters.make(session.pk, 10)
+    assert not session.search_filters.exists()
+
+
+def test_the_gateways_own_worker_waits_for_a_pause(user, load, settings):
+    settings.REDIS_URL = ""
+    session = load(OUTPUTS)
+    Session.objects.create(owner=user)
+    search_filters.catch_up()
     assert not session.search_filters.exists()
 
 

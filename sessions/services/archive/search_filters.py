@@ -1,15 +1,15 @@
 """Filters that rule a text out of a run of messages, so that search need not read them.
 
-A text can be in a run only if each of its words is part of one of the run's words, and likewise for its other signs.
-That holds for one character and for Chinese, which the databases' own indexes miss. A worker makes the filters, so no
-import or request waits for one, and messages that have none are read.
+A text can be in a run only if each of its words is part of one of the run's words, likewise for its other signs, and
+if its words meet as some do there. That holds for one character and for Chinese, which the databases' own indexes
+miss. A worker makes the filters, so no import or request waits for one, and messages that have none are read.
 """
 
 import string
 import time
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
-from itertools import pairwise
+from itertools import accumulate
 from typing import NamedTuple
 
 from django.conf import settings
@@ -26,13 +26,13 @@ from sessions.services.archive import contents
 from sessions.services.archive.codecs import Blob, compress, decompress
 
 RUN = 256  # messages in one filter
-SESSIONS_AT_ONCE = 50
+SESSIONS_AT_ONCE = 100
 FEWEST_MESSAGES = 2_000  # a user who has fewer needs no filter: reading them all takes some 20 ms
 QUIET = timedelta(seconds=30)
 WORK_SECONDS = 10  # in one go
 # Stored filters depend on the next four. To change one, delete them all in a migration.
 WORD = (string.ascii_letters + string.digits + "_").encode()
-EDGE = 3  # characters of each word in a pair
+EDGE = 3  # characters on each side of a pair
 BYTES_PER_PAIR = 1.25  # with three bits set for each, 2% of absent pairs seem present
 BIT_SHIFTS = (0, 16, 32)
 ONLY_WORDS = bytes(byte if byte in WORD else ord(" ") for byte in range(256))
@@ -63,12 +63,8 @@ class Probe:
     """What a filter must hold for a search text to be in its messages."""
 
     def __init__(self, wanted: bytes) -> None:
-        spaced = wanted.translate(ONLY_WORDS)
-        words = spaced.split()
-        # The text may start and end inside a word. If little of that is given, its edge is unknown.
-        start = 1 if 0 < len(spaced.partition(b" ")[0]) < EDGE else 0
-        end = -1 if 0 < len(spaced.rpartition(b" ")[2]) < EDGE else None
-        needs = {"signs": wanted.translate(ONLY_SIGNS).split(), "pairs": _pairs(words[start:end]), "words": words}
+        words = wanted.translate(ONLY_WORDS).split()
+        needs = {"signs": wanted.translate(ONLY_SIGNS).split(), "pairs": _pairs(words), "words": words}
         self.needs = {column: set(members) for column, members in needs.items() if members}
 
     def may_match(self, stored: Iterable[Blob]) -> bool:
@@ -81,7 +77,7 @@ class Probe:
     def _is_held(self, column: str, stored: Blob) -> bool:
         held = decompress(stored)
         if column == "pairs":
-            return all(held[place] & bit for pair in self.needs[column] for place, bit in _bits(pair, len(held)))
+            return all(held[bit >> 3] >> (bit & 7) & 1 for bit in _bits(self.needs[column], 8 * len(held)))
         return all(member in held for member in self.needs[column])
 
 
@@ -181,17 +177,18 @@ def _texts(session_id: int, first: int, count: int) -> list[bytes]:
 
 
 def _pairs(words: list[bytes]) -> list[bytes]:
-    return [left[-EDGE:] + right[:EDGE] for left, right in pairwise(words)]
+    """The characters around each gap. They reach past short words, which tells phrases of common ones apart."""
+    joined = b"".join(words)
+    last = len(joined) - EDGE
+    return [joined[gap - EDGE : gap + EDGE] for gap in accumulate(map(len, words)) if EDGE <= gap <= last]
 
 
 def _bloom(pairs: set[bytes]) -> bytes:
     held = bytearray(round(len(pairs) * BYTES_PER_PAIR) + 1)
-    for pair in pairs:
-        for place, bit in _bits(pair, len(held)):
-            held[place] |= bit
+    for bit in _bits(pairs, 8 * len(held)):
+        held[bit >> 3] |= 1 << (bit & 7)
     return bytes(held)
 
 
-def _bits(pair: bytes, size: int) -> list[tuple[int, int]]:
-    hashed = xxh3_64_intdigest(pair)
-    return [((hashed >> shift + 3) % size, 1 << (hashed >> shift & 7)) for shift in BIT_SHIFTS]
+def _bits(pairs: set[bytes], size: int) -> list[int]:
+    return [(hashed >> shift) % size for hashed in map(xxh3_64_intdigest, pairs) for shift in BIT_SHIFTS]

@@ -1,0 +1,133 @@
+"""A search that finds nothing, through the page and to its end, against `grep -ri` on the unpacked logs.
+
+python -m benchmarks.search [FOLDER]     without a folder, on generated Claude Code logs
+
+The large archive holds each session ten times, and grep reads ten copies of each log. With TEST_POSTGRES_URL, the
+archive is in a new database on that server, whose own processor time only the wall clock shows.
+"""
+
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks.importing import generate
+from benchmarks.pages import search_to_the_end
+from foldctl import boot
+from tests.released import empty_store
+
+ROUNDS = 5
+COPIES = 10
+QUERIES = ("zebracrossing", "the file is not a test", "database is locked", "git push failed", "找不到的斑马线", "龘")
+
+
+class Milliseconds(NamedTuple):
+    cpu: float
+    wall: float
+
+
+def best(work: Callable[[], object], rounds: int = ROUNDS) -> Milliseconds:
+    def clocks() -> tuple[float, float]:
+        children = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return time.process_time() + children.ru_utime + children.ru_stime, time.perf_counter()
+
+    times = []
+    for _ in range(rounds):
+        before = clocks()
+        work()
+        times.append([1000 * (end - start) for start, end in zip(before, clocks(), strict=True)])
+    return Milliseconds(*map(min, zip(*times, strict=True)))
+
+
+def load(user: Any, logs: Path, raw: Path) -> None:
+    """Import the logs, and unpack them for grep."""
+    from sessions.agents.base.compression import unpacked
+    from sessions.services.transfer import imports
+
+    report = imports.Report()
+    files = imports.find([logs], report)
+    imports.import_files(user.pk, files, report, lambda done, total: None)
+    raw.mkdir(parents=True)
+    for number, file in enumerate(files):
+        with file.path.open("rb") as packed, unpacked(packed, file.size) as (stream, _):
+            (raw / str(number)).write_bytes(stream.read())
+
+
+def multiply(user: Any, raw: Path) -> None:
+    """Only the rows that a search with no hit reads. Each copy gets filters of its own."""
+    from sessions.models import Message, Session
+    from sessions.services import database
+
+    for session in list(user.agent_sessions.all()):
+        rows = list(session.messages.values("seq", "content_id", "role", "shape"))
+        with database.writing():
+            for _ in range(1, COPIES):
+                copy = Session.objects.create(owner=user, active_at=session.active_at)
+                database.insert_many(Message, [row | {"session_id": copy.pk} for row in rows])
+    for number in range(1, COPIES):
+        shutil.copytree(raw, raw.with_name(str(number)))
+
+
+def make_filters() -> None:
+    from sessions.services.archive import search_filters
+
+    for run in search_filters.missing():
+        search_filters.make(*run)
+
+
+def compare(user: Any, raw: Path) -> None:
+    from django.db.models.functions import Length
+    from django.test import Client
+    from django.urls import reverse
+
+    from sessions.models import Message, SearchFilter
+
+    client = Client(headers={"host": "localhost"})
+    client.force_login(user)
+
+    def search(query: str) -> float:
+        return search_to_the_end(client, reverse("search", query={"q": query}))
+
+    def grep(query: str) -> int:
+        return subprocess.run(["grep", "-riq", query, raw], env=os.environ | {"LC_ALL": "C.UTF-8"}).returncode
+
+    SearchFilter.objects.all().delete()
+    unfiltered = best(partial(search, QUERIES[0]), 2)
+    making = best(make_filters, 1)
+    stored = sum(SearchFilter.objects.values_list(Length("signs") + Length("pairs") + Length("words"), flat=True))
+    logs = sum(path.stat().st_size for path in raw.rglob("*") if path.is_file())
+    print(f"\n{Message.objects.count():,} messages, from {logs / 1e6:.0f} MB of logs.")
+    print(f"Filters take {stored / 1e6:.1f} MB, and {making.cpu / 1000:.1f} s of processor time to make.")
+    print(f"Until then, a search with no hit takes {unfiltered.cpu:.0f} ms of it.\n")
+    print("| Search with no hit | foldctl, ms | grep -ri, ms | Ratio | Ratio, wall clock |\n|---" + "|--:" * 4 + "|")
+    for query in filter(grep, QUERIES):  # grep exits with 1 if it finds nothing
+        ours = best(partial(search, query))
+        theirs = best(partial(grep, query))
+        ratios = f"{ours.cpu / theirs.cpu:.2f} | {ours.wall / theirs.wall:.2f}"
+        print(f"| `{query}` | {ours.cpu:.0f} | {theirs.cpu:.0f} | {ratios} |")
+
+
+def main(scratch: Path) -> None:
+    os.environ |= {"FOLDCTL_HOME": str(scratch / "home"), "REDIS_URL": ""} | empty_store()
+    boot.open_store()
+
+    from sessions.services.accounts import callers
+
+    user = callers.local_user()
+    raw = scratch / "raw"
+    load(user, Path(sys.argv[1]) if sys.argv[1:] else generate(scratch / "logs", 21), raw / "0")
+    compare(user, raw)
+    multiply(user, raw / "0")
+    compare(user, raw)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        main(Path(folder))
