@@ -139,8 +139,14 @@ class Texts(Protocol):
 
 
 def digest(*fields: str | bytes) -> bytes:
-    encoded = [field.encode("utf-8", "surrogatepass") if isinstance(field, str) else field for field in fields]
-    return hashlib.sha256(b"".join([b"%d:%b" % (len(data), data) for data in encoded])).digest()[:16]
+    framed = bytearray()
+    for each in fields:
+        if not each:  # most of a block's fields are empty
+            framed += b"0:"
+        else:
+            data = each.encode("utf-8", "surrogatepass") if isinstance(each, str) else each
+            framed += b"%d:%b" % (len(data), data)
+    return hashlib.sha256(framed).digest()[:16]
 
 
 def is_issued(call: str) -> bool:
@@ -150,7 +156,8 @@ def is_issued(call: str) -> bool:
 
 def clean(text: str) -> str:
     """Text that every database and page can hold: no NUL, no lone surrogate."""
-    return text.encode(errors="replace").decode().replace("\0", "\ufffd")
+    whole = text if text.isascii() else text.encode(errors="replace").decode()
+    return whole.replace("\0", "\ufffd")
 
 
 def last_reply(messages: Sequence[Identity | Message]) -> range:

@@ -12,7 +12,7 @@ from more_itertools import sliced
 from sessions.engine.history.items import CONTROL_TOOLS, TOOL_SERVER
 from sessions.engine.history.messages import Block, Message, Part, Texts, label
 from sessions.engine.index.actions import COMMAND_CHARS, COMMAND_KEYS
-from sessions.engine.index.extracts import BATCH, Extract
+from sessions.engine.index.part_texts import BATCH, Extract
 from sessions.engine.planning.repeats import Repeats
 
 Cause = Literal[

@@ -15,7 +15,16 @@ from sessions.engine.conditions.economics import Prices
 from sessions.engine.conditions.meter import HIGHEST_SCALE, HOUR, LOWEST_SCALE, Usage
 from sessions.engine.history.messages import Message, label
 from sessions.engine.planning.causes import THINKING, UNRECORDED, Account, Causes, Place, account_of
-from sessions.engine.planning.prompts import SHOWN_CHARS, Definition, Item, Prompt, Sent, change_between, first_edited
+from sessions.engine.planning.prompts import (
+    SHOWN_CHARS,
+    Definition,
+    Item,
+    Prompt,
+    Sent,
+    change_between,
+    first_edited,
+    reworded,
+)
 from sessions.engine.planning.sheets import QUARTER, Change, Page, Sheet, Step, Totals
 
 LEAST_SAMPLE = 500  # tokens
@@ -154,9 +163,9 @@ class Charger:
         unrecorded_before = self._unrecorded if self._last else bill.usage.prompt
         self._measure(bill, self._local + sum(item.tokens for item in came))
         old_unrecorded = min(unrecorded_before, self._unrecorded)
-        old = old_unrecorded + self._local * self._scale
+        kept = old_unrecorded + (self._local + reworded(came, went)) * self._scale if went else bill.usage.prompt
         rates = rates_of(bill)
-        rebuilt = self._charge_miss(page, bill, rates, old if went else bill.usage.prompt, head_before, went)
+        rebuilt = self._charge_miss(page, bill, rates, kept, head_before, went)
         self._charge_prompt(page, bill, rates, bill.usage.cache_read + rebuilt, old_unrecorded, came)
         self._charge_output(page, bill, rates, reply)
         if bill.usage.cache_write:

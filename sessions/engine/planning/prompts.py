@@ -105,6 +105,16 @@ def _of_head(head: Sequence[Definition], sent: Sent) -> Keyed:
         yield "tools", Item(Account("foldctl", "tools"), tools.tokens)
 
 
+def reworded(came: Sequence[Item], went: Sequence[Item]) -> float:
+    """The tokens of the head that were sent before too, in a block that has since changed a little."""
+    sizes = Counter[Account](), Counter[Account]()
+    for size, items in zip(sizes, (came, went), strict=True):
+        for item in items:
+            if item.place is None and item.account.cause != "foldctl":
+                size[item.account] += round(item.tokens)
+    return (sizes[0] & sizes[1]).total()
+
+
 def change_between(before: Sequence[Definition], after: Sequence[Definition], went: Sequence[Item]) -> Change | None:
     """The first difference, in the order in which a cache reads: the tools, the system prompt, messages."""
     old, new = ({each.tool: each.text for each in head if each.tool} for head in (before, after))

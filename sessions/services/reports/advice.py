@@ -158,7 +158,7 @@ def note(account: Account, step: Step, project: str) -> str:
     if account.cause == "rereads":
         return _code(account.name.removeprefix(f"{project}/" if project else ""))
     if account.cause == "mcp":
-        return _("The latest request")
+        return _("A request that carried them")
     return _code(step.command or account.name)
 
 

@@ -20,6 +20,9 @@ from sessions.services.reports.tallies import COSTS
 
 Source = Literal["live", "imported"]
 MOST_DAYS = 36_500
+# No call lies beyond these, and a time at the calendar's very end cannot change its zone.
+EARLIEST = date(1900, 1, 1)
+LATEST = date(9000, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -42,14 +45,20 @@ class Period:
         if days:
             end = timezone.now().replace(minute=0, second=0, microsecond=0) + timedelta(hours=1)
             return cls(zone, (end - timedelta(days=days)).timestamp(), end.timestamp())
-        start = datetime.combine(since, time.min, zone).timestamp() if since else -math.inf
-        return cls(zone, start, datetime.combine(until, time(23, 59, 59), zone).timestamp() + 1 if until else math.inf)
+        return cls(
+            zone, _midnight(since, zone) if since else -math.inf, _midnight(until, zone, 1) if until else math.inf
+        )
 
     def __contains__(self, at: float) -> bool:
         return self.start <= at < self.end
 
     def day(self, at: float) -> date:
         return datetime.fromtimestamp(at, self.zone).date()
+
+
+def _midnight(day: date, zone: tzinfo, days_later: int = 0) -> float:
+    held = min(max(day, EARLIEST), LATEST)
+    return datetime.combine(held + timedelta(days=days_later), time.min, zone).timestamp()
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from heapq import nlargest
 from itertools import chain, islice, zip_longest
 
 from sessions.engine.planning.causes import Account
@@ -145,9 +146,8 @@ def _evidence(case: Case, sheets: dict[int, list[Sheet]], scope: Scope) -> list[
 def _steps(topic: Topic, spender: Spender, sheets: list[Sheet], scope: Scope) -> Iterator[Evidence]:
     lines = (line for sheet in filter(scope.covers, sheets) for line in sheet.lines if line.steps)
     steps = [(line.account, step) for line in lines if topic_of(line.account) == topic for step in line.steps]
-    if topic[0] == "unused_server":  # every request is alike
-        steps = sorted(steps, key=lambda pair: pair[1].at)[-1:]
-    for account, step in sorted(steps, key=lambda pair: -pair[1].tokens):
+    most = 1 if topic[0] == "unused_server" else MOST_EVIDENCE  # its requests are all alike
+    for account, step in nlargest(most, steps, key=lambda pair: pair[1].tokens):
         yield _shown(spender, account, step)
 
 

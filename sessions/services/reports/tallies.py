@@ -105,9 +105,11 @@ class Replay:
             surface.hide(self._state.messages[seq] for seq in row.hidden)
         return surface
 
-    def reply(self) -> list[Message]:
-        """To the request that was last asked for."""
-        following = (self._state.messages[self._slots[n]] for n in range(self._taken, len(self._slots)))
+    def reply(self, row: Row, later: Row | None) -> list[Message]:
+        """To the request that was last asked for. One reply can follow another, so it ends where the `later` begins."""
+        room = later.length - row.length if later and later.length > row.length else len(self._slots)
+        places = range(self._taken, len(self._slots))[:room]
+        following = (self._state.messages[self._slots[place]] for place in places)
         return list(takewhile(lambda message: message.role == "assistant", following))
 
     def _enter(self, count: int) -> None:
@@ -148,13 +150,13 @@ class Tally:
             charger.assume(self._bill(parent, before), self.head(before.head_id, parent.route.agent), sent)
         replay = Replay(self.state, branch)
         prunings = sorted(self.prunings, key=lambda pruning: pruning[0], reverse=True)
-        for row in paced(rows):
+        for row, later in paced(zip(rows, [*rows[1:], None], strict=True)):
             pruned = set[str]()
             while prunings and prunings[-1][0] <= row.at:
                 pruned.update(prunings.pop()[1].get("calls", ()) if row.imported else ())
             sent = replay.sent(row)
             head = self.head(row.head_id, branch.route.agent)
-            charger.charge(self._bill(branch, row), head, sent, replay.reply(), pruned)
+            charger.charge(self._bill(branch, row), head, sent, replay.reply(row, later), pruned)
         charger.close()
 
     def _before(self, branch: BranchState, first: Row) -> Row | None:
