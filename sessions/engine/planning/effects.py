@@ -12,7 +12,7 @@ from msgspec import Struct, field
 from sessions.engine.conditions.economics import Prices
 from sessions.engine.history.ledger import Entry, Ledger
 from sessions.engine.history.messages import Message, Part, Texts, label
-from sessions.engine.index.extracts import Extract
+from sessions.engine.index.part_texts import Extract
 from sessions.engine.planning.rates import Count, Rates, band_of
 from sessions.engine.planning.repeats import Output, Repeats, results
 

@@ -53,17 +53,17 @@ class Player:
                 owner_id=self.owner_id, key=f"demo-{secrets.token_hex(8)}", agent=project.agent, format="demo",
                 created_at=at, active_at=at,
             )  # fmt: skip
-        self._set_mode("auto")
+        self._set_policy({})
         for number, (task, pause) in enumerate(zip(project.tasks, cycle(project.pauses))):
             self._pause(pause)
-            if number == len(project.tasks) - project.reviewed_turns:
-                self._set_mode("review")
+            if project.last_policy and number == len(project.tasks) - 1:
+                self._set_policy(project.last_policy)
             self.history.append({"role": "user", "content": [blocks.text(task)]})
             self._turn(number)
         return self.session.pk
 
-    def _set_mode(self, mode: str) -> None:
-        settings = {"preset": "balanced", "mode": mode} | self.project.policy
+    def _set_policy(self, changes: dict[str, object]) -> None:
+        settings = {"preset": "balanced", "mode": "auto"} | self.project.policy | changes
         policies.save(self.owner_id, settings, session_id=self.session.pk)
 
     def _turn(self, number: int) -> None:

@@ -50,7 +50,7 @@ class Project(Struct, frozen=True):
     late_server: str = ""  # one that the user connects halfway through
     references: tuple[str, ...] = ()  # documents that the agent reads at the start, and again once they are folded
     favourite: str = ""  # a file that it reads in every turn
-    reviewed_turns: int = 0  # at the end, under review
+    last_policy: dict[str, object] = {}  # what the user changes before the last task
 
     @property
     def folder(self) -> str:
@@ -109,8 +109,9 @@ PROJECTS = (
             "The calendar export still uses floating times. Follow the same rules there.",
             "Add tests for Sydney, Berlin and Santiago.",
         ),
-        14, 1.5, {"preset": "thrifty", "trigger_tokens": 56_000}, (40, 120, 400), servers=("jira",), reviewed_turns=1,
-        references=tuple(f"docs/{name}.md" for name in ("time-zones", "recurrence", "schema", "api", "errors", "style")),
+        14, 1.5, {"preset": "thrifty", "trigger_tokens": 56_000}, (40, 120, 400), servers=("jira",),
+        last_policy={"mode": "review", "trigger_tokens": 67_000},
+        references=tuple(f"docs/{name}.md" for name in ("zones", "recurrence", "schema", "api", "errors", "style")),
     ),
 )  # fmt: skip
 
@@ -141,9 +142,7 @@ def tools(servers: Iterable[str]) -> list[Json]:
 
 
 def _server_tool(server: str, name: str) -> Json:
-    about = (
-        "Narrows the call to this {0}. Give its key or its id; if it is left out, the workspace's default {0} applies."
-    )
+    about = "Narrows the call to this {0}. Give its key or its id; if it is left out, the default {0} applies."
     properties = {option: {"type": "string", "description": about.format(option)} for option in OPTIONS}
     return {
         "name": f"mcp__{server}__{name}",

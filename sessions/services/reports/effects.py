@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from functools import lru_cache
+from heapq import nlargest
 from typing import Any
 
 from django.contrib.auth.models import User
@@ -40,11 +41,13 @@ class Effects(Struct):
 
     counts: dict[Kind, Count]
     revisions: int
+    oldest: float = 0.0  # the earliest time at which one of them was last in force
 
     @classmethod
     def of(cls, periods: Sequence[Period]) -> "Effects":
         counts = {kind: rates.total(period.counts[kind] for period in periods) for kind in KINDS}
-        return cls(counts, sum(1 for period in periods if period.revision))
+        oldest = min((period.until for period in periods), default=0.0)
+        return cls(counts, sum(1 for period in periods if period.revision), oldest)
 
     @property
     def times(self) -> int:
@@ -63,6 +66,11 @@ class Effects(Struct):
             tokens=round(sum(count.excess * count.tokens for count in counts)),
             cost=sum(count.excess * count.cost for count in counts),
         )
+
+
+class Detail(Struct):
+    periods: list[Period] = []
+    incidents: list[Incident] = []
 
 
 class Subject(Struct):
@@ -115,23 +123,22 @@ class Overall(Struct):
 
 def of_session(session: Session) -> Effects | None:
     """None until a revision has been applied."""
-    periods = measurements.summaries(EFFECTS, _revised([session.pk])).get(session.pk)
-    effects = Effects.of(periods or [])
-    return effects if effects.revisions else None
+    effects = measurements.summaries(EFFECTS, _revised([session.pk])).get(session.pk)
+    return effects if effects and effects.revisions else None
 
 
-def subjects(session: Session, revision: int | None = None) -> list[Subject]:
-    return _by_subject(each for each in _incidents(session) if revision in (None, each.revision))
+def subjects(session: Session) -> list[Subject]:
+    return _by_subject(_detail(session).incidents)
 
 
 def after_each(session: Session, revisions: Iterable[int | None]) -> dict[int, After]:
     """By number, for those of these revisions under which a step was made."""
     wanted = set(filter(None, revisions))
-    periods = measurements.summaries(EFFECTS, _revised([session.pk])).get(session.pk, []) if wanted else []
-    incidents = map_reduce(_incidents(session) if periods else [], lambda incident: incident.revision)
+    detail = _detail(session) if wanted else Detail()
+    incidents = map_reduce(detail.incidents, lambda incident: incident.revision)
     return {
         period.revision: After(period.steps, Effects.of([period]), _by_subject(incidents.get(period.revision, [])))
-        for period in periods
+        for period in detail.periods
         if period.revision in wanted
     }
 
@@ -141,26 +148,27 @@ def overall(user: User, since: datetime) -> Overall | None:
     sessions = _revised(overviews.counted(user, since).values("pk"))
     waiting = list(EFFECTS.outdated(sessions).order_by("-active_at").values_list("pk", flat=True)[AT_WORK:])
     start = since.timestamp()
-    measured = measurements.summaries(EFFECTS, sessions.exclude(pk__in=waiting))
-    recent = {pk: Effects.of([each for each in periods if each.until >= start]) for pk, periods in measured.items()}
+    recent = measurements.summaries(EFFECTS, sessions.exclude(pk__in=waiting))
+    older = sessions.filter(pk__in=[pk for pk, effects in recent.items() if effects.oldest < start])
+    for pk, detail in measurements.details(EFFECTS, older).items():
+        recent[pk] = Effects.of([period for period in detail.periods if period.until >= start])
     found = {pk: effects for pk, effects in recent.items() if effects.revisions}
     if not found:
         return None
     counts = {kind: rates.total((each.counts[kind] for each in found.values()), independent=True) for kind in KINDS}
     together = Effects(counts, sum(each.revisions for each in found.values()))
     # One session's trouble can be lost among many, and a little in each can show only together.
-    excess = max(together.excess, rates.total(each.excess for each in found.values()), key=lambda count: count.times)
-    return Overall(together, excess, len(found), len(waiting), _worst(found))
+    hurt = {pk: each for pk, each in found.items() if each.verdict == "excess"}
+    excess = max(together.excess, rates.total(each.excess for each in hurt.values()), key=lambda count: count.times)
+    return Overall(together, excess, len(found), len(waiting), _worst(hurt or found))
 
 
 def _worst(found: dict[int, Effects]) -> list[Listed]:
-    """The sessions with an excess. If none has one, those that went back for most."""
-    ranked = sorted(found, key=lambda pk: (found[pk].excess.times, found[pk].times), reverse=True)[:WORST]
-    chosen = [pk for pk in ranked if found[pk].excess.times] or [pk for pk in ranked if found[pk].times]
-    sessions = Session.objects.in_bulk(chosen)
-    incidents = measurements.details(EFFECTS, Session.objects.filter(pk__in=chosen))
-    listed = (pk for pk in chosen if pk in sessions and incidents.get(pk))
-    return [Listed(sessions[pk], found[pk], _by_subject(incidents[pk])[0]) for pk in listed]
+    """The sessions that went back for most."""
+    ranked = nlargest(WORST, found, key=lambda pk: found[pk].times)
+    sessions = Session.objects.in_bulk([pk for pk in ranked if found[pk].times])
+    dearest = ((pk, subjects(sessions[pk])) for pk in ranked if pk in sessions)
+    return [Listed(sessions[pk], found[pk], each[0]) for pk, each in dearest if each]
 
 
 def more_cautious(owner_id: int, session: Session | None = None) -> str | None:
@@ -182,8 +190,8 @@ def _revised(ids: Any) -> QuerySet[Session]:
     return Session.objects.filter(Exists(applied), pk__in=ids, live=True)
 
 
-def _incidents(session: Session) -> list[Incident]:
-    return measurements.details(EFFECTS, _revised([session.pk])).get(session.pk, [])
+def _detail(session: Session) -> Detail:
+    return measurements.details(EFFECTS, _revised([session.pk])).get(session.pk, Detail())
 
 
 def _by_subject(incidents: Iterable[Incident]) -> list[Subject]:
@@ -218,9 +226,9 @@ class Line(Struct):
         return [archive[seq] for slot in self.slots for seq in rounds.get(slot, (slot,))]
 
 
-def take(session_id: int) -> tuple[list[Period], list[Incident]]:
+def take(session_id: int) -> tuple[Effects, Detail]:
     if not _revised([session_id]).exists():
-        return [], []
+        return Effects.of([]), Detail()
     with store.reading(session_id) as state:
         lines = [Line.of(branch, state.entries) for _, branch in sorted(state.branches.items())]
         archive = state.messages[:]
@@ -240,7 +248,8 @@ def take(session_id: int) -> tuple[list[Period], list[Incident]]:
         for line, messages in shown:
             if line.id in steps:
                 tally.add(messages, line.entries, steps[line.id], scans[line.thread], line.scale)
-    return tally.finish()
+    detail = Detail(*tally.finish())
+    return Effects.of(detail.periods), detail
 
 
 @lru_cache(maxsize=AT_WORK)
@@ -267,4 +276,4 @@ def _steps(session_id: int, caller: Caller, lines: dict[int, Line]) -> dict[int,
     return steps
 
 
-EFFECTS = Measure("effects", 1, take, list[Period], list[Incident], live_only=True)
+EFFECTS = Measure("effects", 2, take, Effects, Detail, live_only=True)
