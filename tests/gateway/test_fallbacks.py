@@ -107,7 +107,10 @@ def test_a_guessed_limit_is_shown_with_its_session_and_can_be_forgotten(make_age
     turn(make_agent("chat", model="house-model"), provider, steps=10)
     session = session_of(user)
     client.force_login(user)
-    assert "The provider takes about 13," in client.get(f"/sessions/{session.pk}/policy/").text
+    refused = next(request.tokens for request in provider.requests if request.refused)
+    guess = snapshots.snapshot(session.pk).situation.thresholds.limit
+    assert guess == pytest.approx(0.9 * refused, rel=0.02)
+    assert f"The provider takes about {guess:,} tokens" in client.get(f"/sessions/{session.pk}/policy/").text
     client.post(f"/sessions/{session.pk}/policy/forget/")
     assert snapshots.snapshot(session.pk).situation.thresholds.limit is None
     assert "Learned in this session" not in client.get(f"/sessions/{session.pk}/policy/").text
