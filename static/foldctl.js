@@ -42,6 +42,7 @@ on("htmx:xhr:progress", "form[data-upload]", (form, { detail }) =>
   Object.assign(form.querySelector("progress"), { max: detail.total, value: detail.loaded, hidden: false }),
 );
 on("htmx:xhr:loadend", "form[data-upload]", (form) => (form.querySelector("progress").hidden = true));
+on("htmx:afterRequest", "form[data-upload]", (form, { detail }) => detail.xhr.status < 400 && form.reset());
 
 // A search box would turn pasted line breaks into spaces, and then nothing matches.
 on("beforeinput", "[data-lines]", (box, event) => {
