@@ -141,11 +141,19 @@ def _volumes(volume: Volume, revision: Revision) -> Iterator[tuple[str, object, 
     counts = {
         _("By kind"): {str(label_for(kind, "part")): size for kind, size in volume.by_kind.items()},
         _("By tool"): volume.by_tool,
-        _("By file"): {within(path, revision.session.project): size for path, size in volume.by_file.items()},
+        _("By file"): {
+            _name_first(within(path, revision.session.project)): size for path, size in volume.by_file.items()
+        },
     }
     for title, sizes in counts.items():
         if bars := [charts.Bar(name, size, revision.kind) for name, size in sizes.items()]:
             yield title, charts.ranked(bars[:RANKED]), len(bars[RANKED:])
+
+
+def _name_first(path: str) -> str:
+    """A long label is cut at its end."""
+    folder, _slash, name = path.rpartition("/")
+    return f"{name} · {folder}" if folder else path
 
 
 def _undo(revision: Revision) -> dict[str, object]:

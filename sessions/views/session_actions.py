@@ -54,7 +54,6 @@ def release(request: SignedIn, session_id: int) -> HttpResponse:
     if "error" in answer:
         raise Refused("Only a tool result or an attachment that is not pinned can be released.")
     if answer["queued"]:
-        reviews.offer_releases(session_id, here.branch)
         said = {"id": name, "wait": label_for(answer["wait"], "reason")}
         messages.success(request, _("%(id)s is queued for release: %(wait)s.") % said)
     return back(request)

@@ -21,7 +21,6 @@ def states(user):
 
 def queue(api, session, *ids):
     api("POST", f"/sessions/{session.pk}/tools/context_release", {"ids": ids, "reason": "Read."})
-    reviews.offer_releases(session.pk)
 
 
 def queued(session):
@@ -140,6 +139,17 @@ def test_a_discarded_dry_run_leaves_an_event_and_no_file(api, session, user, pol
     assert api.post(f"{path}/1/approve").status_code == 409
     api("POST", f"{path}/2/approve")
     assert "early0 line 77:" in Path(files.archive).read_text() and Path(files.tiers, f"{tier}.md").exists()
+
+
+def test_a_proposal_whose_words_the_agent_rewrote_is_dropped_not_approved(session, user, agent, provider):
+    turn(agent, provider, "Use tabs.", steps=1)
+    turn(agent, provider, steps=3)
+    tried = reviews.dry_run(session.pk, user)
+    agent.history[agent.turns[1]] = agent.voice.user("Use spaces.", None)
+    agent.say("Next.")
+    with pytest.raises(Stale):
+        reviews.approve(tried, user)
+    assert states(user) == ["superseded"]
 
 
 def test_only_a_dry_run_can_be_discarded(proposal, user):

@@ -92,7 +92,9 @@ def play(server, provider, make_user):
     return both
 
 
-@pytest.mark.parametrize("fate", ["left", "reject", "discard"])
+@pytest.mark.parametrize(
+    "fate", ["left", *(pytest.param(fate, marks=pytest.mark.slow) for fate in ("reject", "discard"))]
+)
 def test_a_dry_run_changes_no_later_request(play, fate):
     def meddle(twin, n):
         if n == 2 and fate == "left":

@@ -85,7 +85,6 @@ class Meter(Struct, omit_defaults=True):
     direct_size: int = 0  # the last prompt, if the client's limit was known
     direct_prompts: dict[str, DirectPrompt] = {}  # the last to each model
     direct_compactions: dict[int, int] = {}  # by the item of a reply, what is left of the history up to it
-    compacted: int = 0
     # The history's size when a person last rejected each. The planner asks again once that has changed enough.
     fold_rejected_at: int = 0
     release_rejected_at: int = 0

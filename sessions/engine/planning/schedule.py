@@ -15,7 +15,6 @@ class Waiting(Struct, frozen=True):
     cause: Cause
     approved: bool
     automatic: bool  # it approved itself
-    since: float = 0.0
 
 
 class Next(Struct, frozen=True):

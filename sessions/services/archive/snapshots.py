@@ -120,7 +120,7 @@ def _conditions(caller: Caller, session_id: int, protocol: str, route: Route) ->
     client_limit = compaction_limit(route.agent, agent_window, route.max_output, compacted_at)
     bounds = Bounds(
         window, route.max_output, client_limit, min(limits, default=None),
-        route.max_bytes or wire.MAX_BYTES, route.max_images or wire.MAX_IMAGES,
+        route.max_bytes or wire.MAX_BYTES, route.max_images or wire.max_images(window),
     )  # fmt: skip
     return resolved.policy, bounds, thresholds_for(resolved, bounds)
 

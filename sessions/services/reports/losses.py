@@ -17,7 +17,7 @@ from sessions.engine.history.surface import Surface
 from sessions.engine.index import dialogue
 from sessions.engine.index.actions import action_of
 from sessions.engine.index.dialogue import Claim, Entry
-from sessions.engine.index.extracts import BATCH, Extracts
+from sessions.engine.index.part_texts import BATCH, Extracts
 from sessions.services.reports.transcripts import GLIMPSE, LARGEST_ACTION
 
 Subject = Literal["user", "plan", "answer"]

@@ -119,9 +119,8 @@ def compact_now(session_id: int, user: User, branch: int | None = None, reworks:
 def approve(revision: Revision, user: User) -> Revision | None:
     """It applies with the branch's next request. Returns the one that it replaces, if a person had approved that."""
     revision.refresh_from_db()
-    change = change_of(revision)
-    if revision.state == State.PROPOSED and revision.asked_by_id and revision.session.live and change.fold:
-        plans.write_files(snapshots.snapshot(revision.session_id, revision.branch.number), change.fold)
+    if revision.state == State.PROPOSED and revision.session.live:
+        _make_ready(revision)
     with store.editing(revision.session_id) as state:
         branch = _branch_of(state, revision)
         if revision.state in (State.APPROVED, State.APPLIED):
@@ -130,10 +129,6 @@ def approve(revision: Revision, user: User) -> Revision | None:
             raise Refused("A fold on an imported session is only a dry run, so it cannot be approved.")
         by = user.get_username()
         rival = state.open.get(branch.number) if revision.is_preview else None
-        if revision.state == State.PROPOSED and lifecycle.obstacle(state, branch, revision, change):
-            raise Stale(
-                "The agent has changed what revision {revision} removes. Plan it afresh.", revision=revision.number
-            )
         if rival:
             lifecycle.drop(state, branch, rival, "other_approved", by)
         # Only what it really changes is kept, since rejecting it later takes that back.
@@ -285,6 +280,22 @@ def _propose(session_id: int, branch: int | None, cause: Cause, origin: Origin, 
     with store.editing(session_id) as state:
         proposed = lifecycle.propose(state, state.branch(snapshot.branch), outcome, snapshot.situation, False, origin)
     return Revision.objects.get(pk=proposed.pk)
+
+
+def _make_ready(revision: Revision) -> None:
+    """Drop a proposal that can no longer apply, and write the files of one that a person drafted."""
+    change = change_of(revision)
+    with store.editing(revision.session_id) as state:
+        branch = _branch_of(state, revision)
+        obstacle = lifecycle.obstacle(state, branch, revision, change) if revision.state == State.PROPOSED else ""
+        if obstacle:
+            lifecycle.drop(state, branch, revision, obstacle)
+    if obstacle:
+        raise Stale(
+            "The agent has changed what revision {revision} removes, so it cannot apply.", revision=revision.number
+        )
+    if change.fold and revision.asked_by_id:
+        plans.write_files(snapshots.snapshot(revision.session_id, branch.number), change.fold)
 
 
 def _offer_releases(state: SessionState, branch: BranchState) -> None:
