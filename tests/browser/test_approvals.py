@@ -76,7 +76,7 @@ def test_a_small_release_is_priced_proposed_and_cancelled(page, go, session, use
         button(page, re.compile(name)).click()
         expect(page.locator("#held")).to_contain_text(name[9:-1])
     page.locator("#held").get_by_role("button", name="Cancel the release of T5").click()
-    expect(page.locator("#planner")).to_contain_text(re.compile("1 release is queued.*of thinking lost", re.DOTALL))
+    expect(page.locator("#planner")).to_contain_text(re.compile("of thinking lost.*1 release is queued", re.DOTALL))
     go("approvals")
     page.get_by_role("link", name="Review").click()
     expect(page.locator("#volumes")).to_contain_text("Thinking")

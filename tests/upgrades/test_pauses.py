@@ -13,7 +13,8 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
 targets = MigrationExecutor(connection).loader.graph.leaf_nodes("auth") + [("agent_sessions", "0013_log_files")]
-apps = MigrationExecutor(connection).migrate(targets).apps
+MigrationExecutor(connection).migrate(targets)
+apps = MigrationExecutor(connection).loader.project_state(targets).apps
 owner = apps.get_model("auth", "User").objects.create(username="old")
 for title, meter in (("held", {"held": True}), ("free", {})):
     session = apps.get_model("agent_sessions", "Session").objects.create(owner=owner, title=title, live=True)
