@@ -38,6 +38,7 @@ def simulate(
     from sessions.services.reports import simulations
 
     gc.freeze()  # a replay makes many small objects, and each collection would walk all of Django
+    gc.set_threshold(5_000)
     owner = callers.local_user(user)
     sessions = list(owner.agent_sessions.order_by("pk")) if session is None else [find_session(owner, session)]
     if not sessions:

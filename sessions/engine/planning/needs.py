@@ -55,7 +55,7 @@ class Needs:
                 if message.slot not in ledger.covered and (part.kind == "call" or part.item not in ledger.released):
                     break
             else:
-                if not any(text in section.text for section in ledger.sections):
+                if not any(text in section.text for section in reversed(ledger.sections)):
                     lacks.append(Lack(kind, text, sources[count - 1].message.seq))
         return lacks
 
