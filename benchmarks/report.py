@@ -9,10 +9,10 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from benchmarks.importing import generate
+from benchmarks.importing import STEPS, USUAL, generate
 
-FEW = 15
-MANY = 150
+FEW = USUAL
+MANY = 10 * USUAL
 ROUNDS = 9
 TARGET = 3
 
@@ -64,7 +64,7 @@ def main(scratch: Path) -> None:
     from sessions.services.accounts import callers
     from sessions.services.transfer import imports
 
-    logs = sorted(generate(scratch / "logs", MANY).iterdir())
+    logs = sorted(generate(scratch / "logs", MANY, STEPS).iterdir())
     times = []
     for some in (logs[:FEW], logs[FEW:]):
         print(f"Importing {len(some)} logs.", file=sys.stderr)

@@ -175,6 +175,19 @@ def test_our_summary_calls_are_on_the_bill_and_a_refused_request_is_not(agent, p
     assert part(adds_up(user), "foldctl", "summaries").dollars == approx(sum(each.cost for each in summaries))
 
 
+def test_a_shells_output_is_divided_among_its_dearest_commands(user, load):
+    log = Billed()
+    log.say()
+    for n in range(25):
+        log.call("Bash", words(1_000), command=f"tool{n}")
+    log.answer()
+    load(log.records)
+    commands = {each.label: each.tokens for each in part(adds_up(user), "results", "Bash").parts}
+    assert commands == {f"tool{n}": 1_000 * (25 - n) for n in range(20)} | {
+        "Other commands": 1_000 * (5 + 4 + 3 + 2 + 1)
+    }
+
+
 def test_a_model_without_prices_counts_as_tokens(user, load):
     log = Billed()
     log.say()

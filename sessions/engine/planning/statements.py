@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import Literal
 
+from more_itertools import partition
 from msgspec import Struct
 
 from sessions.engine.planning.causes import Account, server_of
@@ -11,7 +13,9 @@ from sessions.engine.planning.sheets import Line, Sheet, Totals
 
 Kind = Literal["unused_server", "long_output", "rereads", "pauses", "breaks", "client_change", "unexplained"]
 Topic = tuple[Kind, str]  # with the server, the command or tool, or what the client changed
+Amount = tuple[tuple[str, str, str], float, int]  # an account, its dollars and its tokens
 
+MOST_NAMED = 20  # commands and files
 DOMINANT_SHARE = 0.04  # of the session's cost
 LEAST_OUTPUT = 10_000  # tokens, over all runs
 LEAST_RUN = 500  # tokens, on average
@@ -36,7 +40,7 @@ class Statement(Struct, array_like=True, gc=False):
     totals: Totals
     models: dict[str, Totals]
     quarters: list[tuple[int, float, int, int]]  # start, dollars, tokens and calls, in order
-    parts: list[tuple[tuple[str, str, str], float, int]]  # an account, its dollars and its tokens
+    parts: list[Amount]
     leads: list[Lead]
     called: list[str]  # MCP servers
     hour_cost: float
@@ -54,19 +58,45 @@ def statement(sheets: Sequence[Sheet]) -> Statement:
         totals=totals,
         models=dict(models),
         quarters=[(each.start, each.totals.dollars, each.totals.tokens, each.totals.calls) for each in sheets],
-        parts=[(line.account, line.dollars, round(line.tokens)) for line in merged(lines, by_server=True)],
+        parts=abridged(summed((_shown(line.account), line.dollars, round(line.tokens)) for line in lines)),
         leads=[lead for lead in _leads(lines) if _stands_out(lead, totals.dollars, called)],
         called=sorted(called),
         hour_cost=sum(sheet.hour_cost for sheet in sheets),
     )
 
 
-def merged(lines: Iterable[Line], by_server: bool = False) -> list[Line]:
+def summed(amounts: Iterable[Amount]) -> list[Amount]:
+    dollars = defaultdict[tuple[str, str, str], float](float)
+    tokens = defaultdict[tuple[str, str, str], int](int)
+    for account, cost, size in amounts:
+        dollars[account] += cost
+        tokens[account] += size
+    return [(account, cost, tokens[account]) for account, cost in dollars.items() if tokens[account] or cost > 1e-9]
+
+
+def abridged(amounts: list[Amount]) -> list[Amount]:
+    """There is no end to commands and files, so all but the dearest lose their names."""
+    rest, named = partition(lambda amount: _nameless(amount[0]) != amount[0], amounts)
+    ranked = sorted(named, key=itemgetter(1, 2), reverse=True)
+    others = [(_nameless(account), dollars, tokens) for account, dollars, tokens in ranked[MOST_NAMED:]]
+    return summed([*rest, *ranked[:MOST_NAMED], *others])
+
+
+def _nameless(account: tuple[str, str, str]) -> tuple[str, str, str]:
+    cause, name, _ = account
+    return cause, "" if cause == "rereads" else name, ""
+
+
+def _shown(account: Account) -> Account:
+    """Only the CSV divides a server into its tools, or the client's changes into their kinds."""
+    return account if account.cause == "results" else account._replace(detail="")
+
+
+def merged(lines: Iterable[Line]) -> list[Line]:
     """One line for each account, without its steps."""
     sums: dict[Account, Line] = {}
     for line in lines:
-        account = line.account._replace(detail="") if by_server and line.account.cause == "mcp" else line.account
-        total = sums.get(account) or sums.setdefault(account, Line(account))
+        total = sums.get(line.account) or sums.setdefault(line.account, Line(line.account))
         total.dollars += line.dollars
         total.tokens += line.tokens
         total.count += line.count

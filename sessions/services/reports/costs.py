@@ -1,10 +1,10 @@
 """Where the money goes: a period's bill by cause, project, agent, model, day and session."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
+from itertools import chain
 from typing import TypeVar
 
 from django.contrib.auth.models import User
@@ -12,12 +12,13 @@ from django.utils.functional import Promise
 from django.utils.translation import gettext_lazy as _
 
 from sessions.engine.planning.sheets import Totals
-from sessions.engine.planning.statements import Statement
+from sessions.engine.planning.statements import Statement, abridged, summed
 from sessions.services.reports import cost_scopes, findings
 from sessions.services.reports.cost_scopes import Period, Scope, Spender
 from sessions.services.reports.findings import Finding
 
 MOST_SESSIONS = 10
+OTHER_COMMANDS = _("Other commands")
 LABELS: dict[tuple[str, ...], Promise] = {
     ("system",): _("System prompt"),
     ("definitions",): _("Tool definitions"),
@@ -38,6 +39,7 @@ LABELS: dict[tuple[str, ...], Promise] = {
     ("user", "text"): _("Text"),
     ("user", "attachments"): _("Images and files"),
     ("results", ""): _("Of unknown tools"),
+    ("rereads", ""): _("Other files"),
     ("replies", ""): _("Text"),
     ("output", ""): _("Text"),
     ("thinking", "written"): _("Writing it"),
@@ -164,26 +166,18 @@ def _by_day(statements: Sequence[tuple[Spender, Statement]], period: Period) -> 
 
 
 def _by_cause(statements: Iterable[Statement]) -> list[Part]:
-    dollars = defaultdict[tuple[str, str, str], float](float)
-    tokens = defaultdict[tuple[str, str, str], int](int)
-    for each in statements:
-        for account, cost, size in each.parts:
-            dollars[account] += cost
-            tokens[account] += size
+    amounts = abridged(summed(chain.from_iterable(each.parts for each in statements)))
+    shells = {name for (_cause, name, command), _dollars, _tokens in amounts if command}
     parts: dict[tuple[str, ...], Part] = {(): Part("", "")}
-    for account, cost in dollars.items():
-        for path in _paths(account) if tokens[account] or cost > 1e-9 else ():
+    for account, dollars, tokens in amounts:
+        cause, name, _command = account
+        depth = 1 + bool(name or (cause, name) in LABELS) + (cause == "results" and name in shells)
+        for path in (account[:length] for length in range(1, depth + 1)):
             if path not in parts:
-                parts[path] = Part(path[-1], str(LABELS.get(path, path[-1])))
+                parts[path] = Part(path[-1], str(LABELS.get(path, path[-1] or OTHER_COMMANDS)))
                 parts[path[:-1]].parts.append(parts[path])
-            parts[path].dollars += cost
-            parts[path].tokens += tokens[account]
+            parts[path].dollars += dollars
+            parts[path].tokens += tokens
     for part in parts.values():
         part.parts = _dearest_first(part.parts)
     return parts[()].parts
-
-
-def _paths(account: tuple[str, str, str]) -> list[tuple[str, ...]]:
-    cause, name, detail = account
-    depth = 1 + bool(name or (cause, name) in LABELS) + bool(detail and cause == "results")
-    return [account[:length] for length in range(1, depth + 1)]

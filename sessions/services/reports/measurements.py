@@ -3,6 +3,7 @@
 Only an import and the worker store them. A reader that finds none for a session as it now is works them out in memory.
 """
 
+import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -21,6 +22,7 @@ from sessions.models import Measurement, Session
 from sessions.services import database
 from sessions.services.archive.codecs import Blob, compress, decompress, pack, unpack
 
+logger = logging.getLogger(__name__)
 Summary = TypeVar("Summary")
 Detail = TypeVar("Detail")
 QUIET = timedelta(minutes=2)  # a session at work would be outdated at once, and its requests would wait for us
@@ -83,7 +85,10 @@ def catch_up(measures: Iterable[Measure[Any, Any]]) -> None:
         for stamp in list(measure.outdated(quiet).order_by("-active_at").values_list("pk", "version", "epoch")):
             if time.monotonic() > deadline:
                 return
-            _store(measure, *stamp)
+            try:
+                _store(measure, *stamp)
+            except Exception:  # or one damaged session would hold up all those after it, at every turn
+                logger.exception("The %s of session %s could not be measured", measure.kind, stamp[0])
 
 
 def forget(owner_id: int) -> None:

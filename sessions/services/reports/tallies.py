@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import cache, lru_cache
 from itertools import pairwise, takewhile
 
+from django.db import Error as DatabaseError
 from django.db.models import Q
 from more_itertools import map_reduce, partition, sliced
 from msgspec import Struct, structs
@@ -205,7 +206,7 @@ def take(session_id: int) -> tuple[Statement, list[Sheet]]:
     try:
         state.refresh()
         sheets = Tally(state, rows).sheets()
-    except NotFound:
+    except (NotFound, DatabaseError):
         raise
     except Exception:  # one damaged session must not take the report with it, nor drop out of the bill
         logger.exception("Session %s could not be charged by cause", session_id)
