@@ -47,6 +47,7 @@ def test_a_folder_of_many_files_imports_its_logs(page, go, user, tmp_path):
     card = upload(page, "Or a whole folder", tmp_path / "logs")
     expect(card).to_contain_text("1 session was read. 120 files are not logs.")
     expect(card.locator("header .badge")).to_have_text("Done")
+    expect(page.get_by_label("Or a whole folder")).to_have_value("")
 
 
 def test_an_upload_in_which_every_file_failed_has_failed(page, go, user):
