@@ -15,7 +15,6 @@ from sessions.protocols.wire import Answer, Endpoint, Envelope, Expected, Outgoi
 
 NAME = "anthropic"
 MAX_BYTES: int | None = 32_000_000
-MAX_IMAGES: int | None = 100
 MODEL_VERSION = re.compile(r"(fable|mythos|opus|sonnet|haiku)-(\d{1,2})(?!\d)(?:[-.](\d{1,2})(?!\d))?")
 PATH = re.compile(r"(?:^/?|/v\d+/)messages(/count_tokens)?$")  # an upstream's base URL may hold the version
 SESSION = re.compile(rb'session_(?:id\\":\\")?([0-9a-f-]{36})')  # Claude Code's, for a proxy that drops its header

@@ -14,7 +14,6 @@ from sessions.protocols.wire import Answer, Endpoint, Envelope, Expected, Outgoi
 
 NAME = "chat"
 MAX_BYTES: int | None = None
-MAX_IMAGES: int | None = None
 ATTACHED = ("image_url", "file", "input_audio")
 _splitter = Splitter("messages")
 binds = openai.binds

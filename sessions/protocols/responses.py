@@ -14,7 +14,6 @@ from sessions.protocols.wire import Answer, Endpoint, Envelope, Expected, Outgoi
 
 NAME = "responses"
 MAX_BYTES: int | None = None
-MAX_IMAGES: int | None = None
 PATH = re.compile(r"(?:^|/)responses(/input_tokens|/compact)?$")
 HELD_BY_PROVIDER = ("previous_response_id", "conversation", "background", "prompt")
 TAKES_TEXT = re.compile(rb'"type":\s*"(?:function_call|custom_tool_call)_output"')

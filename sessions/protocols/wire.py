@@ -132,7 +132,6 @@ class Relay(Protocol):
 class Wire(Protocol):
     NAME: str
     MAX_BYTES: int | None
-    MAX_IMAGES: int | None
 
     def max_images(self, window: int | None) -> int | None: ...
 

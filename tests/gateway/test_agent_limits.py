@@ -11,7 +11,7 @@ from sessions.engine.conditions.thresholds import Bounds
 from sessions.protocols import WIRES
 from sessions.services.archive import snapshots, store
 from sessions.services.reports import simulations
-from tests.work import revisions, session_of
+from tests.work import revisions, session_of, turn
 
 SUMMARY = {"x-claude-code-request-class": "compaction"}
 AUTO = SUMMARY | {"x-claude-code-compaction": "auto"}
@@ -156,3 +156,13 @@ def test_codex_is_told_to_go_by_the_reported_usage(make_agent, policy, sender, m
 def test_openai_keeps_a_cache_long_by_default_where_it_can(model, retention, seconds):
     body = {"model": model, "input": "Hello.", "prompt_cache_retention": retention}
     assert WIRES["responses"].split(json.dumps(body).encode()).cache_ttl == seconds
+
+
+def test_one_requests_output_allowance_sets_no_limit_for_others(make_agent, provider, user):
+    provider.flavour = "vllm"
+    provider.window = 12_000
+    turn(make_agent("chat", model="house-model", fields={"max_tokens": 100_000}), provider, steps=9)
+    assert set(provider.refusals) == {"overflow"}
+    provider.reset()
+    make_agent("chat", model="house-model", fields={"max_tokens": 2_000}).say("Hello.")
+    assert [session.limit for session in user.agent_sessions.order_by("pk")] == [12_000, 110_000]

@@ -182,6 +182,12 @@ def test_a_refusal_about_images_is_cured_by_a_fold(make_agent, provider, words):
     assert provider.refusals and "[fold-index]" in provider.last.text
 
 
+@pytest.mark.parametrize(("model", "most"), [("claude-haiku-4-5", 100), ("claude-opus-5-5", 600)])
+def test_a_model_with_a_long_window_takes_more_images(make_agent, user, model, most):
+    make_agent(model=model).say("Hello.")
+    assert snapshots.snapshot(session_of(user).pk).situation.bounds.max_images == most
+
+
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_our_own_results_are_cut_to_the_room_that_is_left(make_agent, provider, policy, user, protocol):
     policy(window=12_000)

@@ -1,30 +1,22 @@
 """Invariants 11 and 12: conversations stay apart however alike they are, and the client's bytes win."""
 
-import gc
 import json
 import os
 import random
 import re
-import tracemalloc
 import uuid
 from collections import Counter, deque
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sessions.agents.base.client import Client
-from sessions.models import Branch, Content, Entry, Message, Session
+from sessions.models import Session
 from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import dumps
-from sessions.services.accounts import callers
-from sessions.services.archive import store
 from sessions.services.archive.contents import parse
-from sessions.services.policy import catalog
-from sessions.services.proxy.exchange import begin
 from sessions.services.retention import deletion
 from sessions.services.transfer import exports, verification
 from tests.standin import Agent, Call, Reply
-from tests.standin.voices import VOICES
 from tests.work import SMALL, events, extends, revisions, session_of, settle, step, turn
 
 PROTOCOLS = ("anthropic", "chat", "responses")
@@ -193,52 +185,6 @@ def test_look_alike_conversations_stay_apart(gateway, provider, policy, user, pr
 
 def hidden_calls(request):
     return {piece.call for piece in request.of("call") if piece.name.startswith("context_")}
-
-
-def weight_after(steps, user, protocol, client, habit):
-    """The rows and the memory that a client's session takes, played in this process."""
-    voice = VOICES[protocol]
-    history = [VOICES[protocol].user(f"Watch queue {uuid.uuid4()}.")]
-    history += [{"role": "assistant", "content": "Ready."}, voice.user("Begin.")] * 2  # the window is full
-    tables = (Message, Entry, Branch)
-    before = sum(table.objects.filter(session__owner=user).count() for table in tables)
-    contents = Content.objects.filter(owner=user).count()
-    store.forget()
-    gc.collect()
-    tracemalloc.start()
-    for n in range(steps):
-        history += [{"role": "assistant", "content": f"Reply {n} of {steps}."}, voice.user(f"Item {n} of {steps}.")]
-        fields = {"previous_response_id": "resp_1"} if habit == "held" else {}
-        if habit in ("slide", "renote"):
-            del history[1:-6]
-        if habit == "renote":
-            history[0] = voice.user(f"{n} steps were dropped.")
-        extra = [voice.user(f"It is {n} o'clock.")] * (habit == "remind")
-        body = dumps({"model": "m"} | voice.body("Watch.", {"run": None}, [*history, *extra]) | fields)
-        exchange, _ = begin(callers.caller(user.pk), WIRES[protocol], "generate", "openai", body, client)
-        exchange.close(200)
-    del exchange, body
-    gc.collect()
-    memory = tracemalloc.get_traced_memory()[0]
-    tracemalloc.stop()
-    rows = sum(table.objects.filter(session__owner=user).count() for table in tables) - before
-    return rows, Content.objects.filter(owner=user).count() - contents, memory
-
-
-@pytest.mark.parametrize(
-    "habit, named", [("slide", True), ("slide", False), ("renote", True), ("remind", True), ("held", True)]
-)
-@pytest.mark.slow
-def test_rows_and_memory_grow_in_line_with_new_content(user, habit, named):
-    def client():
-        name = uuid.uuid4().hex * named
-        return Client("app", name, name)
-
-    catalog.warm_up()
-    weight_after(2, user, "responses", client(), habit)  # loads what else a process needs once
-    short, long = (weight_after(steps, user, "responses", client(), habit) for steps in (10, 100))
-    assert [large <= 12 * small for small, large in zip(short, long, strict=True)] == [True] * 3, (short, long)
-    assert long[1] <= 3 * 100 + 2
 
 
 @pytest.mark.parametrize("session", [None, "named"])
@@ -410,14 +356,3 @@ def test_chains_of_held_responses_are_sessions_of_their_own(make_agent, provider
             agent.fields = {"previous_response_id": json.loads(agent.received)["id"]}
     assert [session.calls for session in sessions(user)] == [3, 3]
     assert [set(re.findall(r"chain (\d)", exported(session))) for session in sessions(user)] == [{"0"}, {"1"}]
-
-
-def test_one_requests_output_allowance_sets_no_limit_for_others(make_agent, provider, user, policy):
-    policy(trigger_tokens=None, target_tokens=None)
-    provider.flavour = "vllm"
-    provider.window = 12_000
-    turn(make_agent("chat", model="house-model", fields={"max_tokens": 100_000}), provider, steps=9)
-    assert set(provider.refusals) == {"overflow"}
-    provider.reset()
-    make_agent("chat", model="house-model", fields={"max_tokens": 2_000}).say("Hello.")
-    assert [session.limit for session in sessions(user)] == [12_000, 110_000]

@@ -25,7 +25,7 @@ def test_its_commands_and_links_exist(page):
     for line in commands(text, "foldctl"):
         command = get_command(cli.application())
         words = shlex.split(re.sub(r"[][|\\]", " ", line))[1:]
-        while hasattr(command, "commands") and not words[0].startswith("--"):
+        while words and hasattr(command, "commands") and not words[0].startswith("--"):
             assert words[0] in command.commands, line
             command = command.commands[words.pop(0)]
         options = {name for each in command.params for name in (*each.opts, *each.secondary_opts)}
