@@ -27,7 +27,8 @@ class Noting(Replay):
     def _request(self, reply: list[Message]) -> None:
         super()._request(reply)
         entries = len(self.surface.ledger.entries)
-        self.steps.append(Step(reply[0].at, entries, self.outcome.steps[-1].prompt, 0, self.recording.prices))
+        sent = reply[0].at - 0.0005  # a log's times are in milliseconds
+        self.steps.append(Step(sent, entries, self.outcome.steps[-1].prompt, 0, self.recording.prices))
 
 
 def counts(lines: list[Recording], preset: str) -> tuple[dict[str, rates.Count], float]:

@@ -61,7 +61,8 @@ def listing(request: SignedIn, session_id: int) -> HttpResponse:
 
 @require_POST
 def use_preset(request: SignedIn, session_id: int | None = None) -> HttpResponse:
+    scope = policy_editor.scope(request.user, "", session_id)
     preset = PresetForm.read(request)["preset"]
-    effects.use_preset(policy_editor.scope(request.user, "", session_id), preset)
+    effects.use_preset(scope, preset)
     messages.success(request, _("The preset is now %(preset)s, from the next request on.") % {"preset": preset})
     return back(request)

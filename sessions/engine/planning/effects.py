@@ -29,6 +29,7 @@ MISQUOTED = re.compile(
 CHECKS = re.compile(r"test|build|compile|lint|check|format|\b(?:make|tsc|vet|fmt|mypy|ruff|git (?:status|diff))\b")
 REASON_CHARS = 400
 QUOTED_LINES = 8  # of one edit, which tell well enough where its quote came from
+AT_ONCE = 1e-5  # seconds. A hidden round's request may bear the very time of the reply before it.
 EDIT_BAND = 0  # edits are compared whatever their distance
 
 
@@ -37,6 +38,7 @@ class Attempt(Struct, frozen=True, gc=False):
 
     kind: Kind
     subject: str
+    call: Message
     message: Message  # that holds its result
     part: Part
     source: tuple[Message, Part] | None = None  # for an edit, what last held its quote
@@ -69,11 +71,11 @@ class Scan:
         if action.edits:
             return self._edit(call, result)
         if call.part.tool.endswith(LOOKUP_TOOLS) or (self._archive_folder and self._archive_folder in action.text):
-            return Attempt("lookup", action.brief, result.message, result.part)
+            return Attempt("lookup", action.brief, call.message, result.message, result.part)
         if not (output := self._repeats.add(call, result)):
             return None
         repeats = None if self._is_check(output) else output.repeats
-        return Attempt(output.kind, output.subject, result.message, result.part, repeats=repeats)
+        return Attempt(output.kind, output.subject, call.message, result.message, result.part, repeats=repeats)
 
     def _is_check(self, output: Output) -> bool:
         """Tests that pass again after an edit do tell the agent something."""
@@ -94,7 +96,7 @@ class Scan:
             self._written.update(dict.fromkeys(map(hash, lines), (call.message, call.part)))
         if not quoting or not source:
             return None
-        return Attempt("edit", quoting.path, result.message, result.part, source, quote, failed)
+        return Attempt("edit", quoting.path, call.message, result.message, result.part, source, quote, failed)
 
     def _source(self, path: str, quote: list[str]) -> tuple[Message, Part] | None:
         sources = []
@@ -123,7 +125,7 @@ class Incident(Struct, array_like=True, gc=False):
     seq: int  # of the reply that made the call
     source: int  # the item that had left the prompt; 0 for a lookup
     tokens: int
-    cost: float
+    cost: float = 0.0
 
 
 class Period(Struct, array_like=True):
@@ -161,7 +163,7 @@ class Tally:
         times = [step.at for step in steps]
         answered = -1
         for number, reply in enumerate(walk.replies):
-            if (place := bisect_right(times, reply[0].at) - 1) > answered:
+            if (place := bisect_right(times, reply[0].at - AT_ONCE) - 1) > answered:
                 answered = place
                 walk.take(number, steps[place], entries)
 
@@ -212,7 +214,7 @@ class Walk:
         if self._sorted_at != (ledger.version, len(ledger.edits)):
             self._sort(number)
         revision = ledger.revisions[-1].revision if ledger.revisions else 0
-        period = self.tally.periods.get(revision) or self.tally.periods.setdefault(revision, Period(revision))
+        period = self.tally.periods.setdefault(revision, Period(revision))
         period.steps += 1
         period.until = max(period.until, step.at)
         self._charge_carried(step.prices)
@@ -265,9 +267,9 @@ class Walk:
     def _judge(self, attempt: Attempt, number: int, period: Period) -> Carried | None:
         """Count it for comparison if its text was in the prompt. If we had removed that, it is an incident."""
         if attempt.kind == "lookup":
-            return self._incident(attempt, number, period, 0) if period.revision else None
+            return self._incident(attempt, period, 0) if period.revision else None
         if attempt.kind == "edit":
-            return self._judge_edit(attempt, number, period)
+            return self._judge_edit(attempt, period)
         source = attempt.repeats
         while source and (source.message.seq not in self.seqs or self.steps.get(source.call.seq, number) >= number):
             source = source.repeats  # that copy is on another branch, or came in the same step
@@ -276,9 +278,9 @@ class Walk:
         fate = self._fate(source.message, source.part)
         if fate == "kept":
             self._count_kept(attempt.kind, band_of(number - self.steps[source.call.seq]), period)
-        return self._incident(attempt, number, period, source.part.item) if fate == "removed" else None
+        return self._incident(attempt, period, source.part.item) if fate == "removed" else None
 
-    def _judge_edit(self, attempt: Attempt, number: int, period: Period) -> Carried | None:
+    def _judge_edit(self, attempt: Attempt, period: Period) -> Carried | None:
         if not attempt.source or attempt.source[0].seq not in self.seqs:
             return None
         fate = self._fate(*attempt.source)
@@ -290,18 +292,17 @@ class Walk:
         if attempt.failed and fate == "kept":
             self._count_kept("edit", EDIT_BAND, period)
         if attempt.failed and fate == "removed":
-            return self._incident(attempt, number, period, attempt.source[1].item)
+            return self._incident(attempt, period, attempt.source[1].item)
         return None
 
     def _count_kept(self, kind: Kind, band: int, period: Period) -> None:
         self.tally.rates[kind].taken[band] += 1
         period.counts[kind].kept += 1
 
-    def _incident(self, attempt: Attempt, number: int, period: Period, source: int) -> Carried:
-        item = attempt.part.item
-        call = next(message for message in self.replies[number] if any(part.item == item for part in message.parts))
+    def _incident(self, attempt: Attempt, period: Period, source: int) -> Carried:
         tokens = round(attempt.part.tokens * self.scale)
-        incident = Incident(attempt.kind, period.revision, label(attempt.subject), item, call.seq, source, tokens, 0.0)
+        subject = label(attempt.subject)
+        incident = Incident(attempt.kind, period.revision, subject, attempt.part.item, attempt.call.seq, source, tokens)
         return Carried(incident, attempt)
 
     def _charge_step(self, made: list[Carried], reply: list[Message], step: Step) -> None:

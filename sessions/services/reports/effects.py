@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from functools import lru_cache
 from heapq import nlargest
-from typing import Any
 
 from django.contrib.auth.models import User
 from django.db.models import Exists, OuterRef, QuerySet
@@ -145,7 +144,7 @@ def after_each(session: Session, revisions: Iterable[int | None]) -> dict[int, A
 
 def overall(user: User, since: datetime) -> Overall | None:
     """Of the revisions that have been in force since then, in the sessions that "Saved" counts."""
-    sessions = _revised(overviews.counted(user, since).values("pk"))
+    sessions = _revised(overviews.counted(user, since).values_list("pk", flat=True))
     waiting = list(EFFECTS.outdated(sessions).order_by("-active_at").values_list("pk", flat=True)[AT_WORK:])
     start = since.timestamp()
     recent = measurements.summaries(EFFECTS, sessions.exclude(pk__in=waiting))
@@ -185,7 +184,7 @@ def use_preset(scope: Scope, preset: str) -> None:
     policy_editor.edit(scope, lambda layer: layer | {"preset": preset})
 
 
-def _revised(ids: Any) -> QuerySet[Session]:
+def _revised(ids: Iterable[int]) -> QuerySet[Session]:
     applied = Revision.objects.filter(session=OuterRef("pk"), entry__isnull=False)
     return Session.objects.filter(Exists(applied), pk__in=ids, live=True)
 
@@ -276,4 +275,4 @@ def _steps(session_id: int, caller: Caller, lines: dict[int, Line]) -> dict[int,
     return steps
 
 
-EFFECTS = Measure("effects", 2, take, Effects, Detail, live_only=True)
+EFFECTS = Measure("effects", 1, take, Effects, Detail, live_only=True)
