@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 from sessions.engine.conditions.thresholds import Thresholds
 from sessions.engine.history.messages import Message
 from sessions.engine.planning.profile import Largest
-from sessions.services.reports import profiles, proposals, transcripts
+from sessions.services.reports import profiles, proposals, quotas, transcripts
 from sessions.services.reports.profiles import Course
 from sessions.services.revisions import plans
 from sessions.views import charts, effects, formats, labels
@@ -35,6 +35,7 @@ def profile(request: SignedIn, session_id: int) -> HttpResponse:
         "session/profile.html",
         situation=situation,
         outlook=outlook,
+        quota=quotas.of(session),
         next_step=labels.NEXT_STEPS.get(outlook.decision.reason),
         open=proposals.open_on(session, outline.snapshot.branch),
         preparing=plans.is_preparing(session.pk),

@@ -192,10 +192,12 @@ def test_the_status_line_gives_tokens_and_the_quota_in_place_of_dollars(make_age
     assert status.line(database.fetch, user.pk, None).endswith(" · est. 2.5M fewer tokens sent · 5h 42% used")
 
 
-def test_overview_leads_with_the_quota_and_tokens(make_agent, provider, user, client):
+def test_the_pages_lead_with_the_quota_and_tokens(make_agent, provider, user, client):
     make_agent(headers=CLAUDE).say("Hello.")
     user.agent_sessions.update(quota=to_builtins([Window(300, 0.42, 4e9), Window(10_080, 0.9, 1e9)]))
     client.force_login(user)
     page = " ".join(client.get("/").text.split())
     assert "5-hour limit" in page and "42% used" in page and "7-day limit" not in page
     assert page.index("Tokens not sent") < page.index("Net saved")
+    profile = " ".join(client.get(f"/sessions/{session_of(user).pk}/").text.split())
+    assert "42% used" in profile and "Tokens not sent" in profile and "Net saved" not in profile
