@@ -27,7 +27,9 @@ def archive(request: SignedIn, session_id: int) -> HttpResponse:
     outline = here.outline
     asked = ArchiveQuery.read(request)
     listed = _listed(outline, asked["view"])
-    page = Paginator(listed, MESSAGES).get_page(asked["page"] or _page_near(outline, listed, asked["near"]))
+    page = Paginator(listed, MESSAGES).get_page(
+        _page_with(listed, asked["at"]) or asked["page"] or _page_near(outline, listed, asked["near"])
+    )
     before = listed[page.start_index() - 2] if page.has_previous() else None
     agents = sub_agents.of(here.session)
     return here.render(
@@ -48,19 +50,19 @@ def archive(request: SignedIn, session_id: int) -> HttpResponse:
     )
 
 
-def message(request: SignedIn, session_id: int, seq: int) -> HttpResponse:
+def message(request: SignedIn, session_id: int, seq: int, place: int = 0) -> HttpResponse:
     """A lasting link: to the transcript's page that holds the message, or else to the message alone."""
     here = session_page(request, session_id)
     asked = ArchiveQuery.read(request)
     slot = here.outline.message(seq).slot
     if slot not in here.outline.transcript.positions:
         here = here._replace(branch=outlines.branch_holding(here.session, slot))
-    place = {"q": asked["q"] or None, "part": asked["part"], "fragment": "match" if asked["q"] else f"m{seq}"}
+    start = f"p{seq}-{place}" if place else f"m{seq}"
+    within = {"q": asked["q"] or None, "part": asked["part"], "fragment": "match" if asked["q"] else start}
     for view in (asked["view"], ""):
-        if seq in (seqs := [each.seq for each in _listed(here.outline, view)]):
-            page = seqs.index(seq) // MESSAGES + 1
-            return redirect(here.address("archive", view=view or None, page=page, at=seq, **place))
-    return redirect(here.address("one-message", seq, **place))
+        if page := _page_with(_listed(here.outline, view), seq):
+            return redirect(here.address("archive", view=view or None, page=page, at=seq, **within))
+    return redirect(here.address("one-message", seq, **within))
 
 
 def item(request: SignedIn, session_id: int, name: str) -> HttpResponse:
@@ -69,7 +71,7 @@ def item(request: SignedIn, session_id: int, name: str) -> HttpResponse:
         return redirect(here.address("tier", name))
     if not (named := parse_id(name.upper())) or not (place := here.outline.items.get(named[1])):
         raise NotFound("Session {session} has no item {name}.", session=session_id, name=name[:20])
-    return message(request, session_id, place[0].seq)
+    return message(request, session_id, place[0].seq, place[1])
 
 
 def jump(request: SignedIn, session_id: int) -> HttpResponse:
@@ -160,6 +162,10 @@ def show_text(here: SessionPage, text: Page, heading: str, source: str, kind: st
 
 def _listed(outline: Outline, view: str) -> list[Message]:
     return turns.conversation(outline) if view else outline.transcript.messages
+
+
+def _page_with(listed: list[Message], seq: int | None) -> int | None:
+    return next((n // MESSAGES + 1 for n, each in enumerate(listed) if each.seq == seq), None)
 
 
 def _page_near(outline: Outline, listed: list[Message], seq: int) -> int:

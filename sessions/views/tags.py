@@ -4,6 +4,7 @@ import json
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import Any
+from urllib.parse import urlencode
 
 from django import template
 from django.template import RequestContext
@@ -73,6 +74,11 @@ def highlighted(content: str, query: str) -> str:
 def anchored(content: str) -> str:
     """The content, with its first match as the place to scroll to; nothing if it shows none."""
     return SafeString(content.replace(markup.MARK, '<mark id="match">', 1)) if markup.MARK in content else ""
+
+
+@register.filter
+def search_query(text: str) -> str:
+    return f"?{urlencode({'q': text})}" if text else ""
 
 
 @register.filter

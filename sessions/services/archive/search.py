@@ -46,8 +46,8 @@ def folded(query: str) -> str:
 def containing(messages: QuerySet[models.Message], query: str, *columns: str) -> list[tuple[Any, ...]]:
     """These columns of those that match."""
     wanted = [spelling.encode() for spelling in _spellings(query)]
-    scanned = ((contents.searched(row[0]), row[1:]) for row in messages.values_list("content__searched", *columns))
-    return [row for text, row in scanned if any(map(text.__contains__, wanted))]
+    scanned = messages.values_list("content__searched", *columns)
+    return [row[1:] for row in scanned if any(map(contents.searched(row[0]).__contains__, wanted))]
 
 
 def matches(text: str, query: str) -> Iterator[tuple[int, int]]:

@@ -81,20 +81,15 @@ class Probe:
         return all(member in held for member in self.needs[column])
 
 
-def session_length() -> Expression:
-    """The number of a session's messages, without counting them."""
-    newest = Message.objects.filter(session=OuterRef("pk")).order_by("-seq").values("seq")[:1]
-    return Coalesce(Subquery(newest) + 1, 0)
-
-
-def candidates(lengths: dict[int, int], wanted: bytes) -> Iterator[tuple[int, range]]:
-    """The seqs that may match, among so many of each session's first messages. Within a session, newest first."""
+def candidates(session_ids: Iterable[int], wanted: bytes) -> Iterator[tuple[int, range]]:
+    """The seqs that may match, session by session. Within one, newest first."""
     probe = Probe(wanted)
-    for session_ids in chunked(lengths, SESSIONS_AT_ONCE):
-        rows = _current().filter(session__in=session_ids).values_list("session", "first", "count", *probe.needs)
+    for some in chunked(session_ids, SESSIONS_AT_ONCE):
+        lengths = dict(Session.objects.filter(pk__in=some).values_list("pk", _length()))
+        rows = _current().filter(session__in=some).values_list("session", "first", "count", *probe.needs)
         filters = map_reduce(rows, lambda row: row[0], lambda row: row[1:])
-        for session_id in session_ids:
-            stop = lengths[session_id]
+        for session_id in some:
+            stop = lengths.get(session_id, 0)
             for first, count, *stored in sorted(filters.get(session_id, ()), key=lambda row: -row[0]):
                 if first < stop and not probe.may_match(stored):
                     if first + count < stop:
@@ -116,7 +111,7 @@ def missing() -> Iterator[tuple[int, int]]:
     """Each run that has no whole filter, as its session and its first seq. A session that is in use waits."""
     filtered = _current().filter(session=OuterRef("pk")).values("session").annotate(total=Sum("count")).values("total")
     quiet = Session.objects.exclude(pk__in=_in_use())
-    behind = quiet.annotate(length=session_length()).filter(length__gt=Coalesce(Subquery(filtered), 0))
+    behind = quiet.annotate(length=_length()).filter(length__gt=Coalesce(Subquery(filtered), 0))
     latest = behind.order_by("-active_at").values_list("owner", "pk", "length")
     for owner_id, sessions in map_reduce(latest, lambda row: row[0]).items():
         if not Message.objects.filter(session__owner=owner_id)[FEWEST_MESSAGES:].exists():
@@ -155,6 +150,12 @@ def problems(session_id: int) -> Iterator[str]:
             continue
         if stored != Sets.of(_texts(session_id, row.first, row.count)):
             yield f"The search filter of messages {row.first} to {row.first + row.count - 1} does not match them."
+
+
+def _length() -> Expression:
+    """The number of a session's messages, without counting them."""
+    newest = Message.objects.filter(session=OuterRef("pk")).order_by("-seq").values("seq")[:1]
+    return Coalesce(Subquery(newest) + 1, 0)
 
 
 def _current() -> QuerySet[SearchFilter]:

@@ -25,6 +25,7 @@ SLICE_SESSIONS = 1_000  # whose filters one slice looks at
 MOST_HITS = 20  # in one slice
 MOST_OPENED = 3  # sessions that a slice opens to read its hits
 MOST_RESTORED = 500  # hits
+END = 2**31 - 1
 EVERY_PROJECT = "*"
 CURSOR = re.compile(r"([0-9]{1,18})\.([0-9]{1,10})")
 
@@ -66,12 +67,12 @@ class Slice(Struct):
 
 
 def find(sessions: QuerySet[models.Session], query: Query, cursor: Cursor | None = None) -> Slice:
-    lengths, later_sessions = _lengths(sessions, cursor)
-    stretches, later_seqs = _stretches(lengths, query.text)
+    session_ids, later_sessions = _listed(sessions, cursor)
+    stretches, later_seqs = _stretches(session_ids, query.text, cursor)
     following = later_seqs or later_sessions
     if not stretches:
         return Slice([], following)
-    order = {session_id: rank for rank, session_id in enumerate(lengths)}
+    order = {session_id: rank for rank, session_id in enumerate(session_ids)}
     within = reduce(or_, (Q(session=session_id, seq__range=(seqs[0], seqs[-1])) for session_id, seqs in stretches))
     matching = search.containing(models.Message.objects.filter(within), query.text, "session", "seq", "shape")
     rows = sorted(matching, key=lambda row: (order[row[0]], -row[1]))
@@ -100,27 +101,25 @@ def find_again(sessions: QuerySet[models.Session], query: Query, hits: int) -> S
     return whole
 
 
-def _lengths(sessions: QuerySet[models.Session], cursor: Cursor | None) -> tuple[dict[int, int], Cursor | None]:
-    """The next sessions, each with the number of its messages that are yet to be searched, and where the rest start."""
+def _listed(sessions: QuerySet[models.Session], cursor: Cursor | None) -> tuple[list[int], Cursor | None]:
+    """The ids of the next sessions, and where the rest start."""
     if cursor:
         active = sessions.filter(pk=cursor.session).values("active_at")[:1]
         sessions = sessions.filter(Q(active_at__lt=active) | Q(active_at=active, pk__lte=cursor.session))
-    chosen = sessions.order_by("-active_at", "-pk").values("pk")[: SLICE_SESSIONS + 1]
-    listed = models.Session.objects.filter(pk__in=chosen).annotate(length=search_filters.session_length())
-    lengths = dict(listed.order_by("-active_at", "-pk").values_list("pk", "length"))
-    if cursor and cursor.session in lengths:
-        lengths[cursor.session] = min(lengths[cursor.session], cursor.seq + 1)
-    if len(lengths) <= SLICE_SESSIONS:
-        return lengths, None
-    session_id, length = lengths.popitem()
-    return lengths, Cursor(session_id, length)
+    ids = list(sessions.order_by("-active_at", "-pk").values_list("pk", flat=True)[: SLICE_SESSIONS + 1])
+    return ids[:SLICE_SESSIONS], Cursor(ids[-1], END) if len(ids) > SLICE_SESSIONS else None
 
 
-def _stretches(lengths: dict[int, int], text: str) -> tuple[list[tuple[int, range]], Cursor | None]:
+def _stretches(
+    session_ids: list[int], text: str, cursor: Cursor | None
+) -> tuple[list[tuple[int, range]], Cursor | None]:
     """The sessions and seqs to scan, and where to go on if there are more than one slice takes."""
     stretches = list[tuple[int, range]]()
     left = SLICE_MESSAGES
-    for session_id, seqs in search_filters.candidates(lengths, search.folded(text).encode()):
+    for session_id, possible in search_filters.candidates(session_ids, search.folded(text).encode()):
+        last = cursor.seq if cursor and cursor.session == session_id else END
+        if not (seqs := range(possible.start, min(possible.stop, last + 1))):
+            continue
         if len(stretches) == SLICE_STRETCHES or not left:
             return stretches, Cursor(session_id, seqs[-1])
         stretches.append((session_id, seqs[-left:]))

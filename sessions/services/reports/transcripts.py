@@ -27,6 +27,8 @@ EXCERPT_CHARS = 2_400
 MOST_PARTS = 160  # in such a page
 MOST_STRETCHES = 12  # of one part
 GLIMPSE = 140
+SHORT_EDIT = 1_200
+SHORT_FAILURE = 600
 CALL_REACH = 200  # messages before a result in which its call is looked for
 LARGEST_ACTION = 5_000_000
 PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # none of these can hold a script
@@ -147,6 +149,12 @@ class Passage(Struct):
     def only_edits(self) -> bool:
         """Whether its diff is all that the call did."""
         return self.diff is not None and self.action is not None and _only_edits(self.action)
+
+    @property
+    def starts_open(self) -> bool:
+        """A match does, and so do a short edit and a short failure that nothing beside them tells of."""
+        short = (self.only_edits and self.length < SHORT_EDIT) or (self.failed and self.length < SHORT_FAILURE)
+        return self.match is not None or (short and not self.stretches)
 
     @property
     def fits_page(self) -> bool:
