@@ -80,15 +80,16 @@ def working_fold(
             draft = _rewrite(situation, selection, extracts)
             standing = 0
         room = int(room * REWRITTEN_TO)
-    earlier = [section.text for section in ledger.sections if section.lasting and draft.extends]
-    told = set[str]().union(*(extracts.once(_names_in, text) for text in [*earlier, *(text for _, text in sections)]))
+    earlier = [fold.history for fold in ledger.folds] if draft.extends else []
+    histories = [*earlier, "\n".join(text for _, text in sections)]
+    told = set[str]().union(*(extracts.once(_names_in, history) for history in histories))
     left = min(most - standing - sum(tokens), selection.tokens // 2 + ledger.notes_tokens)
     notes = _fitted_notes(situation, draft, items, known, extracts, told, left)
     return draft.selection, _fold(situation, draft, sections, tokens, notes, extracts)
 
 
-def _names_in(extracts: Extracts, section: str) -> set[str]:
-    return names_in(section)
+def _names_in(extracts: Extracts, history: str) -> set[str]:
+    return names_in(history)
 
 
 def _extension(situation: Situation, selection: Selection, extracts: Extracts, budget: int) -> Draft | None:
