@@ -97,13 +97,15 @@ def columns(title: Text, bars: Sequence[Bar], shown: Format = formats.tokens) ->
     ticks, y = _scale([bar.value for bar in bars], shown)
     width = 100 / max(len(bars), FEWEST_COLUMNS)
     left = (100 - width * len(bars)) / 2
+    named = spread(len(bars), 5 if len(bars) > FEWEST_COLUMNS else FEWEST_COLUMNS)
     placed = [(round(left + width * n, 3), y(bar.value), bar) for n, bar in enumerate(bars)]
     return {
         "title": title,
         "ticks": ticks,
         "width": round(width, 3),
         "columns": [(x, top, round(y(0) - top, 2), bar, shown(bar.value)) for x, top, bar in placed],
-        "names": [(round(placed[n][0] + width / 2, 2), bars[n].label) for n in spread(len(bars), 5)],
+        "names": [(round(placed[n][0] + width / 2, 2), bars[n].label) for n in named],
+        "crowded": len(bars) > FEWEST_COLUMNS,
     }
 
 

@@ -164,6 +164,21 @@ def test_a_file_that_is_read_again_and_again_while_the_prompt_holds_it(user, loa
     assert part(report(user), "results", "Read").dollars == approx(tokens * (WRITE + 2 * READ) + tokens * WRITE)
 
 
+def test_a_page_that_left_the_prompt_is_no_reread_although_another_page_shares_its_lines(user, load):
+    first, second = ("\n".join(f"{page}_{n} = lookup(\n  'a line',\n)" for n in range(100)) for page in "ab")
+    log = Billed()
+    log.say()
+    log.call("Read", first, file_path="/projects/shop/prices.py")
+    log.compact(words(500))
+    log.prompt = log.head + 500
+    log.cached = log.head
+    log.call("Read", second, file_path="/projects/shop/prices.py", offset=301)
+    log.call("Read", first, file_path="/projects/shop/prices.py")
+    log.answer()
+    load(log.records)
+    assert part(report(user), "rereads") is None
+
+
 def test_pauses_that_just_outlast_the_cache_and_whether_an_hour_would_pay(user, load):
     log = Billed(head=60_000)
     log.chat()
@@ -176,8 +191,8 @@ def test_pauses_that_just_outlast_the_cache_and_whether_an_hour_would_pay(user, 
     assert (finding.kind, finding.count, finding.tokens) == ("pauses", 2, rebuilt)
     assert finding.dollars == approx(rebuilt * (WRITE - READ))
     assert [round(each.pause / 60) for each in finding.evidence] == [12, 6]
-    assert f"{60_400 * (HOUR_WRITE - WRITE):.2f}" == "0.23"
-    assert "`ENABLE_PROMPT_CACHING_1H=1`: it saves $0.69 for $0.23 more" in finding.advice
+    # An hour costs $3.75 more for each million tokens written: 60,400 here, and 150,100 in the other session.
+    assert "pays: it saves $0.69 for $0.23 more in writes. Set `ENABLE_PROMPT_CACHING_1H=1`" in finding.advice
 
     busy = Billed(head=150_000)
     busy.chat()

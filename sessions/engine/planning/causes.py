@@ -51,7 +51,7 @@ class Account(NamedTuple):
 
 class Repeat(NamedTuple):
     path: str
-    earlier: Place
+    sources: list[Place]  # the earlier reads that held its lines between them
 
 
 THINKING = Account("thinking", "carried")
@@ -134,17 +134,14 @@ class Causes:
         reads = [(call, place) for call, place in reads if times[_file_name(call)] > 1]
         repeats = Repeats()
         for (call, place), result in zip(reads, _extracts(archive, [place for _, place in reads], texts), strict=True):
-            if result and (output := repeats.add(call, result)) and (earlier := output.repeats):
-                before = earlier.message.seq, earlier.message.parts.index(earlier.part)
-                self._repeats[place] = Repeat(label(output.subject, 500), before)
+            if result and (output := repeats.add(call, result)) and output.repeats:
+                sources = [(each.message.seq, each.message.parts.index(each.part)) for each in output.sources]
+                self._repeats[place] = Repeat(label(output.subject, 500), sources)
 
     def account(self, message: Message, place: Place, prompt: Container[Hashable]) -> Account:
-        """A read whose earlier copies have all left the `prompt` was needed, and is a tool's output like any other."""
-        repeat = self._repeats.get(place)
-        while repeat:
-            if repeat.earlier in prompt:
-                return Account("rereads", repeat.path)
-            repeat = self._repeats.get(repeat.earlier)
+        """A read of text that has left the `prompt`, even in part, was needed. It is a tool's output like any other."""
+        if (repeat := self._repeats.get(place)) and all(source in prompt for source in repeat.sources):
+            return Account("rereads", repeat.path)
         part = message.parts[place[1]]
         if part.tool.endswith(CONTROL_TOOLS):
             return Account("foldctl", "rounds")

@@ -37,6 +37,7 @@ class Output(Struct, frozen=True, gc=False):
     message: Message
     part: Part
     repeats: "Output | None"  # the latest earlier copy of its text, if it holds nothing new
+    sources: "tuple[Output, ...]" = ()  # of a read, those that last held each of its lines, if all were held
 
 
 class Result(Struct, frozen=True, gc=False):
@@ -76,6 +77,10 @@ class File:
         self._ends.add(lines[-1])
         return earlier
 
+    def holders(self, lines: Iterable[str]) -> tuple[Output, ...]:
+        found = {self._holders.get(line, -1) for line in map(hash, lines)}
+        return () if -1 in found else tuple(self.reads[number] for number in found)
+
     def last_to_hold(self, lines: Iterable[str]) -> Output | None:
         """The read that was the last to return most of these lines; if none returned any, the latest."""
         holders = Counter(self._holders[line] for line in map(hash, lines) if line in self._holders)
@@ -103,7 +108,8 @@ class Repeats:
             return None
         path = call.action.printed
         file = self.file(path)
-        file.reads.append(Output("read", path, call.message, result.message, result.part, file.take(lines)))
+        sources = file.holders(lines)
+        file.reads.append(Output("read", path, call.message, result.message, result.part, file.take(lines), sources))
         return file.reads[-1]
 
     def _command(self, call: Extract, result: Extract) -> Output | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 from typing import Literal
 
-from more_itertools import partition
+from more_itertools import map_reduce, partition
 from msgspec import Struct
 
 from sessions.engine.planning.causes import Account, server_of
@@ -15,7 +15,7 @@ Kind = Literal["unused_server", "long_output", "rereads", "pauses", "breaks", "c
 Topic = tuple[Kind, str]  # with the server, the command or tool, or what the client changed
 Amount = tuple[tuple[str, str, str], float, int]  # an account, its dollars and its tokens
 
-MOST_NAMED = 20  # commands and files
+MOST_NAMED = 20  # commands, and as many files
 DOMINANT_SHARE = 0.04  # of the session's cost
 LEAST_OUTPUT = 10_000  # tokens, over all runs
 LEAST_RUN = 500  # tokens, on average
@@ -77,9 +77,12 @@ def summed(amounts: Iterable[Amount]) -> list[Amount]:
 def abridged(amounts: list[Amount]) -> list[Amount]:
     """There is no end to commands and files, so all but the dearest lose their names."""
     rest, named = partition(lambda amount: _nameless(amount[0]) != amount[0], amounts)
-    ranked = sorted(named, key=itemgetter(1, 2), reverse=True)
-    others = [(_nameless(account), dollars, tokens) for account, dollars, tokens in ranked[MOST_NAMED:]]
-    return summed([*rest, *ranked[:MOST_NAMED], *others])
+    kept = list(rest)
+    for alike in map_reduce(named, lambda amount: amount[0][0]).values():
+        alike.sort(key=itemgetter(1, 2), reverse=True)
+        kept += alike[:MOST_NAMED]
+        kept += [(_nameless(account), dollars, tokens) for account, dollars, tokens in alike[MOST_NAMED:]]
+    return summed(kept)
 
 
 def _nameless(account: tuple[str, str, str]) -> tuple[str, str, str]:

@@ -84,17 +84,14 @@ def _against_pauses(hours: Sequence[HourCache]) -> str:
             "agent": TITLES.get(hour.agent, hour.agent) or _("Unknown agent"),
             "saved": f"${hour.saved:,.2f}",
             "cost": f"${hour.cost:,.2f}",
-            "setting": HOUR_SETTINGS.get(hour.agent, '"ttl": "1h"'),
         }
         if hour.saved > hour.cost:
-            verdict = _(
-                "Give %(agent)s the one-hour cache with `%(setting)s`: it saves %(saved)s for %(cost)s more in writes."
-            )
+            verdict = _("For %(agent)s a one-hour cache pays: it saves %(saved)s for %(cost)s more in writes.")
         else:
-            verdict = _(
-                "For %(agent)s the one-hour cache would not pay: it saves %(saved)s for %(cost)s more in writes."
-            )
+            verdict = _("For %(agent)s a one-hour cache would not pay: it saves %(saved)s for %(cost)s more in writes.")
         sentences.append(verdict % facts)
+        if hour.saved > hour.cost and hour.agent in HOUR_SETTINGS:
+            sentences.append(_("Set `%(setting)s` to get it.") % {"setting": HOUR_SETTINGS[hour.agent]})
     if not any(hour.saved > hour.cost for hour in hours):
         sentences.insert(0, _("Compact before you step away, and run slow commands in the background."))
     return " ".join(sentences)

@@ -13,7 +13,7 @@ from sessions.engine.planning.statements import Kind, Lead, Statement, Topic, to
 from sessions.services.reports import advice, cost_scopes
 from sessions.services.reports.cost_scopes import Scope, Spender
 
-MOST = 5
+MOST = 6
 MOST_OF_A_KIND = 2
 MOST_EVIDENCE = 3
 LEAST_DOLLARS = 0.005
