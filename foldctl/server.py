@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 FOLDCTL = (sys.executable, "-P", "-m", "foldctl")  # -P keeps the user's project off the import path
 START_SECONDS = 60
+MANAGER_SECONDS = 5
 STOP_SECONDS = 15
 WATCH_SECONDS = 0.5
 REPORT_SECONDS = 20
@@ -101,35 +102,32 @@ def ensure(network: Mapping[str, str], port: int | None = None) -> int | None:
             return home.server_pid()
         started = spawn({**os.environ, **network}, port or free_port())
         threading.Thread(target=started.wait, daemon=True).start()
-        while not _has_listened() and started.poll() is None:
-            time.sleep(0.05)
+        _soon(lambda: _has_listened() or started.poll() is not None, START_SECONDS)
         _wait_until_ready(lambda: started.poll() is not None)
         return started.pid
 
 
-def start_service(service: records.Service) -> None:
-    """Through the system's service manager if one answers, and otherwise by the command that it would run."""
+def start_service(service: records.Service) -> bool:
+    """Returns False if the system's service manager did not start it, and its command was run from here instead."""
     home.set_stopped(False)
     if not is_running():
         home.set_address(service.address)
-    if not home.is_supervised():
-        _start_supervisor()
-    deadline = time.monotonic() + START_SECONDS
-    while not (home.is_supervised() and is_running()) and time.monotonic() < deadline:
-        time.sleep(0.05)
+    managed = home.is_supervised() or (managers.for_system().start() and _soon(home.is_supervised, MANAGER_SECONDS))
+    if not managed:
+        quiet = subprocess.DEVNULL
+        subprocess.Popen(service_command(), cwd=home.folder(), stdin=quiet, stdout=quiet, stderr=quiet, **APART)
+    _soon(lambda: home.is_supervised() and is_running(), START_SECONDS)
     _wait_until_ready(lambda: not is_running())
+    return managed
 
 
-def _start_supervisor() -> None:
-    if not managers.for_system().start():
-        subprocess.Popen(
-            service_command(),
-            cwd=home.folder(),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            **APART,
-        )
+def _soon(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.05)
+    return True
 
 
 def service_command() -> list[str]:
@@ -168,12 +166,7 @@ def stop() -> bool:
 def makes_way() -> bool:
     """Whether an earlier version's server ends by itself, as the login service's does once it is idle."""
     earlier = home.server_pid()
-    deadline = time.monotonic() + STOP_SECONDS
-    while home.is_supervised() and time.monotonic() < deadline:
-        if not is_running() or home.server_pid() != earlier:
-            return True
-        time.sleep(0.1)
-    return False
+    return home.is_supervised() and _soon(lambda: not is_running() or home.server_pid() != earlier, STOP_SECONDS)
 
 
 def _has_listened() -> bool:

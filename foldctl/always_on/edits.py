@@ -105,7 +105,10 @@ def undo(file: EditedFile, text: str | None) -> str | None:
 
 def standing(file: EditedFile, text: str | None) -> list[Edit]:
     """Those of its edits that the text still holds."""
-    data = formats.of(Path(file.path)).read(_plain(text)) if file.edits else None
+    try:
+        data = formats.of(Path(file.path)).read(_plain(text))
+    except ValueError:
+        return file.edits
     return [edit for edit in file.edits if _place_of(edit, data)]
 
 
@@ -167,7 +170,12 @@ def _difference(old: str, new: str) -> tuple[slice, slice]:
 
 
 def _take_back(form: Format, text: str, edit: Edit) -> str:
-    data = form.read(text)
+    try:
+        data = form.read(text)
+    except ValueError:
+        if text.count(edit.inserted) != 1:
+            raise
+        return text.replace(edit.inserted, edit.removed)  # a slip elsewhere in the file need not keep anyone here
     if not (place := _place_of(edit, data)):
         return text
     if edit.previous is UNSET:

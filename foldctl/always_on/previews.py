@@ -45,6 +45,13 @@ def of_disabling(changes: Sequence[Change], with_service: bool) -> Iterator[str]
         yield f"Login service\n  Stop the server, and remove {_short(managers.for_system().path)}\n"
 
 
+def of_missing_manager() -> str:
+    return (
+        "No service manager started the service, so foldctl did. After a reboot, your agents cannot reach a model"
+        f" until you run `foldctl enable`, or this:\n  {shlex.join(server.service_command())}"
+    )
+
+
 def _service(wanted: Service) -> Iterator[str]:
     manager = managers.for_system()
     kept = records.service()
@@ -60,8 +67,7 @@ def _service(wanted: Service) -> Iterator[str]:
     for name in wanted.keys:
         yield f"  Note: {name} is not stored. The service has it only if your login session sets it too."
     if not manager.answers():
-        yield "  Note: No service manager answers here. foldctl starts the service now, but after a reboot your agents"
-        yield f"  cannot reach a model until you run `foldctl enable`, or this: {shlex.join(server.service_command())}"
+        yield "  Note: No service manager answers here, so after a reboot you must start the service yourself."
     yield ""
 
 

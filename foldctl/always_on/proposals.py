@@ -118,15 +118,18 @@ def _moved(wanted: Service, chosen: Sequence[str]) -> list[Candidate]:
     return [candidate(each.agent) for each in agents.enabled() if each.agent not in chosen]
 
 
-def carry_out(proposal: Proposal) -> None:
-    """No agent is pointed at the gateway before it answers. Files are read afresh: an agent may have saved one."""
+def carry_out(proposal: Proposal) -> bool:
+    """Returns whether the server can be expected back after a reboot.
+
+    No agent is pointed at the gateway before it answers. Files are read afresh, since an agent may have saved one.
+    """
     from sessions.services.policy import upstreams
 
-    if proposal.service:
-        service.install(proposal.service)
+    managed = proposal.service is None or service.install(proposal.service)
     server.ensure({})
     if not server.takes_token(proposal.address + upstreams.gateway_path(proposal.user, "anthropic")):
         raise Refused(f"The server at {proposal.address} uses another database, so no agent's settings were changed.")
     with home.lock("enable"):
         for each, _ in proposal.changes:
             agents.carry_out(each.change(proposal.user, proposal.address))
+    return managed

@@ -69,8 +69,8 @@ def needs_restart(service: Service) -> bool:
     return home.is_running() and (differs or home.is_stopped())
 
 
-def install(service: Service) -> None:
-    """Returns once a server answers."""
+def install(service: Service) -> bool:
+    """Returns, once a server answers, whether the system's service manager started it."""
     is_first = records.service() is None
     if not (home.is_running() and server.last_port() == service.port):
         server.check_free(service.port)
@@ -83,11 +83,11 @@ def install(service: Service) -> None:
             records.save(records.service_path(), service)
             if not home.is_supervised():
                 managers.for_system().install(server.service_command())
-            server.start_service(service)
-    except Refused:
+            return server.start_service(service)
+    except (Refused, OSError) as error:
         if is_first:
             remove()
-        raise
+        raise Refused(f"The login service was not set up, and no agent's settings were changed. {error}") from None
 
 
 def remove() -> bool:
@@ -96,7 +96,8 @@ def remove() -> bool:
     with suppress(Refused):  # it is down already
         ended = server.stop()
     managers.for_system().uninstall()
-    records.service_path().unlink(missing_ok=True)
+    with suppress(FileNotFoundError, NotADirectoryError):
+        records.service_path().unlink()
     if ended:
         home.set_stopped(False)  # an agent under `foldctl run` may start a server of its own again
     return ended

@@ -60,6 +60,7 @@ def run(record: Path) -> None:
     supervisor = Supervisor(record, service)
     signal.signal(signal.SIGTERM, supervisor.end)
     signal.signal(signal.SIGINT, supervisor.end)
-    with suppress(Timeout), home.lock("service", timeout=1):
-        home.set_stopped(False)
-        supervisor.keep_running()
+    home.set_stopped(False)
+    while not supervisor.is_over():  # a second one stands by
+        with suppress(Timeout), home.lock("service", timeout=WATCH_SECONDS):
+            supervisor.keep_running()

@@ -45,7 +45,8 @@ def enable(
         return
     if proposal.changes_anything and not yes:
         typer.confirm("Make these changes?", abort=True)
-    proposals.carry_out(proposal)
+    if not proposals.carry_out(proposal):
+        terminal.echo(previews.of_missing_manager())
     terminal.echo(f"foldctl is on at {proposal.address} for {', '.join(TITLES[c.agent] for c, _ in proposal.changes)}.")
     if any(change.files for _, change in proposal.changes):
         terminal.echo("Restart any that are running. `foldctl login` signs in, and `foldctl disable` undoes this.")
@@ -101,9 +102,9 @@ def _outgrown(chosen: Sequence["Enabled"]) -> Iterator[str]:
         from sessions.services.reports import resumption
 
         found = [
-            session
+            each
             for name in sorted({each.user for each in chosen})
-            for session in resumption.outgrown(callers.local_user(name), [e.agent for e in chosen if e.user == name])
+            for each in resumption.outgrown(callers.local_user(name), [e.agent for e in chosen if e.user == name])
         ]
     except (Refused, DatabaseError, OSError) as error:
         yield f"Long sessions may no longer fit without foldctl. They cannot be listed: {error}\n"
@@ -111,8 +112,8 @@ def _outgrown(chosen: Sequence["Enabled"]) -> Iterator[str]:
     if not found:
         return
     yield "These sessions no longer fit without foldctl. Resumed directly, they are compacted or refused."
-    for session in found[:MOST_SESSIONS]:
-        about = [f"{session.unfolded:,} tokens, limit {session.limit:,}", session.project]
+    for session, size in found[:MOST_SESSIONS]:
+        about = [f"{size:,} tokens, limit {session.limit:,}", session.project]
         yield "  " + terminal.one_line(f"Session {session.pk}: {session.title} ({'; '.join(filter(None, about))})")
         yield "    " + terminal.one_line(resumption.command(session))
     if len(found) > MOST_SESSIONS:

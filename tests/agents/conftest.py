@@ -1,4 +1,4 @@
-"""Installs the five real agents, once, into a cache folder: AGENT_CACHE, or the platform's."""
+"""Installs the real agents, once, into a cache folder: AGENT_CACHE, or the platform's."""
 
 import os
 import subprocess
@@ -13,9 +13,13 @@ PACKAGES = {
     "claude": ["@anthropic-ai/claude-code@2.1.358"],
     "codex": ["@openai/codex@0.177.4", "node@22.24.0"],
     "opencode": ["opencode-ai@1.19.5"],
+    "opencode2": ["@opencode/cli@2.2.5"],
     "pi": ["@earendil-works/pi-coding-agent@1.11.0", "node@22.24.0"],
     "dsh": ["deepseek-harness-runtime-bin==0.2.1rc2"],
+    "aider": ["aider-chat==0.86.2"],
+    "qwen": ["@qwen-code/qwen-code@0.35.1", "node@22.24.0"],
 }
+FROM_PYPI = ("dsh", "aider")
 
 
 @pytest.fixture(scope="session")
@@ -33,11 +37,11 @@ def install():
             commands = [
                 ["npm", "install", "--no-audit", "--no-fund", "--loglevel=error", "--prefix", folder, *packages]
             ]
-            if agent == "dsh":
+            if agent in FROM_PYPI:
                 commands = [[sys.executable, "-m", "venv", folder], [folder / "bin/pip", "install", "-q", *packages]]
             for command in commands:
                 subprocess.run(command, check=True)
             stamp.write_text(" ".join(packages))
-        return folder / ("bin" if agent == "dsh" else "node_modules/.bin")
+        return folder / ("bin" if agent in FROM_PYPI else "node_modules/.bin")
 
     return programs_of

@@ -15,8 +15,9 @@ POST = """import os, sys, urllib.request
 urllib.request.urlopen(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", sys.argv[1].encode())"""
 
 
-def main(agent):
-    recipe = RECIPES[agent]
+def main(name):
+    recipe = RECIPES[name]
+    agent = recipe.agent
     with Provider(default="Connected.") as provider:
         env = furnish(recipe, provider, provider)
         if agent == "claude":  # the only one whose address is in the environment of the programs that it starts

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tests.standin import Call, Reply
 
@@ -26,6 +26,11 @@ class Recipe:
     flavour: str = "openai"
     scale: int = 4
     window: int = WINDOW
+    version: str = ""  # where two of one agent are installed
+
+    @property
+    def package(self):
+        return self.agent + self.version
 
 
 def has_skill(request):
@@ -69,6 +74,7 @@ def codex(model, read, config=""):
 def opencode(model, endpoint=None, **options):
     provider, name = model.split("/")
     declared = {"models": {name: {"limit": {"context": WINDOW, "input": WINDOW, "output": 8192}}}} | (endpoint or {})
+    config = {"$schema": "https://opencode.ai/config.json", "provider": {provider: declared}}  # or it adds that
     keys = dict.fromkeys(("ANTHROPIC_API_KEY", "OPENAI_API_KEY"), "dummy")
     return Recipe(
         "opencode",
@@ -78,8 +84,17 @@ def opencode(model, endpoint=None, **options):
         Reply(thinking="Load it.", calls=[Call("read", {"filePath": ".agents/skills/tidy/SKILL.md"})]),
         has_skill,
         keys | {f"OPENCODE_DISABLE_{name}": "1" for name in ("AUTOUPDATE", "MODELS_FETCH")},
-        {SKILL_PATH: SKILL, ".config/opencode/opencode.json": json.dumps({"provider": {provider: declared}})},
+        {SKILL_PATH: SKILL, ".config/opencode/opencode.json": json.dumps(config)},
         **options,
+    )
+
+
+def opencode2(model, endpoint=None, **options):
+    return replace(
+        opencode(model, endpoint, **options),
+        read=lambda name: Call("read", {"path": name}),
+        load=Reply(thinking="Load it.", calls=[Call("skill", {"id": "tidy"})]),
+        version="2",
     )
 
 
@@ -140,6 +155,9 @@ RECIPES = {
     "opencode": opencode("anthropic/claude-opus-5-5"),
     "opencode-responses": opencode("openai/gpt-5.5"),
     "opencode-own-endpoint": opencode("local/coder", LOCAL, flavour="llama.cpp"),
+    "opencode2": opencode2("anthropic/claude-opus-5-5"),
+    "opencode2-responses": opencode2("openai/gpt-5.5"),
+    "opencode2-own-endpoint": opencode2("local/coder", LOCAL, flavour="llama.cpp"),
     "pi": pi("anthropic/claude-opus-5-5"),
     "pi-chat": pi("deepseek/deepseek-flash", flavour="deepseek"),
     "pi-own-endpoint": pi("openai/gpt-5.5", {"baseUrl": "{url}/v1"}),

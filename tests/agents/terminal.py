@@ -26,8 +26,8 @@ class Terminal:
     def screen(self):
         return self._run("capture-pane", "-p")
 
-    def wait_for(self, text):
-        until(lambda: time.sleep(0.2) or text in self.screen, PATIENCE)
+    def wait_for(self, text, seconds=PATIENCE):
+        until(lambda: time.sleep(0.2) or text in self.screen, seconds)
 
     def press(self, *keys):
         for key in keys:

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.agents.conftest import CACHE, PACKAGES
+from tests.agents.conftest import CACHE
 from tests.agents.recipes import RECIPES
 from tests.agents.scenes import SCENES
 
 ROOT = Path(__file__).parents[2]
+AGENTS = [name for name, recipe in RECIPES.items() if name == recipe.package]
 pytestmark = pytest.mark.timeout(900)
 
 
@@ -30,7 +31,7 @@ def isolated(programs, module, name):
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_long_session_with_a_resume(install, name):
-    assert isolated(install(RECIPES[name].agent), "trial", name) == 0
+    assert isolated(install(RECIPES[name].package), "trial", name) == 0
 
 
 @pytest.mark.parametrize("name", SCENES)
@@ -38,6 +39,21 @@ def test_what_the_user_said_in_a_terminal_outlives_two_folds(install, name):
     assert isolated(install(SCENES[name].recipe.agent), "dialogue", name) == 0
 
 
-@pytest.mark.parametrize("agent", PACKAGES)
+@pytest.mark.parametrize("agent", AGENTS)
 def test_the_connect_pages_set_up(install, agent):
     assert isolated(install(agent), "connect", agent) == 0
+
+
+@pytest.mark.parametrize("name", [*AGENTS, "claude-login", "codex-login", "pi-login"])
+def test_an_enabled_agents_plain_command_goes_through_the_gateway(install, name):
+    assert isolated(install(name.removesuffix("-login")), "enabled", name) == 0
+
+
+@pytest.mark.parametrize("agent", ["aider", "qwen"])
+def test_the_manuals_recipe(install, agent):
+    assert isolated(install(agent), "manual", agent) == 0
+
+
+@pytest.mark.parametrize("agent", ["opencode", "opencode2"])
+def test_opencode_on_a_subscription_gets_the_tools_over_mcp(install, agent):
+    assert isolated(install(agent), "opencode_login", agent) == 0

@@ -223,6 +223,15 @@ def test_what_the_user_changed_meanwhile_stays(home, name, text, edit):
     assert home.read(name) == edit(text)
 
 
+@pytest.mark.parametrize(("name", "text", "slip"), [(CLAUDE, '{\n  "a": 1\n}\n', "// Mine\n"), (CODEX, CORP, "a =\n")])
+def test_a_file_that_was_broken_meanwhile_is_still_given_back(home, name, text, slip):
+    home.write(name, text)
+    home.enable(agent_of(name))
+    home.write(name, slip + home.read(name))
+    home.disable()
+    assert home.read(name) == slip + text
+
+
 def test_a_file_that_we_made_stays_once_it_holds_the_users_settings(home):
     home.enable("claude")
     settings = home.data(CLAUDE)

@@ -116,7 +116,9 @@ def test_it_takes_over_a_running_servers_settings_with_no_service_manager(machin
     assert base_url(machine).startswith(f"http://127.0.0.1:{port}/g/")
     assert claude(machine, "two").say("Hello.") == "Reply number 2."
 
-    by_hand.python("from sessions.models import Session\nSession.objects.filter(key='one').update(unfolded=10**7)")
+    by_hand.python(
+        "from sessions.models import Request\nRequest.objects.filter(session__key='one').update(unfolded=10**7)"
+    )
     said = machine.foldctl("disable", "claude", "--yes")
     assert said.index("foldctl run claude --resume one") < said.index(SETTINGS)
     assert "--resume two" not in said
@@ -124,6 +126,21 @@ def test_it_takes_over_a_running_servers_settings_with_no_service_manager(machin
     machine.foldctl("disable", "--yes")
     assert not machine.answers()
     assert not (machine.home / ".pi").exists()
+
+
+def test_a_service_that_cannot_be_set_up_changes_nothing(machine, provider):
+    machine.write(".config/systemd", "a file")
+    assert "no agent's settings were changed" in machine.foldctl("enable", "--yes", status=1, **provider.env)
+    assert (machine.read(SETTINGS), list((machine.home / ".local/state").rglob("*.json"))) == (MINE, [])
+
+
+def test_a_run_leaves_a_stopped_server_down_when_the_manager_starts_nothing(machine, provider):
+    machine.write("bin/systemctl", "#!/bin/sh\n")
+    assert "No service manager started" in machine.foldctl("enable", "--yes", **provider.env)
+    machine.write("bin/claude", f"#!/bin/sh\n{sys.executable} -m foldctl stop && /bin/sleep 3")
+    assert "The server has stopped." in machine.foldctl("run", "claude")
+    assert not machine.answers()
+    assert "the server is down, so enabled agents cannot" in machine.foldctl("doctor", "--offline", status=1)
 
 
 def test_a_server_stops_gracefully_without_a_signal(tmp_path, provider):

@@ -17,6 +17,7 @@ from sessions.errors import Refused
 USUAL_ENDPOINTS = (*VENDORS.values(), VENDORS["deepseek"] + "/v1", VENDORS["deepseek"] + "/anthropic")
 TOOLS_PATH = "/mcp/context"
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
+PROXIES = ("https_proxy", "http_proxy", "all_proxy")
 HOOKED = "whichever endpoint each model already has"  # the `source` of an agent that loads a hook
 RESERVED_FOR = "~"  # in a gateway URL, between the upstream's name and the only agent that is folded on it
 GATEWAY_URL = re.compile(rf"(.*?/g/[^/]+/[^/{RESERVED_FOR}]+)[^/]*(.*)")
@@ -153,10 +154,10 @@ def host_of(url: str) -> str:
 def past_proxy(env: Mapping[str, str], url: str) -> dict[str, str]:
     """A company's proxy cannot reach a gateway on this machine."""
     host = urlsplit(url).hostname
-    if host not in LOOPBACK or not any(name.lower().endswith("_proxy") for name in env):
+    if host not in LOOPBACK or not any(name.lower() in PROXIES for name in env):
         return {}
-    exempt = env.get("no_proxy") or env.get("NO_PROXY")
-    if exempt == "*":
+    exempt = env.get("no_proxy") or env.get("NO_PROXY") or ""
+    if exempt == "*" or host in exempt.split(","):
         return {}
     return dict.fromkeys(("NO_PROXY", "no_proxy"), f"{exempt},{host}" if exempt else host)
 

@@ -1,10 +1,12 @@
 const UNSPOKEN = /google|bedrock|cohere|^@ai-sdk\/gateway$/;
 const LOGIN_KEYS = ["", "opencode-oauth-dummy-key"]; // what version 1 holds in place of a key
+const CONNECT_MS = 10_000;
 const warned = new Set();
 
 if (process.env.NPM_CONFIG_FETCH_RETRIES === "00") delete process.env.NPM_CONFIG_FETCH_RETRIES;
 
 const isOutranked = () => settings.lasting && shared.isRun;
+const isServed = (tool) => tool.startsWith(`${shared.tools?.name}_context_`);
 const windowOf = (model) => model?.limit?.input || model?.limit?.context;
 
 // The gateway adds no tools on a subscription login, so there they come over MCP. One connection serves every session.
@@ -14,7 +16,7 @@ function toolServer() {
 }
 
 function nameThread(tool, args, session) {
-  if (tool.startsWith(`${shared.tools?.name}_context_`)) args.foldctl_thread = session;
+  if (isServed(tool)) args.foldctl_thread = session;
 }
 
 async function version1({ client }) {
@@ -46,6 +48,13 @@ async function version1({ client }) {
   };
 }
 
+async function untilServed(opencode) {
+  const deadline = Date.now() + CONNECT_MS;
+  while (Date.now() < deadline && !(await opencode.tool.list()).some(({ id }) => isServed(id))) {
+    await new Promise((resolve) => setTimeout(resolve, 50));
+  }
+}
+
 async function version2(opencode) {
   if (!opencode.session?.hook) return; // version 1 calls this too
   passProxy();
@@ -71,6 +80,9 @@ async function version2(opencode) {
   await opencode.mcp.transform((servers) => {
     if (!servers.get(shared.tools.name)) servers.set(shared.tools.name, { ...toolServer(), codemode: false });
   });
+  // It connects in the background, and tools that joined at a later request would cost that request its cache.
+  let served;
+  await opencode.session.hook("prompt", () => (served ??= untilServed(opencode)));
 }
 
 export default { id: settings.lasting ? "foldctl" : "foldctl-run", server: version1, setup: version2 };

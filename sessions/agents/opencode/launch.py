@@ -18,6 +18,7 @@ CHOOSE = "--continue"
 OWN_SERVER = "--standalone"
 NEWER = "opencode v"  # how `--version` starts from version 2 on
 VERSION_SECONDS = 30
+RESTART = "opencode 2 keeps a server in the background. `opencode service restart` restarts it."
 
 
 def setup(gateway: Gateway, config: Json) -> Setup:
@@ -50,7 +51,7 @@ def folder(env: Mapping[str, str]) -> Path:
 
 def install(call: Call) -> Install:
     _check_plugins(call)
-    return hooked("opencode", folder(call.env) / "plugins" / "foldctl.js")
+    return structs.replace(hooked("opencode", folder(call.env) / "plugins" / "foldctl.js"), costs=[RESTART])
 
 
 def _check_plugins(call: Call) -> None:
