@@ -105,7 +105,7 @@ def columns(title: Text, bars: Sequence[Bar], shown: Format = formats.tokens) ->
         "width": round(width, 3),
         "columns": [(x, top, round(y(0) - top, 2), bar, shown(bar.value)) for x, top, bar in placed],
         "names": [(round(placed[n][0] + width / 2, 2), bars[n].label) for n in named],
-        "crowded": len(bars) > FEWEST_COLUMNS,
+        "centred": len(bars) <= FEWEST_COLUMNS,
     }
 
 

@@ -23,6 +23,7 @@ from sessions.services.accounts import permissions
 from sessions.services.reports import cost_tables, costs
 from sessions.services.reports.cost_scopes import Scope
 from sessions.services.reports.costs import Part, Report, Share
+from sessions.services.reports.findings import Evidence, Finding
 from sessions.views import charts, formats
 from sessions.views.forms.costs import FILTERS, ScopeForm
 from sessions.views.overview import PERIODS
@@ -68,6 +69,15 @@ class Row(NamedTuple):
     url: str = ""
     hint: str = ""
     rows: Sequence["Row"] = ()
+
+
+class Card(NamedTuple):
+    finding: Finding
+    icon: str
+    tone: str
+    title: str
+    advice: str
+    evidence: list[tuple[Evidence, str]]
 
 
 class Span(NamedTuple):
@@ -144,11 +154,7 @@ class Figures:
             "in_money": self.in_money,
             "causes": causes,
             "strip": charts.strip(bars),
-            "findings": [
-                (finding, *ICONS[finding.kind], *map(_marked, (finding.title, finding.advice)),
-                 [(each, _marked(each.note)) for each in finding.evidence])
-                for finding in report.findings
-            ],
+            "cards": list(map(_card, report.findings)),
             "days": self._days(),
             "found": sum(finding.dollars for finding in report.findings),
             "shares": [
@@ -157,7 +163,7 @@ class Figures:
                 ("model", _("By model"), self._shares("model", report.by_model)),
             ],
             "dearest": self._sessions() if report.sessions > 1 else [],
-        }  # fmt: skip
+        }
 
     def _row(self, label: str, amount: float, **more: Any) -> Row:
         return Row(label, amount, self.shown(amount), amount / self.whole, **more)
@@ -210,12 +216,8 @@ class Figures:
         start = span.first(first)
         while start <= last:
             following = span.first(start + timedelta(days=span.days))
-            url = (
-                _with(self.request, days=None, since=start, until=following - timedelta(days=1))
-                if start in sums
-                else ""
-            )
-            bars.append(charts.Bar(date_format(start, str(span.format)), sums.get(start, 0), url=url))
+            url = _with(self.request, days=None, since=start, until=following - timedelta(days=1))
+            bars.append(charts.Bar(date_format(start, str(span.format)), sums[start], url=url))
             start = following
         return charts.columns(span.title, bars, self.shown)
 
@@ -229,6 +231,12 @@ def _named(field: str, value: str) -> str:
         case "model":
             return value or _("Unknown model")
     return _("Live") if value == "live" else _("Imported")
+
+
+def _card(finding: Finding) -> Card:
+    icon, tone = ICONS[finding.kind]
+    evidence = [(step, _marked(step.note)) for step in finding.evidence]
+    return Card(finding, icon, tone, _marked(finding.title), _marked(finding.advice), evidence)
 
 
 def _marked(sentence: str) -> str:

@@ -9,7 +9,6 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 from pytest import approx
 
-from sessions import tasks
 from sessions.models import Measurement, Message
 from sessions.services.reports import measurements, tallies
 from sessions.services.reports.measurements import Measure
@@ -70,10 +69,10 @@ def test_the_worker_measures_quiet_sessions_that_have_no_figures(user, log, make
     Measurement.objects.filter(session__owner=user).delete()
     assert report(user) == expected
     turn(make_agent(), provider, steps=0)
-    tasks.measure_sessions()
+    measurements.catch_up([tallies.COSTS], user.agent_sessions.all())
     assert [each.session.live for each in stored(user)] == [False]
     user.agent_sessions.update(active_at=timezone.now() - timedelta(minutes=3))
-    tasks.measure_sessions()
+    measurements.catch_up([tallies.COSTS], user.agent_sessions.all())
     assert stored(user).count() == 2
 
 

@@ -77,10 +77,11 @@ def store(measure: Measure[Any, Any], sessions: QuerySet[Session]) -> None:
         _store(measure, *stamp)
 
 
-def catch_up(measures: Iterable[Measure[Any, Any]]) -> None:
+def catch_up(measures: Iterable[Measure[Any, Any]], among: QuerySet[Session] | None = None) -> None:
     """The worker's turn: sessions that have grown or were purged, and those that an earlier version stored."""
     deadline = time.monotonic() + SHIFT_SECONDS
-    quiet = Session.objects.exclude(active_at__range=(timezone.now() - QUIET, timezone.now()))
+    sessions = Session.objects.all() if among is None else among
+    quiet = sessions.exclude(active_at__range=(timezone.now() - QUIET, timezone.now()))
     for measure in measures:
         for stamp in list(measure.outdated(quiet).order_by("-active_at").values_list("pk", "version", "epoch")):
             if time.monotonic() > deadline:
