@@ -169,3 +169,18 @@ def test_a_cell_that_a_spreadsheet_would_interpret_is_quoted(cell):
 def test_plain_cells_stay_as_they_are():
     cells = ["", "Fix a=b", "/projects/shop", "修复", "4o-mini"]
     assert list(map(as_text, cells)) == cells
+
+
+def test_the_page_is_in_tokens_if_no_model_has_a_price(user, load, client):
+    log = Billed()
+    log.say()
+    log.answer(model="qwen3:8b")
+    load(log.records)
+    page = client.get("/costs/").text
+    assert "10.2k tokens" in page and "no known price" in page and "$" not in page
+
+
+def test_dollars_that_a_subscription_paid_are_labelled(user, client, two_days):
+    assert "in quota" not in client.get("/costs/").text
+    user.agent_sessions.update(subscription="claude")
+    assert f"Subscriptions paid for ${two_days.cost:.2f} of this, in quota" in client.get("/costs/").text
