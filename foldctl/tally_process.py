@@ -1,49 +1,55 @@
 """A second process that works out the cost report's figures for each imported session, while the import reads on."""
 
+import multiprocessing
 import os
-import subprocess
-import sys
+import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection
 
 from foldctl import boot
 
-LEAST_BYTES = 5_000_000  # with less to read, the import ends before another process has started
+LEAST_BYTES = 2_000_000  # with less to read, another process costs more than it saves
 
 
 @contextmanager
 def beside(size: int) -> Iterator[Callable[[int], None]]:
-    """Gives a function that takes a session's id. The caller must store whatever the process has not by the end."""
+    """Gives a function that takes a session's id. The caller must store whatever the process has not by the end.
+
+    It may fork, so enter it before starting a thread.
+    """
+    from django.db import connections
+
     if size < LEAST_BYTES or os.cpu_count() == 1:
         yield lambda session_id: None
         return
-    command = [sys.executable, "-P", "-m", __name__]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, bufsize=0) as process:
+    connections.close_all()
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    process = multiprocessing.Process(target=_work, args=(receiver, sender))
+    process.start()
+    receiver.close()
 
-        def send(session_id: int) -> None:
-            assert process.stdin
-            with suppress(OSError):
-                process.stdin.write(b"%d\n" % session_id)
+    def send(session_id: int) -> None:
+        with suppress(OSError):
+            sender.send(session_id)
 
-        try:
-            yield send
-        finally:
-            process.terminate()
+    try:
+        yield send
+    finally:
+        process.terminate()
+        process.join()
+        sender.close()
 
 
-def main() -> None:
+def _work(receiver: Connection, sender: Connection) -> None:
+    sender.close()  # so that the pipe ends if the import is killed
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     boot.set_up_django()
 
     from sessions.services.archive import store
-    from sessions.services.policy import catalog
-    from sessions.services.policy.providers import Model
-    from sessions.services.reports import tallies
+    from sessions.services.transfer import imports
 
-    catalog.window(Model("claude"))  # loads the prices while the first log is read
-    for line in sys.stdin:
-        tallies.store([int(line)])
-        store.forget()
-
-
-if __name__ == "__main__":
-    main()
+    with suppress(EOFError):
+        while True:
+            imports.tally([receiver.recv()])
+            store.forget()

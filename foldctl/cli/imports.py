@@ -128,7 +128,6 @@ def _run(owner_id: int, files: "list[File]", report: "Report") -> None:
     from rich.console import Console
     from rich.progress import DownloadColumn, Progress
 
-    from sessions.services.reports import tallies
     from sessions.services.transfer import imports
 
     gc.freeze()
@@ -137,14 +136,14 @@ def _run(owner_id: int, files: "list[File]", report: "Report") -> None:
     size = sum(file.size for file in files)
     columns = *Progress.get_default_columns(), DownloadColumn()
     bar = Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())
-    with bar, tally_process.beside(size) as tally:
+    with tally_process.beside(size) as tally, bar:
         task = bar.add_task("Importing", total=size)
         imports.read_files(owner_id, files, report, lambda done, total: bar.update(task, completed=done), tally)
         # The other process works from the first session on, and this one from the last.
         for imported in reversed(report.sessions.values()):
             if imported.added_calls:
-                tallies.store([imported.session])
-    tallies.store(report.sessions)
+                imports.tally([imported.session])
+    imports.tally(report.sessions)
 
 
 def _show(report: "Report", as_json: bool, sums: bool = True) -> None:

@@ -13,12 +13,14 @@ import zstandard
 from django.conf import settings
 from django.core.files.uploadedfile import SimpleUploadedFile
 
+from foldctl import tally_process
 from sessions.errors import Refused
 from sessions.models import Content
 from sessions.services import jobs
 from sessions.services.archive.codecs import compress
+from sessions.services.reports import tallies
 from sessions.services.transfer import import_jobs
-from tests.logs.samples import Codex, eventful, lines, write
+from tests.logs.samples import Claude, Codex, eventful, lines, write
 from tests.server import until
 from tests.work import session_of
 
@@ -141,3 +143,14 @@ def test_the_commands_follow_list_and_unfollow_a_folder(foldctl, home, user):
     assert str(home / "logs") in foldctl("follow", "--list").communicate()[0]
     assert foldctl("unfollow").communicate()[0] == f"No longer following {home / 'logs'}.\n"
     assert not user.followed_folders.exists()
+
+
+@pytest.mark.slow
+def test_a_large_import_leaves_the_reports_figures_for_every_session(foldctl, home, user):
+    for name in "abc":
+        claude = Claude(name)
+        claude.user("Go", padding=" " * tally_process.LEAST_BYTES)
+        claude.step(name)
+        write(home / f"logs/{name}.jsonl", claude.records)
+    assert foldctl("import", home / "logs", "--json").communicate()[1] == ""
+    assert tallies.COSTS.current().filter(session__owner=user).count() == 3

@@ -131,7 +131,15 @@ def changed(owner_id: int, files: list[File]) -> tuple[list[File], int]:
 def import_files(owner_id: int, files: list[File], report: Report, progress: Callable[[int, int], None]) -> None:
     """`progress` is called with the bytes done and their total."""
     read_files(owner_id, report_unchanged(owner_id, files, report), report, progress)
-    tallies.store(report.sessions)  # there may be no worker to do it, and a report may not write
+    tally(report.sessions)
+
+
+def tally(session_ids: Iterable[int]) -> None:
+    """Store the cost report's figures, since there may be no worker to do it. The import stands without them."""
+    try:
+        tallies.store(session_ids)
+    except Exception:
+        logger.exception("Storing the cost report's figures failed")
 
 
 def read_files(
