@@ -27,6 +27,10 @@ model_context_window = {recipes.WINDOW}
 check_for_update_on_startup = false
 analytics.enabled = false
 {scenes.CODEX_CONFIG}
+
+[tui]  # with these, Codex has nothing of its own to write here
+screen_reader_detection_done = true
+show_tooltips = false
 """
 
 
@@ -134,7 +138,7 @@ def main(name):
         machine.foldctl("stop", **env)
         print(said := machine.foldctl("disable", "--yes"))
         assert ("no longer fit" in said) == (name in IN_TERMINAL)
-        assert {file: machine.read(file) for file in own_files} == before
+        assert (after := {file: machine.read(file) for file in own_files}) == before, after
         assert not (HOME / ".claude.json").exists() or "/mcp/context" not in machine.read(".claude.json")
         assert not [path for pattern in ("foldctl.*js", ".env") for path in HOME.rglob(pattern)]
 
