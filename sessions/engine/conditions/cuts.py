@@ -1,16 +1,17 @@
 """Where a fold may cut, and what it must leave standing."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
-from itertools import chain, pairwise
+from itertools import compress, pairwise
 
 from msgspec import Struct
 
 from sessions.engine.conditions.budgets import budgets
 from sessions.engine.conditions.situation import Situation
 from sessions.engine.history.messages import EDIT_PREFIX, PROVIDERS_SUMMARY, READ_PREFIX, Message
-from sessions.engine.history.ranges import Ranges, pack
+from sessions.engine.history.ranges import Ranges, pack_set
+from sessions.engine.history.steps import Steps
 
 Step = list[Message]  # a reply, the results of its calls, and whatever else came before the next reply
 EXPANDED_STEPS = 8
@@ -20,47 +21,24 @@ class Selection(Struct, dict=True):
     """The outcome of cutting before one step."""
 
     span: list[Message]  # leave the surface now
-    covered: list[Message]  # are off the surface afterwards, the span among them
+    slots: set[int]  # of the messages that are off the surface afterwards, the span among them
     kept: list[Message]  # stay although they lie before the cut, the opening aside
     tail: list[Message]
     tokens: int  # that the span took up
 
     @cached_property
-    def slots(self) -> set[int]:
-        """Of the covered messages."""
-        return {message.slot for message in self.covered}
-
-    @cached_property
     def covers(self) -> Ranges:
-        return pack(sorted(self.slots))
+        return pack_set(self.slots)
 
 
 def split_steps(line: list[Message]) -> tuple[list[Message], list[Step]]:
     """The opening (all that precedes the first reply) and the steps. No call is parted from its result."""
-    return _split(line, _step_starts(line))
+    return _split(line, Steps().continued(line).starts)
 
 
 def _split(line: list[Message], starts: list[int]) -> tuple[list[Message], list[Step]]:
     opening, *steps = (line[start:end] for start, end in pairwise([0, *starts, len(line)]))
     return opening, steps
-
-
-def _step_starts(line: Sequence[Message]) -> list[int]:
-    starts: list[int] = []
-    called: dict[str, int] = {}
-    replying = False
-    for n, message in enumerate(line):
-        if message.role == "assistant" and not replying:
-            starts.append(n)
-        replying = message.role == "assistant"
-        for part in message.parts:
-            if part.kind == "call":
-                called[part.call] = n
-            elif part.kind == "result" and part.call in called:
-                call = called.pop(part.call)
-                while starts and starts[-1] > call:
-                    starts.pop()
-    return starts
 
 
 def _without_folded(starts: list[int], situation: Situation) -> list[int]:
@@ -81,12 +59,12 @@ class Cuts:
 
     def __init__(self, situation: Situation) -> None:
         surface = situation.surface
-        self.opening, self.steps = _split(surface.line, _without_folded(_step_starts(surface.line), situation))
+        self.opening, self.steps = _split(surface.line, _without_folded(surface.step_starts(), situation))
         self.covered = surface.ledger.covered
         self.tokens = {piece.message.slot: piece.tokens for piece in surface.pieces if piece.message}
         # Of each step, the messages that are on the surface.
         self.shown = [[message for message in step if message.slot not in self.covered] for step in self.steps]
-        self.kept = _must_stay(self.steps, situation)
+        self.kept = _must_stay(self.steps if situation.pinned else list(compress(self.steps, self.shown)), situation)
         folded = [n for n, step in enumerate(self.steps) if len(self.shown[n]) < len(step)]
         self.first = folded[-1] + 2 if folded else 1
 
@@ -134,12 +112,11 @@ class Cuts:
         return next((n for n, step in enumerate(self.steps) if any(message.slot == slot for message in step)), None)
 
     def select(self, cut: int) -> Selection:
-        old = list(chain.from_iterable(self.steps[:cut]))
-        covered = [message for message in old if message.slot not in self.kept]
+        old = {message.slot: message for step in self.steps[:cut] for message in step}
         span = [message for step in self.shown[:cut] for message in step if message.slot not in self.kept]
-        kept = [message for message in old if message.slot in self.kept]
+        kept = [message for slot, message in old.items() if slot in self.kept]
         tail = [message for step in self.steps[cut:] for message in step]
-        return Selection(span, covered, kept, tail, sum(self.tokens[message.slot] for message in span))
+        return Selection(span, old.keys() - self.kept, kept, tail, sum(self.tokens[message.slot] for message in span))
 
 
 def _must_stay(steps: list[Step], situation: Situation) -> set[int]:
@@ -152,8 +129,6 @@ def _must_stay(steps: list[Step], situation: Situation) -> set[int]:
     read_budget = situation.policy.standing_read_tokens
     ledger = situation.surface.ledger
     for step in reversed(steps):
-        if not situation.pinned and all(m.slot in ledger.covered for m in step):
-            continue
         results = {part.call: part for message in step for part in message.parts if part.kind == "result"}
         for message in reversed(step):
             group = [message] if message.role != "assistant" and not message.paired else step

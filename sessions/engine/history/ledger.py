@@ -183,7 +183,9 @@ class Ledger:
 
     def add(self, entry: Entry) -> None:
         self._record(entry)
-        if isinstance(entry, Applied | Undone):
+        if isinstance(entry, Applied):
+            self._apply([entry])
+        elif isinstance(entry, Undone):
             self._settle()
 
     def plus(self, *entries: Entry) -> "Ledger":
@@ -256,11 +258,16 @@ class Ledger:
             self.summary_asked = None
 
     def _settle(self) -> None:
-        folds: list[Fold] = []
-        for applied in self.revisions:
+        self.folds = []
+        self.released = {}
+        self._apply(self.revisions)
+
+    def _apply(self, revisions: Sequence[Applied]) -> None:
+        folds = self.folds
+        for applied in revisions:
             if fold := applied.change.fold:
                 folds = [*(older for older in folds if older.tier not in fold.older), fold]
         self.folds = folds
         self.sections = [part for fold in folds for part in fold.parts if part.lasting or fold is folds[-1]]
         self.covered = frozenset(unpack(folds[-1].covers) if folds else ())
-        self.released = {release.item: release for applied in self.revisions for release in applied.change.releases}
+        self.released = self.released | {each.item: each for applied in revisions for each in applied.change.releases}

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from sessions.engine.history.ledger import Ledger, Note, Release, Section
 from sessions.engine.history.messages import ATTACHMENTS, Head, Message, Part, Role, digest
+from sessions.engine.history.steps import Steps
 
 
 class Rewrite(Struct, frozen=True):
@@ -56,6 +57,7 @@ class Surface:
         self._as_sent = ledger.tools is None
         self._placed = 0  # sections of the folds
         self._lasting = self.fixed
+        self._steps = Steps()  # as far as they have been asked for
         self.extend(history)
 
     def extend(self, messages: Iterable[Message]) -> None:
@@ -88,7 +90,10 @@ class Surface:
             self._lasting = self.tokens
 
     def under(self, ledger: Ledger) -> "Surface":
-        return Surface(ledger, self.head, self.binds, self.history)
+        other = Surface(ledger, self.head, self.binds, self.history)
+        if other.line == self.line:
+            other._steps = self._steps
+        return other
 
     def copy(self) -> "Surface":
         twin = copy.copy(self)
@@ -103,6 +108,11 @@ class Surface:
     def lasting(self) -> int:
         """The tokens up to the end of the folded history, which the next fold will leave as they are."""
         return self._lasting if self.ledger.history_tokens else self.fixed
+
+    def step_starts(self) -> list[int]:
+        """Places in `line`."""
+        self._steps = self._steps.continued(self.line)
+        return self._steps.starts
 
     def shown(self, piece: Piece) -> list[Part]:
         """The parts of a piece that the model still sees whole."""

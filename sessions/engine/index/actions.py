@@ -53,14 +53,14 @@ class Edit(Struct, frozen=True, dict=True):
         return distinct_lines(self.old.split("\n"))
 
 
-class Action(Struct, frozen=True):
+class Action(Struct, frozen=True, dict=True):
     arguments: list[tuple[str, str]]  # each value with its innermost key
     edits: list[Edit]
     files: list[str]  # that it edits or else names
     path: str  # the file or folder that has an argument to itself, if one has
     printed: str  # the one file whose text is all of its output, if there is one
 
-    @property
+    @cached_property
     def brief(self) -> str:
         """The two longest arguments, which are usually the command or pattern and its place or purpose."""
         values = (value for key, value in self.arguments if not value.isdigit() and not FOLDER_KEY.search(key))
@@ -79,10 +79,15 @@ def action_of(block: Block) -> Action:
     """A call, or the command that ends the reply of an agent that has no tools."""
     arguments = _flatten(block.text) if block.kind == "call" else [("", _command(block.text))]
     paths = [value for key, value in arguments if PATH_KEY.search(key) and value and "\n" not in value]
-    named = paths + [path for _, value in arguments for path in FILE.findall(value[:COMMAND_CHARS])]
+    named = paths + [path for _, value in arguments for path in _files_in(value[:COMMAND_CHARS])]
     edits = list(islice(_edits(arguments, named[0] if named else "", paths), MOST_EDITS))
     files = list(dict.fromkeys([edit.path for edit in edits] or named))
     return Action(arguments, edits, files, "".join(paths[:1]), "" if edits else _printed(arguments, paths))
+
+
+def _files_in(text: str) -> list[str]:
+    dotted = [word for word in text.split() if "." in word]  # far faster than the pattern
+    return FILE.findall(" ".join(dotted))
 
 
 def _printed(arguments: list[tuple[str, str]], paths: list[str]) -> str:

@@ -3,11 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from copy import copy
 from enum import IntEnum
 
 from more_itertools import interleave_longest, map_reduce
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from sessions.engine.history.items import CONTROL_TOOLS, item_id
 from sessions.engine.history.messages import ATTACHMENTS, Block, Message, Part
@@ -100,7 +99,7 @@ def entries(messages: Sequence[Message], line: Sequence[Message], extracts: Extr
             if part.tool in CONTROL_TOOLS or (in_text and message.role == "user" and not part.call):
                 continue
             call = calls.pop(part.call, None) if part.kind == "result" else None
-            found += map(copy, extracts.once(_entries_in, extract, place, call, message.seq in ends))
+            found += map(structs.replace, extracts.once(_entries_in, extract, place, call, message.seq in ends))
     latest = {entry.said.subject: entry for entry in found}
     for entry in found:
         if entry.said.subject and entry is not latest[entry.said.subject]:

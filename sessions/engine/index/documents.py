@@ -61,11 +61,11 @@ def _named(line: Sequence[Message], extracts: Extracts) -> Iterator[tuple[str, E
     """The documents that the user named and that are still in use, each with the latest words that named it."""
     replies = [message for message in line[-4 * STILL_USED :] if message.role == "assistant"][-STILL_USED:]
     requests = list(islice((message for message in reversed(line) if message.speaks), 10 * LATEST_REQUESTS))
-    recent = [(extract.text, extract.text.casefold()) for parts in extracts.of(replies) for extract in parts]
+    recent = [(extract, extract.text.casefold()) for parts in extracts.of(replies) for extract in parts]
     seen = set[str]()
 
     def is_in_use(name: str) -> bool:
-        return any(name in _names(text, DOCUMENT, ISSUE, TICKET) for text, folded in recent if name in folded)
+        return any(name in extracts.once(_mentions, extract) for extract, folded in recent if name in folded)
 
     for rank, parts in enumerate(extracts.of(requests)):
         for request in (extract for extract in parts if extract.part.kind == "text"):
@@ -73,6 +73,10 @@ def _named(line: Sequence[Message], extracts: Extracts) -> Iterator[tuple[str, E
                 if name not in seen and (rank < LATEST_REQUESTS or is_in_use(name)):
                     seen.add(name)
                     yield name, request
+
+
+def _mentions(extracts: Extracts, extract: Extract) -> list[str]:
+    return _names(extract.text, DOCUMENT, ISSUE, TICKET)
 
 
 def _guides(extracts: Extracts, request: Extract) -> list[str]:
@@ -90,10 +94,7 @@ def _texts(name: str, line: Sequence[Message], extracts: Extracts) -> list[Text]
     """The document as the agent wrote and then edited it, or else what its calls printed of it."""
     replies = extracts.of([message for message in line if message.role == "assistant"])
     calls = [
-        extract
-        for parts in replies
-        for extract in parts
-        if extract.part.kind == "call" and name in extract.block.text.casefold()
+        extract for parts in replies for extract in parts if extract.part.kind == "call" and name in extract.caseless
     ]
     failed = {part.item for message in line for part in message.parts if part.error}
     calls = [call for call in calls if call.part.item not in failed]
@@ -110,7 +111,7 @@ def _texts(name: str, line: Sequence[Message], extracts: Extracts) -> list[Text]
 
 def _printed(name: str, calls: list[Extract], line: Sequence[Message], extracts: Extracts) -> list[Text]:
     """In order. An output whose lines later ones show again is left out."""
-    reads = {call.part.item: call for call in calls if _prints(call, name)}
+    reads = {call.part.item: call for call in calls if extracts.once(_prints, call, name)}
     edits = [call for call in calls if any(name in _names(edit.path, DOCUMENT) for edit in call.action.edits)]
     holders = [m for m in line if m.role != "assistant" and any(part.item in reads for part in m.parts)]
     outputs = [
@@ -122,10 +123,10 @@ def _printed(name: str, calls: list[Extract], line: Sequence[Message], extracts:
     texts: list[Text] = []
     shown = set[str]()
     for output in reversed(outputs):
-        lines = set[str]().union(*(passage.distinct for passage in output.listed))
+        lines = output.listed.distinct
         if not lines or len(lines - shown) > len(lines) / 4:
             action = reads[output.part.item].action
-            text = "\n".join(line for passage in output.listed for line in passage.lines).strip()
+            text = "\n".join(line for passage in output.listed.passages for line in passage.lines).strip()
             outdated = edits and edits[-1].part.item > output.part.item
             remark = f" before your edit {item_id('assistant', edits[-1].part)}" if outdated else ""
             texts.insert(0, Text(output, action.printed or action.brief, text, remark))
@@ -133,7 +134,7 @@ def _printed(name: str, calls: list[Extract], line: Sequence[Message], extracts:
     return texts
 
 
-def _prints(call: Extract, name: str) -> bool:
+def _prints(extracts: Extracts, call: Extract, name: str) -> bool:
     action = call.action
     if name in _names(action.printed, DOCUMENT) or name in _names(action.brief, SHOWS_ISSUE):
         return True

@@ -12,7 +12,7 @@ from msgspec import Struct
 from sessions.engine.history.quotes import excerpt as one_line
 from sessions.engine.history.quotes import fence
 from sessions.engine.index.lookback import Item
-from sessions.engine.index.passages import Passage, follows
+from sessions.engine.index.passages import FileText, Passage, follows
 
 FAR = 10  # steps: an edit that quotes text older than this was made from memory
 HABIT_HALF_LIFE = 80  # steps, like the next two
@@ -31,7 +31,7 @@ class Source(Struct):
 
     item: Item
     path: str
-    passages: list[Passage]
+    text: FileText
     old: set[str]  # the lines that an edit quoted
     whole: bool = False
     command: str = ""  # it may print several files, or none, so its output is filed under no file
@@ -40,6 +40,10 @@ class Source(Struct):
     def file(self) -> str:
         """Its name alone, by which later reads and edits outdate even the output of a search."""
         return self.path.rpartition("/")[2]
+
+    @property
+    def origin(self) -> str:
+        return one_line(self.command, COMMAND_CHARS)
 
     @property
     def heading(self) -> str:
@@ -100,7 +104,7 @@ def working_set(
             continue
         heading = source.item.extract.part.item, source.path
         cost = (sum(map(len, lines)) + len(lines)) * source.item.extract.density + GAP_TOKENS
-        cost += (heading not in headed) * (LABEL_TOKENS + len(source.command) / 3)
+        cost += (heading not in headed) * (LABEL_TOKENS + len(source.origin) / 3)
         cost += (source.heading not in headed) * (LABEL_TOKENS + len(source.path) / 3)
         if spent + cost <= tokens:
             spent += cost
@@ -116,11 +120,11 @@ def _sources(item: Item, spellings: Mapping[str, str]) -> Iterator[Source]:
     if item.failed and (item.voice == "call" or item.extract.part.error):
         return
     if item.voice == "call":
-        for edit, passages in zip(item.extract.action.edits, item.extract.written, strict=True):
-            yield Source(item, spellings[edit.path], passages, edit.quoted, edit.whole)
+        for edit, text in zip(item.extract.action.edits, item.extract.written, strict=True):
+            yield Source(item, spellings[edit.path], text, edit.quoted, edit.whole)
     elif item.call and not item.call.action.edits and item.call.action.files:
         action = item.call.action
-        command = "" if action.printed else one_line(action.brief, COMMAND_CHARS)
+        command = "" if action.printed else action.brief
         path = action.printed or action.files[0]
         yield Source(item, spellings.get(path, path), item.extract.listed, set(), command=command)
 
@@ -151,9 +155,7 @@ def _habit(sources: Sequence[Source]) -> float:
             edits = edits + weight
         elif source.whole and not source.item.extract.action.path:  # files written through the shell are seldom edited
             edits += 0.5 ** (age / HABIT_HALF_LIFE)
-        for passage in source.passages:
-            if not quoted.isdisjoint(passage.distinct):
-                shown.update(dict.fromkeys(passage.distinct, age))
+        shown.update(dict.fromkeys(quoted & source.text.distinct, age))
     return far / edits
 
 
@@ -163,7 +165,7 @@ def _excerpts(sources: Sequence[Source], talk: dict[str, float], worth: float) -
     The score stands for the chance that an edit will quote the passage. Its exponents were fitted to recorded sessions.
     """
     habit = _habit(sources) ** 0.75
-    written = set[str]().union(*(p.distinct for s in sources if s.item.voice == "call" for p in s.passages))
+    written = set[str]().union(*(source.text.distinct for source in sources if source.item.voice == "call"))
     quoted = Counter(line for source in sources for line in source.old)
     known = defaultdict[str, set[str]](set)
     rewritten = set[str]()
@@ -176,7 +178,10 @@ def _excerpts(sources: Sequence[Source], talk: dict[str, float], worth: float) -
         age = source.item.age
         weight = habit * (1 + 0.5 ** (age / FRESH_HALF_LIFE)) / (age + 3) ** 0.4 * (SEARCHED if source.command else 1)
         hottest = _heat(source.item.extract.names, talk)
-        for passage in source.passages if source.item.folded else ():
+        shown = source.text.distinct
+        worked_on = not (written.isdisjoint(shown) and quoted.keys().isdisjoint(shown))
+        promising = source.item.folded and (worked_on or weight * hottest >= worth) and not shown <= stale
+        for passage in source.text.passages if promising else ():
             if not (live := passage.distinct - stale):
                 continue
             score = weight * (1 + WRITTEN * len(live & written) / len(live))
@@ -185,9 +190,9 @@ def _excerpts(sources: Sequence[Source], talk: dict[str, float], worth: float) -
             if score * hottest >= worth and (score := score * _heat(passage.names, talk)) >= worth:
                 changed = {line: changes[line] for line in changes.keys() & passage.distinct}
                 yield Excerpt(order, source, passage, live, changed, score)
-        shown = set[str]().union(*(passage.distinct for passage in source.passages))
-        changes.update(dict.fromkeys(source.old - shown - stale, source.item.id))
-        stale |= shown | source.old
+        if gone := source.old - shown - stale:
+            changes.update(dict.fromkeys(gone, source.item.id))
+        stale.update(shown, source.old)
         if source.whole:
             rewritten.add(source.path)
 
@@ -206,7 +211,7 @@ def _render(excerpts: list[Excerpt], last_edits: dict[str, str]) -> Iterator[str
             source = runs[0][0].source
             item = source.item
             label = f"After {item.id}" if item.voice == "call" else item.label
-            origin = f" of {fence(source.command)}" if source.command else ""
+            origin = f" of {fence(source.origin)}" if source.command else ""
             yield f"{label}{origin}: {fence(chr(10).join(map(_quote, runs, count())))}"
 
 

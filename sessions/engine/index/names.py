@@ -14,20 +14,23 @@ LETTERS = re.compile(r"[A-Za-z]{2}")
 
 
 def names_in(text: str) -> set[str]:
-    runs = set(text.encode(errors="replace").translate(SPACED).split())  # three times as fast as a pattern
-    return set(chain.from_iterable(map(_names, runs)))
+    runs = set(text.encode(errors="replace").translate(SPACED).decode().split())  # three times as fast as a pattern
+    return set(chain.from_iterable(filter(None, map(_names, runs))))
 
 
 @lru_cache(maxsize=1 << 16)
-def _names(run: bytes) -> tuple[str, ...]:
+def _names(run: str) -> tuple[str, ...]:
     """`cfg.retryLimit` gives `retryLimit`. A short last member may be a file's ending, so `store.py` stays whole."""
     if not SHORTEST <= len(run) <= LONGEST or run.isdigit() or (run.isalpha() and run[1:].islower()):
         return ()
-    members = [member.strip("-") for member in run.decode().strip(".").split(".")]
-    found = []
+    members = [member.strip("-") for member in run.strip(".").split(".")]
+    found = tuple(filter(_is_name, members))
     if len(members) > 1 and ENDING.fullmatch(members[-1]) and LETTERS.search(members[-2]):
-        found.append(".".join(members))
-    found += [
-        m for m in members if len(m) >= SHORTEST and (DIGEST.fullmatch(m) or (COMPOUND.search(m) and LETTERS.search(m)))
-    ]
-    return tuple(found)
+        return ".".join(members), *found
+    return found
+
+
+def _is_name(member: str) -> bool:
+    if len(member) < SHORTEST:
+        return False
+    return bool((COMPOUND.search(member) and LETTERS.search(member)) or DIGEST.fullmatch(member))

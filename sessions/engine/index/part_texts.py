@@ -12,7 +12,7 @@ from sessions.engine.history.quotes import CLOSE, plain
 from sessions.engine.history.speech import Utterance
 from sessions.engine.index.actions import Action, action_of
 from sessions.engine.index.names import names_in
-from sessions.engine.index.passages import Passage, passages_of
+from sessions.engine.index.passages import FileText
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -49,19 +49,24 @@ class Extract:
         return names_in(self.text[:LONGEST_OUTPUT])
 
     @cached_property
+    def caseless(self) -> str:
+        """The block as it was sent, to look for a name in."""
+        return self.block.text.casefold()
+
+    @cached_property
     def density(self) -> float:
         """Tokens for each character of a passage. Line numbers and JSON escapes make the whole a little denser."""
         return 0.93 * self.part.tokens / (len(self.block.text) or 1)
 
     @cached_property
-    def listed(self) -> list[Passage]:
+    def listed(self) -> FileText:
         """The text as a listing of a file."""
-        return passages_of(self.text[:LONGEST_OUTPUT], listing=True)
+        return FileText(self.text[:LONGEST_OUTPUT], listing=True)
 
     @cached_property
-    def written(self) -> list[list[Passage]]:
+    def written(self) -> list[FileText]:
         """What each edit left in its file."""
-        return [passages_of(edit.new[:LONGEST_OUTPUT], listing=False) for edit in self.action.edits]
+        return [FileText(edit.new[:LONGEST_OUTPUT], listing=False) for edit in self.action.edits]
 
 
 class Extracts:
@@ -70,6 +75,7 @@ class Extracts:
     def __init__(self, texts: Texts) -> None:
         self._texts = texts
         self._counts: dict[str, int] = {}
+        self._names: dict[str, set[str]] = {}
         self._known: dict[int, list[Extract]] = {}
         self._worded: dict[int, dict[int, Extract]] = {}
         self._results: dict[Hashable, Any] = {}
@@ -83,10 +89,15 @@ class Extracts:
 
     def count(self, text: str) -> int:
         """One index repeats much of the last, so each entry is counted once. A token ends with its line."""
-        *closed, last = text.split(CLOSE + "\n")
-        entries = [*(f"{entry}{CLOSE}\n" for entry in closed), last]
+        entries = _entries(text)
         self._counts |= {entry: self._texts.count(entry) for entry in entries if entry not in self._counts}
         return sum(map(self._counts.__getitem__, entries))
+
+    def names(self, text: str) -> set[str]:
+        """In some of an index. As in `count`, each entry is read once."""
+        entries = _entries(text)
+        self._names |= {entry: names_in(entry) for entry in entries if entry not in self._names}
+        return set[str]().union(*map(self._names.__getitem__, entries))
 
     def utterances(self, role: Role, block: Block, call: Block | None = None) -> list[Utterance]:
         return self._texts.utterances(role, block, call)
@@ -119,3 +130,8 @@ class Extracts:
                     if part.kind != "thinking" and not (part.kind in ATTACHMENTS and block.data)
                 }
                 self._known[message.seq] = [each for each in worded.values() if each.part.kind in MAIN_KINDS]
+
+
+def _entries(text: str) -> list[str]:
+    *closed, last = text.split(CLOSE + "\n")
+    return [*(f"{entry}{CLOSE}\n" for entry in closed), last]

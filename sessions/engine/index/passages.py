@@ -1,7 +1,7 @@
 """A file's text in passages: runs of whole lines, long enough to read, that are kept or left out as one."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
 
@@ -27,6 +27,19 @@ class Passage:
         return names_in("\n".join(self.lines))
 
 
+class FileText:
+    """A `listing` loses its line numbers: they are a quarter of its tokens, and an edit never quotes them."""
+
+    def __init__(self, text: str, listing: bool) -> None:
+        self._lines = text.split("\n")
+        self._numbers = _take_numbers(self._lines) if listing else []
+        self.distinct = distinct_lines([line for line in self._lines if len(line) <= LONGEST_LINE])
+
+    @cached_property
+    def passages(self) -> list[Passage]:
+        return [passage for passage in _passages(self._lines, self._numbers) if passage.lines]
+
+
 def distinct_lines(lines: Iterable[str]) -> set[str]:
     return {line for line in map(str.strip, lines) if len(line) >= DISTINCT_LINE}
 
@@ -36,17 +49,13 @@ def follows(before: int = 0, after: int = 0) -> bool:
     return after == before + bool(before)
 
 
-def passages_of(text: str, listing: bool) -> list[Passage]:
-    """A `listing` loses its line numbers: they are a quarter of its tokens, and an edit never quotes them."""
-    lines = text.split("\n")
-    numbers = _take_numbers(lines) if listing else []
-    passages = []
+def _passages(lines: list[str], numbers: list[int]) -> Iterator[Passage]:
     start = 0
     size = 0
     for n, line in enumerate(lines):
         jumps = bool(numbers) and n > start and not follows(numbers[n - 1], numbers[n])
         if jumps or len(line) > LONGEST_LINE:
-            passages.append(Passage(start, lines[start:n], numbers[start:n]))
+            yield Passage(start, lines[start:n], numbers[start:n])
             start = n
             size = 0
         size += len(line)
@@ -54,16 +63,17 @@ def passages_of(text: str, listing: bool) -> list[Passage]:
             start = n + 1
             size = 0
         elif size > LONGEST or (size > SHORTEST and not line.strip()):
-            passages.append(Passage(start, lines[start : n + 1], numbers[start : n + 1]))
+            yield Passage(start, lines[start : n + 1], numbers[start : n + 1])
             start = n + 1
             size = 0
-    passages.append(Passage(start, lines[start:], numbers[start:]))
-    return [passage for passage in passages if passage.lines]
+    yield Passage(start, lines[start:], numbers[start:])
 
 
 def _take_numbers(lines: list[str]) -> list[int]:
     """Each line's number, or 0. None are taken unless most lines have one and they rise, as data's would not."""
     found = list(map(NUMBERED.match, lines))
+    if not any(found):
+        return []
     numbers = [int(match[1]) if match else 0 for match in found]
     rising = sum(0 < before < after for before, after in pairwise(numbers))
     if not rising or 2 * rising < len(lines) - FRAME_LINES:

@@ -22,9 +22,9 @@ NAMED_COMMANDS = 2
 COMMAND_CHARS = 80
 # Commands whose effect lasts, and which no edit shows.
 LASTING = re.compile(
-    r"(?:^|(?<=&& )|(?<=; ))(?:git (?:commit|push|merge|rebase|reset|revert|checkout|switch|stash|mv|rm|tag)"
+    r"(?:&& |; )((?:git (?:commit|push|merge|rebase|reset|revert|checkout|switch|stash|mv|rm|tag)"
     r"|gh (?:pr|issue|release) (?:create|merge|close)|(?:npm|pnpm|yarn|pip|uv|cargo|go) (?:install|add|get|remove)"
-    r"|mv|rm)\b[^&;|\n$]*"
+    r"|mv|rm)\b[^&;|\n$]*)"
 )
 # The keys of the tools that keep a task list: one call for the whole list, or one for each task.
 STATUS = ("status",)
@@ -176,7 +176,7 @@ def _calls(calls: Sequence[Part]) -> str:
 
 
 def _lasting(extracts: Extracts, call: Extract) -> list[str]:
-    return [excerpt(command, COMMAND_CHARS) for command in LASTING.findall(call.action.command)]
+    return [excerpt(command, COMMAND_CHARS) for command in LASTING.findall(f"; {call.action.command}")]
 
 
 def _deed(call: Item) -> tuple[str, str]:

@@ -7,6 +7,7 @@ outgrows its budget. The notes are replaced by every fold.
 from collections import Counter
 from collections.abc import Sequence
 
+from more_itertools import map_reduce
 from msgspec import Struct, structs
 
 from sessions.engine.conditions.budgets import budgets
@@ -23,7 +24,6 @@ from sessions.engine.index.excerpts import spellings_of, working_set
 from sessions.engine.index.frames import Files, frame, tier_of
 from sessions.engine.index.glossary import glossary
 from sessions.engine.index.lookback import Item, look_back
-from sessions.engine.index.names import names_in
 from sessions.engine.index.part_texts import Extracts
 from sessions.engine.index.traces import Traces
 
@@ -89,7 +89,7 @@ def working_fold(
 
 
 def _names_in(extracts: Extracts, history: str) -> set[str]:
-    return names_in(history)
+    return extracts.names(history)
 
 
 def _extension(situation: Situation, selection: Selection, extracts: Extracts, budget: int) -> Draft | None:
@@ -117,13 +117,7 @@ def _extension(situation: Situation, selection: Selection, extracts: Extracts, b
         return None
     slots = {message.slot for message in leftover}
     kept = sorted([*selection.kept, *leftover], key=lambda message: message.slot)
-    narrowed = Selection(
-        span,
-        [m for m in selection.covered if m.slot not in slots],
-        kept,
-        selection.tail,
-        selection.tokens - left_behind,
-    )
+    narrowed = Selection(span, selection.slots - slots, kept, selection.tail, selection.tokens - left_behind)
     return Draft(narrowed, found, extends=True)
 
 
@@ -135,11 +129,11 @@ def _place_of(slot: int, line: Sequence[Message]) -> int:
 def _rewrite(situation: Situation, selection: Selection, extracts: Extracts) -> Draft:
     """What has once given way is not read again, so the work does not grow with the session."""
     ledger = situation.surface.ledger
-    messages = selection.covered
+    slots = selection.slots
     if all(fold.sections for fold in ledger.folds):
         quoted = {slot for fold in ledger.folds for slot in ranges.unpack(fold.quotes)}
-        messages = [message for message in messages if message.slot in quoted or message.slot not in ledger.covered]
-    found = _said(situation, messages, extracts)
+        slots = (slots & quoted) | (slots - ledger.covered)
+    found = _said(situation, [message for message in situation.surface.line if message.slot in slots], extracts)
     return Draft(selection, found, extends=False)
 
 
@@ -158,9 +152,7 @@ def _history(situation: Situation, draft: Draft, known: Traces, files: Files | N
     if draft.extends:
         line = line[_place_of(selection.span[0].slot, line) :]
         written = {message.slot for message in selection.span}
-    said: dict[tuple[int, int], list[Entry]] = {}
-    for entry in draft.entries:
-        said.setdefault((entry.message.seq, entry.place), []).append(entry)
+    said = map_reduce(draft.entries, lambda entry: (entry.message.seq, entry.place))
     sections: list[Section] = []
     section = None
     for message in line:
@@ -192,31 +184,37 @@ class Section:
 
     def add(self, message: Message, said: dict[tuple[int, int], list[Entry]]) -> None:
         for place, part in enumerate(message.parts):
-            entries = said.get((message.seq, place), [])
             if part.kind == "call" and part.tool not in CONTROL_TOOLS:
                 self._calls.append(part)
-            if part.instructs and part.item and not part.standing.startswith(READ_PREFIX) and not entries:
-                self._instructions.append(item_id(message.role, part))
-            elif message.role == "system" and part.kind == "text" and not entries:
-                self._unsaid["the system messages"] += 1
-            for entry in entries:
-                if entry.allowed:
-                    self._close_gap()
-                    self.lines.append(entry.line)
-                else:
-                    self._miss(WHOSE[entry.said.speaker if entry.said.proven else "tool"])
-            if not entries and part.kind == "text" and not part.injected and part.tokens > FRAMING + 1:
-                self._miss({"assistant": WHOSE["agent"], "user": WHOSE["user"]}.get(message.role, ""))
+            if entries := said.get((message.seq, place)):
+                self._quote(entries)
+            elif part.standing or part.kind == "text":
+                self._leave_out(message, part)
 
     def end(self, kept: Message | None) -> None:
         self._close_gap()
         if kept and (part := next((part for part in kept.parts if part.item), None)):
             self.lines.append(f"{item_id(kept.role, part)} follows as it was sent.")
 
+    def _quote(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            if entry.allowed:
+                self._close_gap()
+                self.lines.append(entry.line)
+            else:
+                self._miss(WHOSE[entry.said.speaker if entry.said.proven else "tool"])
+
+    def _leave_out(self, message: Message, part: Part) -> None:
+        if part.standing and part.instructs and part.item and not part.standing.startswith(READ_PREFIX):
+            self._instructions.append(item_id(message.role, part))
+        elif message.role == "system" and part.kind == "text":
+            self._unsaid["the system messages"] += 1
+        if message.role in SPEAKERS and part.kind == "text" and not part.injected and part.tokens > FRAMING + 1:
+            self._miss(WHOSE[SPEAKERS[message.role]])
+
     def _miss(self, whose: str) -> None:
-        if whose:
-            self._unsaid[whose] += 1
-            self.lost_words = True
+        self._unsaid[whose] += 1
+        self.lost_words = True
 
     def _close_gap(self) -> None:
         missing = [f"{count} of {whose}" for whose, count in self._unsaid.items()]
@@ -226,9 +224,10 @@ class Section:
             self.lines.append(self.known.gap(self._calls, missing))
         self._calls = []
         self._instructions = []
-        self._unsaid = Counter()
+        self._unsaid.clear()
 
 
+SPEAKERS = {"assistant": "agent", "user": "user"}
 WHOSE = {
     "user": "the user's messages",
     "agent": "your remarks",
@@ -285,7 +284,7 @@ def _notes(
     left = tokens - count("\n".join(first + last))
     excerpts, used = working_set(items, spellings, briefs.keys(), left - tokens * NAMES_ROOM, sizes.detail)
     files = _titled("Excerpts as they were at the time, by file and then oldest first; … marks a gap", excerpts)
-    shown = told | names_in("\n".join([*briefs.values(), *first, *last, *files]))
+    shown = told | extracts.names("\n".join([*briefs.values(), *first, *last, *files]))
     names = glossary(items, shown, min(left - used, tokens * NAMES), sizes.detail)
     return [
         *_titled("Documents that the user pointed you to", list(briefs.values())),
@@ -315,7 +314,8 @@ def _fold(
     quoted = {entry.message.slot for entry in shown}
     # A result is understood only beside its call.
     if items := {entry.item for entry in shown if entry.message.parts[entry.place].call}:
-        quoted.update(m.slot for m in selection.covered for p in m.parts if p.item in items and p.kind == "call")
+        covered = (message for message in situation.surface.line if message.slot in selection.slots)
+        quoted.update(m.slot for m in covered for p in m.parts if p.item in items and p.kind == "call")
     fold = tier_of(selection, ledger)
     return structs.replace(
         fold,

@@ -1,11 +1,11 @@
 """What each reply took from earlier history, so that a simulation can tell when a policy would have hidden it."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
 
+from sessions.engine.history.ledger import Ledger
 from sessions.engine.history.messages import Message
 from sessions.engine.history.surface import Surface
 from sessions.engine.index.actions import acts_in_text, ends_in_action
@@ -27,37 +27,42 @@ class Needs:
     """Worked out once for a history, and good for any policy. `given` is text that never leaves: the system prompt."""
 
     def __init__(self, history: Sequence[Message], extracts: Extracts, given: str = "") -> None:
-        self._used: dict[int, list[tuple[NeedKind, str, int]]] = {}  # with the number of sources before that reply
-        self._sources = defaultdict[str, list[Extract]](list)
+        self._used: dict[int, list[tuple[NeedKind, str, Extract]]] = {}  # with the latest part that held it before
+        self._held: dict[int, list[tuple[Extract, set[str]]]] = {}  # of all that any reply uses
         messages = list(zip(history, extracts.of(history), strict=True))
         replies = {message.seq: parts for message, parts in messages if message.role == "assistant"}
         in_text = acts_in_text([[extract.block for extract in parts] for parts in replies.values()])
         uses = {seq: _uses(parts, in_text) for seq, parts in replies.items()}
         names = {text for use in uses.values() for text, kind in use.items() if kind == "name"} - names_in(given)
         lines = {text for use in uses.values() for text, kind in use.items() if kind == "line"}
+        latest: dict[str, Extract] = {}
         for message, parts in messages:
-            if use := uses.get(message.seq):
-                known = sorted(text for text in use if text in self._sources)
-                self._used[message.seq] = [(use[text], text, len(self._sources[text])) for text in known]
-            for extract in parts:
-                for text in (names & extract.names) | _held(extract, lines):
-                    self._sources[text].append(extract)
+            use = uses.get(message.seq, {})
+            self._used[message.seq] = [(use[text], text, latest[text]) for text in sorted(use.keys() & latest.keys())]
+            self._held[message.seq] = [(extract, (names & extract.names) | _held(extract, lines)) for extract in parts]
+            for extract, texts in self._held[message.seq]:
+                latest.update(dict.fromkeys(texts, extract))
 
     def lacking(self, reply: Sequence[Message], surface: Surface) -> list[Lack]:
         """What the model would not have seen, had it been asked for this reply on this surface."""
         ledger = surface.ledger
-        lacks = []
-        for kind, text, count in (use for message in reply for use in self._used.get(message.seq, ())):
-            sources = self._sources[text]
-            for n in reversed(range(count)):
-                message = sources[n].message
-                part = sources[n].part
-                if message.slot not in ledger.covered and (part.kind == "call" or part.item not in ledger.released):
-                    break
-            else:
-                if not any(text in section.text for section in reversed(ledger.sections)):
-                    lacks.append(Lack(kind, text, sources[count - 1].message.seq))
-        return lacks
+        used = (use for message in reply for use in self._used[message.seq])
+        lacks = [Lack(kind, text, latest.message.seq) for kind, text, latest in used if not _is_shown(latest, ledger)]
+        if not lacks:
+            return []
+        unseen = {lack.text for lack in lacks}
+        for piece in surface.pieces:
+            for extract, texts in self._held[piece.message.seq] if piece.message else ():
+                if not unseen.isdisjoint(texts) and _is_shown(extract, ledger):
+                    unseen -= texts
+        for section in reversed(ledger.sections):
+            unseen = {text for text in unseen if text not in section.text}
+        return [lack for lack in lacks if lack.text in unseen]
+
+
+def _is_shown(extract: Extract, ledger: Ledger) -> bool:
+    released = extract.part.kind != "call" and extract.part.item in ledger.released
+    return extract.message.slot not in ledger.covered and not released
 
 
 def _uses(reply: list[Extract], in_text: bool) -> dict[str, NeedKind]:
@@ -73,6 +78,6 @@ def _held(extract: Extract, lines: set[str]) -> set[str]:
     if not lines:
         return set()
     if extract.part.kind != "call":
-        return set().union(*(lines & passage.distinct for passage in extract.listed))
-    written = (lines & passage.distinct for passages in extract.written for passage in passages)
+        return lines & extract.listed.distinct
+    written = (lines & text.distinct for text in extract.written)
     return set().union(*written, *(edit.quoted for edit in extract.action.edits))

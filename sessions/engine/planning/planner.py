@@ -90,7 +90,8 @@ def revise(
     if selection:
         items |= _bystanders(selection, texts)
     if selection and items:
-        items -= {part.item for message in selection.covered for part in message.parts if part.kind != "call"}
+        covered = (message for message in surface.line if message.slot in selection.slots)
+        items -= {part.item for message in covered for part in message.parts if part.kind != "call"}
     change = Change(fold, make_releases(situation, items, texts))
     if not fold and not change.releases:
         return Decision("idle", "nothing_to_release")
