@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 from django.conf import settings
@@ -18,7 +18,7 @@ from sessions.agents.clients import identify, is_from
 from sessions.errors import NotFound
 from sessions.gateway import encodings
 from sessions.gateway.asgi import ClientLeft, Downstream, Failure
-from sessions.gateway.calls import ModelCall, pass_on
+from sessions.gateway.calls import ModelCall, pass_through
 from sessions.gateway.timers import IdleTimers
 from sessions.gateway.upstream import Upstream
 from sessions.models import Request, Token
@@ -35,6 +35,13 @@ PREFIX = "/g/"
 THREADS = 16
 BAD_TOKEN = "This gateway address is not valid, or its token was revoked. `foldctl url` prints the current one."
 T = TypeVar("T")
+
+
+class Opened(NamedTuple):
+    base: str  # the upstream's address
+    exchange: Exchange | None  # if this is a model call to record
+    original: bytes  # the client's body
+    body: bytes  # to send
 
 
 class Gateway:
@@ -69,11 +76,10 @@ class Gateway:
         route = protocols.route(path) if is_ours and client.method == "POST" else None
         opening = self.threads.submit(_open, client, token, name, route, body)
         try:
-            base, exchange, body = await asyncio.wrap_future(opening)
+            base, exchange, original, body = await asyncio.wrap_future(opening)
             upstream = Upstream(self.http, base, path, client, decoded=route is not None)
             if exchange is None:
-                async with await upstream.call(body) as response:
-                    await pass_on(response, client)
+                await pass_through(upstream, client, body, original)
                 return
             await ModelCall(exchange, upstream, client, self._blocking).run(body)
         except asyncio.CancelledError:
@@ -99,10 +105,7 @@ def _check(client: Downstream, token: str, path: str) -> None:
         raise Failure(400, "A path may not contain `..`.")
 
 
-def _open(
-    client: Downstream, token: str, name: str, route: tuple[Wire, Endpoint] | None, body: bytes
-) -> tuple[str, Exchange | None, bytes]:
-    """The upstream's address, the exchange if this is a model call, and the body to send."""
+def _open(client: Downstream, token: str, name: str, route: tuple[Wire, Endpoint] | None, body: bytes) -> Opened:
     try:
         if not (admitted := admission.admit(token, name)):
             raise Failure(401, BAD_TOKEN)
@@ -112,15 +115,16 @@ def _open(
         raise Failure(503, str(outage)) from None
     caller, base = admitted
     if route is None:
-        return base, None, body
+        return Opened(base, None, body, body)
     wire, endpoint = route
     body = encodings.decode(body, client.headers.get("content-encoding", ""), settings.FOLDCTL_MAX_BODY)
     try:
-        return base, *begin(caller, wire, endpoint, name, body, identify(client.headers))
+        exchange, ours = begin(caller, wire, endpoint, name, body, identify(client.headers))
     except Malformed as error:
         raise Failure(400, str(error)) from None
+    return Opened(base, exchange, body, ours)
 
 
-def _abandon(opening: "Future[tuple[str, Exchange | None, bytes]]") -> None:
-    if exchange := opening.result()[1]:
+def _abandon(opening: "Future[Opened]") -> None:
+    if exchange := opening.result().exchange:
         exchange.close(Request.CLIENT_LEFT)

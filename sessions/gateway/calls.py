@@ -12,12 +12,22 @@ from sessions.gateway.upstream import Upstream, returned
 from sessions.models import Request
 from sessions.protocols import sse
 from sessions.protocols.jsonbytes import Malformed
+from sessions.protocols.refusals import BAD_REQUEST
 from sessions.services.proxy.exchange import Exchange
 
 Blocking = Callable[..., Awaitable[Any]]  # runs a function where it may wait for the database
 
 
-async def pass_on(response: aiohttp.ClientResponse, client: Downstream) -> None:
+async def pass_through(upstream: Upstream, client: Downstream, body: bytes, original: bytes) -> None:
+    """A request that is not recorded. If the provider refuses what we made of it, it gets the client's own."""
+    async with await upstream.call(body) as response:
+        if response.status not in BAD_REQUEST or body == original:
+            await _pass_on(response, client)
+            return
+    await pass_through(upstream, client, original, original)
+
+
+async def _pass_on(response: aiohttp.ClientResponse, client: Downstream) -> None:
     """A provider that breaks off leaves the client's response unfinished, as it would without us."""
     await client.start(response.status, returned(response))
     try:

@@ -14,7 +14,8 @@ IMAGES = re.compile(
     re.IGNORECASE,
 )
 MANY_IMAGES = 20  # past this number, Anthropic takes only small ones
-THINKING = re.compile(r"(bound to a different conversation)|invalid_encrypted_content")
+BOUND = "bound to a different conversation"
+THINKING = re.compile(rf"{BOUND}|invalid_encrypted_content|Invalid `signature` in `thinking` block")
 # `limit` is the longest prompt, `window` includes the output allowance, and `size` is this prompt.
 OVERFLOWS = [
     re.compile(pattern.replace("#", r"\d[\d,]{0,12}"), re.IGNORECASE)
@@ -46,8 +47,8 @@ OVERFLOWS = [
 
 def refusal(status: int, body: bytes, max_output: int) -> Refusal | None:
     said = body[:LONGEST].decode(errors="replace") if status in STATUSES else ""
-    if thinking := THINKING.search(said):
-        return Refusal("thinking", bound=bool(thinking[1]))
+    if THINKING.search(said):
+        return Refusal("thinking", bound=BOUND in said)
     if not (found := next(filter(None, (pattern.search(said) for pattern in OVERFLOWS)), None)):
         return _other_refusal(status, said)
     counts = {name: int(digits.replace(",", "")) for name, digits in found.groupdict().items() if digits}

@@ -96,6 +96,18 @@ def test_errors_that_cannot_be_mended_are_recorded_and_not_retried(program, prov
     assert list(session_of(user).requests.order_by("pk").values_list("status", flat=True)) == [429, 400]
 
 
+def test_a_body_refused_for_no_named_cause_is_prepared_once_more_as_sent(api, provider):
+    program = Program(api, provider, "chat")
+    provider.objects_to = lambda request: True
+    with pytest.raises(Refused):
+        program.say("Hello.")
+    assert [len(request.tools) for request in provider.requests] == [6, 1]
+    provider.objects_to = lambda request: len(request.tools) > 1
+    program.work()
+    program.say("Again.")
+    assert [len(request.tools) for request in provider.requests[2:]] == [6, 1, 1]
+
+
 def test_a_report_counts_once_and_a_bad_one_spends_nothing(api, provider, user):
     program = Program(api, provider, stream=False)
     program.add("Hello.")

@@ -11,6 +11,7 @@ from sessions.models import ModelLimit
 from sessions.services.archive import snapshots
 from sessions.services.policy import policies
 from sessions.services.reports import inspections
+from sessions.services.revisions import reviews
 from sessions.services.transfer import verification
 from tests.standin import PROTOCOLS, Agent, Call, Provider, Refused, Reply, Status, chat, messages, responses
 from tests.work import SMALL, events, extends, revisions, session_of, settle, step, turn
@@ -163,6 +164,60 @@ def test_a_request_taken_only_as_sent_is_remembered_for_a_while(make_agent, prov
     provider.objects_to = None
     turn(agent, provider, steps=20, lines=1)
     assert "context_expand" in provider.last.tools and session_of(user).branches.count() == 1
+
+
+@pytest.mark.parametrize("steps", [0, 8])
+def test_another_providers_signature_costs_only_the_thinking(agent, provider, user, steps):
+    turn(agent, provider, steps=steps, lines=250)
+    provider.objects_to = lambda request: bool(request.of("thinking")) and "Invalid `signature` in `thinking` block"
+    agent.say("After a change of provider.")
+    assert (len(provider.refusals), learned(user), revisions(user)) == (1, [], [])
+    assert "context_expand" in provider.last.tools
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_our_tool_choice_leaves_with_our_tools(make_agent, provider, policy, protocol):
+    policy(max_tool_rounds=1)
+    provider.objects_to = lambda request: "tool_choice" in request.body
+    provider.default = lambda request: LOOK if "context_search" in request.tools else Reply("Hello.")
+    assert make_agent(protocol, stream=False).say("Hello.").endswith("Hello.")
+
+
+def test_a_request_that_only_warms_the_cache_gets_no_options(make_agent, provider):
+    make_agent("chat", fields={"max_tokens": 1}).say("Ping.")
+    assert "stream_options" not in provider.last.body
+
+
+@pytest.mark.parametrize("path", ["/v1/messages/count_tokens", "/v1/messages"])
+def test_a_side_request_that_is_refused_goes_again_as_sent(make_agent, provider, path):
+    agent = make_agent(session=None, headers={"x-claude-code-session-id": "one"})
+    provider.script(LOOK, "Found it.")
+    agent.say("Look.")
+    provider.objects_to = RULES["rounds"]
+    agent.add("Next.")
+    body = json.dumps(agent.body()).encode()
+    agent.post(path, body, {"x-claude-code-request-class": "auxiliary"})
+    assert (len(provider.refusals), provider.last.raw) == (1, body)
+
+
+def test_an_unexplained_refusal_folds_no_paused_session_far_below_its_limit(make_agent, provider, user):
+    agent = make_agent("responses")
+    turn(agent, provider, steps=8, lines=250)
+    reviews.pause(session_of(user).pk, user)
+    provider.script(Status(400))
+    agent.say("Go on.")
+    assert not revisions(user)
+
+
+def test_a_request_sent_as_it_came_loses_thinking_that_the_model_was_seen_to_bind(make_agent, provider, policy, user):
+    policy(**SMALL)
+    agent = make_agent(model="house-model")
+    turn(agent, provider, steps=10)
+    settle(user)
+    turn(agent, provider, steps=2)
+    assert user.model_limits.get().binds
+    provider.objects_to = lambda request: "[fold-index]" in request.text
+    assert agent.say("Go on.") and taken(user) == ["as_sent"]
 
 
 @pytest.mark.parametrize("status", [401, 403, 404, 409])

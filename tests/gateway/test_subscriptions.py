@@ -126,6 +126,28 @@ def test_a_call_made_before_its_reply_has_ended_waits_for_it(subscriber, provide
     sending.join()
 
 
+def test_an_early_call_does_not_take_another_conversations_call_of_the_same_id(subscriber, provider, mcp):
+    first, second = subscriber(), subscriber()
+    first.add("The secret is heron.")
+    second.add("Mine is otter.")
+    looking = Reply(calls=[Call(EXPAND, {"id": "U1"}, "call_0")])
+    provider.script(looking, Stall(looking, after=3, seconds=1))
+    first.send(first.body())
+    sending = threading.Thread(target=second.send, args=[second.body()])
+    sending.start()
+    until(lambda: len(provider.requests) == 2)
+    assert "cannot tell" in mcp("context_expand", {"id": "U1"}, **{"claudecode/toolUseId": "call_0"})
+    sending.join()
+
+
+def test_a_call_that_finds_no_conversation_is_no_way_to_fetch(subscriber, provider, user, mcp):
+    agent = subscriber()
+    agent.tools[EXPAND] = lambda arguments: mcp("context_expand", arguments)
+    provider.script(Reply(calls=[Call(EXPAND, {"id": "U1"})]), "It failed.")
+    agent.say("Look.")
+    assert not snapshots.snapshot(session_of(user).pk).situation.can_fetch
+
+
 def test_a_denied_tool_is_no_way_to_fetch_until_a_call_gets_through(subscriber, provider, policy, user):
     policy(**SMALL)
     agent = subscriber()

@@ -18,7 +18,7 @@ from sessions.models import Request
 from sessions.protocols.wire import Endpoint, Outgoing, Refusal, Reply, Wire
 from sessions.services.accounts.callers import Caller
 from sessions.services.archive import contents, events
-from sessions.services.proxy import replies, requests
+from sessions.services.proxy import recovery, replies, requests
 from sessions.services.proxy.arrivals import Arrival
 from sessions.services.proxy.fallbacks import Fallbacks
 from sessions.services.proxy.requests import Prepared, Sent
@@ -35,6 +35,7 @@ def begin(
     try:
         exchange = Exchange(Arrival(caller, wire, upstream, envelope, client))
         if endpoint == "view" or envelope.warms_cache or client.auxiliary:
+            envelope.usage_chunk = True  # nothing is recorded, so no usage is asked for
             exchange.view()
             if endpoint == "view" and not exchange.arrival.own_tools:  # such an endpoint may not take tools at all
                 exchange.prepared.tools = {}
@@ -70,7 +71,7 @@ class Exchange:
     @property
     def body(self) -> bytes:
         tools = list(self.prepared.tools.values())
-        return self.wire.assemble(self.arrival.envelope, self._outgoing, tools, self._rounds.exhausted)
+        return self.wire.assemble(self.arrival.envelope, self._outgoing, tools, self._rounds.exhausted and bool(tools))
 
     @property
     def _outgoing(self) -> list[Outgoing]:
@@ -131,7 +132,10 @@ class Exchange:
             if sent := self.sent:
                 with self._failing_open("recovery"):
                     self._end(status)
-                    return sent.purpose != Request.Purpose.UNFOLDED and self._try_again(sent, refusal, status)
+                    if sent.purpose == Request.Purpose.UNFOLDED:
+                        recovery.go_as_sent(sent, False)
+                        return False
+                    return self._try_again(sent, refusal, status)
             return self._recover_unrecorded(refusal)
 
     def close(self, status: int) -> None:
@@ -170,7 +174,7 @@ class Exchange:
         if sent := prepared.sent:
             self._rounds.most = sent.situation.policy.max_tool_rounds
             as_sent = sent.purpose == Request.Purpose.UNFOLDED and not self.arrival.envelope.server_held
-            if as_sent and self.wire.binds(self.arrival.model):
+            if as_sent and sent.situation.surface.binds:
                 self._strip_thinking()  # it was made on our surfaces
 
     def _end(self, status: int) -> None:

@@ -36,7 +36,6 @@ Step = Literal[
 ]
 TOO_BIG = ("overflow", "too_large")
 MOST_REMEDIES = 4
-AS_SENT_FOR = 40  # messages, after which the surface is tried again
 SMALL_RESULTS = 1_000  # tokens of our own answers, too few to be the likely cause of an overflow
 FAR_BELOW = 0.5  # of a known limit; a refusal that a fold cures down there teaches no new one
 
@@ -158,7 +157,7 @@ class Fallbacks:
         unfolded = surface.unfolded * situation.meter.scale
         may_fit = unfolded < situation.size if too_big else unfolded <= (situation.bounds.window or unfolded)
         if altered and may_fit:
-            yield Trial("as_sent", lesson=Lesson(route={"as_sent_until": len(surface.history) + AS_SENT_FOR}))
+            yield Trial("as_sent", lesson=Lesson(route={"as_sent_until": len(surface.history) + recovery.AS_SENT_FOR}))
 
     def _trial_fold(self, situation: Situation, refusal: Refusal) -> Trial | None:
         smaller = int(situation.size * GUESS)
@@ -166,6 +165,8 @@ class Fallbacks:
             lesson = Lesson({"max_images": max(1, int(situation.surface.images * GUESS))})
         elif refusal.kind == "unknown" and situation.size > self._longest_accepted():
             near_limit = situation.size >= FAR_BELOW * (situation.thresholds.limit or 0)
+            if situation.paused and not near_limit:
+                return None
             lesson = Lesson({"learned": smaller}, {"limit": smaller} if near_limit else {})
         else:
             return None

@@ -24,6 +24,7 @@ from sessions.services.proxy.requests import Sent
 from sessions.services.revisions import plans
 
 GUESS = 0.9  # of a refused size, where the provider does not name its limit
+AS_SENT_FOR = 40  # messages, after which the surface is tried again
 UNGUESSED = {"limit": None, "max_bytes": None, "max_images": None, "compacted_at": None, "as_sent_until": 0}
 
 
@@ -141,6 +142,17 @@ def recover(sent: Sent, refusal: Refusal, lesson: Lesson, now: float) -> Sent | 
     sent = take_note(sent, refusal, lesson, keep=True)
     changed = lesson.thinking or plans.force(sent.session_id, sent.branch, sent.caller, "overflow", now)
     return sent if changed else None
+
+
+def go_as_sent(sent: Sent, wanted: bool) -> bool:
+    """Have the branch's next requests go as the client sends them, or stop that. Returns whether this is news."""
+    with store.editing(sent.session_id) as state:
+        branch = state.branch(sent.branch)
+        if bool(branch.route.as_sent_until) == wanted:
+            return False
+        until = branch.length + AS_SENT_FOR if wanted else 0
+        state.touch(branch).route = structs.replace(branch.route, as_sent_until=until)
+    return True
 
 
 def guesses(session_id: int) -> dict[str, int]:

@@ -15,7 +15,7 @@ from sessions.errors import NotFound, Refused, Stale
 from sessions.models import Request
 from sessions.protocols import WIRES, sse
 from sessions.protocols.jsonbytes import Malformed
-from sessions.protocols.wire import Expected, Reply, Wire
+from sessions.protocols.wire import Expected, Refusal, Reply, Wire
 from sessions.services import database
 from sessions.services.accounts import callers, permissions
 from sessions.services.archive import contents, events, snapshots, store
@@ -105,15 +105,23 @@ def _record(sent: Sent, reply: Reply, status: int, idle_timer: Callable[[IdleTim
     if not reply.complete:
         stream_status = 400 if reply.refusal else Request.BROKEN
         replies.record_failure(sent, stream_status if status == 200 else status, now)
-        refusal = reply.refusal if sent.purpose != Request.Purpose.UNFOLDED else None
-        lesson = refusal and recovery.lesson_of(sent, refusal, ())
-        return Reported(recorded=True, retry=bool(refusal and lesson and recovery.recover(sent, refusal, lesson, now)))
+        return Reported(recorded=True, retry=bool(reply.refusal and _recover(sent, reply.refusal, now)))
     parsed = [contents.parse(sent.protocol, raw) for raw in reply.messages]
     if parsed and _came_back(sent, parsed[-1].identity(sent.protocol).match_key):
         replies.record_late(sent, reply, now)
     elif timer := replies.record(sent, reply, parsed, now).idle_timer:
         idle_timer(timer)
     return Reported(recorded=True, calls=_our_calls(sent, reply))
+
+
+def _recover(sent: Sent, refusal: Refusal, now: float) -> bool:
+    """No call can be tried out between two of the program's, so an unnamed cause has one step: the body as sent."""
+    if sent.purpose == Request.Purpose.UNFOLDED:
+        recovery.go_as_sent(sent, False)
+        return False
+    if lesson := recovery.lesson_of(sent, refusal, ()):
+        return recovery.recover(sent, refusal, lesson, now) is not None
+    return refusal.kind == "unknown" and recovery.go_as_sent(sent, True)
 
 
 def _our_calls(sent: Sent, reply: Reply) -> tuple[Call, ...]:

@@ -128,7 +128,7 @@ def _as_seen(request: Request) -> Snapshot:
         return past
     surface = past.surface
     bare = Ledger(surface.ledger.archive, [])
-    if WIRES[past.protocol].binds(request.model) and surface.ledger.entries:  # as `Exchange` sends such a request
+    if past.route.binds and surface.ledger.entries:  # as `Exchange` sends such a request
         bare.add(DroppedThinking(ranges.pack(sorted(m.slot for m in surface.history if m.role == "assistant"))))
     return structs.replace(past, situation=past.situation.on(surface.under(bare)))
 

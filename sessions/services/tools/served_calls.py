@@ -1,11 +1,12 @@
 """Calls to the context tools that an agent makes over MCP: whose conversation each is, and whether it got through."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db.models import QuerySet
 from django.utils import timezone
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from sessions.engine.history.items import CONTROL_TOOLS, SERVED_TOOLS, TOOL_SERVER
 from sessions.engine.history.ledger import OURS
@@ -20,6 +21,7 @@ from sessions.services.archive.state import SessionState
 from sessions.services.tools import toolbox
 
 UNMATCHED = "foldctl cannot tell which conversation this call is from. Carry on without it."
+UNIQUE_ID = re.compile(r"toolu_\w{20,}")  # Anthropic's. Other servers number their calls alike in every conversation.
 LONGEST_PROMPT = timedelta(days=2)  # that a person may leave a call waiting for permission
 LONGEST_REPLY = timedelta(minutes=10)
 
@@ -29,6 +31,7 @@ class Origin(Struct, frozen=True):
 
     thread: str = ""
     call: str = ""
+    at: datetime = field(default_factory=timezone.now)
 
 
 class NotYet(Exception):
@@ -41,13 +44,13 @@ def answer(user_id: int, origin: Origin, name: str, arguments: Json) -> Answer:
     try:
         session_id, branch = _conversation(user_id, origin)
     except NotFound as unmatched:
-        return signed(toolbox.failure(call, unmatched))
+        return toolbox.failure(call, unmatched)
     room = toolbox.room(snapshots.snapshot(session_id, branch).situation, (), ())
-    return signed(toolbox.answer(session_id, branch, call, (), room=room))
+    return _signed(toolbox.answer(session_id, branch, call, (), room=room))
 
 
-def signed(answer: Answer) -> Answer:
-    """By this opening, a result of ours is told from an agent's refusal to make the call."""
+def _signed(answer: Answer) -> Answer:
+    """By this opening, a result of ours is told from a call that the agent refused or that reached no conversation."""
     first, *rest = answer.blocks
     return structs.replace(answer, blocks=[Block("text", f"{OURS} {first.text}"), *rest])
 
@@ -91,7 +94,7 @@ def _conversation(user_id: int, origin: Origin) -> tuple[int, int]:
     if origin.thread:
         found = _served(branches.filter(thread=label(origin.thread)).order_by("-active_at")[:1])
     elif origin.call:
-        found = _awaiting(branches, origin.call)
+        found = _awaiting(branches, origin)
     else:
         found = []
     if len(found) != 1:  # a call id proves nothing across two conversations
@@ -99,13 +102,14 @@ def _conversation(user_id: int, origin: Origin) -> tuple[int, int]:
     return found[0]
 
 
-def _awaiting(branches: QuerySet[Branch], call: str) -> list[tuple[int, int]]:
-    now = timezone.now()
-    recent = branches.filter(active_at__gt=now - LONGEST_PROMPT)
+def _awaiting(branches: QuerySet[Branch], origin: Origin) -> list[tuple[int, int]]:
+    """A reply that was streaming when the call came may hold it, so it is waited for."""
+    recent = branches.filter(active_at__gt=origin.at - LONGEST_PROMPT)
+    begun = (timezone.now() - LONGEST_REPLY, origin.at)
     # Asked first, or a reply that ends between the two queries would be missed by both.
-    streaming = recent.filter(requests__status=Request.PENDING, requests__at__gt=now - LONGEST_REPLY).exists()
-    found = _served(recent, call)
-    if streaming and not found:
+    streaming = _served(recent.filter(requests__status=Request.PENDING, requests__at__range=begun))
+    found = _served(recent, origin.call)
+    if streaming and not (found and UNIQUE_ID.fullmatch(origin.call)):
         raise NotYet
     return found
 
