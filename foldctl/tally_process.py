@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
@@ -44,6 +45,8 @@ def beside(size: int) -> Iterator[Callable[[int], None]]:
 def _work(receiver: Connection, sender: Connection) -> None:
     sender.close()  # so that the pipe ends if the import is killed
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform != "win32":
+        os.nice(10)  # on two cores, the import's own two threads come first
     boot.set_up_django()
 
     from sessions.services.archive import store

@@ -122,7 +122,8 @@ def _recognise(source: Source, records: Iterator[Record]) -> tuple[Callable[[Sou
 
 
 def _refusal(source: Source, reason: str) -> Unreadable:
-    if not source.damage:
+    # Where no line even starts as JSON does, what is wrong with the first would mislead.
+    if not any(damage.line == 0 or damage.raw.lstrip().startswith((b"{", b"[")) for damage in source.damage):
         return NotALog(reason)
     first = source.damage[0]
     where = f"Line {first.line}: " if first.line else ""

@@ -1,5 +1,6 @@
 """The Import page: archives, folders, many files, failures, titles, and following."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -52,9 +53,14 @@ def test_a_folder_of_many_files_imports_its_logs(page, go, user, tmp_path):
 
 def test_an_upload_in_which_every_file_failed_has_failed(page, go, user):
     go("import")
-    card = upload(page, "Files or archives", {"a.jsonl": b"", "b.gz": b"\x1f\x8bnot gzip at all"})
+    notes = {f"{n}.txt": b"hello" for n in range(101)}
+    card = upload(page, "Files or archives", {"a.jsonl": b"", "b.gz": b"\x1f\x8bnot gzip at all"} | notes)
     expect(card.locator("header .badge")).to_have_text("Failed")
     expect(card).to_contain_text("a.jsonl It is empty.")
+    expect(card.get_by_role("listitem")).to_have_count(3)
+    expect(card.get_by_role("listitem").last).to_have_text(
+        re.compile(r"and 91 more:\s+It is not a log of .*export\.\s*$")
+    )
     assert user.jobs.get().state == "failed"
 
 
