@@ -208,7 +208,7 @@ def check_free(port: int) -> None:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:
         advice = "Free it, or give the login service another with `foldctl enable --port`."
-        raise Refused(f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. {advice}") from None
+        raise Refused(f"Port {port} cannot be used: {error.strerror}. {advice}") from None
 
 
 @contextmanager

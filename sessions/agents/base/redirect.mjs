@@ -33,7 +33,7 @@ async function route(endpoint) {
   if (!shared.resolver) return null;
   const [program, ...args] = shared.resolver;
   try {
-    return (await promisify(execFile)(program, [...args, endpoint])).stdout.trim();
+    return (await promisify(execFile)(program, [...args, endpoint], { windowsHide: true })).stdout.trim();
   } catch (error) {
     context.warn(`foldctl does not see calls to ${new URL(endpoint).host}: ${error.stderr || error.code}`);
     shared.routes.delete(endpoint); // the agent may run for weeks, so the next call asks again

@@ -10,6 +10,7 @@ from sessions.protocols.jsonbytes import Json
 
 PLAN_FILE = re.compile(r"opencode[/\\]plans[/\\][^/\\]+\.md\Z")
 ATTACHED = re.compile(r"Called the Read tool with the following input: \{[^\n]*\}\Z")
+SUBAGENT = re.compile(r'<subagent sessionID="ses_[^\n]*>\n(?P<said>.*)\n</subagent>\Z', re.DOTALL)
 REFUSED = r"The user rejected permission to use this specific tool call"
 # pi's `bash` has the same name, and its errors start with whatever the command printed.
 BUILT_IN = {"read", "write", "edit", "apply_patch", "glob", "grep", "webfetch", "websearch", "skill"}
@@ -34,6 +35,11 @@ def _background_task(text: str) -> list[Utterance]:
     return _task(text) if text.startswith('<task id="ses_') else []
 
 
+def _background_subagent(text: str) -> list[Utterance]:
+    found = SUBAGENT.match(text)
+    return [report(found["said"])] if found else []
+
+
 def _neighbours(blocks: list[Block]) -> None:
     for before, block in followers(blocks):
         if before.kind == "text" and ATTACHED.match(before.text):
@@ -53,10 +59,14 @@ CHANNELS = Channels(
         Wording(r"The following shell command was executed by the user:\n\nCommand:\n", "tool"),
         Wording(r"Attached (?:file|directory): [^\n]*\n(?:Description: |\n)", "tool"),
         Wording(r"<conversation-checkpoint>\nThe following is a summary and serialized record", "notice", "summary"),
+        Wording(r'<shell id="[^"\n]*" state="\w+" command="', "tool"),
+        Wording(r"The server restarted while you were working\. Continue from where you left off", "notice"),
         _background_task,
+        _background_subagent,
     ],
     reminders=[
         Wording(r"# Plan Mode - System Reminder|Your operational mode has changed from", "notice", "mode", PLAN_MODE),
+        Wording(r"You are in Plan mode\. Discuss|You are NO LONGER in Plan mode\.", "notice", "mode", PLAN_MODE),
         Wording(r"Instructions from: ", "notice", "instructions", names=r"Instructions from: (.+)"),
     ],
     refusals=[
