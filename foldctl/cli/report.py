@@ -13,6 +13,7 @@ from sessions.errors import Refused
 if TYPE_CHECKING:
     from sessions.services.reports.costs import Part, Report, Share
     from sessions.services.reports.findings import Finding
+    from sessions.services.reports.harms import Harm
 
 app = typer.Typer()
 SHOWN = 7
@@ -21,6 +22,13 @@ SHOWN_DAYS = 14
 WIDEST = 100
 LONGEST_NAME = 48  # of a longer one, a path's end says the most
 INDENT = "  "
+VERDICTS = {"none": "No sign of it", "few": "Too few to tell", "usual": "Within chance", "excess": "More than expected"}
+KINDS = {
+    "read": "Unchanged text read again",
+    "command": "Commands repeated",
+    "edit": "Edits that failed on their quote",
+    "lookup": "Context tool calls",
+}
 
 
 def _day(meaning: str) -> Any:
@@ -36,27 +44,32 @@ def report(
     project: ProjectFolder = None,
     agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
     model: Annotated[str | None, typer.Option(help="Only the calls to this model.")] = None,
-    source: Annotated[Literal["live", "imported"] | None, typer.Option(help="Only these sessions.")] = None,
+    source: Annotated[Literal["live", "imported"] | None, typer.Option(help="Only these calls.")] = None,
+    unit: Annotated[
+        Literal["dollars", "tokens"] | None, typer.Option(help="What comes first. For a subscriber, tokens.")
+    ] = None,
     as_json: AsJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="A row for each day, session, model and part.")] = False,
     user: UserName = None,
 ) -> None:
-    """Show where the money goes, and what to do about it."""
+    """Show where the money goes, whether folding hurts, and what to do about it."""
     if as_json and as_csv:
         raise Refused("Give --json or --csv, not both.")
     zone = _local_zone()  # before Django puts the process on UTC
     boot.open_store()
 
+    from sessions.agents.clients import TITLES
     from sessions.engine.history.messages import clean
     from sessions.services.accounts import callers
     from sessions.services.reports import cost_tables, costs
     from sessions.services.reports.cost_scopes import Period, Scope
 
     owner = callers.local_user(user)
+    keys = {title.casefold(): key for key, title in TITLES.items()}
     scope = Scope(
         Period.of(zone, days, since.date() if since else None, until.date() if until else None),
         project=None if project is None else find_project(owner, project),
-        agent=agent and clean(agent),
+        agent=agent and keys.get(agent.casefold(), clean(agent)),
         model=model and clean(model),
         source=source,
         session=None if session is None else find_session(owner, session, "view").pk,
@@ -65,7 +78,7 @@ def report(
         for chunk in cost_tables.chunks(owner, scope):
             typer.echo(terminal.printable(chunk).encode(), nl=False)
         return
-    found = costs.report(owner, scope)
+    found = costs.report(owner, scope, unit)
     if as_json:
         terminal.echo_json(found)
     elif found.sessions:
@@ -86,36 +99,76 @@ def _local_zone() -> tzinfo:
 
 
 def print_report(found: "Report", zone: tzinfo) -> None:
-    total = found.total
-    bill = f"{_money(total.dollars)} at list prices" if total.dollars else f"{total.tokens:,} tokens"
-    calls = f"{_counted(total.calls, 'call')} in {_counted(found.sessions, 'session')}"
-    terminal.line(f"{bill}: {calls}, {found.by_day[0].name} to {found.by_day[-1].name}", bold=True)
-    if found.subscription_dollars:
-        _paragraph(f"Subscriptions paid for {_money(found.subscription_dollars)} of that, in quota.")
-    if total.unpriced:
-        _paragraph(f"{_counted(total.unpriced, 'call')} to models without a price count only as tokens.")
-    if total.estimated:
-        _paragraph(f"The tokens of {_counted(total.estimated, 'call')} are estimated, since no usage was reported.")
+    from sessions.services.reports.advice import agent_title
+
+    _print_bill(found)
     for finding in found.findings:
-        _print_finding(finding, zone)
-    if total.dollars and not found.findings:
+        _print_finding(finding, found, zone)
+    if found.total.dollars and not found.findings:
         terminal.echo("\nNothing stands out.")
-    causes = [row for cause in found.by_cause for row in _cause_rows(cause)]
-    _print_table("Cause", causes, found)
-    for heading, shares in (("Project", found.by_project), ("Agent", found.by_agent), ("Model", found.by_model)):
-        _print_table(heading, [(each.name or "(unknown)", each) for each in shares[:SHOWN]], found, len(shares) - SHOWN)
+    if found.hurting:
+        _print_harm(found.hurting, found)
+    _print_table("Cause", [row for cause in found.by_cause for row in _cause_rows(cause)], found)
+    tables = (
+        ("Project", found.by_project, str),
+        ("Agent", found.by_agent, agent_title),
+        ("Model", found.by_model, str),
+    )
+    for heading, shares, named in tables:
+        rows = [(named(each.name) or "(unknown)", each) for each in shares[:SHOWN]]
+        _print_table(heading, rows, found, len(shares) - SHOWN)
     days = [(each.name, each) for each in found.by_day[::-1][:SHOWN_DAYS]]
     _print_table("Day", days, found, len(found.by_day) - SHOWN_DAYS)
     terminal.echo("\nThe split by cause is an estimate. `foldctl report --csv` has every row.")
 
 
-def _print_finding(finding: "Finding", zone: tzinfo) -> None:
+def _print_bill(found: "Report") -> None:
+    total = found.total
+    bill = _amount(found, total.dollars, total.tokens)
+    if found.unit == "dollars":
+        bill += " at list prices"
+    elif total.dollars:
+        bill += f", or {_money(total.dollars)} at API prices"
+    calls = f"{_counted(total.calls, 'call')} in {_counted(found.sessions, 'session')}"
+    terminal.line(f"{bill}: {calls}, {found.by_day[0].name} to {found.by_day[-1].name}", bold=True)
+    if found.demo:
+        _paragraph("These are the demo's sessions, and their figures are invented.")
+    if found.subscription_dollars:
+        _paragraph(f"Subscriptions paid for {_money(found.subscription_dollars)} of that, in quota.")
+    if total.unpriced:
+        _paragraph(f"No price is known for {_counted(total.unpriced, 'call')}, so only the tokens count.")
+    if total.estimated:
+        _paragraph(f"The tokens of {_counted(total.estimated, 'call')} are estimated, since no usage was reported.")
+
+
+def _print_finding(finding: "Finding", found: "Report", zone: tzinfo) -> None:
     terminal.echo()
-    terminal.line(f"{_money(finding.dollars)}  {finding.title}", bold=True)
-    _paragraph(f"{finding.facts} {finding.advice}", INDENT)
+    terminal.line(f"{_amount(found, finding.dollars, finding.billed_tokens)}  {finding.title}", bold=True)
+    for line in (finding.facts, *finding.advice.splitlines()):
+        _paragraph(line, INDENT)
     for step in finding.evidence:
         terminal.line(f"{INDENT}- {step.at.astimezone(zone):%Y-%m-%d %H:%M}, {step.tokens:,} tokens. {step.note}")
         terminal.echo(f"{INDENT}  {home.address()}{step.path}")
+
+
+def _print_harm(harm: "Harm", found: "Report") -> None:
+    among = f"{_counted(harm.revisions, 'revision')} in {_counted(harm.sessions, 'session')}"
+    terminal.echo()
+    terminal.line(f"Is folding hurting? {VERDICTS[harm.verdict]}, after {among}", bold=True)
+    if excess := harm.excess.calls:
+        lost = _amount(found, harm.excess.dollars, harm.excess.billed_tokens)
+        _paragraph(
+            f"Lost to re-reading: an estimated {lost}, in {_counted(excess, 'call')} more than expected.", INDENT
+        )
+    for count in harm.counts:
+        expected = "" if count.expected is None else f" ({count.expected:,.1f} expected anyway)"
+        if count.calls:
+            terminal.line(f"{INDENT}{KINDS[count.kind]}: {count.calls:,}{expected}")
+    for want in harm.worst:
+        terminal.line(f"{INDENT}- Session {want.session} went back for {want.subject}")
+        terminal.echo(f"{INDENT}  {home.address()}{want.path}")
+    if harm.unmeasured:
+        _paragraph(f"The server has yet to measure {_counted(harm.unmeasured, 'more session')}.", INDENT)
 
 
 def _cause_rows(cause: "Part") -> list[tuple[str, "Part"]]:
@@ -123,15 +176,15 @@ def _cause_rows(cause: "Part") -> list[tuple[str, "Part"]]:
 
 
 def _print_table(heading: str, rows: "Sequence[tuple[str, Part | Share]]", found: "Report", more: int = 0) -> None:
-    total = found.total
+    from sessions.services.reports.costs import amount
 
     def cells(name: str, each: "Part | Share") -> tuple[str, ...]:
-        share = each.dollars / total.dollars if total.dollars else each.tokens / (total.tokens or 1)
+        share = amount(each, found.unit) / (amount(found.total, found.unit) or 1)
         shown = name if len(name) <= LONGEST_NAME else f"{name[:2]}…{name[3 - LONGEST_NAME :]}"
         return (
             shown,
             _money(each.dollars) if each.dollars else "",
-            f"{share:.0%}",
+            f"{share:.0%}" if share else "",
             f"{each.tokens:,}" if each.tokens else "",
         )
 
@@ -147,8 +200,14 @@ def _paragraph(text: str, indent: str = "") -> None:
     terminal.echo(textwrap.fill(text, width, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False))
 
 
+def _amount(found: "Report", dollars: float, tokens: int) -> str:
+    return _money(dollars) if dollars and found.unit == "dollars" else f"{tokens:,} tokens"
+
+
 def _money(dollars: float) -> str:
-    return f"${dollars:,.{3 if dollars < 0.0995 else 2}f}"
+    from sessions.views import formats
+
+    return formats.money(dollars)
 
 
 def _counted(count: int, noun: str) -> str:

@@ -7,9 +7,10 @@ from django.http import StreamingHttpResponse
 from ninja import Field, Query, Router, Schema
 
 from sessions.api.base import Called, Number, Text
+from sessions.engine.planning.sheets import Source
 from sessions.services.reports import cost_tables, costs
-from sessions.services.reports.cost_scopes import Period, Scope, Source
-from sessions.services.reports.costs import Report
+from sessions.services.reports.cost_scopes import Period, Scope
+from sessions.services.reports.costs import Report, Unit
 from sessions.web.bodies import streamed
 
 router = Router(tags=["costs"])
@@ -32,9 +33,12 @@ class Wanted(Schema):
 
 
 @router.get("/costs", response=Report)
-def get_costs(request: Called, wanted: Query[Wanted]) -> Report:
-    """The bill of your own sessions at list prices, by cause, project, agent, model and day, with findings."""
-    return costs.report(request.auth, wanted.scope())
+def get_costs(request: Called, wanted: Query[Wanted], unit: Unit | None = None) -> Report:
+    """The bill of your own sessions at list prices, by cause, project, agent, model and day.
+
+    It comes with findings, and `hurting` says whether folds made the agent get things again.
+    """
+    return costs.report(request.auth, wanted.scope(), unit)
 
 
 @router.get("/costs.csv")

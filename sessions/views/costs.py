@@ -20,7 +20,7 @@ from sessions.engine.planning.sheets import Totals
 from sessions.errors import Refused
 from sessions.models import Session
 from sessions.services.accounts import permissions
-from sessions.services.reports import cost_tables, costs
+from sessions.services.reports import advice, cost_tables, costs
 from sessions.services.reports.cost_scopes import Scope
 from sessions.services.reports.costs import Part, Report, Share
 from sessions.services.reports.findings import Evidence, Finding
@@ -28,7 +28,7 @@ from sessions.views import charts, formats
 from sessions.views.forms.costs import FILTERS, ScopeForm
 from sessions.views.overview import PERIODS
 from sessions.views.shortcuts import SignedIn, download
-from sessions.views.tags import agent_name, folder, title_of
+from sessions.views.tags import folder, title_of
 
 SHOWN = 7
 MOST_COLUMNS = 100
@@ -64,7 +64,7 @@ class Row(NamedTuple):
     label: str
     value: float
     shown: str
-    share: float
+    share: float | None
     tone: str = "accent"
     url: str = ""
     hint: str = ""
@@ -76,7 +76,7 @@ class Card(NamedTuple):
     icon: str
     tone: str
     title: str
-    advice: str
+    advice: list[str]
     evidence: list[tuple[Evidence, str]]
 
 
@@ -101,7 +101,7 @@ def page(request: SignedIn) -> HttpResponse:
     form = ScopeForm(request.GET)
     context: dict[str, Any] = {"form": form, "periods": PERIODS}
     if form.is_valid():
-        report = costs.report(request.user, form.scope)
+        report = costs.report(request.user, form.scope, form.cleaned_data["unit"] or None)
         context |= {"report": report, "filters": _filters(request, form.scope)}
         context |= Figures(request, report).context() if report.sessions else {}
     return render(request, "costs.html", context, status=form.status)
@@ -132,23 +132,25 @@ def _with(request: SignedIn, **changes: object) -> str:
 
 
 class Figures:
-    """A report as the page draws it: in dollars or, if none of its models has a price, in tokens."""
+    """A report as the page draws it: in its unit."""
 
     def __init__(self, request: SignedIn, report: Report) -> None:
         self.request = request
         self.report = report
-        self.in_money = report.total.dollars > 0
+        self.in_money = report.unit == "dollars"
         self.shown = formats.money if self.in_money else formats.tokens
         self.whole = self.amount(report.total) or 1
 
     def amount(self, priced: Part | Share | Totals) -> float:
-        return priced.dollars if self.in_money else priced.tokens
+        return costs.amount(priced, self.report.unit)
 
     def context(self) -> dict[str, Any]:
         report = self.report
-        causes = [self._cause(part) for part in report.by_cause if self.amount(part)]
+        causes = [self._cause(part) for part in report.by_cause]
         bars = [
-            charts.Bar(row.label, row.share, row.tone, f"{row.shown} · {formats.percent(row.share)}") for row in causes
+            charts.Bar(row.label, row.value / self.whole, row.tone, f"{row.shown} · {formats.percent(row.share)}")
+            for row in causes
+            if row.value
         ]
         return {
             "in_money": self.in_money,
@@ -165,12 +167,20 @@ class Figures:
             "dearest": self._sessions() if report.sessions > 1 else [],
         }
 
-    def _row(self, label: str, amount: float, **more: Any) -> Row:
-        return Row(label, amount, self.shown(amount), amount / self.whole, **more)
+    def _row(self, label: str, priced: Part | Share, **more: Any) -> Row:
+        amount = self.amount(priced)
+        if amount:
+            shown = self.shown(amount)
+        elif self.in_money:  # a model without a price is not free
+            shown = _("%(count)s tokens") % {"count": formats.tokens(priced.tokens)}
+        else:  # a rebuild adds no tokens, and only makes them dearer
+            shown = formats.money(priced.dollars or None)
+        return Row(label, amount, shown, amount / self.whole if amount else None, **more)
 
     def _with_rest(self, rows: list[Row], rest: Sequence[Part | Share], tone: str = "accent") -> list[Row]:
         label = _("%(count)s more") % {"count": formats.exact(len(rest))}
-        return [*rows, self._row(label, sum(map(self.amount, rest)), tone=f"{tone} pale")] if rest else rows
+        together = Share("", sum(each.dollars for each in rest), sum(each.tokens for each in rest))
+        return [*rows, self._row(label, together, tone=f"{tone} pale")] if rest else rows
 
     def _cause(self, cause: Part) -> Row:
         row = self._part(cause, TONES[cause.name])
@@ -178,13 +188,13 @@ class Figures:
 
     def _part(self, part: Part, tone: str) -> Row:
         rows = self._with_rest([self._part(each, tone) for each in part.parts[:SHOWN]], part.parts[SHOWN:], tone)
-        return self._row(folder(part.label), self.amount(part), tone=tone, hint=part.label, rows=rows)
+        return self._row(folder(part.label), part, tone=tone, hint=part.label, rows=rows)
 
     def _shares(self, field: str, shares: list[Share]) -> list[Row]:
         rows = [
             self._row(
                 _named(field, each.name),
-                self.amount(each),
+                each,
                 url=_with(self.request, **{field: each.name}),
                 hint=each.name,
             )
@@ -196,7 +206,7 @@ class Figures:
         return [
             self._row(
                 title_of(Session(pk=each.session, title=each.name)),
-                self.amount(each),
+                each,
                 url=_with(self.request, session=each.session),
             )
             for each in self.report.dearest_sessions
@@ -227,7 +237,7 @@ def _named(field: str, value: str) -> str:
         case "project":
             return folder(value) or _("No project")
         case "agent":
-            return agent_name(value) or _("Unknown agent")
+            return advice.agent_title(value)
         case "model":
             return value or _("Unknown model")
     return _("Live") if value == "live" else _("Imported")
@@ -236,7 +246,7 @@ def _named(field: str, value: str) -> str:
 def _card(finding: Finding) -> Card:
     icon, tone = ICONS[finding.kind]
     evidence = [(step, _marked(step.note)) for step in finding.evidence]
-    return Card(finding, icon, tone, _marked(finding.title), _marked(finding.advice), evidence)
+    return Card(finding, icon, tone, _marked(finding.title), list(map(_marked, finding.advice.splitlines())), evidence)
 
 
 def _marked(sentence: str) -> str:

@@ -147,6 +147,24 @@ def test_a_live_session_has_nothing_unrecorded_and_pays_no_more_for_what_is_fold
     assert part(found, "unrecorded") is None
 
 
+def test_a_hidden_rounds_output_is_not_taken_for_the_reply_that_the_client_was_shown(agent, provider, policy, user):
+    policy(**SMALL)
+    for _ in range(3):
+        turn(agent, provider, steps=3)
+        settle(user)
+    before = part(report(user), "output").tokens
+    provider.script(Reply(calls=[Call("context_search", {"query": words(300)})]), "Fine.")
+    agent.say("Look it up.")
+    assert session_of(user).requests.latest("pk").purpose == "round"
+    assert part(adds_up(user), "output").tokens - before == approx(provider.last.usage.output, abs=1)
+
+
+def test_the_parts_add_up_after_a_policy_has_made_the_model_free(agent, provider, policy, user):
+    turn(agent, provider)
+    policy(price_input=0, price_output=0, price_cache_read=0, price_cache_write=0)
+    adds_up(user)
+
+
 def test_a_released_result_is_charged_until_it_goes(agent, provider, policy, user, client):
     policy(**SMALL | {"trigger_tokens": 100_000})
     turn(agent, provider, steps=1, lines=300)
@@ -172,7 +190,10 @@ def test_our_summary_calls_are_on_the_bill_and_a_refused_request_is_not(agent, p
     settle(user)
     summaries = session_of(user).requests.filter(purpose="summary")
     assert summaries
-    assert part(adds_up(user), "foldctl", "summaries").dollars == approx(sum(each.cost for each in summaries))
+    ours = sum(each.cost for each in summaries)
+    assert part(adds_up(user), "foldctl", "summaries").dollars == approx(ours)
+    user.agent_sessions.update(subscription="claude")
+    assert report(user).subscription_dollars == approx(session_of(user).cost - ours)
 
 
 def test_a_shells_output_is_divided_among_its_dearest_commands(user, load):

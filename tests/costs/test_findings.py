@@ -5,6 +5,7 @@ from pytest import approx
 
 from tests.costs.scripts import HOUR_WRITE, MODEL, READ, WRITE, Billed, listing, part, report, size, tool, words
 from tests.logs.samples import result
+from tests.rereads import Reader
 from tests.standin import Call, Reply
 from tests.work import session_of, turn
 
@@ -78,6 +79,24 @@ def test_a_server_is_unused_only_in_the_projects_that_never_call_it(equipped, pr
     assert finding.advice.startswith("Only other projects")
 
 
+def test_a_filter_does_not_make_a_server_unused(equipped, provider, user):
+    turn(equipped(*JIRA), provider)
+    idle = session_of(user)
+    caller = equipped(*JIRA)
+    caller.model = "claude-opus-4-6"
+    provider.script(Reply(calls=[Call("mcp__jira__action_0")]), "Found it.")
+    caller.say("Find the ticket.")
+    assert report(user, model=MODEL).findings == report(user, session=idle.pk).findings == []
+
+
+def test_calls_without_a_price_are_no_part_of_a_priced_finding(equipped, provider, user):
+    turn(equipped(*JIRA), provider)
+    local = equipped(*JIRA)
+    local.model = "qwen3:8b"
+    turn(local, provider)
+    assert (only(user).sessions, only(user).count) == (1, 4)
+
+
 def add_a_tool(agent):
     agent.fields["tools"] = [tool("run", 30), tool("lint")]
 
@@ -113,6 +132,21 @@ def test_a_miss_that_the_client_caused_says_what_changed(equipped, provider, use
     assert (finding.kind, finding.subject, finding.count) == ("client_change", subject, 1)
     assert finding.dollars == approx(held * (WRITE - READ), rel=0.01)
     assert [(each.request, each.note) for each in finding.evidence] == [(missed.pk, note)]
+    assert finding.facts.startswith("The cache missed once, ")
+
+
+@pytest.mark.parametrize(("change", "subject"), [(switch_models, "model"), (add_a_tool, "tools")])
+def test_a_miss_is_the_clients_although_a_fold_came_with_its_change(equipped, provider, user, change, subject):
+    agent = equipped()
+    reader = Reader(agent, provider, user)
+    turn(agent, provider, steps=4)
+    reader.fold()
+    change(agent)
+    agent.say("Go on.")
+    missed = session_of(user).requests.latest("pk")
+    assert (missed.revised, missed.miss) == (True, "client")
+    assert (only(user).kind, only(user).subject) == ("client_change", subject)
+    assert part(report(user), "rebuilds", "revision") is None
 
 
 def test_a_miss_after_the_client_pruned_a_result_links_to_that_message(equipped, provider, user, client):
@@ -179,6 +213,24 @@ def test_a_page_that_left_the_prompt_is_no_reread_although_another_page_shares_i
     assert part(report(user), "rereads") is None
 
 
+def test_a_page_in_the_prompt_is_reread_although_a_pruned_page_shares_its_lines(user, load):
+    first, second = ("\n".join(f"{page}_{n} = lookup(\n  'a line',\n)" for n in range(100)) for page in "ab")
+    log = Billed()
+    log.say()
+    log.call("Read", first, file_path="/projects/shop/prices.py")
+    log.call("Read", second, file_path="/projects/shop/prices.py", offset=301)
+    pruned = log.last_call
+    log.answer()
+    log.add("system", subtype="microcompact_boundary", microcompactMetadata={"compactedToolIds": [pruned]})
+    log.prompt -= size(result("", second))
+    log.cached = log.head
+    log.say()
+    log.call("Read", first, file_path="/projects/shop/prices.py")
+    log.answer()
+    load(log.records)
+    assert part(report(user), "rereads").tokens == size(result("", first))
+
+
 def test_pauses_that_just_outlast_the_cache_and_whether_an_hour_would_pay(user, load):
     log = Billed(head=60_000)
     log.chat()
@@ -192,12 +244,19 @@ def test_pauses_that_just_outlast_the_cache_and_whether_an_hour_would_pay(user, 
     assert finding.dollars == approx(rebuilt * (WRITE - READ))
     assert [round(each.pause / 60) for each in finding.evidence] == [12, 6]
     # An hour costs $3.75 more for each million tokens written: 60,400 here, and 150,100 in the other session.
-    assert "pays: it saves $0.69 for $0.23 more in writes. Set `ENABLE_PROMPT_CACHING_1H=1`" in finding.advice
+    assert (
+        finding.advice == "Claude Code: set `ENABLE_PROMPT_CACHING_1H=1`. A one-hour cache would have saved $0.47, net."
+    )
 
     busy = Billed(head=150_000)
     busy.chat()
     load(busy.records, name="busy.jsonl")
-    assert "would not pay: it saves $0.69 for $0.79 more" in only(user).advice
+    assert only(user).advice.splitlines() == [
+        "Claude Code: a one-hour cache would have cost $0.10 more than it saved.",
+        "Compact before you step away, and run slow commands in the background.",
+    ]
+    user.agent_sessions.filter(key=busy.session).update(agent="pi")
+    assert "saved $0.47" in only(user).advice
 
 
 def test_a_large_prompt_resumed_after_a_break(user, load):

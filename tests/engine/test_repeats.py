@@ -2,7 +2,7 @@
 
 import pytest
 
-from sessions.engine.planning.repeats import outputs, results
+from sessions.engine.planning.repeats import Repeats, results
 from tests.engine.talk import Talk, numbered, source
 
 TEXT = source("parser")
@@ -10,9 +10,14 @@ LOG = "\n".join(f"ok  example.com/pkg/module{n}" for n in range(5))
 
 
 def repeated(talk):
-    """Of each repeat, its kind, its subject, and the seqs of its call and of the earlier one."""
-    found = outputs(results(talk.history, talk))
-    return [(each.kind, each.subject, each.call.seq, each.repeats.call.seq) for each in found if each.repeats]
+    """Of each repeat, its kind, its subject, the seq of its call, and that of the latest copy of each piece."""
+    repeats = Repeats()
+    found = (repeats.add(each.call, each.result) for each in results(talk.history, talk))
+    return [
+        (each.kind, each.subject, each.call.seq, *(copies[0].call.seq for copies in each.sources))
+        for each in found
+        if each and each.sources
+    ]
 
 
 def in_shell(text, chunk):
@@ -49,10 +54,10 @@ def test_a_changed_line_a_further_line_or_another_file_is_new(text, path):
 def test_a_file_read_in_parts_and_then_whole_is_reread():
     talk = Talk()
     lines = TEXT.split("\n")
-    talk.call("\n".join(lines[:10]), path="parser.py")
-    most = talk.call("\n".join(lines[10:]), path="parser.py")
+    start = talk.call("\n".join(lines[:10]), path="parser.py")
+    rest = talk.call("\n".join(lines[10:]), path="parser.py")
     whole = talk.call(TEXT, path="parser.py")
-    assert repeated(talk) == [("read", "parser.py", whole.seq, most.seq)]
+    assert repeated(talk) == [("read", "parser.py", whole.seq, start.seq, rest.seq)]
 
 
 def test_a_command_repeats_if_only_its_timings_differ():

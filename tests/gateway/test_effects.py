@@ -1,18 +1,22 @@
 """Is folding hurting? Scripted sessions with planted re-reads, through the gateway and onto the pages."""
 
-from datetime import timedelta
+import time
+from datetime import UTC, timedelta
 
 import pytest
 from django.test import Client
 from django.urls import reverse
 from django.utils import timezone
 
+from foldctl.cli.report import print_report
 from sessions import vocab
 from sessions.models import Measurement, Session
 from sessions.services.accounts import permissions
 from sessions.services.policy import policies
 from sessions.services.reports import effects, measurements
+from sessions.services.reports.cost_scopes import Period
 from sessions.services.retention import deletion, purges
+from tests.costs.scripts import report
 from tests.rereads import FILES, TOOLS, Reader, read, text_of
 from tests.standin import Call
 from tests.work import session_of, settle
@@ -40,7 +44,7 @@ def overall(user):
     return effects.overall(user, timezone.now() - timedelta(days=1))
 
 
-def test_planted_rereads_are_found_and_priced(reader, provider, user):
+def test_planted_rereads_are_found_and_priced(reader, provider, user, capsys):
     reader.explore_and_fold()
     reader.do(*map(read, FILES))
     asking = provider.requests[-len(FILES) - 1 : -1]
@@ -66,6 +70,53 @@ def test_planted_rereads_are_found_and_priced(reader, provider, user):
         assert "More than expected" in page and step in page, url
     assert 'id="excess"' in client.get("/").text
     assert not Measurement.objects.filter(session=session).exists()
+
+    harm = report(user).hurting
+    billed = sum(request.tokens + request.usage.output for request in asking) + size * sum(range(len(FILES) + 1))
+    assert (harm.verdict, harm.excess.calls, harm.excess.dollars) == ("excess", 16, whole.excess.cost)
+    assert harm.excess.billed_tokens == pytest.approx(billed, rel=0.01)
+    assert harm.worst[0].path == step
+    print_report(report(user), UTC)
+    assert f"Lost to re-reading: an estimated ${whole.excess.cost:.2f}, in 16 calls" in capsys.readouterr().out
+
+    user.agent_sessions.update(subscription="claude")
+    for url in ("/", reverse("session", args=[session.pk])):
+        beside_saved = client.get(url).text.partition('id="excess"')[2].partition("</div>")[0]
+        assert "tokens" in beside_saved and "$" not in beside_saved
+
+
+def test_a_report_leaves_out_the_revisions_that_came_after_its_period(reader, user):
+    reader.explore_and_fold()
+    reader.do(read(FILES[0]), read("new.py"))
+    reader.fold()
+    between = time.time()
+    reader.do(read(FILES[1]), read(FILES[2]))
+    for period, revisions, reads in ((Period(), 2, 3), (Period(end=between), 1, 1)):
+        harm = report(user, period=period).hurting
+        assert (harm.revisions, harm.counts[0].calls) == (revisions, reads)
+    assert report(user, source="imported").hurting is None
+
+
+def page(*numbers):
+    """Most of a page's lines are in every other page too."""
+    return Call("read", {"path": "paged.py", "pages": numbers})
+
+
+def test_a_file_read_in_pages_is_judged_by_every_page_that_it_repeats(reader, user):
+    lines = "{0}_{1} = lookup(\n  'a line',\n)"
+    reader.agent.tools = TOOLS | {
+        "read": lambda given: "\n".join(lines.format(each, n) for each in given["pages"] for n in range(150))
+    }
+    reader.do(page("a"), page("b"))
+    reader.fold()
+    reader.do(page("c"), page("d"), page("a"))
+    assert found(user) == {"read": (1, 0)}
+    reader.do(page("b", "c", "d"))  # only a third of it had left
+    assert found(user) == {"read": (2, 0)}
+    reader.do(page("e"))
+    reader.agent.rewind()
+    reader.do(page("c"), page("e"))
+    assert found(user) == {"read": (2, 1)}
 
 
 def test_a_clean_session_raises_nothing(reader, user):

@@ -13,7 +13,7 @@ from sessions.engine.history.items import CONTROL_TOOLS, TOOL_SERVER
 from sessions.engine.history.messages import Block, Message, Part, Texts, label
 from sessions.engine.index.actions import COMMAND_CHARS, COMMAND_KEYS
 from sessions.engine.index.part_texts import BATCH, Extract
-from sessions.engine.planning.repeats import Repeats
+from sessions.engine.planning.repeats import Output, Repeats
 
 Cause = Literal[
     "system", "definitions", "mcp", "user", "notices", "results", "rereads", "replies", "thinking", "output",
@@ -51,16 +51,25 @@ class Account(NamedTuple):
 
 class Repeat(NamedTuple):
     path: str
-    sources: list[Place]  # the earlier reads that held its lines between them
+    sources: list[list[Place]]  # for each piece of its text, the earlier reads that hold it
 
 
 THINKING = Account("thinking", "carried")
+ROUNDS = Account("foldctl", "rounds")
+SUMMARIES = Account("foldctl", "summaries")
 UNRECORDED = Account("unrecorded")
 
 
 @lru_cache(maxsize=4096)
 def account_of(cause: Cause, tool: str, command_line: str = "") -> Account:
     return Account(cause, label(tool), command_name(command_line))
+
+
+def written_as(part: Part) -> Account:
+    """What the model's writing of it is charged to."""
+    if part.tool.endswith(CONTROL_TOOLS):
+        return ROUNDS
+    return Account("thinking", "written") if part.kind == "thinking" else account_of("output", part.tool)
 
 
 def server_of(tool: str) -> str:
@@ -134,17 +143,18 @@ class Causes:
         reads = [(call, place) for call, place in reads if times[_file_name(call)] > 1]
         repeats = Repeats()
         for (call, place), result in zip(reads, _extracts(archive, [place for _, place in reads], texts), strict=True):
-            if result and (output := repeats.add(call, result)) and output.repeats:
-                sources = [(each.message.seq, each.message.parts.index(each.part)) for each in output.sources]
+            if result and (output := repeats.add(call, result)) and output.sources:
+                sources = [list(map(_place_of, copies)) for copies in output.sources]
                 self._repeats[place] = Repeat(label(output.subject, 500), sources)
 
     def account(self, message: Message, place: Place, prompt: Container[Hashable]) -> Account:
         """A read of text that has left the `prompt`, even in part, was needed. It is a tool's output like any other."""
-        if (repeat := self._repeats.get(place)) and all(source in prompt for source in repeat.sources):
+        repeat = self._repeats.get(place)
+        if repeat and all(any(copy in prompt for copy in copies) for copies in repeat.sources):
             return Account("rereads", repeat.path)
         part = message.parts[place[1]]
         if part.tool.endswith(CONTROL_TOOLS):
-            return Account("foldctl", "rounds")
+            return ROUNDS
         if part.kind == "thinking":
             return THINKING
         if message.role == "assistant":
@@ -158,6 +168,10 @@ class Causes:
         if part.injected or part.kind == "other":
             return Account("notices")
         return Account("user", "text" if part.kind == "text" else "attachments")
+
+
+def _place_of(output: Output) -> Place:
+    return output.message.seq, output.message.parts.index(output.part)
 
 
 def _long_results(archive: Sequence[Message]) -> Iterator[tuple[Place, Place]]:

@@ -14,7 +14,7 @@ from msgspec import Struct
 from sessions.engine.conditions.economics import Prices
 from sessions.engine.conditions.meter import HIGHEST_SCALE, HOUR, LOWEST_SCALE, Usage
 from sessions.engine.history.messages import Message, label
-from sessions.engine.planning.causes import THINKING, UNRECORDED, Account, Causes, Place, account_of
+from sessions.engine.planning.causes import THINKING, UNRECORDED, Account, Causes, Place, written_as
 from sessions.engine.planning.prompts import (
     SHOWN_CHARS,
     Definition,
@@ -25,11 +25,10 @@ from sessions.engine.planning.prompts import (
     first_edited,
     reworded,
 )
-from sessions.engine.planning.sheets import QUARTER, Change, Page, Sheet, Step, Totals
+from sessions.engine.planning.sheets import QUARTER, Change, Page, Sheet, Source, Step, Totals
 
 LEAST_SAMPLE = 500  # tokens
 LEAST_THINKING = 200
-WRITTEN_THINKING = Account("thinking", "written")
 RESULTS = ("results", "rereads")
 
 
@@ -39,6 +38,7 @@ class Bill(Struct, frozen=True):
     request: int
     at: float
     model: str
+    source: Source
     usage: Usage
     dollars: float | None
     prices: Prices  # only their ratios count
@@ -60,7 +60,7 @@ class Rates(NamedTuple):
 def rates_of(bill: Bill) -> Rates:
     """They add up to the bill. A request's row says neither its tier nor how long its writes were kept."""
     usage = bill.usage
-    prices = bill.prices
+    prices = bill.prices if bill.prices.cost(usage) else Prices()  # a policy may have made the model free since
     listed = prices.cost(usage)
     if not bill.dollars or not listed:
         return Rates(0, 0, 0, 0)
@@ -98,12 +98,12 @@ class Books:
     """One session's sheets."""
 
     def __init__(self) -> None:
-        self._pages: dict[tuple[int, str], Page] = {}
+        self._pages: dict[tuple[int, str, Source], Page] = {}
         self.thoughts: dict[Place, float] = {}  # the tokens of those whose stored count is on the provider's scale
         self.noted: set[int] = set()  # items
 
     def enter(self, bill: Bill) -> Page:
-        key = int(bill.at // QUARTER) * QUARTER, bill.model
+        key = int(bill.at // QUARTER) * QUARTER, bill.model, bill.source
         page = self._pages.get(key) or self._pages.setdefault(key, Page(*key))
         usage = bill.usage
         used = bool(usage.prompt)
@@ -282,8 +282,7 @@ class Charger:
             page.charge(Account("output"), output, output * rates.output)
         for place, part in parts.items() if whole else ():
             tokens = output * sizes[place] / whole
-            account = WRITTEN_THINKING if part.kind == "thinking" else account_of("output", part.tool)
-            page.charge(account, tokens, tokens * rates.output)
+            page.charge(written_as(part), tokens, tokens * rates.output)
 
 
 def _is_result_of(item: Item, calls: set[str]) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby, islice
 from typing import Literal
 
+from more_itertools import first, first_true
 from msgspec import Struct, field
 
 from sessions.engine.conditions.economics import Prices
@@ -44,7 +45,7 @@ class Attempt(Struct, frozen=True, gc=False):
     source: tuple[Message, Part] | None = None  # for an edit, what last held its quote
     quote: Sequence[str] = ()
     failed: bool = False
-    repeats: Output | None = None
+    sources: Sequence[Sequence[Output]] = ()  # for a read or a command, as in `Output`
 
 
 class Scan:
@@ -74,12 +75,12 @@ class Scan:
             return Attempt("lookup", action.brief, call.message, result.message, result.part)
         if not (output := self._repeats.add(call, result)):
             return None
-        repeats = None if self._is_check(output) else output.repeats
-        return Attempt(output.kind, output.subject, call.message, result.message, result.part, repeats=repeats)
+        sources = () if self._is_check(output) else output.sources
+        return Attempt(output.kind, output.subject, call.message, result.message, result.part, sources=sources)
 
     def _is_check(self, output: Output) -> bool:
         """Tests that pass again after an edit do tell the agent something."""
-        edited_since = output.repeats is not None and output.repeats.call.seq < self._edited
+        edited_since = any(copies[0].call.seq < self._edited for copies in output.sources)
         return output.kind == "command" and edited_since and bool(CHECKS.search(output.subject))
 
     def _edit(self, call: Extract, result: Extract) -> Attempt | None:
@@ -125,6 +126,7 @@ class Incident(Struct, array_like=True, gc=False):
     seq: int  # of the reply that made the call
     source: int  # the item that had left the prompt; 0 for a lookup
     tokens: int
+    billed: int = 0
     cost: float = 0.0
 
 
@@ -132,6 +134,7 @@ class Period(Struct, array_like=True):
     """The steps under one revision, or with 0, under none."""
 
     revision: int
+    since: float
     until: float = 0.0
     steps: int = 0
     counts: dict[Kind, Count] = field(default_factory=lambda: {kind: Count() for kind in KINDS})
@@ -172,6 +175,7 @@ class Tally:
         for incident in incidents:
             count = self.periods[incident.revision].counts[incident.kind]
             count.tokens += incident.tokens
+            count.billed += incident.billed
             count.cost += incident.cost
         for kind, rates in self.rates.items():
             self._expect(kind, rates)
@@ -214,8 +218,9 @@ class Walk:
         if self._sorted_at != (ledger.version, len(ledger.edits)):
             self._sort(number)
         revision = ledger.revisions[-1].revision if ledger.revisions else 0
-        period = self.tally.periods.setdefault(revision, Period(revision))
+        period = self.tally.periods.setdefault(revision, Period(revision, step.at))
         period.steps += 1
+        period.since = min(period.since, step.at)
         period.until = max(period.until, step.at)
         self._charge_carried(step.prices)
         self._count_chances(number, revision)
@@ -270,15 +275,24 @@ class Walk:
             return self._incident(attempt, period, 0) if period.revision else None
         if attempt.kind == "edit":
             return self._judge_edit(attempt, period)
-        source = attempt.repeats
-        while source and (source.message.seq not in self.seqs or self.steps.get(source.call.seq, number) >= number):
-            source = source.repeats  # that copy is on another branch, or came in the same step
-        if not source:
+        by_fate = defaultdict[Fate, list[Output]](list)
+        for copies in attempt.sources:
+            if not (copy := self._nearest(copies, number)):
+                return None
+            by_fate[self._fate(copy.message, copy.part)].append(copy)
+        if not by_fate or "pruned" in by_fate:  # the agent would have had to go back without us too
             return None
-        fate = self._fate(source.message, source.part)
-        if fate == "kept":
-            self._count_kept(attempt.kind, band_of(number - self.steps[source.call.seq]), period)
-        return self._incident(attempt, period, source.part.item) if fate == "removed" else None
+        if removed := by_fate.get("removed"):
+            return self._incident(attempt, period, max(copy.part.item for copy in removed))
+        furthest = min(self.steps[copy.call.seq] for copy in by_fate["kept"])
+        self._count_kept(attempt.kind, band_of(number - furthest), period)
+        return None
+
+    def _nearest(self, copies: Sequence[Output], number: int) -> Output | None:
+        """Of those that this branch had before the step, the latest that is in the prompt, or else the latest."""
+        own = (each for each in copies if each.message.seq in self.seqs)
+        earlier = [each for each in own if self.steps.get(each.call.seq, number) < number]
+        return first_true(earlier, first(earlier, None), lambda each: self._fate(each.message, each.part) == "kept")
 
     def _judge_edit(self, attempt: Attempt, period: Period) -> Carried | None:
         if not attempt.source or attempt.source[0].seq not in self.seqs:
@@ -311,12 +325,13 @@ class Walk:
         for each in made:
             whole = step.prompt * step.prices.cache_read + step.output * step.prices.output
             each.incident.cost += whole / calls / 1e6
+            each.incident.billed += round((step.prompt + step.output) / calls)
 
     def _charge_carried(self, prices: Prices) -> None:
         for each in self._carried:
-            each.incident.cost += (
-                each.incident.tokens * (prices.cache_read if each.written else prices.cache_write) / 1e6
-            )
+            price = prices.cache_read if each.written else prices.cache_write
+            each.incident.cost += each.incident.tokens * price / 1e6
+            each.incident.billed += each.incident.tokens
             each.written = True
 
 

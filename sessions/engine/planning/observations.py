@@ -50,9 +50,12 @@ def _miss(situation: Situation, model: str, usage: Usage) -> str:
         return ""
     if situation.cold:
         return "expiry"
+    last = meter.direct_prompts.get(model)
+    if model != meter.model or (last and last.head != surface.head.key):  # whether or not we revised it too
+        return "client"
     if meter.version != surface.ledger.version:
         return "revision"
-    extends = model == meter.model and any(piece.chain == meter.chain for piece in reversed(surface.pieces))
+    extends = any(piece.chain == meter.chain for piece in reversed(surface.pieces))
     return "provider" if extends else "client"
 
 

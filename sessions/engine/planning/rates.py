@@ -25,7 +25,8 @@ class Count(Struct, array_like=True, gc=False):
     expected: float = 0.0  # `times`, at the rate of those
     variance: float = 0.0  # of `times`. Calls made in one step are one decision, so it adds each step's count squared.
     doubt: float = 0.0  # the standard deviation of `expected`
-    tokens: int = 0
+    tokens: int = 0  # that they fetched
+    billed: int = 0  # tokens, over their steps and the requests that carried their results
     cost: float = 0.0
 
     @property
@@ -51,6 +52,7 @@ def total(counts: Iterable[Count], independent: bool = False) -> Count:
         found.variance += count.variance
         found.doubt = math.hypot(found.doubt, count.doubt) if independent else found.doubt + count.doubt
         found.tokens += count.tokens
+        found.billed += count.billed
         found.cost += count.cost
     return found
 

@@ -18,6 +18,7 @@ from sessions.engine.index.passages import NUMBERED
 OutputKind = Literal["read", "command"]
 
 LEAST_CHARS = 40  # a shorter output is a verdict, such as "ok", and nobody runs a command again for its text
+MOST_COPIES = 8  # of one text; older ones will have left the prompt before these
 LINE_NUMBER = re.compile(f"^{NUMBERED.pattern}", re.MULTILINE)
 # What agents put around an output, and which differs from one call to the next.
 FRAME = re.compile(
@@ -36,8 +37,8 @@ class Output(Struct, frozen=True, gc=False):
     call: Message
     message: Message
     part: Part
-    repeats: "Output | None"  # the latest earlier copy of its text, if it holds nothing new
-    sources: "tuple[Output, ...]" = ()  # of a read, those that last held each of its lines, if all were held
+    # If it holds nothing new: for each piece of its text, the earlier outputs that hold that piece, the latest first.
+    sources: "Sequence[Sequence[Output]]"
 
 
 class Result(Struct, frozen=True, gc=False):
@@ -62,28 +63,25 @@ class File:
 
     def __init__(self) -> None:
         self.reads: list[Output] = []
-        self._holders: dict[int, int] = {}  # for each line, the read that last returned it
+        self._holders: dict[int, tuple[int, ...]] = {}  # for each line, the reads that returned it, the latest first
         self._pairs: set[int] = set()
         self._ends: set[str] = set()  # the last line of each read, after which another may have gone on
 
-    def take(self, lines: list[str]) -> Output | None:
-        """Note the next read's lines. If none is new, returns the earlier read that was the last to hold most."""
+    def take(self, lines: list[str]) -> list[list[Output]]:
+        """Note the next read's lines, and return its sources."""
         hashes = list(map(hash, lines))
+        holders = [self._holders.get(line, ()) for line in hashes]
+        pieces = {each: (len(self.reads), *each)[:MOST_COPIES] for each in set(holders)}
         moved = (pair for pair in pairwise(lines) if hash(pair) not in self._pairs and pair[0] not in self._ends)
-        unchanged = all(line in self._holders for line in hashes) and not any(moved)
-        earlier = self.last_to_hold(lines) if unchanged else None
-        self._holders.update(dict.fromkeys(hashes, len(self.reads)))
+        unchanged = all(pieces) and not any(moved)
+        self._holders.update(zip(hashes, (pieces[each] for each in holders), strict=True))
         self._pairs.update(map(hash, pairwise(lines)))
         self._ends.add(lines[-1])
-        return earlier
-
-    def holders(self, lines: Iterable[str]) -> tuple[Output, ...]:
-        found = {self._holders.get(line, -1) for line in map(hash, lines)}
-        return () if -1 in found else tuple(self.reads[number] for number in found)
+        return [[self.reads[number] for number in each] for each in sorted(pieces)] if unchanged else []
 
     def last_to_hold(self, lines: Iterable[str]) -> Output | None:
         """The read that was the last to return most of these lines; if none returned any, the latest."""
-        holders = Counter(self._holders[line] for line in map(hash, lines) if line in self._holders)
+        holders = Counter(self._holders[line][0] for line in map(hash, lines) if line in self._holders)
         return self.reads[holders.most_common(1)[0][0]] if holders else last(self.reads, None)
 
 
@@ -92,7 +90,7 @@ class Repeats:
 
     def __init__(self) -> None:
         self._files = defaultdict[str, dict[str, File]](dict)  # by name, and then by path
-        self._commands: dict[int, Output] = {}
+        self._commands: dict[int, list[Output]] = {}  # the copies of each output, the latest first
 
     def add(self, call: Extract, result: Extract) -> Output | None:
         """None unless the call read a file, ran a command or searched."""
@@ -108,8 +106,7 @@ class Repeats:
             return None
         path = call.action.printed
         file = self.file(path)
-        sources = file.holders(lines)
-        file.reads.append(Output("read", path, call.message, result.message, result.part, file.take(lines), sources))
+        file.reads.append(Output("read", path, call.message, result.message, result.part, file.take(lines)))
         return file.reads[-1]
 
     def _command(self, call: Extract, result: Extract) -> Output | None:
@@ -119,8 +116,9 @@ class Repeats:
             return None
         command = " ".join(words)
         key = hash((call.part.tool, command, DURATION.sub("", text)))
-        output = Output("command", command, call.message, result.message, result.part, self._commands.get(key))
-        self._commands[key] = output
+        copies = self._commands.get(key, [])
+        output = Output("command", command, call.message, result.message, result.part, [copies] if copies else [])
+        self._commands[key] = [output, *copies][:MOST_COPIES]
         return output
 
     def file(self, path: str) -> File:
@@ -131,11 +129,6 @@ class Repeats:
             same = (file for other, file in namesakes.items() if other.endswith(path) or path.endswith(other))
             namesakes[path] = next(same, None) or File()
         return namesakes[path]
-
-
-def outputs(found: Iterable[Result]) -> Iterator[Output]:
-    repeats = Repeats()
-    return filter(None, (repeats.add(each.call, each.result) for each in found))
 
 
 def _lines(text: str) -> list[str]:

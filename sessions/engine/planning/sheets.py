@@ -1,4 +1,4 @@
-"""A session's charges as they are stored: a sheet for each model and quarter of an hour, a line for each account."""
+"""A session's stored charges: a sheet for each model, source and quarter of an hour, a line for each account."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,6 +6,8 @@ from typing import Literal
 from msgspec import Struct, field
 
 from sessions.engine.planning.causes import Account
+
+Source = Literal["live", "imported"]
 
 QUARTER = 900  # seconds; every time zone's midnight is at a multiple of it
 MOST_STEPS = 3
@@ -67,10 +69,11 @@ class Totals:
 
 
 class Sheet(Struct, array_like=True):
-    """A session's charges for one model in a quarter of an hour."""
+    """A session's charges for one model and source in a quarter of an hour."""
 
     start: int
     model: str
+    source: Source
     totals: Totals = field(default_factory=Totals)
     lines: list[Line] = []
     hour_cost: float = 0  # what keeping the cache for an hour would have added to its writes
@@ -79,8 +82,8 @@ class Sheet(Struct, array_like=True):
 class Page:
     """A sheet that is being written."""
 
-    def __init__(self, start: int, model: str) -> None:
-        self.sheet = Sheet(start, model)
+    def __init__(self, start: int, model: str, source: Source) -> None:
+        self.sheet = Sheet(start, model, source)
         self._lines: dict[Account, Line] = {}
 
     def line(self, account: Account) -> Line:

@@ -9,7 +9,7 @@ from more_itertools import map_reduce, partition
 from msgspec import Struct
 
 from sessions.engine.planning.causes import Account, server_of
-from sessions.engine.planning.sheets import Line, Sheet, Totals
+from sessions.engine.planning.sheets import Line, Sheet, Source, Totals
 
 Kind = Literal["unused_server", "long_output", "rereads", "pauses", "breaks", "client_change", "unexplained"]
 Topic = tuple[Kind, str]  # with the server, the command or tool, or what the client changed
@@ -34,11 +34,13 @@ class Lead(Struct, array_like=True, gc=False):
     dollars: float = 0
     count: int = 0  # requests, runs, reads or misses
     size: float = 0  # their tokens
+    billed: float = 0  # those, over all the requests that carried them
 
 
 class Statement(Struct, array_like=True, gc=False):
     totals: Totals
     models: dict[str, Totals]
+    sources: set[Source]
     quarters: list[tuple[int, float, int, int]]  # start, dollars, tokens and calls, in order
     parts: list[Amount]
     leads: list[Lead]
@@ -57,9 +59,10 @@ def statement(sheets: Sequence[Sheet]) -> Statement:
     return Statement(
         totals=totals,
         models=dict(models),
+        sources={sheet.source for sheet in sheets},
         quarters=[(each.start, each.totals.dollars, each.totals.tokens, each.totals.calls) for each in sheets],
         parts=abridged(summed((_shown(line.account), line.dollars, round(line.tokens)) for line in lines)),
-        leads=[lead for lead in _leads(lines) if _stands_out(lead, totals.dollars, called)],
+        leads=[lead for lead in _leads(lines) if lead.dollars > 0 and _stands_out(lead, totals.dollars, called)],
         called=sorted(called),
         hour_cost=sum(sheet.hour_cost for sheet in sheets),
     )
@@ -136,6 +139,7 @@ def _leads(lines: Iterable[Line]) -> Iterator[Lead]:
             lead.dollars += line.dollars
             lead.count += line.count
             lead.size += line.size
+            lead.billed += line.size if line.account.cause == "rebuilds" else line.tokens
     return iter(leads.values())
 
 

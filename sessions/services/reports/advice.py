@@ -26,8 +26,7 @@ class HourCache(NamedTuple):
     """What a cache that lives for an hour would have done, where the provider sells one."""
 
     agent: str
-    saved: float
-    cost: float
+    gain: float  # the rebuilds that it would have spared, less its dearer writes
 
 
 def unused_server(server: str, requests: int, tokens: int, used_elsewhere: bool) -> Words:
@@ -37,7 +36,7 @@ def unused_server(server: str, requests: int, tokens: int, used_elsewhere: bool)
     else:
         remedy = _("Remove it from the agent's MCP servers, or switch it on only when you need it.")
     return Words(
-        _("The MCP server `%(name)s` is sent and never called") % {"name": server},
+        _("The MCP server `%(name)s` is sent and never called") % {"name": _plain(server)},
         _("Its definitions, about %(tokens)s tokens, went with each of %(count)s requests.") % figures,
         remedy,
     )
@@ -59,7 +58,8 @@ def long_output(command: str, runs: int, tokens: int) -> Words:
         "%(count)s runs printed about %(tokens)s tokens, and later requests carried them again.",
         runs,
     )
-    return Words(_("The output of `%(name)s` fills the prompt") % {"name": command}, _fill(facts, runs, tokens), remedy)
+    title = _("The output of `%(name)s` fills the prompt") % {"name": _plain(command)}
+    return Words(title, _fill(facts, runs, tokens), remedy)
 
 
 def rereads(reads: int, tokens: int) -> Words:
@@ -78,23 +78,26 @@ def pauses(count: int, tokens: int, hours: Sequence[HourCache]) -> Words:
 
 
 def _against_pauses(hours: Sequence[HourCache]) -> str:
-    sentences = []
-    for hour in sorted(hours, key=lambda hour: hour.cost - hour.saved):
-        facts = {
-            "agent": TITLES.get(hour.agent, hour.agent) or _("Unknown agent"),
-            "saved": f"${hour.saved:,.2f}",
-            "cost": f"${hour.cost:,.2f}",
-        }
-        if hour.saved > hour.cost:
-            verdict = _("For %(agent)s a one-hour cache pays: it saves %(saved)s for %(cost)s more in writes.")
-        else:
-            verdict = _("For %(agent)s a one-hour cache would not pay: it saves %(saved)s for %(cost)s more in writes.")
-        sentences.append(verdict % facts)
-        if hour.saved > hour.cost and hour.agent in HOUR_SETTINGS:
-            sentences.append(_("Set `%(setting)s` to get it.") % {"setting": HOUR_SETTINGS[hour.agent]})
-    if not any(hour.saved > hour.cost for hour in hours):
-        sentences.insert(0, _("Compact before you step away, and run slow commands in the background."))
-    return " ".join(sentences)
+    """A line for each agent."""
+    lines = [_hour_verdict(hour) for hour in sorted(hours, key=lambda hour: -hour.gain)]
+    if not hours or any(hour.gain <= 0 for hour in hours):
+        lines.append(_("Compact before you step away, and run slow commands in the background."))
+    return "\n".join(lines)
+
+
+def _hour_verdict(hour: HourCache) -> str:
+    if hour.gain <= 0:
+        verdict = _("%(agent)s: a one-hour cache would have cost %(dollars)s more than it saved.")
+    elif hour.agent in HOUR_SETTINGS:
+        verdict = _("%(agent)s: set `%(setting)s`. A one-hour cache would have saved %(dollars)s, net.")
+    else:
+        verdict = _("%(agent)s: a one-hour cache would have saved %(dollars)s, net.")
+    agent = agent_title(hour.agent)
+    return verdict % {"agent": agent, "dollars": f"${abs(hour.gain):,.2f}", "setting": HOUR_SETTINGS.get(hour.agent)}
+
+
+def agent_title(agent: str) -> str:
+    return TITLES.get(agent, agent) or _("Unknown agent")
 
 
 def unexplained(count: int, tokens: int) -> Words:
@@ -139,7 +142,7 @@ def client_change(what: str, count: int, tokens: int) -> Words:
 
 def _misses(count: int, tokens: int) -> str:
     facts = ngettext(
-        "The cache missed %(count)s time, and about %(tokens)s tokens were paid for in full again.",
+        "The cache missed once, and about %(tokens)s tokens were paid for in full again.",
         "The cache missed %(count)s times, and about %(tokens)s tokens were paid for in full again.",
         count,
     )
@@ -192,7 +195,11 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def _code(text: str) -> str:
-    return "`{}`".format(" ".join(text.replace("`", "'").split()))
+    return f"`{_plain(text)}`"
+
+
+def _plain(text: str) -> str:
+    return " ".join(text.replace("`", "'").split())
 
 
 def _fill(sentence: str, count: int, tokens: int) -> str:

@@ -4,13 +4,13 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from django.contrib.auth.models import User
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from sessions.engine.planning.sheets import Sheet
+from sessions.engine.planning.sheets import Sheet, Source
 from sessions.engine.planning.statements import Statement, statement
 from sessions.errors import InvalidField
 from sessions.models import Session
@@ -18,7 +18,6 @@ from sessions.services.accounts import permissions
 from sessions.services.reports import measurements
 from sessions.services.reports.tallies import COSTS
 
-Source = Literal["live", "imported"]
 MOST_DAYS = 36_500
 # No call lies beyond these, and a time at the calendar's very end cannot change its zone.
 EARLIEST = date(1900, 1, 1)
@@ -36,12 +35,12 @@ class Period:
         cls, zone: tzinfo, days: int | None = None, since: date | None = None, until: date | None = None
     ) -> "Period":
         """The last so many times 24 hours, as Overview counts them, or whole days. By default, all time."""
+        if days is not None and not 0 < days <= MOST_DAYS:
+            raise InvalidField("days", "A period has from 1 to {limit:,} days.", limit=MOST_DAYS)
         if days and (since or until):
             raise InvalidField("days", "Give a number of days or dates, not both.")
         if since and until and since > until:
             raise InvalidField("until", "The period ends before it starts.")
-        if days and not 0 < days <= MOST_DAYS:
-            raise InvalidField("days", "A period has from 1 to {limit:,} days.", limit=MOST_DAYS)
         if days:
             end = timezone.now().replace(minute=0, second=0, microsecond=0) + timedelta(hours=1)
             return cls(zone, (end - timedelta(days=days)).timestamp(), end.timestamp())
@@ -67,11 +66,20 @@ class Scope:
     project: str | None = None
     agent: str | None = None
     model: str | None = None
-    source: Source | None = None
+    source: Source | None = None  # of the calls, since a session may have both kinds
     session: int | None = None
 
     def covers(self, sheet: Sheet) -> bool:
-        return sheet.start in self.period and self.model in (None, sheet.model)
+        return sheet.start in self.period and self.model in (None, sheet.model) and self.source in (None, sheet.source)
+
+    def covers_all(self, whole: Statement) -> bool:
+        within = whole.quarters[0][0] in self.period and whole.quarters[-1][0] in self.period
+        one_model = self.model is None or set(whole.models) == {self.model}
+        return within and one_model and (self.source is None or whole.sources == {self.source})
+
+    def may_cover(self, whole: Statement) -> bool:
+        overlaps = whole.quarters[0][0] < self.period.end and whole.quarters[-1][0] >= self.period.start
+        return overlaps and self.model in (None, *whole.models) and self.source in (None, *whole.sources)
 
 
 class Spender(NamedTuple):
@@ -92,7 +100,7 @@ def sessions_in(user: User, scope: Scope) -> QuerySet[Session]:
         found = Session.objects.filter(pk=permissions.session_for(user, scope.session).pk)
     else:
         found = permissions.sessions_for(user, "own")
-    found = found.filter(live=scope.source == "live") if scope.source else found
+    found = found.filter(live=True) if scope.source == "live" else found
     real = found.exclude(format="demo")
     wanted = {name: value for name in ("project", "agent") if (value := getattr(scope, name)) is not None}
     return (real if real.exists() else found).filter(**wanted)
@@ -109,13 +117,11 @@ def statements(user: User, scope: Scope) -> list[tuple[Spender, Statement]]:
     found = {}
     straddling = []
     for pk, whole in measurements.summaries(COSTS, sessions).items():
-        if not whole.quarters or (scope.model is not None and scope.model not in whole.models):
+        if not whole.quarters:
             continue
-        first = whole.quarters[0][0]
-        last = whole.quarters[-1][0]
-        if first in scope.period and last in scope.period and (scope.model is None or len(whole.models) == 1):
+        if scope.covers_all(whole):
             found[pk] = whole
-        elif first < scope.period.end and last >= scope.period.start:
+        elif scope.may_cover(whole):
             straddling.append(pk)
     for pk, every in sheets_of(straddling).items():
         if covered := list(filter(scope.covers, every)):

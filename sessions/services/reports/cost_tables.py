@@ -16,7 +16,10 @@ COLUMNS = ("day", "session", "title", "project", "agent", "model", "cause", "par
 BATCH = 100  # sessions in memory at once
 # A spreadsheet may take any other start for a formula, and any text without a word for a number, date or truth value.
 STARTS_AS_TEXT = re.compile(r"[\w/]")
-CONVERTED = re.compile(r"true|false|\d[\d\s.,:/%e+-]*(?:[ap]m)?", re.IGNORECASE)
+MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+CONVERTED = re.compile(rf"true|false|(?:{MONTH}[ /-]?)?\d[\d\s.,:/%e+-]*(?:[ap]m|{MONTH}[\d ,/-]*)?", re.IGNORECASE)
+# Where semicolons or tabs divide columns, as in much of Europe, our quotes do not hold a cell together.
+INNER_FORMULA = re.compile(r'(?<=[;\t\r\n])(?=[ "]*[=+@-])')
 
 
 def chunks(user: User, scope: Scope) -> Iterator[str]:
@@ -42,4 +45,5 @@ def _chunks(spenders: dict[int, cost_scopes.Spender], scope: Scope) -> Iterator[
 
 def as_text(cell: str) -> str:
     safe = not cell or (STARTS_AS_TEXT.match(cell) and not CONVERTED.fullmatch(cell))
-    return cell if safe else f"'{cell}"
+    text = INNER_FORMULA.sub("'", cell)
+    return text if safe else f"'{text}"

@@ -5,17 +5,21 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from itertools import chain
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from django.contrib.auth.models import User
 from django.utils.functional import Promise
 from django.utils.translation import gettext_lazy as _
 
+from sessions.engine.planning.causes import SUMMARIES
 from sessions.engine.planning.sheets import Totals
 from sessions.engine.planning.statements import Statement, abridged, summed
-from sessions.services.reports import cost_scopes, findings
+from sessions.services.reports import cost_scopes, findings, harms
 from sessions.services.reports.cost_scopes import Period, Scope, Spender
 from sessions.services.reports.findings import Finding
+from sessions.services.reports.harms import Harm
+
+Unit = Literal["dollars", "tokens"]
 
 MOST_SESSIONS = 10
 OTHER_COMMANDS = _("Other commands")
@@ -94,6 +98,8 @@ class Report:
     imported_sessions: int
     demo: bool  # the figures are the demo's, and invented
     subscription_dollars: float  # of the total, what a subscription paid in quota
+    unit: Unit  # in which to read it, and by which its lists are ranked
+    hurting: Harm | None
     findings: list[Finding]
     by_cause: list[Part]
     by_project: list[Share]
@@ -106,7 +112,7 @@ class Report:
 Priced = TypeVar("Priced", bound=Part | Share)
 
 
-def report(user: User, scope: Scope) -> Report:
+def report(user: User, scope: Scope, unit: Unit | None = None) -> Report:
     statements = cost_scopes.statements(user, scope)
     period = scope.period
     total = Totals()
@@ -116,6 +122,9 @@ def report(user: User, scope: Scope) -> Report:
         SessionShare(spender.title, each.totals.dollars, each.totals.tokens, each.totals.calls, spender.pk)
         for spender, each in statements
     ]
+    subscribed = [each for spender, each in statements if spender.subscription]
+    unit = _unit(total, bool(subscribed), unit)
+    live = [spender.pk for spender, each in statements if "live" in each.sources]
     return Report(
         since=_moment(period.start, period),
         until=_moment(period.end, period),
@@ -124,23 +133,41 @@ def report(user: User, scope: Scope) -> Report:
         sessions=len(statements),
         imported_sessions=sum(not spender.live for spender, _each in statements),
         demo=any(spender.format == "demo" for spender, _each in statements),
-        subscription_dollars=sum(each.totals.dollars for spender, each in statements if spender.subscription),
-        findings=findings.find(statements, scope),
-        by_cause=_by_cause(each for _spender, each in statements),
-        by_project=_shares((spender.project, each.totals) for spender, each in statements),
-        by_agent=_shares((spender.agent, each.totals) for spender, each in statements),
-        by_model=_shares(pair for _spender, each in statements for pair in each.models.items()),
+        subscription_dollars=sum(map(_in_quota, subscribed)),
+        unit=unit,
+        hurting=harms.within(live, period) if live else None,
+        findings=findings.find(user, statements, scope),
+        by_cause=_by_cause((each for _spender, each in statements), unit),
+        by_project=_ranked(_shares((spender.project, each.totals) for spender, each in statements), unit),
+        by_agent=_ranked(_shares((spender.agent, each.totals) for spender, each in statements), unit),
+        by_model=_ranked(_shares(pair for _spender, each in statements for pair in each.models.items()), unit),
         by_day=_by_day(statements, period),
-        dearest_sessions=_dearest_first(own)[:MOST_SESSIONS],
+        dearest_sessions=_ranked(own, unit)[:MOST_SESSIONS],
     )
+
+
+def amount(priced: Part | Share | Totals, unit: Unit) -> float:
+    return priced.dollars if unit == "dollars" else priced.tokens
+
+
+def _unit(total: Totals, subscribed: bool, asked: Unit | None) -> Unit:
+    """A subscriber pays in quota, and dollars say little where most calls have no price."""
+    if not total.dollars:
+        return "tokens"
+    return asked or ("tokens" if subscribed or total.unpriced > total.calls / 2 else "dollars")
+
+
+def _in_quota(statement: Statement) -> float:
+    """The summary model is called with a key of its own."""
+    return statement.totals.dollars - sum(dollars for account, dollars, _ in statement.parts if account == SUMMARIES)
 
 
 def _moment(at: float, period: Period) -> datetime | None:
     return datetime.fromtimestamp(at, period.zone) if math.isfinite(at) else None
 
 
-def _dearest_first(priced: Iterable[Priced]) -> list[Priced]:
-    return sorted(priced, key=lambda each: (-round(each.dollars, 9), -each.tokens, each.name))
+def _ranked(priced: Iterable[Priced], unit: Unit) -> list[Priced]:
+    return sorted(priced, key=lambda each: (-round(amount(each, unit), 9), -each.tokens, each.name))
 
 
 def _shares(named: Iterable[tuple[str, Totals]]) -> list[Share]:
@@ -150,7 +177,7 @@ def _shares(named: Iterable[tuple[str, Totals]]) -> list[Share]:
         share.dollars += totals.dollars
         share.tokens += totals.tokens
         share.calls += totals.calls
-    return _dearest_first(shares.values())
+    return list(shares.values())
 
 
 def _by_day(statements: Sequence[tuple[Spender, Statement]], period: Period) -> list[Share]:
@@ -165,7 +192,7 @@ def _by_day(statements: Sequence[tuple[Spender, Statement]], period: Period) -> 
     return [days[day] for day in sorted(days)]
 
 
-def _by_cause(statements: Iterable[Statement]) -> list[Part]:
+def _by_cause(statements: Iterable[Statement], unit: Unit) -> list[Part]:
     amounts = abridged(summed(chain.from_iterable(each.parts for each in statements)))
     shells = {name for (_cause, name, command), _dollars, _tokens in amounts if command}
     parts: dict[tuple[str, ...], Part] = {(): Part("", "")}
@@ -179,5 +206,5 @@ def _by_cause(statements: Iterable[Statement]) -> list[Part]:
             parts[path].dollars += dollars
             parts[path].tokens += tokens
     for part in parts.values():
-        part.parts = _dearest_first(part.parts)
+        part.parts = _ranked(part.parts, unit)
     return parts[()].parts

@@ -1,5 +1,6 @@
 """Is folding hurting? For one revision, one session, or all of a person's."""
 
+import math
 import threading
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -41,12 +42,14 @@ class Effects(Struct):
     counts: dict[Kind, Count]
     revisions: int
     oldest: float = 0.0  # the earliest time at which one of them was last in force
+    newest: float = 0.0  # the latest at which one came into force
 
     @classmethod
     def of(cls, periods: Sequence[Period]) -> "Effects":
         counts = {kind: rates.total(period.counts[kind] for period in periods) for kind in KINDS}
         oldest = min((period.until for period in periods), default=0.0)
-        return cls(counts, sum(1 for period in periods if period.revision), oldest)
+        newest = max((period.since for period in periods), default=0.0)
+        return cls(counts, sum(1 for period in periods if period.revision), oldest, newest)
 
     @property
     def times(self) -> int:
@@ -63,6 +66,7 @@ class Effects(Struct):
         return Count(
             times=round(sum(count.excess * count.times for count in counts)),
             tokens=round(sum(count.excess * count.tokens for count in counts)),
+            billed=round(sum(count.excess * count.billed for count in counts)),
             cost=sum(count.excess * count.cost for count in counts),
         )
 
@@ -84,8 +88,8 @@ class Subject(Struct):
         return sum(incident.cost for incident in self.incidents)
 
     @property
-    def tokens(self) -> int:
-        return sum(incident.tokens for incident in self.incidents)
+    def billed(self) -> int:
+        return sum(incident.billed for incident in self.incidents)
 
     @property
     def item(self) -> int:
@@ -144,13 +148,17 @@ def after_each(session: Session, revisions: Iterable[int | None]) -> dict[int, A
 
 def overall(user: User, since: datetime) -> Overall | None:
     """Of the revisions that have been in force since then, in the sessions that "Saved" counts."""
-    sessions = _revised(overviews.counted(user, since).values_list("pk", flat=True))
+    return among(overviews.counted(user, since).values_list("pk", flat=True), since.timestamp())
+
+
+def among(session_ids: Iterable[int], start: float, end: float = math.inf) -> Overall | None:
+    """Of their revisions that were in force at some time between these."""
+    sessions = _revised(session_ids)
     waiting = list(EFFECTS.outdated(sessions).order_by("-active_at").values_list("pk", flat=True)[AT_WORK:])
-    start = since.timestamp()
     recent = measurements.summaries(EFFECTS, sessions.exclude(pk__in=waiting))
-    older = sessions.filter(pk__in=[pk for pk, effects in recent.items() if effects.oldest < start])
-    for pk, detail in measurements.details(EFFECTS, older).items():
-        recent[pk] = Effects.of([period for period in detail.periods if period.until >= start])
+    straddling = [pk for pk, effects in recent.items() if effects.oldest < start or effects.newest >= end]
+    for pk, detail in measurements.details(EFFECTS, sessions.filter(pk__in=straddling)).items():
+        recent[pk] = Effects.of([period for period in detail.periods if period.until >= start and period.since < end])
     found = {pk: effects for pk, effects in recent.items() if effects.revisions}
     if not found:
         return None
@@ -197,7 +205,7 @@ def _by_subject(incidents: Iterable[Incident]) -> list[Subject]:
     """The dearest first."""
     grouped = map_reduce(sorted(incidents, key=lambda each: each.seq), lambda each: (each.kind, each.subject))
     found = [Subject(kind, name, each) for (kind, name), each in grouped.items()]
-    return sorted(found, key=lambda subject: (subject.cost, subject.tokens), reverse=True)
+    return sorted(found, key=lambda subject: (subject.cost, subject.billed), reverse=True)
 
 
 class Line(Struct):
@@ -275,4 +283,4 @@ def _steps(session_id: int, caller: Caller, lines: dict[int, Line]) -> dict[int,
     return steps
 
 
-EFFECTS = Measure("effects", 1, take, Effects, Detail, live_only=True)
+EFFECTS = Measure("effects", 2, take, Effects, Detail, live_only=True)

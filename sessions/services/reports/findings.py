@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 from heapq import nlargest
 from itertools import chain, islice, zip_longest
 
+from django.contrib.auth.models import User
+
 from sessions.engine.planning.causes import Account
 from sessions.engine.planning.sheets import Change, Sheet, Step
 from sessions.engine.planning.statements import Kind, Lead, Statement, Topic, topic_of
@@ -44,9 +46,10 @@ class Finding:
     sessions: int
     count: int  # requests, runs, reads or misses
     tokens: int
+    billed_tokens: int  # those, over all the requests that carried them
     title: str
     facts: str
-    advice: str
+    advice: str  # it may have several lines
     evidence: list[Evidence]
 
 
@@ -69,19 +72,32 @@ class Case:
     def size(self) -> int:
         return round(sum(lead.size for lead, _, _ in self.leads))
 
+    @property
+    def billed(self) -> int:
+        return round(sum(lead.billed for lead, _, _ in self.leads))
 
-def find(statements: Sequence[tuple[Spender, Statement]], scope: Scope) -> list[Finding]:
+
+def find(user: User, statements: Sequence[tuple[Spender, Statement]], scope: Scope) -> list[Finding]:
     """Dearest first. No two of them share a dollar."""
     least = max(LEAST_DOLLARS, LEAST_OF_BILL * sum(each.totals.dollars for _, each in statements))
-    cases = sorted((case for case in _cases(statements) if case.dollars >= least), key=lambda case: -case.dollars)
+    used = _used_servers(user, statements, scope)
+    cases = [case for case in _cases(statements, used) if case.dollars >= least]
+    cases.sort(key=lambda case: -case.dollars)
     chosen = list(islice(_varied(cases), MOST))
     sheets = cost_scopes.sheets_of({spender.pk for case in chosen for _, spender, _ in case.leads[:MOST_EVIDENCE]})
-    return [_finding(case, _evidence(case, sheets, scope), statements) for case in chosen]
+    return [_finding(case, _evidence(case, sheets, scope), statements, used) for case in chosen]
 
 
-def _cases(statements: Sequence[tuple[Spender, Statement]]) -> Iterator[Case]:
+def _used_servers(user: User, statements: Sequence[tuple[Spender, Statement]], scope: Scope) -> set[tuple[str, str]]:
+    """With the projects that called them in the period. A filter must not hide such a call."""
+    unfiltered = Scope(scope.period)
+    suspected = any(lead.topic[0] == "unused_server" for _, each in statements for lead in each.leads)
+    others = cost_scopes.statements(user, unfiltered) if suspected and scope != unfiltered else []
+    return {(spender.project, server) for spender, each in chain(statements, others) for server in each.called}
+
+
+def _cases(statements: Sequence[tuple[Spender, Statement]], used: set[tuple[str, str]]) -> Iterator[Case]:
     """A server that one of a project's sessions called is in use in all of them."""
-    used = {(spender.project, server) for spender, each in statements for server in each.called}
     leads = defaultdict[Topic, list[tuple[Lead, Spender, Statement]]](list)
     for spender, each in statements:
         for lead in each.leads:
@@ -102,11 +118,13 @@ def _varied(cases: Sequence[Case]) -> Iterator[Case]:
             yield case
 
 
-def _finding(case: Case, evidence: list[Evidence], statements: Sequence[tuple[Spender, Statement]]) -> Finding:
+def _finding(
+    case: Case, evidence: list[Evidence], statements: Sequence[tuple[Spender, Statement]], used: set[tuple[str, str]]
+) -> Finding:
     kind, subject = case.topic
     match kind:
         case "unused_server":
-            elsewhere = any(subject in each.called for _, each in statements)
+            elsewhere = any(server == subject for _, server in used)
             words = advice.unused_server(subject, case.count, case.size, elsewhere)
         case "long_output":
             words = advice.long_output(subject, case.count, case.size)
@@ -121,19 +139,20 @@ def _finding(case: Case, evidence: list[Evidence], statements: Sequence[tuple[Sp
         case "client_change":
             words = advice.client_change(subject, case.count, case.size)
     share = case.dollars / sum(each.totals.dollars for _, _, each in case.leads)
-    return Finding(kind, subject, case.dollars, share, len(case.leads), case.count, case.size, *words, evidence)
+    figures = case.dollars, share, len(case.leads), case.count, case.size, case.billed
+    return Finding(kind, subject, *figures, *words, evidence)
 
 
 def _hour_caches(case: Case, statements: Sequence[tuple[Spender, Statement]]) -> list[advice.HourCache]:
     """It is a setting of an agent, so its dearer writes count in that agent's sessions without a pause too."""
-    saved = defaultdict[str, float](float)
+    gains = defaultdict[str, float](float)
     for lead, spender, each in case.leads:
         if each.hour_cost > 0:
-            saved[spender.agent] += lead.dollars
-    return [
-        advice.HourCache(agent, dollars, sum(each.hour_cost for spender, each in statements if spender.agent == agent))
-        for agent, dollars in saved.items()
-    ]
+            gains[spender.agent] += lead.dollars
+    for spender, each in statements:
+        if spender.agent in gains:
+            gains[spender.agent] -= each.hour_cost
+    return [advice.HourCache(agent, gain) for agent, gain in gains.items()]
 
 
 def _evidence(case: Case, sheets: dict[int, list[Sheet]], scope: Scope) -> list[Evidence]:

@@ -20,10 +20,10 @@ from sessions.engine.history.items import FRAMING
 from sessions.engine.history.ledger import Edited
 from sessions.engine.history.messages import Message
 from sessions.engine.planning import causes
-from sessions.engine.planning.causes import UNRECORDED, Account, Causes
+from sessions.engine.planning.causes import SUMMARIES, UNRECORDED, Causes
 from sessions.engine.planning.charges import Bill, Books, Charger, log_scale
 from sessions.engine.planning.prompts import Definition, Sent
-from sessions.engine.planning.sheets import Sheet
+from sessions.engine.planning.sheets import Sheet, Source
 from sessions.engine.planning.statements import Statement, statement
 from sessions.errors import NotFound
 from sessions.models import Event, Request, Session
@@ -68,9 +68,9 @@ class Row(Struct, frozen=True, gc=False):
 
     def bill(self, prices: Prices, scale: float | None = None) -> Bill:
         usage = Usage(self.prompt, min(self.cache_read, self.prompt), self.cache_write, self.output)
-        return Bill(
-            self.pk, self.at.timestamp(), self.model, usage, self.cost, prices, self.miss, self.estimated, scale
-        )
+        source: Source = "imported" if self.imported else "live"
+        at = self.at.timestamp()
+        return Bill(self.pk, at, self.model, source, usage, self.cost, prices, self.miss, self.estimated, scale)
 
 
 class Replay:
@@ -108,6 +108,8 @@ class Replay:
 
     def reply(self, row: Row, later: Row | None) -> list[Message]:
         """To the request that was last asked for. One reply can follow another, so it ends where the `later` begins."""
+        if later and later.length == row.length and (hidden := later.hidden[len(row.hidden) :]):
+            return [self._state.messages[seq] for seq in hidden if self._state.messages[seq].role == "assistant"]
         room = later.length - row.length if later and later.length > row.length else len(self._slots)
         places = range(self._taken, len(self._slots))[:room]
         following = (self._state.messages[self._slots[place]] for place in places)
@@ -136,7 +138,7 @@ class Tally:
 
     def sheets(self) -> list[Sheet]:
         for row in self.without_prompt:
-            account = Account("foldctl", "summaries") if row.purpose == Purpose.SUMMARY else UNRECORDED
+            account = SUMMARIES if row.purpose == Purpose.SUMMARY else UNRECORDED
             self.books.charge_whole(row.bill(Prices()), account)
         for branch_id in sorted(self.rows):
             self._charge(self.branches[branch_id])
@@ -222,7 +224,7 @@ def _rows(session_id: int) -> Iterator[Row]:
     return (Row(*values) for values in billed.order_by("pk").values_list(*Row.__struct_fields__))
 
 
-COSTS = Measure("costs", 1, take, Statement, list[Sheet])
+COSTS = Measure("costs", 2, take, Statement, list[Sheet])
 
 
 def store(session_ids: Iterable[int]) -> None:

@@ -23,6 +23,7 @@ class ScopeForm(PageForm):
     model = forms.CharField(required=False, strip=False)
     source = forms.ChoiceField(required=False, choices=[("live", _("Live")), ("imported", _("Imported"))])
     session = NumberField(required=False)
+    unit = forms.ChoiceField(required=False, choices=[("dollars", _("In dollars")), ("tokens", _("In tokens"))])
 
     scope: Scope
 
