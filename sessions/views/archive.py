@@ -112,10 +112,24 @@ def part(request: SignedIn, session_id: int, seq: int, place: int) -> HttpRespon
 def diff(request: SignedIn, session_id: int, seq: int, place: int) -> HttpResponse:
     here = session_page(request, session_id)
     found = transcripts.part_diff(here.outline, seq, place, offset(request))
-    template = "parts/diff_page.html" if wants_fragment(request) else "session/text.html"
-    heading = _("Message %(seq)s") % {"seq": seq}
-    source = here.address("message", seq)
-    return here.render(template, diff=found, heading=heading, source=source, q=TextQuery.read(request)["q"])
+    return _show_call(here, seq, "parts/diff_page.html", diff=found)
+
+
+def arguments(request: SignedIn, session_id: int, seq: int, place: int) -> HttpResponse:
+    here = session_page(request, session_id)
+    found = transcripts.part_arguments(here.outline, seq, place, offset(request))
+    return _show_call(here, seq, "parts/arguments_page.html", arguments=found)
+
+
+def _show_call(here: SessionPage, seq: int, fragment: str, **shown: Any) -> HttpResponse:
+    return here.render(
+        fragment if wants_fragment(here.request) else "session/text.html",
+        fragment=fragment,
+        heading=_("Message %(seq)s") % {"seq": seq},
+        source=here.address("message", seq),
+        q=TextQuery.read(here.request)["q"],
+        **shown,
+    )
 
 
 def raw(request: SignedIn, session_id: int, seq: int) -> HttpResponse:

@@ -60,7 +60,8 @@ EVENTS = {
 CONSEQUENCES = {
     "near-limit": _("Nothing folds without approval here. Approve a fold before the provider refuses a request."),
     "overflow": _("The provider would not take a request of this size. foldctl folds and retries if the mode allows."),
-    "fell-back": _("The client saw no error. The Policy page lists what foldctl has learned, and can forget it."),
+    "fell-back": _("The client saw no error. If foldctl learned a limit from this, the Policy tab can forget it."),
+    "paused": _("Until you resume it, only the limit or a fold that you approve changes it."),
     "error": _("The request still went to the provider. The server's log has the details."),
     "archive-failed": _("Nothing was folded, and the request went on. Check the disk and the database."),
     "index-failed": _("The fold went ahead, and its index is still in the database."),
@@ -149,7 +150,7 @@ NEXT_STEPS = {
     "short_session": _("Short sessions are left as they are. It looks again after each reply."),
     "not_paid_back": _("It acts once more history has built up, or the cache expires anyway."),
     "mid_turn": _("It looks again when your next message arrives."),
-    "paused": _("Until you resume it, only the limit or a fold that you approve changes it."),
+    "paused": CONSEQUENCES["paused"],
     "rejected": _("It asks again once the history has grown by about a quarter."),
     "mode_off": _("Set the mode to auto or review to have it fold again."),
     "disabled": _("Choose Compact now to make one."),
@@ -292,3 +293,10 @@ TABLES: dict[str, Mapping[str, Label | Promise]] = {
 def label_for(code: str, table: str) -> Label:
     found = TABLES[table].get(code, code)
     return found if isinstance(found, Label) else Label(found)
+
+
+def next_step(reason: str, subscribed: bool) -> str | Promise | None:
+    """What ends the planner's wait."""
+    if subscribed and reason == "no_way_back":
+        return _("On a subscription, the agent gets the tools from foldctl run or foldctl enable, and must allow them.")
+    return NEXT_STEPS.get(reason)

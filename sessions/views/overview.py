@@ -98,7 +98,7 @@ def _savings(course: list[tuple[float, Totals]], in_money: bool) -> dict[str, An
     return charts.lines(
         _("Spent and saved, added up over time"),
         [
-            charts.Series(_("Net saved"), saved, "good", filled=True),
+            charts.Series(_("Net saved") if in_money else _("Tokens not sent"), saved, "good", filled=True),
             charts.Series(_("With foldctl"), spent),
             charts.Series(_("Without foldctl, estimated"), without, "muted", dashed=True),
         ],

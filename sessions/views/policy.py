@@ -128,7 +128,7 @@ def _context(scope: Scope, form: LayerForm) -> dict[str, Any]:
         ],
         "layers": layers,
         "guesses": scope.session and recovery.guesses(scope.session.pk),
-        "learned_limits": policy_editor.learned_limits(scope.user),
+        "learned_limits": policy_editor.learned_in(scope),
     }
 
 

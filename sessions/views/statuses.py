@@ -7,6 +7,7 @@ from django.utils.translation import gettext as _
 
 from sessions.models import Request, Session
 from sessions.services.reports import request_health
+from sessions.services.reports.listings import Listed
 
 register = template.Library()
 
@@ -19,6 +20,12 @@ class Explanation(NamedTuple):
 @register.filter
 def failing(session: Session) -> list[request_health.Failing]:
     return request_health.failing(Session.objects.filter(pk=session.pk)) if session.live else []
+
+
+@register.filter
+def failing_ids(rows: list[Listed]) -> set[int]:
+    listed = Session.objects.filter(pk__in=[row.session.pk for row in rows])
+    return {each.request.session_id for each in request_health.failing(listed)}
 
 
 @register.filter

@@ -6,5 +6,6 @@ session_patterns: list[URLPattern] = [
     path("archive/jump/", archive.jump, name="jump"),
     path("archive/<int:seq>/<int:place>/said/", archive.passage, name="passage"),
     path("archive/<int:seq>/<int:place>/diff/", archive.diff, name="diff"),
+    path("archive/<int:seq>/<int:place>/arguments/", archive.arguments, name="arguments"),
 ]
 urlpatterns: list[URLPattern] = []

@@ -117,6 +117,7 @@ def pages(user, make_agent, provider, policy):
         "one-message": reverse("one-message", args=[live.pk, 1]),
         "tier": reverse("tier", args=[live.pk, tier]),
         "diff": reverse("diff", args=[live.pk, 1, 2]),
+        "arguments": reverse("arguments", args=[live.pk, 1, 2]),
         "passage": reverse("passage", args=[live.pk, 1, 1]),
         "conversation": reverse("archive", args=[live.pk], query={"view": "conversation"}),
         "effects": reverse("effects", args=[live.pk]),

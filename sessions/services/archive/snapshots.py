@@ -109,20 +109,24 @@ def situate(state: SessionState, branch: BranchState, caller: Caller, now: float
 @lru_cache(maxsize=1024)
 def _conditions(caller: Caller, session_id: int, protocol: str, route: Route) -> tuple[Policy, Bounds, Thresholds]:
     resolved = policies.resolved(caller, route.model, session_id)
+    bounds = bounds_for(caller, protocol, route, resolved.policy)
+    return resolved.policy, bounds, thresholds_for(resolved, bounds)
+
+
+def bounds_for(caller: Caller, protocol: str, route: Route, policy: Policy) -> Bounds:
     wire = WIRES[protocol]
-    window = resolved.policy.window or catalog.window(model_of(caller, route))
+    window = policy.window or catalog.window(model_of(caller, route))
     learned = policies.learned(caller, route.upstream, route.model)
     room = learned.window and max(0, learned.window - route.max_output)
     limits = filter(None, (learned.limit, room, route.limit))
-    agent_window = route.agent_window or resolved.policy.window or usual_window(route.agent, route.model, window)
+    agent_window = route.agent_window or policy.window or usual_window(route.agent, route.model, window)
     # A fold comes too late for a compaction under way, and would only give its summary less to read.
     compacted_at = None if route.compacting else route.compacted_at
     client_limit = compaction_limit(route.agent, agent_window, route.max_output, compacted_at)
-    bounds = Bounds(
+    return Bounds(
         window, route.max_output, client_limit, min(limits, default=None),
         route.max_bytes or wire.MAX_BYTES, route.max_images or wire.max_images(window),
     )  # fmt: skip
-    return resolved.policy, bounds, thresholds_for(resolved, bounds)
 
 
 def freeze(state: SessionState, branch: BranchState, caller: Caller, now: float | None = None) -> Snapshot:

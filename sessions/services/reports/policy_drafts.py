@@ -3,6 +3,7 @@
 from django.contrib.auth.models import User
 from msgspec import Struct
 
+from sessions.engine.conditions.policy import Resolved
 from sessions.models import PolicyLayer, Session
 from sessions.services.policy import policies
 from sessions.services.reports import policy_editor
@@ -38,9 +39,14 @@ def covers(draft: Draft, session: Session) -> bool:
 
 def in_session(draft: Draft, session: Session) -> dict[str, object]:
     """All that the layers would set for a session once the draft was saved."""
+    found = resolved(draft, session, session.model)
+    return {name: getattr(found.policy, name) for name, by in found.sources.items() if by != "preset"}
+
+
+def resolved(draft: Draft, session: Session, model: str) -> Resolved:
+    """For one of a session's models, once the draft was saved."""
     layers = PolicyLayer.objects.filter(owner_id=session.owner_id)
     stored = policies.layer(session.owner_id, draft.model, draft.session)
     edited = PolicyLayer(model=draft.model, session_id=draft.session, settings=draft.over(stored))
     others = layers.exclude(model=draft.model, session=draft.session)
-    resolved = policies.combine([*others, edited], session.model, session.pk)
-    return {name: getattr(resolved.policy, name) for name, by in resolved.sources.items() if by != "preset"}
+    return policies.combine([*others, edited], model, session.pk)

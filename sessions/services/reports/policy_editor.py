@@ -87,6 +87,14 @@ def learned_limits(user: User) -> QuerySet[ModelLimit]:
     return user.model_limits.order_by("model", "upstream")
 
 
+def learned_in(at: Scope) -> list[ModelLimit]:
+    """About the models that the layer is for."""
+    learned = learned_limits(at.user)
+    if at.session:
+        return list(learned.filter(model__in=at.session.requests.values("model")))
+    return [each for each in learned if not at.model or policies.matches(each.model, at.model)]
+
+
 def forget(user: User, learned_id: int) -> None:
     if not learned_limits(user).filter(pk=learned_id).exists():
         raise NotFound("There is no learned limit {id}.", id=learned_id)

@@ -42,18 +42,27 @@ class Comparison(Struct, frozen=True):
     outcomes: dict[str, Outcome]
 
 
-def simulate_session(session: Session, candidates: Policies) -> Comparison:
-    """Raises InvalidPolicy. Every policy meets the same prices and limits: those that the session has now."""
+def simulate_session(session: Session, candidates: Policies, draft: Draft | None = None) -> Comparison:
+    """Raises InvalidPolicy. All are billed at the same prices, a draft's if there is one. Its window is its own."""
     current = policies.resolved(callers.caller(session.owner_id), session.model, session.pk)
     resolved = {
         label: current if values is None else resolve([("simulation", policies.validate(values))])
         for label, values in candidates.items()
     }
-    lines = recordings(session)
-    return Comparison(session, {label: simulate(lines, policy) for label, policy in resolved.items()})
+    lines = recordings(session, draft)
+    others = _within_todays_bounds(session, lines) if draft else lines
+    outcomes = {
+        label: simulate(lines if label == policy_drafts.LABEL else others, policy) for label, policy in resolved.items()
+    }
+    return Comparison(session, outcomes)
 
 
-def recordings(session: Session) -> list[Recording]:
+def _within_todays_bounds(session: Session, lines: list[Recording]) -> list[Recording]:
+    bounds = {line.branch: line.bounds for line in recordings(session)}
+    return [structs.replace(line, bounds=bounds.get(line.branch, line.bounds)) for line in lines]
+
+
+def recordings(session: Session, draft: Draft | None = None) -> list[Recording]:
     """The main conversation, through the client's own compactions, and then each sub-agent's."""
     caller = callers.caller(session.owner_id)
     answered = session.requests.filter(status=200)
@@ -78,7 +87,9 @@ def recordings(session: Session) -> list[Recording]:
         head, scale = _calibrated(route.head, history, [] if route.live else known, meter.scale)
         ttl = settings.FOLDCTL_CACHE_TTL or meter.ttl
         slots = {message.slot for message in history}
-        model = snapshots.model_of(callers.caller(session.owner_id), route)
+        model = snapshots.model_of(caller, route)
+        policy = policy_drafts.resolved(draft, session, route.model).policy if draft else situation.policy
+        bounds = snapshots.bounds_for(caller, snapshot.protocol, route, policy)
         found.append(
             Recording(
                 history=history,
@@ -87,8 +98,8 @@ def recordings(session: Session) -> list[Recording]:
                 inherited=frozenset(slots & replayed),
                 head=head,
                 system=contents.head_text(head_id),
-                bounds=_as_shown(situation.bounds, max((prompt for _, _, prompt in known), default=0)),
-                prices=catalog.prices(model, situation.policy, 0, session.active_at.timestamp(), ttl),
+                bounds=_as_shown(bounds, max((prompt for _, _, prompt in known), default=0)),
+                prices=catalog.prices(model, policy, 0, session.active_at.timestamp(), ttl),
                 ttl=ttl,
                 caches=meter.caches or not known,
                 long_lives=meter.long_lives or route.model.startswith("claude-"),
@@ -262,7 +273,7 @@ def compare(job: Job, candidates: list[tuple[str, dict[str, object] | None]], **
         done += session.calls
         drafted = {policy_drafts.LABEL: policy_drafts.in_session(draft, session)} if draft else {}
         try:
-            outcomes = list(simulate_session(session, dict(candidates) | drafted).outcomes.values())
+            outcomes = list(simulate_session(session, dict(candidates) | drafted, draft).outcomes.values())
         except NotFound:  # deleted meanwhile
             continue
         if outcomes[0].steps:

@@ -21,8 +21,8 @@ GROUPS = {
     "summaries": ("summarized", "compact-queued", "verified", "summary-failed"),
     "releases": ("released", "release-queued", "release-cancelled", "pinned", "unpinned", "reminded"),
     "tools": ("tool",),
-    "problems": events.FAILURES,
-    "other": ("pruned", "purged", "withheld", "fell-back"),
+    "problems": (*events.FAILURES, "fell-back"),
+    "other": ("pruned", "purged", "withheld"),
 }
 SHOWN_ITEMS = 6
 SHOWN_TEXT = 600
@@ -47,11 +47,20 @@ class Card(Struct):
         person = self.revision.asked_by if self.revision and asked else None
         return self.event.by or (person.get_username() if person else "")
 
+    @property
+    def was_decided(self) -> bool:
+        """By a person, the model or the policy. The rest merely happened."""
+        return bool(self.by) or self.event.kind not in (*GROUPS["problems"], *GROUPS["other"])
+
 
 def timeline(session: Session, group: str = "", branch: int | None = None) -> QuerySet[Event]:
-    """What the model queued shows as its tool's card. A replaced revision shows only if a person had approved it."""
+    """What the model queued shows as its tool's card.
+
+    A replaced revision shows only if a person had approved it, or had paid for it with "Compact now".
+    """
     kinds = GROUPS.get(group) or [kind for kinds in GROUPS.values() for kind in kinds]
-    chosen = session.revisions.filter(Q(decided_by__isnull=False) | Q(automatic=True, asked_by__isnull=False))
+    asked = Q(asked_by__isnull=False) & (Q(automatic=True) | Q(kind="summary"))
+    chosen = session.revisions.filter(Q(decided_by__isnull=False) | asked)
     gone = session.revisions.filter(state__in=(Revision.State.SUPERSEDED, Revision.State.DISCARDED), decided_by=None)
     found = session.events.filter(kind__in=kinds).exclude(kind__endswith="-queued", by="model")
     found = found.exclude(kind="would-fold", revision__in=gone.values("number"))
@@ -76,7 +85,7 @@ def decisions(user: User, kind: str = "", session_id: int | None = None) -> Quer
     sessions = permissions.sessions_for(user)
     found = Event.objects.filter(session__in=sessions if session_id is None else sessions.filter(pk=session_id))
     if kind != "all":
-        kinds = events.FAILURES if kind == "problems" else [kind]
+        kinds = GROUPS[kind] if kind == "problems" else [kind]
         found = found.filter(kind__in=kinds) if kind else found.exclude(kind="profile")
     return found.order_by("-pk")
 

@@ -15,7 +15,8 @@ from sessions.engine.history.speech import Speaker, Topic, Utterance
 from sessions.engine.index.actions import COMMAND_KEYS, MOST_EDITS, Action, action_of
 from sessions.errors import NotFound
 from sessions.services.archive import contents, search
-from sessions.services.reports import diffs, folds, sub_agents
+from sessions.services.reports import arguments, diffs, folds, sub_agents
+from sessions.services.reports.arguments import Argument, Arguments
 from sessions.services.reports.diffs import Diff
 from sessions.services.reports.outlines import Outline
 from sessions.services.revisions.lifecycle import change_of
@@ -26,6 +27,7 @@ LEAD_CHARS = 600  # before a match
 EXCERPT_CHARS = 2_400
 MOST_PARTS = 160  # in such a page
 MOST_STRETCHES = 12  # of one part
+MOST_ARGUMENTS = 12  # of one call
 GLIMPSE = 140
 SHORT_EDIT = 1_200
 SHORT_FAILURE = 600
@@ -125,6 +127,7 @@ class Passage(Struct):
     failed: bool = False  # a result that tells of a failure
     beneath: bool = False  # a result that comes right after its call, and alone
     diff: Diff | None = None
+    arguments: Arguments | None = None
     match: Page | None = None  # the text around what a search found
     brief: str = ""  # what says more in one line than the start of its text
 
@@ -243,6 +246,12 @@ def part_diff(outline: Outline, seq: int, place: int, offset: int) -> Diff:
     return diffs.page(edits, offset, 4 * PAGE_CHARS)
 
 
+def part_arguments(outline: Outline, seq: int, place: int, offset: int) -> Arguments:
+    if not (rows := _arguments(_block(outline, seq, place))):
+        raise NotFound("Message {seq} has no arguments in part {place}.", seq=seq, place=place)
+    return arguments.page(rows, offset, PAGE_CHARS)
+
+
 def as_sent(outline: Outline, seq: int) -> bytes:
     return outline.snapshot.archive.stored([outline.message(seq)])[0][1]
 
@@ -311,10 +320,14 @@ class Reader:
     def passage(self, message: Message, place: int, chars: int) -> Passage:
         passage = self.glimpse(message, place, chars)
         part = passage.part
+        block = self.blocks[message.seq][place]
         if part.kind != "text":
-            _attribute(passage, self.blocks[message.seq][place], self.spoken(message, place), chars)
+            _attribute(passage, block, self.spoken(message, place), chars)
         if passage.action and (edits := diffs.edits_of(passage.action)):
             passage.diff = diffs.preview(edits, chars)
+        if not passage.only_edits and (rows := _arguments(block)):
+            share = _fair_share([len(row.text) for row in rows[:MOST_ARGUMENTS]], chars, chars)
+            passage.arguments = arguments.preview(rows, MOST_ARGUMENTS, share)
         if part.kind == "result" and (call := self.calls.get(part.item)):
             asking, call_place = call
             last = asking.slot + 1 == message.slot and call_place + 1 == len(asking.parts)
@@ -351,10 +364,15 @@ def _action(block: Block) -> Action | None:
     return action_of(block) if block.kind == "call" and len(block.text) <= LARGEST_ACTION else None
 
 
+def _arguments(block: Block) -> list[Argument]:
+    return arguments.named(block.text) if block.kind == "call" and len(block.text) <= LARGEST_ACTION else []
+
+
 def _brief(call: Block, action: Action) -> str:
     if action.edits and _only_edits(action):
         return ", ".join(action.files)
-    return sub_agents.task_name(call) or action.brief
+    command = "" if action.path else " ".join(value for key, value in action.arguments if key in COMMAND_KEYS)
+    return sub_agents.task_name(call) or command or action.brief
 
 
 def _only_edits(action: Action) -> bool:
