@@ -9,7 +9,7 @@ from sessions.models import Request
 from sessions.services.revisions import reviews
 from tests.costs.scripts import HOUR_WRITE, MODEL, OUTPUT, READ, WRITE, Billed, part, report, words
 from tests.logs.samples import text
-from tests.standin import PROTOCOLS, Call, Reply, Status
+from tests.standin import PROTOCOLS, Broken, Call, Cut, Reply, Status
 from tests.standin import Refused as ProviderRefused
 from tests.work import SMALL, revisions, session_of, settle, turn
 
@@ -157,6 +157,33 @@ def test_a_hidden_rounds_output_is_not_taken_for_the_reply_that_the_client_was_s
     agent.say("Look it up.")
     assert session_of(user).requests.latest("pk").purpose == "round"
     assert part(adds_up(user), "output").tokens - before == approx(provider.last.usage.output, abs=1)
+
+
+def test_failures_retries_forks_and_sub_agents_are_each_billed_once(make_agent, provider, policy, user):
+    policy(mode="off")
+    agent = make_agent(model=MODEL, system=words(2_000))
+    turn(agent, provider, steps=1)
+    for failure in (Status(529), Cut()):
+        provider.script(failure)
+        with pytest.raises((ProviderRefused, Broken)):
+            agent.say("Next.")
+    answered = provider.requests[:2]
+    agent.work()
+    agent.history.pop()
+    agent.work()  # the same request again
+    make_agent(model=MODEL, session=agent.headers["x-foldctl-session"], system="You search.").say("Find it.")
+    agent.fork("fork").say("Another way.")
+    answered += provider.requests[4:]
+    found = adds_up(user)
+    assert (found.sessions, found.total.calls, len(answered)) == (2, 6, 6)
+    usages = [request.usage for request in answered]
+    plain = sum(each.prompt - each.read - each.written for each in usages) * WRITE / 1.25
+    assert found.total.dollars == approx(
+        plain + sum(u.read * READ + u.written * WRITE + u.output * OUTPUT for u in usages)
+    )
+    tokens = provider._tokens(provider.last.of("result")[0])
+    assert part(found, "results").dollars == approx(tokens * (WRITE + 3 * READ), rel=0.02)
+    assert part(found, "rebuilds") is None
 
 
 def test_the_parts_add_up_after_a_policy_has_made_the_model_free(agent, provider, policy, user):

@@ -157,6 +157,19 @@ def test_a_client_that_compacts_at_the_last_moment_pays_a_little_more_than_the_b
     assert 0.9 * direct < baseline < direct
 
 
+def test_an_answer_that_follows_hidden_rounds_would_have_been_written_without_them(pair, provider):
+    def answer(client):
+        if client is pair.folded:
+            provider.script(*(Reply(calls=[Call("context_search", {"query": word})]) for word in ("parser", "line")))
+        client.agent.add("Explain it all.")
+        client._step(Reply("word " * 1_000))
+
+    pair.do(lambda client: client.work(4))
+    assert_close(pair.do(answer))
+    assert Request.objects.filter(session__owner=pair.user, purpose="round").count() == 2
+    assert_close(pair.do(lambda client: client.work(1)))
+
+
 def test_a_history_first_seen_far_past_the_limit_was_compacted_long_ago(pair, provider, monkeypatch):
     monkeypatch.setitem(SCALES, OPUS, 1.0)  # foldctl has had no usage to tell it otherwise
     monkeypatch.setitem(WINDOWS, OPUS, 136_384)

@@ -83,6 +83,7 @@ class Meter(Struct, omit_defaults=True):
     wasted: float = 0.0  # removable tokens sent again since the last revision
     # Had foldctl not been there, in our tokens:
     direct_size: int = 0  # the last prompt, if the client's limit was known
+    direct_output: int = 0  # of the reply to it, as the provider counts
     direct_prompts: dict[str, DirectPrompt] = {}  # the last to each model
     direct_compactions: dict[int, int] = {}  # by the item of a reply, what is left of the history up to it
     # The history's size when a person last rejected each. The planner asks again once that has changed enough.

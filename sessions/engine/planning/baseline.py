@@ -6,7 +6,7 @@ and in our own tokens, so it holds whatever the model, through the client's edit
 
 from collections.abc import Sequence
 
-from sessions.engine.conditions.meter import DirectPrompt, Usage
+from sessions.engine.conditions.meter import DirectPrompt, Meter, Usage
 from sessions.engine.conditions.situation import Situation
 from sessions.engine.history.messages import Message, last_reply
 from sessions.engine.planning import timing
@@ -41,6 +41,7 @@ class Baseline:
             self.size = self._compact(history, self.size)
             cached = round(self.surface.head.tokens * meter.scale)
         meter.direct_size = self.size if self.line else 0
+        meter.direct_output = self.usage.output
         meter.direct_prompts[self.model] = self._as_sent()
         return [*calls, self._call(cached, self.usage.output)]
 
@@ -132,6 +133,13 @@ class Baseline:
         read = min(cached, prompt) if self.meter.caches else 0
         written = prompt - read if like.cache_write else 0
         return Usage(prompt, read, written, output, tier=like.tier, us_only=like.us_only, model=like.model)
+
+
+def for_hidden_round(meter: Meter, usage: Usage) -> list[Usage]:
+    """Its prompt would not have been sent. But the step's one reply is taken to be the longest of its rounds'."""
+    longer = usage.output - meter.direct_output
+    meter.direct_output = max(meter.direct_output, usage.output)
+    return [Usage(output=longer, tier=usage.tier, us_only=usage.us_only, model=usage.model)] if longer > 0 else []
 
 
 def _revised_between(last: DirectPrompt, now: DirectPrompt) -> bool:

@@ -8,7 +8,7 @@ from sessions.engine.conditions.meter import Meter, Usage
 from sessions.engine.conditions.situation import Situation
 from sessions.engine.history.messages import Message
 from sessions.engine.planning import timing
-from sessions.engine.planning.baseline import Baseline
+from sessions.engine.planning.baseline import Baseline, for_hidden_round
 from sessions.engine.planning.reminders import is_business
 
 HIT_SHARE = 0.9  # providers cache in whole units, so a hit can fall a little short of the last prompt
@@ -32,7 +32,7 @@ def observe(
     meter.paused = meter.paused or (bool(meter.at) and situation.cold)
     meter.calibrate(surface.tokens, usage)
     hit = bool(meter.at) and not miss
-    baseline = [] if hidden else Baseline(situation, model, usage).advance(hit, compacting)
+    baseline = for_hidden_round(meter, usage) if hidden else Baseline(situation, model, usage).advance(hit, compacting)
     timing.accrue(situation)
     meter.model = model
     meter.tier = usage.tier
