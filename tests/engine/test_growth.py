@@ -6,7 +6,10 @@ import pytest
 
 from sessions.engine.conditions import cuts
 from sessions.engine.conditions.thresholds import Bounds
-from sessions.engine.history.messages import Block
+from sessions.engine.history import ranges
+from sessions.engine.history.ledger import Ledger, Rounds, Undone
+from sessions.engine.history.messages import Block, Head
+from sessions.engine.history.surface import Surface
 from sessions.engine.planning import planner
 from tests.engine.talk import Talk
 
@@ -41,3 +44,43 @@ def test_taking_folded_steps_together_changes_no_cut(seed, monkeypatch):
         assert outcomes() == expected
         talk.fold("compact", keep_recent=chance.randrange(1, 6))
     assert len(cuts.Cuts(talk.situation()).steps) < len(cuts.split_steps(talk.history)[1]) / 2
+
+
+def test_steps_found_as_the_line_grows_join_when_a_result_comes_late():
+    talk = Talk()
+    talk.add("assistant", Block("call", "{}", "slow", "tool"))
+    talk.user("Meanwhile?")
+    talk.work(2)
+    surface = Surface(talk.ledger, Head(), False, talk.history)
+    earlier = surface.copy()
+    assert surface.step_starts() == [1, 3, 5]
+    later = surface.under(talk.ledger.copy())
+    later.extend([talk.add("user", Block("result", "ok", "slow")), talk.say("Done."), talk.say("All of it.")])
+    assert later.step_starts() == [1, 8]
+    assert surface.step_starts() == earlier.step_starts() == [1, 3, 5]
+
+
+def test_steps_are_found_anew_under_a_ledger_that_changes_the_line():
+    talk = Talk()
+    shown = talk.say("Done.")
+    surface = Surface(talk.ledger, Head(), False, talk.history)
+    assert surface.step_starts() == [1]
+    talk.add("user", Block("text", "A hidden message."))
+    talk.say("Done.")
+    assert surface.under(talk.ledger.plus(Rounds((shown.slot,), (2, 3)))).step_starts() == [2]
+
+
+def test_a_ledger_that_took_its_entries_one_by_one_equals_one_that_read_them_all():
+    talk = Talk()
+    for _ in range(4):
+        talk.turn(20)
+        talk.fold("compact")
+        assert vars(talk.ledger) == vars(Ledger(talk.history, talk.ledger.entries))
+    talk.ledger.add(Undone(talk.ledger.revisions[-1].revision))
+    talk.fold("compact", index="sampled")
+    assert vars(talk.ledger) == vars(Ledger(talk.history, talk.ledger.entries))
+
+
+@pytest.mark.parametrize("numbers", [set(), {0}, {3, 4, 5}, {0, 2, 3, 7, 9, 10}])
+def test_a_set_packs_as_its_sorted_numbers_do(numbers):
+    assert ranges.pack_set(numbers) == ranges.pack(sorted(numbers))

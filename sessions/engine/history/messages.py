@@ -98,7 +98,7 @@ class Message(Struct, gc=False):
     def speaks(self) -> bool:
         """Whether this holds the user's own words."""
         if self.role == "user":
-            for part in self.parts:  # each fold asks thousands of messages, and `any` takes three times as long
+            for part in self.parts:  # each fold asks thousands of messages, and `any` is slower
                 if part.kind == "text" and not part.injected:
                     return True
         return False

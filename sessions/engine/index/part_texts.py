@@ -94,7 +94,7 @@ class Extracts:
         return sum(map(self._counts.__getitem__, entries))
 
     def names(self, text: str) -> set[str]:
-        """In some of an index. As in `count`, each entry is read once."""
+        """In an index's history, whose entries mostly outlast its being written anew."""
         entries = _entries(text)
         self._names |= {entry: names_in(entry) for entry in entries if entry not in self._names}
         return set[str]().union(*map(self._names.__getitem__, entries))

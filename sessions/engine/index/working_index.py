@@ -24,6 +24,7 @@ from sessions.engine.index.excerpts import spellings_of, working_set
 from sessions.engine.index.frames import Files, frame, tier_of
 from sessions.engine.index.glossary import glossary
 from sessions.engine.index.lookback import Item, look_back
+from sessions.engine.index.names import names_in
 from sessions.engine.index.part_texts import Extracts
 from sessions.engine.index.traces import Traces
 
@@ -284,7 +285,7 @@ def _notes(
     left = tokens - count("\n".join(first + last))
     excerpts, used = working_set(items, spellings, briefs.keys(), left - tokens * NAMES_ROOM, sizes.detail)
     files = _titled("Excerpts as they were at the time, by file and then oldest first; … marks a gap", excerpts)
-    shown = told | extracts.names("\n".join([*briefs.values(), *first, *last, *files]))
+    shown = told | names_in("\n".join([*briefs.values(), *first, *last, *files]))
     names = glossary(items, shown, min(left - used, tokens * NAMES), sizes.detail)
     return [
         *_titled("Documents that the user pointed you to", list(briefs.values())),
