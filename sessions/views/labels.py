@@ -66,7 +66,7 @@ CONSEQUENCES = {
     "archive-failed": _("Nothing was folded, and the request went on. Check the disk and the database."),
     "index-failed": _("The fold went ahead, and its index is still in the database."),
     "no-meter": _("Messages are still archived, but nothing is folded. Run foldctl doctor."),
-    "summary-failed": _("foldctl made a fold in its place."),
+    "summary-failed": _("foldctl prepares a fold in its place, if there is enough to fold."),
 }
 REASONS = {
     "trigger": _("the prompt passed the trigger"),
@@ -138,6 +138,11 @@ REASONS = {
     "stale": _("old tool results had stayed for many steps"),
     "effective": _("the next prompt was smaller"),
     "ineffective": _("the next prompt was no smaller"),
+    "call_failed": _("the call to the summary model failed"),
+    "cut_short": _("the summary reached its output limit"),
+    "empty": _("the summary model wrote nothing"),
+    "longer_than_input": _("the summary would have saved nothing"),
+    "vocabulary": _("the tokenizer's vocabulary could not be loaded"),
     "route_changed": _("the model changed before it could be measured"),
     "no_way_back": _("the model has no tool to fetch folded text back, so only the limit causes a fold"),
     "client_edit": _("the client changed a message in it"),

@@ -38,7 +38,7 @@ def overview(request: SignedIn) -> HttpResponse:
     course = overviews.running_totals(user, days * 24)
     totals = course[-1][1]
     live = list(overviews.latest(user, live=True)[:SHOWN])
-    subscribed = any(session.subscription for session in live)
+    subscribed = any(session.subscription and session.owner_id == user.pk for session in live)
     unit = query["unit"] or ("tokens" if subscribed else "dollars")
     in_money = unit != "tokens" and totals.baseline_cost > 0
     context = {

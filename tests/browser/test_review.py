@@ -51,7 +51,9 @@ def test_a_proposal_is_approved_searched_expanded_and_undone(page, go, user, age
     hit = page.locator(".hit")
     expect(hit.locator(".badge")).to_have_text("Folded")
     hit.locator("mark").click()
-    assert hit.locator("pre").text_content() == original
+    expect(page.locator("#match")).to_have_text("early0 line 77:")
+    page.locator(".focus").get_by_role("link", name="Show all").click()
+    expect(page.locator(".focus pre")).to_have_text(original)
 
     go("timeline", session_of(user).pk)
     expect(page.locator("[data-kind=folded]")).to_contain_text(f"by {user.username}")
@@ -108,7 +110,7 @@ def test_a_release_has_a_card_only_once_it_applies(page, go, long_session, agent
     expect(page.locator("#held")).to_contain_text("Release queued")
     press(page, re.compile("^Release T5$"))
     expect(page.locator("#planner")).to_contain_text("2 releases are queued")
-    press(page, "Propose the releases now")
+    page.get_by_role("link", name="Review the proposal").click()
     press(page, "Approve")
     expect(page.locator("#approved")).to_be_visible()
     go("timeline", long_session.pk)

@@ -75,3 +75,8 @@ def test_a_hit_in_a_call_is_marked_however_it_is_spelled(client, called, query):
 
 def test_an_empty_result_says_so(client, called):
     assert "No text" in client.get(reverse("archive", args=[called({"output": ""})])).text
+
+
+def test_a_call_is_summed_up_by_its_command_and_not_a_longer_description(client, called):
+    page = client.get(reverse("archive", args=[called({"command": "ls -l", "description": "List the files here"})]))
+    assert re.search(r'<span class="clip grow muted">\s*ls -l\s*</span>', page.text)

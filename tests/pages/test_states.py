@@ -4,7 +4,9 @@ import pytest
 from django.urls import reverse
 
 from sessions.models import ModelLimit
-from tests.standin import Refused, Status
+from sessions.services.accounts import permissions
+from sessions.views import labels
+from tests.standin import Refused, Reply, Status
 from tests.work import SMALL, session_of, settle, turn
 
 
@@ -35,7 +37,7 @@ def test_the_list_marks_a_session_while_its_requests_fail(read, agent, provider)
     ("cost", "line"),
     [
         (1.5, "25% of an estimated $2.00"),
-        (2.2, "10% more than an estimated $2.00"),
+        (2.2, "10% more than the estimated $2.00 without foldctl"),
         (2.001, "foldctl has added more than it has saved so far"),
         (21, "foldctl has added more than it has saved so far"),
     ],
@@ -88,3 +90,32 @@ def test_a_summary_that_a_person_asked_for_does_not_vanish(read, client, agent, 
     agent.say("Next.")
     assert session.revisions.get(kind="summary").state == "superseded"
     assert "another revision applied first" in read("timeline", session.pk)
+
+
+@pytest.mark.parametrize("answer", [Status(400), Reply("Half a", cut_short=True), Reply(" ")])
+def test_a_failed_summary_is_told_once_and_in_words(read, client, agent, provider, summarizer, policy, user, answer):
+    policy(**SMALL | {"trigger_tokens": 10**6})
+    turn(agent, provider, steps=5)
+    session = session_of(user)
+    summarizer.script(answer)
+    client.post(reverse("compact", args=[session.pk]))
+    settle(user)
+    overview = read("overview")
+    assert "A job failed" in overview and "Summary failed" not in overview
+    assert f"· {labels.REASONS[session.events.get(kind='summary-failed').reason]}" in read("timeline", session.pk)
+
+
+def test_releases_that_are_proposed_are_not_offered_again(read, client, agent, provider, policy, user):
+    policy(mode="review")
+    turn(agent, provider)
+    session = session_of(user).pk
+    client.post(reverse("release", args=[session]), {"item": "T3"})
+    page = read("session", session)
+    assert "A proposal awaits your approval" in page and "Propose the releases now" not in page
+
+
+def test_another_persons_subscription_does_not_change_my_unit(visit, make_agent, make_user, user):
+    make_agent(headers={"authorization": "Bearer sk-ant-oat01-x"}).say("Hello.")
+    other = make_user()
+    permissions.share(session_of(user), user, other.username, "view")
+    assert [visit(each).get("/").context["subscribed"] for each in (user, other)] == [True, False]

@@ -43,9 +43,12 @@ def failures(user: User, most: int) -> list[tuple[Event, int]]:
     """The last day's newest failure of each kind in each session, and how often it came.
 
     An overflow that a later fold or summary remedied is no longer failing, and nor is a session that has shrunk since.
+    A failed summary is left to its job, which says why and can be tried again.
     """
     # The second condition lets the database use its index of the events that are not profiles.
     recent = Event.objects.filter(kind__in=events.FAILURES, at__gt=_since()).exclude(kind="profile")
+    with_failed_job = failed_jobs(user).filter(kind__in=Job.REVISING, session__isnull=False).values("session")
+    recent = recent.exclude(kind="summary-failed", session__in=with_failed_job)
     later = Event.objects.filter(session=OuterRef("session"), pk__gt=OuterRef("pk"), kind__in=("folded", "summarized"))
     remedied = recent.filter(Exists(later), kind__in=("overflow", "near-limit")).values("pk")
     recent = recent.filter(session__in=permissions.sessions_for(user)).exclude(pk__in=remedied)
