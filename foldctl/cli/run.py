@@ -112,7 +112,11 @@ def route(
     address: str, endpoint: str, folder: Annotated[str, typer.Option("--home")], agent: str = "", user: UserName = None
 ) -> None:
     """Print the gateway URL that stands for an endpoint. The hook inside an agent asks this."""
+    from foldctl.always_on import records, service
+
     os.environ["FOLDCTL_HOME"] = folder
+    if kept := records.service_here():  # the agent's environment is its project's, which may name another database
+        service.adopt(kept)
     boot.open_store()
 
     from sessions.services.accounts import callers

@@ -36,7 +36,10 @@ from sessions.web.bodies import Receive, Scope, Send
 
 PREFIX = "/g/"
 THREADS = 16
-BAD_TOKEN = "This gateway address is not valid, or its token was revoked. `foldctl url` prints the current one."
+BAD_TOKEN = (
+    "This gateway address is not valid, or its token was revoked. "
+    "`foldctl enable` gives your agents the current one, and `foldctl url` prints it."
+)
 FOREIGN_KEY = (
     "This key is not Anthropic's, so foldctl did not send it there. "
     "To use another endpoint, set ANTHROPIC_BASE_URL and start the agent with `foldctl run claude`."
