@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from sessions.agents import aider
 from sessions.agents.base.channels import Reader, Wrapper, doubted, first, json_object, unproven
 from sessions.agents.base.scanner import Scanner
 from sessions.agents.claude import speech as claude
@@ -172,7 +173,7 @@ def _asked(utterance: Utterance) -> str:
         return found[1]
     if utterance.speaker != "user" or not utterance.proven:
         return ""
-    words = SETTING.sub("", utterance.text.strip()).strip()
+    words = SETTING.sub("", aider.typed(utterance.text.strip())).strip()
     if utterance.topic != "command":
         return words
     return words.partition(" ")[2] if words.startswith("/") else ""
