@@ -95,6 +95,10 @@ def server_pid() -> int:
     return int((folder() / "server.pid").read_text())
 
 
+def has_server_pid() -> bool:
+    return (folder() / "server.pid").exists()
+
+
 def set_server_pid() -> None:
     _write(folder() / "server.pid", str(os.getpid()))
 

@@ -17,6 +17,13 @@ TOKEN = re.compile(r"\bf[ga]_[0-9a-f]{16,}")
 WORDING = re.compile(r"[^\n'\"<({\[]*")  # up to where a library starts to quote something
 PLACEHOLDER = re.compile(r"%(\(\w+\))?[-.\d]*[a-z]")
 FRAMES = 12
+# Codex tries a WebSocket first. The gateway's answer sends it to HTTP, so nothing is wrong.
+ROUTINE = ("Unsupported upgrade request.", "No supported WebSocket library detected.")
+
+
+class Noteworthy(logging.Filter):
+    def filter(self, record: logging.LogRecord) -> bool:
+        return not str(record.msg).startswith(ROUTINE)
 
 
 class JsonLines(logging.Formatter):

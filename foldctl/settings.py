@@ -176,9 +176,13 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"json": {"()": "foldctl.journal.JsonLines"}, "raw": {}},
+    "filters": {"noteworthy": {"()": "foldctl.journal.Noteworthy"}},
     "handlers": {
         "stderr": {"class": "logging.StreamHandler", "formatter": _choice("FOLDCTL_LOG_FORMAT", "json", "raw")}
     },
     "root": {"handlers": ["stderr"], "level": "WARNING"},
-    "loggers": {"sessions": {"level": _choice("FOLDCTL_LOG_LEVEL", "warning", "info").upper()}},
+    "loggers": {
+        "sessions": {"level": _choice("FOLDCTL_LOG_LEVEL", "warning", "info").upper()},
+        "uvicorn.error": {"filters": ["noteworthy"]},
+    },
 }

@@ -75,7 +75,7 @@ def printable_json(text: str) -> bytes:
 def table(
     headings: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = (), optional: Sequence[str] = ()
 ) -> None:
-    """A line for each row. A narrow terminal loses `optional` columns, in that order, and then the ends of wide ones."""
+    """A line for each row. A narrow terminal loses `optional` columns in that order, then the ends of wide ones."""
     from rich.cells import cell_len
 
     lines = [list(headings), *([one_line(str(cell)) for cell in row] for row in rows)]

@@ -21,8 +21,8 @@ class WebServer(uvicorn.Server):
         self.started_with = installed_files()
 
     async def on_tick(self, counter: int) -> bool:
-        if counter % STOP_TICKS == 0 and home.is_stopped():
-            return True
+        if counter % STOP_TICKS == 0 and (home.is_stopped() or not home.has_server_pid()):
+            return True  # with its data folder deleted, it would archive nothing, and no command could find it
         if counter % UPGRADE_TICKS == 0 and self._should_make_way():
             return True
         return await super().on_tick(counter)

@@ -61,6 +61,15 @@ def named(names: Sequence[str]) -> list[Enabled]:
     return [each for each in enabled() if each.agent in names or not names]
 
 
+def hold(text: str) -> bool:
+    """Whether an enabled agent's files hold it, as far as they can be read."""
+    for file in (file for each in enabled() for file in each.files):
+        with suppress(Refused):
+            if text in (edits.read(Path(file.path)) or ""):
+                return True
+    return False
+
+
 def still_routed(disabled: Iterable[Enabled]) -> list[str]:
     paths = (file.path for each in disabled for file in each.files)
     return [path for path in paths if ROUTE.search(edits.read(Path(path)) or "")]
@@ -81,8 +90,18 @@ def as_before(agent: str, call: Call) -> Call:
             originals[Path(file.path)] = edits.undo(file, edits.read(Path(file.path))) or ""
     # An agent hands these to the commands that it runs, which may be foldctl's.
     ours = {edit.keys[1]: edit.value for file in found.files for edit in file.edits if edit.keys[:-1] == ("env",)}
-    env = {name: value for name, value in call.env.items() if ours.get(name) != value}
-    return structs.replace(call, env=found.shell | env, originals=originals)
+    env = dict(call.env)
+    for name, value in ours.items():
+        if edits.is_same(env.get(name), value):
+            del env[name]
+            env |= {name: found.shell[name]} if name in found.shell else {}
+    return structs.replace(call, env=env, originals=originals)
+
+
+def as_enabled(agent: str, call: Call) -> Call:
+    """With the endpoint of the shell that enabled it, unless this one names another. A run must not inherit that."""
+    found = _find(agent, call)
+    return structs.replace(call, env=found.shell | call.env) if found else call
 
 
 def enabling(agent: str, call: Call, install: Install, gateway: Gateway, user: str) -> Change:
@@ -109,9 +128,11 @@ def _file_change(path: Path, old: EditedFile | None, changes: Sequence[Setting |
     after, made = edits.apply(path, original, changes) if changes else (original, [])
     if after == original:
         return FileChange(old, None, before, after)
-    new = EditedFile(str(path), old.created if old else edits.missing_names(path), made)
+    earlier = old or EditedFile(str(path), 0)
+    mode = edits.open_mode(path) if edits.TOKEN.search(after or "") else None
+    new = EditedFile(str(path), max(earlier.created, edits.missing_names(path)), made, earlier.mode or mode)
     if old and made and [each.outcome for each in made] == [each.outcome for each in edits.standing(old, before)]:
-        return FileChange(old, old, before, before)  # wherever the user has moved them
+        return FileChange(old, structs.replace(old, mode=new.mode), before, before)  # wherever the user has moved them
     return FileChange(old, new, before, after)
 
 
@@ -127,12 +148,18 @@ def carry_out(change: Change) -> None:
     others = [each for each in enabled() if each != change.old]
     if change.new:
         records.save(_path(), [*others, _covering(change.old, change.new)])
+    edited = {file.path: file for file in change.new.files} if change.new else {}
+    for record in edited.values():
+        edits.make_private(record)
     for file in change.files:
         edits.write(file.record, file.after)
+    for record in change.old.files if change.old else []:
+        if record.path not in edited:
+            edits.restore_mode(record)
     if remaining := [*others, *filter(None, [change.new])]:
         records.save(_path(), sorted(remaining, key=lambda each: (each.agent, each.folder)))
     else:
-        _path().unlink()
+        _path().unlink(missing_ok=True)
 
 
 def _covering(old: Enabled | None, new: Enabled) -> Enabled:

@@ -5,6 +5,8 @@ A record holds only the characters that an edit changed. The rest of a file may 
 
 import os
 import re
+import stat
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, takewhile
@@ -12,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from more_itertools import longest_common_prefix
-from msgspec import UNSET, Struct
+from msgspec import UNSET, Struct, structs
 
 from foldctl import home
 from foldctl.always_on import formats
@@ -21,6 +23,8 @@ from sessions.agents.base.install import File, Setting
 from sessions.errors import Refused
 
 BOM = "\ufeff"
+TOKEN = re.compile(r"\b(f[a-z]_)[0-9a-f]{48}")
+DATED = re.compile(r"(?:\bf[a-z]_[0-9a-f]{48}|(?<=//127\.0\.0\.1):[0-9]+)")  # what one `enable` changes from the last
 
 
 class Edit(Struct, kw_only=True):
@@ -41,6 +45,7 @@ class EditedFile(Struct):
     path: str
     created: int  # how many names at the end of the path were not there before
     edits: list[Edit] = []  # none for a file that is ours alone
+    mode: int | None = None  # its own permissions, if they would let others read our token
 
 
 def read(path: Path) -> str | None:
@@ -74,6 +79,30 @@ def write(file: EditedFile, text: str | None) -> None:
             folder.rmdir()
 
 
+def open_mode(path: Path) -> int | None:
+    """Its permissions, if they let anyone else in. On Windows they say nothing about that."""
+    mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else 0
+    return mode if mode & 0o077 and sys.platform != "win32" else None
+
+
+def make_private(file: EditedFile) -> None:
+    if file.mode:
+        with suppress(OSError):  # writing it says what is wrong
+            Path(file.path).chmod(file.mode & 0o700)
+
+
+def restore_mode(file: EditedFile) -> None:
+    """Unless the user has set another since."""
+    with suppress(OSError):
+        if file.mode and stat.S_IMODE(Path(file.path).stat().st_mode) == file.mode & 0o700:
+            Path(file.path).chmod(file.mode)
+
+
+def is_same(value: Any, ours: Any) -> bool:
+    """Apart from the port and the token, since a copy from before either changed may have been put back."""
+    return DATED.sub("", repr(value)) == DATED.sub("", repr(ours))
+
+
 def missing_names(path: Path) -> int:
     return len(list(takewhile(lambda each: not each.exists(), (path.resolve(), *path.resolve().parents))))
 
@@ -104,12 +133,12 @@ def undo(file: EditedFile, text: str | None) -> str | None:
 
 
 def standing(file: EditedFile, text: str | None) -> list[Edit]:
-    """Those of its edits that the text still holds."""
+    """Those of its edits that the text still holds, each with the value that it has there."""
     try:
         data = formats.of(Path(file.path)).read(_plain(text))
     except ValueError:
         return file.edits
-    return [edit for edit in file.edits if _place_of(edit, data)]
+    return [structs.replace(edit, value=_current(edit, data)) for edit in file.edits if _place_of(edit, data)]
 
 
 @contextmanager
@@ -185,19 +214,25 @@ def _take_back(form: Format, text: str, edit: Edit) -> str:
         by_value = form.remove(text, place)
     else:
         by_value = form.put(text, place, edit.previous)
-    spans = re.finditer(re.escape(edit.inserted), text)
+    spans = re.finditer(DATED.pattern.join(map(re.escape, DATED.split(edit.inserted))), text)
     by_text = (text[: span.start()] + edit.removed + text[span.end() :] for span in spans)
     return _first_that_reads(form, chain(by_text, by_value), _changed(data, place, edit.previous))
 
 
 def _place_of(edit: Edit, data: Any) -> Place | None:
-    """Where our value still stands. An entry is still ours when the agent has added its own remarks to it."""
-    current = _value_at(data, edit.keys)
-    if edit.listed:
-        return (*edit.keys, current.index(edit.value)) if isinstance(current, list) and edit.value in current else None
+    """Where our value still stands."""
+    if not edit.listed:
+        return edit.keys if is_same(_current(edit, data), edit.value) else None
+    items = _value_at(data, edit.keys)
+    return (*edit.keys, items.index(edit.value)) if isinstance(items, list) and edit.value in items else None
+
+
+def _current(edit: Edit, data: Any) -> Any:
+    """An entry is still ours when the agent has added its own remarks to it."""
+    current = edit.value if edit.listed else _value_at(data, edit.keys)
     if isinstance(current, dict) and isinstance(edit.value, dict):
-        current = {key: current.get(key) for key in edit.value}
-    return edit.keys if current == edit.value else None
+        return {key: current.get(key) for key in edit.value}
+    return current
 
 
 def _first_that_reads(form: Format, attempts: Iterable[str], wanted: Any) -> str:

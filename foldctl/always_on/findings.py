@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import Literal
 
-from foldctl import home
+from foldctl import home, server
 from foldctl.always_on import agents, managers, proposals, records
 from sessions.agents.clients import TITLES
 from sessions.agents.launchers import LAUNCHERS
@@ -20,16 +20,18 @@ def examine() -> Iterator[Verdict]:
         yield "note", f"the login service uses another data folder, {service.folder}"
         return
     if service:
-        yield _service()
+        yield _service(service)
     for each in agents.enabled():
         if each.folder == str(LAUNCHERS[each.agent].folder(os.environ)):
             yield _agent(each, service.address if service else home.address())
 
 
-def _service() -> Verdict:
+def _service(service: records.Service) -> Verdict:
     manager = managers.for_system()
     if not home.is_running():
         return "fail", "the server is down, so enabled agents cannot reach a model. Run `foldctl enable` or `disable`."
+    if server.last_port() != service.port:
+        return "fail", f"enabled agents use {service.address}, but the server is elsewhere. Run `foldctl enable`."
     if not home.is_supervised():
         return "note", "the login service is not running, so nothing would restart the server. Run `foldctl enable`."
     if not manager.answers():

@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from msgspec import UNSET
 
@@ -18,8 +17,6 @@ from foldctl.always_on.proposals import Proposal
 from foldctl.always_on.records import Service
 from sessions.agents.base.launch import host_of
 from sessions.agents.clients import TITLES
-
-TOKEN = re.compile(r"\b(f[a-z]_)[0-9a-f]{48}")
 
 
 def of_enabling(proposal: Proposal) -> Iterator[str]:
@@ -75,7 +72,9 @@ def _files(change: Change) -> Iterator[str]:
     for file in change.files:
         yield f"  {_verb(file)} {_short(Path(file.record.path))}"
         if file.after is not None:
-            yield from ("    " + TOKEN.sub(r"\1…", line) for line in _settings(file))
+            yield from ("    " + edits.TOKEN.sub(r"\1…", line) for line in _settings(file))
+        if file.new and file.new.mode and edits.open_mode(Path(file.new.path)):
+            yield "    Only you can read it until `foldctl disable`, since it holds your gateway token."
 
 
 def _verb(file: FileChange) -> str:
@@ -108,7 +107,7 @@ def _address_or(value: Any) -> str:
     """An address is shown without its user part and path, which can hold a secret."""
     text = str(value)
     if "://" in text:
-        return f"{urlsplit(text).scheme}://{host_of(text)}"
+        return f"{text.partition('://')[0]}://{host_of(text)}"
     return text.rpartition("@")[2] if re.search(r":.*@", text) else text
 
 

@@ -57,7 +57,7 @@ class Proposal(Struct):
 
 
 def candidate(agent: str) -> Candidate:
-    call = launch.call_if_installed(agent, [])
+    call = agents.as_enabled(agent, launch.call_if_installed(agent, []))
     return Candidate(agent, call, LAUNCHERS[agent].install(call))
 
 
@@ -76,10 +76,13 @@ def propose(names: Sequence[str], port: int | None, user_name: str | None) -> Pr
             skipped[agent] = str(refusal)
     for each in candidates:
         shell |= each.install.network
+    required = set(names)
     wanted = service.wanted(shell, port) if home.is_ours_to_start() else None
     if wanted:
         service.adopt(wanted)
-        candidates += _moved(wanted, [each.agent for each in candidates])
+        moved = _moved(wanted)
+        required |= set(moved)
+        candidates += [candidate(agent) for agent in moved if all(each.agent != agent for each in candidates)]
     boot.open_store()
 
     from sessions.services.accounts import callers
@@ -91,7 +94,7 @@ def propose(names: Sequence[str], port: int | None, user_name: str | None) -> Pr
         try:
             changes.append((each, each.preview(user, address)))
         except Refused as refusal:
-            if names:
+            if each.agent in required:
                 raise
             skipped[each.agent] = str(refusal)
     if not changes:
@@ -107,15 +110,15 @@ def _present() -> list[str]:
     raise Refused(f"None of {', '.join(TITLES)} is installed. For any other client, use `foldctl url`.")
 
 
-def _moved(wanted: Service, chosen: Sequence[str]) -> list[Candidate]:
-    """On a new port, the agents that were enabled earlier must follow."""
+def _moved(wanted: Service) -> list[str]:
+    """On a new port, the agents that were enabled earlier must follow, or their keys go to whatever takes the old."""
     kept = records.service()
     if not kept or kept.port == wanted.port:
         return []
     for each in agents.enabled():
         if each.folder != str(LAUNCHERS[each.agent].folder(os.environ)):
             raise Refused(f"{TITLES[each.agent]} is also enabled in {each.folder}. Run `foldctl disable` first.")
-    return [candidate(each.agent) for each in agents.enabled() if each.agent not in chosen]
+    return [each.agent for each in agents.enabled()]
 
 
 def carry_out(proposal: Proposal) -> bool:
@@ -129,7 +132,7 @@ def carry_out(proposal: Proposal) -> bool:
     server.ensure({})
     if not server.takes_token(proposal.address + upstreams.gateway_path(proposal.user, "anthropic")):
         raise Refused(f"The server at {proposal.address} uses another database, so no agent's settings were changed.")
-    with home.lock("enable"):
+    with records.lock():
         for each, _ in proposal.changes:
             agents.carry_out(each.change(proposal.user, proposal.address))
     return managed

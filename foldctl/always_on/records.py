@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+from filelock import FileLock
 from msgspec import Struct
 from platformdirs import user_state_path
 
@@ -30,6 +31,12 @@ class Service(Struct):
 
 def folder() -> Path:
     return user_state_path("foldctl", appauthor=False)
+
+
+def lock() -> FileLock:
+    """Held while the agents' files are changed."""
+    folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+    return FileLock(folder() / "agents.lock", mode=0o600)
 
 
 def service_path() -> Path:

@@ -90,14 +90,22 @@ def install(service: Service) -> bool:
         raise Refused(f"The login service was not set up, and no agent's settings were changed. {error}") from None
 
 
+def is_folder_missing() -> bool:
+    """It was deleted, or its disk is away. Asking `home` for it would make a new one."""
+    kept = records.service()
+    return kept is not None and not kept.folder.is_dir()
+
+
 def remove() -> bool:
     """Returns whether the server has ended; if not, it is letting its streams finish."""
     ended = True
-    with suppress(Refused):  # it is down already
-        ended = server.stop()
+    has_folder = not is_folder_missing()
+    if has_folder:
+        with suppress(Refused):  # it is down already
+            ended = server.stop()
     managers.for_system().uninstall()
     with suppress(FileNotFoundError, NotADirectoryError):
         records.service_path().unlink()
-    if ended:
+    if ended and has_folder:
         home.set_stopped(False)  # an agent under `foldctl run` may start a server of its own again
     return ended

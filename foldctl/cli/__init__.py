@@ -68,6 +68,15 @@ Limit = Annotated[int | None, typer.Option("--limit", "-n", min=1, max=LARGEST_C
 Everything = Annotated[bool, typer.Option("--all", help=f"In a terminal, do not stop at {SCREENFUL}.")]
 
 
+def open_as(name: str | None) -> "User":
+    """Open the store. Import models and services only after this."""
+    boot.open_store()
+
+    from sessions.services.accounts import callers
+
+    return callers.local_user(name)
+
+
 def how_many(asked: int | None, everything: bool) -> int | None:
     """A terminal gets a screenful unless asked otherwise, and a pipe gets everything."""
     if asked is not None or everything:

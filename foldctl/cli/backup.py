@@ -1,5 +1,6 @@
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -65,6 +66,7 @@ def restore(
     def replace_everything() -> None:
         with upgrades.migrated(header, frames) as current:
             typer.echo(f"Sessions restored: {backups.restore(header, current)}.")
+        _remind_of_agents()
 
     if header.key_fingerprint == installation.key_fingerprint():
         replace_everything()
@@ -91,4 +93,16 @@ def accept_key(yes: Yes = False) -> None:
 
     from sessions.services.accounts import installation
 
-    typer.echo("The new key is in force." if installation.accept_key() else "The key has not changed.")
+    if not installation.accept_key():
+        typer.echo("The key has not changed.")
+        return
+    typer.echo("The new key is in force.")
+    _remind_of_agents()
+
+
+def _remind_of_agents() -> None:
+    from foldctl.always_on import records
+
+    with suppress(Refused):  # a damaged record is for `enable` and `doctor` to report
+        if records.service_here():
+            typer.echo("Run `foldctl enable`, since your agents' settings may hold a token that is gone.", err=True)

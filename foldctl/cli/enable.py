@@ -74,21 +74,25 @@ def disable(
         return
     if kept:
         service.adopt(kept)
-    for line in (*_outgrown(chosen), *previews.of_disabling(list(map(agents.disabling, chosen)), with_service)):
+    has_archive = not service.is_folder_missing()
+    outgrown = _outgrown(chosen) if has_archive else ()
+    for line in (*outgrown, *previews.of_disabling(list(map(agents.disabling, chosen)), with_service)):
         terminal.echo(line)
     if dry_run:
         terminal.echo("Nothing was changed.")
         return
     if not yes:
         typer.confirm("Make these changes?", abort=True)
-    with home.lock("enable"):
+    with records.lock():
         for each in chosen:
             agents.carry_out(agents.disabling(each))
     for path in agents.still_routed(chosen):
         terminal.echo(f"{path} still holds a gateway address, which `foldctl enable` did not write. Check it.")
     if with_service and not service.remove():
         terminal.echo("The server will stop when its last stream ends.")
-    terminal.echo(f"Done. Restart any agent that is running. Your sessions are still in {home.folder()}.")
+    terminal.echo("Done. Restart any agent that is running.")
+    if has_archive:
+        terminal.echo(f"Your sessions are still in {home.folder()}.")
 
 
 def _outgrown(chosen: Sequence["Enabled"]) -> Iterator[str]:

@@ -89,6 +89,8 @@ def _scope(user: str | None, model: str, session: str | None) -> "Scope":
     from sessions.services.accounts import callers
     from sessions.services.reports import policy_editor
 
+    if model and not model.strip():
+        raise Refused("--model is blank. Give a pattern, or leave it out for your own layer.")
     owner = callers.local_user(user)
     return policy_editor.scope(owner, model, None if session is None else find_session(owner, session).pk)
 

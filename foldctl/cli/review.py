@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from foldctl import boot, terminal
-from foldctl.cli import AsJson, SessionName, UserName, find_session
+from foldctl import terminal
+from foldctl.cli import AsJson, SessionName, UserName, find_session, open_as
 from sessions.errors import NotFound, Refused
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def default(context: typer.Context, every: Every = False, as_json: AsJson = Fals
 @review.command("list")
 def list_revisions(every: Every = False, as_json: AsJson = False, user: UserName = None) -> None:
     """List the proposals that wait for you, at today's figures."""
-    person = _person(user)
+    person = open_as(user)
 
     from sessions.services.reports import proposals
 
@@ -70,7 +70,7 @@ def preview(
     user: UserName = None,
 ) -> None:
     """Show what a revision removes, and what that costs."""
-    person = _person(user)
+    person = open_as(user)
 
     from sessions.api.revisions import Preview, previewed
     from sessions.services.reports import proposals
@@ -89,7 +89,7 @@ def preview(
 @review.command()
 def approve(name: RevisionId, as_json: AsJson = False, user: UserName = None) -> None:
     """Approve a revision. It applies with the agent's next request."""
-    person = _person(user)
+    person = open_as(user)
 
     from sessions.services.revisions import reviews
 
@@ -105,7 +105,7 @@ def approve(name: RevisionId, as_json: AsJson = False, user: UserName = None) ->
 @review.command()
 def reject(name: RevisionId, as_json: AsJson = False, user: UserName = None) -> None:
     """Skip a revision. The planner asks again once history has grown."""
-    person = _person(user)
+    person = open_as(user)
 
     from sessions.services.revisions import reviews
 
@@ -116,7 +116,7 @@ def reject(name: RevisionId, as_json: AsJson = False, user: UserName = None) -> 
 @review.command()
 def undo(name: RevisionId, as_json: AsJson = False, user: UserName = None) -> None:
     """Undo a session's newest revision, and pause the session."""
-    person = _person(user)
+    person = open_as(user)
 
     from sessions.services.revisions import reviews
 
@@ -127,21 +127,13 @@ def undo(name: RevisionId, as_json: AsJson = False, user: UserName = None) -> No
 @review.command()
 def pause(session: SessionName, as_json: AsJson = False, user: UserName = None) -> None:
     """Stop a session from folding by itself short of its limit."""
-    _set_paused(_person(user), session, True, as_json)
+    _set_paused(open_as(user), session, True, as_json)
 
 
 @review.command()
 def resume(session: SessionName, as_json: AsJson = False, user: UserName = None) -> None:
     """Let a paused session fold by itself again."""
-    _set_paused(_person(user), session, False, as_json)
-
-
-def _person(user: str | None) -> "User":
-    boot.open_store()
-
-    from sessions.services.accounts import callers
-
-    return callers.local_user(user)
+    _set_paused(open_as(user), session, False, as_json)
 
 
 def _revision(person: "User", name: str, level: "Level") -> "Revision":

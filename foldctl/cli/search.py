@@ -4,11 +4,11 @@ import sys
 from collections.abc import Iterator
 from itertools import groupby, islice
 from operator import itemgetter
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
-from foldctl import boot, terminal
+from foldctl import terminal
 from foldctl.cli import (
     AsJson,
     Everything,
@@ -19,15 +19,10 @@ from foldctl.cli import (
     find_project,
     find_session,
     how_many,
+    open_as,
 )
 from foldctl.cli.show import state_note
 from sessions.errors import Refused
-
-if TYPE_CHECKING:
-    from django.db.models import QuerySet
-
-    from sessions.models import Session
-    from sessions.services.reports.search_results import Query
 
 app = typer.Typer()
 State = Literal["available", "queued", "released", "folded", "summarized"]
@@ -49,18 +44,17 @@ def search(
     """Find text in every session, folded or not, newest first."""
     if not (text := " ".join(words).strip()):
         raise Refused("Give some text to search for.")
-    boot.open_store()
+    owner = open_as(user)
 
-    from sessions.services.accounts import callers, permissions
+    from sessions.services.accounts import permissions
     from sessions.services.reports import search_results
 
-    owner = callers.local_user(user)
     among = permissions.sessions_for(owner)
     if project is not None:
         among = search_results.in_project(among, find_project(owner, project))
     if session is not None:
         among = among.filter(pk=find_session(owner, session, "view").pk)
-    hits = _hits(among, search_results.Query(text, role or "", tool, state or ""))
+    hits = search_results.every_hit(among, search_results.Query(text, role or "", tool, state or ""))
     shown = islice(hits, how_many(limit, everything or as_json))
     if as_json:
         for hit in shown:
@@ -72,16 +66,6 @@ def search(
     elif sys.stdout.isatty():
         more = "There are more: --all lists them. " if limit is None and next(hits, None) else ""
         terminal.echo(f"{more}To read one: foldctl show {first['session']} --item {_name(first)}", err=True)
-
-
-def _hits(among: "QuerySet[Session]", query: "Query") -> Iterator[dict[str, Any]]:
-    from sessions.services.reports import search_results
-
-    page = search_results.search_page(among, query)
-    yield from page["hits"]
-    while cursor := page["nextCursor"]:
-        page = search_results.search_page(among, query, cursor)
-        yield from page["hits"]
 
 
 def _print(hits: Iterator[dict[str, Any]], text: str) -> dict[str, Any] | None:

@@ -2,8 +2,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from foldctl import boot, home, terminal
-from foldctl.cli import AsJson, Everything, Limit, ProjectFolder, UserName, find_project, how_many
+from foldctl import home, terminal
+from foldctl.cli import AsJson, Everything, Limit, ProjectFolder, UserName, find_project, how_many, open_as
 
 if TYPE_CHECKING:
     from sessions.models import Session
@@ -33,13 +33,11 @@ def list_sessions(
     user: UserName = None,
 ) -> None:
     """List sessions, with the ids that other commands take."""
-    boot.open_store()
+    owner = open_as(user)
 
     from sessions.engine.history.messages import clean
-    from sessions.services.accounts import callers
     from sessions.services.reports import listings
 
-    owner = callers.local_user(user)
     folder = "" if project is None else find_project(owner, project)
     wanted = listings.Filter(clean(" ".join(words or [])), folder, clean(agent), clean(model), source or "")
     found = listings.sessions(owner, wanted, sort, reverse)

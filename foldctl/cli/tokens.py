@@ -2,8 +2,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from foldctl import boot
-from foldctl.cli import UserName
+from foldctl.cli import UserName, open_as
 
 app = typer.Typer()
 group = typer.Typer(help="Make and revoke tokens.", no_args_is_help=True)
@@ -17,29 +16,31 @@ def create(
     user: UserName = None,
 ) -> None:
     """Print a new token."""
-    boot.open_store()
+    owner = open_as(user)
 
-    from sessions.services.accounts import callers, tokens
+    from sessions.services.accounts import tokens
 
-    typer.echo(tokens.text_of(tokens.create(callers.local_user(user), kind, name)))
+    typer.echo(tokens.text_of(tokens.create(owner, kind, name)))
 
 
 @group.command("list")
 def list_tokens(user: UserName = None) -> None:
     """Print the number, kind, date and name of each token that works."""
-    boot.open_store()
+    owner = open_as(user)
 
-    from sessions.services.accounts import callers, tokens
+    from sessions.services.accounts import tokens
 
-    for token in tokens.working(callers.local_user(user)):
+    for token in tokens.working(owner):
         typer.echo(f"{token.pk}\t{token.kind}\t{token.created_at:%Y-%m-%d}\t{token.name}")
 
 
 @group.command()
 def revoke(number: Annotated[int, typer.Argument(help="As `token list` prints it.")], user: UserName = None) -> None:
     """Make a token stop working at once."""
-    boot.open_store()
+    owner = open_as(user)
 
-    from sessions.services.accounts import callers, tokens
+    from foldctl.always_on import agents
+    from sessions.services.accounts import tokens
 
-    tokens.revoke(callers.local_user(user), number)
+    if agents.hold(tokens.text_of(tokens.revoke(owner, number))):
+        typer.echo("Your enabled agents use that token. `foldctl enable` gives them a new one.", err=True)

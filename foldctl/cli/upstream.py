@@ -2,8 +2,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from foldctl import boot, terminal
-from foldctl.cli import AsJson, UserName
+from foldctl import terminal
+from foldctl.cli import AsJson, UserName, open_as
 from sessions.errors import Refused
 from sessions.services.policy.upstream_presets import PRESETS
 
@@ -30,12 +30,11 @@ SHOWN_MODELS = 10
 @group.command("list")
 def list_upstreams(as_json: AsJson = False, user: UserName = None) -> None:
     """List the upstreams, with their addresses and where each was set."""
-    boot.open_store()
+    owner = open_as(user)
 
     from sessions.services.accounts import callers
     from sessions.services.policy import upstreams
 
-    owner = callers.local_user(user)
     listed = upstreams.listed(callers.caller(owner.pk))
     if as_json:
         for upstream in listed:
@@ -65,12 +64,11 @@ def add(
     user: UserName = None,
 ) -> None:
     """Add an upstream. A running server takes it up at once."""
-    boot.open_store()
+    owner = open_as(user)
 
     from sessions.services.accounts import callers
     from sessions.services.policy import upstreams
 
-    owner = callers.local_user(user)
     terminal.echo(f"{name} stands for {upstreams.add(owner, name, url)}.")
     terminal.echo(f"Try it:               {callers.command(owner, 'upstream test', name)}")
     terminal.echo(f"Its base URL for you: {callers.command(owner, 'url', name)}")
@@ -79,12 +77,11 @@ def add(
 @group.command()
 def remove(name: Name, user: UserName = None) -> None:
     """Remove an upstream. Its name stays reserved for its address."""
-    boot.open_store()
+    owner = open_as(user)
 
     from sessions.services.accounts import callers
     from sessions.services.policy import upstreams
 
-    owner = callers.local_user(user)
     upstreams.remove(owner, name)
     undo = callers.command(owner, "upstream add", name)
     terminal.echo(f"Removed {name}. An agent that still uses it is refused until you run `{undo}`.")
@@ -99,12 +96,12 @@ def test(
     user: UserName = None,
 ) -> None:
     """Ask an upstream for its list of models. Exits with 1 if that fails."""
-    boot.open_store()
+    owner = open_as(user)
 
     from sessions.services.accounts import callers
     from sessions.services.policy import upstream_checks
 
-    caller = callers.caller(callers.local_user(user).pk)
+    caller = callers.caller(owner.pk)
     if model is None:
         result = upstream_checks.list_models(caller, name, protocol)
     else:
@@ -130,12 +127,11 @@ def summary(
     is_setting = name is not None or protocol is not None
     if is_setting and (clear or model is None):
         raise Refused("Give an upstream and a model, as in `foldctl upstream summary ollama qwen3`, or --clear alone.")
-    boot.open_store()
+    owner = open_as(user)
 
     from sessions.services.accounts import callers
     from sessions.services.policy import summarizers
 
-    owner = callers.local_user(user)
     if clear:
         summarizers.clear(owner)
     elif name is not None and model is not None:

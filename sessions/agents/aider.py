@@ -12,6 +12,7 @@ OPENINGS = (
     "I switched to a new code base. Please don't consider the above files",
     "Here are summaries of some files present in my git repository.",
     "I am working with you on code in a git repository.",
+    "Below here are summaries of other files! Do not propose changes to these",
     "Here are some READ ONLY files, provided for your reference.",
     "I have *added these files to the chat*",
     "These files have been *added these files to the chat*",
@@ -23,7 +24,7 @@ OPENINGS = (
 )
 # For some models, it appends its rules to the user's last message.
 RULES = re.compile(
-    r"\n\n(?:# \*SEARCH/REPLACE block\* Rules:|# File editing rules:|# V4A Diff Format Rules:"
+    r"\n\n\n?(?:# \*SEARCH/REPLACE block\* Rules:|# File editing rules:|# V4A Diff Format Rules:"
     r"|To suggest changes to a file you MUST return|You are diligent and tireless!"
     r"|Pay careful attention to the scope of the user's request\.|Reply in \w+\.\s*\Z)"
 )

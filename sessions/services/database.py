@@ -4,7 +4,7 @@ The latter are for the request path and bulk import, where the ORM would cost mo
 the ORM.
 """
 
-import select
+import selectors
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -41,12 +41,16 @@ def reconnect() -> None:
 
 def _drop_if_closed() -> None:
     """An idle connection has something to read only if its server has closed it. Looking costs no round trip."""
-    if not connection.in_atomic_block and (idle := connection.connection):
-        watch = select.poll()
-        if not idle.closed:
-            watch.register(idle, select.POLLIN)
-        if idle.closed or watch.poll(0):
-            connection.close()
+    idle = connection.connection
+    if idle and not connection.in_atomic_block and (idle.closed or is_readable(idle.fileno())):
+        connection.close()
+
+
+def is_readable(socket: int) -> bool:
+    """Windows has no `poll`, and elsewhere `select` fails once a process has 1,024 files open."""
+    with getattr(selectors, "PollSelector", selectors.SelectSelector)() as watch:
+        watch.register(socket, selectors.EVENT_READ)
+        return bool(watch.select(0))
 
 
 def fetch(sql: str, parameters: Sequence[Any] = ()) -> tuple[Any, ...] | None:

@@ -37,7 +37,7 @@ def aider(provider, user, env):
         provider.script("Which line?", EDIT, "You are welcome.")
         start("Aider", ["--model", model, *quiet, "notes.txt"], env, "Change it.\nThe first.\nThanks.\n")
         assert (PROJECT / "notes.txt").read_text() == "new\n"
-    assert list(user.agent_sessions.values_list("agent", "calls")) == [("aider", 3)] * 2
+    assert list(user.agent_sessions.values_list("agent", "calls", "title")) == [("aider", 3, "Change it.")] * 2
     assert [request.protocol for request in provider.requests] == ["chat"] * 3 + ["anthropic"] * 3
 
 

@@ -24,7 +24,8 @@ with (home / "bin/calls").open("a") as calls:
 if (home / "bin/no-bus").exists():
     sys.exit("Failed to connect to bus.")
 if sys.argv[2] == "start":
-    command = shlex.split(re.search("ExecStart=(.*)", (home / "{UNIT}").read_text())[1])
+    command = shlex.split(re.search("ExecStart=(.*)", (home / "{UNIT}").read_text("utf-8"))[1])
+    command = [word.replace("%%", "%").replace("$$", "$") for word in command]
     env = json.loads((home / "bin/login.json").read_text())
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     subprocess.Popen(command, env=env, cwd=home, start_new_session=True, **quiet)

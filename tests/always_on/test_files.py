@@ -263,6 +263,63 @@ def test_a_run_sees_the_endpoint_and_not_the_gateway(home, agent, name, text):
     assert home.enable(agent).files == []
 
 
+def test_a_run_from_another_shell_does_not_take_its_key_to_the_enabling_shells_endpoint(home):
+    os.environ["ANTHROPIC_BASE_URL"] = OWN
+    assert claude.FROM_SHELL in proposals.candidate("claude").install.costs
+    home.enable("claude")
+
+    def source():
+        return claude.plan(launch.call_if_installed("claude", [])).source
+
+    os.environ["ANTHROPIC_BASE_URL"] = leads_to(OWN, port=2)  # from an agent that started before the server moved
+    assert source().startswith("llm.example.com, from")
+    del os.environ["ANTHROPIC_BASE_URL"]
+    assert source() == "api.anthropic.com, from its default"
+    os.environ["ANTHROPIC_BASE_URL"] = ""
+    home.enable("claude")
+    assert home.data(CLAUDE)["env"]["ANTHROPIC_BASE_URL"] == leads_to("https://api.anthropic.com")
+
+
+@pytest.mark.parametrize("enables_again", [False, True])
+@pytest.mark.parametrize(("name", "text"), [(CODEX, CORP), (CLAUDE, f'{{"env": {{"ANTHROPIC_BASE_URL": "{OWN}"}}}}')])
+def test_a_copy_with_an_earlier_port_and_token_is_still_ours(home, name, text, enables_again):
+    home.write(name, text)
+    home.enable(agent_of(name))
+    earlier = home.read(name).replace(TOKEN, "fg_" + "9" * 48)
+    home.enable(agent_of(name), port=2)
+    latest = home.read(name)
+    home.write(name, earlier)
+    if enables_again:
+        assert home.enable(agent_of(name), port=2).files[0].reroutes
+        assert home.read(name) == latest
+    home.disable()
+    assert home.read(name) == text
+
+
+def test_a_file_that_was_deleted_and_enabled_again_goes(home):
+    home.write(CLAUDE, '{"model": "a"}')
+    home.enable("claude")
+    (home.path / CLAUDE).unlink()
+    home.enable("claude")
+    home.disable()
+    assert not (home.path / CLAUDE).exists()
+
+
+def test_permissions_that_the_user_set_meanwhile_stay(home):
+    home.write(CLAUDE, "{}")
+    (path := home.path / CLAUDE).chmod(0o644)
+    home.enable("claude")
+    path.chmod(0o640)
+    home.disable()
+    assert path.stat().st_mode & 0o777 == 0o640
+
+
+def test_a_codex_that_cannot_be_run_is_named(home):
+    home.write("bin/codex", "#!/no/such/node")
+    with pytest.raises(Refused, match="codex login status` gave no answer"):
+        home.enable("codex")
+
+
 def test_a_projects_endpoint_is_not_made_everyones(home, monkeypatch):
     home.write("project/.claude/settings.json", json.dumps({"env": {"ANTHROPIC_BASE_URL": OWN}}))
     monkeypatch.chdir("project")
@@ -282,13 +339,14 @@ def test_two_accounts_are_enabled_side_by_side(home):
     assert home.everything() == before
 
 
-def test_a_link_stays_a_link_and_permissions_stay(home):
+def test_a_link_stays_a_link_and_is_private_while_it_holds_the_token(home):
     home.write("dotfiles/codex.toml", CORP)
     (target := home.path / "dotfiles/codex.toml").chmod(0o640)
     (home.path / ".codex").mkdir()
     (home.path / CODEX).symlink_to(target)
     home.enable("codex")
-    assert TOKEN in target.read_text()
+    assert (TOKEN in target.read_text(), target.stat().st_mode & 0o777) == (True, 0o600)
+    home.enable("codex", port=2)
     home.disable()
     assert ((home.path / CODEX).readlink(), target.read_text(), target.stat().st_mode & 0o777) == (target, CORP, 0o640)
 

@@ -52,6 +52,7 @@ def test_run_starts_the_server_restarts_it_and_keeps_the_agents_endpoint(command
     (home / "address").write_text(provider.url)  # its last port is taken
     summarizer.script("Zero.", "One.", "Two.")
     env = {"FOLDCTL_HOME": str(home), "DATABASE_URL": "", "REDIS_URL": "", "ANTHROPIC_BASE_URL": summarizer.url}
+    env["ANTHROPIC_API_KEY"] = "dummy"  # a subscriber gets more arguments
     try:
         done = command("run", "claude", "--help", "--", "a b", PYTHONPATH=str(Path(__file__).parents[2]), **env)
     finally:

@@ -13,6 +13,7 @@ from foldctl import cli
 from sessions.errors import Refused
 from sessions.models import Session
 from sessions.services.accounts import permissions
+from sessions.services.archive import search
 from tests.logs.samples import Claude, result, text, use
 from tests.terminal.conftest import ROOT
 
@@ -198,3 +199,18 @@ def test_every_command_is_in_the_reference():
     for name, command in get_command(cli.application()).commands.items():
         for line in [f"{name} {each}" for each in getattr(command, "commands", ())] or [name]:
             assert command.hidden or f"`foldctl {line}" in reference, line
+
+
+def test_a_long_search_lists_each_hit_once_in_few_scans(foldctl, stored, monkeypatch):
+    stored(talk("long", output="needle", steps=90))
+    scans = []
+    containing = search.containing
+    monkeypatch.setattr(search, "containing", lambda *arguments: scans.append(1) or containing(*arguments))
+    seqs = [json.loads(line)["seq"] for line in foldctl("search", "needle", "--json").splitlines()]
+    assert (len(seqs), seqs, len(scans)) == (90, sorted(set(seqs), reverse=True), 2)
+
+
+def test_a_blank_model_pattern_does_not_change_the_users_own_layer(foldctl):
+    with pytest.raises(Refused, match="blank"):
+        foldctl("policy", "set", "mode=off", "--model", " ")
+    assert foldctl("policy", "get", "mode") == "auto\n"

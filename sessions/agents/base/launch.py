@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -21,6 +22,7 @@ PROXIES = ("https_proxy", "http_proxy", "all_proxy")
 HOOKED = "whichever endpoint each model already has"  # the `source` of an agent that loads a hook
 RESERVED_FOR = "~"  # in a gateway URL, between the upstream's name and the only agent that is folded on it
 GATEWAY_URL = re.compile(rf"(.*?/g/[^/]+/[^/{RESERVED_FOR}]+)[^/]*(.*)")
+ANSWER_SECONDS = 30
 
 
 class Setup(Struct):
@@ -102,6 +104,20 @@ class Call(Struct):
     def flag(self, *names: str) -> str | None:
         return next((name for arg in self._before_dashes() if (name := arg.partition("=")[0]) in names), None)
 
+    def ask(self, *args: str) -> "subprocess.CompletedProcess[bytes]":
+        """Run the agent's own program, for what only it can say."""
+        try:
+            return subprocess.run(
+                [self.program, *args],
+                env=self.env,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=ANSWER_SECONDS,
+                check=False,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise Refused(f"`{' '.join([self.program, *args])}` gave no answer: {error}") from None
+
     def _before_dashes(self) -> list[str]:
         return self.args[: self.args.index("--")] if "--" in self.args else self.args
 
@@ -148,7 +164,10 @@ def table(settings: Mapping[str, Any], *keys: str) -> dict[str, Any]:
 
 def host_of(url: str) -> str:
     """What may be printed of an address: its path or user part can hold a secret."""
-    return urlsplit(url).netloc.rpartition("@")[2] or "an address without a host"
+    try:
+        return urlsplit(url).netloc.rpartition("@")[2] or "an address without a host"
+    except ValueError:
+        return "an address that is not valid"
 
 
 def past_proxy(env: Mapping[str, str], url: str) -> dict[str, str]:

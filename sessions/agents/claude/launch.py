@@ -51,6 +51,10 @@ COSTS = [
     f"This setting wins over an {BASE_URL} in your shell. If you switch providers that way, start those sessions with"
     " `foldctl run claude`, or their key goes to the endpoint above.",
 ]
+FROM_SHELL = (
+    "That endpoint is this shell's. From now on every session goes there, with whichever key or login it has."
+    f" `{BASE_URL}= foldctl enable claude` goes back to Anthropic's."
+)
 
 
 def setup(folder: str, env: dict[str, str], settings: Json, tools: ToolServer | None) -> Setup:
@@ -135,8 +139,9 @@ def install(call: Call) -> Install:
             yield Setting(settings, ("permissions", "allow"), TOOLS_RULE, listed=True)
             yield Setting(state, ("mcpServers", TOOL_SERVER), mcp_entry(gateway.tools))
 
-    shell = {BASE_URL: env.endpoint} if env.origin == SHELL else {}
-    return Install(env.source, changes, COSTS, env.network, shell)
+    if env.origin != SHELL or env.endpoint.rstrip("/") == VENDORS["anthropic"]:
+        return Install(env.source, changes, COSTS, env.network)
+    return Install(env.source, changes, [FROM_SHELL, *COSTS], env.network, {BASE_URL: env.endpoint})
 
 
 def _environment(call: Call, given: Json) -> Environment:

@@ -1,7 +1,6 @@
 """Codex takes its endpoint from the active provider in its layered configuration, or else from how it logged in."""
 
 import json
-import subprocess
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -193,6 +192,5 @@ def _is_logged_in(call: Call) -> bool:
         return False
     if not call.program:
         raise Refused("Only Codex can say how it is logged in, and there is no `codex` on PATH. Install its CLI.")
-    command = [call.program, "login", "status"]
-    status = subprocess.run(command, env=call.env, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    status = call.ask("login", "status")
     return status.returncode == 0 and b"API key" not in status.stdout + status.stderr

@@ -1,7 +1,6 @@
 """opencode loads a hook that redirects each call, so its settings need no reading. One hook serves versions 1 and 2."""
 
 import json
-import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -17,7 +16,6 @@ CHOOSE = "--continue"
 # From version 2, one background server makes the calls for all of a user's terminals. It would not load a run's hook.
 OWN_SERVER = "--standalone"
 NEWER = "opencode v"  # how `--version` starts from version 2 on
-VERSION_SECONDS = 30
 RESTART = "opencode 2 keeps a server in the background. `opencode service restart` restarts it."
 
 
@@ -60,11 +58,4 @@ def _check_plugins(call: Call) -> None:
 
 
 def _shares_a_server(call: Call) -> bool:
-    command = [call.program, "--version"]
-    try:
-        done = subprocess.run(
-            command, env=call.env, stdin=subprocess.DEVNULL, capture_output=True, timeout=VERSION_SECONDS, check=False
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise Refused(f"Cannot tell which version of opencode this is: {error}") from None
-    return done.stdout.startswith(NEWER.encode())
+    return call.ask("--version").stdout.startswith(NEWER.encode())

@@ -1,5 +1,6 @@
 """Connecting agents: the gateway URL for an endpoint, set-ups to copy, and who has come through."""
 
+import re
 import shlex
 from datetime import datetime
 from functools import partial
@@ -13,13 +14,16 @@ from sessions.agents.base import launch
 from sessions.agents.base.launch import Gateway, Routes, Setup
 from sessions.agents.clients import AGENTS
 from sessions.agents.launchers import LAUNCHERS
-from sessions.models import Branch
+from sessions.errors import Refused
+from sessions.models import Branch, Token
 from sessions.services.accounts import callers, permissions, tokens
 from sessions.services.archive import codecs
 from sessions.services.archive.branches import Route
 from sessions.services.policy import upstreams
 
 FOLDER = "$HOME/.foldctl"
+GATEWAY = re.compile(r"(?P<address>https?://[^/]+)/g/(?P<token>[^/]+)/(?P<name>[^/~]+)[^/]*(?P<path>.*)")
+LOCAL = re.compile(r"http://(127\.0\.0\.1|localhost):[0-9]+")
 ASSUMES = {
     "claude": gettext_noop("This is for Anthropic's own API, with a key or a subscription."),
     "codex": gettext_noop("This is for OpenAI's own API, with a key."),
@@ -32,10 +36,28 @@ HOOK_ASSUMES = gettext_noop(
 def gateway_url(user: User, address: str, agent: str, endpoint: str) -> str:
     """The URL that stands for an agent's endpoint. For commands only: an unknown endpoint becomes an upstream."""
     endpoint = endpoint.rstrip("/")
-    if endpoint.startswith(f"{address}/g/"):
-        return launch.reserved(endpoint, agent)
+    if own := _own_path(user, address, endpoint):
+        return launch.reserved(address + own, agent)
     name, path = launch.vendor_of(endpoint) or (upstreams.register(user, endpoint), "")
     return launch.reserved(address + upstreams.gateway_path(user, name) + path, agent)
+
+
+def _own_path(user: User, address: str, endpoint: str) -> str | None:
+    """For one of this gateway's own URLs, which may date from before it moved or before its token was revoked."""
+    if not (found := GATEWAY.fullmatch(endpoint)):
+        return None
+    is_here = found["address"] == address
+    is_genuine = tokens.is_genuine(found["token"], Token.Kind.GATEWAY)
+    if is_here and not is_genuine:
+        raise Refused(
+            "The agent's base URL is this gateway's, with a token from another data folder or secret key."
+            " Put the provider's own address in its place, or remove it."
+        )
+    if not (is_genuine and (is_here or LOCAL.fullmatch(found["address"]))):
+        return None
+    if tokens.holder(found["token"], Token.Kind.GATEWAY):
+        return endpoint.removeprefix(found["address"])
+    return upstreams.gateway_path(user, found["name"]) + found["path"]
 
 
 def usual_routes(user: User, address: str, agent: str) -> dict[str, str]:

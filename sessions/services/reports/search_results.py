@@ -1,6 +1,7 @@
 """Search across sessions, for the pages, the API and MCP. It goes a slice at a time, so hits show as they come."""
 
 import re
+from collections.abc import Iterator
 from functools import reduce
 from itertools import groupby
 from operator import or_
@@ -25,6 +26,7 @@ SLICE_SESSIONS = 1_000  # whose filters one slice looks at
 MOST_HITS = 20  # in one slice
 MOST_OPENED = 3  # sessions that a slice opens to read its hits
 MOST_RESTORED = 500  # hits
+MOST_STREAMED = 1_000  # hits in one slice, for a reader who has taken all so far
 END = 2**31 - 1
 EVERY_PROJECT = "*"
 CURSOR = re.compile(r"([0-9]{1,18})\.([0-9]{1,10})")
@@ -66,7 +68,8 @@ class Slice(Struct):
     next: Cursor | None
 
 
-def find(sessions: QuerySet[models.Session], query: Query, cursor: Cursor | None = None) -> Slice:
+def find(sessions: QuerySet[models.Session], query: Query, cursor: Cursor | None = None, most: int = 0) -> Slice:
+    most = most or MOST_HITS
     session_ids, later_sessions = _listed(sessions, cursor)
     stretches, later_seqs = _stretches(session_ids, query.text, cursor)
     following = later_seqs or later_sessions
@@ -82,10 +85,10 @@ def find(sessions: QuerySet[models.Session], query: Query, cursor: Cursor | None
         shapes = (unpack(shape, Message) for _, _, shape in group)
         if not (messages := [m for m in shapes if any(query.wants(m, part) for part in m.parts)]):
             continue
-        if opened == MOST_OPENED or len(found) >= MOST_HITS:
+        if opened == MOST_OPENED or len(found) >= most:
             return Slice(found, Cursor(session_id, messages[0].seq))
         opened += 1
-        read, rest = _read(session_id, query, messages, MOST_HITS - len(found))
+        read, rest = _read(session_id, query, messages, most - len(found))
         found += read
         if rest is not None:
             return Slice(found, Cursor(session_id, rest))
@@ -99,6 +102,15 @@ def find_again(sessions: QuerySet[models.Session], query: Query, hits: int) -> S
         later = find(sessions, query, whole.next)
         whole = Slice(whole.found + later.found, later.next)
     return whole
+
+
+def every_hit(sessions: QuerySet[models.Session], query: Query) -> Iterator[Json]:
+    """Each slice scans afresh, so after the first they are large."""
+    page = find(sessions, query)
+    yield from map(_hit, page.found)
+    while page.next:
+        page = find(sessions, query, page.next, MOST_STREAMED)
+        yield from map(_hit, page.found)
 
 
 def _listed(sessions: QuerySet[models.Session], cursor: Cursor | None) -> tuple[list[int], Cursor | None]:
