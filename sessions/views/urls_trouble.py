@@ -1,4 +1,0 @@
-from django.urls import URLPattern
-
-session_patterns: list[URLPattern] = []
-urlpatterns: list[URLPattern] = []
