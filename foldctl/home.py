@@ -1,17 +1,19 @@
 """The data folder. Importing this is cheap: it needs no Django."""
 
+import json
 import os
 import secrets
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from platformdirs import user_data_path
+from platformdirs import user_data_path, user_state_path
 
 if TYPE_CHECKING:
     from filelock import FileLock
 
 DEFAULT_PORT = 8750
+SHARED = ("DATABASE_URL", "FOLDCTL_SECRET_KEY", "FOLDCTL_UPSTREAM_")
 
 
 def folder() -> Path:
@@ -21,6 +23,21 @@ def folder() -> Path:
     if path.stat().st_mode & 0o077:
         path.chmod(0o700)
     return path
+
+
+def service_record() -> Path:
+    """Apart from the data folder, so that `disable` finds it from any shell."""
+    return user_state_path("foldctl", appauthor=False) / "service.json"
+
+
+def service_settings() -> dict[str, str]:
+    """Those by which the login service finds this folder's store and upstreams. A command must find the same."""
+    try:
+        kept: dict[str, str] = json.loads(service_record().read_bytes())["env"]
+        is_here = Path(kept["FOLDCTL_HOME"]).resolve() == folder().resolve()
+    except (OSError, ValueError, LookupError, TypeError):  # `doctor` reports a damaged record
+        return {}
+    return {name: value for name, value in kept.items() if is_here and name.startswith(SHARED)}
 
 
 def lock(name: str, timeout: float = -1) -> "FileLock":

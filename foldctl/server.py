@@ -131,7 +131,7 @@ def _soon(condition: Callable[[], bool], seconds: float) -> bool:
 
 
 def service_command() -> list[str]:
-    return [*FOLDCTL, "service", str(records.service_path())]
+    return [*FOLDCTL, "service", str(home.service_record())]
 
 
 def _wait_until_ready(has_ended: Callable[[], bool] = lambda: False) -> None:

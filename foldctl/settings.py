@@ -10,6 +10,7 @@ from foldctl import home
 from sessions.agents.base.vendors import VENDORS
 from sessions.errors import Refused
 
+os.environ.update(home.service_settings() | os.environ)
 env = os.environ.get
 
 

@@ -1,4 +1,4 @@
-"""What `foldctl enable` did. It is kept apart from the data folder, so that `disable` works from any shell."""
+"""What `foldctl enable` did."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,6 @@ from typing import TypeVar
 import msgspec
 from filelock import FileLock
 from msgspec import Struct
-from platformdirs import user_state_path
 
 from foldctl import home
 from sessions.errors import Refused
@@ -30,7 +29,7 @@ class Service(Struct):
 
 
 def folder() -> Path:
-    return user_state_path("foldctl", appauthor=False)
+    return home.service_record().parent
 
 
 def lock() -> FileLock:
@@ -39,12 +38,8 @@ def lock() -> FileLock:
     return FileLock(folder() / "agents.lock", mode=0o600)
 
 
-def service_path() -> Path:
-    return folder() / "service.json"
-
-
 def service() -> Service | None:
-    return load(service_path(), Service)
+    return load(home.service_record(), Service)
 
 
 def service_here() -> Service | None:

@@ -25,7 +25,9 @@ def adopt(service: Service) -> None:
     """Have this process open the store that the service does."""
     for name in filter(environment.is_setting, list(os.environ)):
         del os.environ[name]
-    os.environ.update(service.env)
+    kept = records.service()
+    dropped = [name for name in kept.env if name.startswith(home.SHARED)] if kept else []
+    os.environ.update(dict.fromkeys(dropped, "") | service.env)  # a missing one would be taken from the record
 
 
 def wanted(shell: Mapping[str, str], port: int | None) -> Service:
@@ -80,7 +82,7 @@ def install(service: Service) -> bool:
     try:
         with home.lock("start"):
             home.set_stopped(False)
-            records.save(records.service_path(), service)
+            records.save(home.service_record(), service)
             if not home.is_supervised():
                 managers.for_system().install(server.service_command())
             return server.start_service(service)
@@ -105,7 +107,7 @@ def remove() -> bool:
             ended = server.stop()
     managers.for_system().uninstall()
     with suppress(FileNotFoundError, NotADirectoryError):
-        records.service_path().unlink()
+        home.service_record().unlink()
     if ended and has_folder:
         home.set_stopped(False)  # an agent under `foldctl run` may start a server of its own again
     return ended

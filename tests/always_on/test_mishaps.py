@@ -98,3 +98,18 @@ def test_the_server_does_not_move_away_from_an_agent_that_cannot_follow(machine,
     machine.write(SETTINGS, machine.read(SETTINGS).replace('"env": {', '"env": 1, "was": {'))
     assert "is not valid" in machine.foldctl("enable", "--port", free_port(), "--yes", status=1)
     assert (machine.address, machine.answers()) == (address, True)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(400)
+def test_another_shell_finds_the_services_store_and_upstreams(machine, provider):
+    shell = provider.env | {"FOLDCTL_UPSTREAM_WORK": OWN, "FOLDCTL_SECRET_KEY": "k" * 50}
+    machine.foldctl("enable", "--port", free_port(), "--yes", **shell)
+    assert machine.foldctl("url", "work").strip() == base_url(machine).replace("anthropic~claude", "work")
+    assert json.loads(machine.foldctl("upstream", "list", "--json").splitlines()[0])["url"] == provider.url
+    machine.foldctl("enable", "--yes", FOLDCTL_UPSTREAM_WORK="")
+    assert "There is no upstream named 'work'" in machine.foldctl("url", "work", status=1)
+
+    address = machine.address
+    machine.write(".local/share/foldctl/address", "http://127.0.0.1:9")  # as `serve --port` leaves it
+    assert f"enabled agents use {address}" in machine.foldctl("doctor", "--offline", status=1)
