@@ -11,6 +11,7 @@ from sessions.services.policy.network import CA_VARIABLES, PROXY_VARIABLES
 PATHS = (*CA_VARIABLES, "SSL_CERT_DIR")
 PROXIES = (*PROXY_VARIABLES, "NO_PROXY")
 OTHERS = ("DATABASE_URL", "REDIS_URL", "FORWARDED_ALLOW_IPS")
+SUMMARY = "FOLDCTL_SUMMARY_"
 KEY = re.compile(r"FOLDCTL_(SUMMARY_KEY\w*|MEMORY_KEY|TOOLS_TOKEN)")
 
 
@@ -29,6 +30,14 @@ def settings_in(env: Mapping[str, str], cwd: Path) -> dict[str, str]:
 def key_hashes(env: Mapping[str, str]) -> dict[str, str]:
     keys = {name: value for name, value in env.items() if KEY.fullmatch(name)}
     return {name: value and hashlib.sha256(value.encode()).hexdigest() for name, value in keys.items()}
+
+
+def by_hand(service: Service, shell: Mapping[str, str]) -> dict[str, str]:
+    """The shell wins. A summary key of its own is for the upstream that it names, or else the default one."""
+    key = "FOLDCTL_SUMMARY_KEY"
+    has_own_key = bool(shell.get(key)) and key_hashes(shell)[key] != service.keys.get(key)
+    kept = {name: value for name, value in service.env.items() if not (has_own_key and name.startswith(SUMMARY))}
+    return kept | dict(shell)
 
 
 def for_server(service: Service, inherited: Mapping[str, str]) -> dict[str, str]:

@@ -24,11 +24,11 @@ def serve(
     """Start the dashboard, the gateway and the worker."""
     from filelock import Timeout
 
-    from foldctl.always_on import records
+    from foldctl.always_on import environment, records
 
     os.umask(0o077)
     if kept := records.service_here():  # enabled agents send their keys to whichever server has this folder
-        os.environ.update(kept.env | os.environ)
+        os.environ.update(environment.by_hand(kept, os.environ))
     if port is None:
         port = kept.port if kept else home.DEFAULT_PORT
     if processes > 1 and not os.environ.get("REDIS_URL"):

@@ -6,6 +6,7 @@ import socket
 
 import pytest
 
+from foldctl.always_on import environment, records
 from sessions.errors import Refused
 from sessions.services.accounts import tokens
 from sessions.services.proxy import connections
@@ -35,6 +36,14 @@ def test_an_earlier_gateway_url_is_brought_up_to_date_and_never_becomes_an_upstr
     tokens.revoke_all(user, user)
     assert connections.gateway_url(user, HERE, "claude", earlier) == connections.gateway_url(user, HERE, "claude", OWN)
     assert list(user.upstreams.values_list("url", flat=True)) == [OWN]
+
+
+@pytest.mark.parametrize(("key", "upstream"), [("the service's", "work"), ("", "work"), ("another", None)])
+def test_a_server_started_by_hand_sends_no_other_key_to_the_services_summary_model(key, upstream):
+    hashes = environment.key_hashes({"FOLDCTL_SUMMARY_KEY": "the service's"})
+    service = records.Service(1, {"FOLDCTL_SUMMARY_UPSTREAM": "work", "FOLDCTL_UPSTREAM_WORK": OWN}, hashes)
+    env = environment.by_hand(service, {"FOLDCTL_SUMMARY_KEY": key})
+    assert (env.get("FOLDCTL_SUMMARY_UPSTREAM"), env["FOLDCTL_UPSTREAM_WORK"]) == (upstream, OWN)
 
 
 def test_a_gateway_url_with_another_installations_token_is_refused(user):
