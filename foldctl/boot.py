@@ -65,6 +65,12 @@ def _migrate() -> None:
     applied = schema.applied()
     if applied == schema.known():
         return
+    # A shell in a project often has that project's DATABASE_URL.
+    if not any(name.startswith("agent_sessions.") for name in applied) and (tables := schema.foreign_tables()):
+        raise Refused(
+            f"The database holds another program's tables, such as {tables[0]}, so foldctl has left it alone. "
+            "Unset DATABASE_URL, or point it at an empty database."
+        )
     if schema.is_later(applied):
         raise Refused("A later version of foldctl has used this database. Upgrade foldctl.")
     if applied and _is_being_served():

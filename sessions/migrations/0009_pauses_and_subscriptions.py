@@ -22,6 +22,6 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="session",
             name="subscription",
-            field=models.CharField(blank=True, max_length=16),
+            field=models.CharField(blank=True, default="", max_length=16),
         ),
     ]

@@ -21,7 +21,7 @@ class Session(models.Model):
     format = models.CharField(max_length=32, blank=True)  # of the log that it was imported from
     live = models.BooleanField(default=False)  # has passed through us; if not, a fold is only a dry run
     server_held = models.BooleanField(default=False)  # some requests left their history with the provider
-    subscription = models.CharField(max_length=16, blank=True)  # whose login its latest request was made on
+    subscription = models.CharField(max_length=16, blank=True, default="")  # whose login it last used
     quota = models.JSONField(default=list)  # that subscription's windows, as its provider last reported them
     created_at = models.DateTimeField(default=timezone.now)
     active_at = models.DateTimeField(default=timezone.now)

@@ -35,7 +35,7 @@ def test_the_empty_dashboard_offers_to_scan(page, go, user, server):
 def test_an_upload_is_imported_then_verified_exported_renamed_and_deleted(page, go, user):
     go("import")
     files = {"good.jsonl": tour.log_file(), "notes.txt": b"Not a log."}
-    page.get_by_label("Log files").set_input_files(
+    page.get_by_label("Files or archives").set_input_files(
         [{"name": name, "mimeType": "text/plain", "buffer": data} for name, data in files.items()]
     )
     page.get_by_role("button", name="Upload").click()

@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -112,3 +113,11 @@ def test_backup_restore_move_and_shutdown_while_serving(provider, tmp_path):
 def test_the_version_is_printed_without_opening_the_store(tmp_path):
     assert Server(tmp_path).command("--version").stdout == f"foldctl {version('foldctl')}\n"
     assert list(tmp_path.iterdir()) == []
+
+
+def test_another_programs_database_is_left_alone(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "foldctl.sqlite3")) as shop:
+        shop.execute("CREATE TABLE orders (id)")
+        refused = Server(tmp_path).command("sessions", check=False)
+        assert "another program's tables, such as orders" in refused.stderr
+        assert shop.execute("SELECT name FROM sqlite_master").fetchall() == [("orders",)]

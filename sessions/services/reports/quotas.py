@@ -27,7 +27,7 @@ def of(session: Session) -> Quota | None:
         return None
     now = time.time()
     windows = [each for each in msgspec.convert(session.quota, list[Window]) if (each.resets_at or now) >= now]
-    return Quota(TITLES[session.subscription], windows, session) if windows else None
+    return Quota(TITLES.get(session.subscription, ""), windows, session) if windows else None
 
 
 def latest(user: User) -> list[Quota]:

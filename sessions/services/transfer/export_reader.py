@@ -13,6 +13,7 @@ from django.db.models import F, Model
 from sessions import models
 from sessions.agents.base.compression import Unreadable
 from sessions.agents.base.source import NOT_AS_EXPECTED, Record, Source, explain
+from sessions.agents.subscriptions import Window
 from sessions.engine.conditions.economics import Figures
 from sessions.engine.history.messages import Message
 from sessions.errors import Translatable
@@ -110,6 +111,7 @@ class Restore:
         """Makes room for the export's rows, and returns what was there."""
         values = from_json(models.Session, header, self._link)
         msgspec.convert(values["pinned"], list[int])
+        msgspec.convert(values["quota"], list[Window])
         same = {"key": values["key"]} | ({} if values["key"] else {"created_at": values["created_at"]})
         self.session_id = models.Session.objects.get_or_create(owner=self.owner, **same)[0].pk
         models.Session.objects.filter(pk=self.session_id).update(version=F("version") + 1, epoch=new_epoch(), **values)
@@ -156,6 +158,7 @@ class Restore:
             values["reply_hash"] = reply_hash_of(unpack(values["shape"], Message))
         elif model is models.Revision:
             msgspec.convert(values["figures"], Figures)
+            msgspec.convert([values["pins"], values["unpins"]], list[list[int]])
         elif model is models.Event:
             msgspec.convert(values["data"], dict)
         elif model is models.PolicyLayer:

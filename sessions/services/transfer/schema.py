@@ -22,6 +22,12 @@ def is_later(migrations: Collection[str]) -> bool:
     return not set(migrations) <= set(known())
 
 
+def foreign_tables() -> list[str]:
+    """Another program's, in a database that foldctl has never used."""
+    ours = connection.introspection.django_table_names()
+    return sorted(set(connection.introspection.table_names()) - {*ours, MigrationRecorder.Migration._meta.db_table})
+
+
 def create(migrations: Collection[str]) -> list[type[Model]]:
     """Give an empty database the tables that these migrations make. Returns the models as they were then."""
     executor = MigrationExecutor(connection)
