@@ -14,10 +14,11 @@ run: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"
-	$(BIN)/pytest -q -rs tests/browser
+	$(BIN)/pytest -q -rs tests/browser -m "not slow"
 
 test-slow: $(READY)
 	$(BIN)/pytest -q -n 2 --dist loadfile -m slow
+	$(BIN)/pytest -q -rs tests/browser -m slow
 
 test-agents: $(READY)
 	$(BIN)/pytest -q tests/agents

@@ -21,7 +21,8 @@ def isolated(programs, module, name):
     # Not in /tmp, where Codex will not put its helper programs.
     with tempfile.TemporaryDirectory(dir=CACHE, prefix="home-") as home:
         user = [] if os.geteuid() == 0 else ["--map-root-user"]
-        offline = ["unshare", *user, "--net", "sh", "-c", 'PATH=$PATH:/usr/sbin ip link set lo up && exec "$@"', "sh"]
+        apart = ["--net", "--pid", "--fork", "--mount-proc"]  # a daemon that an agent leaves ends with the trial
+        offline = ["unshare", *user, *apart, "sh", "-c", 'PATH=$PATH:/usr/sbin ip link set lo up && "$@"; exit', "sh"]
         env = ["env", "-i", f"HOME={home}", f"PATH={programs}:/usr/bin:/bin", "LANG=C.UTF-8", f"PYTHONPATH={ROOT}"]
         trial = subprocess.run(
             [*offline, *env, sys.executable, "-m", f"tests.agents.{module}", name], cwd=ROOT, check=False

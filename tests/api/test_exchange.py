@@ -183,6 +183,7 @@ def test_the_limit_holds_without_a_length_and_an_idle_session_is_folded(tmp_path
         api.close()
 
 
+@pytest.mark.slow
 def test_the_example_runs(server, provider, policy, user, tmp_path):
     policy(**SMALL | {"trigger_tokens": 100_000})
     for name in "abcdef":

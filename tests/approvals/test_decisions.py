@@ -186,6 +186,7 @@ def test_compact_now_with_nothing_to_summarize_is_refused(api, agent, user, summ
 
 
 @pytest.mark.parametrize("by_person", [True, False])
+@pytest.mark.slow
 def test_a_failed_summary_fails_its_job_and_a_retry_replaces_the_fold(
     session, user, agent, summarizer, policy, by_person
 ):

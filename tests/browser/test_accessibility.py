@@ -7,6 +7,8 @@ from axe_playwright_python.sync_playwright import Axe
 
 from tests.pages import tour
 
+pytestmark = pytest.mark.slow
+
 WIDE = {"viewport": {"width": 1280, "height": 800}, "color_scheme": "light", "locale": "en-US"}
 PHONE = {"viewport": {"width": 375, "height": 700}, "color_scheme": "dark", "locale": "zh-CN"}
 OPTIONS = {"resultTypes": ["violations"]}

@@ -10,6 +10,8 @@ from tests.approvals.conftest import proposal, session
 from tests.standin import Reply
 from tests.work import revisions, session_of, settle, turn
 
+pytestmark = pytest.mark.slow
+
 __all__ = ["proposal", "session"]
 
 

@@ -13,6 +13,8 @@ from tests.importing.test_archives import log, stored, tar, zipped
 from tests.logs.samples import Claude, write
 from tests.server import until
 
+pytestmark = pytest.mark.slow
+
 
 def upload(page, label, files):
     if isinstance(files, dict):

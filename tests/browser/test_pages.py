@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from django.urls import reverse
 from playwright.sync_api import expect
 
@@ -11,6 +12,8 @@ from sessions.services import jobs
 from tests.pages import tour
 from tests.standin import Call, Reply
 from tests.work import session_of, turn
+
+pytestmark = pytest.mark.slow
 
 
 def saved(page, link):

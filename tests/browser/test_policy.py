@@ -1,10 +1,13 @@
 """Tuning a policy, and trying one before adopting it."""
 
+import pytest
 from playwright.sync_api import expect
 
 from sessions.services.policy import policies
 from tests.standin import Call, Reply
 from tests.work import session_of, turn
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_policy_is_checked_while_typed_then_saved_and_read_from_a_file(page, go, user):

@@ -1,11 +1,14 @@
 """A draft goes whole to the layer that it was written for, and an older tab undoes nothing."""
 
+import pytest
 from django.utils import translation
 from playwright.sync_api import expect
 
 from sessions.services.policy import policies
 from sessions.services.reports import simulations
 from tests.work import session_of, turn
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_models_draft_is_simulated_on_its_sessions_and_adopted_for_it_alone(page, user, make_agent, provider):

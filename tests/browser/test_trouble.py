@@ -11,6 +11,8 @@ from tests.browser.test_updates import FAILED
 from tests.standin import Refused, Status
 from tests.work import session_of, settle
 
+pytestmark = pytest.mark.slow
+
 
 def test_open_pages_follow_a_provider_that_refuses_and_then_answers(open_page, agent, provider):
     agent.say("Mend the build.")

@@ -2,12 +2,15 @@
 
 import re
 
+import pytest
 from django.urls import reverse
 from playwright.sync_api import expect
 
 from sessions.models import Session
 from sessions.services.revisions import reviews
 from tests.work import SMALL, revisions, session_of, turn
+
+pytestmark = pytest.mark.slow
 
 FAILED = "Failed to load resource|htmx:sendError"
 

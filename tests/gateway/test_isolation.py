@@ -145,7 +145,9 @@ def traces(blocks):
     return [found[0] for text in texts for found in re.finditer(r"marker[a-z]+-\d+|functions\.run:\d+|cleared", text)]
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize(
+    "protocol", [PROTOCOLS[0], *(pytest.param(name, marks=pytest.mark.slow) for name in PROTOCOLS[1:])]
+)
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TEST_SEEDS", 1))))
 def test_look_alike_conversations_stay_apart(gateway, provider, policy, user, protocol, seed):
     policy(trigger_tokens=5_000, target_tokens=3_000, index="working" if seed % 2 else "sampled")

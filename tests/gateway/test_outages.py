@@ -58,6 +58,7 @@ def test_after_kill_9_the_next_request_extends_the_last_with_its_fold_and_hidden
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+@pytest.mark.slow
 def test_with_a_full_disk_requests_flow_and_the_archive_catches_up(own, provider):
     agent = Agent(own.base, session="full")
     fold(agent, provider)
@@ -79,6 +80,7 @@ def test_with_a_full_disk_requests_flow_and_the_archive_catches_up(own, provider
     own.command("verify")
 
 
+@pytest.mark.slow
 def test_without_the_vocabulary_it_archives_and_does_not_fold(provider, tmp_path):
     shutil.copytree(Path(sessions.__file__).parent, tmp_path / "code/sessions")
     (tmp_path / "code/sessions/vocab/o200k_base.tiktoken.xz").write_bytes(b"damaged")

@@ -244,6 +244,7 @@ def reminded_at(provider):
     return found
 
 
+@pytest.mark.slow
 def test_ignored_reminders_come_after_6_12_and_24_steps(agent, provider, policy):
     policy(preset="fold-context")
     provider.script(step(1_700))

@@ -41,6 +41,7 @@ def foldctl(user):
     return start
 
 
+@pytest.mark.slow
 def test_watching_the_usual_places_follows_a_running_agent(foldctl, home, user):
     records = eventful().records
     log = home / ".claude/projects/shop/one.jsonl"
@@ -61,6 +62,7 @@ def test_watching_the_usual_places_follows_a_running_agent(foldctl, home, user):
     assert watching.returncode == 0
 
 
+@pytest.mark.slow
 def test_bombs_are_refused_under_a_memory_cap_and_the_rest_imports(foldctl, home, user):
     (home / "bomb.zst").write_bytes(zstandard.compress(bytes(10_000_000)) * 1000)
     (home / "deep.json").write_text("[" * 5_000_000)
@@ -73,6 +75,7 @@ def test_bombs_are_refused_under_a_memory_cap_and_the_rest_imports(foldctl, home
     assert "deep.json: The JSON is nested more than 100 levels" in errors
 
 
+@pytest.mark.slow
 def test_export_prints_the_archive_and_verify_exits_with_1_once_it_is_changed(foldctl, load, user):
     load(eventful().records)
     export = foldctl("export", "claude-sess")

@@ -93,6 +93,7 @@ def test_a_summary_that_a_person_asked_for_does_not_vanish(read, client, agent, 
 
 
 @pytest.mark.parametrize("answer", [Status(400), Reply("Half a", cut_short=True), Reply(" ")])
+@pytest.mark.slow
 def test_a_failed_summary_is_told_once_and_in_words(read, client, agent, provider, summarizer, policy, user, answer):
     policy(**SMALL | {"trigger_tokens": 10**6})
     turn(agent, provider, steps=5)

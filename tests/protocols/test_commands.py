@@ -84,6 +84,7 @@ def test_status_tells_of_the_session_that_asks(command, make_agent, provider, us
     assert status.line(database.fetch, user.pk, "unknown") == "foldctl: no request yet"
 
 
+@pytest.mark.slow
 def test_doctor_names_what_is_wrong_and_nothing_else(command, tmp_path, user):
     (tmp_path / "claude").touch(mode=0o700)
     done = command("doctor", "--user", user.username, CLAUDE_CODE_USE_VERTEX="1")

@@ -64,6 +64,7 @@ def test_a_broken_assumption_is_named(check, provider, subject):
     assert all(verdicts[earlier] != "fail" for earlier in CHECKS[: CHECKS.index(subject)] if subject != "Thinking")
 
 
+@pytest.mark.slow
 def test_the_command_states_the_cost_first_and_never_prints_the_key(server, provider, user):
     def doctor(*options, key="sk-secret", **given):
         arguments = ["doctor", "--live", "anthropic", "--user", user.username, *options]

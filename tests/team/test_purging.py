@@ -141,6 +141,7 @@ def test_the_page_shows_the_changes_before_it_makes_them(server, agent, user):
     assert session_of(user).title == "Use [purged] here."
 
 
+@pytest.mark.slow
 def test_the_command_asks_at_a_terminal_and_still_takes_a_pipe(server, agent, user):
     agent.say(f"Use {URL} here.")
     purge = ("purge", "--user", user.username)

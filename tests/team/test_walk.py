@@ -148,6 +148,7 @@ def test_the_description_of_the_api_has_all_its_routes():
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_nobody_gets_in_and_a_stranger_or_a_viewer_changes_nothing(server, victim, make_user):
     viewer = make_user()
     permissions.share(victim.session, victim.user, viewer.username, "view")
@@ -167,6 +168,7 @@ def test_nobody_gets_in_and_a_stranger_or_a_viewer_changes_nothing(server, victi
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_nothing_of_a_session_shows_once_its_share_has_ended(server, victim, make_user):
     guest = make_user()
     session = victim.session

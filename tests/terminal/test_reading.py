@@ -165,6 +165,7 @@ def test_a_terminal_gets_a_screenful_that_fits(process, stored, user):
 
 
 @pytest.mark.parametrize("command", ["show", "export"])
+@pytest.mark.slow
 def test_a_reader_that_has_left_causes_no_complaint(process, stored, user, command):
     stored(talk("piped"))
     with process("-m", "foldctl", command, "piped", "--user", user.username) as running:

@@ -1,6 +1,7 @@
 """The room that the archive takes, and making sure that what was removed is gone from the disk."""
 
 import shutil
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -130,8 +131,14 @@ def empty_log() -> bool:
     with connection.cursor() as cursor:
         (usual,) = cursor.execute("PRAGMA busy_timeout").fetchone()
         cursor.execute(f"PRAGMA busy_timeout={CHECKPOINT_WAIT_MS}")
+        deadline = time.monotonic() + CHECKPOINT_WAIT_MS / 1000
         try:
-            return not cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+            # SQLite waits for readers, but gives up at once on a checkpoint that another connection has begun.
+            while cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                if time.monotonic() > deadline:
+                    return False
+                time.sleep(0.02)
+            return True
         finally:
             cursor.execute(f"PRAGMA busy_timeout={usual}")
 

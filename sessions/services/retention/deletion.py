@@ -42,7 +42,7 @@ def delete_user(by: User | None, user: User) -> None:
 
 
 def remove(session: Session, user: User | None, idle_since: datetime | None = None) -> None:
-    """Follow this with `storage.scour`. With `idle_since`, a session that was active later stays."""
+    """Follow this with `disk.scour`. With `idle_since`, a session that was active later stays."""
     owner_id = session.owner_id
     row = Session.objects.filter(pk=session.pk, **({"active_at__lt": idle_since} if idle_since else {}))
     with database.writing():
