@@ -133,7 +133,9 @@ def test_a_former_admin_cannot_retry_a_scan_of_the_servers_folders(server, user,
 @pytest.mark.parametrize("path", ["/", "/connect/", "/import/"])
 def test_the_commands_on_a_page_act_for_its_reader(path, server, admin, user):
     def commands(reader):
-        return re.findall(r">foldctl (?:run|import|follow) ([^<]+)", html.unescape(Visitor(server.url, reader).get(path).text))
+        return re.findall(
+            r">foldctl (?:run|import|follow) ([^<]+)", html.unescape(Visitor(server.url, reader).get(path).text)
+        )
 
     for reader in (user, admin):
         assert {line.split()[1] for line in commands(reader)} == {reader.username}
