@@ -26,7 +26,8 @@ LINES = 500  # about 20,000 tokens on Opus
 class Client:
     """Works like pi: before a request that would pass its limit, it has its history summarised."""
 
-    def __init__(self, agent, provider):
+    def __init__(self, agent, provider, user):
+        self.user = user
         self.agent = agent
         self.provider = provider
         self.calls = []
@@ -66,6 +67,7 @@ class Client:
         self.provider.scale = scale = SCALES[self.agent.model]
         self.provider.script(reply)
         self.agent.step()
+        settle(self.user)
         usage = self.provider.last.usage
         self.calls.append((self.agent.model, Usage(usage.prompt, usage.read, usage.written, usage.output)))
         self.size = usage.prompt + scale * vocab.count(str(self.agent.history[-1]))
@@ -77,8 +79,8 @@ class Client:
 class Pair:
     def __init__(self, make_agent, provider, user):
         self.user = user
-        self.direct = Client(Agent(provider.url, stream=False, system="You work direct."), provider)
-        self.folded = Client(make_agent(stream=False, system="You are folded."), provider)
+        self.direct = Client(Agent(provider.url, stream=False, system="You work direct."), provider, user)
+        self.folded = Client(make_agent(stream=False, system="You are folded."), provider, user)
 
     def do(self, action):
         """Returns the direct client's bill for it, and the baseline's."""
@@ -87,7 +89,6 @@ class Pair:
         known = list(requests.values_list("pk", flat=True))
         action(self.direct)
         action(self.folded)
-        settle(self.user)
         return self.direct.bill(start), sum(each.baseline_cost for each in requests.exclude(pk__in=known))
 
     def prompts(self):
@@ -157,7 +158,10 @@ def test_a_client_that_compacts_at_the_last_moment_pays_a_little_more_than_the_b
     assert 0.9 * direct < baseline < direct
 
 
-def test_an_answer_that_follows_hidden_rounds_would_have_been_written_without_them(pair, provider):
+@pytest.mark.parametrize("mode", ["auto", "review"])  # with a fold after the rounds, and with none
+def test_an_answer_that_follows_hidden_rounds_would_have_been_written_without_them(pair, provider, policy, mode):
+    policy(mode=mode)
+
     def answer(client):
         if client is pair.folded:
             provider.script(*(Reply(calls=[Call("context_search", {"query": word})]) for word in ("parser", "line")))

@@ -105,7 +105,8 @@ def test_each_chat_server_gets_through_an_overflow_and_a_hidden_round(make_agent
     provider.script(Reply(calls=[Call("context_status")]), Reply("Both.", calls=[Call("context_status"), Call("run")]))
     agent.say("How full is it?")
     turn(agent, provider, steps=3, lines=320)
-    assert provider.refusals == ["overflow"] * (2 if flavour == "ollama" else 1)  # Ollama does not name its limit
+    # Ollama does not name its limit, so a second overflow may come before the worker's next fold.
+    assert provider.refusals == ["overflow"] or (flavour, provider.refusals) == ("ollama", ["overflow"] * 2)
     assert len(revisions(user, state="applied")) >= 2
     assert session_of(user).branches.count() == 1
 

@@ -119,12 +119,21 @@ class Baseline:
         we_broke_it = last is not None and not cold and _revised_between(last, now)
         if last and last.compaction != now.compaction:
             return head if we_broke_it else min(usage.cache_read, head)
-        if last and we_broke_it:
-            return self._prompt - round(max(0, now.size - last.size) * meter.scale)
+        added = round(max(0, now.size - (last.size if last else 0)) * meter.scale)
+        if we_broke_it:
+            return self._prompt - added
         folded = (surface.lasting + surface.ledger.notes_tokens) * meter.scale
         if usage.cache_read and (hit or usage.cache_read > WELL_PAST * folded):  # both prompts end alike
-            return max(self._prompt - (usage.prompt - usage.cache_read), min(usage.cache_read, head))
+            unread = usage.prompt - usage.cache_read
+            if self._follows_hidden_rounds():  # which the client would not have written to its cache
+                unread = min(unread, added)
+            return max(self._prompt - unread, min(usage.cache_read, head))
         return usage.cache_read
+
+    def _follows_hidden_rounds(self) -> bool:
+        history = self.surface.history
+        rounds = self.surface.ledger.rounds
+        return bool(rounds) and any(message.slot in rounds for message in history[last_reply(history).start :])
 
     def _call(self, cached: int, output: int) -> Usage:
         """After a switch to a smaller model, a client cuts what its summary is made from to fit."""
