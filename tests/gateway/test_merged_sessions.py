@@ -26,6 +26,11 @@ class Person(Agent):
         self.say(f"Work for {self.name}.")
 
 
+def set_policy(old, **settings):
+    owner = "from django.contrib.auth.models import User\nowner = User.objects.get().pk\n"
+    old.python(f"{owner}from sessions.services.policy import policies\npolicies.save(owner, {settings})")
+
+
 @pytest.fixture(scope="module")
 def upgraded(standins, tmp_path_factory):
     provider = standins[0]
@@ -41,7 +46,9 @@ def upgraded(standins, tmp_path_factory):
             alice.work_on(provider, 14)
             bob.history = json.loads(json.dumps(alice.history).replace("alice", "bob"))
             bob.calls = alice.calls[:]
+            set_policy(old, timing="threshold", trigger_tokens=10**6)  # a new fold would be made from bob's own text
             bob.work_on(provider, 1)
+            set_policy(old)
             assert "alice" in provider.last.text
             people[owner] = alice, bob
         carol = people["alone"] = Person(url, "carol", "carol")
