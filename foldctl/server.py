@@ -116,7 +116,8 @@ def start_service(service: records.Service) -> bool:
     if not managed:
         quiet = subprocess.DEVNULL
         subprocess.Popen(service_command(), cwd=home.folder(), stdin=quiet, stdout=quiet, stderr=quiet, **APART)
-    _soon(lambda: home.is_supervised() and is_running(), START_SECONDS)
+    # The supervisor takes the lock for an instant too, to see whether it is free. Only a server keeps it.
+    _soon(lambda: home.is_supervised() and home.is_locked("serve", patience=0.5), START_SECONDS)
     _wait_until_ready(lambda: not is_running())
     return managed
 
