@@ -3,7 +3,7 @@
 from sessions.services.policy import policies
 from sessions.services.revisions import reviews
 from tests.standin import Call, Reply
-from tests.work import SMALL, session_of
+from tests.work import HISTORY_FOLD, session_of
 
 FILES = [f"src/part{n}.py" for n in range(10, 26)]
 
@@ -29,7 +29,7 @@ class Reader:
         self.provider = provider
         self.user = user
         by_hand = {"mode": "review", "trigger_tokens": 10**6, "target_tokens": 1, "keep_recent": 2}
-        policies.save(user.pk, policies.layer(user.pk) | SMALL | by_hand)
+        policies.save(user.pk, policies.layer(user.pk) | HISTORY_FOLD | by_hand)
 
     def do(self, *calls):
         """A turn with one call in each step."""

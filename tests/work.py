@@ -6,11 +6,14 @@ from sessions.models import Event, Job, Revision, Session
 from tests.server import until
 from tests.standin import Call, Reply
 
-# Thresholds that a few steps reach, with an index of one line per message.
-SMALL = {
+# The default policy, in a window where about nine steps bring a fold. Only a test of a preset folds under another.
+SMALL = {"window": 20_000}
+# The history-fold preset's planner and its index of one line per message, with thresholds that a few steps reach.
+HISTORY_FOLD = {
     "timing": "threshold", "index": "sampled", "trigger_tokens": 12_000, "target_tokens": 6_000, "keep_recent": 4,
     "min_fold_messages": 2, "min_fold_tokens": 1_000, "index_max_chars": 4_000,
 }  # fmt: skip
+MOST_TURNS = 20  # enough to fill the small window several times
 _topics = itertools.count()
 
 
@@ -34,6 +37,22 @@ def session_of(user):
 def settle(user):
     """Wait until the worker has done the user's jobs."""
     until(lambda: not Job.objects.filter(owner=user, state__in=Job.UNFINISHED).exists())
+
+
+def work_until(condition, agent, provider, user, topic=None):
+    """Short turns, with time for the worker after each, until the condition has a true value. Returns that value."""
+    for n in range(MOST_TURNS):
+        if value := condition():
+            return value
+        turn(agent, provider, steps=2, topic=topic and f"{topic}{n}_")
+        settle(user)
+    raise AssertionError("The work never brought the condition about.")
+
+
+def fold(agent, provider, user, topic=None):
+    """Work until one more fold has reached the provider. Returns its revision."""
+    before = len(revisions(user, state="applied"))
+    return work_until(lambda: revisions(user, state="applied")[before:], agent, provider, user, topic)[0]
 
 
 def revisions(user, **filters):

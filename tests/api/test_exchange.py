@@ -14,14 +14,14 @@ from sessions.services.transfer import verification
 from tests.api.clients import Api, Program, token_of
 from tests.server import Server, until
 from tests.standin import PROTOCOLS, Call, Refused, Reply, Status
-from tests.work import SMALL, events, extends, revisions, session_of, settle, turn
+from tests.work import HISTORY_FOLD, events, extends, revisions, session_of, settle, turn
 
 EXAMPLE = Path(__file__).parents[2] / "docs" / "examples" / "own_client.py"
 
 
 @pytest.mark.parametrize(("protocol", "stream"), [*((each, True) for each in PROTOCOLS), ("chat", False)])
 def test_history_is_folded_and_the_model_gets_it_back(api, provider, policy, user, protocol, stream):
-    policy(**SMALL)
+    policy(**HISTORY_FOLD)
     program = Program(api, provider, protocol, stream=stream)
     turn(program, provider, steps=8, topic="parser")
     settle(user)
@@ -56,7 +56,7 @@ def test_another_process_takes_the_report_and_keeps_the_thinking(api, provider, 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_an_overflow_is_worth_preparing_again(api, provider, policy, user, protocol):
-    policy(**SMALL | {"trigger_tokens": 100_000})
+    policy(**HISTORY_FOLD | {"trigger_tokens": 100_000})
     program = Program(api, provider, protocol)
     provider.window = 9_000
     assert turn(program, provider, steps=7) == "Done."
@@ -185,7 +185,7 @@ def test_the_limit_holds_without_a_length_and_an_idle_session_is_folded(tmp_path
 
 @pytest.mark.slow
 def test_the_example_runs(server, provider, policy, user, tmp_path):
-    policy(**SMALL | {"trigger_tokens": 100_000})
+    policy(**HISTORY_FOLD | {"trigger_tokens": 100_000})
     for name in "abcdef":
         (tmp_path / name).write_text("".join(f"{name} line {n}: all is well here\n" for n in range(200)))
     provider.window = 9_000

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.api.clients import Api, token_of
-from tests.work import SMALL, session_of, settle, turn
+from tests.work import HISTORY_FOLD, session_of, settle, turn
 
 
 @pytest.fixture
@@ -13,7 +13,7 @@ def api(server, user):
 @pytest.fixture
 def session(user, agent, provider, policy):
     """Eight steps in review mode, too few for the planner. The results are T3, T5 and so on."""
-    policy(**SMALL | {"mode": "review", "trigger_tokens": 10**6})
+    policy(**HISTORY_FOLD | {"mode": "review", "trigger_tokens": 10**6})
     turn(agent, provider, "Port the parser.", steps=8, topic="early")
     settle(user)
     return session_of(user)

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from sessions.models import Session
 from sessions.services.revisions import reviews
 from tests.standin import Call, Reply
-from tests.work import SMALL, revisions, session_of, turn
+from tests.work import HISTORY_FOLD, revisions, session_of, turn
 
 # A headless browser has no window to lose the focus, and no desktop to show a notification on.
 IN_THE_BACKGROUND = """
@@ -18,7 +18,7 @@ IN_THE_BACKGROUND = """
 
 @pytest.fixture
 def long_session(user, agent, provider, policy):
-    policy(**SMALL | {"mode": "review", "trigger_tokens": 10**6})
+    policy(**HISTORY_FOLD | {"mode": "review", "trigger_tokens": 10**6})
     turn(agent, provider, steps=8, topic="early")
     return session_of(user)
 
@@ -28,7 +28,7 @@ def press(page, name):
 
 
 def test_a_proposal_is_approved_searched_expanded_and_undone(page, go, user, agent, provider, policy):
-    policy(**SMALL | {"mode": "review"})
+    policy(**HISTORY_FOLD | {"mode": "review"})
     page.add_init_script(IN_THE_BACKGROUND)
     go("approvals")
     expect(page.get_by_text("Nothing to approve")).to_be_visible()

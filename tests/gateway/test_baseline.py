@@ -13,7 +13,7 @@ from sessions.models import Request
 from sessions.services.policy import catalog
 from sessions.services.policy.providers import Model
 from tests.standin import Agent, Call, Reply
-from tests.work import SMALL, settle
+from tests.work import HISTORY_FOLD, settle
 
 OPUS = "claude-opus-5-5"
 HAIKU = "claude-haiku-4-5"
@@ -98,7 +98,9 @@ class Pair:
 
 @pytest.fixture
 def pair(make_agent, provider, user, policy):
-    policy(**SMALL | {"trigger_tokens": 50_000, "target_tokens": 30_000, "keep_recent": 2, "index_max_chars": 1_000})
+    policy(
+        **HISTORY_FOLD | {"trigger_tokens": 50_000, "target_tokens": 30_000, "keep_recent": 2, "index_max_chars": 1_000}
+    )
     return Pair(make_agent, provider, user)
 
 

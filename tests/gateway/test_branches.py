@@ -12,12 +12,12 @@ from sessions.services.revisions import reviews
 from sessions.services.tools import expand_tool, search_tool
 from sessions.services.transfer import verification
 from tests.standin import Broken, Call, Cut, Refused, Reply, Status
-from tests.work import SMALL, extends, revisions, session_of, settle, step, turn
+from tests.work import HISTORY_FOLD, extends, revisions, session_of, settle, step, turn
 
 
 @pytest.fixture(autouse=True)
 def valid_throughout(policy, provider, user):
-    policy(**SMALL)
+    policy(**HISTORY_FOLD)
     yield
     assert provider.refusals == []
     for session in Session.objects.filter(owner=user):

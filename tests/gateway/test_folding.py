@@ -10,12 +10,12 @@ from sessions.services.policy import policies
 from sessions.services.revisions import reviews
 from sessions.services.tools import expand_tool, search_tool
 from tests.standin import Refused as Rejected
-from tests.work import SMALL, events, extends, revisions, session_of, settle, step, turn
+from tests.work import HISTORY_FOLD, events, extends, revisions, session_of, settle, step, turn
 
 
 @pytest.fixture(autouse=True)
 def small(policy):
-    policy(**SMALL)
+    policy(**HISTORY_FOLD)
 
 
 def grow(agent, provider, user):

@@ -20,7 +20,7 @@ from sessions.services.proxy import splices
 from sessions.services.revisions import reviews
 from sessions.services.tools import expand_tool, release_tool, search_tool
 from tests.standin import Agent, Call, Reply
-from tests.work import SMALL, events, extends, settle, step
+from tests.work import HISTORY_FOLD, events, extends, settle, step
 
 TASK = "Port the parser, and keep the old flags."
 RULES = "# AGENTS.md instructions for /work\n\nNever touch the billing tables."
@@ -188,7 +188,8 @@ def test_the_invariants_hold(server, provider, user, protocol, seed):
     index = chance.choice(["sampled", "working"])
     drift = chance.random() < 0.5
     policies.save(
-        user.pk, SMALL | {"trigger_tokens": 6_000, "target_tokens": 3_000, "index": index, "release_at_once": True}
+        user.pk,
+        HISTORY_FOLD | {"trigger_tokens": 6_000, "target_tokens": 3_000, "index": index, "release_at_once": True},
     )
     url = server.url + upstreams.gateway_path(user, "anthropic" if protocol == "anthropic" else "openai")
     run = Run(Agent(url, protocol, session=uuid.uuid4().hex, drift=drift), provider, user, protocol)

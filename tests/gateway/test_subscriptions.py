@@ -18,7 +18,7 @@ from tests.api.clients import token_of
 from tests.api.test_mcp import connected
 from tests.server import until
 from tests.standin import Call, Refused, Reply, Stall, Status
-from tests.work import SMALL, events, revisions, session_of, settle, turn
+from tests.work import HISTORY_FOLD, events, revisions, session_of, settle, turn
 
 LOGINS = {
     "claude": ("anthropic", {"authorization": "Bearer sk-ant-oat01-dummy"}),
@@ -62,7 +62,7 @@ def subscriber(make_agent, mcp):
 @pytest.mark.parametrize("login", LOGINS)
 def test_no_tool_is_added_and_nothing_is_folded_to_save_money(make_agent, provider, policy, user, login):
     protocol, headers = LOGINS[login]
-    policy(**SMALL)
+    policy(**HISTORY_FOLD)
     turn(make_agent(protocol, headers=headers), provider, steps=10)
     settle(user)
     assert {tuple(request.tools) for request in provider.requests} == {("run",)}
@@ -79,7 +79,7 @@ def test_the_tools_leave_when_a_session_moves_to_a_subscription(agent, provider)
 
 
 def test_a_served_call_reads_what_was_folded(subscriber, provider, policy, user):
-    policy(**SMALL)
+    policy(**HISTORY_FOLD)
     agent = subscriber()
     turn(agent, provider, steps=10, topic="crate")
     settle(user)
@@ -149,7 +149,7 @@ def test_a_call_that_finds_no_conversation_is_no_way_to_fetch(subscriber, provid
 
 
 def test_a_denied_tool_is_no_way_to_fetch_until_a_call_gets_through(subscriber, provider, policy, user):
-    policy(**SMALL)
+    policy(**HISTORY_FOLD)
     agent = subscriber()
     working = agent.tools[EXPAND]
     agent.tools[EXPAND] = lambda arguments: "Permission to use this tool has been denied."

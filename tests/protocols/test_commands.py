@@ -10,7 +10,7 @@ import pytest
 from sessions.services import database
 from sessions.services.proxy import connections
 from sessions.services.reports import status
-from tests.work import SMALL, settle, turn
+from tests.work import HISTORY_FOLD, settle, turn
 
 # Makes a call, kills the server, and calls again until that works.
 AGENT = """
@@ -70,7 +70,7 @@ def test_run_names_an_agent_that_is_missing(command):
 
 
 def test_status_tells_of_the_session_that_asks(command, make_agent, provider, user, policy):
-    policy(**SMALL)
+    policy(**HISTORY_FOLD)
     agent = make_agent(session="long")
     turn(agent, provider, steps=4, lines=320)
     settle(user)

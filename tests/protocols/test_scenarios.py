@@ -10,7 +10,7 @@ from sessions.engine.history.items import CONTROL_TOOLS
 from sessions.services.transfer import verification
 from tests.protocols.sdk import SdkAgent
 from tests.standin import PROTOCOLS, Call, Reply
-from tests.work import SMALL, events, extends, revisions, session_of, settle, step, turn
+from tests.work import HISTORY_FOLD, events, extends, revisions, session_of, settle, step, turn
 
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGP4DwABAQEAsTj2FAAAAABJRU5ErkJggg=="
 TASK = "Port the parser, and keep the old flags."
@@ -37,7 +37,7 @@ def first_id(letter, text):
 
 
 def test_folds_keep_the_task_and_the_model_reads_back_what_left(sdk, provider, user, policy):
-    policy(**SMALL)
+    policy(**HISTORY_FOLD)
     for text, topic in ((TASK, "early"), ("Go on.", "late")):
         turn(sdk, provider, text, steps=4, lines=320, topic=topic)
         settle(user)
@@ -89,7 +89,7 @@ def test_an_image_is_released_and_comes_back(sdk, provider, user, policy):
 
 
 def test_a_summary_replaces_old_history(sdk, provider, summarizer, user, policy):
-    policy(**SMALL, summaries=True, retain_tokens=2_000)
+    policy(**HISTORY_FOLD, summaries=True, retain_tokens=2_000)
     turn(sdk, provider, TASK, steps=4, lines=320, topic="early")
     settle(user)
     sdk.say("Next.")

@@ -10,13 +10,13 @@ from sessions.engine.history.messages import Block
 from sessions.protocols import WIRES
 from tests.protocols.sdk import client
 from tests.standin import PROTOCOLS, Agent, Call, Refused, Reply
-from tests.work import SMALL, extends, revisions, session_of, settle, turn
+from tests.work import HISTORY_FOLD, extends, revisions, session_of, settle, turn
 
 
 @pytest.fixture
 def folded(make_agent, provider, user, policy):
     def make(protocol, **options):
-        policy(**SMALL)
+        policy(**HISTORY_FOLD)
         agent = make_agent(protocol, **options)
         turn(agent, provider, steps=4, lines=320, topic="early")
         settle(user)

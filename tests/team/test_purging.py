@@ -21,7 +21,7 @@ from tests.standin import Call, Reply
 from tests.team.remains import analyze, postgres_files_holding, remains_of, rows_of
 from tests.team.test_deleting import FILES
 from tests.team.visitor import Visitor
-from tests.work import SMALL, events, extends, revisions, session_of, settle, turn
+from tests.work import HISTORY_FOLD, events, extends, revisions, session_of, settle, turn
 
 URL = "postgresql://shop:pw@localhost:5432/production"
 RULE = "Never touch production, only test against localhost:5432."
@@ -41,7 +41,7 @@ def traces(user, secret):
 def test_a_secret_leaves_everything_and_stays_out_of_a_live_session(
     protocol, make_agent, provider, policy, user, secret
 ):
-    policy(**SMALL | FILES)
+    policy(**HISTORY_FOLD | FILES)
     agent = make_agent(protocol, system=f"The key is {secret}.", drift=True)
     echo = Call("run", {"output": json.dumps({"key": secret})})
     provider.script(Reply(f"I will use {secret}.", thinking=f"So {secret}.", calls=[echo]))
@@ -85,7 +85,7 @@ def test_a_secret_leaves_everything_and_stays_out_of_a_live_session(
 def test_ordinary_words_in_a_secret_stay_in_the_index_the_titles_and_the_files(
     index, make_agent, provider, policy, user
 ):
-    policy(**SMALL | FILES | {"index": index})
+    policy(**HISTORY_FOLD | FILES | {"index": index})
     agent = make_agent()
     turn(agent, provider, RULE, steps=1)
     turn(agent, provider, f"{RULE} Connect to {URL} and look.", steps=1)
@@ -109,7 +109,7 @@ def test_ordinary_words_in_a_secret_stay_in_the_index_the_titles_and_the_files(
 
 
 def test_a_preview_changes_nothing_and_says_what_the_purge_then_does(server, agent, provider, policy, user, secret):
-    policy(**SMALL)
+    policy(**HISTORY_FOLD)
     turn(agent, provider, f"Key {secret} for you.", steps=1)
     turn(agent, provider, f"Again {secret} here.", steps=1)
     turn(agent, provider, steps=7)
@@ -177,7 +177,7 @@ def test_vacuum_clears_postgresqls_files_of_what_was_purged_or_deleted(make_agen
 
 
 def test_a_waiting_proposal_loses_the_secret_and_can_still_be_approved(agent, provider, policy, user, secret):
-    policy(**SMALL | {"mode": "review"})
+    policy(**HISTORY_FOLD | {"mode": "review"})
     turn(agent, provider, steps=1)
     turn(agent, provider, f"Key {secret}", steps=1)
     turn(agent, provider, steps=7)

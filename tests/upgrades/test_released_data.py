@@ -12,16 +12,16 @@ from tests import released
 from tests.server import Server, until
 from tests.standin import Agent, Call, Provider, Reply
 from tests.team.visitor import Visitor
-from tests.work import SMALL, extends, turn
+from tests.work import HISTORY_FOLD, extends, turn
 
 pytestmark = pytest.mark.timeout(600)
 SUMMARY = "The work so far, in brief."
 SECRET = "sk-4f9c2e71b8a05d36"
 POLICIES = {
-    "folded": SMALL | {"release_at_once": True, "archive_files": True, "tier_files": True},
+    "folded": HISTORY_FOLD | {"release_at_once": True, "archive_files": True, "tier_files": True},
     "summarized": {"preset": "fold-context", "trigger_tokens": 12_000, "target_tokens": 6_000, "retain_tokens": 2_000},
-    "waiting": SMALL | {"mode": "review"},
-    "queued": SMALL | {"mode": "review", "trigger_tokens": 100_000},
+    "waiting": HISTORY_FOLD | {"mode": "review"},
+    "queued": HISTORY_FOLD | {"mode": "review", "trigger_tokens": 100_000},
 }
 PROTOCOLS = {"folded": "anthropic", "summarized": "chat", "waiting": "responses", "queued": "anthropic"}
 SET_POLICIES = f"""
