@@ -4,8 +4,7 @@ With `<upstream>~<agent>`, only that agent's requests are archived and folded. A
 """
 
 import asyncio
-import urllib.request
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple, TypeVar
@@ -15,8 +14,6 @@ from django.conf import settings
 
 from sessions import protocols
 from sessions.agents.base.launch import RESERVED_FOR
-from sessions.agents.base.vendors import VENDORS
-from sessions.agents.claude import client as claude
 from sessions.agents.clients import identify, is_from
 from sessions.errors import NotFound
 from sessions.gateway import encodings
@@ -29,7 +26,7 @@ from sessions.protocols.jsonbytes import Malformed
 from sessions.protocols.wire import Endpoint, Wire
 from sessions.services.accounts import tokens
 from sessions.services.policy.transport import Transport
-from sessions.services.proxy import admission
+from sessions.services.proxy import admission, provider_keys
 from sessions.services.proxy.exchange import Exchange, begin
 from sessions.web import hosts
 from sessions.web.bodies import Receive, Scope, Send
@@ -39,10 +36,6 @@ THREADS = 16
 BAD_TOKEN = (
     "This gateway address is not valid, or its token was revoked. "
     "`foldctl enable` gives your agents the current one, and `foldctl url` prints it."
-)
-FOREIGN_KEY = (
-    "This key is not Anthropic's, so foldctl did not send it there. "
-    "To use another endpoint, set ANTHROPIC_BASE_URL and start the agent with `foldctl run claude`."
 )
 T = TypeVar("T")
 
@@ -124,8 +117,8 @@ def _open(client: Downstream, token: str, name: str, route: tuple[Wire, Endpoint
     except admission.Unavailable as outage:
         raise Failure(503, str(outage)) from None
     caller, base = admitted
-    if _would_leak_key(base, client.headers):
-        raise Failure(401, FOREIGN_KEY)
+    if refusal := provider_keys.refusal(base, client.headers):
+        raise Failure(401, refusal)
     if route is None:
         return Opened(base, None, body, body)
     wire, endpoint = route
@@ -135,13 +128,6 @@ def _open(client: Downstream, token: str, name: str, route: tuple[Wire, Endpoint
     except Malformed as error:
         raise Failure(400, str(error)) from None
     return Opened(base, exchange, body, ours)
-
-
-def _would_leak_key(base: str, headers: Mapping[str, str]) -> bool:
-    """A sandbox's proxy may put the real key in the place of a made-up one, so behind a proxy there is no telling."""
-    if base != VENDORS["anthropic"] or not claude.has_foreign_key(headers) or not is_from(claude.NAME, headers):
-        return False
-    return "https" not in urllib.request.getproxies()
 
 
 def _abandon(opening: "Future[Opened]") -> None:

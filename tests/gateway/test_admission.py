@@ -5,17 +5,13 @@ import http.client
 import json
 import stat
 from contextlib import closing
-from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
 from django.utils import timezone
 
-from sessions.agents.base.vendors import VENDORS
-from sessions.gateway import app
-from sessions.gateway.asgi import Failure
 from sessions.models import Request, Token
-from sessions.services.accounts import callers, tokens
+from sessions.services.accounts import tokens
 from sessions.services.archive import snapshots
 from sessions.services.policy import upstreams
 from sessions.services.tools import search_tool
@@ -162,20 +158,3 @@ def test_a_message_that_we_cannot_read_is_left_to_the_provider(agent, provider, 
     messages = [odd, {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", "content": "b"}]}]
     status, _ = refusal(lambda: agent.post("/v1/messages", json.dumps({"model": "m", "messages": messages}).encode()))
     assert (status, provider.last.body["messages"]) == (400, messages)
-
-
-def test_another_providers_key_is_not_sent_to_anthropic(monkeypatch, user):
-    """Only the opening of a request runs, which reaches no address."""
-    monkeypatch.setattr(app.admission, "admit", lambda *_: (callers.caller(user.pk), VENDORS["anthropic"]))
-
-    monkeypatch.setenv("https_proxy", "")
-
-    def opened(**headers):
-        return app._open(SimpleNamespace(headers={"user-agent": "claude-cli/2"} | headers), "", "", None, b"")
-
-    assert opened(authorization="Bearer sk-ant-oat01-dummy").base == VENDORS["anthropic"]
-    for headers in ({"authorization": "Bearer another"}, {"x-api-key": "another", "authorization": "Bearer sk-ant-1"}):
-        with pytest.raises(Failure, match="not Anthropic's"):
-            opened(**headers)
-    monkeypatch.setenv("https_proxy", "http://127.0.0.1:0")
-    assert opened(authorization="Bearer placeholder").base == VENDORS["anthropic"]

@@ -10,7 +10,6 @@ NAME = "claude"
 TITLE = "Claude Code"
 COMMAND = "claude"
 PROGRAMS: tuple[str, ...] = ("claude-cli/", "claude-code/")
-KEY_PREFIX = "sk-ant-"
 LONG_WINDOW = 1_000_000
 SHORT_WINDOW = 200_000
 SHORT_BY_DEFAULT = re.compile(r"claude-(?:sonnet|opus)-4(?![-.][7-9])")  # unless the user adds `[1m]` to the name
@@ -31,12 +30,6 @@ def identify(headers: Mapping[str, str]) -> Client | None:
         window=LONG_WINDOW if "context-1m" in headers.get("anthropic-beta", "") else None,
         full=headers.get("x-claude-code-compaction") == "auto",
     )
-
-
-def has_foreign_key(headers: Mapping[str, str]) -> bool:
-    """Whether it sends a key that Anthropic did not issue. Its settings override an endpoint set in the shell."""
-    keys = headers.get("x-api-key", ""), headers.get("authorization", "").partition(" ")[2]
-    return any(key and not key.startswith(KEY_PREFIX) for key in keys)
 
 
 def usual_window(model: str) -> int | None:
