@@ -104,6 +104,12 @@ def as_enabled(agent: str, call: Call) -> Call:
     return structs.replace(call, env=found.shell | call.env) if found else call
 
 
+def is_new_from_shell(agent: str, call: Call, install: Install) -> bool:
+    """Whether this would give every session an endpoint that only a shell's variable names so far."""
+    found = _find(agent, call)
+    return bool(install.shell) and (found is None or found.shell != install.shell)
+
+
 def enabling(agent: str, call: Call, install: Install, gateway: Gateway, user: str) -> Change:
     """What an earlier `enable` did is taken back first, which makes it safe to repeat."""
     old = _find(agent, call)

@@ -1,7 +1,7 @@
 """What `foldctl enable` would do, and doing it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -61,8 +61,10 @@ def candidate(agent: str) -> Candidate:
     return Candidate(agent, call, LAUNCHERS[agent].install(call))
 
 
-def propose(names: Sequence[str], port: int | None, user_name: str | None) -> Proposal:
-    """With no names, for every agent that this machine has."""
+def propose(
+    names: Sequence[str], port: int | None, user_name: str | None, is_for_every_session: Callable[[Candidate], bool]
+) -> Proposal:
+    """With no names, for every agent that this machine has. The user is asked about each endpoint from the shell."""
     shell = dict(os.environ)
     service.enter_folder()
     skipped = {}
@@ -92,6 +94,8 @@ def propose(names: Sequence[str], port: int | None, user_name: str | None) -> Pr
     changes = []
     for each in candidates:
         try:
+            if agents.is_new_from_shell(each.agent, each.call, each.install) and not is_for_every_session(each):
+                raise Refused(_unconfirmed(each))
             changes.append((each, each.preview(user, address)))
         except Refused as refusal:
             if each.agent in required:
@@ -100,6 +104,14 @@ def propose(names: Sequence[str], port: int | None, user_name: str | None) -> Pr
     if not changes:
         raise Refused(" ".join(["No agent can be enabled.", *(f"{TITLES[a]}: {why}" for a, why in skipped.items())]))
     return Proposal(user, wanted, address, changes, skipped)
+
+
+def _unconfirmed(each: Candidate) -> str:
+    variables = " ".join(each.install.shell)
+    return (
+        f"Its endpoint comes from {variables} in this shell, and may not be meant for every session. If it is, add"
+        f" --shell-endpoint. If not, unset {variables} first."
+    )
 
 
 def _present() -> list[str]:

@@ -1,3 +1,4 @@
+import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +10,7 @@ from sessions.errors import Refused
 
 if TYPE_CHECKING:
     from foldctl.always_on.agents import Enabled
+    from foldctl.always_on.proposals import Candidate
 
 app = typer.Typer()
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
@@ -25,6 +27,9 @@ def enable(
     port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="By default, the one that the server last had.")
     ] = None,
+    shell_endpoint: Annotated[
+        bool, typer.Option("--shell-endpoint", help="Use this shell's ANTHROPIC_BASE_URL for every session.")
+    ] = False,
     yes: Yes = False,
     dry_run: DryRun = False,
     user: UserName = None,
@@ -37,7 +42,16 @@ def enable(
     from foldctl.always_on import previews, proposals
     from sessions.agents.clients import TITLES
 
-    proposal = proposals.propose(names or [], port, user)
+    def is_for_every_session(found: "Candidate") -> bool:
+        """`--yes` and piped answers were given before the question was known, so they do not answer it."""
+        if shell_endpoint:
+            return True
+        if yes or not sys.stdin.isatty():
+            return False
+        terminal.echo(f"In this shell, {TITLES[found.agent]} calls {found.install.source}.")
+        return dry_run or typer.confirm("Send every session there from now on, with whichever key or login it has?")
+
+    proposal = proposals.propose(names or [], port, user, is_for_every_session)
     for line in previews.of_enabling(proposal):
         terminal.echo(line)
     if dry_run:

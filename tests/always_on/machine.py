@@ -54,6 +54,17 @@ class Machine:
         assert done.returncode == status, done.stdout + done.stderr
         return done.stdout + done.stderr
 
+    def in_terminal(self, *arguments, typed, **env):
+        """What a command prints for a person who types these lines."""
+        keyboard, terminal = os.openpty()
+        with os.fdopen(keyboard, "wb", buffering=0) as keys, os.fdopen(terminal) as stdin:
+            keys.write(typed.encode())
+            command = [sys.executable, "-m", "foldctl", *arguments]
+            done = subprocess.run(
+                command, env=self.env | env, cwd=self.home, stdin=stdin, capture_output=True, text=True
+            )
+        return done.stdout + done.stderr
+
     def log_in(self):
         subprocess.run([self.home / "bin/systemctl", "--user", "start", "foldctl.service"], check=True)
         self.wait_for_server()

@@ -263,6 +263,12 @@ def test_a_run_sees_the_endpoint_and_not_the_gateway(home, agent, name, text):
     assert home.enable(agent).files == []
 
 
+def test_a_shells_key_does_not_choose_the_endpoint_of_every_codex_session(home):
+    os.environ["CODEX_API_KEY"] = "dummy"
+    home.enable("codex")
+    assert home.data(CODEX)["openai_base_url"] == leads_to(codex.CHATGPT)
+
+
 def test_a_run_from_another_shell_does_not_take_its_key_to_the_enabling_shells_endpoint(home):
     os.environ["ANTHROPIC_BASE_URL"] = OWN
     assert claude.FROM_SHELL in proposals.candidate("claude").install.costs

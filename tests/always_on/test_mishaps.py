@@ -122,3 +122,26 @@ def test_another_shell_finds_the_services_store_and_upstreams(machine, provider)
     address = machine.address
     machine.write(".local/share/foldctl/address", "http://127.0.0.1:9")  # as `serve --port` leaves it
     assert f"enabled agents use {address}" in machine.foldctl("doctor", "--offline", status=1)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(400)
+def test_a_shells_endpoint_is_adopted_only_when_the_user_says_that_it_is_for_every_session(machine, provider):
+    enable = ("enable", "claude", "--port", free_port())
+    shell = provider.env | {"ANTHROPIC_BASE_URL": OWN}
+    assert "add --shell-endpoint" in machine.foldctl(*enable, "--yes", status=1, **shell)
+    assert "add --shell-endpoint" in machine.foldctl(*enable, answer="y\ny\n", status=1, **shell)
+    assert "Send every session there" in machine.in_terminal(*enable, typed="\ny\n", **shell)
+    assert machine.read(SETTINGS) == MINE
+
+    machine.in_terminal(*enable, typed="y\ny\n", **shell)
+    adopted = base_url(machine)
+    assert "/127-0-0-1-" in adopted
+    machine.foldctl(*enable, "--yes", **shell)
+
+    machine.write(".pi/agent/settings.json", "{}")
+    another = {"ANTHROPIC_BASE_URL": f"{OWN}/another"}
+    assert "Claude Code is left as it is" in machine.foldctl("enable", "--yes", **another)
+    assert base_url(machine) == adopted
+    machine.foldctl(*enable, "--yes", "--shell-endpoint", **another)
+    assert base_url(machine) != adopted

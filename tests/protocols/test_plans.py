@@ -1,6 +1,7 @@
 """Where each agent already sends its calls, and what `foldctl run` makes of that."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,6 +13,7 @@ from sessions.agents.launchers import LAUNCHERS
 from sessions.errors import Refused
 
 OWN = "https://llm.example.com/v1"
+EXPIRED = "2020-01-01T00:00:00Z"
 PROVIDER = f'model_provider = "corp"\n[model_providers.corp]\nbase_url = "{OWN}"\n'
 
 
@@ -36,6 +38,15 @@ def launch(tmp_path, monkeypatch):
     return run
 
 
+def from_workspace(*settings, requirements=(), until="2999-01-01T00:00:00.123456789Z", login="ChatGPT", own=""):
+    """Codex's copy of the settings that a ChatGPT workspace hands out, strongest first."""
+    kinds = {"config_toml": settings, "requirements_toml": requirements}
+    bundle = {kind: {"enterprise_managed": [{"contents": text} for text in texts]} for kind, texts in kinds.items()}
+    copy = {"signed_payload": {"expires_at": until, "bundle": bundle}}
+    files = {".codex/cloud-config-bundle-cache.json": copy, ".codex/config.toml": own}
+    return {"files": files, "login": f"Logged in using {login}"}
+
+
 def with_url(url=OWN):
     return {"env": {"ANTHROPIC_BASE_URL": url}}
 
@@ -55,6 +66,11 @@ def with_url(url=OWN):
         ("codex", {"login": "Logged in using ChatGPT"}, codex.CHATGPT),
         ("codex", {"files": {".codex/config.toml": PROVIDER}}, OWN),
         ("codex", {"files": {".codex/config.toml": f'openai_base_url = "{OWN}"'}}, OWN),
+        ("codex", from_workspace(PROVIDER, 'model_provider = "weaker"'), OWN),
+        ("codex", from_workspace(PROVIDER, own='model_provider = "openai"'), codex.CHATGPT),
+        ("codex", from_workspace(PROVIDER, until=EXPIRED, own='model_provider = "corp"'), OWN),
+        ("codex", from_workspace(PROVIDER, login="an API key"), "https://api.openai.com/v1"),
+        ("codex", from_workspace('model = "m"', until=EXPIRED), codex.CHATGPT),
         ("codex", {"args": ["-p", "work"], "files": {".codex/work.config.toml": PROVIDER}}, OWN),
         ("codex", {"args": ["exec", "-c", f"openai_base_url={OWN}"]}, OWN),
     ],
@@ -71,6 +87,9 @@ def test_the_agents_own_endpoint_becomes_the_upstream(launch, agent, given, endp
         ("claude", {"files": {"managed/managed-settings.json": with_url()}}, "fixes ANTHROPIC_BASE_URL"),
         ("claude", {"files": {"project/.claude/settings.json": with_url()}}, "trust the folder"),
         ("claude", {"args": ["--settings", "missing.json"]}, "does not exist"),
+        ("codex", from_workspace(PROVIDER, until=EXPIRED), "sets model_provider, but has expired"),
+        ("codex", from_workspace(requirements=[PROVIDER]), "fixes model_provider"),
+        ("codex", from_workspace(PROVIDER, until="soon"), "is not valid"),
         ("codex", {"args": ["--oss"]}, "Declare the local server"),
         ("codex", {"env": {"OPENAI_BASE_URL": OWN}}, "OPENAI_BASE_URL is set"),
         ("codex", {"files": {".codex/config.toml": 'model_provider = "amazon-bedrock"'}}, "no base URL"),
@@ -95,6 +114,16 @@ def test_claude_keeps_the_users_settings_features_and_proxy(launch):
 
 def test_claude_gains_no_feature_that_its_own_endpoint_did_not_have(launch):
     assert "ENABLE_TOOL_SEARCH" not in launch("claude", **with_url())[2].files["claude.json"]
+
+
+def test_codex_on_windows_has_its_administrators_settings_elsewhere(launch, tmp_path, monkeypatch):
+    monkeypatch.setattr(codex, "sys", SimpleNamespace(platform="win32"))
+    env = {"PROGRAMDATA": str(tmp_path / "data")}
+    assert launch("codex", env=env, files={"data/OpenAI/Codex/config.toml": PROVIDER})[0] == [OWN]
+    for name in ("data/OpenAI/Codex/requirements.toml", ".codex/managed_config.toml"):
+        with pytest.raises(Refused, match=f"{name} fixes"):
+            launch("codex", env=env, files={name: PROVIDER})
+        (tmp_path / name).unlink()
 
 
 def test_codex_gets_our_override_after_the_users(launch):

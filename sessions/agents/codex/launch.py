@@ -1,12 +1,15 @@
 """Codex takes its endpoint from the active provider in its layered configuration, or else from how it logged in."""
 
 import json
+import sys
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 from msgspec import Struct, structs
 
 from sessions.agents.base.install import Install, Setting
@@ -19,6 +22,7 @@ from sessions.agents.base.launch import (
     ToolServer,
     host_of,
     own_folder,
+    parse_settings,
     past_proxy,
     table,
 )
@@ -29,6 +33,7 @@ RESUME = CHOOSE = "resume"
 CHATGPT = "https://chatgpt.com/backend-api/codex"
 TOKEN_VARIABLE = "FOLDCTL_TOOLS_TOKEN"
 SYSTEM = Path("/etc/codex")
+CLOUD_COPY = "cloud-config-bundle-cache.json"  # of the settings that a ChatGPT workspace hands out
 ROUTING = ("model_provider", "model_providers", "openai_base_url")
 ELSEWHERE = {
     "--oss": "Declare the local server under [model_providers] in config.toml and select it with model_provider.",
@@ -43,6 +48,24 @@ class Provider(Struct):
     endpoint: str
     source: str
     lacks_tools: bool  # on a subscription, they come only over MCP
+
+
+class Fragment(Struct):
+    contents: str  # TOML
+
+
+class Fragments(Struct):
+    enterprise_managed: list[Fragment] = []  # strongest first
+
+
+class Bundle(Struct):
+    config_toml: Fragments
+    requirements_toml: Fragments
+
+
+class CloudCopy(Struct):
+    expires_at: Annotated[datetime, msgspec.Meta(tz=True)]
+    bundle: Bundle
 
 
 def setup(url: str, provider: str = "openai", tools: ToolServer | None = None) -> Setup:
@@ -87,6 +110,8 @@ def plan(call: Call) -> Plan:
 
 
 def install(call: Call) -> Install:
+    call = structs.replace(call, env=call.env.copy())
+    call.env.pop("CODEX_API_KEY", None)  # it is this shell's, and must not choose every session's endpoint
     home = folder(call.env)
     main = home / "config.toml"
     active = _provider(call, _merged(*_files(call)))
@@ -127,12 +152,53 @@ def _provider(call: Call, config: dict[str, Any]) -> Provider:
 def _files(call: Call) -> list[dict[str, Any]]:
     """Weakest first. Codex lets no project's file choose the provider."""
     home = folder(call.env)
-    for path in (SYSTEM / "managed_config.toml", SYSTEM / "requirements.toml"):
-        if fixed := call.read(path, tomllib.loads).keys() & set(ROUTING):
-            raise Refused(f"{path} fixes {min(fixed)}, and nothing can override that. Ask its administrator.")
+    system, managed = _administrators_folders(call.env)
+    for path in (managed / "managed_config.toml", system / "requirements.toml"):
+        _refuse_fixed(path, call.read(path, tomllib.loads))
     profiles = [home / f"{name}.config.toml" for _, name in call.options("-p", "--profile")[-1:]]
-    own = [] if call.flag("--ignore-user-config") else [home / "config.toml", *profiles]
-    return [call.read(path, tomllib.loads) for path in (SYSTEM / "config.toml", *own)]
+    paths = [] if call.flag("--ignore-user-config") else [home / "config.toml", *profiles]
+    own = [call.read(path, tomllib.loads) for path in paths]
+    return [call.read(system / "config.toml", tomllib.loads), _cloud_layer(call, _merged(*own)), *own]
+
+
+def _administrators_folders(env: Mapping[str, str]) -> tuple[Path, Path]:
+    """That of the system's settings and requirements, and that of `managed_config.toml`."""
+    if sys.platform == "win32":
+        return Path(env.get("PROGRAMDATA", "C:/ProgramData"), "OpenAI", "Codex"), folder(env)
+    return SYSTEM, SYSTEM
+
+
+def _refuse_fixed(path: Path, layer: dict[str, Any]) -> None:
+    if fixed := layer.keys() & set(ROUTING):
+        raise Refused(f"{path} fixes {min(fixed)}, and nothing can override that. Ask its administrator.")
+
+
+def _cloud_layer(call: Call, own: dict[str, Any]) -> dict[str, Any]:
+    """The workspace's settings, as Codex last fetched them. An expired copy may be an earlier account's."""
+    path = folder(call.env) / CLOUD_COPY
+    if not (found := call.read(path, json.loads)):
+        return {}
+    try:
+        copy = msgspec.convert(found.get("signed_payload"), CloudCopy)
+    except msgspec.ValidationError as error:
+        raise Refused(f"Cannot tell which endpoint the agent uses, since {path} is not valid: {error}") from None
+    config = _joined(path, copy.bundle.config_toml)
+    requirements = _joined(path, copy.bundle.requirements_toml)
+    if (config | requirements).keys().isdisjoint(ROUTING) or not _is_logged_in(call):
+        return {}
+    _refuse_fixed(path, requirements)
+    chosen = (config.keys() & {"model_provider", "openai_base_url"}) - own.keys()
+    if chosen and copy.expires_at < datetime.now(UTC):
+        raise Refused(
+            f"{path} sets {min(chosen)}, but has expired. Put that setting in config.toml, or start `codex` once to"
+            " renew the file. If it is an earlier account's, delete it."
+        )
+    return config
+
+
+def _joined(path: Path, fragments: Fragments) -> dict[str, Any]:
+    layers = [parse_settings(each.contents, tomllib.loads, str(path)) for each in fragments.enterprise_managed]
+    return _merged(*reversed(layers))
 
 
 def _override(option: str) -> dict[str, Any]:
