@@ -16,7 +16,7 @@ from sessions.services.transfer import exports, handover
 from sessions.services.transfer.verification import verify
 from tests.logs.samples import Claude, eventful
 from tests.standin import Agent
-from tests.work import SMALL, session_of, settle, turn
+from tests.work import HISTORY_FOLD, SMALL, fold, session_of, settle, turn
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +86,11 @@ def test_an_export_that_is_not_whole_imports_nothing(folded, load, user, spoil, 
     assert not Content.objects.filter(owner=user).exists()
 
 
-def test_the_folder_has_every_message_and_tier(folded, tmp_path):
+def test_the_folder_has_every_message_and_tier(agent, provider, policy, user, tmp_path):
+    policy(**HISTORY_FOLD)  # each of its tiers points to the one before
+    for _ in range(2):
+        fold(agent, provider, user)
+    folded = session_of(user)
     files = exports.write_folder(folded, tmp_path)
     [archive] = (tmp_path / "archive").iterdir()
     assert [json.loads(line)["seq"] for line in archive.open()] == list(range(folded.messages.count()))

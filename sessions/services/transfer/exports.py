@@ -99,7 +99,7 @@ def from_json(model: type[Model], line: Json, link: Link) -> dict[str, Any]:
             value = datetime.fromisoformat(value).astimezone(UTC)
         elif (model, column.name) in VALUES and value != "":
             kind, compressed = VALUES[model, column.name]
-            packed = pack(msgspec.convert(value, kind))
+            packed = pack(msgspec.convert(value, kind, str_keys=True))  # JSON has no other keys
             value = compress(packed) if compressed else packed
         elif isinstance(column, BinaryField):
             value = base64.b64decode(value, validate=True)
