@@ -9,6 +9,7 @@ from ninja import Field, Query, Router, Schema
 from sessions.agents.base.client import Client
 from sessions.api.base import Called, Text
 from sessions.protocols.jsonbytes import dumps
+from sessions.services import database
 from sessions.services.proxy import tickets
 
 router = Router(tags=["prepare and report"])
@@ -51,7 +52,8 @@ def prepare(
 ) -> HttpResponse:
     """Archive a provider request, which holds your whole history, and get the one to send in its place."""
     client = Client(sender.agent.lower(), sender.key, sender.key)
-    made = tickets.prepare(request.auth, protocol, request.read(), client, sender.upstream, sender.view)
+    with database.promptly():
+        made = tickets.prepare(request.auth, protocol, request.read(), client, sender.upstream, sender.view)
     about = dumps({"ticket": made.ticket, "session": made.session, "branch": made.branch, "prompt": made.prompt})
     # The body is spliced in unparsed, so that it keeps the client's bytes.
     return HttpResponse(b'%s,"body":%s}' % (about[:-1], made.body), "application/json")
@@ -62,4 +64,5 @@ def report(request: Called, ticket: Text, status: Annotated[int, Field(ge=200, l
     """Hand over the provider's answer to a prepared request: its reply, its stream, or its error with `status`."""
     idle_timer = cast(ASGIRequest, request).scope["state"]["idle_timer"]
     streamed = request.content_type == "text/event-stream"
-    return tickets.report(request.auth, ticket, status, request.read(), streamed, idle_timer)
+    with database.promptly():
+        return tickets.report(request.auth, ticket, status, request.read(), streamed, idle_timer)

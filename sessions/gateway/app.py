@@ -24,6 +24,7 @@ from sessions.gateway.upstream import Upstream
 from sessions.models import Request, Token
 from sessions.protocols.jsonbytes import Malformed
 from sessions.protocols.wire import Endpoint, Wire
+from sessions.services import database
 from sessions.services.accounts import tokens
 from sessions.services.policy.transport import Transport
 from sessions.services.proxy import admission, provider_keys
@@ -93,7 +94,7 @@ class Gateway:
             self.timers.set(exchange.idle_timer)
 
     async def _blocking(self, function: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self.threads, function, *arguments)
+        return await asyncio.get_running_loop().run_in_executor(self.threads, database.promptly()(function), *arguments)
 
 
 def _check(client: Downstream, token: str, path: str) -> None:
@@ -108,6 +109,7 @@ def _check(client: Downstream, token: str, path: str) -> None:
         raise Failure(400, "A path may not contain `..`.")
 
 
+@database.promptly()
 def _open(client: Downstream, token: str, name: str, route: tuple[Wire, Endpoint] | None, body: bytes) -> Opened:
     try:
         if not (admitted := admission.admit(token, name)):
@@ -130,6 +132,7 @@ def _open(client: Downstream, token: str, name: str, route: tuple[Wire, Endpoint
     return Opened(base, exchange, body, ours)
 
 
+@database.promptly()
 def _abandon(opening: "Future[Opened]") -> None:
     if exchange := opening.result().exchange:
         exchange.close(Request.CLIENT_LEFT)

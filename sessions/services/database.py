@@ -2,19 +2,59 @@
 
 The latter are for the request path and bulk import, where the ORM would cost more than the database. Elsewhere, use
 the ORM.
+
+Writers are of two kinds. Short ones queue, and on a busy machine the queue is only slow, so a request waits in it. A
+long one, such as a vacuum or another program, locks the database from outside the queue, and a request goes on
+without it.
 """
 
 import selectors
+import sqlite3
 import threading
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any, NamedTuple
 
-from django.db import DEFAULT_DB_ALIAS, connection, connections, models, transaction
+from django.apps import apps
+from django.conf import settings
+from django.db import DEFAULT_DB_ALIAS, Error, OperationalError, connection, connections, models, transaction
+from django.db.backends.signals import connection_created
+from django.dispatch import receiver
+from filelock import FileLock, Timeout
 
 SQLITE = connection.vendor == "sqlite"
-_writer = threading.RLock() if SQLITE else nullcontext()  # SQLite waits in long sleeps; a lock wakes the next at once
+ROWS_AT_ONCE = 500  # for one transaction of a long job: some hundredths of a second
+# All in seconds.
+REQUEST_WAIT = 0.5  # for a long writer; enough for a stray statement, or the vacuum of a small database
+OTHER_WAIT = 120  # for a long writer, when no agent is waiting; enough for the vacuum of several gigabytes
+QUEUE_WAIT = 4  # short transactions take this long only if a process was suspended in the middle of one
+RETRY = 0.02  # between two looks at a database that a long writer has locked
+POLL = 0.001  # between two looks at a lock file, which cannot wake whoever waits for it
+LOCK_NOT_AVAILABLE = "55P03"  # PostgreSQL's code for a wait that has timed out
+
+# The queue on SQLite, among threads and then among processes. Whoever is next holds `next` while waiting for `turn`,
+# so a job that has just had its turn cannot take another first.
+_next = threading.Lock()
+_turn = threading.Lock()
+_next_process = FileLock(settings.FOLDCTL_HOME / "write-next.lock", mode=0o600)
+_process_turn = FileLock(settings.FOLDCTL_HOME / "write.lock", mode=0o600)
+
+
+class Busy(OperationalError):
+    def __init__(self) -> None:
+        super().__init__("Another writer is holding the database.")
+
+
+class Writer(threading.local):
+    prompt = False  # an agent is waiting for this thread
+    gave_up = False  # and has waited once already
+    rests_until = 0.0
+    limited: object = None  # the connection to PostgreSQL, if it waits for locks only as long as a request does
+
+
+_writer = Writer()
 
 
 class Statement(NamedTuple):
@@ -25,12 +65,152 @@ class Statement(NamedTuple):
 
 
 @contextmanager
-def writing() -> Iterator[None]:
-    """Keep it short: on SQLite, every other writer waits."""
-    if not SQLITE:
-        _drop_if_closed()
-    with _writer, transaction.atomic():
+def promptly() -> Iterator[None]:
+    """For work that an agent waits for. A long writer makes it fail soon, as if the database were away."""
+    _writer.prompt = True
+    try:
+        with suppress(Error):  # the work will meet the same error, and knows what to do
+            _limit_lock_waits()
         yield
+    finally:
+        _writer.prompt = False
+        _writer.gave_up = False
+
+
+@contextmanager
+def writing(held: "threading.RLock | None" = None, long: bool = False) -> Iterator[None]:
+    """One transaction. On SQLite every other writer waits, so keep it short; a run of them lets others in between.
+
+    `held` is a lock of the caller's, which is let go while a long writer is waited for. Say `long` if the work takes
+    seconds and cannot be split.
+    """
+    if connection.in_atomic_block:
+        with transaction.atomic():
+            yield
+    elif _writer.gave_up:
+        raise Busy
+    else:
+        with _on_sqlite(held, long) if SQLITE else _on_postgresql():
+            yield
+
+
+@contextmanager
+def _on_sqlite(held: "threading.RLock | None", long: bool) -> Iterator[None]:
+    if not _writer.prompt and (rest := _writer.rests_until - time.monotonic()) > 0:
+        _sleep(rest, held)
+    patience = REQUEST_WAIT if _writer.prompt else OTHER_WAIT
+    with ExitStack() as turn, ExitStack() as begun:
+        while True:
+            if not _take_turn(turn):
+                patience -= QUEUE_WAIT
+            elif _begin(begun):
+                break
+            turn.close()
+            patience -= RETRY
+            if patience < 0:
+                _writer.gave_up = _writer.prompt
+                raise Busy
+            _sleep(RETRY, held)
+        if long:
+            turn.close()
+        else:
+            turn.callback(_make_way, time.monotonic())
+        yield
+
+
+def _take_turn(turn: ExitStack) -> bool:
+    """Returns False if the queue has stalled. Closing `turn` gives up whatever was taken."""
+    deadline = time.monotonic() + QUEUE_WAIT
+
+    def left() -> float:
+        return max(0, deadline - time.monotonic())
+
+    if not _next.acquire(timeout=left()):
+        return False
+    try:
+        if not _turn.acquire(timeout=left()):
+            return False
+        turn.callback(_turn.release)
+    finally:
+        _next.release()
+    try:
+        with _next_process.acquire(left(), POLL):
+            turn.enter_context(_process_turn.acquire(left(), POLL))
+    except Timeout:
+        return False
+    return True
+
+
+def _begin(begun: ExitStack) -> bool:
+    """Returns False if a long writer has the database. SQLite must not wait for it, or the queue would wait too."""
+    try:
+        with sqlite_waiting(0):
+            begun.enter_context(transaction.atomic())
+    except OperationalError as error:
+        if getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY:
+            return False
+        raise
+    return True
+
+
+@contextmanager
+def sqlite_waiting(seconds: float) -> Iterator[None]:
+    """For how long SQLite itself waits for a lock."""
+    fetch(f"PRAGMA busy_timeout={round(seconds * 1000)}")
+    try:
+        yield
+    finally:
+        fetch(f"PRAGMA busy_timeout={connection.settings_dict['OPTIONS']['timeout'] * 1000}")
+
+
+def _make_way(began: float) -> None:
+    """A job that has kept others waiting leaves them as much time as it took, so that all of them get through."""
+    if not _writer.prompt and (_next.locked() or _is_taken(_next_process)):
+        now = time.monotonic()
+        _writer.rests_until = now + min(now - began, REQUEST_WAIT)
+
+
+def _is_taken(lock: FileLock) -> bool:
+    with suppress(Timeout), lock.acquire(0):
+        return False
+    return True
+
+
+def _sleep(seconds: float, held: "threading.RLock | None") -> None:
+    with ExitStack() as afterwards:
+        if held:
+            held.release()
+            afterwards.callback(held.acquire)
+        time.sleep(seconds)
+
+
+@contextmanager
+def _on_postgresql() -> Iterator[None]:
+    """Here a long writer locks tables, and a short one only rows."""
+    _drop_if_closed()
+    _limit_lock_waits()
+    try:
+        with transaction.atomic():
+            if _writer.prompt:
+                fetch(f"LOCK {_tables()} IN ROW EXCLUSIVE MODE; SET LOCAL lock_timeout = '{QUEUE_WAIT}s'")
+            yield
+    except OperationalError as error:
+        _writer.gave_up = _writer.prompt and getattr(error.__cause__, "sqlstate", "") == LOCK_NOT_AVAILABLE
+        raise
+
+
+@receiver(connection_created)
+def _limit_lock_waits(**_: object) -> None:
+    """PostgreSQL's readers wait for a vacuum too. The setting stays, so a gateway's thread makes it only once."""
+    if SQLITE or not (driver := connection.connection) or _writer.prompt == (_writer.limited is driver):
+        return
+    fetch(f"SET lock_timeout = '{REQUEST_WAIT}s'" if _writer.prompt else "RESET lock_timeout")
+    _writer.limited = driver if _writer.prompt else None
+
+
+@cache
+def _tables() -> str:
+    return ", ".join(model._meta.db_table for model in apps.get_app_config("agent_sessions").get_models())
 
 
 def reconnect() -> None:

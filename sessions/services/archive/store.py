@@ -60,15 +60,16 @@ def editing(session_id: int) -> Iterator[SessionState]:
     """One transaction on a session, alone among all processes. If it fails, memory goes back too. Do not nest it."""
     state = loaded(session_id)
     with state.lock:
-        state.begin()
         try:
-            with database.writing():
+            with database.writing(state.lock):
+                state.begin()
                 _confirm(state, database.fetch(LOCKED_VERSION, [session_id]))
                 state.begin_version()
                 yield state
                 state.finish()
         except BaseException:
-            state.roll_back()
+            if state.editing:
+                state.roll_back()
             raise
         finally:
             state.editing = False
