@@ -19,7 +19,7 @@ from sessions.agents.opencode import speech as opencode
 from sessions.agents.pi import speech as pi
 from sessions.agents.standing import standing_name
 from sessions.engine.history.messages import Block, Parsed, Role
-from sessions.engine.history.speech import Speaker, Utterance
+from sessions.engine.history.speech import Speaker, TaskEvent, Utterance
 
 AGENTS = [claude.CHANNELS, codex.CHANNELS, opencode.CHANNELS, pi.CHANNELS, dsh.CHANNELS]
 MESSAGES = [read for agent in AGENTS for read in agent.messages]
@@ -28,6 +28,7 @@ ITEMS = [read for agent in AGENTS for read in agent.items]
 REFUSALS = [refusal for agent in AGENTS for refusal in agent.refusals]
 CALLS = {tool: read for agent in AGENTS for tool, read in agent.calls.items()}
 RESULTS = {tool: read for agent in AGENTS for tool, read in agent.results.items()}
+TASKS = {tool: readers for agent in AGENTS for tool, readers in agent.tasks.items()}
 NEIGHBOURS = [agent.neighbours for agent in AGENTS if agent.neighbours]
 OPENING = "<system-reminder>"
 CLOSING = "</system-reminder>"
@@ -41,6 +42,15 @@ def utterances(role: Role, block: Block, call: Block | None = None) -> list[Utte
     """The block's text by speaker, in order. `call` is the call that a result answers."""
     spoken = _spoken(role, block, call)
     return [each for each in (doubted(spoken) if block.doubtful else spoken) if each.text and not each.text.isspace()]
+
+
+def task_events(role: Role, block: Block, call: Block | None = None) -> list[TaskEvent]:
+    """What the client says in the block about work in the background. `call` is the call that a result answers."""
+    if block.kind == "result" and call:
+        return [event for read in TASKS.get(call.tool, ()) for event in read(block.text, call)]
+    if block.kind == "text" and role in ("user", "system"):
+        return claude.notified(block.text)
+    return []
 
 
 def annotated(parsed: Parsed, synthetic: bool = False) -> Parsed:

@@ -8,10 +8,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from sessions.engine.history.messages import Block, digest
-from sessions.engine.history.speech import Speaker, Topic, Utterance
+from sessions.engine.history.speech import Speaker, TaskEvent, Topic, Utterance
 from sessions.protocols.jsonbytes import Json, Malformed, loads
 
 Reader = Callable[[str], list[Utterance]]  # returns nothing for a text that it does not recognise
+TaskReader = Callable[[str, Block], list[TaskEvent]]  # is given a result and the call that it answers
 PLAN_MODE = "plan mode"
 BYSTANDERS: tuple[Speaker, ...] = ("notice", "tool")
 SUBJECT_CHARS = 300
@@ -41,6 +42,26 @@ class Wording:
         return [spoken[name] for name in groups if name in spoken]
 
 
+class Status:
+    """A reader for a result that starts with a pattern, whose group `id` names a task.
+
+    Without that group, the call names the task in one of its `arguments`.
+    """
+
+    def __init__(self, pattern: str, running: bool, arguments: Sequence[str] = ()) -> None:
+        self.pattern = re.compile(pattern)
+        self.running = running
+        self.arguments = arguments
+
+    def __call__(self, text: str, call: Block) -> list[TaskEvent]:
+        if not (found := self.pattern.match(text)):
+            return []
+        if not self.arguments:
+            return [TaskEvent(found["id"], self.running)]
+        given = json_object(call.text)
+        return [TaskEvent(str(given[name]), self.running) for name in self.arguments if name in given]
+
+
 class Wrapper(Struct, frozen=True):
     """A stretch that starts a line, and may share its block with the user's words."""
 
@@ -66,6 +87,7 @@ class Channels(Struct, frozen=True, kw_only=True):
     refusals: Sequence[Refusal] = ()
     calls: Mapping[str, Callable[[Json], list[Utterance]]] = {}  # by tool, given the arguments
     results: Mapping[str, Callable[[str, Json], list[Utterance]]] = {}  # by tool, given the result and the arguments
+    tasks: Mapping[str, Sequence[TaskReader]] = {}  # by tool
     neighbours: Callable[[list[Block]], None] | None = None  # attributes blocks that only an earlier block explains
 
 

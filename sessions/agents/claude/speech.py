@@ -10,6 +10,7 @@ from sessions.agents.base.channels import (
     PLAN_MODE,
     Channels,
     Refusal,
+    Status,
     Wording,
     Wrapper,
     first,
@@ -21,7 +22,7 @@ from sessions.agents.base.channels import (
     tagged,
 )
 from sessions.engine.history.messages import Block
-from sessions.engine.history.speech import Topic, Utterance
+from sessions.engine.history.speech import TaskEvent, Topic, Utterance
 from sessions.protocols.jsonbytes import Json
 
 AUTO_MODE = "auto mode"
@@ -34,6 +35,9 @@ LAUNCHED_SKILL = re.compile(r"Launching skill: (\S{1,200})(?:\Z|\n\n<system-remi
 NO_PROMPT = ("<system-reminder>", "The user sent ", "[Request interrupted", "[Tool call refused")
 APPROVED_PLAN = re.compile(r"\n## Approved Plan[^\n]{0,40}:\n")
 REPORT_FOOTER = re.compile(r"\nagentId: \w+ \([^\n]{0,200}(?:\n<usage>[^<]{0,200}</usage>)?\s*\Z")
+NOTIFIED = re.compile(
+    r"(?:<system-reminder>\n)?<task-notification>\n<task-id>(?P<id>[^<]+)</task-id>\n(?:<[\w-]+>[^<]*</[\w-]+>\n){0,3}<status>"
+)
 # These repeat, as a block of the user's, what the result before them says.
 ECHOED_REFUSAL = Wording(r"\[Tool call refused by user\] (?P<text>.*)", "user", "refusal")
 ECHOED_PLAN = Wording(r"\[Plan [^\]\n]{0,60}approved by user\]\n(?P<text>.*)", "user", "plan")
@@ -115,6 +119,11 @@ def _notification(text: str) -> list[Utterance]:
         return [Utterance("tool" if "<event>" in text else "notice", text)]
     summary = head.partition("<summary>")[2].partition("</summary>")[0]
     return [Utterance("notice", summary), report(rest.rsplit("</result>", 1)[0])]
+
+
+def notified(text: str) -> list[TaskEvent]:
+    found = NOTIFIED.match(text)
+    return [TaskEvent(found["id"], running=False)] if found else []
 
 
 def _logged(text: str) -> list[Utterance]:
@@ -230,6 +239,11 @@ CHANNELS = Channels(
         "ExitPlanMode": _approval,
         "Agent": _sub_agent,
         "Task": _sub_agent,
+    },
+    tasks={
+        "Bash": [Status(r"Command running in background with ID: (?P<id>\w+)", running=True)],
+        "Agent": [Status(r"Async agent launched[^\n]*\nagentId: (?P<id>\w+)", running=True)],
+        "Task": [Status(r"Async agent launched[^\n]*\nagentId: (?P<id>\w+)", running=True)],
     },
     neighbours=_neighbours,
 )

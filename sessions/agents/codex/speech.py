@@ -6,6 +6,7 @@ from sessions.agents.base.channels import (
     PLAN_MODE,
     Channels,
     Refusal,
+    Status,
     Wording,
     Wrapper,
     answered,
@@ -24,6 +25,9 @@ from sessions.engine.history.speech import Utterance
 from sessions.protocols.jsonbytes import Json
 
 GOAL = re.compile(r'<codex_internal_context source="user_goal">\nUser set the goal: "(.*)"\n')
+HEADER = r"(?:Chunk ID: \w+\n)?Wall time: [\d.]+ seconds\n"
+RUNS = Status(HEADER + r"Process running with session ID (?P<id>\d+)\n", running=True)
+EXITED = Status(HEADER + r"Process exited with code ", running=False, arguments=["session_id"])
 LATE_ANSWER = "<send_user_message_question_reply>"
 LATE_ANSWER_END = "\n</send_user_message_question_reply>"
 # The user approves a plan with the next message, "Implement the plan." Each proposal replaces the one before.
@@ -124,4 +128,5 @@ CHANNELS = Channels(
         "wait_agent": _waited,
         "close_agent": lambda text, _: _reports(json_object(text).get("previous_status")),
     },
+    tasks={"exec_command": [RUNS], "write_stdin": [RUNS, EXITED]},
 )

@@ -28,3 +28,10 @@ class Utterance(Struct, frozen=True):
     topic: Topic = ""
     proven: bool = True  # False where a tool's output or a document could have forged it; then it has no subject
     subject: str = ""  # of several utterances on one subject, such as one mode, only the newest holds
+
+
+class TaskEvent(Struct, frozen=True):
+    """The client's word that a background command, monitor or sub-agent runs, or has ended."""
+
+    id: str  # as the model must spell it to poll, message or stop the task
+    running: bool
