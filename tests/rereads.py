@@ -3,7 +3,7 @@
 from sessions.services.policy import policies
 from sessions.services.revisions import reviews
 from tests.standin import Call, Reply
-from tests.work import HISTORY_FOLD, session_of
+from tests.work import session_of
 
 FILES = [f"src/part{n}.py" for n in range(10, 26)]
 
@@ -28,8 +28,8 @@ class Reader:
         self.agent = agent
         self.provider = provider
         self.user = user
-        by_hand = {"mode": "review", "trigger_tokens": 10**6, "target_tokens": 1, "keep_recent": 2}
-        policies.save(user.pk, policies.layer(user.pk) | HISTORY_FOLD | by_hand)
+        by_hand = {"mode": "review", "short_session_steps": 10**6}
+        policies.save(user.pk, policies.layer(user.pk) | by_hand)
 
     def do(self, *calls):
         """A turn with one call in each step."""

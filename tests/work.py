@@ -6,13 +6,13 @@ from sessions.models import Event, Job, Revision, Session
 from tests.server import until
 from tests.standin import Call, Reply
 
-# The default policy, in a window where about nine steps bring a fold. Only a test of a preset folds under another.
+# The default policy, in a window where about nine steps bring a fold. Tests fold under this if they can.
 SMALL = {"window": 20_000}
-# The history-fold preset's planner and its index of one line per message, with thresholds that a few steps reach.
-HISTORY_FOLD = {
-    "timing": "threshold", "index": "sampled", "trigger_tokens": 12_000, "target_tokens": 6_000, "keep_recent": 4,
-    "min_fold_messages": 2, "min_fold_tokens": 1_000, "index_max_chars": 4_000,
-}  # fmt: skip
+# The default policy in the model's own window, for a test in which the whole history must still fit.
+LOW_TRIGGER = {"window": None, "trigger_tokens": 12_000, "target_tokens": 6_000}
+# The two plugins' presets in the same window, which history-fold's own minimums would exceed.
+HISTORY_FOLD = SMALL | {"preset": "history-fold", "keep_recent": 4, "min_fold_messages": 2, "min_fold_tokens": 1_000}
+FOLD_CONTEXT = SMALL | {"preset": "fold-context"}
 MOST_TURNS = 20  # enough to fill the small window several times
 _topics = itertools.count()
 
@@ -61,6 +61,11 @@ def revisions(user, **filters):
 
 def events(user, *marks):
     return list(Event.objects.filter(session__owner=user, kind__in=marks).order_by("pk"))
+
+
+def in_results(text, request):
+    """Whether a tool result that is still in its place holds the text. An index that quotes it does not count."""
+    return any(text in result for result in request.results.values())
 
 
 def extends(later, earlier):

@@ -13,7 +13,7 @@ from sessions.models import Request
 from sessions.services.policy import catalog
 from sessions.services.policy.providers import Model
 from tests.standin import Agent, Call, Reply
-from tests.work import HISTORY_FOLD, settle
+from tests.work import settle
 
 OPUS = "claude-opus-5-5"
 HAIKU = "claude-haiku-4-5"
@@ -98,9 +98,7 @@ class Pair:
 
 @pytest.fixture
 def pair(make_agent, provider, user, policy):
-    policy(
-        **HISTORY_FOLD | {"trigger_tokens": 50_000, "target_tokens": 30_000, "keep_recent": 2, "index_max_chars": 1_000}
-    )
+    policy(trigger_tokens=50_000, target_tokens=30_000)  # a small window would also be the baseline's
     return Pair(make_agent, provider, user)
 
 

@@ -12,12 +12,12 @@ from sessions.services.revisions import reviews
 from sessions.services.tools import expand_tool, search_tool
 from sessions.services.transfer import verification
 from tests.standin import Broken, Call, Cut, Refused, Reply, Status
-from tests.work import HISTORY_FOLD, extends, revisions, session_of, settle, step, turn
+from tests.work import SMALL, extends, in_results, revisions, session_of, settle, step, turn
 
 
 @pytest.fixture(autouse=True)
 def valid_throughout(policy, provider, user):
-    policy(**HISTORY_FOLD)
+    policy(**SMALL)
     yield
     assert provider.refusals == []
     for session in Session.objects.filter(owner=user):
@@ -85,7 +85,7 @@ def test_a_rewind_into_a_fold_shows_history_as_it_was(agent, provider, user):
     fold(agent, provider, user)
     agent.rewind(3)
     agent.say("Another way.")
-    assert "early0-0 line 149" in provider.last.text
+    assert in_results("early0-0 line 149", provider.last)
     assert "[fold-index]" not in provider.last.text
     assert len(provider.last.of("thinking")) == 4
     assert found(user, "early2-0 line 1") == []

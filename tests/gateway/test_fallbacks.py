@@ -14,7 +14,7 @@ from sessions.services.reports import inspections
 from sessions.services.revisions import reviews
 from sessions.services.transfer import verification
 from tests.standin import PROTOCOLS, Agent, Call, Provider, Refused, Reply, Status, chat, messages, responses
-from tests.work import HISTORY_FOLD, events, extends, revisions, session_of, settle, step, turn
+from tests.work import LOW_TRIGGER, SMALL, events, extends, revisions, session_of, settle, step, turn
 
 DIALECTS = {dialect.NAME: dialect for dialect in (messages, chat, responses)}
 LOOK = Reply("Let me look.", calls=[Call("context_search", {"query": "line 3"})])
@@ -48,7 +48,7 @@ def test_refused_stream_options_are_left_out_from_then_on_until_forgotten(make_a
 
 
 def test_refused_cache_marks_go_and_the_fold_stays(agent, provider, policy, user):
-    policy(**HISTORY_FOLD)
+    policy(**SMALL)
     provider.objects_to = lambda request: request.raw.count(b"cache_control") > 2
     turn(agent, provider, steps=9)
     settle(user)
@@ -210,7 +210,7 @@ def test_an_unexplained_refusal_folds_no_paused_session_far_below_its_limit(make
 
 
 def test_a_request_sent_as_it_came_loses_thinking_that_the_model_was_seen_to_bind(make_agent, provider, policy, user):
-    policy(**HISTORY_FOLD)
+    policy(**LOW_TRIGGER)
     agent = make_agent(model="house-model")
     turn(agent, provider, steps=10)
     settle(user)
@@ -282,7 +282,7 @@ def assert_shown_as_received(row, request, respelled):
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_nothing_succeeds_only_directly(make_agent, provider, policy, user, protocol, seed):
     chance = random.Random(f"{protocol} {seed}")
-    policy(**HISTORY_FOLD | {"trigger_tokens": 6_000, "target_tokens": 3_000, "notice_min_tokens": 500})
+    policy(trigger_tokens=6_000, target_tokens=3_000, notice_min_tokens=500)  # the whole history must still fit
     rules = [RULES[name] for name in (list(RULES)[seed % len(RULES)], chance.choice(list(RULES)))]
     provider.objects_to = lambda request: any(rule(request) for rule in rules)
     provider.binds = False

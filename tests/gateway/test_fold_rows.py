@@ -12,15 +12,13 @@ from sessions.services.retention import deletion
 from sessions.services.revisions import reviews
 from sessions.services.transfer.verification import verify
 from tests.standin import Call, Reply
-from tests.work import HISTORY_FOLD, session_of, settle, turn
+from tests.work import session_of, settle, turn
 
 
 @pytest.fixture
 def session(agent, provider, summarizer, policy, user):
     """Revision 1 folds, 2 releases a result, and 3 summarizes."""
-    policy(
-        **HISTORY_FOLD | {"trigger_tokens": 100_000, "target_tokens": 2_000, "keep_recent": 2, "release_at_once": True}
-    )
+    policy(keep_recent=2, release_at_once=True)
     turn(agent, provider, steps=3)
     session = session_of(user)
     reviews.approve(reviews.dry_run(session.pk, user), user)
@@ -99,7 +97,6 @@ def test_verify_notices_rows_that_disagree_with_the_ledger(session):
 
 
 def test_an_automatic_revision_that_is_replaced_unseen_leaves_no_rows(agent, provider, policy, user):
-    policy(**HISTORY_FOLD | {"trigger_tokens": 100_000})
     turn(agent, provider, steps=9)
     policy(trigger_tokens=12_000)
     agent.say("Next.")

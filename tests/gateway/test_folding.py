@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -10,12 +11,26 @@ from sessions.services.policy import policies
 from sessions.services.revisions import reviews
 from sessions.services.tools import expand_tool, search_tool
 from tests.standin import Refused as Rejected
-from tests.work import HISTORY_FOLD, events, extends, revisions, session_of, settle, step, turn
+from tests.work import (
+    HISTORY_FOLD,
+    LOW_TRIGGER,
+    SMALL,
+    events,
+    extends,
+    fold,
+    in_results,
+    revisions,
+    session_of,
+    settle,
+    step,
+    turn,
+    work_until,
+)
 
 
 @pytest.fixture(autouse=True)
 def small(policy):
-    policy(**HISTORY_FOLD)
+    policy(**SMALL)
 
 
 def grow(agent, provider, user):
@@ -30,7 +45,7 @@ def test_the_request_after_a_fold_is_small_and_keeps_the_opening_task(agent, pro
     assert provider.last.tokens < max(request.tokens for request in provider.requests) * 0.8
     assert "[fold-index] seqs=" in provider.last.text
     assert "Port the parser, and keep the old flags." in provider.last.text
-    assert "early0 line 149" not in provider.last.text
+    assert not in_results("early0 line 149", provider.last)
 
 
 def test_requests_extend_each_other_between_revisions(agent, provider, user):
@@ -47,7 +62,7 @@ def test_every_folded_message_is_reachable_through_the_tiers(agent, provider, us
         turn(agent, provider, steps=4)
         settle(user)
     snapshot = snapshots.snapshot(session_of(user).pk)
-    waiting = [provider.last.text.split("tier=")[1].split()[0]]
+    waiting = re.findall(r"^\[fold-index\] .*tier=(\S+)", provider.last.text, re.MULTILINE)
     listed = ""
     while waiting:
         text = expand_tool.expand(snapshot, expand_tool.Expand(waiting.pop(), limit=16_000)).fields["text"]
@@ -72,7 +87,8 @@ def test_review_changes_nothing_until_a_person_approves(agent, provider, user, p
     assert [event.by for event in events(user, "approved", "folded")] == [user.username] * 2
 
 
-def test_undo_restores_history_and_the_planner_leaves_it_alone(agent, provider, user):
+def test_undo_restores_history_and_the_planner_leaves_it_alone(agent, provider, user, policy):
+    policy(**LOW_TRIGGER)
     grow(agent, provider, user)
     agent.say("Next.")
     settle(user)
@@ -82,16 +98,14 @@ def test_undo_restores_history_and_the_planner_leaves_it_alone(agent, provider, 
     for _ in range(2):
         turn(agent, provider, steps=1)
         settle(user)
-    assert "early0 line 149" in provider.last.text
+    assert in_results("early0 line 149", provider.last)
     assert "[fold-index]" not in provider.last.text
     assert provider.refusals == []
     assert events(user, "idle")[-1].reason == "paused"
 
 
 def test_undo_is_newest_first_and_must_fit(agent, provider, user, policy):
-    while len(applied := revisions(user, state="applied")) < 2:
-        turn(agent, provider, steps=4)
-        settle(user)
+    applied = [fold(agent, provider, user) for _ in range(2)]
     with pytest.raises(Stale, match="first"):
         reviews.undo(applied[0], user)
     policy(window=provider.last.tokens + 2_000)
@@ -100,7 +114,7 @@ def test_undo_is_newest_first_and_must_fit(agent, provider, user, policy):
 
 
 def test_a_rejected_proposal_cannot_be_approved_and_is_not_made_again_at_once(agent, provider, user, policy):
-    policy(mode="review")
+    policy(**LOW_TRIGGER, mode="review")
     grow(agent, provider, user)
     [proposal] = revisions(user)
     reviews.reject(proposal, user)
@@ -122,8 +136,8 @@ def test_a_pin_makes_a_proposal_stale_and_survives_the_next_fold(agent, provider
         reviews.approve(proposal, user)
     reviews.approve(reviews.dry_run(session.pk, user), user)
     agent.say("Next.")
-    assert "early1 line 149" in provider.last.text
-    assert "early0 line 149" not in provider.last.text
+    assert in_results("early1 line 149", provider.last)
+    assert not in_results("early0 line 149", provider.last)
     assert provider.refusals == []
 
 
@@ -160,6 +174,14 @@ def test_review_warns_near_the_limit_and_folds_there_if_allowed(agent, provider,
     policy(emergency_folds=True)
     turn(agent, provider, steps=6)
     assert [revision.cause for revision in revisions(user, state="applied")] == ["limit"]
+
+
+def test_a_long_session_folds_far_below_its_trigger_once_that_pays(agent, provider, user):
+    policies.save(user.pk, {})
+    revision = work_until(lambda: revisions(user, state="applied"), agent, provider, user)[0]
+    assert revision.cause == "waste"
+    assert max(request.tokens for request in provider.requests) < session_of(user).limit / 4
+    assert "[fold-index]" in provider.last.text and provider.refusals == []
 
 
 def test_folds_come_in_time_for_a_provider_that_counts_more(make_agent, provider, user):
@@ -217,18 +239,19 @@ def test_each_decision_carries_its_thresholds_and_their_sources(agent, provider,
     lines = [decision_log.as_json(event) for event in events(user, "profile", "idle", "folding", "folded")]
     assert {line["mark"] for line in lines} == {"profile", "idle", "folding", "folded"}
     assert {(line["trigger"], line["trigger_source"], line["window"]) for line in lines} == {
-        (12_000, "absolute", 10**6)
+        (int(session_of(user).limit * 0.75), "ratio", SMALL["window"])
     }
     assert sum(line["mark"] == "profile" for line in lines) == len(provider.requests)
 
 
 def test_no_safe_cut_is_recorded_when_everything_is_recent(agent, provider, user, policy):
-    policy(keep_recent=500)
+    policy(**HISTORY_FOLD | LOW_TRIGGER | {"keep_recent": 500})
     grow(agent, provider, user)
     assert {event.reason for event in events(user, "no-safe-cut")} == {"all_recent"}
 
 
 def test_an_unknown_model_folds_by_the_absolute_thresholds(make_agent, provider, user):
+    policies.save(user.pk, LOW_TRIGGER)
     agent = make_agent(model="my-local-model")
     provider.binds = False
     grow(agent, provider, user)
@@ -238,7 +261,7 @@ def test_an_unknown_model_folds_by_the_absolute_thresholds(make_agent, provider,
 
 
 def test_the_files_hold_tool_results_and_the_fold_names_them(agent, provider, user, policy):
-    policy(preset="history-fold")
+    policy(**HISTORY_FOLD)
     grow(agent, provider, user)
     agent.say("Next.")
     files = fold_files.paths(session_of(user).pk)
@@ -254,17 +277,17 @@ def block(path):
 
 
 def test_a_failed_archive_file_stops_the_fold(agent, provider, user, policy):
-    policy(preset="history-fold")
+    policy(**HISTORY_FOLD)
     agent.say("Start.")
     block(fold_files.paths(session_of(user).pk).archive)
     grow(agent, provider, user)
     agent.say("Next.")
     assert events(user, "archive-failed")
-    assert "early0 line 149" in provider.last.text
+    assert in_results("early0 line 149", provider.last)
 
 
 def test_a_failed_tier_file_does_not(agent, provider, user, policy):
-    policy(preset="history-fold")
+    policy(**HISTORY_FOLD)
     agent.say("Start.")
     files = fold_files.paths(session_of(user).pk)
     block(files.tiers)
@@ -274,7 +297,8 @@ def test_a_failed_tier_file_does_not(agent, provider, user, policy):
     assert f"file={files.archive}" in provider.last.text
 
 
-def test_savings_are_net_and_start_out_negative(agent, provider, user):
+def test_savings_are_net_and_start_out_negative(agent, provider, user, policy):
+    policy(**LOW_TRIGGER)
     provider.script(step(), "Done.")
     agent.say("Start.")
     assert session_of(user).baseline_cost < session_of(user).cost

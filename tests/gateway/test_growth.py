@@ -15,12 +15,12 @@ from sessions.services.archive import store
 from sessions.services.policy import catalog
 from sessions.services.proxy.exchange import begin
 from tests.standin.voices import VOICES
-from tests.work import HISTORY_FOLD
+from tests.work import SMALL
 
 
 @pytest.fixture(autouse=True)
 def folding(policy):
-    policy(**HISTORY_FOLD)
+    policy(**SMALL)
 
 
 def weight_after(steps, user, protocol, client, habit):

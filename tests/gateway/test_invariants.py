@@ -5,11 +5,12 @@ import os
 import random
 import re
 import uuid
-from itertools import groupby
+from itertools import groupby, product
 
 import pytest
 
 from sessions.engine.history.ledger import Edited
+from sessions.errors import Refused
 from sessions.models import Branch, Request, Session
 from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import dumps
@@ -19,14 +20,18 @@ from sessions.services.policy import policies, upstreams
 from sessions.services.proxy import splices
 from sessions.services.revisions import reviews
 from sessions.services.tools import expand_tool, release_tool, search_tool
-from tests.standin import Agent, Call, Reply
-from tests.work import HISTORY_FOLD, events, extends, settle, step
+from tests.standin import PROTOCOLS, Agent, Call, Reply
+from tests.work import FOLD_CONTEXT, HISTORY_FOLD, SMALL, events, extends, revisions, settle, step
 
 TASK = "Port the parser, and keep the old flags."
 RULES = "# AGENTS.md instructions for /work\n\nNever touch the billing tables."
 WORK = ("work", "work", "work", "parallel", "search", "mixed")
 OURS = ("dry_run", "undo", "release", "pin")
 CLIENTS = ("retry", "rewind", "fork", "prune", "compact", "system")
+POLICIES = {"default": SMALL, "history-fold": HISTORY_FOLD, "fold-context": FOLD_CONTEXT}
+# So small that the planner folds between one dry run and the next. Anthropic's window also holds the output.
+WINDOWS = {"anthropic": 13_096, "chat": 9_000, "responses": 9_000}
+QUICK = {*(("default", protocol) for protocol in PROTOCOLS), ("history-fold", "chat"), ("fold-context", "anthropic")}
 
 
 class Run:
@@ -88,7 +93,11 @@ class Run:
                 except reviews.NothingToFold:
                     return False
             case "undo" if ledger.revisions:
-                reviews.undo(session.revisions.get(number=ledger.revisions[-1].revision), self.user)
+                try:
+                    reviews.undo(session.revisions.get(number=ledger.revisions[-1].revision), self.user)
+                except Refused:  # it would not fit
+                    return False
+                reviews.pause(session.pk, self.user, paused=n > 4)  # mostly resumed, so that the planner stays in play
             case "release" if hits:
                 release_tool.release(
                     snapshots.snapshot(session.pk), release_tool.Release(tuple(hits[-2:]), "Done."), "test"
@@ -141,6 +150,14 @@ class Run:
         lines = ((b.kind, b.call, line) for run in ordered for b in run for line in b.text.split("\n") if line)
         return [line for line in lines if not (self.agent.drift and line[2].startswith("[foldctl] ids"))]
 
+    def extends(self, later, earlier):
+        """On Chat, an id notice is a part of its own beside parts, and joins the text once that is sent as a string."""
+        noticed = any(piece.text.startswith("[foldctl] ids") for piece in earlier.pieces)
+        if self.protocol == "chat" and self.agent.drift and noticed:
+            before = self.read(earlier.raw)
+            return self.read(later.raw)[: len(before)] == before
+        return extends(later, earlier)
+
     def check_order(self):
         """The user's words and the calls that are still shown stand as the client has them."""
         marks = re.compile(r"Request \w{6}\.|Looking at topic\d+\.")
@@ -179,18 +196,20 @@ class Run:
         assert all(m.slot in shown or f" seq={m.slot} " in listed for m in snapshot.surface.line)
 
 
-@pytest.mark.parametrize("protocol", ["anthropic", "chat", "responses"])
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TEST_SEEDS", 2))))
-def test_the_invariants_hold(server, provider, user, protocol, seed):
+def runs():
+    """Every policy on every protocol. All but a few of them are left to `make test-slow`."""
+    for name, protocol, seed in product(POLICIES, PROTOCOLS, range(int(os.environ.get("TEST_SEEDS", 2)))):
+        quick = seed == 0 and (name, protocol) in QUICK
+        yield pytest.param(name, protocol, seed, marks=() if quick else pytest.mark.slow)
+
+
+@pytest.mark.parametrize("policy_name, protocol, seed", list(runs()))
+def test_the_invariants_hold(server, provider, summarizer, user, policy_name, protocol, seed):
     chance = random.Random(f"{protocol}{seed}")
     waiting = [*WORK, *WORK[2:], *OURS, *CLIENTS]
     chance.shuffle(waiting)
-    index = chance.choice(["sampled", "working"])
     drift = chance.random() < 0.5
-    policies.save(
-        user.pk,
-        HISTORY_FOLD | {"trigger_tokens": 6_000, "target_tokens": 3_000, "index": index, "release_at_once": True},
-    )
+    policies.save(user.pk, POLICIES[policy_name] | {"window": WINDOWS[protocol]})
     url = server.url + upstreams.gateway_path(user, "anthropic" if protocol == "anthropic" else "openai")
     run = Run(Agent(url, protocol, session=uuid.uuid4().hex, drift=drift), provider, user, protocol)
     while waiting:
@@ -200,13 +219,13 @@ def test_the_invariants_hold(server, provider, user, protocol, seed):
             waiting += ["work", "dry_run", name] if name == "undo" else ["work", name]
         assert len(provider.requests) < 200, f"{name} can never be done"
         settle(user)
-        recorded = list(Request.objects.filter(session__owner=user).order_by("pk"))
+        recorded = list(Request.objects.filter(session__owner=user).exclude(purpose="summary").order_by("pk"))
         for at in range(first + (name in CLIENTS), len(provider.requests)):
-            assert recorded[at].revised or extends(provider.requests[at], provider.requests[at - 1])
+            assert recorded[at].revised or run.extends(provider.requests[at], provider.requests[at - 1])
         run.check_valid()
         run.check_order()
         run.check_pure()
-    assert events(user, "folded") and events(user, "undone")
+    assert revisions(user, automatic=True, state__in=("applied", "undone")) and events(user, "undone")
     assert Branch.objects.filter(session__owner=user, kind="compaction").exists()
     stored = (store.loaded(session.pk).entries for session in Session.objects.filter(owner=user))
     assert any(isinstance(entry, Edited) and entry.change == "pruned" for entries in stored for entry in entries)

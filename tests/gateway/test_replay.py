@@ -7,7 +7,7 @@ import pytest
 from sessions.protocols import anthropic, chat, sse
 from sessions.protocols.wire import Expected, Outgoing
 from tests.standin import Call, Reply
-from tests.work import HISTORY_FOLD, extends, session_of, settle, turn
+from tests.work import SMALL, extends, session_of, settle, turn
 
 LOOK = [Call("context_status")]
 
@@ -79,7 +79,7 @@ def test_a_notice_stands_apart_if_it_was_stored_so_or_the_result_takes_no_text()
 
 
 def test_the_providers_compaction_block_outlives_a_fold(agent, provider, policy, user):
-    policy(**HISTORY_FOLD)
+    policy(**SMALL)
     agent.stream = False
     provider.script(Reply("Go on.", extra=[{"type": "compaction", "content": "All that came before."}]))
     agent.say("Begin.")

@@ -18,7 +18,7 @@ from tests.api.clients import token_of
 from tests.api.test_mcp import connected
 from tests.server import until
 from tests.standin import Call, Refused, Reply, Stall, Status
-from tests.work import HISTORY_FOLD, events, revisions, session_of, settle, turn
+from tests.work import LOW_TRIGGER, SMALL, events, in_results, revisions, session_of, settle, turn
 
 LOGINS = {
     "claude": ("anthropic", {"authorization": "Bearer sk-ant-oat01-dummy"}),
@@ -62,7 +62,7 @@ def subscriber(make_agent, mcp):
 @pytest.mark.parametrize("login", LOGINS)
 def test_no_tool_is_added_and_nothing_is_folded_to_save_money(make_agent, provider, policy, user, login):
     protocol, headers = LOGINS[login]
-    policy(**HISTORY_FOLD)
+    policy(**LOW_TRIGGER)  # a limit would bring a fold all the same
     turn(make_agent(protocol, headers=headers), provider, steps=10)
     settle(user)
     assert {tuple(request.tools) for request in provider.requests} == {("run",)}
@@ -79,14 +79,14 @@ def test_the_tools_leave_when_a_session_moves_to_a_subscription(agent, provider)
 
 
 def test_a_served_call_reads_what_was_folded(subscriber, provider, policy, user):
-    policy(**HISTORY_FOLD)
+    policy(**SMALL)
     agent = subscriber()
     turn(agent, provider, steps=10, topic="crate")
     settle(user)
     provider.script(Reply(calls=[Call(EXPAND, FIRST_RESULT)]), "Read.")
     agent.say("Read the first again.")
     before, after = provider.requests[-2:]
-    assert "crate0 line 99:" not in before.text and "call context_expand" in before.text
+    assert not in_results("crate0 line 99:", before) and "call context_expand" in before.text
     assert "crate0 line 99:" in after.results_of(EXPAND)[0]
     assert after.tools == list(agent.tools)
     assert [event.reason for event in events(user, "tool")] == ["context_expand"]
@@ -149,7 +149,7 @@ def test_a_call_that_finds_no_conversation_is_no_way_to_fetch(subscriber, provid
 
 
 def test_a_denied_tool_is_no_way_to_fetch_until_a_call_gets_through(subscriber, provider, policy, user):
-    policy(**HISTORY_FOLD)
+    policy(**LOW_TRIGGER)
     agent = subscriber()
     working = agent.tools[EXPAND]
     agent.tools[EXPAND] = lambda arguments: "Permission to use this tool has been denied."

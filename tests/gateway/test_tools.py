@@ -15,7 +15,7 @@ from sessions.services.revisions import reviews
 from sessions.services.tools import release_tool, search_tool
 from sessions.services.transfer import verification
 from tests.standin import Call, Reply
-from tests.work import HISTORY_FOLD, events, extends, revisions, session_of, settle, step, turn
+from tests.work import SMALL, events, extends, revisions, session_of, settle, step, turn
 
 PNG = base64.b64encode(chart_png(random.Random(1), 40, 20)).decode()
 
@@ -120,7 +120,7 @@ def test_search_pages_oldest_first_and_its_cursor_ignores_later_messages(agent, 
 
 
 def test_expand_pages_a_folded_result_back_verbatim(agent, provider, user, policy, ask):
-    policy(**HISTORY_FOLD)
+    policy(**SMALL)
     turn(agent, provider, steps=9, topic="early")
     settle(user)
     name = result_id(user, "early0 line")
