@@ -11,8 +11,16 @@ def new_epoch() -> int:
     return secrets.randbits(62)
 
 
+class Published(models.Manager["Session"]):
+    def get_queryset(self) -> "models.QuerySet[Session]":
+        return super().get_queryset().filter(owner__isnull=False)
+
+
 class Session(models.Model):
-    owner = models.ForeignKey(User, models.CASCADE, related_name="agent_sessions")
+    # A session that an import is still writing is staged. It has no owner yet, so no query by owner finds its rows.
+    owner = models.ForeignKey(User, models.CASCADE, null=True, related_name="agent_sessions")
+    staged_for = models.ForeignKey(User, models.CASCADE, null=True, related_name="+", db_index=False)
+    staged_until = models.DateTimeField(null=True)  # the import's lease; null once its rows are being discarded
     key = models.CharField(max_length=200, blank=True)  # the agent's own session id
     agent = models.CharField(max_length=100, blank=True)
     title = models.CharField(max_length=200, blank=True)
@@ -43,9 +51,19 @@ class Session(models.Model):
     cost = models.FloatField(default=0)
     baseline_cost = models.FloatField(default=0)
 
+    with_staged = models.Manager["Session"]()
+    objects = Published()
+
     class Meta:
         constraints = [models.UniqueConstraint(fields=["owner", "key"], condition=~models.Q(key=""), name="one_key")]
         indexes = [models.Index(fields=["owner", "-active_at"])]
+
+    @property
+    def user_id(self) -> int:
+        """Its owner, or the user whom it is staged for."""
+        user_id = self.owner_id or self.staged_for_id
+        assert user_id
+        return user_id
 
     @property
     def saved(self) -> float:

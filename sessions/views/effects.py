@@ -34,7 +34,7 @@ def on_profile(session: Session) -> dict[str, Any]:
     if not (found := effects.of_session(session)):
         return {}
     subjects = effects.subjects(session)
-    preset = effects.more_cautious(session.owner_id, session)
+    preset = effects.more_cautious(session.user_id, session)
     return {"effects": found, "subjects": subjects[:SHOWN], "more": len(subjects) > SHOWN, "preset": preset}
 
 
@@ -55,7 +55,7 @@ def listing(request: SignedIn, session_id: int) -> HttpResponse:
         revision=revision if after else None,
         page=page,
         subjects=list(page),
-        preset=effects.more_cautious(session.owner_id, session),
+        preset=effects.more_cautious(session.user_id, session),
     )
 
 

@@ -1,9 +1,9 @@
 import pytest
 
 from sessions.models import Session
+from sessions.services import database
 from sessions.services.archive import snapshots, store
 from sessions.services.tools import search_tool
-from sessions.services.transfer import log_storage
 from sessions.services.transfer.exports import export_lines
 from sessions.services.transfer.verification import verify
 from tests.logs.samples import START, Claude, Codex, eventful, lines, text, write
@@ -61,7 +61,7 @@ def test_following_a_log_as_it_is_written_ends_like_one_import(load, user, make_
 
 def test_short_transactions_give_the_same_session(load, user, make_user, monkeypatch):
     load(eventful().records)
-    monkeypatch.setattr(log_storage, "ROWS_PER_TRANSACTION", 2)
+    monkeypatch.setattr(database, "ROWS_AT_ONCE", 2)
     load(eventful().records, other := make_user())
     assert outline(other) == outline(user)
 

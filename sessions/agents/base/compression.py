@@ -18,6 +18,7 @@ MAX_BYTES = 2_000 * MB
 MAX_RATIO = 200  # real logs unpack to between 4 and 30 times their size
 ALWAYS_ALLOWED = 16 * MB
 CHUNK = 1 << 16
+EXPORT_START = b'{"type":"foldctl"'  # an export is read one session at a time, and may be as large as the archive
 
 UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\xfd7zXZ\0": lzma.open,
@@ -42,9 +43,9 @@ def unpacked(
     file: IO[bytes], size: int, spend: Callable[[int], None] = lambda size: None
 ) -> Iterator[tuple[IO[bytes], str]]:
     """The file's content, and why it ends early if it does. `spend` is told of each piece that is unpacked."""
-    magic = file.read(6)
+    magic = file.read(len(EXPORT_START))
     file.seek(0)
-    if size > MAX_BYTES:
+    if size > MAX_BYTES and magic != EXPORT_START:
         raise Unreadable(
             "It is {size:,} MB, and the limit for one log is {limit:,} MB.", size=size // MB, limit=MAX_BYTES // MB
         )

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import msgspec
 
-from sessions.agents.base.compression import MB, Unreadable
+from sessions.agents.base.compression import EXPORT_START, MB, Unreadable
 from sessions.agents.base.log import Damage
 from sessions.errors import Translatable
 from sessions.protocols.jsonbytes import Json, dumps
@@ -32,7 +32,9 @@ Record = tuple[int, Json]  # with its line
 class Source:
     def __init__(self, stream: IO[bytes], name: str, modified: float, folder: Path | None) -> None:
         """`folder` is where files that the log refers to may be looked for."""
-        encoding = json.detect_encoding(stream.read(4))
+        start = stream.read(len(EXPORT_START))
+        encoding = json.detect_encoding(start)
+        self.limited = start != EXPORT_START
         stream.seek(0)
         self.text = io.TextIOWrapper(stream, encoding, errors="surrogateescape")
         self.name = name
@@ -73,7 +75,7 @@ class Source:
         started = False
         while line := self._bounded(self.text.readline):
             self.line += 1
-            if self.line > MAX_LINES:
+            if self.line > MAX_LINES and self.limited:
                 raise Unreadable("It has more than {limit:,} lines, the limit for one file.", limit=MAX_LINES)
             if line.isspace():
                 continue
@@ -92,7 +94,7 @@ class Source:
         # In pieces, so that an endless line is refused at its limit and a short file reserves nothing.
         pieces = [read(MB)]
         while len(pieces[-1]) == MB and not (read == self.text.readline and pieces[-1].endswith("\n")):
-            if len(pieces) * MB >= MAX_RECORD:
+            if len(pieces) * MB >= MAX_RECORD and self.limited:
                 raise Unreadable(
                     "Line {line} starts a record of more than {limit} MB, the limit.",
                     line=self.line + 1,

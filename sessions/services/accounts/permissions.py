@@ -67,7 +67,7 @@ def shares(session: Session) -> QuerySet[Share]:
 
 
 def candidates(session: Session) -> list[str]:
-    others = User.objects.filter(is_active=True).exclude(pk=session.owner_id).exclude(shares__session=session)
+    others = User.objects.filter(is_active=True).exclude(pk=session.user_id).exclude(shares__session=session)
     return list(others.order_by("username").values_list("username", flat=True))
 
 

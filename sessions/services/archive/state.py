@@ -118,13 +118,14 @@ class SessionState:
 
     def refresh(self) -> None:
         """Read what has changed. Rows that refer to others are read first, so all that they name is there."""
-        session = models.Session.objects.filter(pk=self.id).first()
+        session = models.Session.with_staged.filter(pk=self.id).first()
         if session is None or session.epoch != self.epoch or session.version < self.version:
             self._clear()
         if session is None:
             raise NotFound("There is no session {session}.", session=self.id)
+        session.owner_id = session.user_id
         if session.epoch != self.epoch:  # a purge changes the epoch of all its owner's sessions
-            self.scrubber = Scrubber.of(session.owner_id)
+            self.scrubber = Scrubber.of(session.user_id)
         waiting = list(session.revisions.filter(state__in=models.Revision.OPEN))
         changed = list(session.branches.filter(version__gt=self.version).values(*Row.__struct_fields__))
         entries = session.entries.filter(seq__gte=len(self.entries)).order_by("seq")

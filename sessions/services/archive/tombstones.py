@@ -6,18 +6,22 @@ tombstones hold in no other conversation.
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import TypeVar
 
 from more_itertools import sliced
 
-from sessions.engine.history.messages import Message, digest, last_reply
+from sessions.engine.history.messages import Identity, Message, digest, last_reply
 from sessions.models import Session, Tombstone
+from sessions.services.archive import fold_files
 from sessions.services.hashes import keyed_number
 
 BATCH = 500
 UNFILED = b""  # 0.1.0 kept the tombstones of all conversations together
 
 Key = TypeVar("Key")
+History = Sequence[Identity | Message]
 
 
 class Buried:
@@ -42,10 +46,30 @@ class Buried:
         Tombstone.objects.bulk_create(rows, batch_size=BATCH, ignore_conflicts=True)
 
 
-def was_deleted(owner_id: int, name: str) -> bool:
-    """By the client's id for a session, unless it has been imported again."""
-    buried = _standing(owner_id, dict(enumerate((_by_id(name), _unfiled_id(name)))))
+def bury_names(session: Session) -> None:
+    """Those by which an export knows it: its id, the moment that it began, and its file in history-fold's layout."""
+    proofs = [_by_start(session.created_at), _by_file(Path(fold_files.paths(session.pk).archive).stem)]
+    if session.key:
+        proofs.append(_by_id(session.key))
+    rows = [Tombstone(owner_id=session.user_id, digest=keyed_number(proof)) for proof in proofs]
+    Tombstone.objects.bulk_create(rows, ignore_conflicts=True)
+
+
+def was_deleted(owner_id: int, name: str, names_file: bool = False) -> bool:
+    """By the client's id for a session, or the name of its history-fold file, unless it has been imported again."""
+    proofs = [_by_id(name), _unfiled_id(name)]
+    if names_file:
+        proofs.append(_by_file(name))
+    buried = _standing(owner_id, dict(enumerate(proofs)))
     return bool(buried) and not Session.objects.filter(owner_id=owner_id, key=name, live=False).exists()
+
+
+def was_deleted_without_id(owner_id: int, histories: Iterable[History], began: datetime | None = None) -> bool:
+    """By the moment that a session began, or by the whole history of one of its branches."""
+    proofs = [proof for history in histories for proof in _as_continued(history)]
+    if began:
+        proofs.append(_by_start(began))
+    return bool(_standing(owner_id, dict(enumerate(proofs))))
 
 
 def deleted_among(owner_id: int, thread: str, history: Sequence[Message], new: Sequence[Message]) -> set[int]:
@@ -59,7 +83,7 @@ def deleted_among(owner_id: int, thread: str, history: Sequence[Message], new: S
     if thread:
         proofs = {_by_id(thread): _by_id(thread), UNFILED: _unfiled_id(thread)}
     else:
-        proofs = {proof: proof for proof in (_whole(history[:end]) for end in (reply.start, reply.stop, len(history)))}
+        proofs = {proof: proof for proof in _as_continued(history)}
     for proof in _standing(owner_id, proofs):
         return _standing(owner_id, {message.seq: proof + _fingerprint(message) for message in new})
     if thread or not _standing(owner_id, {0: _fingerprint(history[0])}):
@@ -78,6 +102,12 @@ def _by_history(history: Sequence[Message]) -> set[bytes]:
     return {_whole(form) for form in forms if form}
 
 
+def _as_continued(history: History) -> list[bytes]:
+    """The proofs of the conversations that this history may be, or go on from."""
+    reply = last_reply(history)
+    return [_whole(history[:end]) for end in (reply.start, reply.stop, len(history))]
+
+
 def _standing(owner_id: int, wanted: Mapping[Key, bytes]) -> set[Key]:
     """The keys of those that have a tombstone."""
     digests = {key: keyed_number(data) for key, data in wanted.items()}
@@ -92,8 +122,16 @@ def _fingerprint(message: Message) -> bytes:
     return message.match_key if message.role == "assistant" or message.issued else message.key
 
 
-def _whole(history: Sequence[Message]) -> bytes:
+def _whole(history: History) -> bytes:
     return digest("history", *(message.key for message in history))
+
+
+def _by_start(began: datetime) -> bytes:
+    return digest("began", began.astimezone(UTC).isoformat())
+
+
+def _by_file(name: str) -> bytes:
+    return digest("file", name)
 
 
 def _by_id(name: str) -> bytes:

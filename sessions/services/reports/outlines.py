@@ -31,7 +31,7 @@ class Stamp(NamedTuple):
 
     @classmethod
     def of(cls, session: Session) -> "Stamp":
-        return cls(session.pk, session.epoch, session.version, callers.caller(session.owner_id).version)
+        return cls(session.pk, session.epoch, session.version, callers.caller(session.user_id).version)
 
 
 class Cell(Struct, gc=False):

@@ -46,7 +46,7 @@ def in_session(draft: Draft, session: Session) -> dict[str, object]:
 def resolved(draft: Draft, session: Session, model: str) -> Resolved:
     """For one of a session's models, once the draft was saved."""
     layers = PolicyLayer.objects.filter(owner_id=session.owner_id)
-    stored = policies.layer(session.owner_id, draft.model, draft.session)
+    stored = policies.layer(session.user_id, draft.model, draft.session)
     edited = PolicyLayer(model=draft.model, session_id=draft.session, settings=draft.over(stored))
     others = layers.exclude(model=draft.model, session=draft.session)
     return policies.combine([*others, edited], model, session.pk)

@@ -14,6 +14,7 @@ from sessions.services.accounts import callers, permissions
 
 def command(session: Session) -> str:
     """For a session of one of the known agents."""
+    assert session.owner
     if not (session.key and (option := LAUNCHERS[session.agent].RESUME)):
         return command_without_id(session.owner, session.agent)
     return callers.command(session.owner, "run", f"{AGENTS[session.agent].COMMAND} {option} {shlex.quote(session.key)}")

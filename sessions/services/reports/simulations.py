@@ -44,7 +44,7 @@ class Comparison(Struct, frozen=True):
 
 def simulate_session(session: Session, candidates: Policies, draft: Draft | None = None) -> Comparison:
     """Raises InvalidPolicy. All are billed at the same prices, a draft's if there is one. Its window is its own."""
-    current = policies.resolved(callers.caller(session.owner_id), session.model, session.pk)
+    current = policies.resolved(callers.caller(session.user_id), session.model, session.pk)
     resolved = {
         label: current if values is None else resolve([("simulation", policies.validate(values))])
         for label, values in candidates.items()
@@ -64,7 +64,7 @@ def _within_todays_bounds(session: Session, lines: list[Recording]) -> list[Reco
 
 def recordings(session: Session, draft: Draft | None = None) -> list[Recording]:
     """The main conversation, through the client's own compactions, and then each sub-agent's."""
-    caller = callers.caller(session.owner_id)
+    caller = callers.caller(session.user_id)
     answered = session.requests.filter(status=200)
     used = set(answered.values_list("branch__number", flat=True))
     with store.reading(session.pk) as state:

@@ -1,159 +1,144 @@
 """Importing foldctl's own export: each session comes back whole, with its ledger and revisions, or not at all."""
 
 import hashlib
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.db import DataError, IntegrityError
-from django.db.models import F, Model
+from django.db.models import ForeignKey, Model
+from more_itertools import constrained_batches, peekable
 
 from sessions import models
 from sessions.agents.base.compression import Unreadable
+from sessions.agents.base.log import Damage
 from sessions.agents.base.source import NOT_AS_EXPECTED, Record, Source, explain
 from sessions.agents.subscriptions import Window
 from sessions.engine.conditions.economics import Figures
+from sessions.engine.history import ranges
+from sessions.engine.history.ledger import Entry, Ledger
 from sessions.engine.history.messages import Message
 from sessions.errors import Translatable
-from sessions.models.archive import new_epoch
+from sessions.pacing import paced
 from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import Json, dumps
 from sessions.services import database
 from sessions.services.accounts import callers
-from sessions.services.archive import contents, rewrites
-from sessions.services.archive.codecs import unpack
+from sessions.services.archive import contents, disk, rewrites, tombstones
+from sessions.services.archive.codecs import decompress, unpack
 from sessions.services.archive.state import reply_hash_of
 from sessions.services.policy import policies
 from sessions.services.revisions import lifecycle
-from sessions.services.transfer import verification
-from sessions.services.transfer.exports import TABLES, VERSION, from_json
+from sessions.services.revisions import records as revision_records
+from sessions.services.transfer import log_index, staging, verification
+from sessions.services.transfer.exports import TABLES, VERSION, Rows, columns, from_json
 from sessions.services.transfer.log_storage import Progress, Stored
 
-# What a session's history and decisions are compared by, when the store has it already.
-GROWING = {"message": "content__digest", "entry": "packed", "revision": "created_at", "request": "at"}
+# The columns that tell how far a session has come, in the tables that only grow. A purge changes none of them.
+GROWING = {"message": "shape", "entry": "at", "revision": "created_at", "request": "at"}
+NAMED_BY = {models.Entry: "seq", models.Branch: "number"}  # how an export refers to their rows
 
 
 def is_export(record: Json) -> bool:
+    """By a file's first record, which is a message's content if the line before it is damaged."""
+    return _is_header(record) or (record.get("type") == "content" and {"digest", "protocol"} <= record.keys())
+
+
+def _is_header(record: Json) -> bool:
     return record.get("type") == "foldctl"
 
 
-class NothingNew(Exception):
-    """Leaves the transaction."""
+def sessions_in(records: Iterator[Record]) -> Iterator[tuple[int, Iterator[Record]]]:
+    """Each session's first line and its records. Those that the caller leaves unread are skipped."""
+    rest = peekable(paced(records))
+
+    def session() -> Iterator[Record]:
+        yield next(rest)
+        while rest and not _is_header(rest.peek()[1]):
+            yield (record := next(rest))
+            if record[1].get("type") == "end":
+                return
+
+    while rest:
+        yield rest.peek()[0], (own := session())
+        for _ in own:
+            pass
 
 
-def restore(owner_id: int, source: Source, records: Iterator[Record], progress: Progress) -> Iterator[Stored]:
-    for line, header in records:
-        if not is_export(header) or header.get("format_version") != VERSION:
+def damaged(damage: Damage) -> Unreadable:
+    return Unreadable(
+        "Line {line}: {reason} An export is imported only if it is whole.",
+        line=damage.line,
+        reason=Translatable(damage.reason),
+    )
+
+
+class Export:
+    """One session's rows, read and checked without writing anything. They refer to each other as the export does."""
+
+    def __init__(self, owner_id: int, source: Source, records: Iterator[Record]) -> None:
+        self.owner = User.objects.get(pk=owner_id)
+        self.rows: Rows = defaultdict(list)
+        self.contents: dict[str, contents.Packed] = {}  # by digest
+        self._unclaimed: dict[str, tuple[str, bytes]] = {}  # content whose row has yet to come
+        self.line, header = next(records)
+        first = self.line
+        try:
+            self._start(header)
+            self._fill(header, records)
+        except Unreadable:
+            for _ in records:  # so that all its damaged lines are known
+                pass
+            own = [each for each in source.damage if each.line >= first or not _is_header(header)]
+            source.damage = [each for each in source.damage if each not in own]
+            if own:
+                raise damaged(own[0]) from None
+            raise
+
+    def _start(self, header: Json) -> None:
+        if not _is_header(header) or header.get("format_version") != VERSION:
             raise Unreadable(
                 "Line {line} does not start a session in version {version} of foldctl's export.",
-                line=line,
+                line=self.line,
                 version=VERSION,
             )
-        work = Restore(owner_id, source)
-        try:
-            with database.writing():
-                added = work.run(header, records)
-        except NothingNew:
-            added = 0, 0
-        progress(0)
-        yield Stored(work.session_id, *added)
-    work.refuse_damage()
-
-
-class Restore:
-    def __init__(self, owner_id: int, source: Source) -> None:
-        self.owner = User.objects.get(pk=owner_id)
-        self.source = source
-        self.session_id = 0
-        self.ids: dict[type[Model], dict[Any, int]] = {models.Content: {}, models.Branch: {}, models.Entry: {}}
-        self.last_content: tuple[str, bytes] = "", b""
-
-    def run(self, header: Json, records: Iterator[Record]) -> tuple[int, int]:
-        try:
-            before = self._start(header)
-            self._fill(header, records)
-            lifecycle.record_all(self.session_id)
-        except (*NOT_AS_EXPECTED, ValidationError, IntegrityError, DataError) as error:
-            self.refuse_damage()
-            raise Unreadable(
-                "Line {line}: {detail} Nothing of that session was imported.",
-                line=self.source.line,
-                detail=explain(error),
-            ) from None
-        rewrites.restored(models.Session.objects.get(pk=self.session_id))
-        after = self._history()
-        if all(before[name][: len(after[name])] == after[name] for name in GROWING) and before["message"]:
-            raise NothingNew
-        if any(after[name][: len(before[name])] != before[name] for name in GROWING):
-            raise Unreadable(
-                "Session {session} is here already and has gone on differently from this export. Delete it first if "
-                "you want the export's version.",
-                session=self.session_id,
-            )
-        if problems := verification.verify(models.Session.objects.get(pk=self.session_id)).problems:
-            raise Unreadable(
-                "The export is not whole. {problem} Nothing of that session was imported.", problem=problems[0]
-            )
-        return len(after["message"]) - len(before["message"]), len(after["request"]) - len(before["request"])
-
-    def refuse_damage(self) -> None:
-        if self.source.damage:
-            first = self.source.damage[0]
-            raise Unreadable(
-                "Line {line}: {reason} An export is imported only if it is whole.",
-                line=first.line,
-                reason=Translatable(first.reason),
-            )
-
-    def _start(self, header: Json) -> dict[str, list[Any]]:
-        """Makes room for the export's rows, and returns what was there."""
-        values = from_json(models.Session, header, self._link)
-        msgspec.convert(values["pinned"], list[int])
-        msgspec.convert(values["quota"], list[Window])
-        same = {"key": values["key"]} | ({} if values["key"] else {"created_at": values["created_at"]})
-        self.session_id = models.Session.objects.get_or_create(owner=self.owner, **same)[0].pk
-        models.Session.objects.filter(pk=self.session_id).update(version=F("version") + 1, epoch=new_epoch(), **values)
-        before = self._history()
-        for model in reversed(TABLES.values()):
-            model.objects.filter(session=self.session_id).delete()
-        return before
-
-    def _history(self) -> dict[str, list[Any]]:
-        found = {name: TABLES[name].objects.filter(session=self.session_id).order_by("pk") for name in GROWING}
-        values = {name: found[name].values_list(column, flat=True) for name, column in GROWING.items()}
-        return {name: [bytes(v) if isinstance(v, memoryview) else v for v in values[name]] for name in GROWING}
+        with self._explained():
+            self.values = from_json(models.Session, header, self._link)
+            msgspec.convert(self.values["pinned"], list[int])
+            msgspec.convert(self.values["quota"], list[Window])
 
     def _fill(self, header: Json, records: Iterator[Record]) -> None:
         whole = hashlib.sha256(dumps(header) + b"\n")
-        for _, record in records:
-            if record["type"] == "end":
-                self.refuse_damage()
-                if record["sha256"] != whole.hexdigest():
-                    raise Unreadable("The export was changed after it was written: it does not match its hash.")
-                return
-            whole.update(dumps(record) + b"\n")
-            if record["type"] == "content":
-                self._content(record)
-            else:
-                self._row(TABLES[record["type"]], record)
-        self.refuse_damage()
+        with self._explained():
+            for self.line, record in records:
+                if record["type"] == "end":
+                    if record["sha256"] != whole.hexdigest():
+                        raise Unreadable("The export was changed after it was written: it does not match its hash.")
+                    return
+                whole.update(dumps(record) + b"\n")
+                if record["type"] == "content":
+                    self._content(record)
+                else:
+                    self.rows[record["type"]].append(self._row(TABLES[record["type"]], record))
         raise Unreadable("The export is cut short: its last line is missing. Export the session again.")
 
     def _content(self, record: Json) -> None:
         protocol = WIRES[record["protocol"]].NAME
         raw = dumps(record["json"]) if "json" in record else record["text"].encode(errors="surrogateescape")
         if contents.digest_of(protocol, raw).hex() != record["digest"]:
-            raise Unreadable("Line {line}: the content does not match its hash.", line=self.source.line)
-        self.last_content = protocol, raw
+            raise Unreadable("Line {line}: the content does not match its hash.", line=self.line)
+        self._unclaimed[record["digest"]] = protocol, raw
 
-    def _row(self, model: Any, record: Json) -> None:
-        if (digest := record.get("content") or record.get("head")) and digest not in self.ids[models.Content]:
-            protocol, raw = self.last_content
+    def _row(self, model: type[Model], record: Json) -> Json:
+        values = from_json(model, record, self._link)
+        if (digest := _digest_in(values)) and digest not in self.contents:
+            protocol, raw = self._unclaimed.pop(digest)
             text = contents.search_text(contents.parse(protocol, raw).blocks) if model is models.Message else ""
-            self.ids[models.Content][digest] = contents.store(self.owner.pk, protocol, raw, text)
-        values: Json = from_json(model, record, self._link) | {"session_id": self.session_id}
+            self.contents[digest] = contents.Packed.of(protocol, raw, text)
         if model is models.Message:
             values["reply_hash"] = reply_hash_of(unpack(values["shape"], Message))
         elif model is models.Revision:
@@ -163,13 +148,139 @@ class Restore:
             msgspec.convert(values["data"], dict)
         elif model is models.PolicyLayer:
             policies.validate(values["settings"])
-            values |= {"owner_id": self.owner.pk, "model": ""}
-            callers.settings_changed(self.owner.pk)
-        pk = database.insert(model, **values)
-        if model in self.ids:
-            self.ids[model][record["number" if model is models.Branch else "seq"]] = pk
+        return values
 
-    def _link(self, model: type[Model], name: Any) -> int | None:
+    def _link(self, model: type[Model], name: Any) -> Any:
         if model is User:  # an export may not speak for anybody else
             return self.owner.pk if name == self.owner.username else None
-        return self.ids[model][name]
+        return name
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (*NOT_AS_EXPECTED, ValidationError, IntegrityError, DataError) as error:
+            raise Unreadable(
+                "Line {line}: {detail} Nothing of that session was imported.", line=self.line, detail=explain(error)
+            ) from None
+
+    def restore(self, named: bool, progress: Progress) -> Stored:
+        """`named` is whether a person asked for this very file."""
+        with self._explained():
+            return staging.retried(lambda: self._restore(named, progress))
+
+    def _restore(self, named: bool, progress: Progress) -> Stored:
+        present = self._present()
+        log_index.admit(self.owner.pk, self._was_deleted(present), named)
+        before = _course({name: _stored(present, name) for name in GROWING})
+        after = _course({name: [row[column] for row in self.rows[name]] for name, column in GROWING.items()})
+        if present and _leads_to(after, before):
+            return Stored(present.pk, 0, 0)
+        if present and not _leads_to(before, after):
+            raise Unreadable(
+                "Session {session} is here already and has gone on differently from this export. Delete it first if "
+                "you want the export's version.",
+                session=present.pk,
+            )
+        with staging.staged(self.owner.pk, **self.values) as stage:
+            self._write(stage, progress)
+            session = models.Session.with_staged.get(pk=stage.id)
+            session.owner = self.owner
+            rewrites.restored(session)
+            session.refresh_from_db()
+            if problems := verification.verify(session).problems:
+                raise Unreadable(
+                    "The export is not whole. {problem} Nothing of that session was imported.", problem=problems[0]
+                )
+            session_id = present.pk if present else stage.id
+            with stage.writing():
+                self._set_policy(session_id)  # first, since it makes a deletion wait
+                if self._present() != present:
+                    raise staging.Overtaken
+                log_index.admit(self.owner.pk, self._was_deleted(present), named)
+                if present:
+                    stage.replace(present, {name: getattr(session, name) for name in self.values})
+                else:
+                    stage.publish()
+        if self._held_a_secret(session_id):
+            disk.scour()
+        added = (len(after[name]) - len(before[name]) for name in ("message", "request"))
+        return Stored(session_id, *added)
+
+    def _present(self) -> models.Session | None:
+        """This session, if it is here. One with no id is known by the moment that it began."""
+        alike = self.owner.agent_sessions.filter(key=self.values["key"])
+        return (alike if self.values["key"] else alike.filter(created_at=self.values["created_at"])).first()
+
+    def _was_deleted(self, present: models.Session | None) -> bool:
+        if present and present.created_at == self.values["created_at"]:  # it has been brought back
+            return False
+        if self.values["key"]:
+            return tombstones.was_deleted(self.owner.pk, self.values["key"])
+        return tombstones.was_deleted_without_id(self.owner.pk, self._histories(), self.values["created_at"])
+
+    def _histories(self) -> Iterator[list[Message]]:
+        messages = [unpack(row["shape"], Message) for row in self.rows["message"]]
+        entries = [unpack(decompress(row["packed"]), Entry) for row in self.rows["entry"]]
+        for branch in self.rows["branch"]:
+            ledger = Ledger(messages, [entries[seq] for seq in ranges.unpack(branch["ledger"])])
+            yield ledger.history(ranges.unpack(branch["path"]))
+
+    def _write(self, stage: staging.Stage, progress: Progress) -> None:
+        ids = defaultdict[type[Model], dict[Any, int]](dict)
+        for name, model in TABLES.items():
+            links = [each for each in columns(model) if isinstance(each, ForeignKey) and each.related_model is not User]
+            rows = self.rows[name] if model in staging.TABLES else []
+            for batch in constrained_batches(
+                rows, staging.BYTES_AT_ONCE, database.ROWS_AT_ONCE, self._size, strict=False
+            ):
+                new = list({_digest_in(row) for row in batch if _digest_in(row)} - ids[models.Content].keys())
+                with stage.writing():
+                    stored = contents.store_many(self.owner.pk, [self.contents[digest] for digest in new])
+                    ids[models.Content].update(zip(new, stored, strict=True))
+                    database.insert_many(model, [_linked(row, links, ids) | {"session_id": stage.id} for row in batch])
+                progress(0)
+            if model in NAMED_BY:
+                ids[model].update(model.objects.filter(session=stage.id).values_list(NAMED_BY[model], "pk"))
+        for revision in models.Revision.objects.filter(session=stage.id).select_related("entry").order_by("number"):
+            with stage.writing():
+                revision_records.write(revision, lifecycle.change_of(revision))
+
+    def _size(self, row: Json) -> int:
+        """About what storing it writes."""
+        content = self.contents.get(row.get("content_id", ""), ())
+        return sum(len(value) for value in (*row.values(), *content) if isinstance(value, bytes))
+
+    def _set_policy(self, session_id: int) -> None:
+        callers.settings_changed(self.owner.pk)
+        models.PolicyLayer.objects.filter(session=session_id).delete()
+        for row in self.rows["policy"]:
+            models.PolicyLayer.objects.create(owner=self.owner, session_id=session_id, settings=row["settings"])
+
+    def _held_a_secret(self, session_id: int) -> bool:
+        """One that had been purged, and has now been removed from the staged rows."""
+        redacted = models.Message.objects.filter(session=session_id, redacted=True).count()
+        return redacted > sum(row["redacted"] for row in self.rows["message"])
+
+
+def _digest_in(row: Json) -> str:
+    return row.get("content_id") or row.get("head_id") or ""
+
+
+def _linked(row: Json, links: Iterable["ForeignKey[Any, Any]"], ids: dict[type[Model], dict[Any, int]]) -> Json:
+    named = (link for link in links if row[link.attname] is not None)
+    return row | {link.attname: ids[link.related_model][row[link.attname]] for link in named}
+
+
+def _stored(session: models.Session | None, table: str) -> list[Any]:
+    rows = TABLES[table].objects.filter(session=session).order_by("pk")
+    return list(rows.values_list(GROWING[table], flat=True)) if session else []
+
+
+def _course(growing: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    messages = (unpack(shape, Message) for shape in growing["message"])
+    return growing | {"message": [(message.match_key, message.size, message.deleted) for message in messages]}
+
+
+def _leads_to(earlier: dict[str, list[Any]], later: dict[str, list[Any]]) -> bool:
+    return all(later[name][: len(earlier[name])] == earlier[name] for name in GROWING)

@@ -23,6 +23,7 @@ from sessions.engine.index.frames import Files
 from sessions.engine.index.tiers import BATCH
 from sessions.errors import Stale
 from sessions.protocols.jsonbytes import Json, Malformed, dumps, loads
+from sessions.services import database
 from sessions.services.archive import contents, fold_files, snapshots, store
 from sessions.services.archive.branches import Route
 from sessions.services.archive.codecs import compress, decompress, pack, unpack
@@ -39,7 +40,7 @@ TABLES: dict[str, Any] = {
     "damaged": models.DamagedLine,
     "policy": models.PolicyLayer,
 }
-LOCAL = ("id", "session", "owner", "version", "epoch", "reply_hash", "history_hash")
+LOCAL = ("id", "session", "owner", "staged_for", "staged_until", "version", "epoch", "reply_hash")
 # Binary columns that hold one of the engine's values: its type, and whether it is under zstd.
 VALUES: dict[tuple[type[Model], str], tuple[Any, bool]] = {
     (models.Message, "shape"): (Message, False),
@@ -89,10 +90,10 @@ def from_json(model: type[Model], line: Json, link: Link) -> dict[str, Any]:
     row = {}
     for column in columns(model):
         name = _name(column)
-        value = line[name] if name in line or not column.has_default() else column.get_default()
+        value = line[name] if name in line else column.get_default()  # an earlier version had no such column
         if value is None:
             if not column.null:
-                raise ValueError(f"{name} is null")
+                raise ValueError(f"{name} is null or missing")
         elif isinstance(column, ForeignKey):
             value = link(column.related_model, value)
         elif isinstance(column, DateTimeField):
@@ -104,12 +105,18 @@ def from_json(model: type[Model], line: Json, link: Link) -> dict[str, Any]:
         elif isinstance(column, BinaryField):
             value = base64.b64decode(value, validate=True)
         else:
-            value = column.to_python(value)
-            column.run_validators(value)
-            if column.choices and value not in dict(column.flatchoices):
-                raise ValueError(f"{name} is {value!r}")
+            value = _plain(column, column.to_python(value))
         row[column.attname] = value
     return row
+
+
+def _plain(column: "Field[Any, Any]", value: Any) -> Any:
+    if column.choices and value not in dict(column.flatchoices):
+        raise ValueError(f"{column.name} is {value!r}")
+    if column.max_length:  # SQLite stores a longer text, and so exports it. PostgreSQL would refuse that.
+        return value if database.SQLITE else value[: column.max_length]
+    column.run_validators(value)
+    return value
 
 
 def export_lines(session: models.Session) -> Iterator[bytes]:

@@ -289,7 +289,7 @@ def _is_original(row: Row, copy: Call) -> bool:
 
 def _remove(row: Row) -> None:
     """A request that came live always stays."""
-    session = Session.objects.filter(pk=row.session_id)
+    session = Session.with_staged.filter(pk=row.session_id)
     session.update(version=F("version") + 1)  # which also takes its lock
     if Request.objects.filter(pk=row.pk, imported=True).delete()[0]:
         amounts = {"calls": 1, "sent": row.prompt, "baseline_sent": row.prompt}

@@ -18,12 +18,12 @@ from msgspec import Struct, field, structs
 from sessions.agents.base.archives import Archive
 from sessions.agents.base.compression import Unreadable
 from sessions.agents.base.log import Log
-from sessions.agents.base.source import Source
+from sessions.agents.base.source import Record, Source
 from sessions.agents.log_files import NotALog, opened, opened_member, read_logs
 from sessions.engine.history.messages import clean, label
 from sessions.errors import Refused
 from sessions.models import Branch, DamagedLine, Session
-from sessions.services.archive import store, tombstones
+from sessions.services.archive import store
 from sessions.services.reports import tallies
 from sessions.services.transfer import export_reader, log_index
 from sessions.services.transfer.log_index import Outcome, Reading
@@ -248,14 +248,22 @@ class Run:
         records = source.records()
         first = list(islice(records, 1))
         if first and export_reader.is_export(first[0][1]):
-            self._store_waiting()
-            for stored in export_reader.restore(self.owner_id, source, chain(first, records), origin.progress):
-                self._note(origin, stored, "foldctl")
+            self._read_export(source, chain(first, records), origin)
             return
         for log in read_logs(source, chain(first, records)):
             counting = self._count(log)
             self._store_waiting()
             self.waiting = origin, log, counting
+
+    def _read_export(self, source: Source, records: Iterator[Record], origin: Origin) -> None:
+        """A session that cannot be imported costs no other."""
+        self._store_waiting()
+        for line, own in export_reader.sessions_in(records):
+            with self._reporting(origin, line):
+                export = export_reader.Export(self.owner_id, source, own)
+                self._note(origin, export.restore(origin.named, origin.progress), "foldctl")
+        if source.damage:  # between sessions, where it may have been one
+            raise export_reader.damaged(source.damage[0])
 
     def _count(self, log: Log) -> Future[dict[str, int]] | None:
         """Not for a conversation that is here already, since little of it will be new."""
@@ -273,21 +281,10 @@ class Run:
         self.waiting = None
         with self._reporting(origin):
             counts = counting.result() if counting else {}
-            if self._admits(origin, log):
-                self._note(origin, store_log(self.owner_id, log, origin.name, counts, origin.progress), log.format)
-                self.report.damaged += [Problem(origin.name, each.line, clean(each.reason)) for each in log.damage]
+            stored = store_log(self.owner_id, log, origin.name, origin.named, counts, origin.progress)
+            self._note(origin, stored, log.format)
+            self.report.damaged += [Problem(origin.name, each.line, clean(each.reason)) for each in log.damage]
         origin.progress(1)
-
-    def _admits(self, origin: Origin, log: Log) -> bool:
-        """Naming its file brings a deleted session back; scanning its folder does not."""
-        if not tombstones.was_deleted(self.owner_id, label(log.session)):
-            return True
-        if origin.named:
-            log_index.forget_deletions(self.owner_id)
-        else:
-            origin.outcome.deleted += 1
-            self.report.deleted += 1
-        return origin.named
 
     def _note(self, origin: Origin, stored: Stored, format_: str) -> None:
         self._go_on_to(stored.session_id)
@@ -304,22 +301,26 @@ class Run:
         self.session_id = session_id
 
     @contextmanager
-    def _reporting(self, origin: Origin) -> Iterator[None]:
+    def _reporting(self, origin: Origin, line: int = 0) -> Iterator[None]:
+        """`line` is where the session starts, in a file of several."""
         try:
             yield
+        except log_index.StaysDeleted:
+            origin.outcome.deleted += 1
+            self.report.deleted += 1
         except (Unreadable, Refused) as error:
             if isinstance(error, NotALog) and not origin.named:
                 origin.outcome.passed_over += 1
                 self.report.passed_over += 1
             else:
                 origin.outcome.failed = True
-                self.report.failed.append(Problem(origin.name, 0, clean(str(error)), error.text.as_json()))
+                self.report.failed.append(Problem(origin.name, line, clean(str(error)), error.text.as_json()))
         except Exception as error:
             logger.exception("Importing %s failed", origin.name)
             origin.outcome.failed = True
             if isinstance(error, DatabaseError):  # which may pass, though the file stays as it is
                 origin.outcome.stamp = 0
-            self.report.failed.append(Problem(origin.name, 0, f"foldctl failed on it ({type(error).__name__})."))
+            self.report.failed.append(Problem(origin.name, line, f"foldctl failed on it ({type(error).__name__})."))
 
 
 def _reading(stored: Stored, format_: str) -> Reading:
@@ -363,7 +364,8 @@ def watch(owner_id: int, paths: Callable[[], Iterable[Path]], files: list[File],
         seen = set(files)
         report = Report()
         files = find(paths(), report)
-        read_files(owner_id, [file for file in files if file not in seen], report)
+        # That a file has grown is no request to bring its session back.
+        read_files(owner_id, [structs.replace(file, named=False) for file in files if file not in seen], report)
         report.sessions = {pk: each for pk, each in report.sessions.items() if each.added_messages or each.added_calls}
         report.failed = [problem for problem in report.failed if str(problem) not in told]
         report.damaged = [problem for problem in report.damaged if str(problem) not in told]

@@ -15,6 +15,10 @@ from sessions.services.archive.contents import BATCH
 from sessions.services.hashes import keyed_number
 
 
+class StaysDeleted(Exception):
+    """The session was deleted, and nobody has named its file."""
+
+
 class Reading(Struct, frozen=True):
     session_id: int
     format: str
@@ -92,7 +96,11 @@ def _lock(session_ids: Iterable[int]) -> set[int]:
     return {pk for some in sliced(sorted(set(session_ids)), BATCH) for pk in sessions.filter(pk__in=some)}
 
 
-def forget_deletions(owner_id: int) -> None:
-    """A deleted session is being brought back, so its other files count again."""
+def admit(owner_id: int, deleted: bool, named: bool) -> None:
+    """Only naming its file brings a deleted session back. Its other files then count again."""
+    if not deleted:
+        return
+    if not named:
+        raise StaysDeleted
     with database.writing():
         LogFile.objects.filter(owner_id=owner_id, deleted__gt=0).delete()

@@ -69,8 +69,8 @@ class Merge:
         self.homes: dict[logs.Branch, BranchState] = {}
         self.lengths: dict[logs.Branch, list[int]] = {}  # where the log's places differ from those of the home
 
-    def branch(self, branch: logs.Branch) -> Iterator[None]:
-        """Yields after each message that it adds."""
+    def branch(self, branch: logs.Branch) -> Iterator[int]:
+        """Yields the size of each message that it adds."""
         wanted = self._over_live(branch)
         home = self._home(branch, wanted)
         self.homes[branch] = home
@@ -78,7 +78,7 @@ class Merge:
             count = len(self.state.messages)
             self._put(home, n, each)
             if len(self.state.messages) > count:
-                yield
+                yield self.state.messages[-1].size
         last = datetime.fromtimestamp(max(entry.at for entry in branch.entries), UTC)
         if not home.route.live and last > home.active_at:
             self.state.touch(home).active_at = last

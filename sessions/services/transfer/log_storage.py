@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from itertools import chain, islice
+from itertools import accumulate, chain, islice
 
 from django.db.models import Count
 from msgspec import Struct
@@ -16,12 +16,12 @@ from sessions.pacing import paced
 from sessions.protocols import blanks
 from sessions.services import database
 from sessions.services.accounts import callers
-from sessions.services.archive import events, scope, snapshots, store, titles
+from sessions.services.archive import events, scope, snapshots, store, titles, tombstones
 from sessions.services.archive.state import SessionState, short_hash
+from sessions.services.transfer import log_index, staging
 from sessions.services.transfer.imported_calls import Calls
 from sessions.services.transfer.log_merge import Merge, Prepared
 
-ROWS_PER_TRANSACTION = 1_000  # live requests wait while we write
 CANDIDATES = 8
 OPENING = 50  # messages, from any of which 0.1.0 may have taken a title
 LEAST_REPLIES = 2  # an opening and its reply are the same in many conversations
@@ -35,24 +35,59 @@ class Stored(Struct):
     inherited_calls: int = 0  # those that another session has, so that they are billed once
 
 
-def store_log(owner_id: int, log: Log, name: str, counts: dict[str, int], progress: Progress) -> Stored:
+def store_log(owner_id: int, log: Log, name: str, named: bool, counts: dict[str, int], progress: Progress) -> Stored:
+    """A new session appears whole or not at all. One that is here grows a part at a time, as its log did."""
+    key = label(log.session)
+    began = datetime.fromtimestamp(log.branches[0].entries[0].at, UTC)
+
+    def admit() -> None:
+        log_index.admit(owner_id, tombstones.was_deleted(owner_id, key, log.format == "history-fold"), named)
+
+    def attempt() -> Stored:
+        admit()
+        found = _find(owner_id, log)
+        prepared = _prepare(found, log, counts, progress)
+        if found:
+            return _add(found, log, name, prepared, progress, lambda is_last: None)
+        histories = ([prepared.identities[entry] for entry in branch.entries] for branch in log.branches)
+        log_index.admit(owner_id, tombstones.was_deleted_without_id(owner_id, histories), named)
+        with staging.staged(owner_id, key=key, agent=log.agent, created_at=began, active_at=began) as stage:
+
+            def hold(is_last: bool) -> None:
+                stage.renew()
+                if is_last:
+                    admit()
+                    stage.publish()
+
+            return _add(stage.id, log, name, prepared, progress, hold)
+
+    return staging.retried(attempt)
+
+
+def _prepare(session_id: int | None, log: Log, counts: dict[str, int], progress: Progress) -> Prepared:
+    stored_keys = set[bytes]()
+    if session_id:
+        with store.reading(session_id) as state:
+            stored_keys = set(state.keys)
+    prepared = Prepared(log, stored_keys, counts)
     entries = list(dict.fromkeys(entry for branch in log.branches for entry in branch.entries))
-    calls = [call for branch in log.branches for call in branch.calls]
-    prepared = Prepared(log, set(), counts)
-    count = 0
-    had_main = False
-    if found := _find(owner_id, log):
-        with store.reading(found) as state:
-            prepared = Prepared(log, set(state.keys), counts)
-            count = len(state.messages)
-            had_main = not all(branch.aside for branch in state.branches.values())
     for n, entry in enumerate(paced(entries)):
         prepared.add(entry)
         if n % 200 == 199:
             progress(n / len(entries) / 2)
     prepared.price_reasoning()
-    session_id = found or _create(owner_id, log)
-    work: Iterator[None] = iter(())
+    return prepared
+
+
+def _add(
+    session_id: int, log: Log, name: str, prepared: Prepared, progress: Progress, before_commit: Callable[[bool], None]
+) -> Stored:
+    """`before_commit` is told whether the transaction is the last."""
+    calls = [call for branch in log.branches for call in branch.calls]
+    with store.reading(session_id) as state:
+        count = len(state.messages)
+        had_main = not all(branch.aside for branch in state.branches.values())
+    work: Iterator[int] = iter(())
     last: tuple[SessionState, int] | None = None
     written = added_calls = 0
     while True:
@@ -61,19 +96,28 @@ def store_log(owner_id: int, log: Log, name: str, counts: dict[str, int], progre
                 known = Calls(state, log.agent, calls)
                 work = _write(state, log, prepared, known)
             last = state, state.version
-            rows_now = len(list(islice(work, ROWS_PER_TRANSACTION)))
-            added_calls = added_calls + known.flush()
-            written = written + rows_now
-            if rows_now < ROWS_PER_TRANSACTION:
+            rows = _advance(work)
+            added_calls += known.flush()
+            if not rows:
                 _keep_damage(state, log, name)
                 _describe(state, log, had_main)
-                added = len(state.messages) - count
-                break
-        progress(0.5 + min(written / (len(entries) + len(calls)), 1) / 2)
-    return Stored(session_id, added, added_calls, known.elsewhere)
+                before_commit(True)
+                return Stored(session_id, len(state.messages) - count, added_calls, known.elsewhere)
+            before_commit(False)
+        written += rows
+        progress(0.5 + min(written / (len(prepared.identities) + len(calls)), 1) / 2)
 
 
-def _write(state: SessionState, log: Log, prepared: Prepared, calls: Calls) -> Iterator[None]:
+def _advance(work: Iterator[int]) -> int:
+    """Do as much as one transaction should. Returns the number of rows, or 0 if the work has come to its end."""
+    for rows, size in enumerate(accumulate(work), 1):
+        if rows >= database.ROWS_AT_ONCE or size >= staging.BYTES_AT_ONCE:
+            return rows
+    return 0
+
+
+def _write(state: SessionState, log: Log, prepared: Prepared, calls: Calls) -> Iterator[int]:
+    """Yields the size of each message that it adds, and 0 for each call."""
     merge = Merge(state, prepared, calls.replies)
     calls.drop(log.false_calls)
     seen_live = any(branch.route.live for branch in state.branches.values())
@@ -82,7 +126,8 @@ def _write(state: SessionState, log: Log, prepared: Prepared, calls: Calls) -> I
             continue
         yield from merge.branch(branch)
         state.flush()
-        yield from calls.record(merge.homes[branch], branch.calls, branch.head, merge.lengths.get(branch))
+        for _ in calls.record(merge.homes[branch], branch.calls, branch.head, merge.lengths.get(branch)):
+            yield 0
     logged = {
         (at.timestamp(), str(data))
         for at, data in Event.objects.filter(session=state.id, kind="pruned").values_list("at", "data")
@@ -113,13 +158,6 @@ def _find(owner_id: int, log: Log) -> int | None:
         with database.writing():
             own.filter(pk=nameless, key="").update(key=key)
     return nameless
-
-
-def _create(owner_id: int, log: Log) -> int:
-    began = datetime.fromtimestamp(log.branches[0].entries[0].at, UTC)
-    facts = {"agent": log.agent, "created_at": began, "active_at": began}
-    with database.writing():
-        return Session.objects.get_or_create(owner_id=owner_id, key=label(log.session), defaults=facts)[0].pk
 
 
 def _seen_without_name(owner_id: int, log: Log) -> int | None:
@@ -158,7 +196,7 @@ def _keep_damage(state: SessionState, log: Log, name: str) -> None:
 
 
 def _describe(state: SessionState, log: Log, had_main: bool) -> None:
-    session = Session.objects.get(pk=state.id)
+    session = Session.with_staged.get(pk=state.id)
     main = state.branch()
     own = not log.parent_thread and any(not branch.parent_thread for branch in log.branches)
     opening = titles.from_words(state, _opening(log))
