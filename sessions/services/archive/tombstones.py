@@ -7,14 +7,12 @@ tombstones hold in no other conversation.
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import TypeVar
 
 from more_itertools import sliced
 
 from sessions.engine.history.messages import Identity, Message, digest, last_reply
 from sessions.models import Session, Tombstone
-from sessions.services.archive import fold_files
 from sessions.services.hashes import keyed_number
 
 BATCH = 500
@@ -48,7 +46,7 @@ class Buried:
 
 def bury_names(session: Session) -> None:
     """Those by which an export knows it: its id, the moment that it began, and its file in history-fold's layout."""
-    proofs = [_by_start(session.created_at), _by_file(Path(fold_files.paths(session.pk).archive).stem)]
+    proofs = [_by_start(session.created_at), _by_file(f"session-{session.pk}")]
     if session.key:
         proofs.append(_by_id(session.key))
     rows = [Tombstone(owner_id=session.user_id, digest=keyed_number(proof)) for proof in proofs]
