@@ -35,3 +35,10 @@ class TaskEvent(Struct, frozen=True):
 
     id: str  # as the model must spell it to poll, message or stop the task
     running: bool
+    kind: str = ""  # where the client lists all tasks of a kind at once
+    spared: tuple[str, ...] = ()  # an event with no id ends every task of its kind but these
+
+    def ends(self, started: "TaskEvent") -> bool:
+        if self.running or self.kind != started.kind:
+            return False
+        return started.id == self.id if self.id else started.id not in self.spared
