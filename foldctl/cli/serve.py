@@ -1,5 +1,6 @@
 import os
 import socket
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +12,7 @@ from sessions.errors import Refused
 
 app = typer.Typer()
 DRAIN_SECONDS = 600
+OPEN_FILES = 10_240  # the most that every macOS lets a process ask for
 
 
 @app.command()
@@ -27,6 +29,7 @@ def serve(
     from foldctl.always_on import environment, records
 
     os.umask(0o077)
+    _allow_open_files()
     if kept := records.service_here():  # enabled agents send their keys to whichever server has this folder
         os.environ.update(environment.by_hand(kept, os.environ))
     if port is None:
@@ -91,6 +94,16 @@ def service(record: Path) -> None:
     from foldctl.always_on import supervisor
 
     supervisor.run(record)
+
+
+def _allow_open_files() -> None:
+    """Each call in progress holds up to three sockets, and macOS starts a process with room for 256."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < OPEN_FILES:  # on Linux, no limit reads as -1
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard if 0 <= hard < OPEN_FILES else OPEN_FILES, hard))
 
 
 def _listen(host: str, port: int) -> socket.socket:

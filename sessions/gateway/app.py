@@ -4,6 +4,7 @@ With `<upstream>~<agent>`, only that agent's requests are archived and folded. A
 """
 
 import asyncio
+import gc
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import asynccontextmanager
@@ -34,6 +35,8 @@ from sessions.web.bodies import Receive, Scope, Send
 
 PREFIX = "/g/"
 THREADS = 16
+MOST_LITTER = 32 * 2**20  # bytes of failed requests between two collections, each of which pauses the streams
+CLOSING_SECONDS = 1  # for a failed request's connections to let go of it
 BAD_TOKEN = (
     "This gateway address is not valid, or its token was revoked. "
     "`foldctl enable` gives your agents the current one, and `foldctl url` prints it."
@@ -52,6 +55,7 @@ class Gateway:
     def __init__(self) -> None:
         self.threads = ThreadPoolExecutor(THREADS, "gateway")
         self.timers = IdleTimers(self.threads)
+        self.litter = 0
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -74,6 +78,16 @@ class Gateway:
             await client.respond(failure.status, [(b"content-type", b"application/json")], error)
         except ClientLeft:
             pass
+        finally:
+            if not client.succeeded:
+                self._clear_up(client.size)
+
+    def _clear_up(self, size: int) -> None:
+        """An exception leaves the body in a cycle of references, and Python's collector counts objects, not bytes."""
+        self.litter += size
+        if self.litter > MOST_LITTER:
+            self.litter = 0
+            asyncio.get_running_loop().call_later(CLOSING_SECONDS, gc.collect)
 
     async def _serve(self, client: Downstream, token: str, name: str, agent: str, path: str, body: bytes) -> None:
         is_ours = not agent or is_from(agent, client.headers)
@@ -125,6 +139,7 @@ def _open(client: Downstream, token: str, name: str, route: tuple[Wire, Endpoint
         return Opened(base, None, body, body)
     wire, endpoint = route
     body = encodings.decode(body, client.headers.get("content-encoding", ""), settings.FOLDCTL_MAX_BODY)
+    client.size = max(client.size, len(body))
     try:
         exchange, ours = begin(caller, wire, endpoint, name, body, identify(client.headers))
     except Malformed as error:

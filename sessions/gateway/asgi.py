@@ -32,7 +32,17 @@ class Downstream:
             (n.decode(), v.decode(errors="replace")) for n, v in scope["headers"]
         ]
         self.headers = dict(self.raw_headers)
-        self.started = self.ended = False
+        self.size = 0  # of the body, as sent or unpacked
+        self.status = 0
+        self.ended = False
+
+    @property
+    def started(self) -> bool:
+        return bool(self.status)
+
+    @property
+    def succeeded(self) -> bool:
+        return self.ended and self.status == 200
 
     async def read(self, limit: int) -> bytes:
         try:
@@ -40,6 +50,7 @@ class Downstream:
             chunks = []
             while (message := await receive())["type"] != "http.disconnect":
                 chunks.append(message["body"])
+                self.size += len(message["body"])
                 if not message.get("more_body"):
                     return b"".join(chunks)
         except TooLarge:
@@ -72,7 +83,7 @@ class Downstream:
 
     async def start(self, status: int, headers: Headers) -> None:
         if not self.started:
-            self.started = True
+            self.status = status
             await self._send({"type": "http.response.start", "status": status, "headers": list(headers)})
 
     async def write(self, data: bytes, last: bool = False) -> None:
