@@ -28,7 +28,13 @@ ITEMS = [read for agent in AGENTS for read in agent.items]
 REFUSALS = [refusal for agent in AGENTS for refusal in agent.refusals]
 CALLS = {tool: read for agent in AGENTS for tool, read in agent.calls.items()}
 RESULTS = {tool: read for agent in AGENTS for tool, read in agent.results.items()}
-TASKS = {tool: readers for agent in AGENTS for tool, readers in agent.tasks.items()}
+TASK_RESULTS = {  # two agents may have a tool of one name
+    tool: [read for agent in AGENTS for read in agent.task_results.get(tool, ())]
+    for owner in AGENTS
+    for tool in owner.task_results
+}
+TASK_NOTICES = [read for agent in AGENTS for read in agent.task_notices]
+PASSING = re.compile(r"(?:{})\s*".format("|".join(pattern for agent in AGENTS for pattern in agent.passing)))
 NEIGHBOURS = [agent.neighbours for agent in AGENTS if agent.neighbours]
 OPENING = "<system-reminder>"
 CLOSING = "</system-reminder>"
@@ -46,11 +52,18 @@ def utterances(role: Role, block: Block, call: Block | None = None) -> list[Utte
 
 def task_events(role: Role, block: Block, call: Block | None = None) -> list[TaskEvent]:
     """What the client says in the block about work in the background. `call` is the call that a result answers."""
-    if block.kind == "result" and call:
-        return [event for read in TASKS.get(call.tool, ()) for event in read(block.text, call)]
-    if block.kind == "text" and role in ("user", "system"):
-        return claude.notified(block.text)
-    return []
+    events: list[TaskEvent] = []
+    notices: list[str] = []
+    match block.kind, role:
+        case "result", _:
+            output, notices = _without_reminders(block.text)
+            if call:
+                events = [event for read in TASK_RESULTS.get(call.tool, ()) for event in read(output, call.text)]
+        case "text", "system":
+            notices = block.text.split("\n\n")
+        case ("text", "user") | ("other", _) if not block.attribution:
+            notices = [block.text]
+    return events + [event for notice in notices for read in TASK_NOTICES for event in read(notice.strip(), "")]
 
 
 def annotated(parsed: Parsed, synthetic: bool = False) -> Parsed:
@@ -66,8 +79,18 @@ def annotated(parsed: Parsed, synthetic: bool = False) -> Parsed:
         spoken = utterances("user", block) if parsed.role == "user" and block.kind == "text" else []
         speaks = any(each.speaker == "user" and each.proven for each in spoken)
         block.injected = block.synthetic or (bool(spoken) and not speaks)
+        if parsed.role == "system" and block.kind == "text":
+            block.injected |= _is_passing(block.text.strip())
         block.standing = block.standing or standing_name(block, spoken)
     return parsed
+
+
+def _is_passing(text: str) -> bool:
+    """Whether a system message is nothing but notices of passing events. One unknown line may be an instruction."""
+    at = 0
+    while found := PASSING.match(text, at):
+        at = found.end()
+    return 0 < at == len(text)
 
 
 def _spoken(role: Role, block: Block, call: Block | None) -> list[Utterance]:

@@ -47,3 +47,13 @@ def heard(*content, role="user", answers=None):
 def labelled(utterances):
     """Pairs such as ("user refusal?", "No."), where the question mark is for what is unproven."""
     return [(f"{each.speaker} {each.topic}".strip() + "?" * (not each.proven), each.text) for each in utterances]
+
+
+def notification(*tasks, status="completed", **later):
+    """Claude Code's word on its background tasks."""
+    elements = [("task-id", task) for task in tasks]
+    elements += [("tool-use-id", "toolu_1"), ("status", status)] if status else []
+    elements += [("summary", "Background work"), *later.items()]
+    body = "".join(f"<{tag}>{text}</{tag}>\n" for tag, text in elements)
+    frame = "[SYSTEM NOTIFICATION - NOT USER INPUT]\nThis is an automated background-task event.\n\n"
+    return f"{frame}<task-notification>\n{body}</task-notification>"

@@ -12,10 +12,11 @@ from sessions.engine.history.speech import Speaker, TaskEvent, Topic, Utterance
 from sessions.protocols.jsonbytes import Json, Malformed, loads
 
 Reader = Callable[[str], list[Utterance]]  # returns nothing for a text that it does not recognise
-TaskReader = Callable[[str, Block], list[TaskEvent]]  # is given a result and the call that it answers
+TaskReader = Callable[[str, str], list[TaskEvent]]  # is given a text, and for a result its call's arguments as JSON
 PLAN_MODE = "plan mode"
 BYSTANDERS: tuple[Speaker, ...] = ("notice", "tool")
 SUBJECT_CHARS = 300
+TRAILER_CHARS = 2_000  # more than any client adds to a command's output, with a long path in it
 
 
 class Wording:
@@ -43,23 +44,38 @@ class Wording:
 
 
 class Status:
-    """A reader for a result that starts with a pattern, whose group `id` names a task.
+    """A reader for the client's word that a task runs, or has ended. The pattern must match or fail in linear time.
 
-    Without that group, the call names the task in one of its `arguments`.
+    The group `id` names the task, and so does each of the call's arguments in `named_by`. The call must have set
+    the argument `asked_by`, if there is one. A `trailer` follows a command's output; any other status starts its text.
     """
 
-    def __init__(self, pattern: str, running: bool, arguments: Sequence[str] = ()) -> None:
-        self.pattern = re.compile(pattern)
+    def __init__(
+        self,
+        pattern: str,
+        *,
+        running: bool,
+        kind: str = "",
+        named_by: Sequence[str] = (),
+        asked_by: str = "",
+        trailer: bool = False,
+    ) -> None:
+        self.pattern = re.compile(rf"(?m:^)(?:{pattern})\s*\Z" if trailer else pattern)
         self.running = running
-        self.arguments = arguments
+        self.kind = kind
+        self.named_by = named_by
+        self.asked_by = asked_by
+        self.trailer = trailer
 
-    def __call__(self, text: str, call: Block) -> list[TaskEvent]:
-        if not (found := self.pattern.match(text)):
+    def __call__(self, text: str, arguments: str) -> list[TaskEvent]:
+        found = self.pattern.search(text, len(text) - TRAILER_CHARS) if self.trailer else self.pattern.match(text)
+        if not found:
             return []
-        if not self.arguments:
-            return [TaskEvent(found["id"], self.running)]
-        given = json_object(call.text)
-        return [TaskEvent(str(given[name]), self.running) for name in self.arguments if name in given]
+        given = json_object(arguments)
+        if self.asked_by and not given.get(self.asked_by):
+            return []
+        names = [found.groupdict().get("id"), *map(given.get, self.named_by)]
+        return [TaskEvent(name, self.running, self.kind) for name in dict.fromkeys(map(str, filter(None, names)))]
 
 
 class Wrapper(Struct, frozen=True):
@@ -87,7 +103,9 @@ class Channels(Struct, frozen=True, kw_only=True):
     refusals: Sequence[Refusal] = ()
     calls: Mapping[str, Callable[[Json], list[Utterance]]] = {}  # by tool, given the arguments
     results: Mapping[str, Callable[[str, Json], list[Utterance]]] = {}  # by tool, given the result and the arguments
-    tasks: Mapping[str, Sequence[TaskReader]] = {}  # by tool
+    task_results: Mapping[str, Sequence[TaskReader]] = {}  # by tool
+    task_notices: Sequence[TaskReader] = ()  # for a user's block, a reminder, an item, or a system message's paragraph
+    passing: Sequence[str] = ()  # patterns, each for the whole of a system message's notice that holds only a moment
     neighbours: Callable[[list[Block]], None] | None = None  # attributes blocks that only an earlier block explains
 
 

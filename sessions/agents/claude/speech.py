@@ -35,9 +35,44 @@ LAUNCHED_SKILL = re.compile(r"Launching skill: (\S{1,200})(?:\Z|\n\n<system-remi
 NO_PROMPT = ("<system-reminder>", "The user sent ", "[Request interrupted", "[Tool call refused")
 APPROVED_PLAN = re.compile(r"\n## Approved Plan[^\n]{0,40}:\n")
 REPORT_FOOTER = re.compile(r"\nagentId: \w+ \([^\n]{0,200}(?:\n<usage>[^<]{0,200}</usage>)?\s*\Z")
-NOTIFIED = re.compile(
-    r"(?:<system-reminder>\n)?<task-notification>\n<task-id>(?P<id>[^<]+)</task-id>\n(?:<[\w-]+>[^<]*</[\w-]+>\n){0,3}<status>"
+FRAME = r"\[SYSTEM NOTIFICATION[^\n]*\n(?:[^\n<]+\n)*\n"
+NOTIFICATION = rf"(?:<system-reminder>\n)?(?:{FRAME})?<task-notification>\n"
+# A monitor's events have no status. On a resume, one notification names every command that was left running.
+ENDED = re.compile(
+    NOTIFICATION + r"(?P<ids>(?:<task-id>[^<]+</task-id>\n)+)(?:<(?!status|summary)[\w-]+>[^<]*</[\w-]+>\n)*"
+    r"(?:<status>(?:completed|failed|killed|stopped)<"
+    r"|<summary>[^<]*</summary>\n<event>\[Monitor (?:expired|timed|stop))"
 )
+TASK_ID = re.compile(r"<task-id>([^<]+)")
+SHELL = [
+    Status(r"Command running in background with ID: (?P<id>\w+)", running=True, asked_by="run_in_background"),
+    Status(
+        r"Command (?:was manually backgrounded by user|[^\n]{0,80}was moved to the background) (?:with |\()ID: "
+        r"(?P<id>\w+)\b[^\n]*?(?P=id)\.output[^\n]*",
+        running=True,
+        trailer=True,
+    ),
+]
+SUB_AGENT = [
+    Status(r"Async agent launched[^\n]*\nagentId: (?P<id>\w+)", running=True),
+    Status(r"Spawned successfully[^\n]*\nagent_id: \S+\nname: (?P<id>[^\n]+)", running=True),
+]
+STOP = [
+    Status(
+        r'\{"message":"Successfully (?:stopped task|killed shell): (?P<id>\w+)|<tool_use_error>(?:No (?:task|shell) '
+        r"found with ID|(?:Task|Shell) \S+ is not running)",
+        running=False,
+        named_by=("task_id", "shell_id"),
+    )
+]
+OUTPUT = [
+    Status(
+        r"(?:<retrieval_status>\w+</retrieval_status>\s*<task_id>\w+</task_id>\s*<task_type>\w+</task_type>\s*)?"
+        r"<status>(?:completed|failed|killed)<|<tool_use_error>No (?:task|shell) found with ID",
+        running=False,
+        named_by=("task_id", "bash_id"),
+    )
+]
 # These repeat, as a block of the user's, what the result before them says.
 ECHOED_REFUSAL = Wording(r"\[Tool call refused by user\] (?P<text>.*)", "user", "refusal")
 ECHOED_PLAN = Wording(r"\[Plan [^\]\n]{0,60}approved by user\]\n(?P<text>.*)", "user", "plan")
@@ -121,9 +156,9 @@ def _notification(text: str) -> list[Utterance]:
     return [Utterance("notice", summary), report(rest.rsplit("</result>", 1)[0])]
 
 
-def notified(text: str) -> list[TaskEvent]:
-    found = NOTIFIED.match(text)
-    return [TaskEvent(found["id"], running=False)] if found else []
+def _ended(text: str, arguments: str) -> list[TaskEvent]:
+    found = ENDED.match(text)
+    return [TaskEvent(name, running=False) for name in TASK_ID.findall(found["ids"])] if found else []
 
 
 def _logged(text: str) -> list[Utterance]:
@@ -175,6 +210,9 @@ CHANNELS = Channels(
         Wording(
             r"Base directory for this skill: ", "notice", "instructions", names=r"Base directory for this skill: (.+)"
         ),
+        Wording(r"## Context Usage\n\n\*\*Model:\*\* [^\n]*\n\*\*Tokens:\*\* ", "notice"),  # `/context` wraps nothing
+        Wording(r"\[Your previous response (?:had no visible|reached the) output|Output token limit hit\. ", "notice"),
+        Wording(r"Your response above was cut off mid-stream|Your tool call was malformed and could not be", "notice"),
         Wording(r"A session-scoped Stop hook is now active with condition: ", "notice"),
         Wording(r"Tool loaded\.\s*\Z|Stop hook feedback:|\[Image: [^\n]*\]\s*\Z", "notice"),
         Wording(r"CRITICAL: Respond with TEXT ONLY\.|Your task is to create a detailed summary of the conv", "notice"),
@@ -182,6 +220,7 @@ CHANNELS = Channels(
     wrappers=[
         Wrapper(r"<command-name>", "</command-args>", _command),
         Wrapper(r"<bash-input>", "</bash-input>", _shell_command),
+        Wrapper(r"\[SYSTEM NOTIFICATION - NOT USER INPUT\]\n", "\n\n", Wording("", "notice")),
         Wrapper(r"<task-notification>", "</task-notification>", _notification, quotes=True),
         Wrapper(
             r"(?:Full transcript available at|Read the output file to retrieve the result): (?=\S{1,500}\.output)",
@@ -240,10 +279,44 @@ CHANNELS = Channels(
         "Agent": _sub_agent,
         "Task": _sub_agent,
     },
-    tasks={
-        "Bash": [Status(r"Command running in background with ID: (?P<id>\w+)", running=True)],
-        "Agent": [Status(r"Async agent launched[^\n]*\nagentId: (?P<id>\w+)", running=True)],
-        "Task": [Status(r"Async agent launched[^\n]*\nagentId: (?P<id>\w+)", running=True)],
+    task_results={
+        "Bash": SHELL,
+        "PowerShell": SHELL,
+        "Monitor": [Status(r"Monitor started \(task (?P<id>\w+)", running=True)],
+        "Workflow": [Status(r"Workflow launched in background\. Task ID: (?P<id>\w+)", running=True)],
+        "Agent": SUB_AGENT,
+        "Task": SUB_AGENT,
+        "SendMessage": [Status(r'\{"success":true,"message":"[^"]*","resumedAgentId":"(?P<id>\w+)"', running=True)],
+        "TaskStop": STOP,
+        "KillShell": STOP,
+        "KillBash": STOP,
+        "TaskOutput": OUTPUT,
+        "BashOutput": OUTPUT,
     },
+    task_notices=[
+        _ended,
+        Status(
+            r"<system-reminder>\nBackground Bash (?P<id>\w+) (?s:.*)\) \(status: (?:completed|failed|killed)\)",
+            running=False,
+        ),
+        Status(
+            r'(?:Another Claude session sent a message:\n)?<teammate-message teammate_id="(?P<id>[^"]+)"[^>]*>\n'
+            r'\{"type":"shutdown_approved"',
+            running=False,
+        ),
+    ],
+    passing=[
+        # Not one with a `<result>`, which is a sub-agent's report.
+        rf"(?:{FRAME})?<task-notification>\n(?:<(?!result>)[\w-]+>[^<]*</[\w-]+>\n)+</task-notification>",
+        r"About the update above only: other background work is still running\..*",
+        r"The user hasn't heard from you in a while\..*",
+        r"The (?:task tools haven't|TodoWrite tool hasn't) been used recently\..*"
+        r"(?:\s+Here are the existing .*\n(?:\n[#\[]?\d+\. \[.*)+)?",
+        r"Note: .{1,500} (?:changed on disk since you last read it|was modified, either by the user or by a linter)\..*"
+        r"(?:\n+(?: *\d+(?:[\t→]|(?!.))|\.\.\.).*)*",
+        r"<new-diagnostics>(?s:.*?)</new-diagnostics>",
+        r"The date has changed\. Today's date is now .*",
+        r"<total_tokens>\w+ tokens left</total_tokens>|Token usage: \d.*|USD budget: \$.*",
+    ],
     neighbours=_neighbours,
 )

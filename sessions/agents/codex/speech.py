@@ -2,11 +2,14 @@
 
 import re
 
+from msgspec.structs import replace
+
 from sessions.agents.base.channels import (
     PLAN_MODE,
     Channels,
     Refusal,
     Status,
+    TaskReader,
     Wording,
     Wrapper,
     answered,
@@ -21,13 +24,26 @@ from sessions.agents.base.channels import (
     strings,
     tagged,
 )
-from sessions.engine.history.speech import Utterance
+from sessions.engine.history.speech import TaskEvent, Utterance
 from sessions.protocols.jsonbytes import Json
 
 GOAL = re.compile(r'<codex_internal_context source="user_goal">\nUser set the goal: "(.*)"\n')
+SESSION = "session"  # a command, which `write_stdin` polls
+CELL = "cell"  # a script, which `wait` polls
 HEADER = r"(?:Chunk ID: \w+\n)?Wall time: [\d.]+ seconds\n"
-RUNS = Status(HEADER + r"Process running with session ID (?P<id>\d+)\n", running=True)
-EXITED = Status(HEADER + r"Process exited with code ", running=False, arguments=["session_id"])
+SESSION_RUNS = Status(HEADER + r"Process running with session ID (?P<id>\d+)\n", running=True, kind=SESSION)
+SESSION_ENDED = Status(
+    HEADER + r"Process exited with code |write_stdin failed: Unknown process id ",
+    running=False,
+    kind=SESSION,
+    named_by=["session_id"],
+)
+SESSIONS = re.compile(r"<command_sessions>(?P<listed>[^<]*)</command_sessions>")
+CELL_RUNS = Status(r"Script running with cell ID (?P<id>\S+)\n", running=True, kind=CELL)
+CELL_ENDED = Status(r"Script (?:completed|failed|terminated)\n", running=False, kind=CELL, named_by=["cell_id"])
+TARGET = ("target", "id")
+AGENT_STOPPED = Status(r'\{"(?:previous_)?status":', running=False, named_by=TARGET)
+AGENT_NOTIFIED = Status(r'<subagent_notification>\n\{"agent_(?:path|id)":"(?P<id>[^"]+)"', running=False)
 LATE_ANSWER = "<send_user_message_question_reply>"
 LATE_ANSWER_END = "\n</send_user_message_question_reply>"
 # The user approves a plan with the next message, "Implement the plan." Each proposal replaces the one before.
@@ -79,6 +95,42 @@ def _waited(text: str, arguments: Json) -> list[Utterance]:
     return _reports(*mapping(json_object(text).get("status")).values())
 
 
+def _sessions(text: str, arguments: str) -> list[TaskEvent]:
+    """Codex lists its commands when they change, as in `running 7 8 | exited; poll to collect 9 | 26 omitted`.
+
+    A script prints what it likes, so this is the only word on the commands that one starts.
+    """
+    if not (found := SESSIONS.fullmatch(text)):
+        return []
+    groups = {words[0]: words for group in found["listed"].split("|") if (words := group.split())}
+    running, exited = (list(filter(str.isdigit, groups.get(name, ()))) for name in ("running", "exited;"))
+    events = [TaskEvent(name, True, SESSION) for name in running] + [TaskEvent(name, False, SESSION) for name in exited]
+    if groups.keys() <= {"running", "exited;", "none"}:
+        events.append(TaskEvent("", False, SESSION, spared=tuple(running)))
+    return events
+
+
+def _finished(text: str, arguments: str) -> list[TaskEvent]:
+    """`wait_agent` lists only the agents that have reached a final status."""
+    statuses = mapping(json_object(text).get("status")) if text.startswith('{"status":') else {}
+    return [TaskEvent(name, running=False) for name in statuses if name]
+
+
+def _final_answer(text: str, arguments: str) -> list[TaskEvent]:
+    item = json_object(text) if text.startswith('{"author":') else {}
+    said = "".join(string(part.get("text")) for part in objects(item.get("content")))
+    return [TaskEvent(string(item.get("author")), False)] if said.startswith("Message Type: FINAL_ANSWER\n") else []
+
+
+def _by_name(read: TaskReader) -> TaskReader:
+    """A model may call its sub-agent `/root/review` just `review`, so that is the id."""
+
+    def named(text: str, arguments: str) -> list[TaskEvent]:
+        return [replace(event, id=name) for event in read(text, arguments) if (name := event.id.rpartition("/")[2])]
+
+    return named
+
+
 CHANNELS = Channels(
     messages=[
         Wording(
@@ -128,5 +180,22 @@ CHANNELS = Channels(
         "wait_agent": _waited,
         "close_agent": lambda text, _: _reports(json_object(text).get("previous_status")),
     },
-    tasks={"exec_command": [RUNS], "write_stdin": [RUNS, EXITED]},
+    task_results={
+        "exec_command": [SESSION_RUNS],
+        "write_stdin": [SESSION_RUNS, SESSION_ENDED],
+        "exec": [CELL_RUNS],
+        "wait": [CELL_RUNS, CELL_ENDED, _finished],
+        "spawn_agent": [_by_name(Status(r'\{"(?:agent_id|task_name)":"(?P<id>[^"]+)"', running=True))],
+        "send_input": [Status(r'\{"submission_id":', running=True, named_by=TARGET)],
+        "followup_task": [_by_name(Status(r"\Z", running=True, named_by=TARGET))],
+        "wait_agent": [_finished],
+        "close_agent": [_by_name(AGENT_STOPPED)],
+        "interrupt_agent": [_by_name(AGENT_STOPPED)],
+    },
+    task_notices=[_sessions, _by_name(AGENT_NOTIFIED), _by_name(_final_answer)],
+    passing=[
+        r"<command_sessions>[^<]*</command_sessions>",
+        r"<current_time_reminder>[^<]*</current_time_reminder>",
+        r"You have \d+ (?:weighted )?tokens left in (?:this context window|the shared session token budget)\.",
+    ],
 )

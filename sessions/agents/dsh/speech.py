@@ -6,6 +6,7 @@ from sessions.agents.base.channels import (
     PLAN_MODE,
     Channels,
     Refusal,
+    Status,
     Wording,
     answers,
     json_object,
@@ -25,6 +26,17 @@ SUMMARY_FOLLOWS = re.compile(r"This is an automatically generated checkpoint .*<
 SUMMARY_END = "</compacted-summary>"
 # opencode's skill tool has the same name and result.
 SKILL = Wording(r'<skill_content name="', "notice", "instructions", names=r'<skill_content name="([^"\n]*)')
+LAUNCHED = ("started subagent ", "The subagent is working in the background")  # opencode 2 has a `subagent` tool too
+SHELL = [
+    Status(r"started background job (?P<id>\S+)\Z", running=True, asked_by="run_in_background"),
+    Status(
+        r"\[still running after \d+ms; moved to background job (?P<id>[^\s\]]+)\]\nThe command keeps running.*",
+        running=True,
+        trailer=True,
+    ),
+]
+SUB_AGENT = [Status(r"started subagent (?P<id>\S+)\Z", running=True)]
+UNKNOWN_JOB = Status(r"Error: unknown job (?P<id>\S+)\Z", running=False)
 
 
 def _answer(text: str, arguments: Json) -> list[Utterance]:
@@ -49,7 +61,7 @@ def _approval(text: str, arguments: Json) -> list[Utterance]:
 
 
 def _sub_agent(text: str, arguments: Json) -> list[Utterance]:
-    return [Utterance("notice", text) if text.startswith("started subagent ") else report(text)]
+    return [Utterance("notice", text) if text.startswith(LAUNCHED) else report(text)]
 
 
 def _neighbours(blocks: list[Block]) -> None:
@@ -127,5 +139,26 @@ CHANNELS = Channels(
         "subagent": _sub_agent,
         "subagent_fork": _sub_agent,
     },
+    task_results={
+        "bash": SHELL,
+        "pwsh": SHELL,
+        "terminal_send": SHELL,
+        "workflow": [Status(r'workflow "[^"]*" started in the background as job (?P<id>[\w-]+)', running=True)],
+        "job_output": [
+            Status(r"\[status: (?:completed|failed|killed)\b.*\]", running=False, named_by=["job_id"], trailer=True),
+            UNKNOWN_JOB,
+        ],
+        # A job that the model cancels sends no notice.
+        "job_kill": [Status(r"(?:requested cancellation of )?job (?P<id>\S+)", running=False), UNKNOWN_JOB],
+        "subagent": SUB_AGENT,
+        "subagent_fork": SUB_AGENT,
+        "send_message": [Status(r"message delivered to agent (?P<id>\S+)\Z", running=True)],
+    },
+    task_notices=[
+        Status(r"background job (?P<id>\S+)(?: \(|\n)", running=False),
+        Status(
+            r"Background subagent (?P<id>\S+) (?:finished|was stopped|ran out|declined|failed|ended)", running=False
+        ),
+    ],
     neighbours=_neighbours,
 )

@@ -2,7 +2,17 @@
 
 import re
 
-from sessions.agents.base.channels import PLAN_MODE, Channels, Refusal, Wording, followers, questions, report, string
+from sessions.agents.base.channels import (
+    PLAN_MODE,
+    Channels,
+    Refusal,
+    Status,
+    Wording,
+    followers,
+    questions,
+    report,
+    string,
+)
 from sessions.agents.claude import speech as claude
 from sessions.engine.history.messages import Block
 from sessions.engine.history.speech import Utterance
@@ -15,6 +25,7 @@ REFUSED = r"The user rejected permission to use this specific tool call"
 # pi's `bash` has the same name, and its errors start with whatever the command printed.
 BUILT_IN = {"read", "write", "edit", "apply_patch", "glob", "grep", "webfetch", "websearch", "skill"}
 DISMISSED = Wording(r"(?:Error: )?The user dismissed this question\Z", "notice", "refusal")
+TASK_ENDED = Status(r'<(?:task id|subagent sessionID|shell id)="(?P<id>[^"\n]+)" state="(?!running)', running=False)
 
 
 def _written_plan(arguments: Json) -> list[Utterance]:
@@ -79,5 +90,22 @@ CHANNELS = Channels(
         "question": lambda text, _: claude.ANSWERED(text),
         "task": lambda text, _: _task(text),
     },
+    task_results={
+        "task": [Status(r'<task id="(?P<id>\w+)" state="running">', running=True), TASK_ENDED],
+        "subagent": [
+            Status(r"The subagent is working in the background \(sessionID: (?P<id>\w+)\)", running=True),
+            Status(r"Subagent (?:failed|cancelled) \(sessionID: (?P<id>\w+)\)", running=False),
+            TASK_ENDED,
+        ],
+        "shell": [
+            Status(
+                r"Command moved to the background \(shell ID: (?P<id>\w+)\)\.\nOutput is streaming to: .*\s*"
+                r"You will be notified automatically.*\Z",
+                running=True,
+            )
+        ],
+    },
+    task_notices=[TASK_ENDED],
+    passing=[r"Today's date is now: .*"],
     neighbours=_neighbours,
 )

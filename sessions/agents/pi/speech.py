@@ -1,4 +1,4 @@
-"""pi's channels. It has no plan mode, question tool, permissions or sub-agents of its own."""
+"""pi's channels. It has no plan mode, question tool, permissions, sub-agents or background commands of its own."""
 
 import re
 
