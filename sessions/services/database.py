@@ -9,13 +9,12 @@ without it.
 """
 
 import selectors
-import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from django.apps import apps
 from django.conf import settings
@@ -23,9 +22,11 @@ from django.db import DEFAULT_DB_ALIAS, Error, OperationalError, connection, con
 from django.db.backends.signals import connection_created
 from django.dispatch import receiver
 from filelock import FileLock, Timeout
+from more_itertools import constrained_batches, sliced
 
 SQLITE = connection.vendor == "sqlite"
 ROWS_AT_ONCE = 500  # for one transaction of a long job: some hundredths of a second
+BYTES_AT_ONCE = 2**22  # they take about as long to write
 # All in seconds.
 REQUEST_WAIT = 0.5  # for a long writer; enough for a stray statement, or the vacuum of a small database
 OTHER_WAIT = 120  # for a long writer, when no agent is waiting; enough for the vacuum of several gigabytes
@@ -33,6 +34,7 @@ QUEUE_WAIT = 4  # short transactions take this long only if a process was suspen
 RETRY = 0.02  # between two looks at a database that a long writer has locked
 POLL = 0.001  # between two looks at a lock file, which cannot wake whoever waits for it
 LOCK_NOT_AVAILABLE = "55P03"  # PostgreSQL's code for a wait that has timed out
+T = TypeVar("T")
 
 # The queue on SQLite, among threads and then among processes. Whoever is next holds `next` while waiting for `turn`,
 # so a job that has just had its turn cannot take another first.
@@ -94,6 +96,18 @@ def writing(held: "threading.RLock | None" = None, long: bool = False) -> Iterat
             yield
 
 
+def batches(items: Iterable[T], size: Callable[[T], int]) -> Iterator[tuple[T, ...]]:
+    """As many as one short transaction should write, given the bytes of each."""
+    return constrained_batches(items, BYTES_AT_ONCE, ROWS_AT_ONCE, size, strict=False)
+
+
+def delete(rows: "models.QuerySet[Any]", at_once: int = ROWS_AT_ONCE) -> None:
+    """In a run of short transactions."""
+    for some in sliced(list(rows.values_list("pk", flat=True)), at_once):
+        with writing():
+            rows.model.objects.filter(pk__in=some).only("pk").delete()
+
+
 @contextmanager
 def _on_sqlite(held: "threading.RLock | None", long: bool) -> Iterator[None]:
     if not _writer.prompt and (rest := _writer.rests_until - time.monotonic()) > 0:
@@ -101,7 +115,7 @@ def _on_sqlite(held: "threading.RLock | None", long: bool) -> Iterator[None]:
     patience = REQUEST_WAIT if _writer.prompt else OTHER_WAIT
     with ExitStack() as turn, ExitStack() as begun:
         while True:
-            if not _take_turn(turn):
+            if not take_turn(turn):
                 patience -= QUEUE_WAIT
             elif _begin(begun):
                 break
@@ -118,8 +132,8 @@ def _on_sqlite(held: "threading.RLock | None", long: bool) -> Iterator[None]:
         yield
 
 
-def _take_turn(turn: ExitStack) -> bool:
-    """Returns False if the queue has stalled. Closing `turn` gives up whatever was taken."""
+def take_turn(turn: ExitStack) -> bool:
+    """Join SQLite's queue. Returns False if it has stalled. Closing `turn` gives up whatever was taken."""
     deadline = time.monotonic() + QUEUE_WAIT
 
     def left() -> float:
@@ -147,7 +161,7 @@ def _begin(begun: ExitStack) -> bool:
         with sqlite_waiting(0):
             begun.enter_context(transaction.atomic())
     except OperationalError as error:
-        if getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY:
+        if is_timeout(error):
             return False
         raise
     return True
@@ -195,7 +209,7 @@ def _on_postgresql() -> Iterator[None]:
                 fetch(f"LOCK {_tables()} IN ROW EXCLUSIVE MODE; SET LOCAL lock_timeout = '{QUEUE_WAIT}s'")
             yield
     except OperationalError as error:
-        _writer.gave_up = _writer.prompt and getattr(error.__cause__, "sqlstate", "") == LOCK_NOT_AVAILABLE
+        _writer.gave_up = _writer.prompt and is_timeout(error)
         raise
 
 
@@ -211,6 +225,13 @@ def _limit_lock_waits(**_: object) -> None:
 @cache
 def _tables() -> str:
     return ", ".join(model._meta.db_table for model in apps.get_app_config("agent_sessions").get_models())
+
+
+def is_timeout(error: OperationalError) -> bool:
+    """Whether the database gave up waiting for a lock."""
+    if SQLITE:
+        return getattr(error.__cause__, "sqlite_errorname", "").startswith("SQLITE_BUSY")
+    return getattr(error.__cause__, "sqlstate", "") == LOCK_NOT_AVAILABLE
 
 
 def reconnect() -> None:

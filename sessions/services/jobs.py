@@ -161,7 +161,7 @@ def forget_quoting(owner_id: int, quotes: Callable[[str], bool]) -> None:
     )
     for pk, *said in finished.values_list("pk", "arguments", "result", "error", "error_source"):
         if quotes(json.dumps(said, ensure_ascii=False)):
-            finished.filter(pk=pk).delete()
+            database.delete(finished.filter(pk=pk))
 
 
 def _fail(job: Job, error: Exception, delay: timedelta | None = None) -> None:

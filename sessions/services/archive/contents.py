@@ -99,6 +99,9 @@ class Packed(NamedTuple):
             digest_of(protocol, raw), protocol, len(raw), compress(text.encode()) if text else b"", compress(raw)
         )
 
+    def stored_size(self) -> int:
+        return len(self.searched) + len(self.packed)
+
 
 class Stored(NamedTuple):
     """What a message's row points to."""

@@ -3,6 +3,8 @@
 import shutil
 import time
 from collections.abc import Iterable
+from contextlib import ExitStack
+from operator import itemgetter
 from pathlib import Path
 
 from django.apps import apps
@@ -10,16 +12,16 @@ from django.conf import settings
 from django.contrib.auth.models import User
 from django.db import OperationalError, connection
 from django.db.models import Count, Exists, OuterRef, Sum
-from more_itertools import sliced
 from msgspec import Struct
 
 from sessions.models import Branch, Content, Message, Request, Session
+from sessions.services import database
 from sessions.services.archive import fold_files
 
 LARGEST = 10
-BATCH = 500
 QUICK_REBUILD = 256 * 2**20  # bytes; a few seconds
-CHECKPOINT_WAIT_MS = 3_000  # writers wait while a checkpoint waits for a reader
+READER_WAIT = 3  # seconds; a reader that stays longer is a backup or a download
+CHECKPOINT_WAIT = 0.05  # seconds; writers wait while a checkpoint waits for a reader
 SAMPLED_TEXT = """
     SELECT attrelid::regclass::text, quote_ident(attname), format_type(atttypid, atttypmod) FROM pg_attribute
     WHERE attrelid IN (SELECT to_regclass(name) FROM unnest(%s::text[]) name) AND attstattarget IS DISTINCT FROM 0
@@ -75,14 +77,16 @@ def _size(paths: Iterable[Path]) -> int:
 
 
 def remove_unused(owner_id: int) -> None:
-    """Content that no message or request refers to any more. Call it in a transaction."""
+    """Content that no message or request refers to any more."""
     unused = Content.objects.filter(owner_id=owner_id).only("pk")
     for model, column in ((Message, "content"), (Branch, "head"), (Request, "head")):
         unused = unused.filter(~Exists(model.objects.filter(**{column: OuterRef("pk")})))
-    # Another session may be taking up the same content just now. Once the rows are locked, a second look shows it.
-    ids = list(unused.select_for_update().values_list("pk", flat=True))
-    for some in sliced(ids, BATCH):
-        unused.filter(pk__in=some).delete()
+    for batch in database.batches(list(unused.values_list("pk", "size")), itemgetter(1)):
+        some = unused.filter(pk__in=[pk for pk, _ in batch])
+        with database.writing():
+            # Another session may be taking up the same content just now. Once it is locked, a second look shows that.
+            list(some.select_for_update().values_list("pk"))
+            some.delete()
 
 
 def files_of(session_id: int) -> list[Path]:
@@ -128,27 +132,42 @@ def empty_log() -> bool:
     """SQLite's log keeps old pages. Returns False if a reader still needs them."""
     if connection.vendor != "sqlite":
         return True
-    with connection.cursor() as cursor:
-        (usual,) = cursor.execute("PRAGMA busy_timeout").fetchone()
-        cursor.execute(f"PRAGMA busy_timeout={CHECKPOINT_WAIT_MS}")
-        deadline = time.monotonic() + CHECKPOINT_WAIT_MS / 1000
-        try:
-            # SQLite waits for readers, but gives up at once on a checkpoint that another connection has begun.
-            while cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-                if time.monotonic() > deadline:
-                    return False
-                time.sleep(0.02)
-            return True
-        finally:
-            cursor.execute(f"PRAGMA busy_timeout={usual}")
+    deadline = time.monotonic() + READER_WAIT
+    database.fetch("PRAGMA wal_checkpoint(PASSIVE)")  # most of the work, for which no writer waits
+    while not _truncate_log():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(2 * CHECKPOINT_WAIT)
+    return True
+
+
+def _truncate_log() -> bool:
+    with ExitStack() as turn, database.sqlite_waiting(CHECKPOINT_WAIT):
+        return database.take_turn(turn) and database.fetch("PRAGMA wal_checkpoint(TRUNCATE)") == (0, 0, 0)
 
 
 def rebuild() -> bool:
-    """Write the database anew, which gives free space back and leaves no stale copy of a row. Writers wait."""
-    with connection.cursor() as cursor:
-        if connection.vendor == "sqlite":
-            cursor.execute("VACUUM")
-        else:
-            for table in connection.introspection.django_table_names(only_existing=True):
-                cursor.execute(f"VACUUM FULL {connection.ops.quote_name(table)}")
+    """Write the database anew, which gives free space back and leaves no stale copy of a row.
+
+    It is one long write, so requests go on unrecorded meanwhile. Returns False if a reader kept it from finishing.
+    """
+    if not database.SQLITE:
+        return all(map(_rebuild_table, connection.introspection.django_table_names(only_existing=True)))
+    with database.writing():  # SQLite's own wait would never end behind a run of short transactions
+        pass
+    database.fetch("VACUUM")
     return empty_log()
+
+
+def _rebuild_table(table: str) -> bool:
+    """While PostgreSQL's vacuum waits for a reader, everyone else waits behind it."""
+    database.fetch(f"SET lock_timeout = '{READER_WAIT}s'")
+    try:
+        database.fetch(f"VACUUM FULL {connection.ops.quote_name(table)}")
+    except OperationalError as error:
+        if database.is_timeout(error):
+            return False
+        raise
+    finally:
+        database.fetch("RESET lock_timeout")
+    return True

@@ -1,18 +1,26 @@
-"""Changing one session's stored rows and files, which only a purge may do. Callers hold the session's lock."""
+"""Changing one session's stored rows and files, which only a purge may do.
 
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import suppress
+What to change is worked out with no lock held, and written in short transactions. Each checks that its rows are still
+as they were read.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from typing import NamedTuple
 
-from django.db.models import Model
+from django.db.models import F, Model
 from more_itertools import sliced
 from msgspec import structs
 
+from sessions import models
 from sessions.engine.history.ledger import Applied, Asked, Change, Entry, Rounds
 from sessions.engine.history.messages import Message, digest
+from sessions.errors import NotFound
 from sessions.models import Session
+from sessions.models.archive import new_epoch
 from sessions.protocols import blanks
+from sessions.services import database
 from sessions.services.archive import contents, disk, redaction
 from sessions.services.archive.codecs import compress, decompress, pack, unpack
 from sessions.services.archive.fragments import Fragments
@@ -45,31 +53,49 @@ class Remover:
         return Scrubs(self.original, partial(self.derived, was_said=cache(lambda words: words in remaining())))
 
 
-def messages(
-    session: Session, content_ids: Collection[int], scrubs: Scrubs, save: bool = True
-) -> tuple[int, list[int]]:
-    """Point them at scrubbed content. Returns how many changed, and whose thinking is void."""
+class Rewritten(NamedTuple):
+    """A message as it is to be."""
+
+    pk: int
+    old_content: int
+    content: contents.Packed
+    shape: bytes
+    unsigned: int | None  # its slot, if its thinking becomes void
+
+
+def messages(session: Session, content_ids: Collection[int], scrubs: Scrubs) -> Iterator[Sequence[Rewritten]]:
+    """Those that have anything to scrub, in batches for `save`."""
+    return database.batches(_rewritten(session, content_ids, scrubs), lambda each: each.content.stored_size())
+
+
+def _rewritten(session: Session, content_ids: Collection[int], scrubs: Scrubs) -> Iterator[Rewritten]:
     hidden = _hidden(session)
-    changed = 0
-    unsigned = []
-    for row in session.messages.order_by("seq"):
-        if row.content_id not in content_ids and row.seq not in hidden:
+    for pk, seq, content_id, shape in session.messages.order_by("seq").values_list("pk", "seq", "content", "shape"):
+        if content_id not in content_ids and seq not in hidden:
             continue
-        protocol, raw = contents.load_one(row.content_id)
-        ways = [scrubs.derived, scrubs.original] if row.seq in hidden else [scrubs.original]
+        if not (stored := contents.load([content_id])):  # another purge or a deletion has taken it
+            continue
+        protocol, raw = stored[content_id]
+        ways = [scrubs.derived, scrubs.original] if seq in hidden else [scrubs.original]
         if not (redacted := _scrubbed(protocol, raw, ways)):
             continue
-        changed += 1
-        message: Message = unpack(row.shape, Message)
+        message: Message = unpack(shape, Message)
         for part in message.parts:
             part.standing = scrubs.original(part.standing)
-        if row.seq in hidden:  # the model is sent the stored bytes, so the surface has changed
+        if seq in hidden:  # the model is sent the stored bytes, so the surface has changed
             message.key = digest(redacted.raw)
-            unsigned += [message.slot] if message.thinking else []
-        if save:
-            content_id = contents.store(session.owner_id, protocol, *redacted)
-            session.messages.filter(pk=row.pk).update(content=content_id, shape=pack(message), redacted=True)
-    return changed, unsigned
+        unsigned = message.slot if seq in hidden and message.thinking else None
+        yield Rewritten(pk, content_id, contents.Packed.of(protocol, *redacted), pack(message), unsigned)
+
+
+def save(session: Session, batch: Sequence[Rewritten]) -> int:
+    """Point messages at their scrubbed content. Returns how many; one that another purge has changed is left."""
+    with _changing(session):
+        now = dict(models.Message.objects.filter(pk__in=[each.pk for each in batch]).values_list("pk", "content"))
+        due = [each for each in batch if now.get(each.pk) == each.old_content]
+        for each, content_id in zip(due, contents.store_many(session.user_id, [e.content for e in due]), strict=True):
+            database.update(models.Message, each.pk, content_id=content_id, shape=each.shape, redacted=True)
+    return len(due)
 
 
 def heads(session: Session, content_ids: Collection[int], scrub: Scrub, save: bool = True) -> int:
@@ -77,10 +103,11 @@ def heads(session: Session, content_ids: Collection[int], scrub: Scrub, save: bo
     held = contents.load(pk for pk in _head_ids(session) if pk in content_ids)
     for pk, (protocol, raw) in held.items():
         scrubbed = blanks.edited(raw, scrub)
-        if save:
-            head = contents.store(session.owner_id, protocol, scrubbed)
-            session.branches.filter(head=pk).update(head=head)
-            session.requests.filter(head=pk).update(head=head)
+        if save and scrubbed != raw:
+            with _changing(session):
+                head = contents.store(session.user_id, protocol, scrubbed)
+                session.branches.filter(head=pk).update(head=head)
+                session.requests.filter(head=pk).update(head=head)
     return len(held)
 
 
@@ -90,31 +117,53 @@ def derived(session: Session, scrub: Scrub, save: bool = True) -> list[Model]:
     for row, values in _derived(session, scrub):
         if changes := {name: value for name, value in values.items() if value != getattr(row, name)}:
             found.append(row)
-            if save:
-                type(row)._default_manager.filter(pk=row.pk).update(**changes)
+            if save and not _update(session, row, changes):
+                session.refresh_from_db(fields=["title", "project"])
+                return derived(session, scrub)
     return found
+
+
+def _update(session: Session, row: Model, changes: dict[str, object]) -> bool:
+    """Returns False if the row has changed since it was read, as a revision does when it is applied."""
+    stored = type(row)._base_manager.filter(pk=row.pk)
+    with _changing(session):
+        is_same = stored.values(*changes).first() == {name: getattr(row, name) for name in changes}
+        return is_same and bool(stored.update(**changes))
+
+
+@contextmanager
+def _changing(session: Session) -> Iterator[None]:
+    """A transaction under the session's lock, after which every cache of it starts again."""
+    with database.writing():
+        row = Session.with_staged.filter(pk=session.pk).exclude(owner=None, staged_until=None)
+        if not row.update(epoch=new_epoch(), version=F("version") + 1):
+            raise NotFound("There is no session {session}.", session=session.pk)
+        yield
 
 
 def restored(session: Session) -> None:
     """An export that was made before a purge must not bring the secret back, nor parts of it."""
-    if not (scrubber := Scrubber.of(session.owner_id)):
+    if not (scrubber := Scrubber.of(session.user_id)):
         return
     ids = {*session.messages.values_list("content", flat=True), *_head_ids(session)}
     secrets = set[str]()
     for pk in ids:
         blanks.edited(contents.load_one(pk)[1], partial(scrubber.text, on_secret=secrets.add))
     scrubs = Remover(scrubber.text, secrets).scrubs(session)
-    messages(session, ids, scrubs)
+    for batch in messages(session, ids, scrubs):
+        save(session, batch)
     heads(session, ids, scrubs.original)
     derived(session, scrubs.derived)
-    disk.remove_unused(session.owner_id)
+    disk.remove_unused(session.user_id)
 
 
-def files(session_id: int, scrub: Scrub) -> None:
-    for path in disk.files_of(session_id):
+def files(session: Session, scrub: Scrub) -> None:
+    edited = cache(partial(blanks.edited, change=scrub))
+    for path in disk.files_of(session.pk):
         lines = path.read_bytes().split(b"\n")
-        if (scrubbed := [blanks.edited(line, scrub) for line in lines]) != lines:
-            path.write_bytes(b"\n".join(scrubbed))
+        if list(map(edited, lines)) != lines:
+            with _changing(session):  # it may have grown meanwhile
+                path.write_bytes(b"\n".join(map(edited, path.read_bytes().split(b"\n"))))
 
 
 def _scrubbed(protocol: str, raw: bytes, scrubs: list[Scrub]) -> Redacted | None:
@@ -150,14 +199,14 @@ def _hidden(session: Session) -> set[int]:
 def _derived(session: Session, scrub: Scrub) -> Iterator[tuple[Model, dict[str, object]]]:
     """Each row, with the values that its columns should have."""
     yield session, {"title": scrub(session.title), "project": scrub(session.project)}
+    for revision in session.revisions.exclude(packed=b""):  # before the entries, into which its text can move
+        change = unpack(decompress(revision.packed), Change)
+        if (planned := _change(change, scrub)) != change:
+            yield revision, {"packed": compress(pack(planned))}
     for row in session.entries.all():
         entry = unpack(decompress(row.packed), Entry)
         if (scrubbed := _entry(entry, scrub)) != entry:
             yield row, {"packed": compress(pack(scrubbed))}
-    for revision in session.revisions.exclude(packed=b""):
-        change = unpack(decompress(revision.packed), Change)
-        if (planned := _change(change, scrub)) != change:
-            yield revision, {"packed": compress(pack(planned))}
     for event in session.events.exclude(kind="profile"):
         yield event, {"data": {name: blanks.map_text(value, scrub) for name, value in event.data.items()}}
     for line in session.damaged.all():

@@ -138,7 +138,7 @@ def make(session_id: int, first: int) -> None:
 
 def forget(owner_id: int) -> None:
     """After a purge, since filters hold words."""
-    SearchFilter.objects.filter(session__owner=owner_id).delete()
+    database.delete(SearchFilter.objects.filter(session__owner=owner_id))
 
 
 def problems(session_id: int) -> Iterator[str]:

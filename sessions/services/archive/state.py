@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from django.utils import timezone
@@ -118,7 +118,7 @@ class SessionState:
 
     def refresh(self) -> None:
         """Read what has changed. Rows that refer to others are read first, so all that they name is there."""
-        session = models.Session.with_staged.filter(pk=self.id).first()
+        session = models.Session.with_staged.filter(pk=self.id).exclude(owner=None, staged_until=None).first()
         if session is None or session.epoch != self.epoch or session.version < self.version:
             self._clear()
         if session is None:
@@ -224,6 +224,7 @@ class SessionState:
         self._fresh: list[tuple[Message, NewMessage]] = []
         self._copied: list[tuple[Message, contents.Stored]] = []  # they come before all that is fresh
         self._heads: dict[int, bytes] = {}
+        self.store_contents: Callable[[int, Sequence[contents.Packed]], list[int]] = contents.store_many
         self.events: list[dict[str, Any]] = []
         self.changes: dict[str, Any] = {}  # columns of the session's row to set
         self.sums: dict[str, float] = {}  # and to increase
@@ -235,7 +236,7 @@ class SessionState:
     def flush(self) -> None:
         """Write messages, entries and branches, so that other rows can refer to them."""
         unwritten = [*self._copied, *self._redact()]
-        self.content_ids += contents.store_many(self.owner_id, [stored.content for _, stored in unwritten])
+        self.content_ids += self.store_contents(self.owner_id, [stored.content for _, stored in unwritten])
         added = [
             {
                 "session_id": self.id, "seq": message.seq, "content_id": self.content_ids[message.seq],

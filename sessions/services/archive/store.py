@@ -1,17 +1,23 @@
 """The cache of session states, and transactions on them. Memory holds only what the database has confirmed."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence, Sized
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
 from cachetools import LRUCache
 from django.db import Error as DatabaseError
 
+from sessions.engine.history.ledger import Applied
 from sessions.errors import NotFound
 from sessions.services import database
+from sessions.services.archive import contents
 from sessions.services.archive.state import SessionState
 
-VERSION = "SELECT version, epoch FROM agent_sessions_session WHERE id = %s"
+VERSION = """
+    SELECT version, epoch FROM agent_sessions_session WHERE id = %s
+    AND (owner_id IS NOT NULL OR staged_until IS NOT NULL)
+"""  # with neither, it has been deleted and its rows are being discarded
 LOCKED_VERSION = VERSION if database.SQLITE else f"{VERSION} FOR NO KEY UPDATE"  # SQLite's transaction locks everything
 CACHED_MESSAGES = 150_000  # about 1 KB each
 SESSION_WEIGHT = 500
@@ -56,14 +62,26 @@ def reading(session_id: int) -> Iterator[SessionState]:
 
 
 @contextmanager
-def editing(session_id: int) -> Iterator[SessionState]:
-    """One transaction on a session, alone among all processes. If it fails, memory goes back too. Do not nest it."""
+def editing(session_id: int, history: Sequence[Sized] = ()) -> Iterator[SessionState]:
+    """One change to a session, alone among all processes. If it fails, memory goes back too. Do not nest it.
+
+    If it takes in a request, give the raw `history`. Where that is far longer than the session, the change is made
+    in memory while others go on writing, and its transaction begins only at `state.flush`.
+    """
     state = loaded(session_id)
     with state.lock:
+        is_large = len(list(database.batches(history[len(state.messages) :], len))) > 1
+        if is_large or database.SQLITE:  # catching up, as after a purge, can be slow too
+            _confirm(state, database.fetch(VERSION, [session_id]))
         try:
-            with database.writing(state.lock):
-                state.begin()
-                _confirm(state, database.fetch(LOCKED_VERSION, [session_id]))
+            with ExitStack() as transaction:
+                if is_large and not _has_revisions(state):
+                    state.begin()
+                    state.store_contents = partial(_store_ahead, state, (state.version, state.epoch), transaction)
+                else:
+                    transaction.enter_context(database.writing(state.lock))
+                    state.begin()
+                    _confirm(state, database.fetch(LOCKED_VERSION, [session_id]))
                 state.begin_version()
                 yield state
                 state.finish()
@@ -73,6 +91,36 @@ def editing(session_id: int) -> Iterator[SessionState]:
             raise
         finally:
             state.editing = False
+
+
+def _has_revisions(state: SessionState) -> bool:
+    """Only their rows may be written before `state.flush`."""
+    return bool(state.open or state.dry_runs) or any(isinstance(entry, Applied) for entry in state.entries)
+
+
+def _store_ahead(
+    state: SessionState,
+    seen: tuple[int, int],
+    transaction: ExitStack,
+    owner_id: int,
+    unwritten: Sequence[contents.Packed],
+) -> list[int]:
+    """Store content in short transactions, and then begin the change's own. Until that ends, nothing refers to it."""
+    ids = []
+    for batch in database.batches(unwritten, contents.Packed.stored_size):
+        with _unchanged(state.id, seen):
+            ids += contents.store_many(owner_id, batch)
+    transaction.enter_context(_unchanged(state.id, seen))
+    state.store_contents = contents.store_many
+    return ids
+
+
+@contextmanager
+def _unchanged(session_id: int, seen: tuple[int, int]) -> Iterator[None]:
+    with database.writing():
+        if database.fetch(LOCKED_VERSION, [session_id]) != seen:
+            raise database.Busy
+        yield
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from more_itertools import sliced
 
 from sessions.engine.history.messages import Identity, Message, digest, last_reply
 from sessions.models import Session, Tombstone
+from sessions.services import database
 from sessions.services.hashes import keyed_number
 
 BATCH = 500
@@ -23,25 +24,22 @@ History = Sequence[Identity | Message]
 
 
 class Buried:
-    """A session's conversations, gathered before it goes."""
+    """A session's conversations, gathered before it goes. A message's tombstone holds only once its proof has one."""
 
-    def __init__(self, key: str) -> None:
-        self.fingerprints = defaultdict[bytes, set[bytes]](set, {_by_id(key): set()} if key else {})
+    def __init__(self, owner_id: int) -> None:
+        self.owner_id = owner_id
+        self.fingerprints = defaultdict[bytes, set[bytes]](set)  # by proof
 
     def add(self, thread: str, history: Sequence[Message], held: Iterable[Message]) -> None:
-        """`held` is every message that the branch has had, in any version."""
+        """Write the tombstones that it has not yet. `held` is every message that the branch has had, in any version."""
         fingerprints = set(map(_fingerprint, held))
         for proof in [_by_id(thread)] if thread else _by_history(history):
+            _erect(self.owner_id, [proof + each for each in fingerprints - self.fingerprints[proof]])
             self.fingerprints[proof] |= fingerprints
 
-    def erect(self, owner_id: int) -> None:
-        tombstones = (
-            keyed_number(proof + each)
-            for proof, fingerprints in self.fingerprints.items()
-            for each in (b"", *fingerprints)
-        )
-        rows = [Tombstone(owner_id=owner_id, digest=tombstone) for tombstone in tombstones]
-        Tombstone.objects.bulk_create(rows, batch_size=BATCH, ignore_conflicts=True)
+    def seal(self) -> None:
+        """Call it in the transaction that deletes the session."""
+        _erect(self.owner_id, list(self.fingerprints))
 
 
 def bury_names(session: Session) -> None:
@@ -49,8 +47,14 @@ def bury_names(session: Session) -> None:
     proofs = [_by_start(session.created_at), _by_file(f"session-{session.pk}")]
     if session.key:
         proofs.append(_by_id(session.key))
-    rows = [Tombstone(owner_id=session.user_id, digest=keyed_number(proof)) for proof in proofs]
-    Tombstone.objects.bulk_create(rows, ignore_conflicts=True)
+    _erect(session.user_id, proofs)
+
+
+def _erect(owner_id: int, marks: Sequence[bytes]) -> None:
+    for some in sliced(marks, database.ROWS_AT_ONCE):
+        rows = [{"owner_id": owner_id, "digest": keyed_number(each)} for each in some]
+        with database.writing():
+            database.insert_many(Tombstone, rows, "ON CONFLICT DO NOTHING")
 
 
 def was_deleted(owner_id: int, name: str, names_file: bool = False) -> bool:

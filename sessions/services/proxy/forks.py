@@ -144,6 +144,7 @@ def settle(state: SessionState, arrival: Arrival, inheritance: Inheritance) -> N
 
 
 def _copy_revisions(state: SessionState, branch: BranchState, rows: list[Revision], seqs: dict[int, int]) -> None:
+    _ = branch.surface  # it is slow to build, and other writers wait from `flush` on
     state.flush()
     for revision in rows:
         seq = seqs[revision.number]

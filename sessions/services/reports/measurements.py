@@ -93,8 +93,8 @@ def catch_up(measures: Iterable[Measure[Any, Any]], among: QuerySet[Session] | N
 
 
 def forget(owner_id: int) -> None:
-    """They may quote a transcript. Call it in a transaction, after the sessions' epochs have changed."""
-    Measurement.objects.filter(session__owner_id=owner_id).delete()
+    """They may quote a transcript. Call it after the sessions' epochs have changed."""
+    database.delete(Measurement.objects.filter(session__owner_id=owner_id))
 
 
 def damage(measure: Measure[Any, Any], session: Session) -> Iterator[str]:

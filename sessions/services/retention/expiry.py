@@ -16,7 +16,7 @@ from sessions.services import database, jobs
 from sessions.services.accounts import audit
 from sessions.services.archive import disk, fold_files
 from sessions.services.retention import deletion
-from sessions.services.transfer import import_jobs
+from sessions.services.transfer import import_jobs, staging
 
 LONGEST_RETENTION = 36_500
 UPLOAD_GRACE = 3600  # seconds for an upload to arrive and become a job
@@ -46,12 +46,11 @@ def expired(user_id: int, days: int) -> QuerySet[Session]:
 
 
 def remove_expired() -> bool:
-    """Returns whether there were any."""
-    accounts = Account.objects.values_list("pk", "retention_days")
-    idle = [(session, days) for user_id, days in accounts if days for session in expired(user_id, days)]
-    for session, days in idle:
-        deletion.remove(session, None, _days_ago(days))
-    return bool(idle)
+    """Returns whether there were any, or any rows that a killed deletion or import had left."""
+    for user_id, days in Account.objects.values_list("pk", "retention_days"):
+        for session in expired(user_id, days) if days else ():
+            deletion.remove(session, None, _days_ago(days))
+    return staging.sweep()
 
 
 def _days_ago(days: int) -> datetime:

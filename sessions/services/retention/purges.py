@@ -5,6 +5,7 @@ live session goes on, on the same branch.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -25,6 +26,7 @@ from sessions.services.archive import contents, disk, events, redaction, rewrite
 from sessions.services.archive.redaction import PURGED, SHORTEST, Scrub, one_line
 from sessions.services.archive.rewrites import Scrubs
 from sessions.services.reports import measurements
+from sessions.services.transfer import staging
 
 LONGEST = 8_192
 BATCH = 100
@@ -64,13 +66,18 @@ class Search:
                 except redaction.Structural:
                     raise Refused("That text is part of how messages are written, so it cannot be purged.") from None
 
-    def sessions(self) -> list[Session]:
-        owned = self.user.agent_sessions.order_by("pk")
-        holding = set[int]()
+    def holding(self) -> set[int]:
+        """The sessions that refer to any of that content."""
+        found = set[int]()
         for some in sliced(sorted(self.contents), BATCH):
             for column in ("messages__content", "branches__head", "requests__head"):
-                holding.update(owned.filter(Q((f"{column}__in", some))).values_list("pk", flat=True))
+                found.update(self.user.agent_sessions.filter(Q((f"{column}__in", some))).values_list("pk", flat=True))
+        return found
+
+    def sessions(self) -> list[Session]:
+        holding = self.holding()
         scrub = self.remover.original
+        owned = self.user.agent_sessions.order_by("pk")
         return [each for each in owned if each.pk in holding or rewrites.derived(each, scrub, save=False)]
 
 
@@ -83,43 +90,42 @@ def purge(user: User, secret: str) -> Purged:
         audit.record(user, "purged", messages=len(search.contents))
     with database.writing():  # from here on, every process scrubs what it stores
         user.agent_sessions.update(epoch=new_epoch(), version=F("version") + 1)
+    staging.discard_all(user.pk)
     search.scan()
-    changed = {session.pk: _rewrite(session.pk, search) for session in search.sessions()}
-    # A fold that was being planned meanwhile may quote the old text.
+    changed = Counter({session.pk: _rewrite(session.pk, search) for session in search.sessions()})
+    # Meanwhile a fold that was being planned may have quoted the old text, and a fork may have copied it.
     for job_id, session_id in Job.objects.filter(owner=user, state=Job.State.RUNNING).values_list("pk", "session"):
         if session_id in changed:
             jobs.wait(job_id, JOB_WAIT)
-    for session_id in changed:
+    search.scan()
+    for session_id in sorted(changed.keys() | search.holding()):
+        changed[session_id] += _rewrite(session_id, search)
         with suppress(NotFound), store.editing(session_id) as state:
-            session = Session.objects.get(pk=session_id)
-            scrub = search.remover.scrubs(session).derived
-            if rewrites.derived(session, scrub):
-                state.changes["epoch"] = new_epoch()
-            rewrites.files(session_id, scrub)
-    with database.writing():
-        disk.remove_unused(user.pk)
-        search_filters.forget(user.pk)
-        measurements.forget(user.pk)
-        jobs.forget_quoting(user.pk, lambda report: search.remover.derived(report) != report)
-    return Purged(len(changed), sum(changed.values()), disk.scour(whatever_size=True))
+            events.log(state, None, "purged", by=user.get_username(), messages=changed[session_id])
+    disk.remove_unused(user.pk)
+    search_filters.forget(user.pk)
+    measurements.forget(user.pk)
+    jobs.forget_quoting(user.pk, lambda report: search.remover.derived(report) != report)
+    return Purged(len(changed), changed.total(), disk.scour(whatever_size=True))
 
 
 def _rewrite(session_id: int, search: Search) -> int:
     """Returns how many of the session's messages changed."""
-    with suppress(NotFound), store.editing(session_id) as state:
+    changed = 0
+    with suppress(NotFound, Session.DoesNotExist, FileNotFoundError):  # it has been deleted
         session = Session.objects.get(pk=session_id)
         scrubs = search.remover.scrubs(session)
-        changed, unsigned = rewrites.messages(session, search.contents, scrubs)
-        for branch in state.branches.values() if unsigned else ():
-            state.enter(branch, DroppedThinking(ranges.pack(unsigned)))
-        state.flush()  # saving a branch later would put its old head back
-        rewrites.heads(session, search.contents, scrubs.original)
+        # Content last, since that is what brings a repeated purge back to this session.
+        rewrites.files(session, scrubs.derived)
         rewrites.derived(session, scrubs.derived)
-        rewrites.files(session_id, scrubs.derived)  # now, since a repeated purge would not come to this session
-        events.log(state, None, "purged", by=search.user.get_username(), messages=changed)
-        state.changes["epoch"] = new_epoch()
-        return changed
-    return 0
+        rewrites.heads(session, search.contents, scrubs.original)
+        for batch in rewrites.messages(session, search.contents, scrubs):
+            if unsigned := [each.unsigned for each in batch if each.unsigned is not None]:
+                with store.editing(session_id) as state:
+                    for branch in state.branches.values():
+                        state.enter(branch, DroppedThinking(ranges.pack(unsigned)))
+            changed += rewrites.save(session, batch)
+    return changed
 
 
 class SessionPreview(Struct):
@@ -162,7 +168,7 @@ def _changes(session: Session, search: Search) -> SessionPreview:
 
     plain = search.remover.scrubs(session)
     scrubs = Scrubs(watched(plain.original), watched(plain.derived))
-    messages = rewrites.messages(session, search.contents, scrubs, save=False)[0]
+    messages = sum(map(len, rewrites.messages(session, search.contents, scrubs)))
     heads = rewrites.heads(session, search.contents, scrubs.original, save=False)
     rows = rewrites.derived(session, scrubs.derived, save=False)
     title = plain.derived(session.title)

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 from django.db.models import F, QuerySet
 from django.utils import timezone
-from more_itertools import sliced
 
 from sessions import models
 from sessions.errors import Stale
@@ -18,7 +17,7 @@ from sessions.services.archive import disk, store
 
 LEASE = timedelta(minutes=10)  # longer than verifying the largest session takes
 ATTEMPTS = 3  # each but the last ends only if a deletion, a purge or another import comes between
-BYTES_AT_ONCE = 2**22  # for one transaction; they take about as long to write as `database.ROWS_AT_ONCE` rows
+BYTES_AT_ONCE = database.BYTES_AT_ONCE
 # All that an import writes. Each table comes before those that it refers to.
 TABLES: tuple[Any, ...] = (
     models.Release, models.Fold, models.Summary, models.TierIndex, models.Revision, models.Request, models.Event,
@@ -104,7 +103,7 @@ def discard_all(owner_id: int) -> None:
 
 
 def sweep() -> bool:
-    """Remove what killed imports have left. Returns whether there was any."""
+    """Remove the rows of deleted sessions, and what killed imports have left. Returns whether there was any."""
     return _discard(_staged().exclude(staged_until__gt=timezone.now()))
 
 
@@ -114,18 +113,19 @@ def _staged() -> QuerySet[Session]:
 
 def _discard(sessions: QuerySet[Session]) -> bool:
     found = [(session.pk, session.user_id) for session in sessions]
-    for session_id, owner_id in found:
+    for session_id, _ in found:
         session = _staged().filter(pk=session_id)
         with database.writing():
             if not session.update(staged_until=None):  # it has been published meanwhile
                 continue
         for table in TABLES:
-            ids = list(table.objects.filter(session=session_id).values_list("pk", flat=True))
-            for some in sliced(ids, 1 if table is models.TierIndex else database.ROWS_AT_ONCE):  # a tier lists many
-                with database.writing():
-                    table.objects.filter(pk__in=some).only("pk").delete()
-        with database.writing():
-            disk.remove_unused(owner_id)
-            session.delete()
+            at_once = 1 if table is models.TierIndex else database.ROWS_AT_ONCE  # a tier lists many messages
+            database.delete(table.objects.filter(session=session_id), at_once)
         store.forget(session_id)
+    for owner_id in {owner_id for _, owner_id in found}:
+        disk.remove_unused(owner_id)
+    # Last, so that `sweep` finishes the work of a process that was killed.
+    for session_id, _ in found:
+        with database.writing():
+            _staged().filter(pk=session_id, staged_until=None).delete()
     return bool(found)
