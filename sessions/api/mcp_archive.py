@@ -28,7 +28,7 @@ INSTRUCTIONS = (
 )
 SessionId = Annotated[int, Meta(ge=1, lt=2**31)]
 Project = Annotated[
-    str, Meta(max_length=500, description="A project's folder, or * for all. By default, the current one.")
+    str, Meta(max_length=500, description="A project's folder, such as your working directory, or * for all.")
 ]
 
 
@@ -101,7 +101,7 @@ def _run(user: User, project: str | None, ask: ListSessions | Search | Expand) -
         return expand_tool.expand(snapshots.snapshot(session.pk), ask, takes_attachments=True)
     if isinstance(ask, Search) and ask.session:
         return Expansion(_found(own.filter(pk=permissions.session_for(user, ask.session, "own").pk), ask))
-    chosen = ask.project or project or search_results.latest_project(own)
+    chosen = ask.project or project or search_results.only_project(own)
     sessions = search_results.in_project(own, chosen)
     return Expansion(
         {"project": chosen}

@@ -54,9 +54,9 @@ def projects(make_agent, provider, user):
 def test_an_agent_recalls_an_earlier_session(server, user, call, projects, mode):
     tools = connected(f"{server.url}/mcp", token_of(user), lambda client: client.list_tools(), mode).tools
     assert [tool.name for tool in tools] == ["list_sessions", "search", "expand"]
-    listed = call("list_sessions", mode=mode)
+    listed = call("list_sessions", mode=mode, project="/code/shop")
     assert [each["title"] for each in listed["sessions"]] == ["Fix the till.", "Fix the cart."]
-    [hit] = call("search", "CART0 line 3", mode=mode)["hits"]
+    [hit] = call("search", "CART0 line 3", mode=mode, project="/code/shop")["hits"]
     read = call("expand", session=hit["session"], id=hit["id"], mode=mode)
     assert read["content"][0].text == "\n".join(f"cart0 line {n}: all is well here" for n in range(5))
 
@@ -66,9 +66,16 @@ def test_one_project_is_searched_unless_asked(call, projects):
         return [hit["session"] for hit in call("search", "line 3", **arguments)["hits"]]
 
     blog, cart, till = (session.pk for session in projects)
-    assert found() == [till, cart]
+    assert found(suffix="?project=/code/blog", project="/code/shop") == [till, cart]
     assert found(suffix="?project=/code/blog/") == found(project="/code/blog") == found(session=blog) == [blog]
     assert found(project="*") == [till, cart, blog]
+
+
+def test_among_several_projects_none_is_guessed(call, projects):
+    for refused in (call("search", "line 3"), call("list_sessions")):
+        assert "`project`" in refused["error"] and "/code/" not in refused["error"]
+    projects[0].delete()
+    assert call("list_sessions")["total"] == 2
 
 
 def test_a_cursor_walks_every_hit_once(call, make_agent, user):

@@ -163,8 +163,15 @@ def _read(session_id: int, query: Query, messages: list[Message], most: int) -> 
     return found, messages[most].seq if len(messages) > most else None
 
 
-def latest_project(sessions: QuerySet[Session]) -> str:
-    return sessions.order_by("-active_at").values_list("project", flat=True).first() or ""
+def only_project(sessions: QuerySet[Session]) -> str:
+    """The project that all of these sessions are in. Raises Refused where there are several."""
+    projects = list(sessions.order_by("project").values_list("project", flat=True).distinct()[:2])
+    if len(projects) > 1:
+        raise Refused(
+            "There are sessions of several projects. Call again with `project` set to your working directory, or to"
+            " * for all projects. The user can also name one in this server's address: /mcp?project=FOLDER."
+        )
+    return projects[0] if projects else ""
 
 
 def in_project(sessions: QuerySet[Session], project: str) -> QuerySet[Session]:
