@@ -42,7 +42,7 @@ def run(
         typer.echo(f"{started} `foldctl login` signs in, and `foldctl stop` ends it.", err=True)
     boot.open_store()
 
-    from sessions.services.accounts import callers
+    from sessions.services.accounts import callers, tokens
 
     owner = callers.local_user(user)
     address = home.address()
@@ -53,7 +53,8 @@ def run(
         typer.echo(f"foldctl: {notice}", err=True)
     began = datetime.now(UTC)
     with set_up(plan, gateway) as setup, server.kept_alive(plan.network):
-        code = _wait_for([call.program, *plan.command(setup)], call.env | past_proxy(call.env, address) | setup.env)
+        command = [call.program, *tokens.for_one_launch(plan.command(setup))]
+        code = _wait_for(command, call.env | past_proxy(call.env, address) | setup.env)
     _print_parting_line(owner, agent, began, call.args)
     raise typer.Exit(code)
 

@@ -47,9 +47,15 @@ def identify(headers: Mapping[str, str]) -> Client:
     client = _sender(headers)
     if subscription := subscriptions.of_request(headers):
         client = structs.replace(client, subscription=subscription)
+    if says_compacted(headers):
+        client = structs.replace(client, compacted=True)
     if WINDOW.fullmatch(stated := headers.get("x-foldctl-window", "")):  # from our hook
         return structs.replace(client, window=int(stated))
     return client
+
+
+def says_compacted(headers: Mapping[str, str]) -> bool:
+    return headers.get("x-foldctl-compacted", "").lower() in ("1", "true")
 
 
 def _sender(headers: Mapping[str, str]) -> Client:

@@ -17,10 +17,11 @@ from sessions.services.archive.contents import parse
 from sessions.services.retention import deletion
 from sessions.services.transfer import exports, verification
 from tests.standin import Agent, Call, Reply
-from tests.work import SMALL, events, extends, revisions, session_of, settle, step, turn
+from tests.work import SMALL, events, extends, fold, revisions, session_of, settle, step, turn
 
 PROTOCOLS = ("anthropic", "chat", "responses")
 OPENING = "Audit the accounts."
+SHARED = "one-for-all"
 CANNED = "Thank you. " + "We have received your request and will look into it with care. " * 8
 ACTS = ("work", "work", "work", "look", "rewind", "prune", "slide", "remind", "edit", "delete")
 MARKER = re.compile(r"(marker[a-z]+)-\d+")
@@ -58,19 +59,11 @@ def replace(agent, old, new):
     agent.history[:] = json.loads(json.dumps(agent.history).replace(old, new))
 
 
-def fold(agent, provider, user):
-    for n in range(3):
-        turn(agent, provider, f"Task {n}.", topic=f"early{n}-")
-        settle(user)
-    agent.say("Next.")
-    assert "[fold-index]" in provider.last.text
-
-
 class Twin(Agent):
     """One of many that open alike and get the same replies and call ids. Only its marker tells it from the others."""
 
-    def __init__(self, url, protocol, marker, named):
-        super().__init__(url, protocol, session=marker + uuid.uuid4().hex if named else None, tools={"run": self.run})
+    def __init__(self, url, protocol, marker, session):
+        super().__init__(url, protocol, session=session, tools={"run": self.run})
         self.headers["x-marker"] = self.marker = marker
         self.protocol = protocol
         self.script = deque()
@@ -118,7 +111,8 @@ class Twin(Agent):
                 replace(self, said[n % len(said)] + " ", self.plant() + " ")
             case "delete":
                 own = [session for session in sessions(user) if self.marker in exported(session)]
-                deletion.delete(own[-1], user)
+                if own[-1].key != SHARED:
+                    deletion.delete(own[-1], user)
         self.work_on(1 + n % 3, "Go on." if n % 2 else f"{self.plant()} matters.")
 
     def check(self, body, request):
@@ -150,9 +144,11 @@ def traces(blocks):
 )
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TEST_SEEDS", 1))))
 def test_look_alike_conversations_stay_apart(gateway, provider, policy, user, protocol, seed):
-    policy(trigger_tokens=5_000, target_tokens=3_000, index="working" if seed % 2 else "sampled")
+    """Two have ids of their own, two have none, and three are sub-agents under one id."""
+    policy(window=12_000 if protocol == "anthropic" else 8_000)
     url = gateway("anthropic" if protocol == "anthropic" else "openai")
-    twins = {name: Twin(url, protocol, name, named=n % 2) for n, name in enumerate(f"marker{c}" for c in "abcdef")}
+    ids = {"a": "own", "b": "another", "c": None, "d": None, "e": SHARED, "f": SHARED, "g": SHARED}
+    twins = {f"marker{c}": Twin(url, protocol, f"marker{c}", session) for c, session in ids.items()}
     provider.default = lambda request: twins[request.headers["x-marker"]].script.popleft()
     plays = {name: random.Random(f"{protocol}{seed}{name}") for name in twins}
     acts = {name: ["work", *chance.sample(ACTS, len(ACTS))] for name, chance in plays.items()}
@@ -181,7 +177,7 @@ def test_look_alike_conversations_stay_apart(gateway, provider, policy, user, pr
     folded = Counter(request.headers["x-marker"] for request in provider.requests if "[fold-index]" in request.text)
     assert folded.keys() == twins.keys()
     for session in sessions(user):
-        assert len(set(MARKER.findall(exported(session)))) <= 1
+        assert len(set(MARKER.findall(exported(session)))) <= (3 if session.key == SHARED else 1)
     assert sum(bool(session.key) for session in sessions(user)) == 3
 
 
@@ -235,12 +231,12 @@ def test_an_edited_reply_goes_out_as_edited_although_it_had_a_hidden_round(make_
 @pytest.mark.parametrize("session", [None, "named"])
 def test_words_corrected_inside_a_fold_are_not_quoted_as_they_were(make_agent, provider, user, session):
     agent = make_agent(session=session)
-    fold(agent, provider, user)
-    assert "Looking at early0-1." in provider.last.text
-    replace(agent, "Looking at early0-1.", "Something else.")
+    fold(agent, provider, user, "early")
+    assert "Looking at early0_1." in provider.last.text
+    replace(agent, "Looking at early0_1.", "Something else.")
     agent.say("Go on.")
     assert "Something else." in provider.last.text
-    assert "Looking at early0-1." not in provider.last.text
+    assert "Looking at early0_1." not in provider.last.text
     assert "[fold-index]" in provider.last.text or not session
 
 
@@ -253,23 +249,27 @@ def test_a_fork_is_a_session_of_its_own_that_keeps_the_fold_the_ids_and_the_cach
     agent.rewind()  # so that the two sessions number their messages differently
     provider.script(search("nothing"), "None.")
     agent.say("Look.")
-    fold(agent, provider, user)
-    policy(trigger_tokens=50_000)
+    fold(agent, provider, user, "early")
+    policy(window=100_000)
     settle(user)
+    provider.script(search("early0_0 line 149"), "Seen.")
     agent.say("Once more.")
+    original_hits = provider.last.results_of("context_search")[-1]
+    agent.say("And again.")
     before = provider.last
     twin = agent.fork(session)
     if not session:
         del twin.headers["x-foldctl-session"]
     agent.say("Only on the original.")
     tier = re.search(r"tier=(\S+)", before.text)[1]
-    provider.script(search("Only on the"), search("early0-0 line 149"), expand(tier), "Seen.")
+    provider.script(search("Only on the"), search("early0_0 line 149"), expand(tier), "Seen.")
     twin.say("Only on the fork.")
     own, old = provider.last.results_of("context_search")[-2:]
     assert extends(provider.last, before) and provider.requests[-4].usage.read >= before.tokens - 100
     assert "Only on the fork" in own and "original" not in provider.last.text
     item = json.loads(old)["hits"][0]["id"]
-    assert item in provider.last.results_of("context_expand")[0] and item in before.text
+    assert item in provider.last.results_of("context_expand")[0]
+    assert item in original_hits
     first, second = sessions(user)
     assert "Only on the fork" not in exported(first) and "Only on the original" not in exported(second)
     deletion.delete(first, user)
@@ -279,13 +279,14 @@ def test_a_fork_is_a_session_of_its_own_that_keeps_the_fold_the_ids_and_the_cach
 
 
 def test_a_fork_gets_no_fold_that_quotes_what_it_does_not_present(agent, provider, user):
-    fold(agent, provider, user)
-    agent.prune(agent.calls[0][0])
+    fold(agent, provider, user, "early")
+    for call, *_ in agent.calls:
+        agent.prune(call)
     agent.say("Go on.")
-    assert "early0-0 line 0" in provider.last.text
-    provider.script(search("early0-0 line"), "None.")
+    assert "all is well here⟧" in provider.last.text
+    provider.script(search("line 149"), "None.")
     agent.fork("another").say("And on.")
-    assert "early0-0 line 0" not in provider.last.text
+    assert "all is well" not in provider.last.text
 
 
 def test_a_sub_agent_cannot_read_its_parent_or_a_sibling(make_agent, provider):
@@ -302,11 +303,11 @@ def test_a_sub_agent_cannot_read_its_parent_or_a_sibling(make_agent, provider):
 
 def test_with_no_id_a_pruned_history_goes_on_and_loses_what_it_pruned(make_agent, provider, user):
     agent = make_agent(session=None)
-    fold(agent, provider, user)
+    fold(agent, provider, user, "early")
     agent.prune(agent.calls[0][0])
-    provider.script(search("early0-0 line"), "None.")
+    provider.script(search("early0_0 line"), "None.")
     agent.say("Go on.")
-    assert "early0-0 line 0" not in provider.last.text and "[fold-index]" in provider.last.text
+    assert "early0_0 line 0" not in provider.last.text and "[fold-index]" in provider.last.text
     assert [event.reason for event in events(user, "undone")] == ["client_edit"]
     assert len(sessions(user)) == 1
 

@@ -26,10 +26,13 @@ def test_a_live_session_is_one_transcript_through_its_compactions(client, user, 
     assert "Last words." in client.get(way_on, follow=True).text
 
 
-def test_a_live_compaction_that_keeps_the_task_is_no_rewind(user, agent):
+def test_a_live_compaction_that_keeps_the_task_is_no_rewind(user, agent, provider):
     agent.say("The task.")
-    agent.say("Dropped words.")
-    agent.history[1:] = [agent.voice.user("Another language model started to solve this problem. It got far.")]
+    provider.script("It got far with the task.")
+    agent.say("Write a summary.")
+    agent.history[1:] = [
+        agent.voice.user("Another language model started to solve this problem. It got far with the task.")
+    ]
     agent.say("Go on.")
     transcript = outlines.outline(session_of(user)).transcript
     assert (len(transcript.messages), [each.position for each in transcript.compactions]) == (7, [4])

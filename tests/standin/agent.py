@@ -46,6 +46,7 @@ class Agent:
         self.fields = options.pop("fields", {})  # added to every body
         self.headers = self.voice.headers(options.pop("key", "dummy-key")) | options.pop("headers", {})
         self.headers |= {"content-type": "application/json"} | ({"x-foldctl-session": session} if session else {})
+        self.once = {}  # headers for the next request only
         assert not options, options
         self.history = []  # in the protocol's own JSON
         self.turns = []  # where each of the user's messages stands
@@ -88,7 +89,8 @@ class Agent:
         return {"model": self.model, "stream": self.stream} | body | self.fields
 
     def send(self, body):
-        self.received = self.post(self.voice.path, json.dumps(body).encode())
+        self.received = self.post(self.voice.path, json.dumps(body).encode(), self.once)
+        self.once = {}
         if not body.get("stream"):
             return json.loads(self.received)
         lines = [line[5:].strip() for line in self.received.splitlines() if line.startswith(b"data:")]
@@ -132,6 +134,7 @@ class Agent:
             self.voice.prune(message, call, text)
 
     def compact(self, summary="A summary of the work so far.", keep=0):
-        """Replace all but the last `keep` turns with a summary, as an agent's own /compact does."""
+        """Replace all but the last `keep` turns with a summary, and say so with the next request."""
+        self.once = {"x-foldctl-compacted": "true"}
         self.history = [self.voice.user(summary), *(self.history[self.turns[-keep] :] if keep else ())]
         self.turns = [0]

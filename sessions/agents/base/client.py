@@ -12,6 +12,7 @@ class Client(Struct, frozen=True):
     thread: str = ""  # one conversation within it
     parent: str = ""  # the thread that started this one, for a sub-agent
     compacting: bool = False  # the client is asking the model for its own summary
+    compacted: bool = False  # it says that this history takes the place of the one that it sent before
     auxiliary: bool = False  # for a title, a suggested prompt or the like: neither question nor reply joins the history
     window: int | None = None  # the model's, where the request says what the client takes it to be
     full: bool = False  # it is compacting unasked, because of the prompt's size

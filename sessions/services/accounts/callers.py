@@ -19,6 +19,7 @@ class Caller(Struct, frozen=True):
 
     user_id: int
     version: int
+    launch: str = ""  # where the token opens only the sessions of one `foldctl run`
 
 
 def local_user(name: str | None = None) -> User:

@@ -1,5 +1,6 @@
 """Tokens for the gateway and the API. Each is derived from its row and the secret key."""
 
+import re
 import secrets
 from functools import lru_cache
 
@@ -18,6 +19,11 @@ from sessions.services.accounts.callers import Caller
 
 TOOLS = "tools"  # no row of its own: it is derived from a gateway token, and revoked with it
 PREFIXES: dict[str, str] = {Token.Kind.GATEWAY: lookups.GATEWAY_PREFIX, Token.Kind.API: "fa", TOOLS: "ft"}
+# A token is a prefix, its row's nonce, the id of a launch if it is for one, and a signature.
+SIGNED = slice(3, -32)
+NONCE = slice(3, 19)
+LAUNCH = slice(19, -32)
+IN_GATEWAY_URL = re.compile(rf"(?<=/g/){lookups.GATEWAY_PREFIX}_\w+")
 HOLDER = (
     "SELECT t.user_id, COALESCE(a.version, 0) FROM agent_sessions_token t JOIN auth_user u ON u.id = t.user_id"
     " LEFT JOIN agent_sessions_account a ON a.user_id = t.user_id"
@@ -66,13 +72,27 @@ def tools_token(user: User) -> str:
     return _signed(PREFIXES[TOOLS], gateway_token(user).nonce)
 
 
+def for_one_launch(arguments: list[str]) -> list[str]:
+    """A command line, which other users of the machine can read, with tokens that open only its own sessions.
+
+    They have no rows: each is derived from the gateway token in whose place it stands, and revoked with it.
+    """
+    launch = secrets.token_hex(8)
+
+    def narrowed(found: re.Match[str]) -> str:
+        text = found[0]
+        return _signed(lookups.GATEWAY_PREFIX, text[NONCE] + launch) if is_genuine(text, Token.Kind.GATEWAY) else text
+
+    return [IN_GATEWAY_URL.sub(narrowed, argument) for argument in arguments]
+
+
 def text_of(token: Token) -> str:
     return _signed(PREFIXES[Token.Kind(token.kind)], token.nonce)
 
 
 def is_genuine(text: str, kind: str) -> bool:
     """Whether we issued this token. It needs no database, and so cannot tell that one was revoked."""
-    return text.isascii() and constant_time_compare(text, _signed(PREFIXES[kind], text[3:19]))
+    return text.isascii() and constant_time_compare(text, _signed(PREFIXES[kind], text[SIGNED]))
 
 
 def api_user(text: str) -> User | None:
@@ -81,8 +101,8 @@ def api_user(text: str) -> User | None:
 
 
 def holder(text: str, kind: str) -> Caller | None:
-    row = database.fetch(HOLDER, [text[3:19]]) if is_genuine(text, kind) else None
-    return Caller(*row) if row else None
+    row = database.fetch(HOLDER, [text[NONCE]]) if is_genuine(text, kind) else None
+    return Caller(row[0], row[1], text[LAUNCH]) if row else None
 
 
 def _issue(user: User, kind: str, name: str) -> Token:

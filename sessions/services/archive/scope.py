@@ -6,13 +6,16 @@ A session holds more than that, such as its sub-agents and what a rewind left be
 import math
 import threading
 from collections.abc import Iterable, Iterator
+from itertools import chain, takewhile
 
 from cachetools import LRUCache, cached
 from msgspec import Struct, field
 
 from sessions.engine.history import ranges
 from sessions.engine.history.ledger import Applied, Edited, Rounds
-from sessions.models import Branch, Revision
+from sessions.engine.history.messages import Message
+from sessions.models import Branch, Request, Revision
+from sessions.services.archive import summaries
 from sessions.services.archive.branches import BranchState
 from sessions.services.archive.state import SessionState
 
@@ -37,20 +40,94 @@ def readable(state: SessionState, branch: BranchState) -> frozenset[int]:
     if not branch.thread:
         return frozenset(seqs)
     foreign = set[int]()
-    for _, parent in _lineage(state, branch):
+    left_behind = set[int]()
+    later = set[int]()  # what a branch went on to after it was compacted
+    for child, parent in _lineage(state, branch):
         if parent.thread != branch.thread:
             foreign.update(ranges.unpack(parent.path))
-    for own in (branch, *compacted_from(state, branch)):
-        slots = _ever_held(own) - foreign if own.thread == branch.thread else set()
-        edits = (entry.seq for entry in own.ledger.entries if isinstance(entry, Edited) and entry.slot in slots)
-        seqs.update(slots, edits, _hidden(own, slots))
+        elif _is_proven(state, child):
+            began = min((message.slot for message in _new_in(state, child, parent)), default=math.inf)
+            later.update(slot for slot in ranges.unpack(parent.path) if slot > began)
+        else:
+            left_behind.update(_after_leaving(state, child, parent))
+    for own in _own_branches(state, branch):
+        slots = (own.ledger.omitted - left_behind).union(ranges.unpack(own.path)) - foreign - later
+        edits = {entry.seq for entry in own.ledger.entries if isinstance(entry, Edited) and entry.slot in slots}
+        seqs.update(slots, edits - left_behind, _hidden(own, slots))
     return frozenset(seqs)
 
 
-def compacted_from(state: SessionState, branch: BranchState) -> Iterator[BranchState]:
-    """The branches that hold what the client's own compactions took out of this one, latest first."""
+def _own_branches(state: SessionState, branch: BranchState) -> Iterator[BranchState]:
+    """The branch, and those that its conversation is proven to have compacted away."""
+    yield branch
+    held = _ever_held(branch)
     for child, parent in _lineage(state, branch):
-        if child.kind == Kind.SUBAGENT:
+        if parent.thread != branch.thread:
+            return
+        if not _is_proven(state, child):
+            continue
+        new = _new_in(state, child, parent)
+        opening = _opening(new)
+        if new and held.isdisjoint(message.slot for message in new[max(len(opening) - 1, 0) :]):
+            continue  # it left before the summary
+        held = _ever_held(parent)
+        yield parent
+
+
+@cached(LRUCache(4096), key=lambda state, branch: (state.id, state.epoch, branch.number), lock=threading.Lock())
+def _is_earlier_proven(state: SessionState, branch: BranchState) -> bool:
+    """Whether there is proof of a compaction that 0.2.0 stored without asking for any."""
+    parent = state.branch(branch.parent)
+    first = Request.objects.filter(branch_id=branch.id).order_by("pk").first()
+    if first is None or first.imported:  # an agent's log says where it compacted
+        return first is not None
+    sent = branch.history[branch.shared : first.length]
+    opening = [block for blocks in state.archive.read(sent) for block in blocks]
+    earlier = [b for b in state.branches.values() if b.thread == branch.thread and b.number < branch.number]
+    summarized = summaries.summarized(state, earlier, opening)
+    return summaries.has_providers_summary(opening) or any(
+        parent.number in (each.number, _rewound_from(each)) for each in summarized
+    )
+
+
+def _rewound_from(branch: BranchState) -> int | None:
+    return branch.parent if branch.kind == Kind.REWIND else None
+
+
+def _is_proven(state: SessionState, branch: BranchState) -> bool:
+    """Whether the branch is known to be a compaction of its parent."""
+    if branch.kind != Kind.COMPACTION:
+        return False
+    return branch.route.proven or not branch.route.live or _is_earlier_proven(state, branch)
+
+
+def _new_in(state: SessionState, child: BranchState, parent: BranchState) -> list[Message]:
+    old = set(ranges.unpack(parent.path))
+    return [state.messages[slot] for slot in ranges.unpack(child.path) if slot not in old]
+
+
+def _opening(messages: list[Message]) -> list[Message]:
+    """Those before the first call, or the first reply that passed through us: a summary may pose as a reply."""
+    return list(takewhile(lambda message: not message.made_on and not message.paired, messages))
+
+
+def leaves_at(state: SessionState, parent: BranchState, last_shared: int) -> int:
+    """The seq from which a branch's messages are its own, for one that shares them up to the slot `last_shared`."""
+    return min((slot for slot in ranges.unpack(parent.path) if slot > last_shared), default=len(state.messages))
+
+
+def _after_leaving(state: SessionState, child: BranchState, parent: BranchState) -> Iterator[int]:
+    """The seqs of what the parent sent after the child left it. The child's ledger may name them all the same."""
+    left = leaves_at(state, parent, max(ranges.unpack(child.path)[: child.shared], default=-1))
+    entries = (state.entries[seq] for seq in ranges.unpack(parent.entry_seqs))
+    edits = (entry.seq for entry in entries if isinstance(entry, Edited))
+    return (seq for seq in chain(ranges.unpack(parent.path), edits) if seq >= left)
+
+
+def compacted_from(state: SessionState, branch: BranchState) -> Iterator[BranchState]:
+    """The branches that hold what the client's own compactions took out of this one, latest first. For people."""
+    for child, parent in _lineage(state, branch):
+        if child.kind == Kind.SUBAGENT or (child.kind == Kind.FORK and not child.shared):
             return
         if child.kind == Kind.COMPACTION:
             yield parent

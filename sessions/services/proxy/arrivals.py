@@ -5,6 +5,8 @@ from collections.abc import Container
 from functools import cached_property
 from itertools import repeat
 
+from msgspec import structs
+
 from sessions.agents.base.client import Client
 from sessions.engine.history.messages import Identity, Parsed, digest, label, last_reply
 from sessions.pacing import paced
@@ -28,6 +30,7 @@ class Arrival:
         self, caller: Caller, wire: Wire, upstream: str, envelope: Envelope, client: Client, now: float | None = None
     ) -> None:
         self.caller = caller
+        self.launch = caller.launch
         self.wire = wire
         self.upstream = upstream
         self.envelope = envelope
@@ -61,6 +64,13 @@ class Arrival:
     def previous_history_hash(self) -> int:
         """That of the request which its last reply answered."""
         return short_hash(digest(b"".join(self.keys[: self.reply.start])))
+
+    def set_apart(self) -> None:
+        """Put the launch's id before each of the request's own, so that they name no other launch's session."""
+        self.session_key = label(f"{self.launch}/{self.session_key}")
+        self.thread = label(f"{self.launch}/{self.thread}")
+        if self.client.parent:
+            self.client = structs.replace(self.client, parent=f"{self.launch}/{self.client.parent}")
 
     def parsed(self, position: int) -> Parsed:
         if position not in self._parsed:

@@ -101,7 +101,7 @@ def _script(command: str, setup: Setup) -> str:
     lines = [f'mkdir -p -m 700 "{FOLDER}"'] if setup.files else []
     lines += [f"cat > \"{FOLDER}/{name}\" <<'END'\n{text}\nEND" for name, text in setup.files.items()]
     variables = [f"{name}={_quoted(value)}" for name, value in setup.env.items()]
-    words = [*variables, command, *map(_quoted, setup.args), setup.shell_words]
+    words = [*variables, command, *map(_quoted, tokens.for_one_launch(setup.args)), setup.shell_words]
     return "\n".join([*lines, " ".join(words).rstrip()])
 
 

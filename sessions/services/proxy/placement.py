@@ -1,10 +1,10 @@
 """Putting a request's history on a branch: the one that it extends, or a new one that leaves the nearest."""
 
 import copy
-from collections.abc import Sequence
-from itertools import takewhile
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, takewhile
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from sessions.agents import speakers
 from sessions.agents.clients import TITLES
@@ -15,9 +15,9 @@ from sessions.engine.history.alignment import Alignment, align
 from sessions.engine.history.edits import Edit
 from sessions.engine.history.items import items_in
 from sessions.engine.history.ledger import TIMELESS, Edited, Omitted, Rounds, Unlinked
-from sessions.engine.history.messages import Message, label, last_reply
+from sessions.engine.history.messages import Block, Message, label, last_reply
 from sessions.models import Branch, Request
-from sessions.services.archive import scope
+from sessions.services.archive import scope, summaries
 from sessions.services.archive.branches import BranchState
 from sessions.services.archive.state import SessionState
 from sessions.services.proxy import forks
@@ -50,6 +50,10 @@ class Match(Struct):
         return self.reaches_end and not self.inserts
 
     @property
+    def whole(self) -> bool:
+        return self.identical == self.branch.length
+
+    @property
     def omitted(self) -> list[Message]:
         if self.paired == self.branch.length:
             return []
@@ -69,13 +73,14 @@ def place(state: SessionState, arrival: Arrival) -> Placed:
     match = _best_match(state, arrival) if arrival.thread else continuation(state, arrival)
     if not match and not arrival.thread and state.editing and state.live:
         raise Taken
-    if not match or match.branch.thread != arrival.thread:
-        match = _match(_start(state, arrival), arrival)
-    elif arrival.thread:
-        _compare(state, arrival, match)
-    if not match.extends:
+    if match and match.branch.thread != arrival.thread:
+        match = None
+    if match and not match.extends:
         _amend_reply(state, arrival, match)
-    branch = match.branch if match.extends else _leave(state, arrival, match)
+    if match and match.extends:
+        branch = match.branch
+    else:
+        branch, match = _leave(state, arrival, match)
     checked = branch.route.checked
     omitted = match.omitted if match.extends else []
     entered = _take_in(state, branch, arrival, match, omitted)
@@ -95,7 +100,7 @@ def continuation(state: SessionState, arrival: Arrival) -> Match | None:
     """For a request with no id: a branch whose latest exchange it presents whole, or only with parts taken out."""
     for branch in _recent(state, arrival):
         match = _match(branch, arrival)
-        if match.identical == branch.length:
+        if match.whole:
             awaited = branch.length == len(arrival.keys) and _is_awaited(state, branch)
             if not awaited and (arrival.reply or branch.length == len(arrival.keys)):
                 return match
@@ -103,7 +108,7 @@ def continuation(state: SessionState, arrival: Arrival) -> Match | None:
             return match
     logs = (branch for branch in state.branches.values() if not branch.route.live and branch.thread)
     matches = (_match(branch, arrival) for branch in logs if branch.protocol == arrival.wire.NAME)
-    whole = (match for match in matches if match.identical == match.branch.length and last_reply(match.branch.history))
+    whole = (match for match in matches if match.whole and last_reply(match.branch.history))
     return None if state.live else next(whole, None)
 
 
@@ -112,12 +117,14 @@ def branch_at(state: SessionState, number: int, history: Sequence[Message]) -> B
     branch = state.branch(number)
     last = history[-1].slot if history else -1
     length = next((n + 1 for n in reversed(range(branch.length)) if branch.history[n].slot == last), 0)
-    return state.touch(branch) if length == branch.length else fork(state, branch, length, Kind.RETRY)
+    if length == branch.length:
+        return state.touch(branch)
+    return _fork(state, branch, length, Kind.RETRY, branch.history[:length])
 
 
-def fork(state: SessionState, parent: BranchState, length: int, kind: str, realigned: bool = False) -> BranchState:
-    """A branch that shares `length` messages and the ledger made by then; if `realigned`, the whole ledger."""
-    left = parent.history[length].slot if length < parent.length and not realigned else len(state.messages)
+def _fork(state: SessionState, parent: BranchState, length: int, kind: str, kept: Sequence[Message]) -> BranchState:
+    """A branch that shares `length` messages, with the ledger as it was after the last of those that are `kept`."""
+    left = scope.leaves_at(state, parent, max((message.slot for message in kept), default=-1))
     seqs = [
         seq
         for seq in ranges.unpack(parent.entry_seqs)
@@ -135,7 +142,7 @@ def _branch_off(state: SessionState, prefix: Prefix, kind: str, thread: str, ent
     slots = [message.slot for message in parent.history[: prefix.length]]
     branch = state.add_branch(kind, parent.protocol, thread, parent, slots, entries, prefix.length)
     branch.meter = copy.deepcopy(parent.meter)
-    branch.route = parent.route
+    branch.route = structs.replace(parent.route, proven=True)
     branch.head_id = parent.head_id
     return branch
 
@@ -148,16 +155,92 @@ def _recent(state: SessionState, arrival: Arrival) -> list[BranchState]:
 
 
 def _best_match(state: SessionState, arrival: Arrival) -> Match | None:
-    best = None
+    """For a request with an id: the branch that it fits best, unless that may be another conversation's.
+
+    Sub-agents can share an id. Likeness is enough only where the branch holds nothing that the request lacks.
+    """
+    equals = [match for match in _best_fits(state, arrival) if any(m and m.role != "system" for m in match.alignment)]
+    if len(equals) == 1 and equals[0].whole:
+        return equals[0]
+    unseen = [_unseen(state, arrival, match) for match in equals]
+    for match, keys in zip(equals, unseen, strict=True):
+        if not keys or (_holds_exchange(match) and all(keys <= others for others in unseen)):
+            return match
+    return None
+
+
+def _best_fits(state: SessionState, arrival: Arrival) -> list[Match]:
+    """The branches that hold equally much of what the request's conversation has sent before, likeliest first."""
+    equals: list[Match] = []
+    most = 0
     for branch in _recent(state, arrival):
         match = _match(branch, arrival)
-        if best is None or _rank(match) > _rank(best):
-            best = match
-        else:
+        known = sum(map(bool, match.alignment[: arrival.reply.stop]))
+        if known >= most:
+            match = _without_new_input(state, arrival, match)
+            known -= list(match.edits.values()).count("rewritten")
+        if known < most:
             branch.rest()
-        if best.reaches_end and not _misses_known(state, arrival, best):
-            break
-    return best if best and any(message and message.role != "system" for message in best.alignment) else None
+            continue
+        equals = [*equals, match] if known == most else [match]
+        most = known
+        if match.whole and not _misses_known(state, arrival, match) and not _may_have_twin(state, branch):
+            return [match]
+    return sorted(equals, key=_rank, reverse=True)
+
+
+def _without_new_input(state: SessionState, arrival: Arrival, match: Match) -> Match:
+    """Other words after the last reply are no edit: the branch's may be those of another conversation."""
+    _compare(state, arrival, match)
+    alignment = match.alignment
+    differing = [n for n, edit in match.edits.items() if n >= arrival.reply.stop and edit != "respelled"]
+    if differing:
+        edits = {n: edit for n, edit in match.edits.items() if n < differing[0]}
+        match = _measure(match.branch, arrival, [*alignment[: differing[0]], *[None] * (len(alignment) - differing[0])])
+        match.edits = edits
+    answered = not any(match.alignment[arrival.reply.stop :])
+    match.reaches_end &= answered or match.branch.history[-1] in match.alignment
+    return match
+
+
+def _may_have_twin(state: SessionState, branch: BranchState) -> bool:
+    """Whether another branch may end alike, while the two differ in what their clients have taken out."""
+    reply = last_reply(branch.history)
+    if len(state.branches) == 1 or not reply or not (branch.ledger.omitted or branch.ledger.edits):
+        return False
+    last = branch.history[reply[-1]]
+    return any(message.match_key == last.match_key and message.slot != last.slot for message in state.messages)
+
+
+def _unseen(state: SessionState, arrival: Arrival, match: Match) -> set[bytes]:
+    """The keys of the messages that the request does not present, and that its model could read from there."""
+    last = max((message.slot for message in match.alignment if message), default=-1)
+    messages = (state.messages[seq] for seq in scope.readable(state, match.branch))
+    keys = {message.key for message in messages if message.slot <= last and message.role != "system"}
+    return keys.difference(arrival.keys)
+
+
+def _holds_exchange(match: Match, start: int = 0) -> bool:
+    """Whether the request presents a reply that this branch was given, from the slot `start` on.
+
+    A reply without an id of its own counts only with its question, since a model says the same to many.
+    """
+    own = match.branch.history[match.branch.shared :]
+    asked = {reply.slot: question for question, reply in pairwise(match.branch.history)}
+    for n, reply in enumerate(match.alignment):
+        if not reply or reply.role != "assistant" or reply.slot < start:
+            continue
+        is_example = not reply.made_on and own and reply.at == own[0].at  # it came in the opening request
+        has_question = n and match.alignment[n - 1] is asked.get(reply.slot) and match.edits.get(n - 1) != "rewritten"
+        if reply.issued or (has_question and not is_example):
+            return True
+    return False
+
+
+def _holds_latest_exchange(match: Match) -> bool:
+    history = match.branch.history
+    reply = last_reply(history)
+    return bool(reply) and _holds_exchange(match, history[reply.start].slot)
 
 
 def _rank(match: Match) -> tuple[int, int, bool, int]:
@@ -276,25 +359,82 @@ def _amend_reply(state: SessionState, arrival: Arrival, match: Match) -> None:
     match.edits = {n: edit for n, edit in match.edits.items() if n < theirs[0]}
 
 
-def _leave(state: SessionState, arrival: Arrival, match: Match) -> BranchState:
-    if match.paired > match.shared:
-        return fork(state, match.branch, match.shared, Kind.COMPACTION, realigned=True)
-    if _brings_summary(arrival, match):
-        return fork(state, match.branch, match.shared, Kind.COMPACTION)
-    return fork(state, match.branch, match.shared, Kind.RETRY if match.shared == len(arrival.keys) else Kind.REWIND)
+def _leave(state: SessionState, arrival: Arrival, match: Match | None) -> tuple[BranchState, Match]:
+    """A new branch for a request that extends none, and the match by which its messages take their places."""
+    if compacted := _compacted(state, arrival, match):
+        match = match if match and match.branch is compacted else _match(compacted, arrival)
+        _compare(state, arrival, match)
+        kept = compacted.history if match.paired > match.shared else compacted.history[: match.shared]
+        if match.paired:
+            return _fork(state, compacted, match.shared, Kind.COMPACTION, kept), match
+        branch = _begin_again(state, compacted, Kind.COMPACTION)
+    elif match and not _skips_replies(match):
+        kind = Kind.RETRY if match.shared == len(arrival.keys) else Kind.REWIND
+        return _fork(state, match.branch, match.shared, kind, list(filter(None, match.alignment))), match
+    else:
+        branch = _start(state, arrival)
+    return branch, _match(branch, arrival)
 
 
-def _brings_summary(arrival: Arrival, match: Match) -> bool:
-    """Whether the client's own summary stands where the branch went on."""
-    new = (arrival.parsed(n) for n in range(match.shared, len(arrival.keys)) if arrival.identities[n].role == "user")
-    texts = (block for parsed in new for block in parsed.blocks if block.kind == "text")
+def _skips_replies(match: Match) -> bool:
+    """Whether the request has only an excerpt of the branch, as a sub-agent may be handed one."""
+    last = max((message.slot for message in match.alignment if message), default=-1)
+    return any(message.role == "assistant" and message.slot < last for message in match.omitted)
+
+
+def _compacted(state: SessionState, arrival: Arrival, match: Match | None) -> BranchState | None:
+    """The branch that the request's history is proven to take the place of."""
+    branches = _recent(state, arrival)
+    if not arrival.thread or not branches:
+        return None
+    tail_of = match.branch if match and _holds_latest_exchange(match) else None
+    if branch := summarized(state, arrival, match):
+        # A client may have the summary made of all but the tail that it keeps.
+        return tail_of if tail_of and branch.parent == tail_of.number and branch.kind == Kind.REWIND else branch
+    new = list(_new_blocks(arrival, match))
+    said = bool(new) and (arrival.client.compacted or summaries.has_providers_summary(new))
+    if tail_of and (said or _announces_summary(new)):
+        return tail_of
+    conversations = [branch for branch in branches if branch.kind != Kind.SIDE]
+    if said and sum(_opens_conversation(state, branch) for branch in conversations) <= 1:
+        return next(iter(conversations), None)
+    return None
+
+
+def summarized(state: SessionState, arrival: Arrival, match: Match | None = None) -> BranchState | None:
+    """The branch whose summary the request brings, unless a model wrote the same for another conversation."""
+    found = summaries.summarized(state, _recent(state, arrival), list(_new_blocks(arrival, match)))
+    if found and set(found[1:]) <= set(scope.compacted_from(state, found[0])):
+        return found[0]
+    return None
+
+
+def _new_blocks(arrival: Arrival, match: Match | None) -> Iterator[Block]:
+    for n, identity in enumerate(arrival.identities):
+        is_known = match and match.alignment[n] and match.edits.get(n) != "rewritten"
+        if identity.role != "tool" and not is_known:
+            yield from arrival.parsed(n).blocks
+
+
+def _announces_summary(blocks: list[Block]) -> bool:
+    """Whether a known agent's wording for its summary is there. Anyone can write it, so alone it proves nothing."""
+    texts = (block for block in blocks if block.kind == "text")
     return any(said.topic == "summary" for block in texts for said in speakers.utterances("user", block))
+
+
+def _opens_conversation(state: SessionState, branch: BranchState) -> bool:
+    """Whether the branch began with no reply of its thread's earlier branches, and is no compaction of one."""
+    if branch.parent is None or state.branch(branch.parent).thread != branch.thread:
+        return True
+    shared = ranges.unpack(branch.path)[: branch.shared]
+    is_new = not any(state.messages[slot].role == "assistant" for slot in shared)
+    return is_new and branch.kind not in (Kind.COMPACTION, Kind.RETRY)
 
 
 def _start(state: SessionState, arrival: Arrival) -> BranchState:
     """A branch for a history that its own thread has not had. Of another thread's, it takes an identical prefix."""
     prefix = forks.longest_prefix(state, arrival)
-    if not prefix:
+    if not prefix or (arrival.thread and prefix.branch.thread == arrival.thread):
         return _root(state, arrival)
     seqs = forks.inheritable(state, prefix)
     branch = _branch_off(state, prefix, Kind.SUBAGENT if arrival.client.parent else Kind.FORK, arrival.thread, seqs)
@@ -315,10 +455,15 @@ def _root(state: SessionState, arrival: Arrival) -> BranchState:
         return state.add_branch(Kind.SIDE, protocol, thread)
     if before is None:
         return state.add_branch(Kind.SUBAGENT if parent else Kind.MAIN, protocol, thread, latest.get(parent or thread))
-    # After compacting, a client comes back with much the same system prompt and tools.
+    # This guess decides only which history the session's page shows first. Neither kind may read `before`.
     if not 0.7 <= (arrival.head.tokens + 100) / (before.route.head.tokens + 100) <= 1.4 and before.route.model:
         return state.add_branch(Kind.SUBAGENT, protocol, thread, before)
-    branch = state.add_branch(Kind.COMPACTION, protocol, thread, before)
+    return _begin_again(state, before, Kind.FORK)
+
+
+def _begin_again(state: SessionState, before: BranchState, kind: str) -> BranchState:
+    """An empty branch that knows only how the provider counts and caches."""
+    branch = state.add_branch(kind, before.protocol, before.thread, before)
     branch.meter = Meter(scale=before.meter.scale, caches=before.meter.caches)
     before.rest()
     return branch

@@ -17,7 +17,7 @@ from sessions.errors import NotFound
 from sessions.models import Branch, Message, Request, Session
 from sessions.services import database
 from sessions.services.archive import store
-from sessions.services.archive.state import short_hash
+from sessions.services.archive.state import SessionState, short_hash
 from sessions.services.proxy import forks, placement
 from sessions.services.proxy.arrivals import Arrival
 from sessions.services.proxy.forks import Inheritance
@@ -38,7 +38,7 @@ class Continued(Struct, frozen=True):
 
 def find(arrival: Arrival) -> int | None:
     if arrival.session_key:
-        return _by_id(arrival)
+        return _within_launch(arrival) if arrival.launch else _by_id(arrival)
     if arrival.envelope.server_held:
         return _by_held_history(arrival)
     best = _best_continued(arrival)
@@ -96,6 +96,32 @@ def _by_id(arrival: Arrival) -> int | None:
             _by_thread.clear()
         _by_thread[owner, thread] = session_id
     return session_id
+
+
+def _within_launch(arrival: Arrival) -> int | None:
+    """A launch's token may be seen by others. To it, the id of a session that it cannot open names a new one."""
+    session_id = _by_id(arrival)
+    if session_id is None:
+        return None
+    with store.reading(session_id) as state:
+        if _is_open_to(arrival, state):
+            return session_id
+    arrival.set_apart()
+    return _within_launch(arrival)
+
+
+def _is_open_to(arrival: Arrival, state: SessionState) -> bool:
+    """Whether the session is this launch's, or the request resumes it with replies that no stranger could know."""
+    branches = state.branches.values()
+    if not branches or any(branch.route.launch == arrival.launch for branch in branches):
+        return True
+    presented = {identity.match_key for identity in arrival.identities}
+    for branch in (each for each in branches if each.thread == arrival.thread and each.kind != Branch.Kind.SIDE):
+        replies = [message for message in branch.history if message.role == "assistant"] or branch.history
+        known = [message for message in replies if message.match_key in presented]
+        if (known and known == replies) or any(message.issued or message.thinking for message in known):
+            return True
+    return placement.summarized(state, arrival) is not None
 
 
 def _by_held_history(arrival: Arrival) -> int | None:

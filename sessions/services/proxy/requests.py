@@ -199,6 +199,8 @@ def _set_route(state: SessionState, branch: BranchState, arrival: Arrival) -> No
         agent_window=arrival.client.window,
         compacted_at=compactions.learned(state, branch, arrival),
         compacting=arrival.client.compacting,
+        proven=old.proven or not old.live,  # an agent's log says where it compacted
+        launch=arrival.launch,
     )
     state.touch(branch).route = route
     branch.active_at = datetime.fromtimestamp(arrival.now, UTC)

@@ -164,7 +164,7 @@ class Tally:
 
     def _before(self, branch: BranchState, first: Row) -> Row | None:
         """The request whose cache a branch's first one missed."""
-        if branch.parent is None or branch.kind == "compaction":
+        if branch.parent is None or branch.kind == "compaction" or (branch.kind == "fork" and not branch.shared):
             return None
         earlier = [row for row in self.rows.get(self.state.branches[branch.parent].id, ()) if row.pk < first.pk]
         return earlier[-1] if earlier else None
