@@ -18,6 +18,7 @@ from sessions.services.hashes import keyed_number
 
 BATCH = 500
 UNFILED = b""  # 0.1.0 kept the tombstones of all conversations together
+ANY = "SELECT 1 FROM agent_sessions_tombstone WHERE owner_id = %s LIMIT 1"  # spares a first import the slower queries
 
 Key = TypeVar("Key")
 History = Sequence[Identity | Message]
@@ -112,6 +113,8 @@ def _as_continued(history: History) -> list[bytes]:
 
 def _standing(owner_id: int, wanted: Mapping[Key, bytes]) -> set[Key]:
     """The keys of those that have a tombstone."""
+    if not database.fetch(ANY, [owner_id]):
+        return set()
     digests = {key: keyed_number(data) for key, data in wanted.items()}
     found = set[int]()
     for some in sliced(list(digests.values()), BATCH):

@@ -11,7 +11,7 @@ from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
 from django.db import DataError, IntegrityError
 from django.db.models import ForeignKey, Model
-from more_itertools import constrained_batches, peekable
+from more_itertools import peekable
 
 from sessions import models
 from sessions.agents.base.compression import Unreadable
@@ -185,7 +185,6 @@ class Export:
         with staging.staged(self.owner.pk, **self.values) as stage:
             self._write(stage, progress)
             session = models.Session.with_staged.get(pk=stage.id)
-            session.owner = self.owner
             rewrites.restored(session)
             session.refresh_from_db()
             if problems := verification.verify(session).problems:
@@ -202,7 +201,7 @@ class Export:
                     stage.replace(present, {name: getattr(session, name) for name in self.values})
                 else:
                     stage.publish()
-        if self._held_a_secret(session_id):
+        if session.version:  # its rows were rewritten, since they held a secret that had been purged
             disk.scour()
         added = (len(after[name]) - len(before[name]) for name in ("message", "request"))
         return Stored(session_id, *added)
@@ -231,9 +230,7 @@ class Export:
         for name, model in TABLES.items():
             links = [each for each in columns(model) if isinstance(each, ForeignKey) and each.related_model is not User]
             rows = self.rows[name] if model in staging.TABLES else []
-            for batch in constrained_batches(
-                rows, staging.BYTES_AT_ONCE, database.ROWS_AT_ONCE, self._size, strict=False
-            ):
+            for batch in database.batches(rows, self._size):
                 new = list({_digest_in(row) for row in batch if _digest_in(row)} - ids[models.Content].keys())
                 with stage.writing():
                     stored = contents.store_many(self.owner.pk, [self.contents[digest] for digest in new])
@@ -256,11 +253,6 @@ class Export:
         models.PolicyLayer.objects.filter(session=session_id).delete()
         for row in self.rows["policy"]:
             models.PolicyLayer.objects.create(owner=self.owner, session_id=session_id, settings=row["settings"])
-
-    def _held_a_secret(self, session_id: int) -> bool:
-        """One that had been purged, and has now been removed from the staged rows."""
-        redacted = models.Message.objects.filter(session=session_id, redacted=True).count()
-        return redacted > sum(row["redacted"] for row in self.rows["message"])
 
 
 def _digest_in(row: Json) -> str:

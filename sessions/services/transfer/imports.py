@@ -21,7 +21,7 @@ from sessions.agents.base.log import Log
 from sessions.agents.base.source import Record, Source
 from sessions.agents.log_files import NotALog, opened, opened_member, read_logs
 from sessions.engine.history.messages import clean, label
-from sessions.errors import Refused
+from sessions.errors import Refused, Stale
 from sessions.models import Branch, DamagedLine, Session
 from sessions.services.archive import store
 from sessions.services.reports import tallies
@@ -314,6 +314,8 @@ class Run:
                 self.report.passed_over += 1
             else:
                 origin.outcome.failed = True
+                if isinstance(error, Stale):  # which passes, though the file stays as it is
+                    origin.outcome.stamp = 0
                 self.report.failed.append(Problem(origin.name, line, clean(str(error)), error.text.as_json()))
         except Exception as error:
             logger.exception("Importing %s failed", origin.name)

@@ -54,10 +54,11 @@ def store_log(owner_id: int, log: Log, name: str, named: bool, counts: dict[str,
         with staging.staged(owner_id, key=key, agent=log.agent, created_at=began, active_at=began) as stage:
 
             def hold(is_last: bool) -> None:
-                stage.renew()
                 if is_last:
                     admit()
                     stage.publish()
+                else:
+                    stage.renew()
 
             return _add(stage.id, log, name, prepared, progress, hold)
 
@@ -111,7 +112,7 @@ def _add(
 def _advance(work: Iterator[int]) -> int:
     """Do as much as one transaction should. Returns the number of rows, or 0 if the work has come to its end."""
     for rows, size in enumerate(accumulate(work), 1):
-        if rows >= database.ROWS_AT_ONCE or size >= staging.BYTES_AT_ONCE:
+        if rows >= database.ROWS_AT_ONCE or size >= database.BYTES_AT_ONCE:
             return rows
     return 0
 
@@ -128,6 +129,11 @@ def _write(state: SessionState, log: Log, prepared: Prepared, calls: Calls) -> I
         state.flush()
         for _ in calls.record(merge.homes[branch], branch.calls, branch.head, merge.lengths.get(branch)):
             yield 0
+    if log.prunings:
+        _note_prunings(state, log, merge)
+
+
+def _note_prunings(state: SessionState, log: Log, merge: Merge) -> None:
     logged = {
         (at.timestamp(), str(data))
         for at, data in Event.objects.filter(session=state.id, kind="pruned").values_list("at", "data")

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
-from django.db.models import F, QuerySet
+from django.db import IntegrityError
+from django.db.models import F, Q, QuerySet
 from django.utils import timezone
 
 from sessions import models
@@ -17,7 +18,12 @@ from sessions.services.archive import disk, store
 
 LEASE = timedelta(minutes=10)  # longer than verifying the largest session takes
 ATTEMPTS = 3  # each but the last ends only if a deletion, a purge or another import comes between
-BYTES_AT_ONCE = database.BYTES_AT_ONCE
+# These run for each of thousands of small logs, where the ORM would take longer than the database.
+PUBLISH = (
+    "UPDATE agent_sessions_session SET owner_id = staged_for_id, staged_for_id = NULL, staged_until = NULL"
+    " WHERE id = %s AND staged_until IS NOT NULL RETURNING id"
+)
+ANY_STAGED = "SELECT 1 FROM agent_sessions_session WHERE owner_id IS NULL LIMIT 1"
 # All that an import writes. Each table comes before those that it refers to.
 TABLES: tuple[Any, ...] = (
     models.Release, models.Fold, models.Summary, models.TierIndex, models.Revision, models.Request, models.Event,
@@ -37,9 +43,7 @@ class Stage:
     def __init__(self, owner_id: int, values: dict[str, Any]) -> None:
         self.owner_id = owner_id
         with database.writing():
-            self.id = Session.with_staged.create(
-                staged_for_id=owner_id, staged_until=timezone.now() + LEASE, **values
-            ).pk
+            self.id = database.insert(Session, staged_for_id=owner_id, staged_until=timezone.now() + LEASE, **values)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -48,16 +52,17 @@ class Stage:
             yield
 
     def renew(self) -> None:
-        """Call it in each transaction that writes to the session."""
+        """Call this or `publish` in each transaction that writes to the session."""
         if not self.held().update(staged_until=timezone.now() + LEASE):
             raise Overtaken
 
     def publish(self) -> None:
-        """Call it in the last transaction."""
-        key = Session.with_staged.values_list("key", flat=True).get(pk=self.id)
-        if key and Session.objects.filter(owner_id=self.owner_id, key=key).exists():
+        try:
+            published = database.fetch(PUBLISH, [self.id])
+        except IntegrityError:  # another session has taken its key meanwhile
+            raise Overtaken from None
+        if not published:
             raise Overtaken
-        self.held().update(owner_id=self.owner_id, staged_for=None, staged_until=None)
 
     def replace(self, session: Session, values: dict[str, Any]) -> None:
         """In place of `publish`, give these rows and values to a session, which keeps its number and its shares."""
@@ -84,21 +89,28 @@ def retried(attempt: Callable[[], T]) -> T:
 def staged(owner_id: int, **values: Any) -> Iterator[Stage]:
     """A new session with these values. Unless it has been published by the end, nothing of it is left."""
     stage = Stage(owner_id, values)
-    own = _staged().filter(staged_for=owner_id)
     try:
         yield stage
-    except Exception:
-        if not stage.held().exists():  # whatever went wrong, the cause is that its rows were taken away
-            raise Overtaken from None
-        raise
-    finally:
-        _discard(own.filter(pk=stage.id))
-    # What it has replaced, and what an import of the same session left when it was killed.
-    _discard(own.filter(staged_until=None) | own.filter(key=values["key"], created_at=values["created_at"]))
+    except BaseException as error:
+        was_held = stage.held().exists()
+        _discard(_staged().filter(pk=stage.id))
+        if was_held or not isinstance(error, Exception):
+            raise
+        raise Overtaken from None  # whatever went wrong, the cause is that its rows were taken away
+    if database.fetch(ANY_STAGED):
+        discard_copies(owner_id, values["key"], values["created_at"])
+
+
+def discard_copies(owner_id: int, key: str, created_at: datetime) -> None:
+    """All that is staged of one session, with the owner's rows that have been replaced or deleted.
+
+    An import of that session that is still at work starts again.
+    """
+    _discard(_staged().filter(Q(key=key, created_at=created_at) | Q(staged_until=None), staged_for=owner_id))
 
 
 def discard_all(owner_id: int) -> None:
-    """For a purge or a deletion, whose text a staged session may hold. An import that is still at work starts again."""
+    """For a purge, whose secret a staged session may hold. An import that is still at work starts again."""
     _discard(_staged().filter(staged_for=owner_id))
 
 
