@@ -107,3 +107,31 @@ def make_agent(gateway):
 @pytest.fixture
 def agent(make_agent):
     return make_agent()
+
+
+@pytest.fixture(scope="session")
+def backed_up(database, tmp_path_factory):
+    """A list of users' ids. A restore takes seconds, so one at the end of the run checks all their sessions."""
+    from tests.round_trips import check_backup
+
+    user_ids = []
+    yield user_ids
+    check_backup(user_ids, tmp_path_factory.mktemp("backup"))
+
+
+@pytest.fixture
+def round_trips(user, backed_up, tmp_path_factory):
+    """The sessions that the test leaves must come back equal from an export and from a backup."""
+    from tests.round_trips import check_export
+    from tests.work import settle
+
+    yield
+    settle(user)
+    backed_up.append(user.pk)
+    check_export(user, tmp_path_factory.mktemp("export"))
+
+
+@pytest.fixture(autouse=True)
+def round_trips_if_seeded(request):
+    if {"seed", "user"} <= set(request.fixturenames):
+        request.getfixturevalue("round_trips")
