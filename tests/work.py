@@ -50,9 +50,13 @@ def work_until(condition, agent, provider, user, topic=None):
 
 
 def fold(agent, provider, user, topic=None):
-    """Work until one more fold has reached the provider. Returns its revision."""
-    before = len(revisions(user, state="applied"))
-    return work_until(lambda: revisions(user, state="applied")[before:], agent, provider, user, topic)[0]
+    """Work until one more fold or summary has reached the provider. Returns its revision."""
+
+    def folds():
+        return revisions(user, state="applied", kind__in=("fold", "summary"))
+
+    before = len(folds())
+    return work_until(lambda: folds()[before:], agent, provider, user, topic)[0]
 
 
 def revisions(user, **filters):

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.api.clients import Api, Program, token_of
-from tests.work import HISTORY_FOLD, settle, turn
+from tests.work import settle, turn
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def program(api, provider):
 @pytest.fixture
 def worked(program, provider, policy, user):
     """The path of a session of 18 messages that nothing has revised."""
-    policy(**HISTORY_FOLD | {"mode": "review", "trigger_tokens": 100_000})
+    policy(mode="review")
     turn(program, provider, "Fix the parser.", topic="parser")
     turn(program, provider, "Now the lexer.", steps=4, topic="lexer")
     settle(user)

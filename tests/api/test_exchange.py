@@ -14,20 +14,20 @@ from sessions.services.transfer import verification
 from tests.api.clients import Api, Program, token_of
 from tests.server import Server, until
 from tests.standin import PROTOCOLS, Call, Refused, Reply, Status
-from tests.work import HISTORY_FOLD, events, extends, revisions, session_of, settle, turn
+from tests.work import SMALL, events, extends, fold, in_results, revisions, session_of, turn
 
 EXAMPLE = Path(__file__).parents[2] / "docs" / "examples" / "own_client.py"
 
 
 @pytest.mark.parametrize(("protocol", "stream"), [*((each, True) for each in PROTOCOLS), ("chat", False)])
 def test_history_is_folded_and_the_model_gets_it_back(api, provider, policy, user, protocol, stream):
-    policy(**HISTORY_FOLD)
+    policy(**SMALL)
     program = Program(api, provider, protocol, stream=stream)
-    turn(program, provider, steps=8, topic="parser")
-    settle(user)
+    turn(program, provider, steps=1, topic="parser")
+    fold(program, provider, user)
     provider.script(Reply(calls=[Call("context_search", {"query": "parser0 line 77:"})]), "Found.")
     program.say("What was line 77?")
-    assert "parser0 line 77:" not in provider.requests[-2].text.replace('"parser0 line 77:"', "")
+    assert not in_results("parser0 line 77:", provider.requests[-2])
     assert "parser0 line 77: all is well" in provider.last.results_of("context_search")[0]
     session = session_of(user)
     assert provider.refusals == [] and revisions(user, state="applied")
@@ -55,8 +55,7 @@ def test_another_process_takes_the_report_and_keeps_the_thinking(api, provider, 
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_an_overflow_is_worth_preparing_again(api, provider, policy, user, protocol):
-    policy(**HISTORY_FOLD | {"trigger_tokens": 100_000})
+def test_an_overflow_is_worth_preparing_again(api, provider, user, protocol):
     program = Program(api, provider, protocol)
     provider.window = 9_000
     assert turn(program, provider, steps=7) == "Done."
@@ -184,8 +183,7 @@ def test_the_limit_holds_without_a_length_and_an_idle_session_is_folded(tmp_path
 
 
 @pytest.mark.slow
-def test_the_example_runs(server, provider, policy, user, tmp_path):
-    policy(**HISTORY_FOLD | {"trigger_tokens": 100_000})
+def test_the_example_runs(server, provider, user, tmp_path):
     for name in "abcdef":
         (tmp_path / name).write_text("".join(f"{name} line {n}: all is well here\n" for n in range(200)))
     provider.window = 9_000

@@ -9,6 +9,7 @@ from sessions.services.accounts import tokens
 from sessions.services.policy import policies
 from tests.api.clients import Api, token_of
 from tests.standin import Call, Reply
+from tests.work import in_results
 
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 
@@ -45,7 +46,7 @@ def test_a_session_is_listed_read_renamed_and_deleted(api, worked):
     [listed] = api("GET", "/sessions", text="parser")["items"]
     assert (listed["title"], listed["calls"], listed["live"]) == ("Fix the parser.", 9, True)
     profile = api("GET", f"{worked}/profile")
-    assert profile["by_tool"]["run"] > 10_000 and profile["decision"] == "below_trigger"
+    assert profile["by_tool"]["run"] > 10_000 and profile["decision"] in ("too_little_to_remove", "short_session")
     assert profile["lines"]["trigger_source"] == "absolute"
     assert [branch["kind"] for branch in api("GET", f"{worked}/branches")["items"]] == ["main"]
     page = api("GET", f"{worked}/messages", offset=2, limit=3)
@@ -66,17 +67,18 @@ def test_a_fold_is_previewed_approved_inspected_and_undone(api, worked, program,
     assert (tier["name"], tier["kind"], tier["older"]) == (preview["tier"], "fold", [])
     leaving = preview["leaving"]
     assert (tier["first_seq"], tier["last_seq"], tier["message_count"]) == (leaving[0], leaving[-1], len(leaving))
-    assert preview["text"] in provider.last.text and "parser0 line 77" not in provider.last.text
+    assert preview["text"] in provider.last.text and not in_results("parser0 line 77", provider.last)
     last = f"{worked}/requests/{api('GET', f'{worked}/requests')['items'][-1]['id']}"
-    assert "parser0 line 77" in json.dumps(api("GET", last, side="sent"))
-    assert "parser0 line 77" not in json.dumps(api("GET", last))
+    first_call = program.calls[0][0]
+    assert first_call in json.dumps(api("GET", last, side="sent"))
+    assert first_call not in json.dumps(api("GET", last))
     [hit] = api("GET", "/search", query="PARSER0 line 77", state="folded")["hits"]
     assert "parser0 line 149" in api("POST", f"{worked}/tools/context_expand", {"id": hit["id"], "limit": 9000})["text"]
     assert api("GET", f"{one}/undo")["saving"] < 0 and api("POST", f"{one}/undo")["state"] == "undone"
     assert api.post(f"{one}/reject").status_code == 409
     assert [api("GET", f"{worked}/tiers", state=state)["count"] for state in ("applied", "undone")] == [0, 1]
     program.say("And on.")
-    assert "parser0 line 77" in provider.last.text
+    assert in_results("parser0 line 77", provider.last)
 
 
 def test_pins_releases_and_compaction(api, worked, program, provider, summarizer):
@@ -179,7 +181,7 @@ def test_a_learned_limit_can_be_forgotten(api, user):
 
 @pytest.mark.parametrize("one", [True, False])
 def test_policies_are_simulated_side_by_side(api, worked, program, one):
-    small = {"timing": "threshold", "trigger_tokens": 5_000, "target_tokens": 2_000, "min_fold_tokens": 500}
+    small = {"window": 12_000}
     ask = {"session": program.session if one else None, "policies": {"now": None, "small": small}}
     report = api.finish(api("POST", "/simulations", ask))
     now, folded = report["sessions"][0]["results"]

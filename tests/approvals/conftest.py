@@ -1,7 +1,7 @@
 import pytest
 
 from tests.api.clients import Api, token_of
-from tests.work import HISTORY_FOLD, session_of, settle, turn
+from tests.work import LOW_TRIGGER, session_of, settle, turn
 
 
 @pytest.fixture
@@ -13,7 +13,7 @@ def api(server, user):
 @pytest.fixture
 def session(user, agent, provider, policy):
     """Eight steps in review mode, too few for the planner. The results are T3, T5 and so on."""
-    policy(**HISTORY_FOLD | {"mode": "review", "trigger_tokens": 10**6})
+    policy(mode="review")
     turn(agent, provider, "Port the parser.", steps=8, topic="early")
     settle(user)
     return session_of(user)
@@ -22,7 +22,7 @@ def session(user, agent, provider, policy):
 @pytest.fixture
 def proposal(session, user, agent, policy):
     """The planner's fold of that session."""
-    policy(trigger_tokens=12_000)
+    policy(**LOW_TRIGGER)
     agent.say("Next.")
     settle(user)
     return session.revisions.get()

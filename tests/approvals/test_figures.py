@@ -69,9 +69,9 @@ def test_a_release_counts_the_thinking_that_goes_with_it(api, session, user, age
     assert event.data["thinking"] == figures.thinking_lost > 1_000
 
 
-@pytest.mark.parametrize("index, long_one", [("working", "quoted"), ("sampled", "shortened")])
-def test_the_dialogue_is_told_by_what_the_index_holds(make_agent, provider, user, policy, index, long_one):
-    policy(mode="review", index=index, keep_recent=2, trigger_tokens=10**6)
+@pytest.mark.parametrize("preset, long_one", [("balanced", "quoted"), ("history-fold", "shortened")])
+def test_the_dialogue_is_told_by_what_the_index_holds(make_agent, provider, user, policy, preset, long_one):
+    policy(mode="review", preset=preset, keep_recent=2)
     agent = make_agent(tools={"read": lambda _: "a line of code\n" * 2_000, "run": lambda _: "ok\n" * 500})
     for said in ("Open the task.", LONG, "Use tabs.", "The last task."):
         provider.script(Reply(calls=[Call("read", {"path": "src/lexer.py"})]), step(), step(), f"On {said[:8]}")
@@ -89,7 +89,8 @@ def test_the_dialogue_is_told_by_what_the_index_holds(make_agent, provider, user
     assert volume.by_file == {"src/lexer.py": volume.by_tool["read"]}
 
 
-def test_words_that_an_earlier_index_held_are_reported_when_they_go(session, user, agent, provider):
+def test_words_that_an_earlier_index_held_are_reported_when_they_go(session, user, agent, provider, policy):
+    policy(preset="history-fold", keep_recent=4)  # whose index takes the place of the one before
     turn(agent, provider, "Never touch the lexer.", steps=1)
     turn(agent, provider, "Go on.", steps=3)
     first = reviews.dry_run(session.pk, user)

@@ -10,7 +10,7 @@ from django.urls import resolve
 from sessions.services.policy import policies, upstreams
 from tests.standin import Agent, Call, Reply
 from tests.team.visitor import Visitor
-from tests.work import HISTORY_FOLD, revisions, session_of, settle
+from tests.work import revisions, session_of, settle
 
 LINK = re.compile(r'(?:href|hx-get)="(/[^"#]*)')
 # An index gives each message's time, and thinking is signed with the text before it.
@@ -102,7 +102,7 @@ def test_a_dry_run_changes_no_later_request(play, fate):
         elif n in (2, 3) and fate != "left":
             twin.decide(fate)
 
-    untouched = play(HISTORY_FOLD | {"trigger_tokens": 20_000, "release_at_once": True}, meddle, turns=8)
+    untouched = play({"trigger_tokens": 20_000, "release_at_once": True}, meddle, turns=8)
     assert [one.kind for one in revisions(untouched.user, state="applied")] == ["release", "fold"]
 
 

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from sessions.services.revisions import reviews
 from tests.approvals.conftest import proposal, session
 from tests.standin import Reply
-from tests.work import revisions, session_of, settle, turn
+from tests.work import in_results, revisions, session_of, settle, turn
 
 pytestmark = pytest.mark.slow
 
@@ -34,7 +34,7 @@ def test_a_dry_run_is_tried_and_discarded_beside_an_approved_fold(page, go, prop
     button(page, "Discard").click()
     expect(page.locator("#planner")).to_contain_text("A revision is approved")
     agent.say("Next.")
-    assert "early0 line 77:" not in provider.last.text and session_of(user).pinned == []
+    assert not in_results("early0 line 77:", provider.last) and session_of(user).pinned == []
 
 
 @pytest.mark.parametrize("width", [1280, 390])

@@ -10,7 +10,7 @@ from sessions.services.accounts import sign_ins
 from sessions.services.revisions import reviews
 from tests.imported import import_log
 from tests.logs.samples import Claude, Codex, result, text
-from tests.work import HISTORY_FOLD, session_of, turn
+from tests.work import session_of, turn
 
 TYPED = "Fix pkg/__init__.py so 2*3*4 works\n    # indented <b>"
 CODE = "\n".join(f"statement number {n} of a long function" for n in range(300))
@@ -84,7 +84,7 @@ def test_a_failed_codex_command_is_marked(page, go, user, tmp_path):
 
 
 def test_an_index_leads_to_its_items(page, go, user, agent, provider, policy):
-    policy(**HISTORY_FOLD | {"mode": "review", "trigger_tokens": 10**6})
+    policy(mode="review")
     turn(agent, provider, steps=6)
     session = session_of(user)
     go("tier", session.pk, reviews.dry_run(session.pk, user).tier.name)

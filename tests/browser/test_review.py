@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from sessions.models import Session
 from sessions.services.revisions import reviews
 from tests.standin import Call, Reply
-from tests.work import HISTORY_FOLD, revisions, session_of, turn
+from tests.work import LOW_TRIGGER, in_results, revisions, session_of, turn
 
 # A headless browser has no window to lose the focus, and no desktop to show a notification on.
 IN_THE_BACKGROUND = """
@@ -18,7 +18,7 @@ IN_THE_BACKGROUND = """
 
 @pytest.fixture
 def long_session(user, agent, provider, policy):
-    policy(**HISTORY_FOLD | {"mode": "review", "trigger_tokens": 10**6})
+    policy(mode="review")
     turn(agent, provider, steps=8, topic="early")
     return session_of(user)
 
@@ -28,7 +28,7 @@ def press(page, name):
 
 
 def test_a_proposal_is_approved_searched_expanded_and_undone(page, go, user, agent, provider, policy):
-    policy(**HISTORY_FOLD | {"mode": "review"})
+    policy(**LOW_TRIGGER, mode="review")
     page.add_init_script(IN_THE_BACKGROUND)
     go("approvals")
     expect(page.get_by_text("Nothing to approve")).to_be_visible()
@@ -43,7 +43,7 @@ def test_a_proposal_is_approved_searched_expanded_and_undone(page, go, user, age
     expect(page.locator("#approved")).to_be_visible()
     agent.say("Next.")
     assert previewed in [piece.text for piece in provider.last.pieces]
-    assert "early0 line 77:" not in provider.last.text
+    assert not in_results("early0 line 77:", provider.last)
 
     go("archive", session_of(user).pk)
     page.get_by_role("searchbox").fill("EARLY0 line 77:")
@@ -82,7 +82,7 @@ def test_moving_the_cut_and_pinning_change_the_figures_and_what_is_sent(page, go
     page.keyboard.press("a")
     expect(page.locator("#approved")).to_be_visible()
     agent.say("Next.")
-    assert [n for n in range(8) if f"early{n} line 77:" in provider.last.text] == [0, 5, 6, 7]
+    assert [n for n in range(8) if in_results(f"early{n} line 77:", provider.last)] == [0, 5, 6, 7]
 
 
 def test_several_are_decided_by_keyboard_and_a_stale_one_is_refused(page, go, user, make_agent, provider):
@@ -119,7 +119,7 @@ def test_a_release_has_a_card_only_once_it_applies(page, go, long_session, agent
     agent.say("Next.")
     expect(card).to_contain_text(re.compile(r"Released context — estimated [\d,]+ tokens fewer"))
     expect(card.locator(".item").first).to_contain_text(re.compile("T3.*early0 line 0", re.DOTALL))
-    assert "early0 line 77:" not in provider.last.text
+    assert not in_results("early0 line 77:", provider.last)
 
 
 def test_compact_now_proposes_a_summary(page, go, long_session, agent, provider, summarizer):

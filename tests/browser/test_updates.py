@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from sessions.models import Session
 from sessions.services.revisions import reviews
-from tests.work import HISTORY_FOLD, revisions, session_of, turn
+from tests.work import revisions, session_of, turn
 
 pytestmark = pytest.mark.slow
 
@@ -54,7 +54,7 @@ def test_a_refresh_keeps_a_tick_on_its_own_proposal(page, go, user, make_agent, 
 
 
 def test_a_slider_moved_again_before_the_answer_is_sent_afterwards(page, go, user, agent, provider, policy):
-    policy(**HISTORY_FOLD | {"mode": "review", "trigger_tokens": 10**6})
+    policy(mode="review")
     turn(agent, provider, steps=8)
     session = session_of(user)
     go("revision", session.pk, reviews.dry_run(session.pk, user).number)

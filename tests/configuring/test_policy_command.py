@@ -7,12 +7,12 @@ import pytest
 from sessions.errors import Refused
 from sessions.services.accounts import permissions
 from sessions.services.policy import policies
-from tests.work import HISTORY_FOLD, revisions, session_of, settle, turn
+from tests.work import SMALL, revisions, session_of, settle, turn
 
 
 def test_a_change_reaches_a_running_session(command, agent, provider, user):
     agent.say("Hello.")
-    command("policy", "set", "mode=review", *(f"{name}={value}" for name, value in HISTORY_FOLD.items()))
+    command("policy", "set", "mode=review", *(f"{name}={value}" for name, value in SMALL.items()))
     turn(agent, provider, steps=8)
     settle(user)
     assert [revision.state for revision in revisions(user)] == ["proposed"]

@@ -11,7 +11,7 @@ from tests.costs.scripts import HOUR_WRITE, MODEL, OUTPUT, READ, WRITE, Billed, 
 from tests.logs.samples import text
 from tests.standin import PROTOCOLS, Broken, Call, Cut, Reply, Status
 from tests.standin import Refused as ProviderRefused
-from tests.work import HISTORY_FOLD, revisions, session_of, settle, turn
+from tests.work import SMALL, fold, session_of, settle, turn
 
 
 def adds_up(user):
@@ -129,15 +129,12 @@ def test_a_sub_agents_results_are_charged_to_its_own_requests_only(user, load):
 def test_a_live_session_has_nothing_unrecorded_and_pays_no_more_for_what_is_folded(
     make_agent, provider, policy, user, protocol
 ):
-    policy(**HISTORY_FOLD)
+    policy(**SMALL)
     agent = make_agent(protocol, system=words(1_000))
-    for _ in range(3):
-        turn(agent, provider, steps=3)
-        settle(user)
+    fold(agent, provider, user)
     provider.script(Reply(calls=[Call("context_status")]), "Fine.")
     agent.say("How full is it?")
     settle(user)
-    assert revisions(user, state="applied")
     found = adds_up(user)
     on_the_wire = provider.requests
     results = sum(provider._tokens(p) for r in on_the_wire for p in r.of("result") if "all is well" in p.text)
@@ -148,10 +145,8 @@ def test_a_live_session_has_nothing_unrecorded_and_pays_no_more_for_what_is_fold
 
 
 def test_a_hidden_rounds_output_is_not_taken_for_the_reply_that_the_client_was_shown(agent, provider, policy, user):
-    policy(**HISTORY_FOLD)
-    for _ in range(3):
-        turn(agent, provider, steps=3)
-        settle(user)
+    policy(**SMALL)
+    fold(agent, provider, user)
     before = part(report(user), "output").tokens
     provider.script(Reply(calls=[Call("context_search", {"query": words(300)})]), "Fine.")
     agent.say("Look it up.")
@@ -192,8 +187,7 @@ def test_the_parts_add_up_after_a_policy_has_made_the_model_free(agent, provider
     adds_up(user)
 
 
-def test_a_released_result_is_charged_until_it_goes(agent, provider, policy, user, client):
-    policy(**HISTORY_FOLD | {"trigger_tokens": 100_000})
+def test_a_released_result_is_charged_until_it_goes(agent, provider, user, client):
     turn(agent, provider, steps=1, lines=300)
     turn(agent, provider, steps=0)
     before = part(report(user), "results").tokens

@@ -19,12 +19,12 @@ from sessions.services.reports import overviews, profiles, search_results
 from sessions.services.revisions import reviews
 from sessions.views import charts, formats
 from tests.standin import Call, Reply
-from tests.work import HISTORY_FOLD, session_of, settle, turn
+from tests.work import session_of, settle, turn
 
 
 @pytest.fixture
 def folded(user, agent, provider, policy):
-    policy(**HISTORY_FOLD | {"mode": "review", "trigger_tokens": 10**6})
+    policy(mode="review")
     turn(agent, provider, steps=6, topic="early")
     reviews.approve(reviews.dry_run(session_of(user).pk, user), user)
     turn(agent, provider, steps=1, topic="late")
@@ -107,7 +107,7 @@ def test_the_demo_neither_adds_to_real_savings_nor_passes_for_a_connected_agent(
 
 
 def test_the_profile_is_the_engines_although_it_skips_what_is_folded(user, agent, provider, policy):
-    policy(**HISTORY_FOLD | {"mode": "review", "trigger_tokens": 10**6})
+    policy(mode="review")
     turn(agent, provider, steps=9, lines=20)
     reviews.pin(session_of(user).pk, user, 9)
     reviews.approve(reviews.dry_run(session_of(user).pk, user), user)

@@ -7,7 +7,7 @@ from sessions.models import ModelLimit
 from sessions.services.accounts import permissions
 from sessions.views import labels
 from tests.standin import Refused, Reply, Status
-from tests.work import HISTORY_FOLD, session_of, settle, turn
+from tests.work import session_of, settle, turn
 
 
 @pytest.fixture
@@ -80,7 +80,7 @@ def test_a_subscriber_without_the_tools_is_told_how_to_get_them(read, make_agent
 
 
 def test_a_summary_that_a_person_asked_for_does_not_vanish(read, client, agent, provider, summarizer, policy, user):
-    policy(**HISTORY_FOLD | {"mode": "review", "trigger_tokens": 10**6})
+    policy(mode="review")
     turn(agent, provider, steps=8)
     session = session_of(user)
     client.post(reverse("dry-run", args=[session.pk]))
@@ -94,8 +94,7 @@ def test_a_summary_that_a_person_asked_for_does_not_vanish(read, client, agent, 
 
 @pytest.mark.parametrize("answer", [Status(400), Reply("Half a", cut_short=True), Reply(" ")])
 @pytest.mark.slow
-def test_a_failed_summary_is_told_once_and_in_words(read, client, agent, provider, summarizer, policy, user, answer):
-    policy(**HISTORY_FOLD | {"trigger_tokens": 10**6})
+def test_a_failed_summary_is_told_once_and_in_words(read, client, agent, provider, summarizer, user, answer):
     turn(agent, provider, steps=5)
     session = session_of(user)
     summarizer.script(answer)

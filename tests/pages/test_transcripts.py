@@ -9,7 +9,7 @@ from sessions.services.reports import outlines, sub_agents, turns
 from sessions.services.revisions import reviews
 from tests.imported import import_log
 from tests.logs.samples import Claude, Codex, result, text
-from tests.work import HISTORY_FOLD, session_of, turn
+from tests.work import session_of, turn
 
 
 def test_a_live_session_is_one_transcript_through_its_compactions(client, user, agent):
@@ -108,7 +108,7 @@ def test_sub_agents_with_one_prompt_are_told_apart_by_id_and_others_by_prompt(us
 
 
 def test_every_link_in_a_proposed_index_opens(client, user, agent, provider, policy):
-    policy(**HISTORY_FOLD | {"mode": "review", "trigger_tokens": 10**6})
+    policy(mode="review")
     turn(agent, provider, steps=6)
     session = session_of(user)
     name = reviews.dry_run(session.pk, user).tier.name

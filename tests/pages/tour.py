@@ -14,7 +14,7 @@ from sessions.services.revisions import reviews
 from sessions.services.tools import release_tool
 from sessions.services.transfer import import_jobs
 from tests.standin import Call, Reply
-from tests.work import HISTORY_FOLD, revisions, session_of, settle, turn
+from tests.work import revisions, session_of, settle, turn
 
 HOSTILE = "\"'></pre></textarea></title><img src=x class=hostile onerror=alert(1)><script>alert(1)</script>{{7*7}}"
 MARKDOWN = f"""# Plan
@@ -36,7 +36,7 @@ SVG = base64.b64encode(b"<svg xmlns='http://www.w3.org/2000/svg'><script>alert(1
 
 def live_session(user, make_agent, provider, policy):
     """With a release, a fold, a call to each context tool, a pin, a rewind, and a proposal that waits."""
-    policy(**HISTORY_FOLD | {"mode": "review", "trigger_tokens": 10**6})
+    policy(mode="review")
     tools = {"run": lambda arguments: f"{HOSTILE}\0\n" + "all is well here\n" * 400, HOSTILE: lambda _: HOSTILE}
     agent = make_agent(tools=tools, system=HOSTILE)
     edit = Call(HOSTILE, {"path": HOSTILE, "old": f"same\n{HOSTILE}", "new": "same\nedited"})

@@ -10,7 +10,7 @@ import pytest
 from sessions.services import database
 from sessions.services.proxy import connections
 from sessions.services.reports import status
-from tests.work import HISTORY_FOLD, settle, turn
+from tests.work import SMALL, fold
 
 # Makes a call, kills the server, and calls again until that works.
 AGENT = """
@@ -70,11 +70,9 @@ def test_run_names_an_agent_that_is_missing(command):
 
 
 def test_status_tells_of_the_session_that_asks(command, make_agent, provider, user, policy):
-    policy(**HISTORY_FOLD)
+    policy(**SMALL)
     agent = make_agent(session="long")
-    turn(agent, provider, steps=4, lines=320)
-    settle(user)
-    agent.say("Next.")
+    fold(agent, provider, user)
     prompt = provider.last.tokens
     make_agent(session="later").say("Hello.")
     line = command("status", "--user", user.username, stdin=json.dumps({"session_id": "long"})).stdout

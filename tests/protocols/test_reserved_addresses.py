@@ -11,7 +11,7 @@ from sessions.agents.clients import TITLES
 from sessions.models import Content, Session
 from sessions.services.proxy import connections
 from tests.standin import Agent
-from tests.work import HISTORY_FOLD, session_of, settle, turn
+from tests.work import SMALL, in_results, session_of, settle, turn
 
 HEADERS = {
     "claude": {"x-claude-code-session-id": "s", "user-agent": "claude-cli/2.1.358 (external, cli)"},
@@ -47,7 +47,7 @@ def test_only_the_agent_is_archived_on_the_address_in_its_connect_script(name, s
 
 
 def test_the_agents_side_requests_and_sub_agents_are_still_its_own(address, provider, policy, user):
-    policy(**HISTORY_FOLD)
+    policy(**SMALL)
     agent = Agent(address("claude"), headers=HEADERS["claude"])
     turn(agent, provider, steps=8, topic="early")
     settle(user)
@@ -56,7 +56,7 @@ def test_the_agents_side_requests_and_sub_agents_are_still_its_own(address, prov
     body = json.dumps(agent.body()).encode()
     for path, headers in (("/count_tokens", {}), ("", {"x-claude-code-request-class": "auxiliary"})):
         agent.post(f"/v1/messages{path}", body, headers)
-        assert "early0 line 75" not in provider.last.text
+        assert "[fold-index]" in provider.last.text and not in_results("early0 line 75", provider.last)
     Agent(agent.url, headers=HEADERS["claude"] | {"x-claude-code-agent-id": "a"}).say("A task.")
     assert sorted(session_of(user).branches.values_list("kind", flat=True)) == ["main", "subagent"]
 

@@ -10,7 +10,20 @@ from sessions.engine.history.items import CONTROL_TOOLS
 from sessions.services.transfer import verification
 from tests.protocols.sdk import SdkAgent
 from tests.standin import PROTOCOLS, Call, Reply
-from tests.work import HISTORY_FOLD, events, extends, revisions, session_of, settle, step, turn
+from tests.work import (
+    FOLD_CONTEXT,
+    LOW_TRIGGER,
+    SMALL,
+    events,
+    extends,
+    fold,
+    in_results,
+    revisions,
+    session_of,
+    settle,
+    step,
+    turn,
+)
 
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGP4DwABAQEAsTj2FAAAAABJRU5ErkJggg=="
 TASK = "Port the parser, and keep the old flags."
@@ -37,13 +50,13 @@ def first_id(letter, text):
 
 
 def test_folds_keep_the_task_and_the_model_reads_back_what_left(sdk, provider, user, policy):
-    policy(**HISTORY_FOLD)
-    for text, topic in ((TASK, "early"), ("Go on.", "late")):
-        turn(sdk, provider, text, steps=4, lines=320, topic=topic)
-        settle(user)
+    policy(**SMALL)
+    turn(sdk, provider, TASK, steps=2, lines=320, topic="early")
+    for _ in range(2):
+        fold(sdk, provider, user)
 
     def expand(request):
-        assert "early0 line 319:" not in request.text
+        assert not in_results("early0 line 319:", request)
         return ours("context_expand", id=first_id("T", request.results_of("context_search")[0]), limit=16_000)
 
     provider.script(ours("context_search", query="early0 line 200:"), expand, "I have it.")
@@ -89,7 +102,7 @@ def test_an_image_is_released_and_comes_back(sdk, provider, user, policy):
 
 
 def test_a_summary_replaces_old_history(sdk, provider, summarizer, user, policy):
-    policy(**HISTORY_FOLD, summaries=True, retain_tokens=2_000)
+    policy(**FOLD_CONTEXT | LOW_TRIGGER, retain_tokens=2_000)
     turn(sdk, provider, TASK, steps=4, lines=320, topic="early")
     settle(user)
     sdk.say("Next.")

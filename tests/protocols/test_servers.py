@@ -10,17 +10,16 @@ from sessions.engine.history.messages import Block
 from sessions.protocols import WIRES
 from tests.protocols.sdk import client
 from tests.standin import PROTOCOLS, Agent, Call, Refused, Reply
-from tests.work import HISTORY_FOLD, extends, revisions, session_of, settle, turn
+from tests.work import SMALL, extends, fold, in_results, revisions, session_of, turn
 
 
 @pytest.fixture
 def folded(make_agent, provider, user, policy):
     def make(protocol, **options):
-        policy(**HISTORY_FOLD)
+        policy(**SMALL)
         agent = make_agent(protocol, **options)
-        turn(agent, provider, steps=4, lines=320, topic="early")
-        settle(user)
-        agent.say("Next.")
+        turn(agent, provider, steps=2, lines=320, topic="early")
+        fold(agent, provider, user)
         assert "[fold-index]" in provider.last.text
         agent.add("And then?")
         return agent
@@ -45,7 +44,7 @@ def test_counting_and_compacting_see_the_surface_and_change_nothing(folded, prov
         assert "tools" not in provider.last.body
     assert provider.last.endpoint == call
     assert "[fold-index]" in provider.last.text
-    assert "early0 line 200" not in provider.last.text
+    assert not in_results("early0 line 200", provider.last)
     assert session_of(user).messages.count() == stored
     agent.work()
     assert call == "compact" or counted.input_tokens == provider.last.tokens

@@ -14,7 +14,7 @@ from sessions.services.transfer import verification
 from tests.server import until
 from tests.standin import Call, Reply, Stall
 from tests.team.remains import analyze, remains_of
-from tests.work import HISTORY_FOLD, events, revisions, session_of, settle, turn
+from tests.work import SMALL, events, fold, revisions, session_of, settle, turn
 
 FILES = {"archive_files": True, "tier_files": True}
 
@@ -28,13 +28,11 @@ def word():
 def test_a_running_client_carries_on_and_the_deleted_text_stays_gone(
     protocol, named, make_agent, provider, policy, user, word
 ):
-    policy(**HISTORY_FOLD | FILES)
+    policy(**SMALL | FILES)
     agent = make_agent(protocol, system=f"Follow {word}.", **({} if named else {"session": None}))
     provider.script(Reply(f"I see {word}.", thinking=f"Hm, {word}.", calls=[Call("context_search", {"query": word})]))
-    turn(agent, provider, f"Look into {word}.", steps=8, topic=word)
-    settle(user)
-    agent.say("Go on.")
-    settle(user)
+    turn(agent, provider, f"Look into {word}.", steps=4, topic=word)
+    fold(agent, provider, user, topic=word)
     session = session_of(user)
     assert revisions(user, state="applied") and disk.files_of(session.pk)
     assert {"Content.packed", "Content.searched", "Entry.packed", "Session.title"} <= remains_of(user, word)

@@ -14,7 +14,7 @@ from sessions.services.retention import deletion
 from sessions.services.revisions import reviews
 from tests import standin
 from tests.team.visitor import Visitor
-from tests.work import HISTORY_FOLD, session_of, settle, turn
+from tests.work import session_of, settle, turn
 
 PASSWORD = "a horse, correctly"
 
@@ -110,7 +110,7 @@ def test_a_bad_name_is_refused(name):
 
 
 def test_sharing_has_two_levels_and_the_audit_trail_outlives_the_session(agent, provider, policy, user, make_user):
-    policy(**HISTORY_FOLD | {"mode": "review", "trigger_tokens": 100_000})
+    policy(mode="review")
     turn(agent, provider, "A private title.", steps=6)
     session = session_of(user)
     other = make_user(is_superuser=True)

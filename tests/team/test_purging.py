@@ -21,7 +21,7 @@ from tests.standin import Call, Reply
 from tests.team.remains import analyze, postgres_files_holding, remains_of, rows_of
 from tests.team.test_deleting import FILES
 from tests.team.visitor import Visitor
-from tests.work import HISTORY_FOLD, events, extends, revisions, session_of, settle, turn
+from tests.work import HISTORY_FOLD, SMALL, events, extends, fold, revisions, session_of, settle, turn
 
 URL = "postgresql://shop:pw@localhost:5432/production"
 RULE = "Never touch production, only test against localhost:5432."
@@ -41,12 +41,12 @@ def traces(user, secret):
 def test_a_secret_leaves_everything_and_stays_out_of_a_live_session(
     protocol, make_agent, provider, policy, user, secret
 ):
-    policy(**HISTORY_FOLD | FILES)
+    policy(**SMALL | FILES)
     agent = make_agent(protocol, system=f"The key is {secret}.", drift=True)
     echo = Call("run", {"output": json.dumps({"key": secret})})
     provider.script(Reply(f"I will use {secret}.", thinking=f"So {secret}.", calls=[echo]))
-    turn(agent, provider, f"{'Use this key, and more. ' * 4}{secret} It is cut short in the title.", steps=8)
-    settle(user)
+    turn(agent, provider, f"{'Use this key, and more. ' * 4}{secret} It is cut short in the title.", steps=4)
+    fold(agent, provider, user)
     search = Call("context_search", {"query": secret[:12]})
     release = Call("context_release", {"ids": ["T9"], "reason": f"It held {secret}."})
     provider.script(Reply(thinking=f"Where was {secret}?", calls=[search, release]), Reply("Found.", thinking="Good."))
@@ -71,7 +71,7 @@ def test_a_secret_leaves_everything_and_stays_out_of_a_live_session(
     provider.script(Reply(f"Again {secret}.", calls=[Call("run", {"output": secret})]))
     turn(agent, provider, steps=0)
     assert extends(provider.last, before) or revisions(user, state="applied")[1:]
-    turn(agent, provider, steps=6)
+    fold(agent, provider, user)
     make_agent(protocol).say(f"{'A new session with the key. ' * 4}{secret}")
     settle(user)
     assert provider.refusals == [] and not events(user, "error")
@@ -81,17 +81,15 @@ def test_a_secret_leaves_everything_and_stays_out_of_a_live_session(
     assert AuditEntry.objects.filter(owner=user, action="purged").count() == 1
 
 
-@pytest.mark.parametrize("index", ["sampled", "working"])
+@pytest.mark.parametrize("settings", [SMALL, HISTORY_FOLD], ids=["default", "history-fold"])
 def test_ordinary_words_in_a_secret_stay_in_the_index_the_titles_and_the_files(
-    index, make_agent, provider, policy, user
+    settings, make_agent, provider, policy, user
 ):
-    policy(**HISTORY_FOLD | FILES | {"index": index})
+    policy(**settings | FILES)
     agent = make_agent()
     turn(agent, provider, RULE, steps=1)
     turn(agent, provider, f"{RULE} Connect to {URL} and look.", steps=1)
-    turn(agent, provider, steps=7)
-    settle(user)
-    agent.say("Go on.")
+    fold(agent, provider, user)
     make_agent().say(f"{'Long words. ' * 7}Connect to {URL}")
     make_agent().say("Deploy postgresql to production")
     ruled, cut, other = Session.objects.filter(owner=user).order_by("pk")
@@ -109,13 +107,10 @@ def test_ordinary_words_in_a_secret_stay_in_the_index_the_titles_and_the_files(
 
 
 def test_a_preview_changes_nothing_and_says_what_the_purge_then_does(server, agent, provider, policy, user, secret):
-    policy(**HISTORY_FOLD)
+    policy(**SMALL)
     turn(agent, provider, f"Key {secret} for you.", steps=1)
     turn(agent, provider, f"Again {secret} here.", steps=1)
-    turn(agent, provider, steps=7)
-    settle(user)
-    agent.say("Go on.")
-    settle(user)
+    fold(agent, provider, user)
     with Api(server.url, token_of(user)) as api:
         before = rows_of(user)
         preview = api("POST", "/purge/preview", {"secret": secret})
@@ -177,7 +172,7 @@ def test_vacuum_clears_postgresqls_files_of_what_was_purged_or_deleted(make_agen
 
 
 def test_a_waiting_proposal_loses_the_secret_and_can_still_be_approved(agent, provider, policy, user, secret):
-    policy(**HISTORY_FOLD | {"mode": "review"})
+    policy(**SMALL | {"mode": "review"})
     turn(agent, provider, steps=1)
     turn(agent, provider, f"Key {secret}", steps=1)
     turn(agent, provider, steps=7)

@@ -18,7 +18,7 @@ from tests.api.test_mcp import connected
 from tests.standin import Reply
 from tests.team.remains import rows_of
 from tests.team.visitor import Visitor
-from tests.work import HISTORY_FOLD, session_of, settle, step, turn
+from tests.work import session_of, settle, step, turn
 
 PUBLIC = re.compile(r"healthz|preferences/|sign-in/.*|welcome/.*|api/(docs|openapi\.json|\(\?P<rest>\.\+\))?")
 PARAMETER = re.compile(r"<(?:\w+:)?(\w+)>|\{(\w+)\}")
@@ -78,7 +78,7 @@ class Victim:
 
 @pytest.fixture
 def victim(user, agent, provider, policy):
-    policy(**HISTORY_FOLD | {"mode": "review", "trigger_tokens": 100_000})
+    policy(mode="review")
     return Victim(user, agent, provider)
 
 
