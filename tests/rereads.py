@@ -28,7 +28,7 @@ class Reader:
         self.agent = agent
         self.provider = provider
         self.user = user
-        by_hand = {"mode": "review", "short_session_steps": 10**6}
+        by_hand = {"mode": "review", "short_session_steps": 10**6, "keep_recent": 2}
         policies.save(user.pk, policies.layer(user.pk) | by_hand)
 
     def do(self, *calls):

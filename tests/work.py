@@ -72,6 +72,12 @@ def in_results(text, request):
     return any(text in result for result in request.results.values())
 
 
+def carries(index, request):
+    """Whether the request has every line of an index, in order. Messages that stayed may stand between its parts."""
+    lines = iter(request.text.split("\n"))
+    return all(line in lines for line in index.split("\n"))
+
+
 def extends(later, earlier):
     """Whether one forwarded request begins with all of another, as a cache sees them."""
     seen = [[(piece.role, piece.text, piece.call) for piece in request.pieces] for request in (later, earlier)]

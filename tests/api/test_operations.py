@@ -9,7 +9,7 @@ from sessions.services.accounts import tokens
 from sessions.services.policy import policies
 from tests.api.clients import Api, token_of
 from tests.standin import Call, Reply
-from tests.work import in_results
+from tests.work import carries, in_results
 
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 
@@ -47,11 +47,11 @@ def test_a_session_is_listed_read_renamed_and_deleted(api, worked):
     assert (listed["title"], listed["calls"], listed["live"]) == ("Fix the parser.", 9, True)
     profile = api("GET", f"{worked}/profile")
     assert profile["by_tool"]["run"] > 10_000 and profile["decision"] in ("too_little_to_remove", "short_session")
-    assert profile["lines"]["trigger_source"] == "absolute"
+    assert profile["lines"]["trigger_source"] == "ratio"
     assert [branch["kind"] for branch in api("GET", f"{worked}/branches")["items"]] == ["main"]
     page = api("GET", f"{worked}/messages", offset=2, limit=3)
     assert (page["count"], [message["seq"] for message in page["items"]]) == (18, [2, 3, 4])
-    assert api("GET", "/events", session=listed["id"], mark="profile")["items"][0]["trigger"] == 100_000
+    assert api("GET", "/events", session=listed["id"], mark="profile")["items"][0]["trigger"] == profile["lines"]["trigger"]
     assert api("PATCH", worked, {"title": " Parser "})["title"] == "Parser"
     api("DELETE", worked)
     assert api.get(worked).status_code == 404
@@ -67,7 +67,7 @@ def test_a_fold_is_previewed_approved_inspected_and_undone(api, worked, program,
     assert (tier["name"], tier["kind"], tier["older"]) == (preview["tier"], "fold", [])
     leaving = preview["leaving"]
     assert (tier["first_seq"], tier["last_seq"], tier["message_count"]) == (leaving[0], leaving[-1], len(leaving))
-    assert preview["text"] in provider.last.text and not in_results("parser0 line 77", provider.last)
+    assert carries(preview["text"], provider.last) and not in_results("parser0 line 77", provider.last)
     last = f"{worked}/requests/{api('GET', f'{worked}/requests')['items'][-1]['id']}"
     first_call = program.calls[0][0]
     assert first_call in json.dumps(api("GET", last, side="sent"))

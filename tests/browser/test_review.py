@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from sessions.models import Session
 from sessions.services.revisions import reviews
 from tests.standin import Call, Reply
-from tests.work import LOW_TRIGGER, in_results, revisions, session_of, turn
+from tests.work import LOW_TRIGGER, carries, in_results, revisions, session_of, turn
 
 # A headless browser has no window to lose the focus, and no desktop to show a notification on.
 IN_THE_BACKGROUND = """
@@ -42,7 +42,7 @@ def test_a_proposal_is_approved_searched_expanded_and_undone(page, go, user, age
     page.get_by_role("button", name="Approve").dblclick()
     expect(page.locator("#approved")).to_be_visible()
     agent.say("Next.")
-    assert previewed in [piece.text for piece in provider.last.pieces]
+    assert carries(previewed, provider.last)
     assert not in_results("early0 line 77:", provider.last)
 
     go("archive", session_of(user).pk)
@@ -61,7 +61,7 @@ def test_a_proposal_is_approved_searched_expanded_and_undone(page, go, user, age
     press(page, "Undo")
     expect(page.locator("#revision-head .badge")).to_have_text(["Undone", "Paused"])
     agent.say("Again.")
-    assert original in provider.last.results.values() and previewed not in provider.last.text
+    assert original in provider.last.results.values() and "[fold-index]" not in provider.last.text
     assert provider.refusals == []
 
 
@@ -138,7 +138,7 @@ def test_each_context_tool_has_its_own_card(page, go, long_session, agent, provi
     calls = {
         "context_search": ({"query": "early3 line 9:"}, "1 hit"),
         "context_expand": ({"id": "§T3§", "limit": 100}, "100 of"),
-        "context_status": ({}, "with the trigger at 1M"),
+        "context_status": ({}, "with the trigger at 747k"),
         "context_release": ({"ids": ["§T5§"], "reason": "Read."}, "T5"),
         "context_compact": ({"reason": "The phase is over."}, "The phase is over."),
     }

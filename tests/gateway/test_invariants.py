@@ -9,7 +9,7 @@ from itertools import groupby, product
 
 import pytest
 
-from sessions.engine.history.ledger import Edited
+from sessions.engine.history.ledger import Edited, Section
 from sessions.errors import Refused
 from sessions.models import Branch, Request, Session
 from sessions.protocols import WIRES
@@ -166,8 +166,10 @@ class Run:
 
     def unfolded_text(self):
         texts = self.provider.last.text
-        for fold in snapshots.snapshot(self.session.pk).surface.ledger.folds:
-            texts = texts.replace(fold.text, "")
+        for piece in snapshots.snapshot(self.session.pk).surface.pieces:
+            if isinstance(piece.ours, Section):
+                assert piece.ours.text in texts
+                texts = texts.replace(piece.ours.text, "")
         return texts
 
     def check_valid(self):
