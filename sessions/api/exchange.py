@@ -7,6 +7,7 @@ from django.http import HttpResponse
 from ninja import Field, Query, Router, Schema
 
 from sessions.agents.base.client import Client
+from sessions.agents.clients import says_compacted
 from sessions.api.base import Called, Text
 from sessions.protocols.jsonbytes import dumps
 from sessions.services import database
@@ -50,8 +51,11 @@ class Reported(Schema):
 def prepare(
     request: Called, protocol: Literal["anthropic", "chat", "responses"], sender: Query[Sender]
 ) -> HttpResponse:
-    """Archive a provider request, which holds your whole history, and get the one to send in its place."""
-    client = Client(sender.agent.lower(), sender.key, sender.key)
+    """Archive a provider request, which holds your whole history, and get the one to send in its place.
+
+    After compacting your own history, send the header `x-foldctl-compacted: true`.
+    """
+    client = Client(sender.agent.lower(), sender.key, sender.key, compacted=says_compacted(request.headers))
     with database.promptly():
         made = tickets.prepare(request.auth, protocol, request.read(), client, sender.upstream, sender.view)
     about = dumps({"ticket": made.ticket, "session": made.session, "branch": made.branch, "prompt": made.prompt})
