@@ -114,7 +114,7 @@ def _prepare(arrival: Arrival, found: int | None, clock: Clock) -> Prepared:
     inherited = None if found else recognition.inherited(arrival)
     session_id = arrival.session_id = found or recognition.create(arrival)
     arrival.count_unknown({m.key for m in inherited.history} if inherited else store.loaded(session_id).keys)
-    with store.editing(session_id) as state:
+    with store.editing(session_id, arrival.envelope.messages) as state:
         first_new = len(state.messages)
         if inherited and not state.messages:
             forks.settle(state, arrival, inherited)
