@@ -42,8 +42,11 @@ def _celery() -> Any:
     boot.open_store()
 
     from celery.signals import setup_logging
+    from kombu.transport.redis import Channel
 
     from foldctl.celery import app as celery
 
     setup_logging.connect(lambda **_: None, weak=False)  # with a listener, Celery leaves Django's logging alone
+    # Handing a backlog back to a Redis that has just gone can end the worker. The sweep sends those jobs again.
+    Channel.do_restore = False
     return celery

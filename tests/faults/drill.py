@@ -22,10 +22,8 @@ from tests.standin import Provider
 
 SESSIONS = 16
 KILLS = 50
-WINDOW = 24_000
-EAGER = {"timing": "threshold", "index": "sampled", "trigger_tokens": 7_000, "target_tokens": 4_000, "keep_recent": 4}
-SIZES = {"window": WINDOW, "min_fold_messages": 2, "min_fold_tokens": 1_000, "index_max_chars": 3_000}
-POLICIES = [{}, EAGER, EAGER | {"archive_files": True}, EAGER | {"summaries": True, "retain_tokens": 2_000}]
+STEPS_TO_FILL = 36  # twice what the window holds, since some replies call no tool
+POLICIES = [{}, {}, {"archive_files": True}, {"summaries": True}]  # each on top of the default, in a small window
 
 
 class Drill:
@@ -61,12 +59,13 @@ class Drill:
 
         from sessions.services.accounts import user_admin
         from sessions.services.policy import policies, upstreams
+        from tests.work import SMALL
 
         clients = []
         urls = [web.url for web in self.cluster.webs]
         for n, policy in enumerate(POLICIES):
             user = user_admin.create(None, f"user-{n}")
-            policies.save(user.pk, SIZES | policy)
+            policies.save(user.pk, SMALL | policy)
             paths = {name: upstreams.gateway_path(user, name) for name in ("anthropic", "openai")}
             numbers = range(n * SESSIONS // len(POLICIES), (n + 1) * SESSIONS // len(POLICIES))
             clients += [Client(number, user, paths, urls, self.model) for number in numbers]
@@ -97,8 +96,7 @@ class Drill:
         first = Revision.objects.latest("pk").pk
         asked = len(self.provider.requests)
         retries = sum(client.retries for client in self.clients)
-        self.model.lines = 300
-        self._step_all(14)
+        self._step_all(STEPS_TO_FILL)
         forced = Revision.objects.filter(pk__gt=first, cause="limit", state="applied")
         self.figures["sessions folded with the broker down"] = forced.values("session").distinct().count()
         self.figures["retries with the broker down"] = sum(client.retries for client in self.clients) - retries
@@ -133,7 +131,7 @@ class Drill:
         cluster = self.cluster
         victim = self.random.choice([*cluster.webs, *cluster.processes])
         if victim in cluster.workers and self.random.random() < 0.5:
-            os.kill(self.random.choice(victim.children), signal.SIGKILL)
+            os.kill(self.random.choice(until(lambda: victim.children, 180)), signal.SIGKILL)
         else:
             cluster.kill(victim)
         self.figures.update(["kills", f"kills of {victim.arguments[0]}"])

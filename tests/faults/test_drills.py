@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from tests.faults.drill import KILLS, SESSIONS, WINDOW
+from tests.faults.drill import KILLS, SESSIONS
+from tests.work import SMALL
 
 
 @pytest.mark.timeout(1800)
@@ -28,4 +29,4 @@ def test_sessions_stay_whole_while_their_servers_are_killed(setup, tmp_path, cap
         assert figures["restarts of redis"] >= 3 and figures["restarts of postgres"] >= 3
         assert figures["sessions folded with the broker down"] == SESSIONS
         assert figures["retries with the broker down"] == 0
-        assert figures["largest prompt with the broker down"] <= WINDOW
+        assert figures["largest prompt with the broker down"] <= SMALL["window"]
