@@ -51,7 +51,10 @@ def test_a_session_is_listed_read_renamed_and_deleted(api, worked):
     assert [branch["kind"] for branch in api("GET", f"{worked}/branches")["items"]] == ["main"]
     page = api("GET", f"{worked}/messages", offset=2, limit=3)
     assert (page["count"], [message["seq"] for message in page["items"]]) == (18, [2, 3, 4])
-    assert api("GET", "/events", session=listed["id"], mark="profile")["items"][0]["trigger"] == profile["lines"]["trigger"]
+    assert (
+        api("GET", "/events", session=listed["id"], mark="profile")["items"][0]["trigger"]
+        == profile["lines"]["trigger"]
+    )
     assert api("PATCH", worked, {"title": " Parser "})["title"] == "Parser"
     api("DELETE", worked)
     assert api.get(worked).status_code == 404

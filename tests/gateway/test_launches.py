@@ -1,5 +1,8 @@
 """A token on a command line opens only the sessions of its own launch, and those that it resumes."""
 
+import subprocess
+import sys
+
 import pytest
 
 from sessions.models import Session
@@ -48,6 +51,29 @@ def test_a_later_launch_resumes_a_session_that_ended_with_its_summary(launch, pr
     later = launch()
     later.say("So far: We began, and did no more.")
     assert session_of(user).branches.filter(kind="compaction").count() == 1
+
+
+def test_a_later_launch_resumes_a_session_that_the_provider_compacted(launch, provider, user):
+    item = {"type": "compaction", "id": "cmp_1", "encrypted_content": "all that came before"}
+    agent = launch()
+    agent.say("Begin.")
+    provider.script(Reply(extra=[item]))
+    agent.say("Compact.")
+    later = launch()
+    later.history = [later.voice.user("Begin."), item]
+    later.say("Go on.")
+    assert session_of(user).branches.filter(kind="compaction").count() == 1
+
+
+@pytest.mark.slow
+def test_run_gives_codex_a_token_for_that_launch(server, user, tmp_path):
+    (tmp_path / "codex").write_text('#!/bin/sh\necho "$@"')
+    (tmp_path / "codex").chmod(0o700)
+    env = {name: value for name, value in server.env.items() if name.startswith(("FOLDCTL", "DATABASE", "REDIS"))}
+    env |= {"HOME": str(tmp_path), "PATH": str(tmp_path), "CODEX_API_KEY": "dummy"}
+    line = [sys.executable, "-m", "foldctl", "run", "--user", user.username, "codex"]
+    printed = subprocess.run(line, env=env, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    assert tokens.holder(tokens.IN_GATEWAY_URL.search(printed)[0], "gateway").launch
 
 
 def test_the_token_cannot_be_widened_and_is_revoked_with_the_gateway_token(launch, user):

@@ -8,6 +8,7 @@ from msgspec import structs
 
 from sessions.models import Event
 from sessions.services.archive import store
+from tests.api.clients import Api, Program, token_of
 from tests.standin import Call, Refused, Reply, Status
 from tests.work import session_of
 
@@ -17,7 +18,7 @@ SUMMARY = "We opened the vault, and wrote its code down."
 WORDING = "This session is being continued from a previous conversation. "
 
 
-@pytest.fixture(params=["anthropic", "chat", "responses"])
+@pytest.fixture(params=["anthropic", *(pytest.param(name, marks=pytest.mark.slow) for name in ("chat", "responses"))])
 def helper(request, make_agent, provider, user):
     """Makes agents that share an id and a system prompt."""
     yield lambda **options: make_agent(request.param, session="one-for-all", **options)
@@ -161,6 +162,15 @@ def test_the_header_is_proof_each_time(knower, finds):
     for summary in ("One.", "Two."):
         knower.compact(summary)
         assert finds(knower)
+
+
+@pytest.mark.parametrize("said", [True, False])
+def test_a_program_that_calls_its_provider_itself_has_the_same_header(server, user, provider, finds, said):
+    with Api(server.url, token_of(user)) as api:
+        program = Program(api, provider)
+        program.say(SECRET)
+        api.headers["x-foldctl-compacted"] = str(said)
+        assert finds(begin_with(program, "In short.")) == said
 
 
 def test_among_several_conversations_the_header_needs_the_latest_exchange(helper, knower, finds):

@@ -115,6 +115,20 @@ def test_a_call_id_that_two_conversations_share_opens_neither(subscriber, provid
     assert "cannot tell" in mcp("context_expand", {"id": "U1"}, **{"claudecode/toolUseId": "call_0"})
 
 
+def test_among_conversations_with_one_id_a_call_opens_only_the_one_that_made_it(subscriber, provider, mcp):
+    def calls(agent, word):
+        agent.add(f"The word is {word}.")
+        provider.script(Reply(calls=[Call(EXPAND, {"id": "U1"})]))
+        agent.send(agent.body())
+
+    calls(subscriber(session="shared"), "heron")
+    subscriber(session="shared").say("The word is zebra.")
+    said = mcp("context_search", {"query": "The word"}, threadId="shared")
+    assert "heron" in said and "zebra" not in said
+    calls(subscriber(session="shared"), "otter")
+    assert "cannot tell" in mcp("context_search", {"query": "The word"}, threadId="shared")
+
+
 def test_a_call_made_before_its_reply_has_ended_waits_for_it(subscriber, provider, mcp):
     agent = subscriber()
     agent.add("The word is heron.")

@@ -12,7 +12,8 @@ from django.db.models import QuerySet
 from more_itertools import unique_everseen
 from msgspec import Struct
 
-from sessions.engine.history.messages import label
+from sessions.engine.history import messages
+from sessions.engine.history.messages import PROVIDERS_SUMMARY, label
 from sessions.errors import NotFound
 from sessions.models import Branch, Message, Request, Session
 from sessions.services import database
@@ -115,13 +116,17 @@ def _is_open_to(arrival: Arrival, state: SessionState) -> bool:
     branches = state.branches.values()
     if not branches or any(branch.route.launch == arrival.launch for branch in branches):
         return True
-    presented = {identity.match_key for identity in arrival.identities}
+    presented = set(arrival.keys)
     for branch in (each for each in branches if each.thread == arrival.thread and each.kind != Branch.Kind.SIDE):
-        replies = [message for message in branch.history if message.role == "assistant"] or branch.history
-        known = [message for message in replies if message.match_key in presented]
-        if (known and known == replies) or any(message.issued or message.thinking for message in known):
+        replies = [message for message in branch.history if message.role == "assistant" or message.made_on]
+        known = [message for message in replies or branch.history if message.key in presented]
+        if (known and known == (replies or branch.history)) or any(map(_is_unguessable, known)):
             return True
     return placement.summarized(state, arrival) is not None
+
+
+def _is_unguessable(reply: messages.Message) -> bool:
+    return reply.issued or any(part.kind == "thinking" or part.standing == PROVIDERS_SUMMARY for part in reply.parts)
 
 
 def _by_held_history(arrival: Arrival) -> int | None:

@@ -92,7 +92,7 @@ def take_results(state: SessionState, branch: BranchState, first_new: int, parse
 def _conversation(user_id: int, origin: Origin) -> tuple[int, int]:
     branches = Branch.objects.filter(session__owner=user_id).exclude(kind=Branch.Kind.SIDE)
     if origin.thread:
-        found = _served(branches.filter(thread=label(origin.thread)).order_by("-active_at")[:1])
+        found = _calling(branches.filter(thread=label(origin.thread)), origin)
     elif origin.call:
         found = _awaiting(branches, origin)
     else:
@@ -102,22 +102,34 @@ def _conversation(user_id: int, origin: Origin) -> tuple[int, int]:
     return found[0]
 
 
+def _calling(thread: QuerySet[Branch], origin: Origin) -> list[tuple[int, int]]:
+    """Those of a thread's branches that may have made the call. Sub-agents can share a thread."""
+    recent = thread.filter(active_at__gt=origin.at - LONGEST_REPLY)
+    streaming = _streaming(recent, origin)
+    found = {*streaming, *_served(recent, lambda route: bool(route.awaited))}
+    if streaming and len(found) > 1:
+        raise NotYet
+    return list(found) or _served(thread.order_by("-active_at")[:1])
+
+
+def _streaming(branches: QuerySet[Branch], origin: Origin) -> list[tuple[int, int]]:
+    begun = (timezone.now() - LONGEST_REPLY, origin.at)
+    return _served(branches.filter(requests__status=Request.PENDING, requests__at__range=begun))
+
+
 def _awaiting(branches: QuerySet[Branch], origin: Origin) -> list[tuple[int, int]]:
     """A reply that was streaming when the call came may hold it, so it is waited for."""
     recent = branches.filter(active_at__gt=origin.at - LONGEST_PROMPT)
-    begun = (timezone.now() - LONGEST_REPLY, origin.at)
     # Asked first, or a reply that ends between the two queries would be missed by both.
-    streaming = _served(recent.filter(requests__status=Request.PENDING, requests__at__range=begun))
-    found = _served(recent, origin.call)
+    streaming = _streaming(recent, origin)
+    found = _served(recent, lambda route: origin.call in route.awaited)
     if streaming and not (found and UNIQUE_ID.fullmatch(origin.call)):
         raise NotYet
     return found
 
 
-def _served(branches: QuerySet[Branch], call: str = "") -> list[tuple[int, int]]:
-    """The session and number of those whose agent has our tools over MCP, and which await `call` if one is given."""
+def _served(branches: QuerySet[Branch], wanted: Callable[[Route], bool] = lambda _: True) -> list[tuple[int, int]]:
+    """The session and number of those whose agent has our tools over MCP, and whose route is `wanted`."""
     rows = branches.values_list("session", "number", "route")
     routes = ((session, number, codecs.unpack(packed, Route)) for session, number, packed in rows)
-    return [
-        (session, number) for session, number, route in routes if route.served and (not call or call in route.awaited)
-    ]
+    return [(session, number) for session, number, route in routes if route.served and wanted(route)]
