@@ -31,16 +31,18 @@ def test_a_worker_with_a_backlog_outlives_a_restart_of_its_broker(tmp_path, monk
         worker.revive()
         try:
             for _ in range(RESTARTS):
-                with Celery(broker=os.environ["REDIS_URL"], set_as_current=False) as celery:
-                    with celery.connection() as broker:
-                        until(lambda: ended(worker) or celery.control.ping(timeout=0.5, connection=broker), 120)
-                        assert not ended(worker), worker.log.read_text()
-                        # As on a busy machine, it holds tasks that it has not begun when the broker ends.
-                        os.kill(worker.children[0], signal.SIGSTOP)
-                        for _ in range(3):
-                            celery.send_task(SWEEP, connection=broker)
-                        time.sleep(1)
-                        os.killpg(worker.process.pid, signal.SIGSTOP)
+                with (
+                    Celery(broker=os.environ["REDIS_URL"], set_as_current=False) as celery,
+                    celery.connection() as broker,
+                ):
+                    until(lambda: ended(worker) or celery.control.ping(timeout=0.5, connection=broker), 120)
+                    assert not ended(worker), worker.log.read_text()
+                    # As on a busy machine, it holds tasks that it has not begun when the broker ends.
+                    os.kill(worker.children[0], signal.SIGSTOP)
+                    for _ in range(3):
+                        celery.send_task(SWEEP, connection=broker)
+                    time.sleep(1)
+                    os.killpg(worker.process.pid, signal.SIGSTOP)
                 redis.stop()
                 os.kill(worker.process.pid, signal.SIGCONT)
                 time.sleep(1)
