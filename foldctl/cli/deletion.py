@@ -58,7 +58,7 @@ def purge(
 
 @app.command()
 def vacuum() -> None:
-    """Write the database anew, which gives back the room of deleted sessions. Requests wait meanwhile."""
+    """Write the database anew, which gives back the room of deleted sessions. Requests go on unrecorded meanwhile."""
     boot.open_store()
 
     from sessions.services.archive import disk

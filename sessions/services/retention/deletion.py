@@ -28,7 +28,7 @@ REPORTING = (Job.Kind.IMPORT_LOGS, Job.Kind.IMPORT_UPLOAD, Job.Kind.SIMULATE)
 def delete(session: Session, user: User) -> None:
     """Safe to repeat. Content that another session holds too stays with that one."""
     remove(session, user)
-    staging.discard_all(session.user_id)
+    staging.discard_copies(session.user_id, session.key, session.created_at)
     disk.scour()
 
 

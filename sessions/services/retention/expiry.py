@@ -47,9 +47,10 @@ def expired(user_id: int, days: int) -> QuerySet[Session]:
 
 def remove_expired() -> bool:
     """Returns whether there were any, or any rows that a killed deletion or import had left."""
-    for user_id, days in Account.objects.values_list("pk", "retention_days"):
-        for session in expired(user_id, days) if days else ():
-            deletion.remove(session, None, _days_ago(days))
+    accounts = Account.objects.values_list("pk", "retention_days")
+    idle = [(session, days) for user_id, days in accounts if days for session in expired(user_id, days)]
+    for session, days in idle:
+        deletion.remove(session, None, _days_ago(days))
     return staging.sweep()
 
 

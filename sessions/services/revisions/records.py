@@ -8,6 +8,11 @@ from sessions.engine.history.ledger import Change, Fold
 from sessions.models import Revision, TierIndex
 from sessions.services import database
 
+LIST_MESSAGES = """
+    INSERT INTO agent_sessions_tiermessage (tier_id, message_id)
+    SELECT %s, id FROM agent_sessions_message WHERE session_id = %s AND seq BETWEEN %s AND %s
+"""
+
 
 def write(revision: Revision, change: Change) -> None:
     """Call it in the revision's transaction, once its messages and the earlier revisions' rows are stored."""
@@ -20,9 +25,8 @@ def write(revision: Revision, change: Change) -> None:
         return
     tier_id = database.insert(TierIndex, **owned, **_tier_columns(fold))
     database.insert(_model_of(fold), **owned, tier_id=tier_id, cut=fold.cut, tokens=fold.tokens)
-    database.insert_many(
-        models.TierMessage, [{"tier_id": tier_id, "message_id": pk} for pk in _messages(revision, fold)]
-    )
+    for first, last in fold.span:
+        database.fetch(LIST_MESSAGES, [tier_id, revision.session_id, first, last])
     pointers = [{"from_tierindex_id": tier_id, "to_tierindex_id": pk} for pk in _older_tiers(revision, fold)]
     database.insert_many(TierIndex.older.through, pointers)
 
