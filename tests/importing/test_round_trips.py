@@ -118,3 +118,10 @@ def test_a_bad_session_costs_no_other(load, user, make_user, spoil, place):
     del names[place]
     assert len(report.failed) == 1
     assert {key for key, _ in stored(importer)} == set(names)
+
+
+def test_a_stray_line_beside_a_session_is_reported_by_itself(load, user, make_user):
+    load(eventful().records)
+    report = load(exported(session_of(user)) + b"# saved on Monday\n", make_user())
+    [problem] = report.failed
+    assert (len(report.sessions), problem.line) == (1, exported(session_of(user)).count(b"\n") + 1)

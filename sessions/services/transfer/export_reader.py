@@ -15,7 +15,6 @@ from more_itertools import peekable
 
 from sessions import models
 from sessions.agents.base.compression import Unreadable
-from sessions.agents.base.log import Damage
 from sessions.agents.base.source import NOT_AS_EXPECTED, Record, Source, explain
 from sessions.agents.subscriptions import Window
 from sessions.engine.conditions.economics import Figures
@@ -69,14 +68,6 @@ def sessions_in(records: Iterator[Record]) -> Iterator[tuple[int, Iterator[Recor
             pass
 
 
-def damaged(damage: Damage) -> Unreadable:
-    return Unreadable(
-        "Line {line}: {reason} An export is imported only if it is whole.",
-        line=damage.line,
-        reason=Translatable(damage.reason),
-    )
-
-
 class Export:
     """One session's rows, read and checked without writing anything. They refer to each other as the export does."""
 
@@ -86,18 +77,22 @@ class Export:
         self.contents: dict[str, contents.Packed] = {}  # by digest
         self._unclaimed: dict[str, tuple[str, bytes]] = {}  # content whose row has yet to come
         self.line, header = next(records)
-        first = self.line
+        first = self.line if _is_header(header) else 0  # or else its first line is among the damaged ones
         try:
             self._start(header)
             self._fill(header, records)
         except Unreadable:
             for _ in records:  # so that all its damaged lines are known
                 pass
-            own = [each for each in source.damage if each.line >= first or not _is_header(header)]
-            source.damage = [each for each in source.damage if each not in own]
-            if own:
-                raise damaged(own[0]) from None
-            raise
+            own = [each for each in source.damage if each.line >= first]
+            source.damage = [each for each in source.damage if each.line < first]
+            if not own:
+                raise
+            raise Unreadable(
+                "Line {line}: {reason} An export is imported only if it is whole.",
+                line=own[0].line,
+                reason=Translatable(own[0].reason),
+            ) from None
 
     def _start(self, header: Json) -> None:
         if not _is_header(header) or header.get("format_version") != VERSION:

@@ -262,8 +262,9 @@ class Run:
             with self._reporting(origin, line):
                 export = export_reader.Export(self.owner_id, source, own)
                 self._note(origin, export.restore(origin.named, origin.progress), "foldctl")
-        if source.damage:  # between sessions, where it may have been one
-            raise export_reader.damaged(source.damage[0])
+        for damage in source.damage[:1]:  # outside the sessions, so it may be all that is left of one
+            with self._reporting(origin, damage.line):
+                raise Unreadable(damage.reason)
 
     def _count(self, log: Log) -> Future[dict[str, int]] | None:
         """Not for a conversation that is here already, since little of it will be new."""
