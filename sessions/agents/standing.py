@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from sessions.engine.history.messages import EDIT_PREFIX, READ_PREFIX, Block, digest
+from sessions.engine.history.messages import EDIT_PREFIX, READ_PREFIX, SKILL_READ_PREFIX, Block, digest
 from sessions.engine.history.speech import Utterance
 from sessions.engine.index.actions import action_of
 
@@ -38,7 +38,8 @@ def standing_name(block: Block, spoken: Sequence[Utterance]) -> str:
         and (read := READS_RULES.search(block.text))
         and (file := IN_FOLDER.search(read[0]))
     ):
-        return _name(_name(READ_PREFIX, file[0]) + ":", block.text)
+        prefix = SKILL_READ_PREFIX if file[0].endswith("SKILL.md") else READ_PREFIX
+        return _name(_name(prefix, file[0]) + ":", block.text)
     return ""
 
 

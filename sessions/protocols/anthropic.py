@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from sessions.engine.history.messages import ATTACHMENTS, PROVIDERS_SUMMARY, Block, Parsed
+from sessions.engine.history.messages import ATTACHMENTS, PROVIDERS_SUMMARY, TOOL_CHANGE, Block, Parsed
 from sessions.engine.history.surface import Rewrite
 from sessions.protocols import bodies, cache_marks, refusals
 from sessions.protocols.anthropic_relay import MessagesRelay
@@ -15,6 +15,7 @@ from sessions.protocols.wire import Answer, Endpoint, Envelope, Expected, Outgoi
 
 NAME = "anthropic"
 MAX_BYTES: int | None = 32_000_000
+SYSTEM_NEEDS_REPLY = True
 MODEL_VERSION = re.compile(r"(fable|mythos|opus|sonnet|haiku)-(\d{1,2})(?!\d)(?:[-.](\d{1,2})(?!\d))?")
 PATH = re.compile(r"(?:^/?|/v\d+/)messages(/count_tokens)?$")  # an upstream's base URL may hold the version
 SESSION = re.compile(rb'session_(?:id\\":\\")?([0-9a-f-]{36})')  # Claude Code's, for a proxy that drops its header
@@ -56,6 +57,7 @@ def split(body: bytes) -> Envelope:
         stream=value(fields, "stream") is True,
         max_output=bodies.allowance(fields, "max_tokens"),
         server_held=value(fields, "thread") is not None,
+        safeguards=bool(value(fields, "safeguards")),
         cache_ttl=bodies.DEEPSEEK_TTL if model.startswith("deepseek") else ttl,
         session_hint=found[1].decode() if (found := SESSION.search(bytes(fields.get("metadata", b"")))) else "",
     )
@@ -86,6 +88,8 @@ def _blocks(block: Json) -> Iterator[Block]:
             yield _attachment(block)
         case "compaction":
             yield Block("other", canonical(without(block)), standing=PROVIDERS_SUMMARY)
+        case "tool_addition" | "tool_removal":
+            yield Block("other", canonical(without(block)), standing=TOOL_CHANGE)
         case kind if "tool_use_id" in block:  # the result of a tool that the provider runs
             loaded = f"tools:{block['tool_use_id']}" if kind.startswith("tool_search") else ""
             yield Block("result", canonical(block.get("content")), text(block["tool_use_id"]), standing=loaded)
@@ -143,6 +147,9 @@ def rewrite(raw: Bytes, rewrite: Rewrite) -> bytes | None:
     message = loads(raw)
     results = dict(rewrite.results)
     content = [b for b in parts(message.get("content")) if not (rewrite.drop_thinking and b["type"] in THINKING)]
+    if rewrite.unpaired:  # the provider refuses a citation of a result that it is not given
+        paired = (block for block in content if block.get("tool_use_id", block.get("id")) not in rewrite.unpaired)
+        content = [without(block, "citations") if "citations" in block else block for block in paired]
     for block in (block for block in content if block["type"] == "tool_result"):
         call = block["tool_use_id"]
         inner = block.get("content")
@@ -190,16 +197,21 @@ def assemble(envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[b
 
 def arrange(messages: Sequence[Outgoing], stored: bool) -> list[Bytes]:
     raws: list[Bytes] = []
-    waiting: list[Bytes] = []  # a system message is legal only just before a reply, or last
+    waiting: list[Bytes] = []  # system messages, for the next reply
     before = ""
+    folded = False
     for message in messages:
+        folded |= message.index
+        follows_user = message.role == before == "user"
         if message.role == "assistant" and waiting:
             raws += waiting
             waiting = []
-        if message.role == before == "user" and RESULT.search(message.raw) and (both := _joined(raws[-1], message.raw)):
-            raws[-1] = both
-        elif message.inside and before == "user" and (noted := _in_last_result(raws[-1], message.raw)):
+        if message.inside and follows_user and (noted := _in_last_result(raws[-1], message.raw)):
             raws[-1] = noted
+        elif message.inside and not message.note:
+            continue
+        elif follows_user and (folded or RESULT.search(message.raw)) and (both := _joined(raws[-1], message.raw)):
+            raws[-1] = both
         else:
             (waiting if message.role == "system" else raws).append(message.raw)
         before = message.role
@@ -207,7 +219,7 @@ def arrange(messages: Sequence[Outgoing], stored: bool) -> list[Bytes]:
 
 
 def _joined(first: Bytes, second: Bytes) -> bytes | None:
-    """Our results and the client's in one message, ahead of any text: not every server merges neighbours."""
+    """Two user messages as one, results first. Not every server merges neighbours, and chat templates refuse them."""
     try:
         content = [*parts(loads(first)["content"]), *parts((message := loads(second))["content"])]
         return dumps(message | {"content": sorted(content, key=lambda block: block["type"] != "tool_result")})

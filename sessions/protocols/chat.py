@@ -14,6 +14,7 @@ from sessions.protocols.wire import Answer, Endpoint, Envelope, Expected, Outgoi
 
 NAME = "chat"
 MAX_BYTES: int | None = None
+SYSTEM_NEEDS_REPLY = False
 ATTACHED = ("image_url", "file", "input_audio")
 _splitter = Splitter("messages")
 binds = openai.binds

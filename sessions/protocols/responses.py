@@ -14,6 +14,7 @@ from sessions.protocols.wire import Answer, Endpoint, Envelope, Expected, Outgoi
 
 NAME = "responses"
 MAX_BYTES: int | None = None
+SYSTEM_NEEDS_REPLY = False
 PATH = re.compile(r"(?:^|/)responses(/input_tokens|/compact)?$")
 HELD_BY_PROVIDER = ("previous_response_id", "conversation", "background", "prompt")
 TAKES_TEXT = re.compile(rb'"type":\s*"(?:function_call|custom_tool_call)_output"')
@@ -124,14 +125,27 @@ def arrange(messages: Sequence[Outgoing], stored: bool) -> list[Bytes]:
     before = ""
     if not stored:
         messages = [_unless_only_an_id(message) if message.hidden else message for message in messages]
+    folded = False
     for message in _without_dropped(messages):
+        folded |= message.index
         # A user message would start a new turn, and models before GPT-5.6 read only the current turn's reasoning.
         if message.note and before == "tool" and TAKES_TEXT.search(raws[-1]):
             raws[-1] = openai.joined(raws[-1], message.raw, "output", "input_text")
+        elif folded and message.role == before == "user" and (both := _one_turn(raws[-1], message.raw)):
+            raws[-1] = both
         else:
             raws.append(message.raw)
             before = message.role
     return raws
+
+
+def _one_turn(first: Bytes, second: Bytes) -> bytes | None:
+    """Many chat templates refuse two user messages in a row. None if either is some other item."""
+    try:
+        are_messages = loads(first)["role"] == loads(second)["role"] == "user"
+        return openai.joined(first, second, "content", "input_text") if are_messages else None
+    except bodies.MISSHAPEN:
+        return None
 
 
 def _unless_only_an_id(message: Outgoing) -> Outgoing:

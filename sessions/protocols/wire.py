@@ -40,6 +40,7 @@ class Envelope(Struct, kw_only=True):
     no_options: bool = False  # set by us: add no field and no cache mark
     may_chain: bool = False  # its next request may leave the history with the provider
     usage_chunk: bool = True
+    safeguards: bool = False  # the provider is to judge calls by the request's user text
     follows: str = ""  # the id of the provider's response that this request continues
 
     @property
@@ -58,7 +59,7 @@ class Outgoing(Struct, gc=False):
     index: bool = False  # a fold's text: worth a cache mark, if the client uses marks and one is free
     lasting: bool = False  # the part of that text which later folds leave as it is
     note: bool = False  # an id notice or a reminder, which a protocol may join to the message before it
-    inside: bool = False  # such a note belongs in the result before it
+    inside: bool = False  # such a note belongs in the result before it; any other text so marked goes there or nowhere
     hidden: bool = False  # from a round that the client never saw
 
 
@@ -132,6 +133,7 @@ class Relay(Protocol):
 class Wire(Protocol):
     NAME: str
     MAX_BYTES: int | None
+    SYSTEM_NEEDS_REPLY: bool  # a system message is legal only just before a reply, or last
 
     def max_images(self, window: int | None) -> int | None: ...
 

@@ -147,6 +147,7 @@ REASONS = {
     "no_way_back": _("the model has no tool to fetch folded text back, so only the limit causes a fold"),
     "client_edit": _("the client changed a message in it"),
     "foreign_text": _("it held another conversation's text"),
+    "safeguards": _("the provider began to check calls against the user's text, where it quoted tool output"),
     "refold": _("an earlier fold had to be replaced"),
     "by_client": _("the client decided"),
 }

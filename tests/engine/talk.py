@@ -35,6 +35,7 @@ class Talk:
 
     count = staticmethod(vocab.count)
     utterances = staticmethod(speakers.utterances)
+    task_events = staticmethod(speakers.task_events)
 
     def __init__(self, task="Port the parser.", tools=True):
         self.history = []
@@ -86,14 +87,14 @@ class Talk:
         self.user(text, after=pause)
         self.work(steps, lines)
 
-    def situation(self, window=None, pinned=(), **settings):
+    def situation(self, window=None, pinned=(), safeguards=False, **settings):
         resolved = resolve([("test", settings)])
         bounds = Bounds(window)
         assert not resolved.invalid
         return Situation(
             surface=Surface(self.ledger, Head(), False, self.history), policy=resolved.policy, bounds=bounds,
             thresholds=thresholds_for(resolved, bounds), meter=Meter(caches=True, at=self.now), prices=PRICES,
-            now=self.now, pinned=frozenset(pinned),
+            now=self.now, pinned=frozenset(pinned), safeguards=safeguards, system_needs_reply=True,
         )  # fmt: skip
 
     def fold(self, cause="waste", **settings):

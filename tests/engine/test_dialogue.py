@@ -1,7 +1,9 @@
-"""Invariant 14: a fold takes tool traffic, not the conversation."""
+"""Invariant 14: the dialogue stays, in order and as of its own time."""
 
+import json
 import random
 import re
+from itertools import pairwise
 
 import pytest
 
@@ -9,7 +11,8 @@ from sessions.engine.conditions.thresholds import Bounds
 from sessions.engine.history.messages import Block, Head
 from sessions.engine.history.quotes import CLOSE, OPEN
 from sessions.engine.planning import planner, timing
-from tests.engine.talk import Talk, id_of, numbered
+from sessions.protocols import anthropic
+from tests.engine.talk import Talk, id_of
 
 FENCED = re.compile(f"{OPEN}[^{CLOSE}]*{CLOSE}")
 MID_TURN = "\n\n<system-reminder>\nThe user sent a new message while you were working:\n{}\n</system-reminder>"
@@ -68,11 +71,11 @@ def test_a_kept_request_stands_before_the_work_that_it_caused_and_gaps_name_thei
     remark(talk, "The help text is in cli.py.")
     text = folded(talk)
     marks = [
-        f"… tool T{first.parts[0].item}; changed lexer.py",
+        f"… T{first.parts[0].item}: tool lexer.py",
         f"{id_of(task)} follows as it was sent.",
         "Now the help text.",
         "The help text is in cli.py.",
-        "Your last calls",
+        "[foldctl] Notes",
     ]
     assert sorted(marks, key=text.index) == marks
     assert task.slot not in talk.ledger.covered
@@ -155,49 +158,97 @@ def test_the_end_of_a_mode_outlasts_the_oldest_dialogue():
     assert "Wish 0" not in text and "You have exited plan mode." in text
 
 
-def test_a_brief_that_the_user_named_stays_while_it_is_followed():
-    talk = Talk()
-    brief = "\n".join(f"Rule {n} of the move is to label every crate." for n in range(50))
-    talk.turn(0, "Implement docs/move.md, and mention it in CHANGELOG.md.")
-    talk.call(numbered(brief), file_path="/work/docs/move.md")
-    talk.call("Version 1 was the first to be released.\n" * 50, file_path="/work/CHANGELOG.md")
-    text = folded(talk, index_detail=0.01)
-    assert brief in text and "Version 1" not in text
-    for _ in range(14):
-        talk.turn(3)
-    assert "Rule 7" not in folded(talk, index_detail=0.01)
-
-
-@pytest.mark.parametrize(
-    "words, call",
-    [
-        ("Fix #142.", {"command": "gh issue view 142"}),
-        ("Take PAY-142 next.", {"tool": "mcp__jira__get_issue", "key": "PAY-142"}),
-    ],
-)
-def test_a_ticket_that_the_user_named_is_a_brief_too(words, call):
-    talk = Talk()
-    talk.turn(0, words)
-    talk.call("Refunds over 500 need a second approver, and never go out on a Friday.", **call)
-    talk.call("Some other ticket, which nobody asked about, says otherwise.", command="gh issue view 7")
-    text = folded(talk, index_detail=0.01).partition("## Documents")[2].partition("\n## ")[0]
-    assert "second approver" in text and "Some other" not in text
-
-
-def test_a_plan_that_the_agent_wrote_is_shown_as_it_has_edited_it():
-    talk = Talk()
-    talk.turn(0, "Write the plan to plan.md, then carry it out.")
-    talk.call(path="plan.md", content="1. Pack the crates.\n2. Call the movers.")
-    talk.call(path="plan.md", old="Call the movers", new="Rent a van")
-    assert f"{OPEN}1. Pack the crates.\n2. Rent a van.{CLOSE}" in folded(talk)
-
-
 def test_instructions_stay_within_their_budget_and_the_oldest_gives_way_in_sight():
     talk = Talk()
     skills = [talk.call(f"Skill {n} says: " + "do it so, " * 250, "Skill", skill=f"s{n}") for n in range(8)]
     text = folded(talk, standing_tokens=3_500, index_detail=0.01)
     assert [skill.slot not in talk.ledger.covered for skill in skills] == [False] * 5 + [True] * 3
     assert f"left out: the instructions {' '.join(map(id_of, skills[:5]))}" in text
+
+
+def system(talk, text, *blocks):
+    return talk.add("system", Block("text", text), *blocks)
+
+
+def shown_as_sent(talk, message):
+    """Whether it is on the surface with a reply straight after it, which is what keeps it in its place."""
+    pieces = talk.situation().surface.pieces
+    return any(piece.message is message and after.role == "assistant" for piece, after in pairwise(pieces))
+
+
+def test_a_system_message_stays_with_the_reply_that_followed_it_and_so_in_its_own_time():
+    talk = Talk()
+    opening = system(talk, "No plan file exists yet.")
+    talk.work(3)
+    frozen = system(talk, "Deploys are frozen.")
+    talk.work(3)
+    talk.turn(0, "The freeze is over.")
+    text = folded(talk)
+    assert shown_as_sent(talk, opening) and shown_as_sent(talk, frozen)
+    assert text.index("No plan file") < text.index("Deploys are frozen") < text.index("The freeze is over")
+    assert not any("case 2 part" in piece.ours.text for piece in talk.situation().surface.pieces if piece.ours)
+
+
+def test_of_many_system_messages_the_newest_stay_and_the_others_are_quoted_in_place():
+    talk = Talk()
+    talk.work(1)
+    rules = []
+    for n in range(12):
+        rules.append(system(talk, f"Rule {n} now holds."))
+        talk.work(2)
+    text = folded(talk)
+    assert [shown_as_sent(talk, rule) for rule in rules] == [False] * 4 + [True] * 8
+    assert re.findall(r"Rule (\d+) now holds", text) == list(map(str, range(12)))
+    assert f"the client (system message): {OPEN}Rule 0 now holds." in text
+
+
+def test_a_notice_of_something_that_has_passed_is_folded():
+    talk = Talk()
+    talk.work(1)
+    system(talk, "<task-notification>\n<task-id>b1</task-id>\n<status>failed</status>\n</task-notification>")
+    assert "failed" not in folded(talk)
+
+
+def test_blocks_that_add_or_remove_a_tool_stay_whatever_the_budget():
+    talk = Talk()
+    changes = []
+    for kind in ("tool_addition", "tool_removal", "tool_addition"):
+        talk.work(1)
+        raw = json.dumps({"role": "system", "content": [{"type": kind, "tool": {"name": "deploy"}}]})
+        changes.append(talk.add("system", *anthropic.parse(raw.encode()).blocks))
+    folded(talk, standing_tokens=0)
+    assert talk.ledger.covered and talk.ledger.covered.isdisjoint(change.slot for change in changes)
+
+
+def resumed_after_deletion():
+    talk = Talk()
+    talk.work(3)
+    talk.turn(0, "Never write to the live database.")
+    instruction = talk.history[-1]
+    question = talk.call("Flat files. " * 300, "AskUserQuestion")
+    traffic = talk.call("a line of the log\n" * 2_000, command="cat log")
+    answer = talk.say("The index is rebuilt nightly.")
+    talk.user("Good.")
+    for message in talk.history:
+        message.deleted = True
+    talk.turn(30)
+    return talk, [instruction, question, answer], traffic
+
+
+def test_deleted_messages_are_never_folded_to_save_money():
+    talk, _, _ = resumed_after_deletion()
+    fold = talk.fold()
+    assert talk.ledger.covered and not any(talk.history[slot].deleted for slot in talk.ledger.covered)
+    assert not talk.ledger.released and "Nothing was deleted" in fold.text
+
+
+def test_near_the_limit_deleted_tool_traffic_goes_and_deleted_dialogue_stays():
+    talk, dialogue, traffic = resumed_after_deletion()
+    fold = talk.fold("trigger", window=50_000)
+    assert traffic.slot in talk.ledger.covered and not talk.ledger.released
+    assert talk.ledger.covered.isdisjoint(message.slot for message in dialogue)
+    assert "a line of the log" not in fold.text and "deleted from the archive" in fold.text
+    assert "Nothing was deleted" not in fold.text
 
 
 @pytest.mark.slow

@@ -58,7 +58,7 @@ def test_a_step_that_used_folded_text_is_reported_with_where_the_text_was():
 
 def test_a_name_in_the_index_or_the_system_prompt_is_not_lacking():
     talk = Talk()
-    talk.call("see retryBudget", command="show")
+    talk.call("The limit is set by retryBudget, in the worker's settings.", command="show")
     talk.work(10)
     talk.call(pattern="retryBudget")
     assert talk.replay(BARE).blind

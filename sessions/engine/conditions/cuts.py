@@ -1,19 +1,18 @@
-"""Where a fold may cut, and what it must leave standing."""
+"""Where a fold may cut."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import compress, pairwise
+from itertools import pairwise
 
 from msgspec import Struct
 
-from sessions.engine.conditions.budgets import budgets
+from sessions.engine.conditions.kept import must_stay
 from sessions.engine.conditions.situation import Situation
-from sessions.engine.history.messages import EDIT_PREFIX, PROVIDERS_SUMMARY, READ_PREFIX, Message
+from sessions.engine.history.messages import Message
 from sessions.engine.history.ranges import Ranges, pack_set
-from sessions.engine.history.steps import Steps
+from sessions.engine.history.steps import Step, Steps
 
-Step = list[Message]  # a reply, the results of its calls, and whatever else came before the next reply
 EXPANDED_STEPS = 8
 
 
@@ -64,7 +63,7 @@ class Cuts:
         self.tokens = {piece.message.slot: piece.tokens for piece in surface.pieces if piece.message}
         # Of each step, the messages that are on the surface.
         self.shown = [[message for message in step if message.slot not in self.covered] for step in self.steps]
-        self.kept = _must_stay(self.steps if situation.pinned else list(compress(self.steps, self.shown)), situation)
+        self.kept = must_stay(self.opening, self.steps, situation)
         folded = [n for n, step in enumerate(self.steps) if len(self.shown[n]) < len(step)]
         self.first = folded[-1] + 2 if folded else 1
 
@@ -117,44 +116,3 @@ class Cuts:
         kept = [message for slot, message in old.items() if slot in self.kept]
         tail = [message for step in self.steps[cut:] for message in step]
         return Selection(span, old.keys() - self.kept, kept, tail, sum(self.tokens[message.slot] for message in span))
-
-
-def _must_stay(steps: list[Step], situation: Situation) -> set[int]:
-    """The current task and pinned items; then, newest first within a budget, instructions and unanswered calls."""
-    kept: set[int] = set()
-    seen: set[str | bytes] = set()
-    edited = set[str]()
-    task_found = False
-    budget = budgets(situation).standing
-    read_budget = situation.policy.standing_read_tokens
-    ledger = situation.surface.ledger
-    for step in reversed(steps):
-        results = {part.call: part for message in step for part in message.parts if part.kind == "result"}
-        for message in reversed(step):
-            group = [message] if message.role != "assistant" and not message.paired else step
-            needed = any(part.item in situation.pinned or part.standing == PROVIDERS_SUMMARY for part in message.parts)
-            if message.speaks and not task_found:
-                needed = task_found = True
-            wanted = message.role == "system" and message.key not in seen
-            seen.add(message.key)
-            for part in message.parts:
-                wanted |= part.kind == "call" and part.call not in results
-                answer = results.get(part.call)
-                kind, _, file = part.standing.partition(":")
-                if f"{kind}:" == EDIT_PREFIX and not (answer and answer.error):
-                    edited.add(file)
-                outdated = part.standing in seen or (f"{kind}:" == READ_PREFIX and file.partition(":")[0] in edited)
-                if not part.instructs or outdated or (answer and answer.error):
-                    continue
-                seen.add(part.standing)
-                if part.standing.startswith(READ_PREFIX):
-                    read_budget -= answer.tokens if answer else 0
-                wanted |= read_budget >= 0 or not part.standing.startswith(READ_PREFIX)
-            if wanted and not needed and message.slot not in kept and message.slot not in ledger.covered:
-                budget -= sum(
-                    p.tokens for m in group for p in m.parts if p.kind != "thinking" and p.item not in ledger.released
-                )
-                needed = budget >= 0
-            if needed:
-                kept.update(member.slot for member in group)
-    return kept

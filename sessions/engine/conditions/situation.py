@@ -42,6 +42,8 @@ class Situation(Struct, frozen=True, kw_only=True):
     summary_asked: bool = False  # the model called context_compact
     can_summarize: bool = False  # the operator has set a summary model
     own_context_tools: bool = False  # the client declares them itself
+    safeguards: bool = False  # the provider judges calls by the request's user text
+    system_needs_reply: bool = False  # the protocol takes a system message only just before a reply
 
     @property
     def has_tools(self) -> bool:

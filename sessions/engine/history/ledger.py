@@ -22,6 +22,7 @@ class Section(Struct, frozen=True):
     tokens: int
     summary: bool = False
     lasting: bool = False  # later folds leave it as it is
+    inside: bool = False  # it joins the first tool result from that message on
 
 
 class Fold(Struct, frozen=True, omit_defaults=True, dict=True):
@@ -39,6 +40,13 @@ class Fold(Struct, frozen=True, omit_defaults=True, dict=True):
     sections: tuple[tuple[int, int], ...] = ()  # the slot and tokens of each
     quotes: Ranges = []  # the slots that the history quotes
     unproven: int = 0  # its tokens of text whose speaker is not proven
+    open_items: tuple[int, ...] = ()  # the calls that its notes list as open work
+    running: tuple[str, ...] = ()  # the ids of the background tasks among that work
+    # Any fold may have these.
+    guarded: bool = (
+        False  # made for a request with `safeguards`: tool output is only in its notes, and those in a result
+    )
+    unpaired: tuple[str, ...] = ()  # the calls to a provider's own tools that it parts from their results
 
     @cached_property
     def parts(self) -> list[Section]:
@@ -49,7 +57,7 @@ class Fold(Struct, frozen=True, omit_defaults=True, dict=True):
             Section(slot, text, size, lasting=True) for (slot, size), text in zip(self.sections, texts, strict=False)
         ]
         notes_tokens = self.tokens - sum(part.tokens for part in parts)
-        return parts + [Section(self.cut, notes, notes_tokens) for notes in texts[len(parts) :]]
+        return parts + [Section(self.cut, notes, notes_tokens, inside=self.guarded) for notes in texts[len(parts) :]]
 
     @property
     def history(self) -> str:
@@ -174,6 +182,7 @@ class Ledger:
         self.folds: list[Fold] = []  # those whose text is on the surface, oldest first
         self.sections: list[Section] = []  # and what of it is: a fold's notes give way to the next fold's
         self.covered: frozenset[int] = frozenset()
+        self.unpaired: frozenset[str] = frozenset()
         self.released: dict[int, Release] = {}
         self.queued: dict[int, Asked] = {}
         self.summary_asked: Asked | None = None
@@ -270,4 +279,5 @@ class Ledger:
         self.folds = folds
         self.sections = [part for fold in folds for part in fold.parts if part.lasting or fold is folds[-1]]
         self.covered = frozenset(unpack(folds[-1].covers) if folds else ())
+        self.unpaired = frozenset(folds[-1].unpaired if folds else ())
         self.released = self.released | {each.item: each for applied in revisions for each in applied.change.releases}

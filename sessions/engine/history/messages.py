@@ -6,15 +6,18 @@ from typing import Literal, Protocol
 
 from msgspec import Struct, field
 
-from sessions.engine.history.speech import Utterance
+from sessions.engine.history.speech import TaskEvent, Utterance
 
 Role = Literal["system", "user", "assistant", "tool"]  # "system" includes developer messages
 Kind = Literal["text", "thinking", "call", "result", "image", "file", "other"]
 ATTACHMENTS = ("image", "file")
 # Among the names of standing instructions:
 READ_PREFIX = "read:"  # a guess from a call's arguments, so these have a budget of their own; then file:call
+SKILL_READ_PREFIX = "read-skill:"  # likewise, and it may only have been looked at, so it holds only for that turn
+READ_PREFIXES = (READ_PREFIX, SKILL_READ_PREFIX)
 EDIT_PREFIX = "edit:"  # no instruction: the call changes that file, which outdates earlier reads of it
 PROVIDERS_SUMMARY = "compaction"  # all that is left of what came before it, so it never gives way
+TOOL_CHANGE = "tool-change"  # adds a tool or removes one, so it never gives way either
 
 
 class Block(Struct, gc=False):
@@ -30,7 +33,7 @@ class Block(Struct, gc=False):
     standing: str = ""  # the name of the standing instruction that it carries or loads
     namespace: str = ""  # that a tool is declared in
     # Set by `sessions.agents`, which sees the whole message:
-    injected: bool = False  # text in the user's name with none of the user's words
+    injected: bool = False  # text in the user's name with none of their words, or a system notice of a passing event
     synthetic: bool = False  # a log says that the client wrote it, whatever its wording
     attribution: Utterance | None = None  # its speaker, where only a neighbouring block tells
     doubtful: bool = False  # it may be the rest of another speaker's text
@@ -71,7 +74,7 @@ class Part(Struct, array_like=True, omit_defaults=True, gc=False):
     nth: int = 0  # an attachment's place among those with the same `call`
     size: int = 0  # bytes, for results and attachments
     error: bool = False
-    injected: bool = False  # text that the client added in the user's name
+    injected: bool = False  # text that the client added in the user's name, or a system notice of a passing event
     standing: str = ""  # the name of the standing instruction that this part carries or loads
 
     @property
@@ -109,6 +112,11 @@ class Message(Struct, gc=False):
         return sum(part.tokens for part in self.parts if part.kind == "text" and part.item and not part.injected)
 
     @property
+    def passing(self) -> bool:
+        """Whether it is a system message in which the client only reports something that has just happened."""
+        return self.role == "system" and all(part.injected for part in self.parts)
+
+    @property
     def paired(self) -> bool:
         return any(part.call for part in self.parts)
 
@@ -140,6 +148,9 @@ class Texts(Protocol):
 
     def utterances(self, role: Role, block: Block, call: Block | None = None) -> list[Utterance]:
         """The block's text by speaker, in order. `call` is the call that a result answers."""
+
+    def task_events(self, role: Role, block: Block, call: Block | None = None) -> list[TaskEvent]:
+        """What the client says in the block of commands and sub-agents that run in the background."""
 
 
 def digest(*fields: str | bytes) -> bytes:

@@ -21,7 +21,10 @@ FOOTER = re.compile(
     re.MULTILINE,
 )
 NOT_RUN = (
+    "<tool_use_error>",
     "apply_patch verification failed",
+    "Could not find the exact text in ",
+    "Could not find oldString in the file",
     "collab spawn failed",
     "exec_command failed",
     "write_stdin failed",
@@ -39,9 +42,11 @@ def output(result: str) -> str:
     return result[start.end() :] if start else result
 
 
+def exit_code(result: str) -> str:
+    """As the client reports it, or ""."""
+    found = HEADER.match(result, 0, HEADER_CHARS) or FOOTER.search(result, max(0, len(result) - END_CHARS))
+    return "".join(found.groups("")) if found else ""
+
+
 def failed(result: Block) -> bool:
-    text = result.text
-    if result.error or text.startswith(NOT_RUN):
-        return True
-    found = HEADER.match(text, 0, HEADER_CHARS) or FOOTER.search(text, max(0, len(text) - END_CHARS))
-    return found is not None and any(code not in (None, "0") for code in found.groups())
+    return result.error or result.text.startswith(NOT_RUN) or exit_code(result.text) not in ("", "0")

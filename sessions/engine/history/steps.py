@@ -6,9 +6,11 @@ from msgspec import Struct
 
 from sessions.engine.history.messages import Message
 
+Step = list[Message]
+
 
 class Steps(Struct, frozen=True):
-    """Of the first `length` messages of a line. No call is parted from its result."""
+    """Of the first `length` messages of a line. No call is parted from a result that the client brings."""
 
     length: int = 0
     starts: list[int] = []
@@ -26,6 +28,7 @@ class Steps(Struct, frozen=True):
                     unanswered[part.call] = n
                 elif part.kind == "result" and part.call in unanswered:
                     call = unanswered.pop(part.call)
-                    while starts and starts[-1] > call:
+                    # A provider's own tool may answer in the next reply, and so join every step to the next.
+                    while starts and starts[-1] > call and message.role != "assistant":
                         starts.pop()
         return Steps(len(line), starts, unanswered)

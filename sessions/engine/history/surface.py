@@ -18,6 +18,7 @@ class Rewrite(Struct, frozen=True):
     drop_thinking: bool = False
     results: tuple[tuple[str, str], ...] = ()  # call id, placeholder; the result's attachments go with it
     attachments: tuple[tuple[str, int, str], ...] = ()  # call id or "", place among that call's, placeholder
+    unpaired: tuple[str, ...] = ()  # ids of a provider's own calls; the other half is folded, so this half goes too
 
 
 class Piece(Struct, gc=False):
@@ -128,7 +129,7 @@ class Surface:
             return
         sections = self.ledger.sections
         if 0 < self._placed < len(sections) and message.role == "assistant" and message.slot >= sections[-1].slot:
-            while self._placed < len(sections):
+            while self._placed < len(sections) and not sections[self._placed].inside:
                 self._place_section()
         rewrite = self._rewrite(message)
         parts = message.parts
@@ -143,7 +144,11 @@ class Surface:
         for part in parts:
             self.kinds[message.role if part.kind == "text" or message.role == "system" else part.kind] += part.tokens
             self.images += part.kind == "image"
-        changes = (str(rewrite.drop_thinking), *map(str, rewrite.results + rewrite.attachments)) if rewrite else ()
+        changes = (
+            (str(rewrite.drop_thinking), *map(str, rewrite.results + rewrite.attachments + rewrite.unpaired))
+            if rewrite
+            else ()
+        )
         chain = digest(self.chain, message.key, *changes)
         standing = any(part.instructs and part.kind != "call" for part in message.parts)
         spoken = message.spoken
@@ -151,6 +156,8 @@ class Surface:
         self._append(piece, size)
         for note in self.ledger.notes.get(message.slot, ()):
             self.note(note)
+        if 0 < self._placed == len(sections) - 1 and _can_hold(message, sections[-1]):
+            self._place_section()
 
     def _due(self) -> int:
         """The slot from which the next section stands in a folded message's place."""
@@ -173,7 +180,9 @@ class Surface:
 
     def _rewrite(self, message: Message) -> Rewrite | None:
         if message.role == "assistant":
-            return Rewrite(drop_thinking=True) if self._loses_thinking(message) else None
+            unpaired = tuple(part.call for part in message.parts if part.call in self.ledger.unpaired)
+            drop_thinking = self._loses_thinking(message)
+            return Rewrite(drop_thinking, unpaired=unpaired) if drop_thinking or unpaired else None
         released = self.ledger.released
         gone = [(part, released[part.item].text) for part in message.parts if part.item in released]
         if not gone:
@@ -184,7 +193,9 @@ class Surface:
 
     def _placeholder(self, part: Part, rewrite: Rewrite) -> Release | None:
         inside_result = part.kind != "result" and any(call == part.call for call, _ in rewrite.results)
-        return None if rewrite.drop_thinking or inside_result else self.ledger.released.get(part.item)
+        return (
+            None if rewrite.drop_thinking or rewrite.unpaired or inside_result else self.ledger.released.get(part.item)
+        )
 
     def _loses_thinking(self, message: Message) -> bool:
         if message.slot in self.ledger.dropped:
@@ -199,8 +210,14 @@ class Surface:
         return True
 
 
+def _can_hold(message: Message, notes: Section) -> bool:
+    """Whether notes that travel in a result can join this message. A result that loads tools takes no text."""
+    results = [part for part in message.parts if part.kind == "result" and message.role != "assistant"]
+    return notes.inside and message.slot >= notes.slot and bool(results) and not results[-1].standing
+
+
 def _remaining(message: Message, rewrite: Rewrite) -> list[Part]:
-    calls = {call for call, _ in rewrite.results}
+    calls = {call for call, _ in rewrite.results}.union(rewrite.unpaired)
     attachments = {(call, nth) for call, nth, _ in rewrite.attachments}
     return [
         part

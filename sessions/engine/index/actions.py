@@ -10,7 +10,7 @@ from more_itertools import batched
 from msgspec import Struct
 
 from sessions.engine.history.messages import Block
-from sessions.engine.index.passages import distinct_lines
+from sessions.engine.index.listings import distinct_lines
 
 PATH_KEY = re.compile(r"path|file(?:_?name)?$", re.IGNORECASE)
 FOLDER_KEY = re.compile(r"workdir|cwd|working", re.IGNORECASE)
@@ -36,6 +36,13 @@ SWAP_MIDDLE = re.compile(r"^={5,9}\n", re.MULTILINE)
 SWAP_END = re.compile(r"^[>+]{5,9} REPLACE", re.MULTILINE)
 HEREDOC = re.compile(r"\b(?:cat|tee) [^\n]{0,300}?<<-? ?['\"]?(\w+)[^\n]*\n")
 ACTION_END = re.compile(r"(?:```|</[\w:-]{1,40}>|\}|^Action(?: Input)?:.*)\s*\Z", re.MULTILINE)
+# Codex's `exec` takes JavaScript, whose strings are the arguments of the tools that it calls.
+SCRIPT = re.compile(r"\btools\.\w+\(")
+SCRIPT_STRING = re.compile(
+    r"""(?:["']?\b(\w{1,40})["']?: ?)?"""
+    r"""(?:"((?:[^"\\\n]|\\.)*+)"|'((?:[^'\\\n]|\\.)*+)'|`((?:[^`\\]|\\.)*+)`)"""
+)
+SCRIPT_ESCAPE = re.compile(r"\\([nt\\\"'`$])")
 MOST_EDITS = 500  # of one call; more are a generated patch
 COMMAND_CHARS = 2_000  # files are looked for in the start of a command, not in the script that follows
 
@@ -52,6 +59,12 @@ class Edit(Struct, frozen=True, dict=True):
     def quoted(self) -> set[str]:
         return distinct_lines(self.old.split("\n"))
 
+    @cached_property
+    def removed(self) -> set[str]:
+        """The lines that it takes out. Short ones count only where it takes out no others."""
+        lines = set(map(str.strip, self.old.split("\n"))).difference(map(str.strip, self.new.split("\n")))
+        return distinct_lines(lines) or {line for line in lines if any(map(str.isalnum, line))}
+
 
 class Action(Struct, frozen=True, dict=True):
     arguments: list[tuple[str, str]]  # each value with its innermost key
@@ -66,9 +79,23 @@ class Action(Struct, frozen=True, dict=True):
         values = (value for key, value in self.arguments if not value.isdigit() and not FOLDER_KEY.search(key))
         return " | ".join(sorted(values, key=len, reverse=True)[:2])
 
+    @cached_property
+    def shell_command(self) -> str:
+        """What it gave a shell to run, or all of its input if that has no keys."""
+        commands = [value for key, value in self.arguments if key in COMMAND_KEYS]
+        return " ".join(commands or [value for key, value in self.arguments if not key])
+
     @property
     def command(self) -> str:
-        return next((value for key, value in self.arguments if key in COMMAND_KEYS), self.brief)
+        return self.shell_command or self.brief
+
+    @cached_property
+    def targets(self) -> list[str]:
+        """The files that it is plainly there to read or edit. What a shell command does besides is not known."""
+        if self.printed:
+            return [self.printed]
+        patches = any(value.lstrip().startswith("*** Begin Patch") for _, value in self.arguments)
+        return self.files if self.edits and (self.path or patches) else []
 
     @property
     def text(self) -> str:
@@ -83,6 +110,10 @@ def action_of(block: Block) -> Action:
     edits = list(islice(_edits(arguments, named[0] if named else "", paths), MOST_EDITS))
     files = list(dict.fromkeys([edit.path for edit in edits] or named))
     return Action(arguments, edits, files, "".join(paths[:1]), "" if edits else _printed(arguments, paths))
+
+
+def file_name(path: str) -> str:
+    return path.replace("\\", "/").rstrip("/").rpartition("/")[2]
 
 
 def _files_in(text: str) -> list[str]:
@@ -118,7 +149,7 @@ def _flatten(text: str) -> list[tuple[str, str]]:
     try:
         waiting = [("", json.loads(text))]
     except (ValueError, RecursionError):
-        return [("", text)]
+        return _strings_in(text) if SCRIPT.search(text) and not text.startswith("*** ") else [("", text)]
     found = []
     while waiting:
         key, value = waiting.pop()
@@ -129,6 +160,14 @@ def _flatten(text: str) -> list[tuple[str, str]]:
         elif value is not None:
             found.append((key, value if isinstance(value, str) else json.dumps(value)))
     return found
+
+
+def _strings_in(script: str) -> list[tuple[str, str]]:
+    def unescaped(found: re.Match[str]) -> str:
+        return {"n": "\n", "t": "\t"}.get(found[1], found[1])
+
+    strings = ((key, "".join(forms)) for key, *forms in SCRIPT_STRING.findall(script))
+    return [(key, SCRIPT_ESCAPE.sub(unescaped, text)) for key, text in strings if text] or [("", script)]
 
 
 def _edits(arguments: list[tuple[str, str]], path: str, paths: list[str]) -> Iterator[Edit]:

@@ -8,6 +8,7 @@ from enum import IntEnum
 from more_itertools import interleave_longest, map_reduce
 from msgspec import Struct, structs
 
+from sessions.engine.conditions.situation import Situation
 from sessions.engine.history.items import CONTROL_TOOLS, item_id
 from sessions.engine.history.messages import ATTACHMENTS, Block, Message, Part
 from sessions.engine.history.quotes import fence, moment, plain, word
@@ -34,7 +35,7 @@ LONGEST = {
     Claim.USER: 0.4,
     Claim.ENDING: 0.15,
     Claim.FINDING: 0.05,
-    Claim.REPORT: 0.03,
+    Claim.REPORT: 0.15,
     Claim.UNPROVEN: 0.02,
 }
 LEAVES = {Claim.STATE: 0.8, Claim.USER: 0.1, Claim.ENDING: 0.12, Claim.FINDING: 0.05}
@@ -68,6 +69,11 @@ class Entry(Struct):
     @property
     def item(self) -> int:
         return self.message.parts[self.place].item
+
+    @property
+    def printed(self) -> bool:
+        """Whether a tool or another agent may have written it."""
+        return self.said.speaker == "report" or not self.said.proven
 
     @property
     def cost(self) -> int:
@@ -107,11 +113,19 @@ def entries(messages: Sequence[Message], line: Sequence[Message], extracts: Extr
     return found
 
 
+def still_said(situation: Situation, messages: Sequence[Message], extracts: Extracts) -> list[Entry]:
+    """The entries that a fold may quote. A released result stays out, but for the user's words in it."""
+    gone = situation.surface.ledger.released.keys() | situation.queued
+    found = entries([message for message in messages if not message.deleted], situation.surface.line, extracts)
+    return [entry for entry in found if entry.item not in gone or entry.claim <= Claim.USER]
+
+
 def _entries_in(extracts: Extracts, extract: Extract, place: int, call: Extract | None, ends_turn: bool) -> list[Entry]:
     message = extract.message
+    is_system_text = message.role == "system" and not extract.part.injected
     found = []
     for said in _joined(extracts.utterances(message.role, extract.block, call.block if call else None), extract.block):
-        if (claim := _claim(said, ends_turn)) is not None:
+        if (claim := _claim(said, ends_turn, is_system_text)) is not None:
             text = said.text.strip() if said.proven and said.speaker == "user" else plain(said.text).strip()
             label = _label(message, extract.part, said)
             found.append(Entry(message, place, claim, label, text, extracts.count(text), said))
@@ -173,9 +187,11 @@ def _joined(spoken: list[Utterance], block: Block) -> list[Utterance]:
     return [Utterance("user", block.text)] if own and 0 < len(words) < len(spoken) else spoken
 
 
-def _claim(said: Utterance, ends_turn: bool) -> Claim | None:
-    if said.speaker == "tool" or (said.speaker == "notice" and not said.topic):
+def _claim(said: Utterance, ends_turn: bool, is_system_text: bool) -> Claim | None:
+    if said.speaker == "tool":
         return None
+    if said.speaker == "notice" and not said.topic:  # a system message that we do not know may be an instruction
+        return Claim.REPORT if is_system_text and said.proven else None
     if not said.proven:
         return Claim.UNPROVEN
     if said.speaker == "report":
@@ -204,7 +220,7 @@ def _label(message: Message, part: Part, said: Utterance) -> str:
     if said.speaker == "agent":
         return {"question": f"{name} you, asking", "plan": f"{name} you, proposing"}.get(said.topic, f"{name} you")
     if said.speaker == "notice":
-        return f"{name} {when} the client ({said.topic})"
+        return f"{name} {when} the client ({said.topic or 'system message'})"
     attached = (f" with {item_id(message.role, p)}" for p in message.parts if p.kind in ATTACHMENTS and not p.call)
     return f"{name} {when} {USER_TOPICS.get(said.topic, 'user')}{''.join(attached)}"
 

@@ -1,242 +1,215 @@
-"""The working set: the passages of files that the agent is likely to edit next without reading them again."""
+"""The folded calls that the notes quote in full. Room goes first to what the workspace cannot give back."""
 
-import math
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Set
-from functools import cached_property
-from itertools import count, groupby, pairwise
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence, Set
+from itertools import groupby
 
-from more_itertools import map_reduce, unique_justseen
+from more_itertools import map_reduce
 from msgspec import Struct
 
-from sessions.engine.history.quotes import excerpt as one_line
+from sessions.engine.conditions.budgets import budgets
+from sessions.engine.conditions.situation import Situation
 from sessions.engine.history.quotes import fence
-from sessions.engine.index.lookback import Item
-from sessions.engine.index.passages import FileText, Passage, follows
+from sessions.engine.index.actions import Edit, file_name
+from sessions.engine.index.gaps import outcome
+from sessions.engine.index.listings import distinct_lines
+from sessions.engine.index.lookback import STEPS, Call, Lookback
+from sessions.engine.index.part_texts import Extracts
+from sessions.engine.index.sources import Source, Text, texts_of
 
-FAR = 10  # steps: an edit that quotes text older than this was made from memory
-HABIT_HALF_LIFE = 80  # steps, like the next two
-TALK_HALF_LIFE = 10
-FRESH_HALF_LIFE = 8
-WRITTEN = 2.0  # how much likelier the agent is to return to lines that it wrote than to lines that it read
-SEARCHED = 0.5  # and to those that a search or another command printed
-WORTH = 0.25  # the score at which a passage repays its tokens
-LABEL_TOKENS = 14
-GAP_TOKENS = 4
-COMMAND_CHARS = 100
-
-
-class Source(Struct):
-    """Some of a file's text, as one call read it or left it."""
-
-    item: Item
-    path: str
-    text: FileText
-    old: set[str]  # the lines that an edit quoted
-    whole: bool = False
-    command: str = ""  # it may print several files, or none, so its output is filed under no file
-
-    @property
-    def file(self) -> str:
-        """Its name alone, by which later reads and edits outdate even the output of a search."""
-        return self.path.rpartition("/")[2]
-
-    @property
-    def origin(self) -> str:
-        return one_line(self.command, COMMAND_CHARS)
-
-    @property
-    def heading(self) -> str:
-        return "" if self.command else self.path
+# About how many facts later steps relied on, in 100,000 tokens of each source, in model-labelled recordings.
+WORTH: dict[Source, float] = {
+    "draft": 1_000,  # these two are no measure: they come first
+    "fetched": 1_000,
+    "brief": 50,
+    "document": 17,
+    "outside": 12,
+    "written": 6,  # 3 for its facts, and as much again because later edits must quote it
+    "read": 5,
+    "output": 2,
+}
+HALF_LIFE = 80  # steps after which a text is half as likely to be needed, in the same recordings
+SIZE_POWER = 0.25  # and a token of a text 16 times as long is half as likely
+USUAL_CHARS = 4_000
+LABEL_CHARS = 40  # which say nothing, so that a call with next to no text is worth next to nothing
+LEAST_VALUE = 1.5  # below this, carrying a text costs more than fetching it back would
+MOSTLY = 0.75  # of a text's lines; if so many are shown elsewhere, it is a repeat
+CHARS_PER_TOKEN = 8  # more than any real text has, so that one which cannot fit is not counted
+TICKET = re.compile(r"(?<![\w>&.-])(?:[A-Za-z]{2,10}-\w*\d\w*|\d{2,7})\b")  # 142 or PAY-142, but not `head -20`
+# Commands that may change a file which they name. Leaving a text out is always safe, so this errs that way.
+CHANGES_FILE = re.compile(
+    r"\b(?:sed -i|perl -\w*i|mv |cp |rm |tee |git (?:checkout|restore)|write|open\()|[^2]> ?[^\s&]"
+)
 
 
-class Excerpt(Struct, dict=True):
-    order: int  # of its source
+class Excerpt(Struct):
+    call: Call
+    text: Text
     source: Source
-    passage: Passage
-    live: set[str]  # its distinct lines that nothing newer shows or has replaced
-    changes: dict[str, str]  # those that an edit replaced, with that edit's id
-    score: float
-
-    @cached_property
-    def bounds(self) -> tuple[int, int]:
-        """The lines left once those that are not live are taken off both ends. None is taken from the middle."""
-        stale = self.passage.distinct - self.live
-        lines = self.passage.lines
-        if not stale:
-            return 0, len(lines)
-        bare = [line.strip() for line in lines]
-        live = [n for n, line in enumerate(bare) if line in self.live]
-        first = max((n + 1 for n in range(live[0]) if bare[n] in stale), default=0)
-        return first, next((n for n in range(live[-1], len(bare)) if bare[n] in stale), len(bare))
+    age: int  # in steps
 
     @property
-    def lines(self) -> list[str]:
-        return self.passage.lines[slice(*self.bounds)]
+    def value(self) -> float:
+        chars = len(self.text.text) + len(self.text.arguments) + LABEL_CHARS
+        worth = WORTH[self.source] * (1 - LABEL_CHARS / chars)
+        return float(worth * 0.5 ** (self.age / HALF_LIFE) / (chars / USUAL_CHARS) ** SIZE_POWER)
 
 
-def spellings_of(items: Sequence[Item]) -> dict[str, str]:
-    """One spelling for each path. A relative one stands for the longer that ends in it, if there is just one."""
-    paths = {path for item in items if item.voice == "call" for path in item.extract.action.files}
-    paths.update(item.extract.action.printed for item in items if item.voice == "call")
-    namesakes = map_reduce(paths, lambda path: path.rpartition("/")[2])
-    spellings = {}
-    for path in paths:
-        short = path.removeprefix("./")
-        longer = {other for other in namesakes[path.rpartition("/")[2]] if other.endswith(f"/{short}")} - {f"./{short}"}
-        longest = max(longer, key=len, default=short)
-        spellings[path] = longest if all(longest.endswith(other.removeprefix("./")) for other in longer) else short
-    return spellings
+class Quote(Struct, eq=False):
+    excerpt: Excerpt
+    line: str  # as the notes show it
+    tokens: int
+    lines: set[str]
+
+    @property
+    def path(self) -> str:
+        return self.excerpt.text.path
 
 
-def working_set(
-    items: Sequence[Item], spellings: Mapping[str, str], quoted: Set[int], tokens: float, detail: float
-) -> tuple[list[str], float]:
-    """The lines, and about how many tokens they hold. The `quoted` items are in the index already."""
-    sources = [source for item in items for source in _sources(item, spellings)]
-    chosen = []
-    spent = 0.0
-    headed = set[tuple[int, str] | str]()
-    for excerpt in sorted(_excerpts(sources, _talk(items), WORTH / detail), key=lambda excerpt: -excerpt.score):
-        source = excerpt.source
-        lines = excerpt.lines
-        if source.item.extract.part.item in quoted:
+def choose(situation: Situation, lookback: Lookback, extracts: Extracts, history: str, tokens: int) -> list[str]:
+    """The most valuable that fit, oldest first. `history` is the rest of the index, which they do not repeat."""
+    released = situation.surface.ledger.released.keys() | situation.queued
+    found = [
+        Excerpt(call, text, text.source, call.age)
+        for call in lookback.calls
+        if call.output and call.age < STEPS and call.item not in released
+        for text in extracts.once(texts_of, call.request, call.output)
+    ]
+    _weigh_mentions(found, lookback, extracts)
+    _weigh_returns(found, situation.surface.ledger.covered)
+    shown = distinct_lines(history.split("\n")).union(*(each.text.lines for each in found if not each.call.folded))
+    least = LEAST_VALUE / budgets(situation).detail
+    changers = [call for call in lookback.calls if _may_change_files(call)]
+    chosen: list[Quote] = []
+    for each in sorted((each for each in _latest(found) if each.value >= least), key=lambda each: -each.value):
+        if len(each.text.text) > tokens * CHARS_PER_TOKEN or _repeats(each.text, shown):
             continue
-        heading = source.item.extract.part.item, source.path
-        cost = (sum(map(len, lines)) + len(lines)) * source.item.extract.density + GAP_TOKENS
-        cost += (heading not in headed) * (LABEL_TOKENS + len(source.origin) / 3)
-        cost += (source.heading not in headed) * (LABEL_TOKENS + len(source.path) / 3)
-        if spent + cost <= tokens:
-            spent += cost
-            headed |= {heading, source.heading}
-            chosen.append(excerpt)
-        elif tokens - spent < 4 * LABEL_TOKENS:
-            break
-    edits = {source.path: source.item.id for source in sources if source.item.voice == "call"}
-    return list(_render(chosen, edits)), spent
-
-
-def _sources(item: Item, spellings: Mapping[str, str]) -> Iterator[Source]:
-    if item.failed and (item.voice == "call" or item.extract.part.error):
-        return
-    if item.voice == "call":
-        for edit, text in zip(item.extract.action.edits, item.extract.written, strict=True):
-            yield Source(item, spellings[edit.path], text, edit.quoted, edit.whole)
-    elif item.call and not item.call.action.edits and item.call.action.files:
-        action = item.call.action
-        command = "" if action.printed else action.brief
-        path = action.printed or action.files[0]
-        yield Source(item, spellings.get(path, path), item.extract.listed, set(), command=command)
-
-
-def _talk(items: Sequence[Item]) -> dict[str, float]:
-    """How much each name has come up of late in what the user and the agent wrote."""
-    talk = defaultdict[str, float](float)
-    for item in items:
-        if item.own and item.age < 6 * TALK_HALF_LIFE:
-            weight = 0.5 ** (item.age / TALK_HALF_LIFE) / max(1, len(item.extract.names) / 8) ** 0.5
-            for name in item.extract.names:
-                talk[name] += weight
-    return talk
-
-
-def _habit(sources: Sequence[Source]) -> float:
-    """The share of recent edits that were made from memory. Some agents read a file before each edit, some never."""
-    shown: dict[str, int] = {}
-    quoted = set[str]().union(*(source.old for source in sources))
-    last_edit = min((s.item.age for s in sources if s.item.voice == "call" or s is sources[0]), default=0)
-    far = 0.5  # one in four to begin with, and less while the agent only reads
-    edits = 2 + last_edit / 10
-    for source in sources:
-        age = source.item.age
-        if ages := [shown[line] for line in source.old if line in shown]:
-            weight = 0.5 ** (age / HABIT_HALF_LIFE)
-            far = far + weight * (max(ages) - age > FAR)
-            edits = edits + weight
-        elif source.whole and not source.item.extract.action.path:  # files written through the shell are seldom edited
-            edits += 0.5 ** (age / HABIT_HALF_LIFE)
-        shown.update(dict.fromkeys(quoted & source.text.distinct, age))
-    return far / edits
-
-
-def _excerpts(sources: Sequence[Source], talk: dict[str, float], worth: float) -> Iterator[Excerpt]:
-    """Newest first, so that a line is taken from the last call that showed it and dropped once an edit replaced it.
-
-    The score stands for the chance that an edit will quote the passage. Its exponents were fitted to recorded sessions.
-    """
-    habit = _habit(sources) ** 0.75
-    written = set[str]().union(*(source.text.distinct for source in sources if source.item.voice == "call"))
-    quoted = Counter(line for source in sources for line in source.old)
-    known = defaultdict[str, set[str]](set)
-    rewritten = set[str]()
-    replaced = defaultdict[str, dict[str, str]](dict)
-    for order, source in reversed(list(enumerate(sources))):
-        if source.path in rewritten:
+        if not (line := _quote(each, [call for call in changers if call.item > each.call.item])):
             continue
-        stale = known[source.file]
-        changes = replaced[source.file]
-        age = source.item.age
-        weight = habit * (1 + 0.5 ** (age / FRESH_HALF_LIFE)) / (age + 3) ** 0.4 * (SEARCHED if source.command else 1)
-        hottest = _heat(source.item.extract.names, talk)
-        shown = source.text.distinct
-        worked_on = not (written.isdisjoint(shown) and quoted.keys().isdisjoint(shown))
-        promising = source.item.folded and (worked_on or weight * hottest >= worth) and not shown <= stale
-        for passage in source.text.passages if promising else ():
-            if not (live := passage.distinct - stale):
-                continue
-            score = weight * (1 + WRITTEN * len(live & written) / len(live))
-            if again := quoted.keys() & live:
-                score *= (1 + 5 * sum(map(quoted.__getitem__, again)) / len(live)) ** 0.5
-            if score * hottest >= worth and (score := score * _heat(passage.names, talk)) >= worth:
-                changed = {line: changes[line] for line in changes.keys() & passage.distinct}
-                yield Excerpt(order, source, passage, live, changed, score)
-        if gone := source.old - shown - stale:
-            changes.update(dict.fromkeys(gone, source.item.id))
-        stale.update(shown, source.old)
-        if source.whole:
-            rewritten.add(source.path)
+        quote = Quote(each, line, extracts.count(f"{line}\n"), distinct_lines(line.split("\n")))
+        of_file = [other for other in chosen if other.path == quote.path]
+        heading = extracts.count(_heading(quote.path)) if quote.path and not of_file else 0
+        absorbed = [other for other in of_file if other.path and _repeats(other.excerpt.text, quote.lines)]
+        left = tokens - quote.tokens - heading + sum(other.tokens for other in absorbed)
+        if left >= 0:
+            tokens = left
+            shown |= quote.lines | each.text.lines
+            chosen = [*(other for other in chosen if other not in absorbed), quote]
+    return list(_by_file(chosen))
 
 
-def _heat(names: set[str], talk: dict[str, float]) -> float:
-    return math.pow(1 + 10 * max(map(talk.__getitem__, talk.keys() & names), default=0), 0.2)
+def _by_file(chosen: Iterable[Quote]) -> Iterator[str]:
+    in_order = sorted(chosen, key=lambda quote: (quote.path, quote.excerpt.call.item))
+    for path, quotes in groupby(in_order, lambda quote: quote.path):
+        yield _heading(path) * bool(path) + "\n".join(quote.line for quote in quotes)
 
 
-def _render(excerpts: list[Excerpt], last_edits: dict[str, str]) -> Iterator[str]:
-    excerpts.sort(key=lambda excerpt: (excerpt.source.heading, excerpt.order, excerpt.passage.start))
-    for path, of_file in groupby(excerpts, lambda excerpt: excerpt.source.heading):
-        changed = f" last changed by {last_edits[path]}" if path in last_edits else ""
-        yield f"### {fence(path)}{changed}" if path else "### Output of searches and other commands"
-        for _, of_source in groupby(of_file, lambda excerpt: excerpt.source.item.id):
-            runs = list(_runs(list(of_source)))
-            source = runs[0][0].source
-            item = source.item
-            label = f"After {item.id}" if item.voice == "call" else item.label
-            origin = f" of {fence(source.origin)}" if source.command else ""
-            yield f"{label}{origin}: {fence(chr(10).join(map(_quote, runs, count())))}"
+def _heading(path: str) -> str:
+    return f"### {fence(path)}\n"
 
 
-def _runs(excerpts: list[Excerpt]) -> Iterator[list[Excerpt]]:
-    """Neighbours joined, unless the file's own numbers show a gap between them."""
-    run = excerpts[:1]
-    for before, after in pairwise(excerpts):
-        touches = (
-            before.order == after.order
-            and before.passage.start + before.bounds[1] == after.passage.start + after.bounds[0]
+def _weigh_mentions(found: Sequence[Excerpt], lookback: Lookback, extracts: Extracts) -> None:
+    """A document is as young as the last mention of its name. One that the user named is a brief, as is a ticket."""
+    parts = (extract for parts in extracts.of(lookback.messages) for extract in parts)
+    said = [extract for extract in parts if extract.part.kind != "result" and not extract.part.injected]
+    requests = "\n".join(extract.text for extract in said if extract.message.role == "user")
+    tickets = set(TICKET.findall(requests))
+    for name, copies in map_reduce((each for each in found if each.source == "document"), _name).items():
+        mentions = (lookback.ages[extract.message.seq] for extract in reversed(said) if name in extract.text)
+        age = next(mentions, STEPS)
+        for each in copies:
+            each.age = min(each.age, age)
+            each.source = "brief" if name in requests else "document"
+    for each in found:
+        if each.source == "outside" and not tickets.isdisjoint(TICKET.findall(each.text.arguments)):
+            each.source = "brief"
+
+
+def _weigh_returns(found: Sequence[Excerpt], covered: Set[int]) -> None:
+    """What the agent fetched or read again since the last fold comes first in this one, and only in this one."""
+    folded_before = set[str]()
+    for each in found:
+        if each.call.request.message.slot in covered:
+            folded_before |= each.text.lines
+            if each.source == "fetched":
+                each.source = "read"
+        elif each.source != "output" and not each.call.action.edits and _repeats(each.text, folded_before):
+            each.source = "fetched"
+
+
+def _latest(found: Sequence[Excerpt]) -> Iterator[Excerpt]:
+    """The folded ones, less those that a later run of the same call, or a later read of the same lines, replaces."""
+    calls = set[tuple[str, str, str]]()
+    read = defaultdict[str, set[str]](set)
+    for each in reversed(found):
+        key = (
+            each.call.tool,
+            each.call.action.command if each.text.arguments else each.call.request.text,
+            each.text.path,
         )
-        if not touches or not follows(*before.passage.numbers[-1:], *after.passage.numbers[:1]):
-            yield run
-            run = []
-        run.append(after)
-    yield run
+        if each.call.folded and key not in calls and not _repeats(each.text, read[_name(each)]):
+            yield each
+        calls.add(key)
+        if each.text.path and not each.call.action.edits:
+            read[_name(each)] |= each.text.lines
 
 
-def _quote(run: list[Excerpt], place: int) -> str:
-    numbers = run[0].passage.numbers[run[0].bounds[0] :]
-    gap = [f"… line {numbers[0]}"] if numbers and numbers[0] > 1 else ["…"] * bool(place)
-    lines = (_unless_replaced(line, each) for each in run for line in each.lines)
-    return "\n".join([*gap, *unique_justseen(lines, key=lambda line: line if line[:1] == "…" else object())]).rstrip()
+def _repeats(text: Text, lines: Set[str]) -> bool:
+    return len(text.lines & lines) > MOSTLY * len(text.lines)
 
 
-def _unless_replaced(line: str, excerpt: Excerpt) -> str:
-    edit = excerpt.changes.get(line.strip())
-    return f"… replaced by {edit.strip('§')}" if edit else line
+def _name(each: Excerpt) -> str:
+    return file_name(each.text.path)
+
+
+def _may_change_files(call: Call) -> bool:
+    if call.action.targets:
+        return bool(call.action.edits) and not call.failed
+    return bool(CHANGES_FILE.search(call.action.command))
+
+
+def _quote(each: Excerpt, later: Sequence[Call]) -> str:
+    """As the `later` calls left it. Nothing, if they may have changed its file in a way that is not known."""
+    call = each.call
+    text = each.text
+    edits = [(other.item, edit) for other in later for edit in other.action.edits if _bears_on(text, edit)]
+    if not text.path:
+        printed = text.text
+        for item, edit in edits:
+            printed = _without_replaced(printed, item, edit)
+        return f"{call.label} {fence(text.arguments)}{outcome(call)}" + f" gave {fence(printed)}" * bool(printed)
+    by_command = any(_name(each) in other.action.command for other in later if not other.action.targets)
+    if by_command or not text.text or any(edit.whole or edit.deletes or edit.moved_to for _, edit in edits):
+        return ""
+    current = text.text
+    applied = []
+    for item, edit in edits:
+        if edit.old and current.count(edit.old) == 1:
+            current = current.replace(edit.old, edit.new)
+            applied.append(f"T{item}")
+        else:
+            current = _without_replaced(current, item, edit)
+    label = call.label
+    if call.action.edits:
+        label += ", its new text"
+    if text.numbers:
+        label += f", then lines {text.numbers[0]}-{text.numbers[-1]}"
+    if applied:
+        label += f", with your edits {' '.join(dict.fromkeys(applied))} applied"
+    return f"{label}: {fence(current)}"
+
+
+def _bears_on(text: Text, edit: Edit) -> bool:
+    if not text.path:
+        return file_name(edit.path) in text.arguments or file_name(edit.path) in text.text
+    shorter, longer = sorted((f"/{path.removeprefix('./').lstrip('/')}" for path in (text.path, edit.path)), key=len)
+    return longer.endswith(shorter)
+
+
+def _without_replaced(text: str, item: int, edit: Edit) -> str:
+    """Each run of lines that holds what the edit took out of its file becomes one line, `… see T12`."""
+    if not (removed := [old for old in edit.removed if old in text]):
+        return text
+    runs = groupby(text.split("\n"), lambda line: any(old in line for old in removed))
+    return "\n".join(f"… see T{item}" if is_removed else "\n".join(lines) for is_removed, lines in runs)

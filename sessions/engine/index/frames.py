@@ -34,9 +34,12 @@ def frame(selection: Selection, ledger: Ledger, files: Files | None, tools: bool
         marker += f" file={files.tiers}/{fold.tier}.md" if files.tiers else f" file={files.archive}"
     if continued:
         return [f"{OURS} The folded history goes on.", marker]
+    archived = "Nothing was deleted."
+    if any(message.deleted for message in selection.span):
+        archived = "Some had been deleted from the archive, and cannot be read again."
     lines = [
         f"{OURS} Earlier messages were folded out of this conversation to keep it small. "
-        "Nothing was deleted. This note is from foldctl, not from the user."
+        f"{archived} This note is from foldctl, not from the user."
     ]
     if tools:
         lines.append(

@@ -1,108 +1,96 @@
-"""The part of history that a working index's notes are made from. Its size is bounded, so planning time is too."""
+"""The calls that a working index tells of, each with its output. Their number is bounded, so planning time is too."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise, takewhile
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from itertools import islice, pairwise
 
-from more_itertools import ilen
 from msgspec import Struct
 
 from sessions.engine.conditions.cuts import Selection
 from sessions.engine.conditions.situation import Situation
-from sessions.engine.history.items import CONTROL_TOOLS, item_id
+from sessions.engine.history.items import item_id
+from sessions.engine.history.ledger import Ledger
 from sessions.engine.history.messages import Message
 from sessions.engine.history.quotes import moment, word
-from sessions.engine.index.actions import acts_in_text, ends_in_action
+from sessions.engine.index.actions import Action, acts_in_text, ends_in_action
 from sessions.engine.index.part_texts import Extract, Extracts
 
-Voice = Literal["user", "agent", "call", "output"]
-STEPS = 400
-OUTPUT_TOKENS = 160_000
-REPLY_TOKENS = 150_000
-FRAME_CHARS = 6
-AT_ONCE = 2.0  # seconds
-RECEIPT_TOKENS = 200  # a shorter input is always looked at
-ONE_MESSAGE = 60_000  # tokens; no more of one is looked at, so a giant does not use up the look-back
+STEPS = 400  # by then even a brief is no longer worth its place
+SAMPLE = 200  # messages that show whether an agent writes its commands as text
+FRAME_CHARS = 6  # by which a program's outputs start or end alike
+AT_ONCE = 2.0  # seconds, within which no person answers
 
 
-class Item(Struct, gc=False):
-    extract: Extract
-    voice: Voice
+class Call(Struct, gc=False):
+    """A tool call, or a command written as text."""
+
+    request: Extract
     age: int  # in steps
     folded: bool
-    before_cut: bool
-    call: Extract | None = None  # that an output answers
-    failed: bool = False  # a call whose result is an error, or that result
+    output: Extract | None = None
+
+    @property
+    def item(self) -> int:
+        return self.request.part.item
 
     @property
     def id(self) -> str:
-        return item_id(self.extract.message.role, self.extract.part)
+        return item_id("assistant", self.request.part)
 
     @property
-    def own(self) -> bool:
-        """Whether the user or the agent wrote it."""
-        return self.voice != "output"
+    def tool(self) -> str:
+        return self.request.part.tool
+
+    @property
+    def action(self) -> Action:
+        return self.request.action
+
+    @property
+    def failed(self) -> bool:
+        return self.output is not None and self.output.failed
 
     @property
     def label(self) -> str:
-        """What every quotation of a tool's output must carry: its item and its time."""
-        return " ".join(filter(None, (self.id, word(self.extract.part.tool), moment(self.extract.message.at))))
+        """What every quotation of a call must carry: its item and its time."""
+        return " ".join(filter(None, (self.id, word(self.tool), moment(self.request.message.at))))
 
 
-def look_back(situation: Situation, selection: Selection, extracts: Extracts) -> list[Item]:
-    """Oldest first, the tail included. What was released stays out, as does traffic with the context tools."""
+class Lookback(Struct):
+    """Oldest first, the tail included."""
+
+    messages: list[Message]
+    ages: dict[int, int]  # of those messages in steps, by seq
+    folded: set[int]  # the slots that the fold hides
+    calls: list[Call]
+
+
+def look_back(situation: Situation, selection: Selection, extracts: Extracts) -> Lookback:
+    """The latest steps, all that is not folded yet, and the steps that the last fold named as open work."""
     line = situation.surface.line
-    gone = situation.surface.ledger.released.keys() | situation.queued
-    ages = {message.seq: age for message, age in _ages(line)}
-    recent, replies, inputs = _recent(line, len(ages))
+    ages = _ages(line, situation.surface.ledger)
+    messages = [message for message in line if message.seq in ages and not message.deleted]
     in_text = commands_in_text(line, extracts)
-    seqs = {message.seq for message in replies + inputs}
-    if in_text:  # an output whose command is out of sight would pass for the user's words
-        seqs -= {message.seq for message in takewhile(lambda m: m not in replies[-1:], reversed(recent))}
-    else:
-        short = (message for message in recent if message.role != "assistant" and message.tokens < RECEIPT_TOKENS)
-        seqs.update(message.seq for message in (*short, *filter(lambda message: message.speaks, recent)))
-    messages = [message for message in reversed(recent) if message.seq in seqs]
-    tail = {message.seq for message in selection.tail}
-    read = extracts.of(messages)
-    errors = {part.item for message in recent for part in message.parts if part.error}
-    errors.update(
-        extract.part.item for parts in read for extract in parts if extract.part.kind == "result" and extract.failed
-    )
-    items: list[Item] = []
-    calls: dict[str, Extract] = {}
-    for message, parts in zip(messages, read, strict=True):
+    calls: list[Call] = []
+    waiting: dict[str, Call] = {}  # by call id; a command written as text has none, and waits under ""
+    for message, parts in zip(messages, extracts.of(messages), strict=True):
         for extract in parts:
             part = extract.part
-            voice = _voice(extract, in_text and extract is parts[-1], calls)
-            if voice == "call":
-                calls[part.call] = extract
-            elif voice == "agent":
-                calls.pop("", None)
-            hidden = part.tool in CONTROL_TOOLS or (voice == "output" and part.item in gone)
-            if part.item and not hidden and not part.injected:
-                call = calls.get(part.call) if voice == "output" else None
-                place = message.slot in selection.slots, message.seq not in tail
-                items.append(Item(extract, voice, ages[message.seq], *place, call, part.item in errors))
-    return items
+            if part.kind == "call" or (in_text and extract is parts[-1] and _is_command(extract)):
+                waiting[part.call] = Call(extract, ages[message.seq], message.slot in selection.slots)
+                calls.append(waiting[part.call])
+            elif part.call in waiting and (part.kind == "result" or message.role == "user"):
+                waiting.pop(part.call).output = extract
+    return Lookback(messages, ages, selection.slots, calls)
 
 
 def commands_in_text(line: Sequence[Message], extracts: Extracts) -> bool:
     """Whether this agent writes its commands as text, and gets their output back as user messages."""
-    if any(message.paired for message, _ in _ages(line) if message.role != "system"):
+    recent = list(islice((message for message in reversed(line) if message.role != "system"), SAMPLE))
+    if any(message.paired for message in recent):
         return False
-    recent, replies, inputs = _recent(line, ilen(_ages(line)))
-    acts = acts_in_text([[extract.block for extract in reply] for reply in extracts.of(replies)])
-    return acts and _from_a_program(extracts.of(inputs), recent)
-
-
-def _recent(line: Sequence[Message], count: int) -> tuple[list[Message], list[Message], list[Message]]:
-    """The last messages, newest first; and of those, the replies and the inputs that are looked at."""
-    recent = [message for message in reversed(line[-count:]) if message.role != "system"]
-    replies = _newest((message for message in recent if message.role == "assistant"), REPLY_TOKENS)
-    inputs = _newest((message for message in recent if message.role != "assistant"), OUTPUT_TOKENS)
-    return recent, replies, inputs
+    replies = extracts.of([message for message in recent if message.role == "assistant"])
+    inputs = extracts.of([message for message in recent if message.role != "assistant"])
+    return acts_in_text([[extract.block for extract in reply] for reply in replies]) and _from_a_program(inputs, recent)
 
 
 def _from_a_program(inputs: list[list[Extract]], newest_first: list[Message]) -> bool:
@@ -113,31 +101,23 @@ def _from_a_program(inputs: list[list[Extract]], newest_first: list[Message]) ->
     return 2 * max(frames.values(), default=0) > len(texts) or 2 * sum(0 < p < AT_ONCE for p in pauses) > len(pauses)
 
 
-def _voice(extract: Extract, may_act: bool, calls: dict[str, Extract]) -> Voice:
-    """A command written as text has no call id, so it is filed under ""."""
-    if extract.part.kind != "text":
-        return "call" if extract.part.kind == "call" else "output"
-    if extract.message.role == "assistant":
-        return "call" if may_act and (ends_in_action([extract.block]) or "```" in extract.text) else "agent"
-    return "user" if extract.message.role == "user" and "" not in calls else "output"
+def _is_command(extract: Extract) -> bool:
+    return extract.message.role == "assistant" and (ends_in_action([extract.block]) or "```" in extract.text)
 
 
-def _ages(line: Sequence[Message]) -> Iterator[tuple[Message, int]]:
+def _ages(line: Sequence[Message], ledger: Ledger) -> dict[int, int]:
+    ages = list(_newest_first(line))
+    open_items = {item for fold in ledger.folds[-1:] for item in fold.open_items}
+    open_steps = (
+        {age for message, age in ages if any(p.item in open_items for p in message.parts)} if open_items else ()
+    )
+    return {m.seq: age for m, age in ages if age < STEPS or m.slot not in ledger.covered or age in open_steps}
+
+
+def _newest_first(line: Sequence[Message]) -> Iterator[tuple[Message, int]]:
     age = 0
     replying = False
     for message in reversed(line):
         age += replying and message.role != "assistant"
         replying = message.role == "assistant"
-        if age >= STEPS:
-            return
         yield message, age
-
-
-def _newest(messages: Iterable[Message], tokens: int) -> list[Message]:
-    taken = []
-    for message in messages:
-        if tokens <= 0:
-            break
-        taken.append(message)
-        tokens -= min(message.tokens - message.thinking, ONE_MESSAGE)
-    return taken

@@ -1,4 +1,4 @@
-"""The text of each part of a message, with the names, passages and edits in it, each worked out once."""
+"""The text of each part of a message, with the names and edits in it, each worked out once."""
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
@@ -9,10 +9,10 @@ from more_itertools import sliced
 from sessions.engine.history import outcomes
 from sessions.engine.history.messages import ATTACHMENTS, Block, Message, Part, Role, Texts
 from sessions.engine.history.quotes import CLOSE, plain
-from sessions.engine.history.speech import Utterance
+from sessions.engine.history.speech import TaskEvent, Utterance
 from sessions.engine.index.actions import Action, action_of
+from sessions.engine.index.listings import distinct_lines, without_numbers
 from sessions.engine.index.names import names_in
-from sessions.engine.index.passages import FileText
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -49,24 +49,11 @@ class Extract:
         return names_in(self.text[:LONGEST_OUTPUT])
 
     @cached_property
-    def caseless(self) -> str:
-        """The block as it was sent, to look for a name in."""
-        return self.block.text.casefold()
-
-    @cached_property
-    def density(self) -> float:
-        """Tokens for each character of a passage. Line numbers and JSON escapes make the whole a little denser."""
-        return 0.93 * self.part.tokens / (len(self.block.text) or 1)
-
-    @cached_property
-    def listed(self) -> FileText:
-        """The text as a listing of a file."""
-        return FileText(self.text[:LONGEST_OUTPUT], listing=True)
-
-    @cached_property
-    def written(self) -> list[FileText]:
-        """What each edit left in its file."""
-        return [FileText(edit.new[:LONGEST_OUTPUT], listing=False) for edit in self.action.edits]
+    def lines(self) -> set[str]:
+        """The distinct lines of a file that it lists, or that its edits quote or write."""
+        if self.block.kind != "call":
+            return distinct_lines(without_numbers(self.text)[0].split("\n"))
+        return distinct_lines(line for edit in self.action.edits for line in f"{edit.old}\n{edit.new}".split("\n"))
 
 
 class Extracts:
@@ -75,7 +62,6 @@ class Extracts:
     def __init__(self, texts: Texts) -> None:
         self._texts = texts
         self._counts: dict[str, int] = {}
-        self._names: dict[str, set[str]] = {}
         self._known: dict[int, list[Extract]] = {}
         self._worded: dict[int, dict[int, Extract]] = {}
         self._results: dict[Hashable, Any] = {}
@@ -93,14 +79,11 @@ class Extracts:
         self._counts |= {entry: self._texts.count(entry) for entry in entries if entry not in self._counts}
         return sum(map(self._counts.__getitem__, entries))
 
-    def names(self, text: str) -> set[str]:
-        """In an index's history, whose entries mostly outlast its being written anew."""
-        entries = _entries(text)
-        self._names |= {entry: names_in(entry) for entry in entries if entry not in self._names}
-        return set[str]().union(*map(self._names.__getitem__, entries))
-
     def utterances(self, role: Role, block: Block, call: Block | None = None) -> list[Utterance]:
         return self._texts.utterances(role, block, call)
+
+    def task_events(self, role: Role, block: Block, call: Block | None = None) -> list[TaskEvent]:
+        return self._texts.task_events(role, block, call)
 
     def of(self, messages: Sequence[Message]) -> list[list[Extract]]:
         """Each message's texts, calls and results."""

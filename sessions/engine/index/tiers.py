@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from more_itertools import sliced
+from msgspec import structs
 
 from sessions.engine.history.items import item_id
 from sessions.engine.history.ledger import Fold
@@ -12,10 +13,13 @@ from sessions.engine.history.quotes import excerpt, fence, moment, word
 BATCH = 200  # messages whose content is in memory at once
 
 
-def index_lines(messages: Sequence[Message], texts: Texts, chars: int) -> list[str]:
+def index_lines(messages: Sequence[Message], texts: Texts, chars: int, guarded: bool = False) -> list[str]:
+    """If `guarded`, they quote nothing that a tool printed."""
     lines: list[str] = []
     for batch in sliced(messages, BATCH):
         for message, blocks in zip(batch, texts.read(batch), strict=True):
+            if guarded:
+                blocks = [structs.replace(block, text="") if block.kind == "result" else block for block in blocks]
             lines.append(f"[{len(lines)}] {_describe(message, blocks, chars)}")
     return lines
 
@@ -32,9 +36,9 @@ def _describe(message: Message, blocks: list[Block], chars: int) -> str:
     return f"{message.role} seq={message.slot} {moment(message.at)}: {' '.join(said) or rest}".rstrip()
 
 
-def sampled_index(messages: Sequence[Message], texts: Texts, max_chars: int, line_chars: int) -> str:
+def sampled_index(messages: Sequence[Message], texts: Texts, max_chars: int, line_chars: int, guarded: bool) -> str:
     """Every nth line, for the smallest n that fits."""
-    lines = index_lines(messages, texts, line_chars)
+    lines = index_lines(messages, texts, line_chars, guarded)
     sizes = [len(line) + 1 for line in lines]
     for stride in range(1, len(lines) + 1):
         note = [f"(sampled: 1 in {stride} of {len(lines)} folded messages)"] if stride > 1 else []

@@ -39,7 +39,9 @@ class Needs:
         for message, parts in messages:
             use = uses.get(message.seq, {})
             self._used[message.seq] = [(use[text], text, latest[text]) for text in sorted(use.keys() & latest.keys())]
-            self._held[message.seq] = [(extract, (names & extract.names) | _held(extract, lines)) for extract in parts]
+            self._held[message.seq] = [
+                (extract, (names & extract.names) | (lines & extract.lines)) for extract in parts
+            ]
             for extract, texts in self._held[message.seq]:
                 latest.update(dict.fromkeys(texts, extract))
 
@@ -72,12 +74,3 @@ def _uses(reply: list[Extract], in_text: bool) -> dict[str, NeedKind]:
         uses |= dict.fromkeys(names_in(call.action.text) if acts else call.names, "name")
         uses |= {line: "line" for edit in call.action.edits for line in edit.quoted}
     return uses
-
-
-def _held(extract: Extract, lines: set[str]) -> set[str]:
-    if not lines:
-        return set()
-    if extract.part.kind != "call":
-        return lines & extract.listed.distinct
-    written = (lines & text.distinct for text in extract.written)
-    return set().union(*written, *(edit.quoted for edit in extract.action.edits))

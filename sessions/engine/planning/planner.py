@@ -1,11 +1,16 @@
 """The planner: one function for the live path, the dry run and the simulation."""
 
+from collections.abc import Sequence
+
+from msgspec import structs
+
 from sessions.engine.conditions.budgets import budgets
 from sessions.engine.conditions.cuts import Cuts, Selection
 from sessions.engine.conditions.economics import price_change
+from sessions.engine.conditions.kept import deleted_may_go, is_bystander
 from sessions.engine.conditions.situation import MARGIN, URGENT, Cause, Decision, Plan, Situation
 from sessions.engine.history.ledger import Applied, Change, Fold
-from sessions.engine.history.messages import Texts
+from sessions.engine.history.messages import Message, Texts
 from sessions.engine.index import dialogue
 from sessions.engine.index.frames import Files, make_fold
 from sessions.engine.index.part_texts import Extracts
@@ -15,7 +20,6 @@ from sessions.engine.planning.releases import make_releases
 
 CHARS_PER_TOKEN = 3  # of an index, which is dense with ids and paths
 INDEX_SHARE = 0.1  # of the limit, at most
-BYSTANDER_TOKENS = 500
 SLIVER = 0.1
 DEEP = ("compact", "waste", "cold")
 
@@ -28,14 +32,15 @@ def plan(
         return revise(situation, cause, texts)
     selection = choose(situation, cause, cut_at)
     if isinstance(selection, Decision):
-        return selection
+        return revise(situation, cause, texts) if _deleted_results(situation) else selection
     policy = situation.policy
     if policy.index == "working":
         selection, fold = working_fold(
             situation, selection, Extracts.around(texts), files, _index_room(situation, selection)
         )
     else:
-        body = sampled_index(selection.span, texts, _index_chars(situation, selection.tokens), policy.index_line_chars)
+        chars = _index_chars(situation, selection.tokens)
+        body = sampled_index(selection.span, texts, chars, policy.index_line_chars, situation.safeguards)
         fold = make_fold(selection, body, situation.surface.ledger, texts, files, own_tools=situation.own_context_tools)
     return revise(situation, cause, texts, selection, fold)
 
@@ -86,12 +91,14 @@ def revise(
 ) -> Plan | Decision:
     """Add the releases that share this cache break, and price the whole."""
     surface = situation.surface
-    items = set(situation.queued)
+    items = _deleted_results(situation) | situation.queued
     if selection:
         items |= _bystanders(selection, texts)
     if selection and items:
         covered = (message for message in surface.line if message.slot in selection.slots)
         items -= {part.item for message in covered for part in message.parts if part.kind != "call"}
+    if selection and fold:
+        fold = structs.replace(fold, guarded=situation.safeguards, unpaired=_unpaired(surface.line, selection.slots))
     change = Change(fold, make_releases(situation, items, texts))
     if not fold and not change.releases:
         return Decision("idle", "nothing_to_release")
@@ -105,6 +112,19 @@ def revise(
     return Plan(cause, change, price_change(surface, after, situation.meter, situation.prices), surface.ledger.version)
 
 
+def _unpaired(line: Sequence[Message], folded: set[int]) -> tuple[str, ...]:
+    """The calls to a provider's own tools that it answered in a later reply, of which just one half is folded."""
+    calls: dict[str, int] = {}
+    parted = []
+    for message in line:
+        for part in message.parts if message.role == "assistant" else ():
+            if part.kind == "call":
+                calls[part.call] = message.slot
+            elif part.kind == "result" and (calls.get(part.call, message.slot) in folded) != (message.slot in folded):
+                parted.append(part.call)
+    return tuple(parted)
+
+
 def _index_room(situation: Situation, selection: Selection) -> int:
     """The most that the working index may take. A large newest input comes before it."""
     most = budgets(situation).index
@@ -114,11 +134,18 @@ def _index_room(situation: Situation, selection: Selection) -> int:
     return most
 
 
+def _deleted_results(situation: Situation) -> set[int]:
+    """Large results that make room when they must: their steps stay for what was said, which no index can quote."""
+    pieces = situation.surface.pieces if deleted_may_go(situation) else []
+    deleted = (piece for piece in pieces[:-1] if piece.message and piece.message.deleted)
+    return {part.item for piece in deleted for part in situation.surface.shown(piece) if is_bystander(part)}
+
+
 def _bystanders(selection: Selection, texts: Texts) -> set[int]:
     """Large results that stay only because they share a step with something that must, and in which nobody speaks."""
-    parts = [part for message in selection.kept for part in message.parts]
+    parts = [part for message in selection.kept if not message.deleted for part in message.parts]
     needed = {part.call for part in parts if part.instructs}
-    large = {p.item for p in parts if p.kind == "result" and p.call not in needed and p.tokens >= BYSTANDER_TOKENS}
+    large = {p.item for p in parts if is_bystander(p) and p.call not in needed}
     said = dialogue.entries(selection.kept, selection.kept, Extracts.around(texts)) if large else []
     return large - {entry.item for entry in said}
 

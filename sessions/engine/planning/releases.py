@@ -42,6 +42,8 @@ def make_releases(situation: Situation, items: Collection[int], texts: Texts) ->
     for piece, part in releasable(surface, situation.pinned):
         if part.item in items:
             way_back = "context_expand brings it back" if situation.has_tools else "it is archived"
+            if piece.message and piece.message.deleted:
+                way_back = "it was deleted from the archive"
             text = f"[foldctl] {item_id(piece.role, part, released=True)} This {part.kind} was released; {way_back}."
             releases.append(Release(part.item, text, FRAMING + texts.count(text)))
     return tuple(releases)

@@ -12,8 +12,8 @@ from msgspec import Struct
 from sessions.engine.history.items import CONTROL_TOOLS
 from sessions.engine.history.messages import Message, Part, Texts
 from sessions.engine.index.actions import SEARCH_KEY
+from sessions.engine.index.listings import NUMBERED
 from sessions.engine.index.part_texts import BATCH, Extract
-from sessions.engine.index.passages import NUMBERED
 
 OutputKind = Literal["read", "command"]
 

@@ -160,12 +160,12 @@ def _removable(situation: Situation) -> int:
                 break
             continue
         # What the last fold had to leave will be left again, unless it was the task of that time.
-        stays = survived
-        if piece.role == "system" or piece.standing:
+        stays = survived or message.deleted
+        if (piece.role == "system" and not message.passing) or piece.standing:
             standing += piece.tokens
             stays = stays or standing <= sizes.standing
         if piece.speaks:
-            stays = not task_found
+            stays = not task_found or message.deleted
             task_found = True
         stays = stays or (bool(pinned) and any(part.item in pinned for part in message.parts))
         tail_messages += 1

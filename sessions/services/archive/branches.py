@@ -47,6 +47,7 @@ class Route(Struct, frozen=True, omit_defaults=True):
     stored: bool = False  # the provider keeps what it answers
     served: bool = False  # the agent has the context tools from our MCP server
     denied: bool = False  # and it refused the latest call to `context_expand`
+    safeguards: bool = False  # some request of the branch has had the provider judge calls by its user text
     awaited: tuple[str, ...] = ()  # the latest reply's calls to them, by id
     proven: bool = False  # if the branch is a compaction, it became one on proof, and not on a guess as in 0.2.0
     launch: str = ""  # the `foldctl run` whose own token the request came with

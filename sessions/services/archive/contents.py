@@ -13,7 +13,7 @@ from sessions import models, vocab
 from sessions.agents import speakers
 from sessions.engine.history import items
 from sessions.engine.history.messages import Block, Identity, Message, Parsed, Part, Role, clean
-from sessions.engine.history.speech import Utterance
+from sessions.engine.history.speech import TaskEvent, Utterance
 from sessions.errors import Refused
 from sessions.models import Content
 from sessions.protocols import WIRES
@@ -175,6 +175,9 @@ class Archive:
 
     def utterances(self, role: Role, block: Block, call: Block | None = None) -> list[Utterance]:
         return speakers.utterances(role, block, call)
+
+    def task_events(self, role: Role, block: Block, call: Block | None = None) -> list[TaskEvent]:
+        return speakers.task_events(role, block, call)
 
 
 class NewMessage(Struct):

@@ -103,6 +103,8 @@ def situate(state: SessionState, branch: BranchState, caller: Caller, now: float
         can_summarize=summarizers.current(caller) is not None,
         own_context_tools=route.context_tools
         or not route.live,  # a dry run on an import shows what the gateway would do
+        safeguards=route.safeguards,
+        system_needs_reply=WIRES[branch.protocol].SYSTEM_NEEDS_REPLY,
     )
 
 

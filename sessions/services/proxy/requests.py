@@ -135,12 +135,13 @@ def _prepare(arrival: Arrival, found: int | None, clock: Clock) -> Prepared:
             served_calls.take_results(state, branch, arrived, arrival.parsed)
         _offer_tools(state, branch, arrival)
         situation = plans.apply_due(state, branch, arrival.caller, arrival.now, arrived)
+        refold_at = plans.withdraw_unguarded(state, branch) or placed.refold_at
         if branch.history and branch.history[-1].slot >= arrived and not arrival.client.compacting:
             _add_note(state, branch, situation)
-        if not schedule.must_force(situation) and placed.refold_at is None:
+        if not schedule.must_force(situation) and refold_at is None:
             return _seal(state, branch, arrival, Purpose.STEP, [], clock())
         history = branch.history[:]
-    _shrink(arrival, session_id, branch.number, clock, placed.refold_at)
+    _shrink(arrival, session_id, branch.number, clock, refold_at)
     with store.editing(session_id) as state:
         return _seal(state, placement.branch_at(state, branch.number, history), arrival, Purpose.STEP, [], clock())
 
@@ -199,6 +200,7 @@ def _set_route(state: SessionState, branch: BranchState, arrival: Arrival) -> No
         agent_window=arrival.client.window,
         compacted_at=compactions.learned(state, branch, arrival),
         compacting=arrival.client.compacting,
+        safeguards=old.safeguards or envelope.safeguards,
         proven=old.proven or not old.live,  # an agent's log says where it compacted
         launch=arrival.launch,
     )

@@ -237,6 +237,18 @@ def apply_due(state: SessionState, branch: BranchState, caller: Caller, now: flo
     return situation
 
 
+def withdraw_unguarded(state: SessionState, branch: BranchState) -> int | None:
+    """Undo the indexes that quote tool output as user text, if the provider now judges calls by that text.
+
+    Returns the cut at which to fold again, or None if there were none.
+    """
+    ledger = branch.ledger
+    if not branch.route.safeguards or all(fold.guarded or fold.summary for fold in ledger.folds):
+        return None
+    folds = [applied for applied in ledger.revisions if applied.change.fold]
+    return lifecycle.withdraw(state, branch, folds, "safeguards")
+
+
 def force(session_id: int, number: int, caller: Caller, cause: Cause, now: float, cut_at: int | None = None) -> bool:
     """Shrink a branch for the request in hand, if its mode allows. Returns whether it was revised."""
     snapshot = snapshots.snapshot(session_id, number, now)

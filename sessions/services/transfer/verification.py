@@ -190,7 +190,7 @@ def _pairing(surface: Surface) -> Iterator[str]:
                 called[part.call] = message.slot
             elif part.kind == "result":
                 slot = called.pop(part.call, message.slot)
-                if (slot in covered) != (message.slot in covered):
+                if (slot in covered) != (message.slot in covered) and part.call not in surface.ledger.unpaired:
                     yield f"a fold parts the call in message {slot} from its result"
 
 
