@@ -123,7 +123,8 @@ def test_the_client_prunes_and_compacts_and_its_past_stays_searchable(sdk, provi
     sdk.prune(sdk.calls[0][0])
     sdk.say("Pruned.")
     assert "early0 line 7:" not in provider.last.text
-    sdk.compact()
+    provider.script("We ran it twice, early on.")
+    sdk.compact(sdk.say("Summarise our work."))
     provider.script(ours("context_search", query="early0 line 7:"), "Found.")
     assert sdk.say("What did the first run say?") == "Found."
     assert "early0 line 8" in provider.last.results_of("context_search")[0]
