@@ -1,14 +1,17 @@
 import os
 import sys
-from contextlib import suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from filelock import Timeout
 
-from foldctl import boot, home
+from foldctl import boot, home, terminal
 from sessions.errors import Refused
+
+if TYPE_CHECKING:
+    from sessions.services.transfer.backups import Header
 
 app = typer.Typer()
 Yes = Annotated[bool, typer.Option("--yes", help="Replace what is there.")]
@@ -48,40 +51,75 @@ def backup(
 def restore(
     file: Annotated[typer.FileBinaryRead, typer.Argument(help="A backup, or - for stdin.")], yes: Yes = False
 ) -> None:
-    """Replace everything with a backup's contents, on SQLite or PostgreSQL. An earlier version's is upgraded."""
-    os.umask(0o077)
-    boot.open_store(check_key=False)
+    """Replace everything with a backup's contents, on SQLite or PostgreSQL. An earlier version's is upgraded.
 
-    from foldctl import upgrades
+    Later revocations, password changes, disabled users, ended shares and purges are kept.
+    """
+    os.umask(0o077)
+    boot.set_up_django()
+
+    from foldctl import scratch
     from sessions.models import Session
     from sessions.services.accounts import installation
-    from sessions.services.transfer import backups
+    from sessions.services.transfer import backups, restrictions
 
     header, frames = backups.read(file)
-    if not yes and (count := Session.objects.count()):
+    is_damaged = backups.is_database_damaged()
+    if not is_damaged:
+        boot.open_store(check_key=False)
+    if not yes:
+        _refuse_to_replace(is_damaged)
+    present = restrictions.Present()
+    is_same_key = header.key_fingerprint == installation.key_fingerprint()
+    new_key = None if is_same_key or present.changed_key_after(header.made_at) else _key_from(header)
+    with ExitStack() as held:
+        if is_damaged:
+            held.enter_context(_without_server("The database is damaged"))
+        elif new_key:
+            held.enter_context(_without_server("The backup brings another secret key"))
+        if is_damaged or present.rules or not backups.is_current(header):
+            frames = held.enter_context(scratch.prepared(header, frames, present))
+        if is_damaged:  # only now that the backup has proved whole
+            aside = backups.set_database_aside()
+            typer.echo(f"The damaged database is now {aside}. No purge reaches it, so delete it soon.", err=True)
+            boot.open_store(check_key=False)
+        outcome = backups.restore(header, frames, present, is_emptied=is_damaged)
+        if new_key:
+            home.set_secret_key(new_key)
+    typer.echo(f"Sessions restored: {Session.objects.count()}.")
+    for session in outcome.returned:
+        terminal.echo(terminal.one_line(f"Deleted since the backup, and back: session {session.pk}, {session.title}"))
+    for note in outcome.notes:
+        terminal.echo(note, err=True)
+    _remind_of_agents()
+
+
+def _refuse_to_replace(is_damaged: bool) -> None:
+    from sessions.models import Session
+
+    if is_damaged:
+        raise Refused("The database is damaged. Add --yes to set it aside, and restore into a new one.")
+    if count := Session.objects.count():
         raise Refused(
             f"Restoring replaces all users and all sessions, of which there are {count}. Add --yes to do that."
         )
 
-    def replace_everything() -> None:
-        with upgrades.migrated(header, frames) as current:
-            typer.echo(f"Sessions restored: {backups.restore(header, current)}.")
-        _remind_of_agents()
 
-    if header.key_fingerprint == installation.key_fingerprint():
-        replace_everything()
-        return
+def _key_from(header: "Header") -> str:
     if not header.key or os.environ.get("FOLDCTL_SECRET_KEY"):
         raise Refused(
             "The backup was made with another secret key. Set FOLDCTL_SECRET_KEY to that one: on a one-machine install,"
             " it is in the file `secret-key` in the data folder."
         )
+    return header.key
+
+
+def _without_server(reason: str) -> AbstractContextManager[object]:
+    """No server can start meanwhile."""
     try:
-        with home.lock("serve", timeout=0):
-            replace_everything()
-            home.set_secret_key(header.key)
+        return home.lock("serve").acquire(timeout=0)
     except Timeout:
-        raise Refused("The backup brings another secret key, so stop the server first.") from None
+        raise Refused(f"{reason}, so stop the server first.") from None
 
 
 @app.command()

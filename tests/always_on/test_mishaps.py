@@ -74,7 +74,8 @@ def test_a_revoked_token_a_restored_backup_and_a_deleted_data_folder(machine, pr
 
     assert "foldctl enable" in machine.foldctl("restore", "backup", "--yes")
     machine.foldctl("enable", "--yes")
-    assert base_url(machine) == first
+    assert base_url(machine) != first
+    token = base_url(machine).split("/")[4].encode()
     assert claude(machine, "three").say("Hello.") == "Reply number 3."
 
     hook = machine.read(".pi/agent/extensions/foldctl.js").partition("const settings = ")[2]

@@ -45,10 +45,20 @@ class Buried:
 
 def bury_names(session: Session) -> None:
     """Those by which an export knows it: its id, the moment that it began, and its file in history-fold's layout."""
+    _erect(session.user_id, _names(session))
+
+
+def marking(session: Session) -> set[int]:
+    """The digests of the tombstones by which it would count as deleted."""
+    threads = session.branches.exclude(thread="").values_list("thread", flat=True).distinct()
+    return {keyed_number(proof) for proof in (*_names(session), *map(_by_id, threads))}
+
+
+def _names(session: Session) -> list[bytes]:
     proofs = [_by_start(session.created_at), _by_file(f"session-{session.pk}")]
     if session.key:
         proofs.append(_by_id(session.key))
-    _erect(session.user_id, proofs)
+    return proofs
 
 
 def _erect(owner_id: int, marks: Sequence[bytes]) -> None:
@@ -69,6 +79,8 @@ def was_deleted(owner_id: int, name: str, names_file: bool = False) -> bool:
 
 def was_deleted_without_id(owner_id: int, histories: Iterable[History], began: datetime | None = None) -> bool:
     """By the moment that a session began, or by the whole history of one of its branches."""
+    if not database.fetch(ANY, [owner_id]):
+        return False
     proofs = [proof for history in histories for proof in _as_continued(history)]
     if began:
         proofs.append(_by_start(began))

@@ -20,7 +20,7 @@ from django.conf import settings
 from django.contrib.auth.models import User
 from django.contrib.sessions.models import Session as SignIn
 from django.core.exceptions import FieldDoesNotExist
-from django.db import DatabaseError, connection
+from django.db import DatabaseError, OperationalError, connection
 from django.db.models import Model
 from django.utils import timezone
 from msgspec import Struct
@@ -32,7 +32,8 @@ from sessions.protocols.bodies import MISSHAPEN
 from sessions.services import database
 from sessions.services.accounts import audit, callers, installation
 from sessions.services.archive import disk, fold_files
-from sessions.services.transfer import schema
+from sessions.services.transfer import restrictions, schema
+from sessions.services.transfer.restrictions import Outcome, Present
 
 MAGIC = b"foldctl backup 1\n"
 BATCH = 100
@@ -104,7 +105,7 @@ def read(source: IO[bytes]) -> tuple[Header, Iterator[Frame]]:
 
 def is_current(header: Header) -> bool:
     """If not, its rows must be migrated before they can be restored."""
-    return header.migrations == schema.applied()
+    return header.migrations == schema.known()
 
 
 def load(header: Header, frames: Iterator[Frame]) -> None:
@@ -114,25 +115,54 @@ def load(header: Header, frames: Iterator[Frame]) -> None:
         _insert(frames, models, fold_files.folder())
 
 
-def restore(header: Header, frames: Iterator[Frame]) -> int:
-    """Replace everything, or nothing. Returns the number of sessions. A running server's writes wait, then go on."""
+def restore(header: Header, frames: Iterator[Frame], before: Present, is_emptied: bool = False) -> Outcome:
+    """Replace everything, or nothing, and keep what has been taken away since.
+
+    The frames must be free of what had been purged `before`. That stands for the installation if its database was
+    damaged and `is_emptied`. Otherwise it is read again, once nothing can change it.
+    """
     root = fold_files.folder()
     with tempfile.TemporaryDirectory(dir=settings.FOLDCTL_HOME) as staging:
         staged = Path(staging) / root.name
         with _all_or_nothing():
-            _empty([*(model._meta.db_table for model in _tables()), SignIn._meta.db_table])
+            tables = [*(model._meta.db_table for model in _tables()), SignIn._meta.db_table]
+            _lock(tables)
+            present = before if is_emptied else Present()
+            if present.rules - before.rules:
+                raise Refused("A secret was purged during the restore. Nothing was changed, so run it again.")
+            _empty(tables)
             _insert(frames, _tables(), staged)
             _advance_sequences(_tables())
+            outcome = restrictions.carry_over(present, header.made_at)
             Session.objects.update(epoch=new_epoch())  # so that no process trusts what it has cached
             for user_id in User.objects.values_list("pk", flat=True):
                 callers.settings_changed(user_id)
             audit.record(None, "restored", made_at=header.made_at.isoformat(timespec="seconds"))
-            sessions = Session.objects.count()
         shutil.rmtree(root, ignore_errors=True)
         if staged.exists():
             staged.rename(root)
     disk.scour()
-    return sessions
+    return outcome
+
+
+def is_database_damaged() -> bool:
+    """Whether SQLite's file is, so that its rows cannot be replaced. PostgreSQL's files are its operator's."""
+    try:
+        return database.SQLITE and database.fetch("PRAGMA integrity_check(1)") != ("ok",)
+    except OperationalError:  # it cannot be opened at all, for a cause that a new file would not cure
+        return False
+    except DatabaseError:
+        return True
+
+
+def set_database_aside() -> Path:
+    """Returns its new name. Nothing else may have it open."""
+    path = Path(connection.settings_dict["NAME"])
+    aside = path.with_stem(f"damaged-{timezone.now():%Y%m%d-%H%M%S}")
+    connection.close()
+    for file in path.parent.glob(f"{path.name}*"):  # with its log
+        file.rename(file.with_stem(aside.stem))
+    return aside
 
 
 def _tables() -> list[type[Model]]:
@@ -154,7 +184,7 @@ def _snapshot(key: str | None) -> Generator[Frame, None, None]:
 @contextmanager
 def _all_or_nothing() -> Iterator[None]:
     try:
-        with database.writing():
+        with database.writing(long=True):
             yield
     except (*MISSHAPEN, FieldDoesNotExist):  # before the hash at its end could tell
         raise Refused(DAMAGED) from None
@@ -211,10 +241,14 @@ def _frames(source: IO[bytes]) -> Iterator[Frame]:
     raise Refused(DAMAGED)
 
 
+def _lock(tables: list[str]) -> None:
+    """SQLite's transaction has locked everything already."""
+    if connection.vendor == "postgresql":
+        database.fetch(f"LOCK {', '.join(tables)} IN EXCLUSIVE MODE")
+
+
 def _empty(tables: list[str]) -> None:
     with connection.cursor() as cursor:
-        if connection.vendor == "postgresql":
-            cursor.execute(f"LOCK {', '.join(tables)} IN EXCLUSIVE MODE")
         for table in reversed(tables):
             cursor.execute(f"DELETE FROM {table}")
 
