@@ -1,4 +1,4 @@
-"""The first released version, unpacked from git, to make data as its users have it.
+"""The released versions, unpacked from git, to make data as their users have it.
 
 with released.server(tmp_path, **provider.env) as old:
     agent = Agent(old.command("url", "anthropic").stdout.strip())
@@ -18,16 +18,17 @@ import pytest
 from tests.backends import new_database
 from tests.server import Server
 
-COMMIT = "6ca95d3"
+COMMITS = {"0.1.0": "6ca95d3", "0.2.0": "9e4244b"}
+FIRST, *_, LATEST = COMMITS
 ROOT = Path(__file__).parent.parent
 PACKAGED = ("foldctl", "sessions", "templates", "static")
 
 
 @cache
-def source():
-    archive = subprocess.run(["git", "archive", COMMIT, *PACKAGED], cwd=ROOT, capture_output=True)
+def source(version=FIRST):
+    archive = subprocess.run(["git", "archive", COMMITS[version], *PACKAGED], cwd=ROOT, capture_output=True)
     if archive.returncode:
-        pytest.skip(f"This checkout lacks the released commit, {COMMIT}.")
+        pytest.skip(f"This checkout lacks the released commit, {COMMITS[version]}.")
     folder = Path(tempfile.mkdtemp(prefix="foldctl-released-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
@@ -40,10 +41,10 @@ def empty_store():
     return {"DATABASE_URL": new_database(postgres) if postgres else ""}
 
 
-def server(home, **env):
+def server(home, version=FIRST, **env):
     """Not yet started. Its `command` and `python` run the released code too."""
     # Without PYTHONSAFEPATH, `python -m` would find today's code in the working directory first.
-    return Server(home, **empty_store() | env | {"PYTHONPATH": str(source()), "PYTHONSAFEPATH": "1"})
+    return Server(home, **empty_store() | env | {"PYTHONPATH": str(source(version)), "PYTHONSAFEPATH": "1"})
 
 
 def successor(old):

@@ -1,4 +1,7 @@
-"""What the released version made opens whole: its data folder, its backup and its export."""
+"""What each released version made opens whole: its data folder, its backup and its export.
+
+Its sessions then go on, and fold again on top of its folds. Nothing here depends on how today's folds are worded.
+"""
 
 import json
 import os
@@ -12,25 +15,36 @@ from tests import released
 from tests.server import Server, until
 from tests.standin import Agent, Call, Provider, Reply
 from tests.team.visitor import Visitor
-from tests.work import HISTORY_FOLD, extends, turn
+from tests.work import extends, turn
 
 pytestmark = pytest.mark.timeout(600)
 SUMMARY = "The work so far, in brief."
 SECRET = "sk-4f9c2e71b8a05d36"
+RULE = "Never touch the vendored files."
+MOST_TURNS = 20  # enough to fill the small window several times
+# The released versions read these settings, so they are not those of the other tests, which follow today's.
+DEFAULT = {"window": 20_000}
+SAMPLED = {
+    "timing": "threshold", "index": "sampled", "trigger_tokens": 12_000, "target_tokens": 6_000, "keep_recent": 4,
+    "min_fold_messages": 2, "min_fold_tokens": 1_000, "index_max_chars": 4_000,
+}  # fmt: skip
+BY_DEFAULT = {"default-anthropic": "anthropic", "default-chat": "chat", "default-responses": "responses"}
 POLICIES = {
-    "folded": HISTORY_FOLD | {"release_at_once": True, "archive_files": True, "tier_files": True},
+    "folded": SAMPLED | {"release_at_once": True, "archive_files": True, "tier_files": True},
     "summarized": {"preset": "fold-context", "trigger_tokens": 12_000, "target_tokens": 6_000, "retain_tokens": 2_000},
-    "waiting": HISTORY_FOLD | {"mode": "review"},
-    "queued": HISTORY_FOLD | {"mode": "review", "trigger_tokens": 100_000},
-}
-PROTOCOLS = {"folded": "anthropic", "summarized": "chat", "waiting": "responses", "queued": "anthropic"}
+    "waiting": SAMPLED | {"mode": "review"},
+    "queued": SAMPLED | {"mode": "review", "trigger_tokens": 100_000},
+} | dict.fromkeys(BY_DEFAULT, DEFAULT)
+PROTOCOLS = {"folded": "anthropic", "summarized": "chat", "waiting": "responses", "queued": "anthropic"} | BY_DEFAULT
+FOLDING_AGAIN = ("folded", *BY_DEFAULT)
 SET_POLICIES = f"""
 from sessions.models import Session
 from sessions.services.policy import policies
 for session in Session.objects.all():
     policies.save(session.owner_id, {POLICIES!r}[session.key], session_id=session.pk)
 """
-QUEUE_JOBS = """
+QUEUE_JOBS = {}
+QUEUE_JOBS["0.1.0"] = """
 from sessions.models import Job, Session
 from sessions.services import demo, jobs
 from sessions.services.policy import comparing
@@ -44,6 +58,20 @@ Job.objects.filter(pk=demo.start(session.owner)).update(state="failed")
 reviewing.compact_now(session.pk, session.owner)
 comparing.start(session.owner, session, {"current": None})
 session.owner.learned.create(upstream="anthropic", model="another-model", limit=3_072)
+"""
+QUEUE_JOBS["0.2.0"] = """
+from sessions.models import Job, Session
+from sessions.services import demo, jobs
+from sessions.services.reports import simulations
+from sessions.services.revisions import reviews
+session = Session.objects.get(key="queued")
+jobs.enqueue(Job.Kind.DELIVER_MEMORY, session.owner_id, 1, "1", revision=1)
+jobs.enqueue(Job.Kind.IMPORT_LOGS, session.owner_id, key="1", folders=[])
+jobs.enqueue(Job.Kind.IMPORT_UPLOAD, session.owner_id, folder="gone", names=[], named=0)
+Job.objects.filter(pk=demo.start(session.owner)).update(state="failed")
+reviews.compact_now(session.pk, session.owner)
+simulations.start(session.owner, session, {"current": None})
+session.owner.model_limits.create(upstream="anthropic", model="another-model", limit=3_072, refuses_options=True)
 """
 ROWS = """
 import json
@@ -75,9 +103,10 @@ with connection.cursor() as cursor:
 
 
 class Installation:
-    """A user of the released version, who has stopped its server with work still to do."""
+    """A user of a released version, who has stopped its server with work still to do."""
 
-    def __init__(self, folder, provider, summarizer):
+    def __init__(self, version, folder, provider, summarizer):
+        self.version = version
         self.provider = provider
         self.env = provider.env | {
             "FOLDCTL_UPSTREAM_SUMMARY": summarizer.url,
@@ -88,11 +117,11 @@ class Installation:
         }
         self.backup = folder / "backup"
         self.export = folder / "export.jsonl"
-        with released.server(folder / "home", **self.env) as self.server:
+        with released.server(folder / "home", version, **self.env) as self.server:
             self.api_token = self.server.command("token", "create", "script").stdout.strip()
             self.server.command("purge", input=SECRET)
             self._work()
-        self.server.python(QUEUE_JOBS)
+        self.server.python(QUEUE_JOBS[version])
         self.server.command("backup", self.backup)
         self.export.write_text(self.server.command("export", "--all").stdout)
 
@@ -102,44 +131,72 @@ class Installation:
         for agent in self.agents.values():
             point(agent, self.server, self.path)
             agent.say("Port the parser.")
+            agent.say(RULE)
         self.server.python(SET_POLICIES)
         self.provider.script(Reply(calls=[Call("run", {"lines": 150})]))
-        self.provider.script(Reply(calls=[Call("context_release", {"ids": ["T4"], "reason": "Read."})]))
+        self.provider.script(Reply(calls=[Call("context_release", {"ids": ["T6"], "reason": "Read."})]))
         self.last = {}
         for name, agent in self.agents.items():
             turn(agent, self.provider, steps=4, topic=name)
             for _ in range(2):
                 self.finished_jobs(self.server)
-                turn(agent, self.provider, steps=2, lines=400)
+                if name in BY_DEFAULT:
+                    self.fold(agent, self.server, self.api_token)
+                else:
+                    turn(agent, self.provider, steps=2, lines=400)
             for text in ("Next.", "And the next."):
                 self.finished_jobs(self.server)
                 agent.say(text)
             self.last[name] = self.provider.last
         self.finished_jobs(self.server)
 
-    def finished_jobs(self, server):
+    def fold(self, agent, server, api_token):
+        """Work until a fold has reached the provider, which then misses a call that it had."""
+        for _ in range(MOST_TURNS):
+            before = {piece.call for piece in self.provider.last.of("result")}
+            self.finished_jobs(server, api_token)
+            turn(agent, self.provider, steps=2)
+            if before - {piece.call for piece in self.provider.last.of("result")}:
+                return
+        raise AssertionError("The work brought no fold.")
+
+    def finished_jobs(self, server, api_token=None):
         """All of them, newest first, once none is left to run."""
         with Visitor(server.url) as program:
 
             def settled():
-                answer = program.get("/api/jobs", headers={"authorization": f"Bearer {self.api_token}"})
+                answer = program.get("/api/jobs", headers={"authorization": f"Bearer {api_token or self.api_token}"})
                 listed = answer.json()["items"]
                 return all(job["state"] in ("done", "failed") for job in listed) and [listed]
 
             return until(settled, 60)[0]
 
     def check_archive(self, server):
-        assert server.command("verify").stdout.startswith("Whole: sessions 4,")
+        assert server.command("verify").stdout.startswith(f"Whole: sessions {len(POLICIES)},")
         assert outline(server.command("export", "--all").stdout) == outline(self.export.read_text())
         assert sorted(json.loads(server.python(ROWS)), key=str) == sorted(rows_in(self.export.read_text()), key=str)
 
-    def check_sessions_go_on(self, server, path):
+    def check_sessions_go_on(self, server, path, api_token):
+        before = tiers(self.export.read_text())
         for name, agent in self.agents.items():
             agent = point(agent.fork(), server, path)
             agent.say("After the upgrade.")
             assert extends(self.provider.last, self.last[name]), name
+            if name in FOLDING_AGAIN:
+                self.fold(agent, server, api_token)
+                assert RULE in self.provider.last.text or name not in BY_DEFAULT, name
+                self.check_finds(agent, f"{name}1 line 75")
+        after = tiers(server.command("export", "--all").stdout)
+        assert all(after[name][: len(before[name])] == before[name] != after[name] for name in FOLDING_AGAIN)
         assert self.provider.refusals == []
-        assert server.command("verify").stdout.startswith("Whole: sessions 4, branches 4,")
+        count = len(POLICIES)
+        assert server.command("verify").stdout.startswith(f"Whole: sessions {count}, branches {count},")
+
+    def check_finds(self, agent, line):
+        """The model can still get at a line that the released version folded away."""
+        self.provider.script(Reply(calls=[Call("context_search", {"query": line.upper()})]), Reply("Found."))
+        agent.say("Look it up.")
+        assert line in self.provider.last.of("result")[-1].text
 
     def check_everything(self, server):
         """Tokens, jobs, files and purges are in a data folder and its backup, though not in an export."""
@@ -157,7 +214,7 @@ class Installation:
             ]
             assert {kind for kind, _, _ in listed[6:]} == {"prepare_fold"}
             assert server.python(JOB_KEYS) == "True\n"
-            self.check_sessions_go_on(server, self.path)
+            self.check_sessions_go_on(server, self.path, self.api_token)
             point(Agent("", session="new"), server, self.path).say(f"The key is {SECRET}.")
             assert "The key is [purged]." in server.command("export", "new").stdout
             self.check_proposal_applies(server, self.path, self.api_token)
@@ -205,6 +262,12 @@ def rows_in(export):
             yield from rows_of(key, record["number"], record["packed"])
 
 
+def tiers(export):
+    """For each session, the messages and the older tiers under each of its folds, oldest first."""
+    folds = sorted(row for row in rows_in(export) if row[2] == "Fold")
+    return {name: [row for row in folds if row[0] == name] for name in POLICIES}
+
+
 def rows_of(key, number, change):
     yield from ([key, number, release["item"]] for release in change.get("releases", ()))
     if fold := change.get("fold"):
@@ -212,10 +275,10 @@ def rows_of(key, number, change):
         yield [key, number, "Summary" if fold.get("summary") else "Fold", seqs, sorted(fold.get("older", ()))]
 
 
-@pytest.fixture(scope="module")
-def old(tmp_path_factory):
+@pytest.fixture(scope="module", params=released.COMMITS)
+def old(request, tmp_path_factory):
     with Provider() as provider, Provider(default=SUMMARY) as summarizer:
-        yield Installation(tmp_path_factory.mktemp("released"), provider, summarizer)
+        yield Installation(request.param, tmp_path_factory.mktemp("released"), provider, summarizer)
 
 
 @pytest.fixture
@@ -229,16 +292,20 @@ def test_the_released_data_has_something_of_every_kind(old):
     assert "[fold-index]" in old.last["folded"].text
     assert any(row[0] == "folded" and row[2] == "Fold" and row[4] for row in rows_in(old.export.read_text()))
     assert SUMMARY in old.last["summarized"].text
+    assert all(len(tiers(old.export.read_text())[name]) >= 2 for name in BY_DEFAULT)
 
 
-def test_its_data_folder_opens(old):
-    old.check_everything(released.successor(old.server))
+def test_its_data_folder_opens_and_its_backup_then_revives_no_token(old):
+    old.check_everything(upgraded := released.successor(old.server))
+    upgraded.command("token", "revoke", "1")
+    assert "still so: tokens 1." in upgraded.command("restore", old.backup, "--yes").stderr
+    assert "script" not in upgraded.command("token", "list").stdout
 
 
 def test_its_backup_restores(old, new):
     with old.backup.open("rb") as backup:
-        assert new.command("restore", "-", stdin=backup).stdout == "Sessions restored: 4.\n"
-    assert not list(new.home.glob("upgrade-*"))
+        assert new.command("restore", "-", stdin=backup).stdout == f"Sessions restored: {len(POLICIES)}.\n"
+    assert not list(new.home.glob("restore-*"))
     old.check_everything(new)
 
 
@@ -247,8 +314,9 @@ def test_its_export_imports(old, new):
     old.check_archive(new)
     with new:
         path = gateway_path(new)
-        old.check_sessions_go_on(new, path)
-        old.check_proposal_applies(new, path, new.command("token", "create", "script").stdout.strip())
+        api_token = new.command("token", "create", "script").stdout.strip()
+        old.check_sessions_go_on(new, path, api_token)
+        old.check_proposal_applies(new, path, api_token)
 
 
 def test_its_backup_replaces_a_running_servers_data_whole_or_not_at_all(old, new, tmp_path):
@@ -259,11 +327,14 @@ def test_its_backup_replaces_a_running_servers_data_whole_or_not_at_all(old, new
         assert "cut short" in new.command("restore", cut, "--yes", check=False).stderr
         assert "Hello." in new.command("export", "replaced").stdout
         new.command("restore", old.backup, "--yes")
-        old.check_sessions_go_on(new, old.path)
+        point(old.agents["folded"].fork(), new, old.path).say("After the restore.")
+    assert extends(old.provider.last, old.last["folded"])
 
 
 @pytest.mark.skipif(not os.environ.get("TEST_POSTGRES_URL"), reason="Only PostgreSQL samples columns.")
 def test_the_samples_that_postgresql_took_of_its_content_are_dropped(old, tmp_path):
+    if old.version != released.FIRST:
+        pytest.skip("Later versions take none.")
     earlier = released.server(tmp_path)
     earlier.command("restore", old.backup)
     earlier.python(ANALYZE)
@@ -298,5 +369,5 @@ def test_the_tables_are_not_changed_under_its_running_server(tmp_path):
 
 
 def test_a_released_migration_is_never_changed():
-    for path in (released.source() / "sessions/migrations").glob("0*.py"):
+    for path in (released.source(released.LATEST) / "sessions/migrations").glob("0*.py"):
         assert (released.ROOT / "sessions/migrations" / path.name).read_text() == path.read_text()
