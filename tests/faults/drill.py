@@ -22,7 +22,6 @@ from tests.standin import Provider
 
 SESSIONS = 16
 KILLS = 50
-STEPS_TO_FILL = 36  # twice what the window holds, since some replies call no tool
 POLICIES = [{}, {}, {"archive_files": True}, {"summaries": True}]  # each on top of the default, in a small window
 
 
@@ -96,7 +95,8 @@ class Drill:
         first = Revision.objects.latest("pk").pk
         asked = len(self.provider.requests)
         retries = sum(client.retries for client in self.clients)
-        self._step_all(STEPS_TO_FILL)
+        self.model.lines = 300
+        self._step_all(14)
         forced = Revision.objects.filter(pk__gt=first, cause="limit", state="applied")
         self.figures["sessions folded with the broker down"] = forced.values("session").distinct().count()
         self.figures["retries with the broker down"] = sum(client.retries for client in self.clients) - retries

@@ -11,7 +11,6 @@ from tests.standin import Agent, Broken, Call, Refused, Reply
 from tests.standin.script import Request
 
 PROTOCOLS = ("anthropic", "anthropic", "chat", "responses")
-LINES = 100  # of a result; a longer one could be misjudged by more than the margin that a small window leaves
 PATIENCE = 180  # seconds that one request may go on failing
 
 
@@ -30,6 +29,7 @@ class Model:
         self.random = random.Random(seed)
         self.topics = itertools.count()
         self.forwarded = defaultdict(list)  # by the client's key
+        self.lines = 100
 
     def __call__(self, request):
         key = request.headers.get("x-api-key") or request.headers["authorization"].split()[-1]
@@ -41,7 +41,7 @@ class Model:
         if luck < 0.25 and "context_search" in request.tools:
             return Reply(thinking=f"Where was {topic}?", calls=[Call("context_search", {"query": "line 7:"})])
         return Reply(
-            f"On to {topic}.", thinking=f"I need {topic}.", calls=[Call("run", {"lines": LINES, "topic": topic})]
+            f"On to {topic}.", thinking=f"I need {topic}.", calls=[Call("run", {"lines": self.lines, "topic": topic})]
         )
 
 

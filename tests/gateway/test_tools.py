@@ -260,3 +260,17 @@ def test_a_release_ends_the_back_off(agent, provider, user, policy):
     provider.script(step(1_700), step(1, "tiny"), *(step(1) for _ in range(9)), release, *(step(1) for _ in range(6)))
     agent.say("Work.")
     assert reminded_at(provider) == [3, 9, 15]
+
+
+@pytest.mark.parametrize("protocol", ["anthropic", "chat", "responses"])
+def test_a_result_that_takes_the_prompt_past_the_limit_is_folded_for(protocol, make_agent, provider, policy, user):
+    policy(trigger_tokens=10**6)
+    agent = make_agent(protocol)
+    turn(agent, provider, steps=10, topic="early")
+    window = round(provider.last.tokens * 1.03)
+    policy(window=window + provider.last.body.get("max_tokens", 0))
+    provider.script(Reply(calls=[Call("context_expand", {"id": "T3"})]), "Read again.")
+    assert agent.say("Look at the first output.") == "Read again."
+    assert "[fold-index]" not in provider.requests[-2].text
+    assert "early0 line 99" in provider.last.results_of("context_expand")[0]
+    assert provider.last.tokens <= window and provider.refusals == []

@@ -76,7 +76,10 @@ def prepare_round(arrival: Arrival, sent: Sent, hidden: list[Message], clock: Cl
     history = sent.situation.surface.history
     with store.editing(sent.session_id) as state:
         branch = placement.branch_at(state, sent.branch, history)
-        if not schedule.must_force(plans.apply_due(state, branch, arrival.caller, clock())):
+        situation = plans.apply_due(state, branch, arrival.caller, clock())
+        with_rounds = situation.surface.copy()
+        with_rounds.hide(hidden)
+        if not schedule.must_force(situation.on(with_rounds)):
             return _seal(state, branch, arrival, Purpose.ROUND, hidden, clock())
     _shrink(arrival, sent.session_id, branch.number, clock)
     with store.editing(sent.session_id) as state:
