@@ -15,7 +15,7 @@ from sessions.engine.index.actions import Edit, file_name
 from sessions.engine.index.gaps import outcome
 from sessions.engine.index.listings import distinct_lines
 from sessions.engine.index.lookback import STEPS, Call, Lookback
-from sessions.engine.index.part_texts import Extracts
+from sessions.engine.index.part_texts import Extract, Extracts
 from sessions.engine.index.sources import Source, Text, texts_of
 
 # About how many facts later steps relied on, in 100,000 tokens of each source, in model-labelled recordings.
@@ -27,20 +27,21 @@ WORTH: dict[Source, float] = {
     "outside": 12,
     "written": 6,  # 3 for its facts, and as much again because later edits must quote it
     "read": 5,
+    "verdict": 3,
     "output": 2,
 }
 HALF_LIFE = 80  # steps after which a text is half as likely to be needed, in the same recordings
-SIZE_POWER = 0.25  # and a token of a text 16 times as long is half as likely
-USUAL_CHARS = 4_000
 LABEL_CHARS = 40  # which say nothing, so that a call with next to no text is worth next to nothing
-LEAST_VALUE = 1.5  # below this, carrying a text costs more than fetching it back would
+LEAST_VALUE = 2.0  # below this, carrying a text costs more than fetching it back would
 MOSTLY = 0.75  # of a text's lines; if so many are shown elsewhere, it is a repeat
 CHARS_PER_TOKEN = 8  # more than any real text has, so that one which cannot fit is not counted
 TICKET = re.compile(r"(?<![\w>&.-])(?:[A-Za-z]{2,10}-\w*\d\w*|\d{2,7})\b")  # 142 or PAY-142, but not `head -20`
-# Commands that may change a file which they name. Leaving a text out is always safe, so this errs that way.
-CHANGES_FILE = re.compile(
-    r"\b(?:sed -i|perl -\w*i|mv |cp |rm |tee |git (?:checkout|restore)|write|open\()|[^2]> ?[^\s&]"
+# Commands that may change a file which they name. Leaving a text out is always safe, so these err that way.
+CHANGES_FILES = re.compile(
+    r"(?:^|[;&|]|xargs|-exec)\s*(?:sed -i|perl -\w*i|mv|cp|rm|tee|git (?:checkout|restore|mv|rm))\b|[.\s]write\w*\(",
+    re.MULTILINE,
 )
+REDIRECT = re.compile(r"(?<![-=<])> ?['\"]?([\w./~-]+)")
 
 
 class Excerpt(Struct):
@@ -53,7 +54,7 @@ class Excerpt(Struct):
     def value(self) -> float:
         chars = len(self.text.text) + len(self.text.arguments) + LABEL_CHARS
         worth = WORTH[self.source] * (1 - LABEL_CHARS / chars)
-        return float(worth * 0.5 ** (self.age / HALF_LIFE) / (chars / USUAL_CHARS) ** SIZE_POWER)
+        return float(worth * 0.5 ** (self.age / HALF_LIFE))
 
 
 class Quote(Struct, eq=False):
@@ -80,12 +81,16 @@ def choose(situation: Situation, lookback: Lookback, extracts: Extracts, history
     _weigh_returns(found, situation.surface.ledger.covered)
     shown = distinct_lines(history.split("\n")).union(*(each.text.lines for each in found if not each.call.folded))
     least = LEAST_VALUE / budgets(situation).detail
-    changers = [call for call in lookback.calls if _may_change_files(call)]
+    edits = [(call.item, edit) for call in lookback.calls if not call.failed for edit in call.action.edits]
+    commands = [(call.item, text) for call in lookback.calls if (text := extracts.once(_changed_by, call.request))]
     chosen: list[Quote] = []
     for each in sorted((each for each in _latest(found) if each.value >= least), key=lambda each: -each.value):
         if len(each.text.text) > tokens * CHARS_PER_TOKEN or _repeats(each.text, shown):
             continue
-        if not (line := _quote(each, [call for call in changers if call.item > each.call.item])):
+        if each.text.path and any(item > each.call.item and _name(each) in text for item, text in commands):
+            continue
+        later = [(item, edit) for item, edit in edits if item > each.call.item and _bears_on(each.text, edit)]
+        if not (line := _quote(each, later)):
             continue
         quote = Quote(each, line, extracts.count(f"{line}\n"), distinct_lines(line.split("\n")))
         of_file = [other for other in chosen if other.path == quote.path]
@@ -134,7 +139,11 @@ def _weigh_returns(found: Sequence[Excerpt], covered: Set[int]) -> None:
             folded_before |= each.text.lines
             if each.source == "fetched":
                 each.source = "read"
-        elif each.source != "output" and not each.call.action.edits and _repeats(each.text, folded_before):
+        elif (
+            each.source not in ("verdict", "output")
+            and not each.call.action.edits
+            and _repeats(each.text, folded_before)
+        ):
             each.source = "fetched"
 
 
@@ -163,24 +172,22 @@ def _name(each: Excerpt) -> str:
     return file_name(each.text.path)
 
 
-def _may_change_files(call: Call) -> bool:
-    if call.action.targets:
-        return bool(call.action.edits) and not call.failed
-    return bool(CHANGES_FILE.search(call.action.command))
+def _changed_by(extracts: Extracts, request: Extract) -> str:
+    """The part of a shell command that holds the name of any file which it may change."""
+    command = "" if request.action.targets else request.action.shell_command
+    return command if CHANGES_FILES.search(command) else " ".join(REDIRECT.findall(command))
 
 
-def _quote(each: Excerpt, later: Sequence[Call]) -> str:
-    """As the `later` calls left it. Nothing, if they may have changed its file in a way that is not known."""
+def _quote(each: Excerpt, edits: Sequence[tuple[int, Edit]]) -> str:
+    """As these later edits, each with its item, left it. Nothing, if one replaced its file."""
     call = each.call
     text = each.text
-    edits = [(other.item, edit) for other in later for edit in other.action.edits if _bears_on(text, edit)]
     if not text.path:
         printed = text.text
         for item, edit in edits:
             printed = _without_replaced(printed, item, edit)
         return f"{call.label} {fence(text.arguments)}{outcome(call)}" + f" gave {fence(printed)}" * bool(printed)
-    by_command = any(_name(each) in other.action.command for other in later if not other.action.targets)
-    if by_command or not text.text or any(edit.whole or edit.deletes or edit.moved_to for _, edit in edits):
+    if not text.text or any(edit.whole or edit.deletes or edit.moved_to for _, edit in edits):
         return ""
     current = text.text
     applied = []

@@ -21,7 +21,8 @@ Source = Literal[
     "outside",  # issues, reviews, pages, MCP servers, and what another agent was asked
     "written",  # code that the agent wrote
     "read",  # and that it read
-    "output",  # of searches and other commands
+    "verdict",  # of a command that failed, or that printed little
+    "output",  # of any other search or command
 ]
 
 DOCUMENT = re.compile(r"\.(?:md|mdx|markdown|txt|rst|adoc|org)$", re.IGNORECASE)
@@ -29,6 +30,7 @@ PLAN_FILE = re.compile(r"\.claude[/\\]plans[/\\]")
 NETWORK = re.compile(r"(?:^|[\s;&|(])(?:gh|glab|curl|wget|jira|bd|linear) ")
 # The arguments of tools that search the workspace, read a running command's output, or keep the task list.
 LOCAL_KEYS = {"pattern", "session_id", "cell_id", "status", "taskId", "subject"}
+VERDICT_CHARS = 1_500  # about a screen
 
 
 class Text(Struct, frozen=True):
@@ -54,7 +56,10 @@ def texts_of(extracts: Extracts, request: Extract, output: Extract) -> list[Text
         text, numbers = without_numbers(printed)
         return [Text(_of_file(action.printed, "read"), text, _lines(text), action.printed, numbers)]
     arguments = _arguments(action)
-    return [Text(_source(request), printed, _lines(f"{arguments}\n{printed}"), arguments=arguments)]
+    source = _source(request)
+    if source == "output" and (output.failed or len(printed) < VERDICT_CHARS):
+        source = "verdict"
+    return [Text(source, printed, _lines(f"{arguments}\n{printed}"), arguments=arguments)]
 
 
 def _written(action: Action) -> list[Text]:

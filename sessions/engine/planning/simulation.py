@@ -38,6 +38,8 @@ class Recording(Struct, kw_only=True, dict=True):
     caches: bool = True
     long_lives: bool = False  # the provider can cache for an hour
     binds: bool = False
+    safeguards: bool = False
+    system_needs_reply: bool = False
     scale: float = 1.0  # the provider's tokens to one of ours
     tools_tokens: int = 0  # what declaring the context tools adds to each prompt
 
@@ -173,7 +175,8 @@ class Replay:
         recording = self.recording
         return Situation(
             surface=self.surface, policy=self.policy, bounds=recording.bounds, thresholds=self.thresholds,
-            meter=self.meter, prices=recording.prices, now=now,
+            meter=self.meter, prices=recording.prices, now=now, safeguards=recording.safeguards,
+            system_needs_reply=recording.system_needs_reply,
         )  # fmt: skip
 
     def _wait(self) -> None:

@@ -104,6 +104,8 @@ def recordings(session: Session, draft: Draft | None = None) -> list[Recording]:
                 caches=meter.caches or not known,
                 long_lives=meter.long_lives or route.model.startswith("claude-"),
                 binds=route.binds,
+                safeguards=situation.safeguards,
+                system_needs_reply=situation.system_needs_reply,
                 scale=scale,
                 tools_tokens=requests.context_tools(snapshot.protocol).tokens,
             )
