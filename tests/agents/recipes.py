@@ -26,6 +26,7 @@ class Recipe:
     flavour: str = "openai"
     scale: int = 4
     window: int = WINDOW
+    merely_read: bool = False  # it has no tool for skills, so one stays as sent only for that turn
     version: str = ""  # where two of one agent are installed
 
     @property
@@ -81,7 +82,7 @@ def opencode(model, endpoint=None, **options):
         ["run", "-m", model],
         ["run", "-m", model, "-c"],
         lambda name: Call("read", {"filePath": name}),
-        Reply(thinking="Load it.", calls=[Call("read", {"filePath": ".agents/skills/tidy/SKILL.md"})]),
+        Reply(thinking="Load it.", calls=[Call("skill", {"name": "tidy"})]),
         has_skill,
         keys | {f"OPENCODE_DISABLE_{name}": "1" for name in ("AUTOUPDATE", "MODELS_FETCH")},
         {SKILL_PATH: SKILL, ".config/opencode/opencode.json": json.dumps(config)},
@@ -111,6 +112,7 @@ def pi(model, endpoint=None, **options):
         has_skill,
         keys | {"PI_OFFLINE": "1", "PI_TELEMETRY": "0"},
         {SKILL_PATH: SKILL, ".pi/agent/models.json": json.dumps({"providers": {provider: declared}})},
+        merely_read=True,
         **options,
     )
 

@@ -1,6 +1,7 @@
 """Each real agent, in a network namespace with only loopback, an empty environment and a new home."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.agents.background import STARTS
 from tests.agents.conftest import CACHE
 from tests.agents.recipes import RECIPES
 from tests.agents.scenes import SCENES
@@ -38,6 +40,20 @@ def test_a_long_session_with_a_resume(install, name):
 @pytest.mark.parametrize("name", SCENES)
 def test_what_the_user_said_in_a_terminal_outlives_two_folds(install, name):
     assert isolated(install(SCENES[name].recipe.agent), "dialogue", name) == 0
+
+
+@pytest.mark.parametrize("name", STARTS)
+def test_a_background_command_is_listed_after_folds_until_it_ends(install, name):
+    programs = str(install(RECIPES[name].package))
+    if name == "dsh":
+        sandbox = shutil.which("bwrap") or pytest.skip("DSH runs no command without a sandbox: install bubblewrap")
+        programs += f":{Path(sandbox).parent}"
+    assert isolated(programs, "background", name) == 0
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_a_model_can_search_what_its_agent_compacted_away(install, agent):
+    assert isolated(install(agent), "compaction", agent) == 0
 
 
 @pytest.mark.parametrize("agent", AGENTS)

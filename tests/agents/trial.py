@@ -13,9 +13,10 @@ from tests.agents.recipes import RECIPES
 from tests.standin import Call, Provider, Reply, Status
 
 RULE = "Never rename the zebra module."
+RESUME = "Read the rest."
 STEPS, LINES = 7, 400  # before the resume and after it; each step's output is about 4,000 tokens
 FOLD_AFTER = 15_000  # tokens beyond the agent's first request
-POLICY = {"timing": "threshold", "keep_recent": 4, "keep_recent_tokens": 0, "min_fold_messages": 2}
+POLICY = {"keep_recent": 4, "keep_recent_tokens": 0, "min_fold_messages": 2}
 POLICY |= {"min_fold_tokens": 1_000, "release_at_once": True, "notice_min_tokens": 1_000}
 HOME = Path.home()
 
@@ -108,10 +109,11 @@ def check(recipe, model, provider):
     assert applied.count("fold") >= 2 and "release" in applied, applied
     assert not Event.objects.filter(kind__in=("error", "archive-failed", "passed-through")).exists()
     assert not any("bulky line 200:" in request.text for request in model.requests[4:])
-    assert "early1 line 399:" not in model.requests[-3].text
+    assert not any("early1 line 399:" in result for result in model.requests[-3].results.values())
     assert "early1 line 399:" in model.requests[-2].results_of("context_expand")[-1]
     assert all(RULE in request.text for request in model.requests), "the project's instructions were lost"
-    assert all(map(recipe.loaded, model.requests[1:])), [recipe.loaded(request) for request in model.requests]
+    holders = [request for request in model.requests[1:] if not (recipe.merely_read and RESUME in request.text)]
+    assert all(map(recipe.loaded, holders)), [recipe.loaded(request) for request in model.requests]
     assert session.unfolded > recipe.window, "the history never outgrew the window, so nothing would have compacted"
     assert not snapshots.snapshot(session.pk).surface.ledger.edits, "the agent pruned by itself"
     assert not any("early0" in request.text for request in model.others), "the agent compacted by itself"
@@ -153,7 +155,7 @@ def main(name):
         try:
             assert "The first half is done." in run(recipe, recipe.start, env, "Read the logs.")
             resume = [arg.replace("{session}", Session.objects.get().key) for arg in recipe.resume]
-            assert "All of it is done." in run(recipe, resume, env, "Read the rest.")
+            assert "All of it is done." in run(recipe, resume, env, RESUME)
             check(recipe, model, provider)
         except AssertionError:
             for request in provider.requests:
