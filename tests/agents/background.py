@@ -49,7 +49,8 @@ class Model:
 
     def _part(self):
         request = yield
-        set_policy(self.user, request.tokens, self.recipe.scale)
+        set_policy(self.user, request.tokens, self.recipe.scale, index_tokens=2_000)
+        yield Reply(calls=[self.recipe.read("nothing")])  # the first step is never folded
         for name in ("heron", "owl"):
             request = yield Reply(calls=[self.start(waiting_for(name))])
             named = re.findall(self.id_pattern, "\n".join(piece.text for piece in request.fresh))
@@ -58,7 +59,7 @@ class Model:
             for step in range(MOST_STEPS):
                 before = request
                 request = yield read_log(self.recipe, f"part{fold}-{step}")
-                if request.tokens < before.tokens:
+                if before.results.keys() - request.results.keys():
                     self.folded.append(request)
                     break
             (HOME / "project/owl").touch()
