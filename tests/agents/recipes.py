@@ -26,7 +26,7 @@ class Recipe:
     flavour: str = "openai"
     scale: int = 4
     window: int = WINDOW
-    merely_read: bool = False  # it has no tool for skills, so one stays as sent only for that turn
+    merely_read: bool = False  # a skill that a file tool loads stays as sent only for that turn
     version: str = ""  # where two of one agent are installed
 
     @property
@@ -82,10 +82,11 @@ def opencode(model, endpoint=None, **options):
         ["run", "-m", model],
         ["run", "-m", model, "-c"],
         lambda name: Call("read", {"filePath": name}),
-        Reply(thinking="Load it.", calls=[Call("skill", {"name": "tidy"})]),
+        Reply(thinking="Load it.", calls=[Call("read", {"filePath": ".agents/skills/tidy/SKILL.md"})]),
         has_skill,
         keys | {f"OPENCODE_DISABLE_{name}": "1" for name in ("AUTOUPDATE", "MODELS_FETCH")},
         {SKILL_PATH: SKILL, ".config/opencode/opencode.json": json.dumps(config)},
+        merely_read=True,  # its skill tool needs ripgrep
         **options,
     )
 
@@ -95,6 +96,7 @@ def opencode2(model, endpoint=None, **options):
         opencode(model, endpoint, **options),
         read=lambda name: Call("read", {"path": name}),
         load=Reply(thinking="Load it.", calls=[Call("skill", {"id": "tidy"})]),
+        merely_read=False,
         version="2",
     )
 
