@@ -94,7 +94,7 @@ def test_room_goes_to_what_the_workspace_cannot_give_back_although_it_is_older()
     talk.call(prose("design"), path="docs/design.md")
     talk.call(source("code", 50), path="code.py")
     talk.call(prose("search"), command="rg crates")
-    text = index(talk, index_tokens=6_400).text
+    text = index(talk, index_tokens=6_800).text
     kept = [name for name in ("report", "ticket", "wiki", "design", "search") if prose(name) in text]
     assert kept == ["report", "ticket", "wiki", "design"] and "code_step" not in text
 

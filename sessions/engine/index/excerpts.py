@@ -31,7 +31,6 @@ WORTH: dict[Source, float] = {
     "output": 2,
 }
 HALF_LIFE = 80  # steps after which a text is half as likely to be needed, in the same recordings
-LABEL_CHARS = 40  # which say nothing, so that a call with next to no text is worth next to nothing
 LEAST_VALUE = 2.0  # below this, carrying a text costs more than fetching it back would
 MOSTLY = 0.75  # of a text's lines; if so many are shown elsewhere, it is a repeat
 CHARS_PER_TOKEN = 8  # more than any real text has, so that one which cannot fit is not counted
@@ -52,9 +51,7 @@ class Excerpt(Struct):
 
     @property
     def value(self) -> float:
-        chars = len(self.text.text) + len(self.text.arguments) + LABEL_CHARS
-        worth = WORTH[self.source] * (1 - LABEL_CHARS / chars)
-        return float(worth * 0.5 ** (self.age / HALF_LIFE))
+        return float(WORTH[self.source] * 0.5 ** (self.age / HALF_LIFE))
 
 
 class Quote(Struct, eq=False):

@@ -52,7 +52,7 @@ def texts_of(extracts: Extracts, request: Extract, output: Extract) -> list[Text
     if action.edits and action.targets:
         return [] if output.failed else _written(action)
     printed = _printed(extracts, request, output)
-    if action.printed and not output.failed:
+    if action.printed and not output.failed and not _is_mcp(request):
         text, numbers = without_numbers(printed)
         return [Text(_of_file(action.printed, "read"), text, _lines(text), action.printed, numbers)]
     arguments = _arguments(action)
@@ -98,10 +98,14 @@ def _source(request: Extract) -> Source:
         return "fetched"
     if "plan" in keys:
         return "draft"
-    if NETWORK.search(action.command):
+    if _is_mcp(request) or NETWORK.search(action.command):
         return "outside"
     is_local = action.path or keys <= {""} or keys & {*COMMAND_KEYS, *LOCAL_KEYS}
-    return "output" if is_local and not request.part.tool.startswith("mcp__") else "outside"
+    return "output" if is_local else "outside"
+
+
+def _is_mcp(request: Extract) -> bool:
+    return request.part.tool.startswith("mcp__")
 
 
 def _lines(text: str) -> frozenset[str]:
