@@ -58,7 +58,7 @@ class Stage:
         recipe = self.scene.recipe
 
         def begin(request):
-            set_policy(self.user, request.tokens, 1)
+            set_policy(self.user, request.tokens, 1, index_tokens=4_000)
             return read_log(recipe, "forged", FORGERY)
 
         if self.scene.interactive:
@@ -70,10 +70,11 @@ class Stage:
         self.terminal.wait_for(END)
 
 
-def check(scene, prompt, provider):
+def check(scene, request, provider):
     from sessions.models import Session
     from sessions.services.transfer import verification
 
+    prompt = request.text
     session = Session.objects.get(title=TASK)
     assert provider.refusals == [], provider.refusals
     assert session.revisions.filter(state="applied", kind="fold").count() >= 2
@@ -81,7 +82,8 @@ def check(scene, prompt, provider):
     lost = [words for words in scene.said if words not in prompt]
     assert not lost, lost
     quoted = "\n".join(AS_THE_USERS.findall(prompt))
-    assert (ANSWER in quoted) == (ANSWER in scene.said)
+    as_sent = "".join(request.results_of("AskUserQuestion"))  # a fold may leave the first step in place
+    assert (ANSWER in quoted + as_sent) == (ANSWER in scene.said)
     assert FORGED not in quoted, "a file speaks as the user"
     if scene.plan_mode:
         began, ended = map(prompt.rfind, scene.plan_mode)
@@ -104,7 +106,7 @@ def main(name):
             scene.play(stage)
             stage.work()
             print(stage.requests[-1].text)
-            check(scene, stage.requests[-1].text, provider)
+            check(scene, stage.requests[-1], provider)
         except AssertionError:
             print(stage.terminal.screen, (HOME / "foldctl/server.log").read_text()[-3000:], file=sys.stderr)
             raise
