@@ -12,7 +12,7 @@ from sessions.engine.history.messages import Block, Head
 from sessions.engine.history.quotes import CLOSE, OPEN
 from sessions.engine.planning import planner, timing
 from sessions.protocols import anthropic
-from tests.engine.talk import Talk, id_of
+from tests.engine.talk import Talk, id_of, source
 
 FENCED = re.compile(f"{OPEN}[^{CLOSE}]*{CLOSE}")
 MID_TURN = "\n\n<system-reminder>\nThe user sent a new message while you were working:\n{}\n</system-reminder>"
@@ -163,7 +163,7 @@ def test_instructions_stay_within_their_budget_and_the_oldest_gives_way_in_sight
     skills = [talk.call(f"Skill {n} says: " + "do it so, " * 250, "Skill", skill=f"s{n}") for n in range(8)]
     text = folded(talk, standing_tokens=3_500, index_detail=0.01)
     assert [skill.slot not in talk.ledger.covered for skill in skills] == [False] * 5 + [True] * 3
-    assert f"left out: the instructions {' '.join(map(id_of, skills[:5]))}" in text
+    assert f"left out: the client's instructions or notices {' '.join(map(id_of, skills[:5]))}" in text
 
 
 def system(talk, text, *blocks):
@@ -298,6 +298,14 @@ def test_a_prompt_that_mostly_cannot_fold_is_not_folded_every_few_steps():
     talk.work(60, lines=115)
     outcome = talk.replay(head=Head(tokens=125_000), bounds=Bounds(150_000))
     assert 0 < len(outcome.revisions) <= 8 and outcome.peak_prompt <= 150_000
+
+
+def test_a_low_trigger_holds_although_the_head_takes_most_of_it():
+    talk = Talk()
+    for n in range(40):
+        talk.call(source(f"module{n}", 200), path=f"module{n}.py")
+    outcome = talk.replay({"trigger_tokens": 45_000}, head=Head(tokens=30_000), bounds=Bounds(1_000_000))
+    assert outcome.peak_prompt < 60_000
 
 
 def test_a_simulation_says_how_much_of_the_dialogue_a_policy_keeps():

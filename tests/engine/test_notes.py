@@ -39,8 +39,26 @@ def test_a_file_is_quoted_whole_without_line_numbers_and_only_from_its_latest_re
     talk = Talk()
     first, second = (talk.call(numbered(source("relay")), path="src/relay.py") for _ in range(2))
     text = index(talk).text
-    assert re.search(f"### {OPEN}src/relay.py{CLOSE}\n{id_of(second)} tool [^{OPEN}]*lines 1-36: ", text)
+    assert re.search(f"### {OPEN}src/relay.py{CLOSE}\n{id_of(second)} tool [^{OPEN}]*: ", text)
     assert text.count(source("relay").strip()) == 1 and id_of(first) not in text
+
+
+def test_a_file_is_quoted_once_with_its_edits_under_the_path_that_its_calls_prove():
+    talk = Talk()
+    read = talk.call('{\n "dim": 1,\n "muted": 2\n}', cmd="sed -n '40,43p' dark.json", workdir="/work")
+    edit = talk.call(path="/work/dark.json", old='"dim": 1', new='"dim": 3')
+    excerpts = section(index(talk), "Excerpts of files")
+    assert FENCED.findall(excerpts) == ["/work/dark.json", '{\n "dim": 3,\n "muted": 2\n}']
+    assert re.search(f"{id_of(read)} .*from line 40 as it then was, with your edits T{edit.parts[0].item} ", excerpts)
+
+
+def test_a_stretch_that_an_edit_replaced_in_part_goes_whole():
+    talk = Talk()
+    old = "for crate in crates_of_the_hall:\n    if crate.is_fragile_and_heavy:\n        continue"
+    talk.call(f"{source('move', 1)}\n{old}", path="move.py")
+    edit = talk.call(path="move.py", old=f"{old}\n    load(crate)", new="load_all_the_crates_at_once()")
+    marker = f"… (lines that T{edit.parts[0].item} may have replaced)"
+    assert f"{source('move', 1)}\n{marker}" in FENCED.findall(index(talk).text)
 
 
 def test_dates_are_not_taken_for_line_numbers():
@@ -175,7 +193,7 @@ def test_commits_issues_and_pull_requests_are_listed_in_the_words_that_their_cal
     talk.call("[main 1234567] An example", path="docs/how-to-commit.txt")
     for _ in range(2):
         talk.work(250, lines=1)
-        assert FENCED.findall(section(index(talk), "commit or create printed")) == [
+        assert FENCED.findall(section(index(talk), "as your calls printed them")) == [
             "[main 9f3ac21] Port the lexer",
             "https://forge.example/shop/cart/pull/64",
             "https://forge.example/shop/cart/issues/65",
@@ -193,7 +211,7 @@ def test_the_open_task_list_and_the_files_in_use_are_named():
     talk.add("user", Block("result", "Done.", "script"))
     fold = index(talk)
     assert "1. [done] Port the lexer\n2. [pending] Write docs" in fold.text
-    assert FENCED.findall(section(fold, "read or edit, by folder")) == ["src/", "parser.py, lexer.py"]
+    assert FENCED.findall(section(fold, "read or edited, by folder")) == ["src/", "parser.py, lexer.py"]
 
 
 def test_a_task_list_kept_by_one_call_for_each_task_is_put_together_and_goes_when_finished():

@@ -24,7 +24,7 @@ class Budgets(Struct, frozen=True):
     index: int  # the most that a working index takes
     notes: int  # and its notes
     standing: int  # the most that instructions and system messages hold on to
-    detail: float  # how readily it takes a name or an excerpt
+    detail: float  # how readily it takes an excerpt
     tail: int  # the most that `keep_recent` holds back from an economic fold
     least: int  # the smallest saving that is worth one
     dialogue_share: float
@@ -34,13 +34,16 @@ class Budgets(Struct, frozen=True):
         return int(self.index * self.dialogue_share)
 
 
+def ceiling(situation: Situation) -> float:
+    """The limit, or less for a low trigger: an index must not fill the prompt back up to that."""
+    return min(situation.thresholds.limit or math.inf, situation.thresholds.trigger / USUAL_TRIGGER)
+
+
 def budgets(situation: Situation) -> Budgets:
     policy = situation.policy
     limit = situation.thresholds.limit
     scale = situation.meter.scale
-    # A low trigger counts as a low limit, or an index could fill the prompt back up to it.
-    ceiling = min(limit or math.inf, situation.thresholds.trigger / USUAL_TRIGGER)
-    room = max(0, ceiling / scale - situation.surface.fixed)
+    room = max(0, ceiling(situation) / scale - situation.surface.fixed)
     read, write = cache_prices(situation)
     # Where tokens are dear, so is the extra request that fetches one back: detail gives way slowly.
     thrift = min(1, USUAL_CARRY / (read * STAY + write or 1)) ** 0.125

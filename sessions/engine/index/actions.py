@@ -1,6 +1,7 @@
 """What a call did, told from the shape of its arguments and never from the tool's name."""
 
 import json
+import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -21,6 +22,7 @@ SHOWS_FILE = re.compile(
     r"(?:cd \S+ && )?(?:cat|nl|sed -n|head|tail|bat|open|type|Get-Content)(?: +(?:-\S+|['\"]?[\d,;p$]+['\"]?))*"
     r" +['\"]?(?P<file>[\w./@~\\:+-]+)['\"]?(?: *\| *(?:sed -n|head|tail)[^|;&>]*)?"
 )
+FOLDER_CHANGE = re.compile(r"cd (\S{1,200}) && ")
 OLD_KEY = re.compile(r"old|search|find|original", re.IGNORECASE)
 NEW_KEY = re.compile(r"new|replace", re.IGNORECASE)
 ADDED_KEY = re.compile(r"new|insert|code|text$", re.IGNORECASE)
@@ -60,9 +62,13 @@ class Edit(Struct, frozen=True, dict=True):
         return distinct_lines(self.old.split("\n"))
 
     @cached_property
+    def old_lines(self) -> set[str]:
+        return set(map(str.strip, self.old.split("\n")))
+
+    @cached_property
     def removed(self) -> set[str]:
         """The lines that it takes out. Short ones count only where it takes out no others."""
-        lines = set(map(str.strip, self.old.split("\n"))).difference(map(str.strip, self.new.split("\n")))
+        lines = self.old_lines.difference(map(str.strip, self.new.split("\n")))
         return distinct_lines(lines) or {line for line in lines if any(map(str.isalnum, line))}
 
 
@@ -93,9 +99,16 @@ class Action(Struct, frozen=True, dict=True):
     def targets(self) -> list[str]:
         """The files that it is plainly there to read or edit. What a shell command does besides is not known."""
         if self.printed:
-            return [self.printed]
+            return [self._in_its_folder(self.printed)]
         patches = any(value.lstrip().startswith("*** Begin Patch") for _, value in self.arguments)
         return self.files if self.edits and (self.path or patches) else []
+
+    def _in_its_folder(self, path: str) -> str:
+        """A relative path, in the folder that the call names for itself."""
+        folders = [value for key, value in self.arguments if FOLDER_KEY.search(key)]
+        if changed := FOLDER_CHANGE.match(self.shell_command):
+            folders.append(changed[1].strip("'\""))
+        return path if path.startswith("~") or ":" in path else posixpath.join("", *folders, path)
 
     @property
     def text(self) -> str:

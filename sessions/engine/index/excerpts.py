@@ -55,17 +55,40 @@ class Excerpt(Struct):
 
 
 class Quote(Struct, eq=False):
-    excerpt: Excerpt
-    line: str  # as the notes show it
-    tokens: int
-    lines: set[str]
+    """An excerpt as the notes show it."""
 
-    @property
-    def path(self) -> str:
-        return self.excerpt.text.path
+    item: int
+    path: str
+    text: str
+    lines: Set[str]  # the distinct ones
+    applied: Set[int] = frozenset()  # the items of the later edits that it has taken in
+    tokens: int = 0
+
+    def absorbs(self, other: "Quote") -> bool:
+        """Whether it has the other's text, which is then needless."""
+        same_file = bool(self.path) and file_name(self.path) == file_name(other.path)
+        return same_file and (other.item in self.applied or _repeats(other.lines, self.lines))
 
 
-def choose(situation: Situation, lookback: Lookback, extracts: Extracts, history: str, tokens: int) -> list[str]:
+class Changes:
+    """What the calls before the cut did to files. The tail tells of later changes itself."""
+
+    def __init__(self, calls: Iterable[Call], extracts: Extracts) -> None:
+        calls = [call for call in calls if call.before_cut]
+        self._edits = [(call.item, edit) for call in calls if not call.failed for edit in call.action.edits]
+        self._commands = [(call.item, text) for call in calls if (text := extracts.once(_changed_by, call.request))]
+
+    def edits_after(self, each: Excerpt) -> list[tuple[int, Edit]]:
+        """With their items: those of its file, or of a file that a command or its output names."""
+        return [(item, edit) for item, edit in self._edits if item > each.call.item and _bears_on(each.text, edit)]
+
+    def may_have_replaced(self, each: Excerpt) -> bool:
+        """Whether its file may have changed since in a way that cannot be followed."""
+        by_command = any(item > each.call.item and _name(each) in text for item, text in self._commands)
+        return by_command or any(edit.whole or edit.deletes or edit.moved_to for _, edit in self.edits_after(each))
+
+
+def choose(situation: Situation, lookback: Lookback, extracts: Extracts, history: str, tokens: int) -> list[Quote]:
     """The most valuable that fit, oldest first. `history` is the rest of the index, which they do not repeat."""
     released = situation.surface.ledger.released.keys() | situation.queued
     found = [
@@ -78,37 +101,27 @@ def choose(situation: Situation, lookback: Lookback, extracts: Extracts, history
     _weigh_returns(found, situation.surface.ledger.covered)
     shown = distinct_lines(history.split("\n")).union(*(each.text.lines for each in found if not each.call.folded))
     least = LEAST_VALUE / budgets(situation).detail
-    edits = [(call.item, edit) for call in lookback.calls if not call.failed for edit in call.action.edits]
-    commands = [(call.item, text) for call in lookback.calls if (text := extracts.once(_changed_by, call.request))]
+    changes = Changes(lookback.calls, extracts)
     chosen: list[Quote] = []
     for each in sorted((each for each in _latest(found) if each.value >= least), key=lambda each: -each.value):
-        if len(each.text.text) > tokens * CHARS_PER_TOKEN or _repeats(each.text, shown):
+        if len(each.text.text) > tokens * CHARS_PER_TOKEN or _repeats(each.text.lines, shown):
             continue
-        if each.text.path and any(item > each.call.item and _name(each) in text for item, text in commands):
+        quote = _quote_file(each, changes) if each.text.path else _quote_call(each, changes)
+        if not quote or any(other.absorbs(quote) for other in chosen):
             continue
-        later = [(item, edit) for item, edit in edits if item > each.call.item and _bears_on(each.text, edit)]
-        if not (line := _quote(each, later)):
-            continue
-        quote = Quote(each, line, extracts.count(f"{line}\n"), distinct_lines(line.split("\n")))
-        of_file = [other for other in chosen if other.path == quote.path]
-        heading = extracts.count(_heading(quote.path)) if quote.path and not of_file else 0
-        absorbed = [other for other in of_file if other.path and _repeats(other.excerpt.text, quote.lines)]
-        left = tokens - quote.tokens - heading + sum(other.tokens for other in absorbed)
+        quote.tokens = extracts.count(f"{quote.text}\n")
+        left = tokens - quote.tokens + sum(other.tokens for other in chosen if quote.absorbs(other))
+        if quote.path and all(other.path != quote.path for other in chosen):
+            left -= extracts.count(f"{heading(quote.path)}\n")
         if left >= 0:
             tokens = left
             shown |= quote.lines | each.text.lines
-            chosen = [*(other for other in chosen if other not in absorbed), quote]
-    return list(_by_file(chosen))
+            chosen = [*(other for other in chosen if not quote.absorbs(other)), quote]
+    return sorted(chosen, key=lambda quote: quote.item)
 
 
-def _by_file(chosen: Iterable[Quote]) -> Iterator[str]:
-    in_order = sorted(chosen, key=lambda quote: (quote.path, quote.excerpt.call.item))
-    for path, quotes in groupby(in_order, lambda quote: quote.path):
-        yield _heading(path) * bool(path) + "\n".join(quote.line for quote in quotes)
-
-
-def _heading(path: str) -> str:
-    return f"### {fence(path)}\n"
+def heading(path: str) -> str:
+    return f"### {fence(path)}"
 
 
 def _weigh_mentions(found: Sequence[Excerpt], lookback: Lookback, extracts: Extracts) -> None:
@@ -139,7 +152,7 @@ def _weigh_returns(found: Sequence[Excerpt], covered: Set[int]) -> None:
         elif (
             each.source not in ("verdict", "output")
             and not each.call.action.edits
-            and _repeats(each.text, folded_before)
+            and _repeats(each.text.lines, folded_before)
         ):
             each.source = "fetched"
 
@@ -154,15 +167,15 @@ def _latest(found: Sequence[Excerpt]) -> Iterator[Excerpt]:
             each.call.action.command if each.text.arguments else each.call.request.text,
             each.text.path,
         )
-        if each.call.folded and key not in calls and not _repeats(each.text, read[_name(each)]):
+        if each.call.folded and key not in calls and not _repeats(each.text.lines, read[_name(each)]):
             yield each
         calls.add(key)
         if each.text.path and not each.call.action.edits:
             read[_name(each)] |= each.text.lines
 
 
-def _repeats(text: Text, lines: Set[str]) -> bool:
-    return len(text.lines & lines) > MOSTLY * len(text.lines)
+def _repeats(lines: Set[str], others: Set[str]) -> bool:
+    return len(lines & others) > MOSTLY * len(lines)
 
 
 def _name(each: Excerpt) -> str:
@@ -175,33 +188,38 @@ def _changed_by(extracts: Extracts, request: Extract) -> str:
     return command if CHANGES_FILES.search(command) else " ".join(REDIRECT.findall(command))
 
 
-def _quote(each: Excerpt, edits: Sequence[tuple[int, Edit]]) -> str:
-    """As these later edits, each with its item, left it. Nothing, if one replaced its file."""
+def _quote_call(each: Excerpt, changes: Changes) -> Quote | None:
+    """Verbatim. Nothing, for the workspace's output where it shows lines that an edit has since taken out."""
     call = each.call
     text = each.text
-    if not text.path:
-        printed = text.text
-        for item, edit in edits:
-            printed = _without_replaced(printed, item, edit)
-        return f"{call.label} {fence(text.arguments)}{outcome(call)}" + f" gave {fence(printed)}" * bool(printed)
-    if not text.text or any(edit.whole or edit.deletes or edit.moved_to for _, edit in edits):
-        return ""
-    current = text.text
+    removed = (old for _, edit in changes.edits_after(each) for old in edit.removed)
+    if each.source in ("verdict", "output") and any(old in text.text for old in removed):
+        return None
+    output = f" gave {fence(text.text)}" if text.text else ""
+    return Quote(call.item, "", f"{call.label} {fence(text.arguments)}{outcome(call)}{output}", text.lines)
+
+
+def _quote_file(each: Excerpt, changes: Changes) -> Quote | None:
+    """As the later edits left it."""
+    current = each.text.text
+    if not current or changes.may_have_replaced(each):
+        return None
     applied = []
-    for item, edit in edits:
+    for item, edit in changes.edits_after(each):
         if edit.old and current.count(edit.old) == 1:
             current = current.replace(edit.old, edit.new)
-            applied.append(f"T{item}")
+            applied.append(item)
         else:
             current = _without_replaced(current, item, edit)
-    label = call.label
-    if call.action.edits:
+    label = each.call.label
+    if each.call.action.edits:
         label += ", its new text"
-    if text.numbers:
-        label += f", then lines {text.numbers[0]}-{text.numbers[-1]}"
+    if each.text.start > 1:
+        label += f", from line {each.text.start} as it then was"
     if applied:
-        label += f", with your edits {' '.join(dict.fromkeys(applied))} applied"
-    return f"{label}: {fence(current)}"
+        label += f", with your edits {' '.join(f'T{item}' for item in dict.fromkeys(applied))} applied"
+    lines = distinct_lines(current.split("\n"))
+    return Quote(each.call.item, each.text.path, f"{label}: {fence(current)}", lines, set(applied))
 
 
 def _bears_on(text: Text, edit: Edit) -> bool:
@@ -212,8 +230,14 @@ def _bears_on(text: Text, edit: Edit) -> bool:
 
 
 def _without_replaced(text: str, item: int, edit: Edit) -> str:
-    """Each run of lines that holds what the edit took out of its file becomes one line, `… see T12`."""
+    """Where the text has only part of what an edit replaced, that whole stretch becomes one line that says so."""
     if not (removed := [old for old in edit.removed if old in text]):
         return text
-    runs = groupby(text.split("\n"), lambda line: any(old in line for old in removed))
-    return "\n".join(f"… see T{item}" if is_removed else "\n".join(lines) for is_removed, lines in runs)
+
+    def is_removed(line: str) -> bool:
+        return any(old in line for old in removed)
+
+    runs = groupby(text.split("\n"), lambda line: line.strip() in edit.old_lines or is_removed(line))
+    stretches = (list(lines) for _, lines in runs)
+    marker = f"… (lines that T{item} may have replaced)"
+    return "\n".join(marker if any(map(is_removed, lines)) else "\n".join(lines) for lines in stretches)

@@ -8,13 +8,13 @@ from more_itertools import map_reduce, unique_everseen
 from sessions.engine.history import outcomes
 from sessions.engine.history.messages import Part
 from sessions.engine.history.quotes import fence, word
-from sessions.engine.index.actions import file_name
+from sessions.engine.index.actions import FOLDER_CHANGE, file_name
 from sessions.engine.index.lookback import Call
 
 COMMAND_CHARS = 80  # enough for a program, its verb and its first arguments
+FAILED_COMMAND_CHARS = 240  # more, since any part of it may be what failed
 NAMED_FILES = 6  # for each tool
 NAMED_COMMANDS = 3
-FOLDER_CHANGE = re.compile(r"cd \S{1,200} && ")
 # A search or a listing, perhaps through filters. It did nothing, so it is only counted.
 ONLY_LOOKS = re.compile(
     rf"(?:{FOLDER_CHANGE.pattern})?(?:rg|grep|find|ls|wc|nl|cat|sed -n|head|tail|git (?:log|status|diff|show)) "
@@ -43,7 +43,7 @@ def _calls_to(tool: str, parts: list[Part], known: Mapping[int, Call]) -> str:
     calls = [known[part.item] for part in parts if part.item in known]
     files = [f"{word(file_name(path))}{outcome(call)}" for call in calls for path in call.action.targets]
     commands = [
-        f"{opening(command, COMMAND_CHARS)}{outcome(call)}"
+        f"{opening(command, FAILED_COMMAND_CHARS if call.failed else COMMAND_CHARS)}{outcome(call)}"
         for call in calls
         if not call.action.targets and (command := call.action.shell_command) and not ONLY_LOOKS.fullmatch(command)
     ]

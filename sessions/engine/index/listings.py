@@ -13,8 +13,8 @@ def distinct_lines(lines: Iterable[str]) -> set[str]:
     return {line for line in map(str.strip, lines) if len(line) >= DISTINCT_LINE}
 
 
-def without_numbers(text: str) -> tuple[str, range | None]:
-    """The text without a tool's line numbers, which are a quarter of its tokens, and the lines that they named.
+def without_numbers(text: str) -> tuple[str, int]:
+    """The text without a tool's line numbers, which are a quarter of its tokens, and the first of them or 0.
 
     They stay unless nearly every line has one and they count up by one, as the numbers in data would not.
     """
@@ -23,6 +23,6 @@ def without_numbers(text: str) -> tuple[str, range | None]:
     numbers = [int(match[1]) for match in found if match]
     counts_up = all(after == before + 1 for before, after in pairwise(numbers))
     if len(numbers) < max(2, len(lines) - FRAME_LINES) or not counts_up:
-        return text, None
+        return text, 0
     bare = (line[match.end() :] if match else line for line, match in zip(lines, found, strict=True))
-    return "\n".join(bare), range(numbers[0], numbers[-1] + 1)
+    return "\n".join(bare), numbers[0]

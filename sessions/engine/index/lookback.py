@@ -27,6 +27,7 @@ class Call(Struct, gc=False):
     request: Extract
     age: int  # in steps
     folded: bool
+    before_cut: bool  # it is folded, or stays as sent among what is
     output: Extract | None = None
 
     @property
@@ -70,13 +71,16 @@ def look_back(situation: Situation, selection: Selection, extracts: Extracts) ->
     ages = _ages(line, situation.surface.ledger)
     messages = [message for message in line if message.seq in ages and not message.deleted]
     in_text = commands_in_text(line, extracts)
+    tail = {message.seq for message in selection.tail}
     calls: list[Call] = []
     waiting: dict[str, Call] = {}  # by call id; a command written as text has none, and waits under ""
     for message, parts in zip(messages, extracts.of(messages), strict=True):
         for extract in parts:
             part = extract.part
             if part.kind == "call" or (in_text and extract is parts[-1] and _is_command(extract)):
-                waiting[part.call] = Call(extract, ages[message.seq], message.slot in selection.slots)
+                waiting[part.call] = Call(
+                    extract, ages[message.seq], message.slot in selection.slots, message.seq not in tail
+                )
                 calls.append(waiting[part.call])
             elif part.call in waiting and (part.kind == "result" or message.role == "user"):
                 waiting.pop(part.call).output = extract

@@ -22,13 +22,11 @@ from sessions.engine.index.part_texts import Extracts
 OPENING = f"{OURS} Notes on the folded calls. The conversation goes on after them."
 RUNNING = "Started in the background, and no end has been reported"
 TASKS = "Your task list"
-CREATED = "What calls to commit or create printed"
+CREATED = "Commits, issues and pull requests, as your calls printed them"
 REPORTS = "Reports and unverified texts"
-FILES = "Files that your calls set out to read or edit, by folder"
-EXCERPTS = (
-    "Some calls in full, and then by file some of what you read or wrote. Each is as of its time, "
-    "and other changes may have followed. `… see T12` stands for lines that edit T12 took out"
-)
+FILES = "Files that you read or edited, by folder; what shell commands changed is not listed"
+CALLS = "Selected calls, oldest first, each as of its time"
+EXCERPTS = "Excerpts of files; other changes may have followed, and a line with only … parts two pieces"
 LIST_SHARE = 0.05  # of the notes: the most that one list takes
 LEAST_LIST = 300  # tokens, so that in a small window a list still has a few lines
 
@@ -79,8 +77,13 @@ def write(situation: Situation, lookback: Lookback, extracts: Extracts, history:
     page.add(FILES, _files(lookback.calls), share)
     if situation.safeguards:
         page.add(REPORTS, _reports(situation, lookback, extracts, tokens // 2), tokens // 2)
-    quotes = excerpts.choose(situation, lookback, extracts, history, page.left - page.heading_tokens(EXCERPTS))
-    page.add(EXCERPTS, [Statement(quote) for quote in quotes], page.left)
+    room = page.left - page.heading_tokens(CALLS) - page.heading_tokens(EXCERPTS)
+    by_file = map_reduce(
+        excerpts.choose(situation, lookback, extracts, history, room), lambda q: q.path, lambda q: q.text
+    )
+    page.add(CALLS, list(map(Statement, by_file.pop("", []))), page.left)
+    files = ["\n".join([excerpts.heading(path), *texts]) for path, texts in sorted(by_file.items())]
+    page.add(EXCERPTS, list(map(Statement, files)), page.left)
     if not page.lines:
         return Notes()
     text = "\n".join([OPENING, *page.lines])

@@ -30,6 +30,7 @@ PLAN_FILE = re.compile(r"\.claude[/\\]plans[/\\]")
 NETWORK = re.compile(r"(?:^|[\s;&|(])(?:gh|glab|curl|wget|jira|bd|linear) ")
 # The arguments of tools that search the workspace, read a running command's output, or keep the task list.
 LOCAL_KEYS = {"pattern", "session_id", "cell_id", "status", "taskId", "subject"}
+LINE_RANGE = re.compile(r"sed -n '?(\d{1,7}),\d+p'? [^|]*\Z")
 VERDICT_CHARS = 1_500  # about a screen
 
 
@@ -38,7 +39,7 @@ class Text(Struct, frozen=True):
     text: str
     lines: frozenset[str]  # the distinct ones, by which a repeat is known
     path: str = ""  # of the file whose text it is
-    numbers: range | None = None  # of that file's lines, if the tool gave them
+    start: int = 0  # the line of that file at which it begins, where that is known
     arguments: str = ""  # of any other call
 
 
@@ -53,8 +54,11 @@ def texts_of(extracts: Extracts, request: Extract, output: Extract) -> list[Text
         return [] if output.failed else _written(action)
     printed = _printed(extracts, request, output)
     if action.printed and not output.failed and not _is_mcp(request):
-        text, numbers = without_numbers(printed)
-        return [Text(_of_file(action.printed, "read"), text, _lines(text), action.printed, numbers)]
+        text, start = without_numbers(printed)
+        if not start and (asked := LINE_RANGE.match(action.shell_command)):
+            start = int(asked[1])
+        [path] = action.targets
+        return [Text(_of_file(path, "read"), text, _lines(text), path, start)]
     arguments = _arguments(action)
     source = _source(request)
     if source == "output" and (output.failed or len(printed) < VERDICT_CHARS):
@@ -74,7 +78,7 @@ def _printed(extracts: Extracts, request: Extract, output: Extract) -> str:
     if output.part.kind == "result":
         spoken = extracts.utterances("user", output.block, request.block)
         text = plain("\n".join(said.text for said in spoken if said.speaker == "tool"))
-    return outcomes.output(text).strip("\n")
+    return outcomes.output(text).rstrip()
 
 
 def _arguments(action: Action) -> str:

@@ -29,6 +29,7 @@ REWRITTEN_TO = 0.8  # of the dialogue's budget, which leaves room to grow
 LEFTOVER_SHARE = 0.1  # of that budget: messages that only earlier folds had to keep
 FRAME_TOKENS = 260
 NAMED_INSTRUCTIONS = 8
+LONG_NOTICE = 300  # tokens; a shorter text of the client's is a reminder, and goes without a word
 
 GUIDE = (
     f"Below is what was said, in order, quoted between {OPEN} and {CLOSE}. A line that starts with … stands for the "
@@ -194,7 +195,8 @@ class Section:
                 self._miss(WHOSE[entry.said.speaker if entry.said.proven else "tool"])
 
     def _leave_out(self, message: Message, part: Part) -> None:
-        if part.standing and part.instructs and part.item and not part.standing.startswith(READ_PREFIXES):
+        instructs = part.instructs and not part.standing.startswith(READ_PREFIXES)
+        if part.item and (instructs or (part.injected and part.tokens >= LONG_NOTICE)):
             self._instructions.append(item_id(message.role, part))
         elif message.role == "system" and part.kind == "text":
             self._unsaid["the system messages"] += 1
@@ -208,7 +210,7 @@ class Section:
     def _close_gap(self) -> None:
         missing = [f"{count} of {whose}" for whose, count in self._unsaid.items()]
         if self._instructions:
-            missing.append(f"the instructions {' '.join(self._instructions[-NAMED_INSTRUCTIONS:])}")
+            missing.append(f"the client's instructions or notices {' '.join(self._instructions[-NAMED_INSTRUCTIONS:])}")
         facts = [gaps.describe(self._calls, self.known)] if self._calls else []
         if missing:
             facts.append(f"left out: {', '.join(missing)}")

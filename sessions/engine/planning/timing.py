@@ -3,7 +3,7 @@
 import math
 from itertools import islice, pairwise
 
-from sessions.engine.conditions.budgets import budgets, cache_prices
+from sessions.engine.conditions.budgets import budgets, cache_prices, ceiling
 from sessions.engine.conditions.meter import HOUR
 from sessions.engine.conditions.situation import URGENT, Cause, Decision, Situation
 from sessions.engine.history.ledger import Section
@@ -108,7 +108,7 @@ def _would_thrash(situation: Situation) -> bool:
     removable = _removable(situation) * situation.meter.scale
     if situation.size - removable <= thresholds.trigger * WELL_BELOW:
         return False
-    left = thresholds.limit - situation.size if thresholds.limit else 0
+    left = ceiling(situation) - situation.size if thresholds.limit else 0
     return removable < max(left, budgets(situation).least * situation.meter.scale)
 
 
