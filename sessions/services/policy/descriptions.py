@@ -66,7 +66,7 @@ GROUPS = [
     Group(_("The index"), _("What the model reads in place of folded messages, and the copies on disk."), {
         "index": _("`working` keeps the dialogue in order, then notes on the files and names in use. `sampled` keeps the start of each message, or of every nth."),
         "index_tokens": _("The most that a working index takes, and never over 40% of the room under the limit. The dialogue may have 70% of it."),
-        "index_detail": _("How readily a working index takes excerpts and names. At 2 it takes those half as likely to be used."),
+        "index_detail": _("How readily a working index quotes calls in its notes. At 2 it takes those half as likely to be needed."),
         "index_max_chars": _("The most characters in a sampled index."),
         "index_line_chars": _("The characters shown of each message in a sampled index and in a tier index."),
         "long_cache": _("Have the system prompt and the folded dialogue cached for an hour, where the provider offers that and it pays."),
