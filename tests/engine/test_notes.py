@@ -52,13 +52,19 @@ def test_a_file_is_quoted_once_with_its_edits_under_the_path_that_its_calls_prov
     assert re.search(f"{id_of(read)} .*from line 40 as it then was, with your edits T{edit.parts[0].item} ", excerpts)
 
 
-def test_a_stretch_that_an_edit_replaced_in_part_goes_whole():
+def test_a_text_that_an_edit_cannot_be_applied_to_is_left_out_and_not_guessed_at():
     talk = Talk()
     old = "for crate in crates_of_the_hall:\n    if crate.is_fragile_and_heavy:\n        continue"
     talk.call(f"{source('move', 1)}\n{old}", path="move.py")
-    edit = talk.call(path="move.py", old=f"{old}\n    load(crate)", new="load_all_the_crates_at_once()")
-    marker = f"… (lines that T{edit.parts[0].item} may have replaced)"
-    assert f"{source('move', 1)}\n{marker}" in FENCED.findall(index(talk).text)
+    talk.call(path="move.py", old=f"{old}\n    load(crate)", new="load_all_the_crates_at_once()")
+    talk.call(source("pack", 2), path="pack.py")
+    talk.call(path="pack.py", old_string="forward_pack", new_string="send_pack", replace_all=True)
+    assert FENCED.findall(section(index(talk), "Excerpts of files")) == [
+        "move.py",
+        "load_all_the_crates_at_once()",
+        "pack.py",
+        source("pack", 2).replace("forward_pack", "send_pack").strip(),
+    ]
 
 
 def test_dates_are_not_taken_for_line_numbers():
@@ -184,9 +190,18 @@ def test_a_background_command_is_listed_until_its_end_is_reported_however_old_it
     assert "bdev1" not in index(talk).text
 
 
+def test_a_command_that_an_older_codex_left_running_is_listed():
+    talk = Talk()
+    header = "Command: /bin/zsh -lc 'make\nserve'\nChunk ID: f577f1\nWall time: 1.0 seconds\n"
+    talk.call(header + "Process running with session ID 78221\nOutput:\n", "exec_command", cmd="make\nserve")
+    assert f"session {OPEN}78221{CLOSE}" in section(index(talk), "no end has been reported")
+
+
 def test_commits_issues_and_pull_requests_are_listed_in_the_words_that_their_calls_printed():
     talk = Talk()
     talk.call("[main 9f3ac21] Port the lexer\n 2 files changed", command="git add . && git commit -m 'Port the lexer'")
+    talk.call("[main 77b01de] Port the parser", "write_stdin", session_id=7)
+    talk.call("[main 7654321] From a log", command="grep main build.log")
     talk.call("https://forge.example/shop/cart/pull/64\n", command="gh pr create --fill")
     talk.call('{"url":"https://forge.example/shop/cart/issues/65"}', "mcp__forge__create_issue", title="Docs")
     talk.call("https://forge.example/shop/cart/pull/3", command="gh pr view 3")
@@ -195,6 +210,7 @@ def test_commits_issues_and_pull_requests_are_listed_in_the_words_that_their_cal
         talk.work(250, lines=1)
         assert FENCED.findall(section(index(talk), "as your calls printed them")) == [
             "[main 9f3ac21] Port the lexer",
+            "[main 77b01de] Port the parser",
             "https://forge.example/shop/cart/pull/64",
             "https://forge.example/shop/cart/issues/65",
         ]

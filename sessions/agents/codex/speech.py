@@ -30,7 +30,8 @@ from sessions.protocols.jsonbytes import Json
 GOAL = re.compile(r'<codex_internal_context source="user_goal">\nUser set the goal: "(.*)"\n')
 SESSION = "session"  # a command, which `write_stdin` polls
 CELL = "cell"  # a script, which `wait` polls
-HEADER = r"(?:Chunk ID: \w+\n)?Wall time: [\d.]+ seconds\n"
+# Older versions begin by repeating the command.
+HEADER = r"(?:Command: (?s:.{1,20000}?)\n)??(?:Chunk ID: \w+\n)?Wall time: [\d.]+ seconds\n"
 SESSION_RUNS = Status(HEADER + r"Process running with session ID (?P<id>\d+)\n", running=True, kind=SESSION)
 SESSION_ENDED = Status(
     HEADER + r"Process exited with code |write_stdin failed: Unknown process id ",

@@ -4,7 +4,7 @@ import json
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice, repeat, takewhile
 
 from more_itertools import batched
@@ -25,6 +25,7 @@ SHOWS_FILE = re.compile(
 FOLDER_CHANGE = re.compile(r"cd (\S{1,200}) && ")
 OLD_KEY = re.compile(r"old|search|find|original", re.IGNORECASE)
 NEW_KEY = re.compile(r"new|replace", re.IGNORECASE)
+EVERYWHERE_KEY = re.compile(r"replace_?all", re.IGNORECASE)
 ADDED_KEY = re.compile(r"new|insert|code|text$", re.IGNORECASE)
 WHOLE_KEY = re.compile(r"contents?|file_?text", re.IGNORECASE)
 FILE = re.compile(r"(?<![\w./@~-])[\w./@~-]{0,250}[\w]\.[A-Za-z]\w{0,7}(?![\w./(-])")
@@ -56,19 +57,16 @@ class Edit(Struct, frozen=True, dict=True):
     whole: bool = False  # the file holds `new` and nothing else
     deletes: bool = False  # the file
     moved_to: str = ""
+    everywhere: bool = False  # it replaces each `old` in the file
 
     @cached_property
     def quoted(self) -> set[str]:
         return distinct_lines(self.old.split("\n"))
 
     @cached_property
-    def old_lines(self) -> set[str]:
-        return set(map(str.strip, self.old.split("\n")))
-
-    @cached_property
     def removed(self) -> set[str]:
         """The lines that it takes out. Short ones count only where it takes out no others."""
-        lines = self.old_lines.difference(map(str.strip, self.new.split("\n")))
+        lines = set(map(str.strip, self.old.split("\n"))).difference(map(str.strip, self.new.split("\n")))
         return distinct_lines(lines) or {line for line in lines if any(map(str.isalnum, line))}
 
 
@@ -188,7 +186,10 @@ def _edits(arguments: list[tuple[str, str]], path: str, paths: list[str]) -> Ite
     olds = [value for key, value in texts if OLD_KEY.match(key)]
     news = [value for key, value in texts if NEW_KEY.match(key)]
     if paths and olds and news:
-        yield from map(Edit, paths if len(paths) == len(olds) else repeat(path), olds, news)
+        everywhere = any(EVERYWHERE_KEY.fullmatch(key) and value == "true" for key, value in arguments)
+        yield from map(
+            partial(Edit, everywhere=everywhere), paths if len(paths) == len(olds) else repeat(path), olds, news
+        )
         return
     for key, value in texts:
         whole = bool(paths and WHOLE_KEY.fullmatch(key))

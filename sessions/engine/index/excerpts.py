@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
-from itertools import groupby
 
 from more_itertools import map_reduce
 from msgspec import Struct
@@ -200,17 +199,18 @@ def _quote_call(each: Excerpt, changes: Changes) -> Quote | None:
 
 
 def _quote_file(each: Excerpt, changes: Changes) -> Quote | None:
-    """As the later edits left it."""
+    """As the later edits left it. Nothing, if one took out a line that it has but cannot be applied to it exactly."""
     current = each.text.text
     if not current or changes.may_have_replaced(each):
         return None
     applied = []
     for item, edit in changes.edits_after(each):
-        if edit.old and current.count(edit.old) == 1:
+        places = current.count(edit.old) if edit.old else 0
+        if places == 1 or (places and edit.everywhere):
             current = current.replace(edit.old, edit.new)
             applied.append(item)
-        else:
-            current = _without_replaced(current, item, edit)
+        elif any(old in current for old in edit.removed):
+            return None
     label = each.call.label
     if each.call.action.edits:
         label += ", its new text"
@@ -227,17 +227,3 @@ def _bears_on(text: Text, edit: Edit) -> bool:
         return file_name(edit.path) in text.arguments or file_name(edit.path) in text.text
     shorter, longer = sorted((f"/{path.removeprefix('./').lstrip('/')}" for path in (text.path, edit.path)), key=len)
     return longer.endswith(shorter)
-
-
-def _without_replaced(text: str, item: int, edit: Edit) -> str:
-    """Where the text has only part of what an edit replaced, that whole stretch becomes one line that says so."""
-    if not (removed := [old for old in edit.removed if old in text]):
-        return text
-
-    def is_removed(line: str) -> bool:
-        return any(old in line for old in removed)
-
-    runs = groupby(text.split("\n"), lambda line: line.strip() in edit.old_lines or is_removed(line))
-    stretches = (list(lines) for _, lines in runs)
-    marker = f"… (lines that T{item} may have replaced)"
-    return "\n".join(marker if any(map(is_removed, lines)) else "\n".join(lines) for lines in stretches)

@@ -73,7 +73,7 @@ def write(situation: Situation, lookback: Lookback, extracts: Extracts, history:
     share = max(LEAST_LIST, tokens * LIST_SHARE)
     page.add(RUNNING, open_work.running(lookback, extracts, situation.surface.ledger), share)
     page.add(TASKS, open_work.task_list(lookback), page.left)
-    page.add(CREATED, list(open_work.created(lookback)), share)
+    page.add(CREATED, list(open_work.created(lookback, extracts)), share)
     page.add(FILES, _files(lookback.calls), share)
     if situation.safeguards:
         page.add(REPORTS, _reports(situation, lookback, extracts, tokens // 2), tokens // 2)

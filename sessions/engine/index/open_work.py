@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 
+from sessions.engine.history.items import CONTROL_TOOLS
 from sessions.engine.history.ledger import Ledger
 from sessions.engine.history.quotes import excerpt, fence
 from sessions.engine.history.speech import TaskEvent
-from sessions.engine.index.gaps import opening
+from sessions.engine.index.gaps import ONLY_LOOKS, opening
 from sessions.engine.index.lookback import STEPS, Call, Lookback
 from sessions.engine.index.part_texts import Extract, Extracts
 
@@ -22,14 +23,15 @@ WORDING = ("subject", "description")
 TASK_ID = ("taskId", "task_id")
 TASK_CREATED = re.compile(r"Task (#\d{1,6}) created")
 FINISHED = re.compile(r"done|complete|cancel|skip|delete", re.IGNORECASE)
-CREATES = re.compile(r"(?<![a-z])(?:commit|create)(?![a-z])", re.IGNORECASE)
-# How git, the forges' commands and trackers name what they have made.
-RECEIPT = re.compile(
-    r"^\[[^\n\]]{1,200} [\da-f]{7,40}\] .{1,200}|^\W{0,3}Created (?:issue|pull request)\b.{1,200}"
+COMMIT = re.compile(r"^\[[^\n\]]{1,200} [\da-f]{7,40}\] .{1,200}", re.MULTILINE)  # as git reports one that it has made
+CREATES = re.compile(r"(?<![a-z])create(?![a-z])", re.IGNORECASE)
+# How forges and trackers name what such a call has made.
+CREATED = re.compile(
+    r"^\W{0,3}Created (?:issue|pull request)\b.{1,200}"
     r"|https?://[\w./~-]{1,300}/(?:pull|issues?|merge_requests|browse|releases/tag)/[\w.-]{1,60}(?=[\"'\s]|$)",
     re.MULTILINE,
 )
-RECEIPTS_OF_ONE = 4  # a call that prints more is listing them
+RECEIPTS_OF_ONE = 8  # a call that prints more is listing them
 
 Tasks = dict[str, tuple[str, str]]  # by number, the status and the wording
 
@@ -74,13 +76,27 @@ def _task_events(extracts: Extracts, extract: Extract, call: Extract | None) -> 
     return extracts.task_events(extract.message.role, extract.block, call.block if call else None)
 
 
-def created(lookback: Lookback) -> Iterator[Statement]:
+def created(lookback: Lookback, extracts: Extracts) -> Iterator[Statement]:
     """The commits, issues and pull requests that calls made, in the words that those printed."""
     for call in lookback.calls:
-        if call.folded and call.output and CREATES.search(f"{call.tool} {call.action.shell_command}"):
-            receipts = list(dict.fromkeys(RECEIPT.findall(call.output.text)))
-            if 0 < len(receipts) <= RECEIPTS_OF_ONE:
-                yield Statement(f"{call.label} {' '.join(map(fence, receipts))}", (call.item,))
+        if call.folded and call.output and (receipts := extracts.once(_receipts, call.request, call.output)):
+            yield Statement(f"{call.label} {' '.join(map(fence, receipts))}", (call.item,))
+
+
+def _receipts(extracts: Extracts, request: Extract, output: Extract) -> list[str]:
+    """A commit may be printed by a later call that polls its command, but not by a call that only looks."""
+    action = request.action
+    if (
+        action.targets
+        or action.path
+        or ONLY_LOOKS.fullmatch(action.shell_command)
+        or request.part.tool in CONTROL_TOOLS
+    ):
+        return []
+    receipts = COMMIT.findall(output.text)
+    if CREATES.search(f"{request.part.tool} {action.shell_command}"):
+        receipts += dict.fromkeys(CREATED.findall(output.text))
+    return receipts if len(receipts) <= RECEIPTS_OF_ONE else []
 
 
 def task_list(lookback: Lookback) -> list[Statement]:
