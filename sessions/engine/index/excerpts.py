@@ -24,13 +24,12 @@ WORTH: dict[Source, float] = {
     "brief": 50,
     "document": 17,
     "outside": 12,
-    "written": 6,  # 3 for its facts, and as much again because later edits must quote it
-    "read": 5,
+    "code": 6,  # a little over its count, because later edits must quote it
     "verdict": 3,
     "output": 2,
 }
 HALF_LIFE = 80  # steps after which a text is half as likely to be needed, in the same recordings
-LEAST_VALUE = 2.0  # below this, carrying a text costs more than fetching it back would
+LEAST_VALUE = 2.0  # taking texts below this raised the bill there, and saved next to no facts
 MOSTLY = 0.75  # of a text's lines; if so many are shown elsewhere, it is a repeat
 CHARS_PER_TOKEN = 8  # more than any real text has, so that one which cannot fit is not counted
 TICKET = re.compile(r"(?<![\w>&.-])(?:[A-Za-z]{2,10}-\w*\d\w*|\d{2,7})\b")  # 142 or PAY-142, but not `head -20`
@@ -147,7 +146,7 @@ def _weigh_returns(found: Sequence[Excerpt], covered: Set[int]) -> None:
         if each.call.request.message.slot in covered:
             folded_before |= each.text.lines
             if each.source == "fetched":
-                each.source = "read"
+                each.source = "code"
         elif (
             each.source not in ("verdict", "output")
             and not each.call.action.edits

@@ -19,8 +19,7 @@ Source = Literal[
     "brief",  # a document or a ticket that the user named
     "document",
     "outside",  # issues, reviews, pages, MCP servers, and what another agent was asked
-    "written",  # code that the agent wrote
-    "read",  # and that it read
+    "code",  # any other file that the agent read or wrote
     "verdict",  # of a command that failed, or that printed little
     "output",  # of any other search or command
 ]
@@ -58,7 +57,7 @@ def texts_of(extracts: Extracts, request: Extract, output: Extract) -> list[Text
         if not start and (asked := LINE_RANGE.match(action.shell_command)):
             start = int(asked[1])
         [path] = action.targets
-        return [Text(_of_file(path, "read"), text, _lines(text), path, start)]
+        return [Text(_of_file(path), text, _lines(text), path, start)]
     arguments = _arguments(action)
     source = _source(request)
     if source == "output" and (output.failed or len(printed) < VERDICT_CHARS):
@@ -69,7 +68,7 @@ def texts_of(extracts: Extracts, request: Extract, output: Extract) -> list[Text
 def _written(action: Action) -> list[Text]:
     pieces = map_reduce((edit for edit in action.edits if edit.new), lambda edit: edit.path, lambda edit: edit.new)
     texts = {path: "\n…\n".join(each) for path, each in pieces.items()}
-    return [Text(_of_file(path, "written"), text, _lines(text), path) for path, text in texts.items()]
+    return [Text(_of_file(path), text, _lines(text), path) for path, text in texts.items()]
 
 
 def _printed(extracts: Extracts, request: Extract, output: Extract) -> str:
@@ -89,10 +88,10 @@ def _arguments(action: Action) -> str:
     return "\n".join(value if key in ("", *COMMAND_KEYS) else f"{key}: {value}" for key, value in arguments)
 
 
-def _of_file(path: str, otherwise: Source) -> Source:
+def _of_file(path: str) -> Source:
     if PLAN_FILE.search(path):
         return "draft"
-    return "document" if DOCUMENT.search(path) else otherwise
+    return "document" if DOCUMENT.search(path) else "code"
 
 
 def _source(request: Extract) -> Source:
