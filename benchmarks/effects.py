@@ -12,9 +12,9 @@ from pathlib import Path
 from benchmarks.planner import imported
 from sessions.engine.conditions.policy import resolve
 from sessions.engine.history.messages import Message
-from sessions.engine.planning import rates
-from sessions.engine.planning.effects import COMPARED, Scan, Step, Tally
-from sessions.engine.planning.simulation import Recording, Replay
+from sessions.engine.insights import rates
+from sessions.engine.insights.effects import COMPARED, Scan, Step, Tally
+from sessions.engine.insights.simulation import Recording, Replay
 
 PRESETS = ("thrifty", "balanced", "cautious", "history-fold")
 
@@ -59,7 +59,7 @@ def main() -> None:
         from foldctl import boot
 
         boot.open_store()
-        from sessions.services.reports import simulations
+        from sessions.services.reports.costs import simulations
 
         sessions = [simulations.recordings(session) for session in imported(logs)]
         print("| Preset | Reads | Commands | Failed edits | Sessions with an excess | Together | Time |")

@@ -11,8 +11,8 @@ from pathlib import Path
 from benchmarks.planner_chart import Point, chart
 from sessions.engine.conditions.policy import PRESETS, resolve
 from sessions.engine.history.ledger import Change
+from sessions.engine.insights.simulation import Outcome, Replay, simulate
 from sessions.engine.planning.releases import make_releases, releasable
-from sessions.engine.planning.simulation import Outcome, Replay, simulate
 
 
 class Clearing(Replay):
@@ -41,7 +41,7 @@ def imported(paths: list[Path]) -> list:
 
 
 def compare(paths: list[Path], chart_file: Path | None) -> None:
-    from sessions.services.reports import simulations
+    from sessions.services.reports.costs import simulations
 
     outcomes: dict[str, list[Outcome]] = {name: [] for name in (*PRESETS, "clearing")}
     for session in imported(paths):

@@ -32,8 +32,8 @@ def ways() -> dict[str, Callable[[], object]]:
 
     from foldctl.cli import report
     from sessions.services.accounts import callers
-    from sessions.services.reports import costs
-    from sessions.services.reports.cost_scopes import Scope
+    from sessions.services.reports.costs import bills
+    from sessions.services.reports.costs.cost_scopes import Scope
 
     user = callers.local_user()
     client = Client(headers={"host": "localhost"})
@@ -50,7 +50,7 @@ def ways() -> dict[str, Callable[[], object]]:
         "The page": page,
         "`foldctl report`": command,
         "`foldctl report --json`": lambda: command(as_json=True),
-        "The figures alone": lambda: costs.report(user, Scope()),
+        "The figures alone": lambda: bills.report(user, Scope()),
     }
 
 

@@ -65,7 +65,7 @@ def _vocabulary() -> Finding:
 
 
 def _server(user: "User") -> Finding:
-    from sessions.services.policy import upstreams
+    from sessions.services.upstreams import registry
 
     address = home.address()
     if server.is_ours_to_start() and not server.is_running():
@@ -73,7 +73,7 @@ def _server(user: "User") -> Finding:
     if (status := server.status_of(f"{address}/healthz")) != 200:
         said = f"answers {status}" if status else "does not answer"
         return Finding("fail", "Server", f"{address}/healthz {said}. See its output, or {server.log_path()}.")
-    if not server.takes_token(address + upstreams.gateway_path(user, "anthropic")):
+    if not server.takes_token(address + registry.gateway_path(user, "anthropic")):
         return Finding("fail", "Server", f"{address} refuses our token: it has another database or secret key.")
     return Finding("ok", "Server", f"ready at {address}")
 
@@ -97,7 +97,7 @@ def _agents(user: "User") -> Iterator[Finding]:
 
 def _network(user: "User", ask_server: bool, probe: bool) -> Iterator[Finding]:
     """The server makes the calls, with the settings of the shell that started it."""
-    from sessions.services.reports import reachability
+    from sessions.services.reports.activity import reachability
 
     report = server.network_report(user, probe) if ask_server else None
     if report is None:
@@ -114,7 +114,7 @@ def _network(user: "User", ask_server: bool, probe: bool) -> Iterator[Finding]:
 
 
 def _recent(user: "User") -> Iterator[Finding]:
-    from sessions.services.reports import overviews
+    from sessions.services.reports.activity import overviews
 
     seen = overviews.of(user)
     late = seen.late_jobs

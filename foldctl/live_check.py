@@ -23,9 +23,10 @@ from sessions.protocols import WIRES, sse
 from sessions.protocols.jsonbytes import dumps
 from sessions.protocols.wire import Answer, Outgoing, Tool
 from sessions.services.accounts import callers
-from sessions.services.policy import catalog, policies, upstreams
+from sessions.services.policy import catalog, policies
 from sessions.services.policy.providers import Model
 from sessions.services.revisions import plans
+from sessions.services.upstreams import registry
 
 USUAL = {  # the protocol, and a cheap model that thinks
     "anthropic": ("anthropic", "claude-haiku-4-5"),
@@ -71,7 +72,7 @@ class Stopped(Exception):
 
 
 def target_of(user: User, upstream: str, protocol: str | None, model: str | None) -> Target:
-    url = upstreams.base_url(callers.caller(user.pk), upstream)
+    url = registry.base_url(callers.caller(user.pk), upstream)
     usual_protocol, usual_model = USUAL.get(upstream, ("chat", ""))
     variable = f"{upstream.upper().replace('-', '_')}_API_KEY"
     key = os.environ.get(variable, "").strip()
@@ -96,7 +97,7 @@ class Conversation:
         self.code = secrets.token_hex(4)
         self.thought = False
         self._question = self.wire.ask(target.model, target.key, SYSTEM, [Block("text", "Begin.")], MAX_OUTPUT)
-        self._url = address + upstreams.gateway_path(user, target.upstream) + self._question.path
+        self._url = address + registry.gateway_path(user, target.upstream) + self._question.path
         self._envelope = self.wire.split(self._question.body)
         self._envelope.no_options = True  # what the gateway adds is under test
         self._envelope.fields |= {name: dumps(value) for name, value in self.wire.as_agent(target.model).items()}

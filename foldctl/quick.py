@@ -17,7 +17,7 @@ from foldctl import home
 from sessions.errors import Refused
 from sessions.services.accounts import lookups
 from sessions.services.accounts.lookups import Fetch
-from sessions.services.reports import status
+from sessions.services.reports.activity import status
 
 OPTIONS = {"status": ("--user", "--session"), "url": ("--user",)}
 ARGUMENTS = {"status": 0, "url": 1}

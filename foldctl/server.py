@@ -21,12 +21,12 @@ from foldctl.always_on import managers, records
 from foldctl.home import is_ours_to_start as is_ours_to_start
 from foldctl.home import is_running as is_running
 from sessions.errors import Refused
-from sessions.services.policy.network import bundles, trust
+from sessions.services.upstreams.network import bundles, trust
 
 if TYPE_CHECKING:
     from django.contrib.auth.models import User
 
-    from sessions.services.reports.reachability import Report
+    from sessions.services.reports.activity.reachability import Report
 
 FOLDCTL = (sys.executable, "-P", "-m", "foldctl")  # -P keeps the user's project off the import path
 START_SECONDS = 60
@@ -50,7 +50,7 @@ def status_of(url: str, timeout: float = 5) -> int | None:
 
 def network_report(user: "User", probe: bool) -> "Report | None":
     """None from a server that is away, or was started before an upgrade."""
-    from sessions.services.reports import reachability
+    from sessions.services.reports.activity import reachability
 
     url = f"{home.address()}/healthz/network{'?probe' if probe else ''}"
     _, body = fetch(url, {"authorization": f"Bearer {reachability.pass_for(user)}"}, REPORT_SECONDS)

@@ -89,10 +89,10 @@ def policy(user):
 @pytest.fixture
 def gateway(server, provider, user):
     """The user's base URL for an upstream."""
-    from sessions.services.policy import upstreams
+    from sessions.services.upstreams import registry
 
     assert server.home == settings.FOLDCTL_HOME
-    return lambda upstream="anthropic": server.url + upstreams.gateway_path(user, upstream)
+    return lambda upstream="anthropic": server.url + registry.gateway_path(user, upstream)
 
 
 @pytest.fixture

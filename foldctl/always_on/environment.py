@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from foldctl.always_on.records import Service
-from sessions.services.policy.network import CA_VARIABLES, PROXY_VARIABLES
+from sessions.services.upstreams.network import CA_VARIABLES, PROXY_VARIABLES
 
 PATHS = (*CA_VARIABLES, "SSL_CERT_DIR")
 PROXIES = (*PROXY_VARIABLES, "NO_PROXY")

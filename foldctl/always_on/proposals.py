@@ -138,11 +138,11 @@ def carry_out(proposal: Proposal) -> bool:
 
     No agent is pointed at the gateway before it answers. Files are read afresh, since an agent may have saved one.
     """
-    from sessions.services.policy import upstreams
+    from sessions.services.upstreams import registry
 
     managed = proposal.service is None or service.install(proposal.service)
     server.ensure({})
-    if not server.takes_token(proposal.address + upstreams.gateway_path(proposal.user, "anthropic")):
+    if not server.takes_token(proposal.address + registry.gateway_path(proposal.user, "anthropic")):
         raise Refused(f"The server at {proposal.address} uses another database, so no agent's settings were changed.")
     with records.lock():
         for each, _ in proposal.changes:

@@ -42,7 +42,7 @@ def complete_session(context: typer.Context, incomplete: str) -> list[tuple[str,
         boot.set_up_django()
 
         from sessions.services.accounts import callers
-        from sessions.services.reports import listings
+        from sessions.services.reports.activity import listings
 
         found = listings.completions(callers.local_user(context.params.get("user")), incomplete, MOST_COMPLETIONS)
     except (DatabaseError, Refused):
@@ -87,7 +87,7 @@ def how_many(asked: int | None, everything: bool) -> int | None:
 def find_session(user: "User", name: str | None, level: "Level" = "own") -> "Session":
     """With no name, the current project's latest. Only a command that changes nothing may leave it out."""
     from sessions.services.accounts import permissions
-    from sessions.services.reports import listings
+    from sessions.services.reports.activity import listings
 
     if name is not None:
         return permissions.session_for(user, listings.named(permissions.sessions_for(user), name).pk, level)
@@ -101,7 +101,7 @@ def current_project(user: "User") -> str:
 
 def find_project(user: "User", folder: str, level: "Level" = "view") -> str:
     from sessions.services.accounts import permissions
-    from sessions.services.reports import listings
+    from sessions.services.reports.activity import listings
 
     folders = _project_folders(folder)
     if project := listings.nearest_project(permissions.sessions_for(user, level), [folder, *folders]):

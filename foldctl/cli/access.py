@@ -27,7 +27,7 @@ def url(
     boot.open_store()
 
     from sessions.services.accounts import callers
-    from sessions.services.policy import upstreams
+    from sessions.services.upstreams import registry
 
-    path = upstreams.gateway_path(callers.local_user(user), provider)
+    path = registry.gateway_path(callers.local_user(user), provider)
     typer.echo(home.address() + path)

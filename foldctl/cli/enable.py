@@ -117,7 +117,7 @@ def _outgrown(chosen: Sequence["Enabled"]) -> Iterator[str]:
         boot.open_store()
 
         from sessions.services.accounts import callers
-        from sessions.services.reports import resumption
+        from sessions.services.reports.activity import resumption
 
         found = [
             each

@@ -7,7 +7,7 @@ from foldctl.cli import AsJson, UserName, complete_session, find_session
 from sessions.errors import Refused
 
 if TYPE_CHECKING:
-    from sessions.services.reports.policy_editor import Scope
+    from sessions.services.reports.editor.policy_editor import Scope
 
 app = typer.Typer()
 group = typer.Typer(help="Show and change when sessions are folded, and who decides.", no_args_is_help=True)
@@ -39,7 +39,7 @@ def get_policy(
     """Show the policy in force, and where each value comes from."""
     boot.open_store()
 
-    from sessions.services.reports import policy_editor
+    from sessions.services.reports.editor import policy_editor
     from sessions.views.forms.policy import written
 
     scope = _scope(user, model, session)
@@ -73,7 +73,7 @@ def set_policy(
     typed = _typed(assignments)
     boot.open_store()
 
-    from sessions.services.reports import policy_editor
+    from sessions.services.reports.editor import policy_editor
     from sessions.views.forms.policy import LayerForm
 
     scope = _scope(user, model, session)
@@ -87,7 +87,7 @@ def set_policy(
 
 def _scope(user: str | None, model: str, session: str | None) -> "Scope":
     from sessions.services.accounts import callers
-    from sessions.services.reports import policy_editor
+    from sessions.services.reports.editor import policy_editor
 
     if model and not model.strip():
         raise Refused("--model is blank. Give a pattern, or leave it out for your own layer.")
@@ -118,7 +118,7 @@ def _known(name: str) -> str:
 
 
 def _print(scope: "Scope", as_json: bool, everything: bool = False) -> None:
-    from sessions.services.reports import policy_editor
+    from sessions.services.reports.editor import policy_editor
     from sessions.views.forms.policy import written
 
     described = policy_editor.described(scope)

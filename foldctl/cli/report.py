@@ -11,9 +11,9 @@ from foldctl.cli import AsJson, ProjectFolder, SessionOrAll, UserName, find_proj
 from sessions.errors import Refused
 
 if TYPE_CHECKING:
-    from sessions.services.reports.costs import Part, Report, Share
-    from sessions.services.reports.findings import Finding
-    from sessions.services.reports.harms import Harm
+    from sessions.services.reports.costs.bills import Part, Report, Share
+    from sessions.services.reports.costs.findings import Finding
+    from sessions.services.reports.costs.harms import Harm
 
 app = typer.Typer()
 SHOWN = 7
@@ -61,8 +61,8 @@ def report(
     from sessions.agents.clients import TITLES
     from sessions.engine.history.messages import clean
     from sessions.services.accounts import callers
-    from sessions.services.reports import cost_tables, costs
-    from sessions.services.reports.cost_scopes import Period, Scope
+    from sessions.services.reports.costs import bills, cost_tables
+    from sessions.services.reports.costs.cost_scopes import Period, Scope
 
     owner = callers.local_user(user)
     keys = {title.casefold(): key for key, title in TITLES.items()}
@@ -78,7 +78,7 @@ def report(
         for chunk in cost_tables.chunks(owner, scope):
             typer.echo(terminal.printable(chunk).encode(), nl=False)
         return
-    found = costs.report(owner, scope, unit)
+    found = bills.report(owner, scope, unit)
     if as_json:
         terminal.echo_json(found)
     elif found.sessions:
@@ -99,7 +99,7 @@ def _local_zone() -> tzinfo:
 
 
 def print_report(found: "Report", zone: tzinfo) -> None:
-    from sessions.services.reports.advice import agent_title
+    from sessions.services.reports.costs.advice import agent_title
 
     _print_bill(found)
     for finding in found.findings:
@@ -176,7 +176,7 @@ def _cause_rows(cause: "Part") -> list[tuple[str, "Part"]]:
 
 
 def _print_table(heading: str, rows: "Sequence[tuple[str, Part | Share]]", found: "Report", more: int = 0) -> None:
-    from sessions.services.reports.costs import amount
+    from sessions.services.reports.costs.bills import amount
 
     def cells(name: str, each: "Part | Share") -> tuple[str, ...]:
         share = amount(each, found.unit) / (amount(found.total, found.unit) or 1)

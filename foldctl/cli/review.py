@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from sessions.engine.conditions.economics import Figures
     from sessions.models import Revision
     from sessions.services.accounts.permissions import Level
-    from sessions.services.reports.proposals import Layout
+    from sessions.services.reports.proposals.layouts import Layout
 
 app = typer.Typer()
 review = typer.Typer(help="List, preview, approve, reject and undo revisions.")
@@ -47,9 +47,9 @@ def list_revisions(every: Every = False, as_json: AsJson = False, user: UserName
     """List the proposals that wait for you, at today's figures."""
     person = open_as(user)
 
-    from sessions.services.reports import proposals
+    from sessions.services.reports.proposals import layouts
 
-    found = proposals.listed(person, None, "")[:LISTED] if every else proposals.waiting(person)
+    found = layouts.listed(person, None, "")[:LISTED] if every else layouts.waiting(person)
     if as_json:
         for revision in found:
             _echo_revision(revision)
@@ -73,15 +73,15 @@ def preview(
     person = open_as(user)
 
     from sessions.api.revisions import Preview, previewed
-    from sessions.services.reports import proposals
+    from sessions.services.reports.proposals import layouts
 
-    revision = proposals.waiting(person).first() if name is None else _revision(person, name, "view")
+    revision = layouts.waiting(person).first() if name is None else _revision(person, name, "view")
     if revision is None:
         raise NotFound("Nothing waits for your approval. `foldctl review --all` lists earlier revisions.")
     if as_json:
         terminal.echo_json(Preview.model_validate(previewed(revision)).model_dump(mode="json"))
     elif text:
-        terminal.echo(proposals.replacement(revision))
+        terminal.echo(layouts.replacement(revision))
     else:
         terminal.echo("\n".join(_described(revision)))
 
@@ -181,23 +181,23 @@ def _state(revision: "Revision") -> str:
 
 
 def _row(revision: "Revision") -> tuple[str, ...]:
-    from sessions.services.reports import proposals
+    from sessions.services.reports.proposals import layouts
 
-    figures = proposals.figures(revision)
+    figures = layouts.figures(revision)
     session = revision.session
     title = f"(paused) {session.title}" if session.paused else session.title
     return _id(revision), revision.kind, _state(revision), f"{figures.before:,}", f"{figures.after:,}", title
 
 
 def _described(revision: "Revision") -> Iterator[str]:
-    from sessions.services.reports import proposals
+    from sessions.services.reports.proposals import layouts
 
     yield f"{_id(revision)}: {revision.kind}, {_state(revision)}, in {terminal.one_line(revision.session.title)!r}"
     if revision.state == "discarded":
         return
-    yield from _priced(proposals.figures(revision))
-    yield from _removed(proposals.lay_out(revision))
-    forecast = proposals.forecast(revision)
+    yield from _priced(layouts.figures(revision))
+    yield from _removed(layouts.lay_out(revision))
+    forecast = layouts.forecast(revision)
     if forecast and forecast.behind:
         yield "\nIt has fallen behind: one planned now would remove more. Its page offers a fresh one."
     if forecast and not forecast.undoable and revision.session.live:

@@ -64,7 +64,7 @@ def _print_parting_line(user: "User", agent: str, began: datetime, args: list[st
     from django.db import DatabaseError
 
     from sessions.services import database
-    from sessions.services.reports import runs
+    from sessions.services.reports.activity import runs
 
     with suppress(DatabaseError, OSError):
         database.reconnect()  # it has been idle for the whole run

@@ -47,7 +47,7 @@ def search(
     owner = open_as(user)
 
     from sessions.services.accounts import permissions
-    from sessions.services.reports import search_results
+    from sessions.services.reports.transcripts import search_results
 
     among = permissions.sessions_for(owner)
     if project is not None:

@@ -7,7 +7,7 @@ from foldctl.cli import AsJson, Everything, Limit, ProjectFolder, UserName, find
 
 if TYPE_CHECKING:
     from sessions.models import Session
-    from sessions.services.reports.listings import Listed
+    from sessions.services.reports.activity.listings import Listed
 
 app = typer.Typer()
 HEADINGS = ("ID", "Active", "State", "Agent", "Project", "Prompt", "Cost", "Saved", "Title")
@@ -36,7 +36,7 @@ def list_sessions(
     owner = open_as(user)
 
     from sessions.engine.history.messages import clean
-    from sessions.services.reports import listings
+    from sessions.services.reports.activity import listings
 
     folder = "" if project is None else find_project(owner, project)
     wanted = listings.Filter(clean(" ".join(words or [])), folder, clean(agent), clean(model), source or "")

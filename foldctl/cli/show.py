@@ -9,9 +9,9 @@ from foldctl.cli.sessions import as_fields, page_address, state_of
 from sessions.errors import Refused
 
 if TYPE_CHECKING:
-    from sessions.services.reports.conversations import Entry
-    from sessions.services.reports.listings import Listed
-    from sessions.services.reports.outlines import Outline
+    from sessions.services.reports.activity.listings import Listed
+    from sessions.services.reports.transcripts.conversations import Entry
+    from sessions.services.reports.transcripts.outlines import Outline
 
 app = typer.Typer()
 HEADED = {"user": "User", "agent": "Agent"}
@@ -42,7 +42,8 @@ def show(
         boot.open_store()
 
     from sessions.services.accounts import callers
-    from sessions.services.reports import conversations, listings, outlines
+    from sessions.services.reports.activity import listings
+    from sessions.services.reports.transcripts import conversations, outlines
 
     found = find_session(callers.local_user(user), session, "view")
     [row] = listings.described([found])

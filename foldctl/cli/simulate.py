@@ -10,9 +10,9 @@ from foldctl.cli import SessionOrAll, UserName, find_session
 from sessions.errors import Refused
 
 if TYPE_CHECKING:
-    from sessions.engine.planning.simulation import Outcome
+    from sessions.engine.insights.simulation import Outcome
     from sessions.services.policy.policy_files import PolicyFile
-    from sessions.services.reports.simulations import Report, Result
+    from sessions.services.reports.costs.simulations import Report, Result
 
 app = typer.Typer()
 CURRENT = "current"
@@ -35,7 +35,7 @@ def simulate(
 
     from sessions.services.accounts import callers
     from sessions.services.policy import policies
-    from sessions.services.reports import simulations
+    from sessions.services.reports.costs import simulations
 
     gc.freeze()  # a replay makes many small objects, and each collection would walk all of Django
     gc.set_threshold(5_000)

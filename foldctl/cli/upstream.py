@@ -5,7 +5,7 @@ import typer
 from foldctl import terminal
 from foldctl.cli import AsJson, UserName, open_as
 from sessions.errors import Refused
-from sessions.services.policy.upstream_presets import PRESETS
+from sessions.services.upstreams.presets import PRESETS
 
 if TYPE_CHECKING:
     from django.contrib.auth.models import User
@@ -33,9 +33,9 @@ def list_upstreams(as_json: AsJson = False, user: UserName = None) -> None:
     owner = open_as(user)
 
     from sessions.services.accounts import callers
-    from sessions.services.policy import upstreams
+    from sessions.services.upstreams import registry
 
-    listed = upstreams.listed(callers.caller(owner.pk))
+    listed = registry.listed(callers.caller(owner.pk))
     if as_json:
         for upstream in listed:
             terminal.echo_json(upstream)
@@ -67,9 +67,9 @@ def add(
     owner = open_as(user)
 
     from sessions.services.accounts import callers
-    from sessions.services.policy import upstreams
+    from sessions.services.upstreams import registry
 
-    terminal.echo(f"{name} stands for {upstreams.add(owner, name, url)}.")
+    terminal.echo(f"{name} stands for {registry.add(owner, name, url)}.")
     terminal.echo(f"Try it:               {callers.command(owner, 'upstream test', name)}")
     terminal.echo(f"Its base URL for you: {callers.command(owner, 'url', name)}")
 
@@ -80,9 +80,9 @@ def remove(name: Name, user: UserName = None) -> None:
     owner = open_as(user)
 
     from sessions.services.accounts import callers
-    from sessions.services.policy import upstreams
+    from sessions.services.upstreams import registry
 
-    upstreams.remove(owner, name)
+    registry.remove(owner, name)
     undo = callers.command(owner, "upstream add", name)
     terminal.echo(f"Removed {name}. An agent that still uses it is refused until you run `{undo}`.")
 
@@ -99,7 +99,7 @@ def test(
     owner = open_as(user)
 
     from sessions.services.accounts import callers
-    from sessions.services.policy import upstream_checks
+    from sessions.services.upstreams import upstream_checks
 
     caller = callers.caller(owner.pk)
     if model is None:
@@ -130,7 +130,7 @@ def summary(
     owner = open_as(user)
 
     from sessions.services.accounts import callers
-    from sessions.services.policy import summarizers
+    from sessions.services.upstreams import summarizers
 
     if clear:
         summarizers.clear(owner)
@@ -151,7 +151,7 @@ def _print_models(models: list[str]) -> None:
 
 def _print_summary_model(owner: "User") -> None:
     from sessions.services.accounts import callers
-    from sessions.services.policy import summarizers
+    from sessions.services.upstreams import summarizers
 
     if not (chosen := summarizers.current(callers.caller(owner.pk))):
         command = callers.command(owner, "upstream summary", "NAME MODEL")

@@ -17,7 +17,7 @@ from sessions.models import Job, Request
 from sessions.protocols.jsonbytes import Json
 from sessions.services.accounts import permissions
 from sessions.services.archive import snapshots
-from sessions.services.reports import inspections, outlines, search_results, transcripts
+from sessions.services.reports.transcripts import inspections, outlines, reader, search_results
 from sessions.services.retention import purges
 from sessions.services.transfer import exports, handover, import_jobs, verification
 from sessions.web.bodies import streamed
@@ -147,7 +147,7 @@ def list_messages(request: Called, session: int, page: Query[Paging.Input], bran
 def get_message(request: Called, session: int, seq: int) -> HttpResponse:
     """The very bytes that the client sent."""
     return HttpResponse(
-        transcripts.as_sent(outlines.outline(permissions.session_for(request.auth, session)), seq), "application/json"
+        reader.as_sent(outlines.outline(permissions.session_for(request.auth, session)), seq), "application/json"
     )
 
 

@@ -7,10 +7,10 @@ from django.http import StreamingHttpResponse
 from ninja import Field, Query, Router, Schema
 
 from sessions.api.base import Called, Number, Text
-from sessions.engine.planning.sheets import Source
-from sessions.services.reports import cost_tables, costs
-from sessions.services.reports.cost_scopes import Period, Scope
-from sessions.services.reports.costs import Report, Unit
+from sessions.engine.insights.sheets import Source
+from sessions.services.reports.costs import bills, cost_tables
+from sessions.services.reports.costs.bills import Report, Unit
+from sessions.services.reports.costs.cost_scopes import Period, Scope
 from sessions.web.bodies import streamed
 
 router = Router(tags=["costs"])
@@ -38,7 +38,7 @@ def get_costs(request: Called, wanted: Query[Wanted], unit: Unit | None = None) 
 
     It comes with findings, and `hurting` says whether folds made the agent get things again.
     """
-    return costs.report(request.auth, wanted.scope(), unit)
+    return bills.report(request.auth, wanted.scope(), unit)
 
 
 @router.get("/costs.csv")

@@ -6,7 +6,7 @@ from ninja import Field, Router, Schema
 from sessions.api.base import Called, paged
 from sessions.models import Release, Revision, TierIndex
 from sessions.services.accounts import permissions
-from sessions.services.reports import folds
+from sessions.services.reports.transcripts import folds
 
 router = Router(tags=["revisions"])
 State = Revision.State

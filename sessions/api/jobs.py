@@ -7,7 +7,7 @@ from sessions.api.base import Called, paged
 from sessions.api.schemas import JobDetail, JobSummary
 from sessions.models import Job
 from sessions.services import jobs
-from sessions.services.reports import listings
+from sessions.services.reports.activity import listings
 
 router = Router(tags=["jobs"])
 

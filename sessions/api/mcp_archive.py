@@ -17,7 +17,7 @@ from sessions.models import Session
 from sessions.protocols.jsonbytes import Json
 from sessions.services.accounts import permissions
 from sessions.services.archive import snapshots
-from sessions.services.reports import search_results
+from sessions.services.reports.transcripts import search_results
 from sessions.services.tools import expand_tool, toolbox
 from sessions.services.tools.expand_tool import Expansion
 from sessions.web.bodies import Receive, Scope, Send

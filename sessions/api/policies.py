@@ -15,7 +15,8 @@ from sessions.protocols.jsonbytes import Json
 from sessions.services.accounts import permissions
 from sessions.services.policy import descriptions
 from sessions.services.policy.policy_files import BadPolicy, read_policy
-from sessions.services.reports import policy_editor, simulations
+from sessions.services.reports.costs import simulations
+from sessions.services.reports.editor import policy_editor
 
 router = Router(tags=["policies"])
 Settings = dict[Text, Any]

@@ -14,7 +14,7 @@ from sessions.protocols.jsonbytes import Json
 from sessions.services import jobs
 from sessions.services.accounts import permissions
 from sessions.services.archive import snapshots
-from sessions.services.reports import proposals
+from sessions.services.reports.proposals import layouts
 from sessions.services.revisions import reviews
 from sessions.services.tools import lookup
 
@@ -50,7 +50,7 @@ class RevisionOut(Schema):
 
     @staticmethod
     def resolve_figures(revision: Revision) -> Priced:
-        return proposals.figures(revision)
+        return layouts.figures(revision)
 
 
 class Placeholder(Schema):
@@ -74,7 +74,7 @@ def list_revisions(
     request: Called, session: Number | None = None, state: Revision.State | None = None
 ) -> QuerySet[Revision]:
     """Newest first. `state=proposed` is the approval queue."""
-    return proposals.listed(request.auth, session, state or "")
+    return layouts.listed(request.auth, session, state or "")
 
 
 @router.post("/sessions/{int:session}/revisions", response={201: Preview})
@@ -188,6 +188,6 @@ def previewed(revision: Revision) -> Json:
     fold = shown.change.fold
     leaving = [message.seq for message in shown.leaving]
     folded = {"text": fold and fold.text, "tier": fold and fold.tier}
-    forecast = proposals.forecast(revision)
+    forecast = layouts.forecast(revision)
     outlook = {"behind": bool(forecast and forecast.behind), "undoable": forecast and forecast.undoable}
     return {"revision": revision, "leaving": leaving, "releases": list(shown.change.releases)} | folded | outlook

@@ -10,13 +10,14 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from sessions.api.base import Called, Number, Text, paged
 from sessions.api.schemas import Lines
+from sessions.engine.insights.profile import profile
 from sessions.engine.planning import summaries
-from sessions.engine.planning.profile import profile
 from sessions.models import Branch, Event, Session, Share
 from sessions.protocols.jsonbytes import Json
 from sessions.services.accounts import permissions
 from sessions.services.archive import events, snapshots, titles
-from sessions.services.reports import listings, timelines
+from sessions.services.reports import timelines
+from sessions.services.reports.activity import listings
 from sessions.services.retention import deletion
 
 router = Router(tags=["sessions"])

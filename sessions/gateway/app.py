@@ -27,9 +27,9 @@ from sessions.protocols.jsonbytes import Malformed
 from sessions.protocols.wire import Endpoint, Wire
 from sessions.services import database
 from sessions.services.accounts import tokens
-from sessions.services.policy.transport import Transport
 from sessions.services.proxy import admission, provider_keys
 from sessions.services.proxy.exchange import Exchange, begin
+from sessions.services.upstreams.transport import Transport
 from sessions.web import hosts
 from sessions.web.bodies import Receive, Scope, Send
 

@@ -7,7 +7,7 @@ import aiohttp
 from yarl import URL
 
 from sessions.gateway.asgi import Downstream, Failure
-from sessions.services.policy.transport import NoAnswer, Transport
+from sessions.services.upstreams.transport import NoAnswer, Transport
 
 HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "content-length"}
 NOT_FORWARDED = HOP_BY_HOP | {"host", "expect", "accept-encoding", "proxy-authorization", "proxy-connection"}

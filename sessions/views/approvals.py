@@ -12,8 +12,10 @@ from django.views.decorators.http import require_POST
 from sessions.errors import Refused
 from sessions.models import Job, Revision
 from sessions.services.accounts import permissions
-from sessions.services.reports import effects, proposals, transcripts
-from sessions.services.reports.losses import Volume
+from sessions.services.reports.costs import effects
+from sessions.services.reports.proposals import layouts
+from sessions.services.reports.proposals.losses import Volume
+from sessions.services.reports.transcripts import reader
 from sessions.services.revisions import lifecycle, reviews
 from sessions.views import charts
 from sessions.views.errors import translated
@@ -30,9 +32,9 @@ SHOWN_CHARS = 110_000  # of a replacement; the default policy's longest index fi
 
 def queue(request: SignedIn) -> HttpResponse:
     context = {
-        "page": page_of(request, proposals.waiting(request.user), LISTED),
-        "paused": proposals.paused(request.user)[:LISTED],
-        "decided": proposals.decided(request.user)[:10],
+        "page": page_of(request, layouts.waiting(request.user), LISTED),
+        "paused": layouts.paused(request.user)[:LISTED],
+        "decided": layouts.decided(request.user)[:10],
     }
     return render(request, "approvals.html", context)
 
@@ -75,14 +77,14 @@ def review(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
     if found.state == Revision.State.DISCARDED:
         return redirect("session", session_id)
     here = SessionPage(request, found.session, None)
-    layout = proposals.lay_out(found)
-    forecast = proposals.forecast(found)
-    strips = proposals.strips(found)
+    layout = layouts.lay_out(found)
+    forecast = layouts.forecast(found)
+    strips = layouts.strips(found)
     fold = layout.change.fold
     outline = layout.outline
     page = page_of(request, layout.leaving, LISTED)
     total = sum(cell.tokens for cell in strips.before)
-    rival = proposals.open_on(found.session, found.branch.number) if found.is_preview else None
+    rival = layouts.open_on(found.session, found.branch.number) if found.is_preview else None
     return here.render(
         "session/revision.html",
         revision=found,
@@ -94,22 +96,22 @@ def review(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
         after=here.strip(strips.after, total),
         volumes=list(_volumes(layout.volume, found)),
         page=page,
-        leaving=proposals.leaving(layout, list(page)),
-        staying=transcripts.glimpses(outline, layout.staying[:LISTED]),
-        released=transcripts.glimpses(outline, layout.released[:LISTED]),
-        text=transcripts.Page.of(fold.text, 0, SHOWN_CHARS) if fold else None,
+        leaving=layouts.leaving(layout, list(page)),
+        staying=reader.glimpses(outline, layout.staying[:LISTED]),
+        released=reader.glimpses(outline, layout.released[:LISTED]),
+        text=reader.Page.of(fold.text, 0, SHOWN_CHARS) if fold else None,
         cut=layout.cuts.index(fold.cut) if fold and fold.cut in layout.cuts else None,
         tail=layout.tail + (forecast.arrived if forecast else 0),
         undo=_undo(found) if found.state == Revision.State.APPLIED else None,
         rival=rival if rival and (rival.is_chosen or not rival.automatic) else None,
         aftermath=effects.after_each(found.session, [found.number]).get(found.number),
-        newer=proposals.successor(found),
-        following=proposals.approvable(request.user).exclude(pk=found.pk).first(),
+        newer=layouts.successor(found),
+        following=layouts.approvable(request.user).exclude(pk=found.pk).first(),
     )
 
 
 def replacement(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
-    text = proposals.replacement(permissions.revision_for(request.user, session_id, revision))
+    text = layouts.replacement(permissions.revision_for(request.user, session_id, revision))
     return HttpResponse(text.encode(errors="replace"), "text/plain; charset=utf-8")
 
 
@@ -158,6 +160,6 @@ def _name_first(path: str) -> str:
 
 def _undo(revision: Revision) -> dict[str, object]:
     try:
-        return {"figures": proposals.undo_figures(revision)}
+        return {"figures": layouts.undo_figures(revision)}
     except Refused as error:
         return {"error": error.text}

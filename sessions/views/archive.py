@@ -11,9 +11,9 @@ from django.utils.translation import gettext as _
 from sessions.engine.history.items import parse_id
 from sessions.engine.history.messages import Message
 from sessions.errors import NotFound
-from sessions.services.reports import outlines, sub_agents, transcripts, turns
-from sessions.services.reports.outlines import Outline
-from sessions.services.reports.transcripts import Match, Page
+from sessions.services.reports.transcripts import outlines, reader, sub_agents, turns
+from sessions.services.reports.transcripts.outlines import Outline
+from sessions.services.reports.transcripts.reader import Match, Page
 from sessions.views.forms.queries import ArchiveQuery, JumpQuery, TextQuery
 from sessions.views.session_page import SessionPage, session_page
 from sessions.views.shortcuts import SignedIn, wants_fragment
@@ -86,7 +86,7 @@ def one_message(request: SignedIn, session_id: int, seq: int) -> HttpResponse:
     here = session_page(request, session_id)
     asked = ArchiveQuery.read(request)
     found = here.outline.message(seq)
-    [parts] = transcripts.read(here.outline, [found], match=_match(seq, asked))
+    [parts] = reader.read(here.outline, [found], match=_match(seq, asked))
     omitted = len(found.parts) - len(parts)
     return here.render("session/message.html", message=found, parts=parts, omitted=omitted, query=asked["q"])
 
@@ -94,7 +94,7 @@ def one_message(request: SignedIn, session_id: int, seq: int) -> HttpResponse:
 def passage(request: SignedIn, session_id: int, seq: int, place: int) -> HttpResponse:
     """What was said in a part, as the transcript has it but uncut."""
     here = session_page(request, session_id)
-    one = transcripts.whole_passage(here.outline, seq, place)
+    one = reader.whole_passage(here.outline, seq, place)
     if not wants_fragment(request):
         return here.render("session/message.html", message=one.message, parts=[one])
     return here.render("parts/said.html", one=one, message=one.message, uncut=True, q=TextQuery.read(request)["q"])
@@ -103,7 +103,7 @@ def passage(request: SignedIn, session_id: int, seq: int, place: int) -> HttpRes
 def part(request: SignedIn, session_id: int, seq: int, place: int) -> HttpResponse:
     here = session_page(request, session_id)
     asked = TextQuery.read(request)
-    text = transcripts.part_text(here.outline, seq, place)
+    text = reader.part_text(here.outline, seq, place)
     page = Page.before(text, asked["before"]) if asked["before"] else Page.of(text, asked["offset"])
     heading = _("Message %(seq)s") % {"seq": seq}
     return show_text(here, page, heading, here.address("message", seq), "output")
@@ -111,13 +111,13 @@ def part(request: SignedIn, session_id: int, seq: int, place: int) -> HttpRespon
 
 def diff(request: SignedIn, session_id: int, seq: int, place: int) -> HttpResponse:
     here = session_page(request, session_id)
-    found = transcripts.part_diff(here.outline, seq, place, offset(request))
+    found = reader.part_diff(here.outline, seq, place, offset(request))
     return _show_call(here, seq, "parts/diff_page.html", diff=found)
 
 
 def arguments(request: SignedIn, session_id: int, seq: int, place: int) -> HttpResponse:
     here = session_page(request, session_id)
-    found = transcripts.part_arguments(here.outline, seq, place, offset(request))
+    found = reader.part_arguments(here.outline, seq, place, offset(request))
     return _show_call(here, seq, "parts/arguments_page.html", arguments=found)
 
 
@@ -134,21 +134,21 @@ def _show_call(here: SessionPage, seq: int, fragment: str, **shown: Any) -> Http
 
 def raw(request: SignedIn, session_id: int, seq: int) -> HttpResponse:
     here = session_page(request, session_id)
-    text = Page.of(transcripts.raw_text(here.outline, seq), offset(request))
+    text = Page.of(reader.raw_text(here.outline, seq), offset(request))
     return show_text(here, text, _("Message %(seq)s as JSON") % {"seq": seq}, here.address("message", seq))
 
 
 def tier(request: SignedIn, session_id: int, name: str) -> HttpResponse:
     here = session_page(request, session_id)
-    fold = transcripts.tier(here.outline, name)
+    fold = reader.tier(here.outline, name)
     text = Page.of(here.outline.snapshot.tier_index(fold), offset(request))
     start = here.address("message", fold.span[0][0])
     return show_text(here, text, _("Tier index %(name)s") % {"name": name}, start, "index")
 
 
 def attachment(request: SignedIn, session_id: int, seq: int, place: int) -> HttpResponse:
-    media_type, data = transcripts.attachment(session_page(request, session_id).outline, seq, place)
-    disposition = "inline" if media_type in transcripts.PICTURES else f'attachment; filename="message-{seq}-{place}"'
+    media_type, data = reader.attachment(session_page(request, session_id).outline, seq, place)
+    disposition = "inline" if media_type in reader.PICTURES else f'attachment; filename="message-{seq}-{place}"'
     headers = {"Content-Disposition": disposition, "Content-Security-Policy": "sandbox; default-src 'none'"}
     return HttpResponse(data, media_type, headers=headers)
 

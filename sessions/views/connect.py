@@ -7,10 +7,10 @@ from django.shortcuts import render
 
 from sessions.agents.base.launch import host_of
 from sessions.services.accounts import callers
-from sessions.services.policy import summarizers, upstreams
-from sessions.services.policy.upstream_presets import PRESETS
 from sessions.services.proxy import connections
-from sessions.services.reports import request_health
+from sessions.services.reports.activity import request_health
+from sessions.services.upstreams import registry, summarizers
+from sessions.services.upstreams.presets import PRESETS
 from sessions.views.shortcuts import SignedIn
 
 COMMANDS = {
@@ -34,7 +34,7 @@ def connect(request: SignedIn) -> HttpResponse:
         "guides": [(guide, latest.get(guide.agent)) for guide in shown],
         "others": [(agent, last) for agent, last in latest.items() if agent not in known][:10],
         "enable": callers.command(user, "enable", "").strip(),
-        "upstreams": [_upstream(user, address, each) for each in upstreams.listed(caller)],
+        "upstreams": [_upstream(user, address, each) for each in registry.listed(caller)],
         "presets": ", ".join(PRESETS),
         "commands": {name: callers.command(user, *words) for name, words in COMMANDS.items()},
         "summarizer": summarizer,
@@ -44,7 +44,7 @@ def connect(request: SignedIn) -> HttpResponse:
     return render(request, "connect.html", context)
 
 
-def _upstream(user: User, address: str, upstream: upstreams.Listed) -> dict[str, str]:
+def _upstream(user: User, address: str, upstream: registry.Listed) -> dict[str, str]:
     """With only its host, since the path of an operator's address can hold a secret."""
-    url = "" if upstream.source == "clash" else address + upstreams.gateway_path(user, upstream.name)
+    url = "" if upstream.source == "clash" else address + registry.gateway_path(user, upstream.name)
     return {"name": upstream.name, "host": host_of(upstream.url), "url": url}

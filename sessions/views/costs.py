@@ -16,14 +16,14 @@ from django.utils.html import format_html, format_html_join
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from sessions.engine.planning.sheets import Totals
+from sessions.engine.insights.sheets import Totals
 from sessions.errors import Refused
 from sessions.models import Session
 from sessions.services.accounts import permissions
-from sessions.services.reports import advice, cost_tables, costs
-from sessions.services.reports.cost_scopes import Scope
-from sessions.services.reports.costs import Part, Report, Share
-from sessions.services.reports.findings import Evidence, Finding
+from sessions.services.reports.costs import advice, bills, cost_tables
+from sessions.services.reports.costs.bills import Part, Report, Share
+from sessions.services.reports.costs.cost_scopes import Scope
+from sessions.services.reports.costs.findings import Evidence, Finding
 from sessions.views import charts, formats
 from sessions.views.forms.costs import FILTERS, ScopeForm
 from sessions.views.overview import PERIODS
@@ -101,7 +101,7 @@ def page(request: SignedIn) -> HttpResponse:
     form = ScopeForm(request.GET)
     context: dict[str, Any] = {"form": form, "periods": PERIODS}
     if form.is_valid():
-        report = costs.report(request.user, form.scope, form.cleaned_data["unit"] or None)
+        report = bills.report(request.user, form.scope, form.cleaned_data["unit"] or None)
         context |= {"report": report, "filters": _filters(request, form.scope)}
         context |= Figures(request, report).context() if report.sessions else {}
     return render(request, "costs.html", context, status=form.status)
@@ -142,7 +142,7 @@ class Figures:
         self.whole = self.amount(report.total) or 1
 
     def amount(self, priced: Part | Share | Totals) -> float:
-        return costs.amount(priced, self.report.unit)
+        return bills.amount(priced, self.report.unit)
 
     def context(self) -> dict[str, Any]:
         report = self.report

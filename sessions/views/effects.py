@@ -11,7 +11,8 @@ from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
 from sessions.models import Session
-from sessions.services.reports import effects, policy_editor
+from sessions.services.reports.costs import effects
+from sessions.services.reports.editor import policy_editor
 from sessions.views.forms.base import ButtonForm, NumberField
 from sessions.views.forms.queries import Query
 from sessions.views.session_page import session_page

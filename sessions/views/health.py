@@ -4,7 +4,7 @@ from django.db import Error as DatabaseError
 from django.http import HttpRequest, HttpResponse
 
 from sessions.models import Installation
-from sessions.services.reports import reachability
+from sessions.services.reports.activity import reachability
 
 
 @login_not_required

@@ -6,7 +6,7 @@ from django.views.decorators.http import require_POST
 
 from sessions.services import demo
 from sessions.services.accounts import callers
-from sessions.services.reports import listings
+from sessions.services.reports.activity import listings
 from sessions.services.transfer import followed_folders, import_jobs
 from sessions.views.forms.imports import ScanForm, UnfollowForm, UploadForm
 from sessions.views.session_page import session_page

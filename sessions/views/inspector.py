@@ -4,9 +4,10 @@ from django.http import HttpResponse, HttpResponseBase
 from django.utils.translation import gettext as _
 
 from sessions.engine.history.messages import Message
-from sessions.services.reports import inspections, profiles, transcripts
-from sessions.services.reports.inspections import Row
-from sessions.services.reports.outlines import Outline
+from sessions.services.reports.activity import profiles
+from sessions.services.reports.transcripts import inspections, reader
+from sessions.services.reports.transcripts.inspections import Row
+from sessions.services.reports.transcripts.outlines import Outline
 from sessions.views import archive
 from sessions.views.forms.queries import GroupQuery, InspectorQuery
 from sessions.views.session_page import session_page
@@ -68,14 +69,14 @@ def _rows(outline: Outline, rows: list[Row]) -> list[dict[str, object]]:
     ends = [dict.fromkeys(message.seq for message in row.sent[:1] + row.sent[-1:]) for row in rows]
     hidden = [row.seen.message if row.kind == "round" else None for row in rows]
     wanted = [outline.message(seq) for seqs in ends for seq in seqs] + [message for message in hidden if message]
-    read = {one.message.seq: one for one in transcripts.glimpses(outline, [_main(m) for m in wanted if m.parts])}
+    read = {one.message.seq: one for one in reader.glimpses(outline, [_main(m) for m in wanted if m.parts])}
     return [
         {
             "row": row,
             "ends": [read[seq] for seq in seqs if seq in read],
             "between": max(0, len(row.sent) - 2),
             "round": message and read.get(message.seq),
-            "text": transcripts.Page.of(row.text, 0, SHOWN_CHARS),
+            "text": reader.Page.of(row.text, 0, SHOWN_CHARS),
         }
         for row, seqs, message in zip(rows, ends, hidden, strict=True)
     ]

@@ -8,7 +8,7 @@ from django.views.decorators.http import require_POST
 
 from sessions.models import Job
 from sessions.services import jobs
-from sessions.services.reports import listings
+from sessions.services.reports.activity import listings
 from sessions.views import labels
 from sessions.views.forms.queries import JobQuery
 from sessions.views.shortcuts import SignedIn, address, back, page_of

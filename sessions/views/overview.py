@@ -14,8 +14,10 @@ from django_htmx.http import trigger_client_event
 
 from sessions.services import jobs
 from sessions.services.accounts import callers, permissions
-from sessions.services.reports import listings, overviews, proposals, quotas, request_health
-from sessions.services.reports.overviews import Totals
+from sessions.services.reports.activity import listings, overviews, request_health
+from sessions.services.reports.activity.overviews import Totals
+from sessions.services.reports.costs import quotas
+from sessions.services.reports.proposals import layouts
 from sessions.services.transfer import import_jobs
 from sessions.views import charts, effects, formats
 from sessions.views.forms.queries import OverviewQuery, SessionQuery
@@ -62,14 +64,14 @@ def overview(request: SignedIn) -> HttpResponse:
 def _needs(user: User) -> dict[str, Any]:
     """For parts/needs.html."""
     failing = request_health.failing(permissions.sessions_for(user))
-    waiting = proposals.approvable(user)
+    waiting = layouts.approvable(user)
     needs = {
         "failing": failing[:SHOWN],
         "failing_count": len(failing),
         "late_jobs": overviews.late_jobs(user),
         "waiting": waiting[:SHOWN],
         "waiting_count": waiting.count(),
-        "paused": proposals.paused(user)[:SHOWN],
+        "paused": layouts.paused(user)[:SHOWN],
         "failures": overviews.failures(user, SHOWN),
         "failed_jobs": [(job, jobs.is_final(job)) for job in overviews.failed_jobs(user)[:3]],
     }
@@ -78,7 +80,7 @@ def _needs(user: User) -> dict[str, Any]:
 
 def pulse(request: SignedIn) -> HttpResponse:
     """Open pages ask this every few seconds. The minute is part of the stamp because pages say how long ago."""
-    waiting = proposals.approvable(request.user)
+    waiting = layouts.approvable(request.user)
     stamp = overviews.stamp(request.user, SessionQuery.read(request)["session"])
     news: dict[str, object] = {"stamp": f"{stamp}.{time.time() // 60:.0f}", "waiting": waiting.count()}
     if newest := waiting.reverse().first():

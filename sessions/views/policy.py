@@ -23,9 +23,10 @@ from sessions.services.accounts import permissions
 from sessions.services.policy import descriptions
 from sessions.services.policy.policy_files import BadPolicy, PolicyFile, read_policy
 from sessions.services.proxy import recovery
-from sessions.services.reports import policy_drafts, policy_editor, simulations
-from sessions.services.reports.policy_drafts import Draft
-from sessions.services.reports.policy_editor import Scope
+from sessions.services.reports.costs import simulations
+from sessions.services.reports.editor import policy_drafts, policy_editor
+from sessions.services.reports.editor.policy_drafts import Draft
+from sessions.services.reports.editor.policy_editor import Scope
 from sessions.views import labels
 from sessions.views.errors import translated
 from sessions.views.forms.policy import EditorActionForm, LayerForm, PolicyFileForm, named, spoken

@@ -7,9 +7,12 @@ from django.utils.translation import gettext as _
 
 from sessions.engine.conditions.thresholds import Thresholds
 from sessions.engine.history.messages import Message
-from sessions.engine.planning.profile import Largest
-from sessions.services.reports import profiles, proposals, quotas, transcripts
-from sessions.services.reports.profiles import Course
+from sessions.engine.insights.profile import Largest
+from sessions.services.reports.activity import profiles
+from sessions.services.reports.activity.profiles import Course
+from sessions.services.reports.costs import quotas
+from sessions.services.reports.proposals import layouts
+from sessions.services.reports.transcripts import reader
 from sessions.services.revisions import plans
 from sessions.views import charts, effects, formats, labels
 from sessions.views.session_page import SessionPage, session_page
@@ -38,7 +41,7 @@ def profile(request: SignedIn, session_id: int) -> HttpResponse:
         quota=quotas.of(session),
         next_step=labels.next_step(outlook.decision.reason, bool(session.subscription)),
         fold_options=[option for option in found.fold_options if option.tokens],
-        open=proposals.open_on(session, outline.snapshot.branch),
+        open=layouts.open_on(session, outline.snapshot.branch),
         preparing=plans.is_preparing(session.pk),
         course=course,
         chart=_chart(here, course, situation.thresholds) if len(course.points) > 1 else None,
@@ -47,8 +50,8 @@ def profile(request: SignedIn, session_id: int) -> HttpResponse:
         strip=here.strip(outline.strip),
         by_kind=_ranked(kinds, found.tokens),
         by_tool=_ranked(dict(list(found.by_tool.items())[:SHOWN_TOOLS]), found.tokens),
-        largest=transcripts.glimpses(outline, [_place(outline.message(one.seq), one) for one in found.largest]),
-        held=transcripts.glimpses(outline, held),
+        largest=reader.glimpses(outline, [_place(outline.message(one.seq), one) for one in found.largest]),
+        held=reader.glimpses(outline, held),
         queued=len(outline.ledger.queued),
         wait=outline.states.wait,
         **effects.on_profile(session),

@@ -5,14 +5,14 @@ from django.template import RequestContext
 
 from sessions.models import Session
 from sessions.services.accounts import permissions
-from sessions.services.reports import proposals
-from sessions.services.reports.transcripts import Passage
+from sessions.services.reports.proposals import layouts
+from sessions.services.reports.transcripts.reader import Passage
 
 register = template.Library()
-register.filter("figures", proposals.figures)
-register.filter("forecast", proposals.forecast)
-register.simple_tag(proposals.queued_figures)
-register.simple_tag(proposals.dry_runs)
+register.filter("figures", layouts.figures)
+register.filter("forecast", layouts.forecast)
+register.simple_tag(layouts.queued_figures)
+register.simple_tag(layouts.dry_runs)
 
 
 @register.filter

@@ -10,7 +10,7 @@ from django_htmx.http import replace_url
 
 from sessions.models import Session
 from sessions.services.accounts import permissions
-from sessions.services.reports import search_results
+from sessions.services.reports.transcripts import search_results
 from sessions.views import labels
 from sessions.views.forms.queries import LINE_BREAK, SearchQuery
 from sessions.views.session_page import session_page

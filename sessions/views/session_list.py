@@ -4,7 +4,8 @@ from django.http import HttpResponse
 from django.shortcuts import render
 from django.utils.translation import gettext_lazy as _
 
-from sessions.services.reports import listings, sub_agents
+from sessions.services.reports.activity import listings
+from sessions.services.reports.transcripts import sub_agents
 from sessions.views.forms.queries import SessionListQuery
 from sessions.views.session_page import session_page
 from sessions.views.shortcuts import SignedIn, page_of, wants_fragment

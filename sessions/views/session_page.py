@@ -8,8 +8,9 @@ from django.utils.functional import SimpleLazyObject
 
 from sessions.models import Session
 from sessions.services.accounts import permissions
-from sessions.services.reports import outlines, proposals
-from sessions.services.reports.outlines import Cell, Outline
+from sessions.services.reports.proposals import layouts
+from sessions.services.reports.transcripts import outlines
+from sessions.services.reports.transcripts.outlines import Cell, Outline
 from sessions.views import charts, formats
 from sessions.views.forms.queries import BranchQuery
 from sessions.views.labels import label_for
@@ -35,7 +36,7 @@ class SessionPage(NamedTuple):
             "branch": self.branch,
             "branch_query": query,
             "may_approve": permissions.may(self.request.user, self.session, "approve"),
-            "thinking_after": SimpleLazyObject(lambda: proposals.thinking_after(self.session, self.branch)),
+            "thinking_after": SimpleLazyObject(lambda: layouts.thinking_after(self.session, self.branch)),
         }
         return render(self.request, template, shared | context, status=status)
 

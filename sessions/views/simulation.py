@@ -16,9 +16,10 @@ from sessions.models import Job, Session
 from sessions.services import jobs
 from sessions.services.accounts import permissions
 from sessions.services.policy import descriptions
-from sessions.services.reports import policy_drafts, policy_editor, simulations
-from sessions.services.reports.policy_drafts import Draft
-from sessions.services.reports.simulations import Policies, Report, Result
+from sessions.services.reports.costs import simulations
+from sessions.services.reports.costs.simulations import Policies, Report, Result
+from sessions.services.reports.editor import policy_drafts, policy_editor
+from sessions.services.reports.editor.policy_drafts import Draft
 from sessions.views import charts, formats
 from sessions.views.forms.policy import AdoptForm, SimulationForm
 from sessions.views.policy import saved, url_of

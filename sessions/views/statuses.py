@@ -6,8 +6,8 @@ from django import template
 from django.utils.translation import gettext as _
 
 from sessions.models import Request, Session
-from sessions.services.reports import request_health
-from sessions.services.reports.listings import Listed
+from sessions.services.reports.activity import request_health
+from sessions.services.reports.activity.listings import Listed
 
 register = template.Library()
 

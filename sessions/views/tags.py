@@ -21,7 +21,7 @@ from sessions.engine.history import quotes
 from sessions.engine.history.messages import clean
 from sessions.models import Session
 from sessions.services.accounts import permissions
-from sessions.services.reports import listings
+from sessions.services.reports.activity import listings
 from sessions.views import errors, formats, labels, markup, navigation
 
 METER_TONES = ((0.9, "bad"), (0.75, "warn"), (0, "accent"))

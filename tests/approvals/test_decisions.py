@@ -8,7 +8,8 @@ from sessions.errors import Refused, Stale
 from sessions.models import Session
 from sessions.services import jobs
 from sessions.services.archive import fold_files, snapshots
-from sessions.services.reports import proposals, timelines
+from sessions.services.reports import timelines
+from sessions.services.reports.proposals import layouts
 from sessions.services.revisions import reviews
 from sessions.services.transfer.verification import verify
 from tests.standin import Call, Reply, Status
@@ -162,9 +163,9 @@ def test_a_small_release_by_the_model_is_proposed_and_can_be_cancelled(api, sess
     provider.script(Reply(calls=[Call("context_release", {"ids": ["T3", "T5"], "reason": "Read."})]), "Done.")
     agent.say("Tidy up.")
     settle(user)
-    assert [one.kind for one in proposals.waiting(user)] == ["release"]
+    assert [one.kind for one in layouts.waiting(user)] == ["release"]
     api("DELETE", f"/sessions/{session.pk}/releases/T3")
-    reviews.approve(proposals.waiting(user).get(), user)
+    reviews.approve(layouts.waiting(user).get(), user)
     agent.say("Next.")
     assert "early0 line 77:" in provider.last.text and "early1 line 77:" not in provider.last.text
     assert api.delete(f"/sessions/{session.pk}/releases/T5").status_code == 409

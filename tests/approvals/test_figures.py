@@ -3,7 +3,7 @@
 import pytest
 
 from sessions.errors import Refused
-from sessions.services.reports import proposals
+from sessions.services.reports.proposals import layouts
 from sessions.services.revisions import reviews
 from tests.standin import Call, Reply
 from tests.work import events, session_of, settle, step, turn
@@ -14,7 +14,7 @@ LONG = "Keep the flags. " + " ".join(f"Rule {n} holds." for n in range(60))
 def fates(revision):
     return {
         part.subject: {remark.glimpse[:14]: remark.fate for remark in part.remarks}
-        for part in proposals.lay_out(revision).dialogue
+        for part in layouts.lay_out(revision).dialogue
     }
 
 
@@ -39,13 +39,13 @@ def test_a_fresh_proposal_takes_the_place_of_one_that_fell_behind(api, proposal,
     old = api("GET", "/revisions")["items"][0]
     new = api("POST", f"/sessions/{proposal.session_id}/revisions/1/refresh")
     assert new["revision"]["figures"]["after"] < old["figures"]["after"] / 2 and not new["behind"]
-    assert [one.number for one in proposals.waiting(user)] == [2]
+    assert [one.number for one in layouts.waiting(user)] == [2]
 
 
 @pytest.mark.parametrize("window, undoable", [(100_000, True), (16_000, False)])
 def test_it_is_said_beforehand_whether_it_could_be_undone(proposal, user, agent, policy, window, undoable):
     policy(window=window)
-    assert proposals.forecast(proposals.waiting(user).get()).undoable == undoable
+    assert layouts.forecast(layouts.waiting(user).get()).undoable == undoable
     reviews.approve(proposal, user)
     agent.say("Next.")
     if undoable:
@@ -61,7 +61,7 @@ def test_a_release_counts_the_thinking_that_goes_with_it(api, session, user, age
     agent.say("Next.")
     before = provider.last.tokens
     api("POST", f"/sessions/{session.pk}/tools/context_release", {"ids": ["T3"], "reason": "Read."})
-    figures = proposals.queued_figures(session_of(user), None)
+    figures = layouts.queued_figures(session_of(user), None)
     reviews.approve(reviews.propose_releases(session.pk, user), user)
     agent.say("Next.")
     [event] = events(user, "released")
@@ -84,7 +84,7 @@ def test_the_dialogue_is_told_by_what_the_index_holds(make_agent, provider, user
     }  # fmt: skip
     assert told["answer"]["On Open the"] == "quoted"
     assert (LONG in reviews.preview(revision).change.fold.text) == (long_one == "quoted")
-    volume = proposals.lay_out(revision).volume
+    volume = layouts.lay_out(revision).volume
     assert next(iter(volume.by_kind)) == "result"
     assert volume.by_file == {"src/lexer.py": volume.by_tool["read"]}
 

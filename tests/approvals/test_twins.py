@@ -7,7 +7,8 @@ import uuid
 import pytest
 from django.urls import resolve
 
-from sessions.services.policy import policies, upstreams
+from sessions.services.policy import policies
+from sessions.services.upstreams import registry
 from tests.standin import Agent, Call, Reply
 from tests.team.visitor import Visitor
 from tests.work import revisions, session_of, settle
@@ -22,7 +23,7 @@ class Twin:
         policies.save(user.pk, settings)
         self.user = user
         self.provider = provider
-        self.agent = Agent(server.url + upstreams.gateway_path(user, "anthropic"), session=uuid.uuid4().hex)
+        self.agent = Agent(server.url + registry.gateway_path(user, "anthropic"), session=uuid.uuid4().hex)
         self.visitor = Visitor(server.url, user)
         self.sent = []
 

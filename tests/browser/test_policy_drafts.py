@@ -5,7 +5,7 @@ from django.utils import translation
 from playwright.sync_api import expect
 
 from sessions.services.policy import policies
-from sessions.services.reports import simulations
+from sessions.services.reports.costs import simulations
 from tests.work import session_of, turn
 
 pytestmark = pytest.mark.slow

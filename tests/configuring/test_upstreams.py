@@ -10,8 +10,8 @@ from sessions.errors import Refused
 from sessions.services import jobs
 from sessions.services.accounts import callers
 from sessions.services.archive import snapshots
-from sessions.services.policy import upstreams
 from sessions.services.revisions import reviews
+from sessions.services.upstreams import registry
 from tests import standin
 from tests.standin import Agent, Provider, Status
 from tests.work import revisions, session_of, turn
@@ -74,9 +74,9 @@ def test_a_name_that_the_environment_moves_stands_for_neither_address(command, u
 
 
 def test_a_preset_needs_no_address(command, user, name, monkeypatch):
-    monkeypatch.setitem(upstreams.PRESETS, name, "http://127.0.0.1:0/v1")
+    monkeypatch.setitem(registry.PRESETS, name, "http://127.0.0.1:0/v1")
     command("upstream", "add", name)
-    assert upstreams.known(callers.caller(user.pk))[name] == "http://127.0.0.1:0/v1"
+    assert registry.known(callers.caller(user.pk))[name] == "http://127.0.0.1:0/v1"
 
 
 @pytest.mark.parametrize(
@@ -164,7 +164,7 @@ def test_connect_lists_a_users_own_upstreams_and_the_commands(command, user, mak
     client = Client(headers={"host": "localhost"})
     client.force_login(user)
     page = client.get("/connect/").text
-    assert upstreams.gateway_path(user, name) in page and "secret-path" not in page
+    assert registry.gateway_path(user, name) in page and "secret-path" not in page
     assert "&lt;b&gt;small" in page and variable("FOLDCTL_SUMMARY_KEY", name) in page
     assert f"foldctl upstream add --user {user.username} openrouter" in page and "foldctl enable" in page
     client.force_login(make_user())

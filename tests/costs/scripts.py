@@ -6,8 +6,8 @@ import uuid
 
 from sessions.engine.history.items import FRAMING
 from sessions.services.archive.contents import count
-from sessions.services.reports import costs
-from sessions.services.reports.cost_scopes import Scope
+from sessions.services.reports.costs import bills
+from sessions.services.reports.costs.cost_scopes import Scope
 from tests.logs.samples import Claude, iso, result, text
 
 MODEL = "claude-opus-4-5"
@@ -86,7 +86,7 @@ class Billed(Claude):
 
 
 def report(user, **scope):
-    return costs.report(user, Scope(**scope))
+    return bills.report(user, Scope(**scope))
 
 
 def part(found, *names):

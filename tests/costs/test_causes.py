@@ -4,7 +4,7 @@ import pytest
 from pytest import approx
 
 from sessions.engine.history.messages import Block
-from sessions.engine.planning.causes import command_name, definitions
+from sessions.engine.insights.causes import command_name, definitions
 from sessions.models import Request
 from sessions.services.revisions import reviews
 from tests.costs.scripts import HOUR_WRITE, MODEL, OUTPUT, READ, WRITE, Billed, part, report, words

@@ -10,8 +10,8 @@ from django.utils import timezone
 from pytest import approx
 
 from sessions.models import Measurement, Message
-from sessions.services.reports import measurements, tallies
-from sessions.services.reports.measurements import Measure
+from sessions.services.reports.costs import measurements, tallies
+from sessions.services.reports.costs.measurements import Measure
 from sessions.services.retention import deletion, purges
 from sessions.services.transfer import verification
 from tests.costs.scripts import READ, WRITE, Billed, part, report, words

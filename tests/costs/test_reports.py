@@ -13,9 +13,9 @@ from pytest import approx
 from foldctl.cli.report import print_report
 from sessions.models import Session
 from sessions.services.accounts import permissions
-from sessions.services.reports import overviews
-from sessions.services.reports.cost_scopes import Period
-from sessions.services.reports.cost_tables import as_text
+from sessions.services.reports.activity import overviews
+from sessions.services.reports.costs.cost_scopes import Period
+from sessions.services.reports.costs.cost_tables import as_text
 from tests.costs.scripts import MODEL, OUTPUT, READ, WRITE, Billed, part, report, words
 from tests.logs.samples import START
 from tests.work import session_of, turn

@@ -14,8 +14,8 @@ from sessions.engine.history import items
 from sessions.engine.history.ledger import Applied, Ledger, Tools
 from sessions.engine.history.messages import Block, Head, Message, Parsed
 from sessions.engine.history.surface import Surface
+from sessions.engine.insights.simulation import Recording, simulate
 from sessions.engine.planning import planner
-from sessions.engine.planning.simulation import Recording, simulate
 
 PRICES = Prices(5, 25, 0.5, 6.25, known=True)
 

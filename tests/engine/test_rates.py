@@ -2,7 +2,7 @@
 
 import pytest
 
-from sessions.engine.planning.rates import Count, Rates, total
+from sessions.engine.insights.rates import Count, Rates, total
 
 
 def rates_of(chances, taken):

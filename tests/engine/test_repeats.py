@@ -2,7 +2,7 @@
 
 import pytest
 
-from sessions.engine.planning.repeats import Repeats, results
+from sessions.engine.insights.repeats import Repeats, results
 from tests.engine.talk import Talk, numbered, source
 
 TEXT = source("parser")

@@ -1,7 +1,7 @@
 import pytest
 
 from sessions.engine.history.messages import Head
-from sessions.engine.planning.needs import Lack
+from sessions.engine.insights.needs import Lack
 from tests.engine.talk import Talk, numbered, source
 
 OFF = {"mode": "off"}

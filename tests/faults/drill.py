@@ -57,7 +57,8 @@ class Drill:
         boot.open_store()
 
         from sessions.services.accounts import user_admin
-        from sessions.services.policy import policies, upstreams
+        from sessions.services.policy import policies
+        from sessions.services.upstreams import registry
         from tests.work import SMALL
 
         clients = []
@@ -65,7 +66,7 @@ class Drill:
         for n, policy in enumerate(POLICIES):
             user = user_admin.create(None, f"user-{n}")
             policies.save(user.pk, SMALL | policy)
-            paths = {name: upstreams.gateway_path(user, name) for name in ("anthropic", "openai")}
+            paths = {name: registry.gateway_path(user, name) for name in ("anthropic", "openai")}
             numbers = range(n * SESSIONS // len(POLICIES), (n + 1) * SESSIONS // len(POLICIES))
             clients += [Client(number, user, paths, urls, self.model) for number in numbers]
         return clients

@@ -13,9 +13,9 @@ from django.utils import timezone
 from sessions.models import Request, Token
 from sessions.services.accounts import tokens
 from sessions.services.archive import snapshots
-from sessions.services.policy import upstreams
 from sessions.services.tools import search_tool
 from sessions.services.transfer import verification
+from sessions.services.upstreams import registry
 from tests.server import until
 from tests.standin import Agent, Call, Refused, Reply, Stall
 from tests.work import SMALL, session_of, settle, turn
@@ -123,7 +123,7 @@ def test_so_is_one_that_unpacks_past_it(agent):
 
 
 def test_an_unreachable_upstream_is_a_502_and_the_message_is_archived(agent, server, user):
-    agent.url = server.url + upstreams.gateway_path(user, upstreams.register(user, "http://127.0.0.1:0"))
+    agent.url = server.url + registry.gateway_path(user, registry.register(user, "http://127.0.0.1:0"))
     status, message = refusal(lambda: agent.say("Keep this."))
     assert status == 502
     assert "could not be reached" in message

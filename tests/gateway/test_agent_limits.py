@@ -10,7 +10,7 @@ from sessions.agents.clients import identify, usual_window
 from sessions.engine.conditions.thresholds import Bounds
 from sessions.protocols import WIRES
 from sessions.services.archive import snapshots, store
-from sessions.services.reports import simulations
+from sessions.services.reports.costs import simulations
 from tests.work import revisions, session_of, turn
 
 SUMMARY = {"x-claude-code-request-class": "compaction"}

@@ -2,7 +2,7 @@ import pytest
 
 from sessions.models import Revision, Session
 from sessions.services import demo
-from sessions.services.reports import effects
+from sessions.services.reports.costs import effects
 
 
 @pytest.mark.slow

@@ -13,8 +13,8 @@ from sessions import vocab
 from sessions.models import Measurement, Session
 from sessions.services.accounts import permissions
 from sessions.services.policy import policies
-from sessions.services.reports import effects, measurements
-from sessions.services.reports.cost_scopes import Period
+from sessions.services.reports.costs import effects, measurements
+from sessions.services.reports.costs.cost_scopes import Period
 from sessions.services.retention import deletion, purges
 from tests.costs.scripts import report
 from tests.rereads import FILES, TOOLS, Reader, read, text_of

@@ -10,7 +10,7 @@ import pytest
 from sessions.models import ModelLimit
 from sessions.services.archive import snapshots
 from sessions.services.policy import policies
-from sessions.services.reports import inspections
+from sessions.services.reports.transcripts import inspections
 from sessions.services.revisions import reviews
 from sessions.services.transfer import verification
 from tests.standin import PROTOCOLS, Agent, Call, Provider, Refused, Reply, Status, chat, messages, responses

@@ -16,10 +16,11 @@ from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import dumps
 from sessions.services.archive import snapshots, store
 from sessions.services.archive.contents import parse
-from sessions.services.policy import policies, upstreams
+from sessions.services.policy import policies
 from sessions.services.proxy import splices
 from sessions.services.revisions import reviews
 from sessions.services.tools import expand_tool, release_tool, search_tool
+from sessions.services.upstreams import registry
 from tests.standin import PROTOCOLS, Agent, Call, Reply
 from tests.work import FOLD_CONTEXT, HISTORY_FOLD, SMALL, events, extends, revisions, settle, step
 
@@ -204,7 +205,7 @@ def test_the_invariants_hold(server, provider, summarizer, user, policy_name, pr
     chance.shuffle(waiting)
     drift = chance.random() < 0.5
     policies.save(user.pk, POLICIES[policy_name] | {"window": WINDOWS[protocol]})
-    url = server.url + upstreams.gateway_path(user, "anthropic" if protocol == "anthropic" else "openai")
+    url = server.url + registry.gateway_path(user, "anthropic" if protocol == "anthropic" else "openai")
     run = Run(Agent(url, protocol, session=uuid.uuid4().hex, drift=drift), provider, user, protocol)
     while waiting:
         name = waiting.pop(0)

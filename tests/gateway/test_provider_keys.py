@@ -3,9 +3,9 @@
 import pytest
 
 from sessions.agents.base.vendors import VENDORS
-from sessions.services.policy import network
-from sessions.services.policy.upstream_presets import PRESETS
 from sessions.services.proxy import provider_keys
+from sessions.services.upstreams import network
+from sessions.services.upstreams.presets import PRESETS
 from tests.server import Server
 from tests.standin import Agent, Refused
 

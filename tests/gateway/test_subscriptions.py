@@ -12,7 +12,7 @@ from sessions.models import Token
 from sessions.services import database
 from sessions.services.accounts import tokens
 from sessions.services.archive import snapshots
-from sessions.services.reports import status
+from sessions.services.reports.activity import status
 from sessions.services.tools import toolbox
 from tests.api.clients import token_of
 from tests.api.test_mcp import connected

@@ -18,7 +18,7 @@ from sessions.errors import Refused
 from sessions.models import Content
 from sessions.services import jobs
 from sessions.services.archive.codecs import compress
-from sessions.services.reports import tallies
+from sessions.services.reports.costs import tallies
 from sessions.services.transfer import import_jobs
 from tests.logs.samples import Claude, Codex, eventful, lines, write
 from tests.server import until

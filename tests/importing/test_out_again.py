@@ -11,9 +11,10 @@ from sessions.engine.history.ledger import Applied, Entry
 from sessions.models import Content
 from sessions.services.archive import contents
 from sessions.services.archive.codecs import compress, decompress, pack, unpack
-from sessions.services.policy import policies, upstreams
+from sessions.services.policy import policies
 from sessions.services.transfer import exports, handover
 from sessions.services.transfer.verification import verify
+from sessions.services.upstreams import registry
 from tests.logs.samples import Claude, eventful
 from tests.standin import Agent
 from tests.work import HISTORY_FOLD, SMALL, fold, session_of, settle, turn
@@ -25,7 +26,7 @@ def folded(server, standins):
     owner = User.objects.create(username=f"exporter-{uuid.uuid4().hex[:8]}")
     provider.reset()
     policies.save(owner.pk, SMALL)
-    agent = Agent(server.url + upstreams.gateway_path(owner, "anthropic"), session="folded")
+    agent = Agent(server.url + registry.gateway_path(owner, "anthropic"), session="folded")
     for n in range(5):
         turn(agent, provider, f"Task {n} \ud83d", steps=4, topic=f"part{n}")
         settle(owner)

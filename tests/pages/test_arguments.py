@@ -6,7 +6,7 @@ import re
 import pytest
 from django.urls import reverse
 
-from sessions.services.reports import arguments
+from sessions.services.reports.transcripts import arguments
 from tests.standin import Call, Reply
 from tests.work import session_of
 

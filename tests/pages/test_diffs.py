@@ -10,7 +10,7 @@ from django.urls import reverse
 
 from sessions.engine.history.messages import Block
 from sessions.engine.index.actions import Edit, action_of
-from sessions.services.reports import diffs, transcripts
+from sessions.services.reports.transcripts import diffs, reader
 from tests.standin import Call, Reply
 from tests.work import session_of
 
@@ -93,7 +93,7 @@ def test_a_preview_of_a_long_edit_shows_its_one_change():
 
 
 def test_a_huge_diff_is_read_a_page_at_a_time(client, user, make_agent, provider, monkeypatch):
-    monkeypatch.setattr(transcripts, "PAGE_CHARS", 500)
+    monkeypatch.setattr(reader, "PAGE_CHARS", 500)
     old = "\n".join(f"<{n}>" for n in range(200))
     new = old.replace("7", "seven")
     provider.script(Reply(calls=[Call("edit", FORMATS["Edit"](old, new))]), "Done.")

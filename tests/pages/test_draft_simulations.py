@@ -5,7 +5,7 @@ import json
 import pytest
 
 from sessions.services.policy import policies
-from sessions.services.reports import simulations
+from sessions.services.reports.costs import simulations
 from tests.work import settle, turn
 
 

@@ -9,7 +9,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from sessions.engine.conditions.policy import PRESETS, SETTINGS
 from sessions.services.accounts import callers, permissions
 from sessions.services.policy import policies
-from sessions.services.reports import simulations
+from sessions.services.reports.costs import simulations
 from sessions.views.forms.policy import written
 from tests.work import session_of, settle, turn
 

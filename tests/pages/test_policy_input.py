@@ -8,7 +8,7 @@ from sessions.models import PolicyLayer
 from sessions.services.accounts import callers
 from sessions.services.policy import policies
 from sessions.services.policy.policy_files import BadPolicy, read_policy
-from sessions.services.reports import simulations
+from sessions.services.reports.costs import simulations
 from tests.work import session_of, settle, turn
 
 

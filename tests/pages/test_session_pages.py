@@ -11,11 +11,12 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.urls import reverse
 
-from sessions.engine.planning.profile import profile
+from sessions.engine.insights.profile import profile
 from sessions.models import Session
 from sessions.services.accounts import permissions
 from sessions.services.archive import snapshots
-from sessions.services.reports import overviews, profiles, search_results
+from sessions.services.reports.activity import overviews, profiles
+from sessions.services.reports.transcripts import search_results
 from sessions.services.revisions import reviews
 from sessions.views import charts, formats
 from tests.standin import Call, Reply

@@ -5,7 +5,7 @@ import re
 import pytest
 from django.urls import reverse
 
-from sessions.services.reports import outlines, sub_agents, turns
+from sessions.services.reports.transcripts import outlines, sub_agents, turns
 from sessions.services.revisions import reviews
 from tests.imported import import_log
 from tests.logs.samples import Claude, Codex, result, text

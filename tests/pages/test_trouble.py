@@ -13,7 +13,8 @@ from sessions.errors import Refused
 from sessions.models import Job, Request, Session
 from sessions.services import jobs
 from sessions.services.accounts import permissions, tokens
-from sessions.services.reports import overviews, request_health, simulations
+from sessions.services.reports.activity import overviews, request_health
+from sessions.services.reports.costs import simulations
 from sessions.services.retention import deletion
 from sessions.services.transfer import import_jobs
 from tests import standin

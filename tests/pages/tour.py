@@ -9,7 +9,7 @@ from django.urls import reverse
 from sessions.models import Session
 from sessions.services import jobs
 from sessions.services.archive import snapshots, titles
-from sessions.services.reports import simulations
+from sessions.services.reports.costs import simulations
 from sessions.services.revisions import reviews
 from sessions.services.tools import release_tool
 from sessions.services.transfer import import_jobs

@@ -9,7 +9,7 @@ import pytest
 
 from sessions.services import database
 from sessions.services.proxy import connections
-from sessions.services.reports import status
+from sessions.services.reports.activity import status
 from tests.work import SMALL, fold
 
 # Makes a call, kills the server, and calls again until that works.

@@ -6,7 +6,7 @@ import sys
 import pytest
 from django.utils import timezone
 
-from sessions.services.reports import runs
+from sessions.services.reports.activity import runs
 
 ADDRESS = "http://127.0.0.1:1"
 

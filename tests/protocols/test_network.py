@@ -14,8 +14,8 @@ import pytest
 
 from sessions.models import Token
 from sessions.services.accounts import tokens
-from sessions.services.policy import network, upstreams
-from sessions.services.reports import reachability
+from sessions.services.reports.activity import reachability
+from sessions.services.upstreams import network, registry
 from tests.server import Server
 from tests.standin import Agent, Provider, Refused
 from tests.standin.sockets import Socks, listening
@@ -50,7 +50,7 @@ def by_name(provider):
 
 def ask(base):
     """A worker's call."""
-    return json.loads(upstreams.post(f"{base}/chat/completions", {}, QUESTION, 5))["object"]
+    return json.loads(registry.post(f"{base}/chat/completions", {}, QUESTION, 5))["object"]
 
 
 @pytest.fixture(scope="module")
@@ -187,7 +187,7 @@ def test_a_proxys_fault_is_named_without_its_password(proxy, said, environment):
         unused.bind(("127.0.0.1", 0))
         places = {"socks": socks, "http": http, "closed": f"127.0.0.1:{unused.getsockname()[1]}"}
         environment(HTTPS_PROXY=proxy.format(**places))
-        with pytest.raises(upstreams.CallFailed) as failed:
+        with pytest.raises(registry.CallFailed) as failed:
             ask(f"https://{NAME}")
     assert said.format(**places) in str(failed.value)
     assert "s3cret" not in str(failed.value)
@@ -205,7 +205,7 @@ def test_each_variable_adds_an_authority_whatever_the_others_name(variable, secu
 
 def test_where_openssl_has_no_file_of_roots_the_systems_store_decides(secure, tmp_path, environment):
     environment(SSL_CERT_FILE=str(tmp_path / "gone"))
-    with pytest.raises(upstreams.CallFailed, match="its certificate is not trusted"):
+    with pytest.raises(registry.CallFailed, match="its certificate is not trusted"):
         ask(secure.url)
     (tmp_path / "store").mkdir()
     shutil.copy(secure.authority, tmp_path / "store")

@@ -12,8 +12,8 @@ import pytest
 import uvloop
 from yarl import URL
 
-from sessions.services.policy import network
-from sessions.services.policy.transport import NoAnswer, Transport
+from sessions.services.upstreams import network
+from sessions.services.upstreams.transport import NoAnswer, Transport
 from tests.protocols.test_network import certified
 from tests.standin.sockets import listening
 

@@ -10,7 +10,7 @@ from sessions.models import SearchFilter, Session
 from sessions.services.archive import contents, search_filters
 from sessions.services.archive.codecs import compress
 from sessions.services.archive.search_filters import Probe, Sets
-from sessions.services.reports.search_results import Query
+from sessions.services.reports.transcripts.search_results import Query
 from sessions.services.retention import deletion, purges
 from sessions.services.transfer import verification
 from tests.imported import import_log

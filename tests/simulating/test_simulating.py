@@ -7,7 +7,7 @@ from foldctl.cli.simulate import app
 from sessions.errors import Refused
 from sessions.models import Event, Revision, Session
 from sessions.services.policy import policies
-from sessions.services.reports import simulations
+from sessions.services.reports.costs import simulations
 from sessions.services.transfer import imports
 from tests.logs.samples import Claude, text, write
 from tests.standin import Agent

@@ -11,7 +11,7 @@ from sessions.api.urls import api
 from sessions.models import Job, Token
 from sessions.services.accounts import permissions, tokens
 from sessions.services.archive import titles
-from sessions.services.reports import simulations
+from sessions.services.reports.costs import simulations
 from sessions.services.revisions import reviews
 from tests.api.clients import token_of
 from tests.api.test_mcp import connected

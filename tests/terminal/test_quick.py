@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from foldctl import cli, quick
 from foldctl import settings as plain_settings
 from sessions.services.accounts import installation, tokens
-from sessions.services.policy import upstreams
+from sessions.services.upstreams import registry
 from tests.work import session_of
 
 on_sqlite = pytest.mark.skipif(connection.vendor != "sqlite", reason="Only SQLite is read without Django.")
@@ -57,12 +57,12 @@ def test_url_follows_tokens_upstreams_and_users(user, monkeypatch):
     assert full("url", "anthropic", "--user", user.username) == answer() != first
 
     assert answer("my-own") is None
-    upstreams.add(user, "my-own", "http://127.0.0.1:1")
+    registry.add(user, "my-own", "http://127.0.0.1:1")
     assert answer("my-own") == full("url", "my-own", "--user", user.username)
     with monkeypatch.context() as patch:
         patch.setitem(plain_settings.FOLDCTL_UPSTREAMS, "my_own", "http://127.0.0.1:2")
         assert answer("my-own") is None
-    upstreams.remove(user, "my-own")
+    registry.remove(user, "my-own")
     assert answer("my-own") is None
 
     user.is_active = False

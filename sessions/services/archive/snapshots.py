@@ -25,8 +25,9 @@ from sessions.services.accounts.callers import Caller
 from sessions.services.archive import contents, scope, store
 from sessions.services.archive.branches import BranchState, Route
 from sessions.services.archive.state import SessionState
-from sessions.services.policy import catalog, policies, summarizers, upstreams
+from sessions.services.policy import catalog, policies
 from sessions.services.policy.providers import Model
+from sessions.services.upstreams import registry, summarizers
 
 
 class Snapshot(Struct, frozen=True):
@@ -78,7 +79,7 @@ def read_head(protocol: str, raw: bytes) -> tuple[Head, frozenset[str]]:
 def model_of(caller: Caller, route: Route) -> Model:
     if not route.live:
         return Model(route.model, route.provider)
-    return Model(route.model, route.upstream, upstreams.known(caller).get(route.upstream, ""))
+    return Model(route.model, route.upstream, registry.known(caller).get(route.upstream, ""))
 
 
 def situate(state: SessionState, branch: BranchState, caller: Caller, now: float | None = None) -> Situation:

@@ -1,1 +1,1 @@
-"""Policy layers, models' windows and prices, and upstreams."""
+"""Policy layers, and models' windows and prices."""

@@ -5,7 +5,7 @@ from django.db import Error as DatabaseError
 from sessions.models import Token
 from sessions.services import database
 from sessions.services.accounts import callers, tokens
-from sessions.services.policy import upstreams
+from sessions.services.upstreams import registry
 
 _last_seen: dict[str, callers.Caller] = {}
 
@@ -19,7 +19,7 @@ def admit(token: str, upstream: str) -> tuple[callers.Caller, str] | None:
     try:
         if caller := _holder(token):
             _last_seen[token] = caller
-            return caller, upstreams.base_url(caller, upstream)
+            return caller, registry.base_url(caller, upstream)
     except DatabaseError:
         raise Unavailable("The database cannot be reached, so the gateway token cannot be checked.") from None
     _last_seen.pop(token, None)

@@ -19,7 +19,7 @@ from sessions.models import Branch, Token
 from sessions.services.accounts import callers, permissions, tokens
 from sessions.services.archive import codecs
 from sessions.services.archive.branches import Route
-from sessions.services.policy import upstreams
+from sessions.services.upstreams import registry
 
 FOLDER = "$HOME/.foldctl"
 GATEWAY = re.compile(r"(?P<address>https?://[^/]+)/g/(?P<token>[^/]+)/(?P<name>[^/~]+)[^/]*(?P<path>.*)")
@@ -38,8 +38,8 @@ def gateway_url(user: User, address: str, agent: str, endpoint: str) -> str:
     endpoint = endpoint.rstrip("/")
     if own := _own_path(user, address, endpoint):
         return launch.reserved(address + own, agent)
-    name, path = launch.vendor_of(endpoint) or (upstreams.register(user, endpoint), "")
-    return launch.reserved(address + upstreams.gateway_path(user, name) + path, agent)
+    name, path = launch.vendor_of(endpoint) or (registry.register(user, endpoint), "")
+    return launch.reserved(address + registry.gateway_path(user, name) + path, agent)
 
 
 def _own_path(user: User, address: str, endpoint: str) -> str | None:
@@ -57,7 +57,7 @@ def _own_path(user: User, address: str, endpoint: str) -> str | None:
         return None
     if tokens.holder(found["token"], Token.Kind.GATEWAY):
         return endpoint.removeprefix(found["address"])
-    return upstreams.gateway_path(user, found["name"]) + found["path"]
+    return registry.gateway_path(user, found["name"]) + found["path"]
 
 
 def usual_routes(user: User, address: str, agent: str) -> dict[str, str]:

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from sessions.agents.base.vendors import VENDORS
 from sessions.agents.claude import client as claude
 from sessions.agents.clients import is_from
-from sessions.services.policy import network
+from sessions.services.upstreams import network
 
 KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 ANTHROPIC_PREFIX = "sk-ant-"

@@ -11,9 +11,9 @@ from sessions.engine.conditions.meter import Usage
 from sessions.engine.conditions.situation import Situation
 from sessions.engine.history.items import price_reasoning
 from sessions.engine.history.messages import Message, Parsed, label
+from sessions.engine.insights.profile import tokens_by_kind
 from sessions.engine.planning import summaries
 from sessions.engine.planning.observations import count_step, observe
-from sessions.engine.planning.profile import tokens_by_kind
 from sessions.models import Request, Session
 from sessions.protocols.wire import Reply
 from sessions.services import database

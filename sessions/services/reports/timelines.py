@@ -12,9 +12,10 @@ from sessions.models import Event, Revision, Session
 from sessions.protocols.jsonbytes import Json, Malformed, dumps, loads
 from sessions.services.accounts import permissions
 from sessions.services.archive import events
-from sessions.services.reports import effects, outlines, transcripts
-from sessions.services.reports.outlines import Outline
-from sessions.services.reports.transcripts import Passage
+from sessions.services.reports.costs import effects
+from sessions.services.reports.transcripts import outlines, reader
+from sessions.services.reports.transcripts.outlines import Outline
+from sessions.services.reports.transcripts.reader import Passage
 
 GROUPS = {
     "folds": ("folded", "would-fold", "approved", "rejected", "discarded", "superseded", "undone", "paused", "resumed"),
@@ -102,12 +103,12 @@ def _add_items(outline: Outline, made: list[Card]) -> None:
     named = [
         [outline.items[item] for item in card.event.data.get("items", ()) if item in outline.items] for card in made
     ]
-    glimpses = iter(transcripts.glimpses(outline, [place for places in named for place in places[:SHOWN_ITEMS]]))
+    glimpses = iter(reader.glimpses(outline, [place for places in named for place in places[:SHOWN_ITEMS]]))
     for card, places in zip(made, named, strict=True):
         card.items = [next(glimpses) for _ in places[:SHOWN_ITEMS]]
         card.more = max(0, len(places) - SHOWN_ITEMS)
         queued = (outline.items[item] for item in card.event.data.get("waiting", ()) if item in outline.items)
-        card.waiting = [transcripts.name_of(*place) for place in queued]
+        card.waiting = [reader.name_of(*place) for place in queued]
 
 
 def _add_calls(outline: Outline, made: list[Card]) -> None:

@@ -25,7 +25,7 @@ from sessions.services.accounts import audit
 from sessions.services.archive import contents, disk, events, redaction, rewrites, search_filters, store
 from sessions.services.archive.redaction import PURGED, SHORTEST, Scrub, one_line
 from sessions.services.archive.rewrites import Scrubs
-from sessions.services.reports import measurements
+from sessions.services.reports.costs import measurements
 from sessions.services.transfer import staging
 
 LONGEST = 8_192

@@ -12,7 +12,7 @@ from sessions.models import Job, Revision
 from sessions.services import jobs
 from sessions.services.archive import store
 from sessions.services.archive.state import SessionState
-from sessions.services.policy import upstreams
+from sessions.services.upstreams import registry
 
 ATTEMPTS = 7  # over some 23 minutes
 TIMEOUT = 15
@@ -47,9 +47,9 @@ class Webhook:
         key = extraction.idempotency_key
         headers = {"idempotency-key": key} | ({"authorization": f"Bearer {self.key}"} if self.key else {})
         try:
-            body = upstreams.post(self.url, headers, msgspec.json.encode(extraction), TIMEOUT)
+            body = registry.post(self.url, headers, msgspec.json.encode(extraction), TIMEOUT)
             return msgspec.json.decode(body, type=Receipt)
-        except upstreams.CallFailed as failure:
+        except registry.CallFailed as failure:
             return Receipt("failed", key, reason=str(failure))
         except msgspec.DecodeError:  # a plain 2xx is enough
             return Receipt("stored", key)

@@ -19,9 +19,10 @@ from sessions.protocols.wire import Reply
 from sessions.services.accounts import callers
 from sessions.services.archive import contents, events, store
 from sessions.services.archive.snapshots import Snapshot
-from sessions.services.policy import catalog, summarizers, upstreams
+from sessions.services.policy import catalog
 from sessions.services.policy.providers import Model
-from sessions.services.policy.summarizers import Summarizer
+from sessions.services.upstreams import registry, summarizers
+from sessions.services.upstreams.summarizers import Summarizer
 
 WINDOW_SHARE = 0.55  # the summary model may count far more tokens than we do
 
@@ -70,7 +71,7 @@ def summarize(snapshot: Snapshot, cause: Cause, files: Files | None, renew: Call
 def _summarizer(snapshot: Snapshot) -> tuple[Summarizer, Model]:
     caller = callers.caller(snapshot.owner_id)
     summarizer = summarizers.current(caller)
-    urls = upstreams.known(caller)
+    urls = registry.known(caller)
     if summarizer is None or summarizer.upstream not in urls or summarizer.protocol not in WIRES:
         raise SummaryFailed(
             "no_route", "The summary model's upstream or protocol is not known. See foldctl upstream list."
@@ -107,7 +108,7 @@ def _ask(snapshot: Snapshot, summarizer: Summarizer, model: Model, blocks: list[
     start = time.monotonic()
     try:
         reply = summarizers.ask(summarizer, model.address, INSTRUCTIONS, blocks, most)
-    except upstreams.CallFailed as failure:
+    except registry.CallFailed as failure:
         raise SummaryFailed("call_failed", "The summary model gave no summary: {failure}.", failure=failure) from None
     _bill(snapshot, model, reply, time.monotonic() - start)
     parsed = (contents.parse(summarizer.protocol, raw) for raw in reply.messages)

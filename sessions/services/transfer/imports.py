@@ -24,7 +24,7 @@ from sessions.engine.history.messages import clean, label
 from sessions.errors import Refused, Stale
 from sessions.models import Branch, DamagedLine, Session
 from sessions.services.archive import store
-from sessions.services.reports import tallies
+from sessions.services.reports.costs import tallies
 from sessions.services.transfer import export_reader, log_index
 from sessions.services.transfer.log_index import Outcome, Reading
 from sessions.services.transfer.log_storage import Progress, Stored, store_log

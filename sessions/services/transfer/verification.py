@@ -20,7 +20,7 @@ from sessions.services.archive import contents, search_filters
 from sessions.services.archive.branches import Route
 from sessions.services.archive.codecs import decompress, unpack
 from sessions.services.archive.state import short_hash
-from sessions.services.reports import effects, measurements, tallies
+from sessions.services.reports.costs import effects, measurements, tallies
 from sessions.services.revisions import records
 from sessions.services.revisions.lifecycle import change_of
 

@@ -4,7 +4,7 @@ from django import forms
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from sessions.services.reports.cost_scopes import Period, Scope
+from sessions.services.reports.costs.cost_scopes import Period, Scope
 from sessions.views.forms.base import NumberField, PageForm
 
 FILTERS = ("project", "agent", "model", "source", "session")

@@ -1,0 +1,1 @@
+"""What sessions are doing: lists, profiles, and their requests' health."""

@@ -1,0 +1,156 @@
+"""Across a person's sessions: what is running or failing, what was spent and saved, and the line for a status bar."""
+
+from datetime import datetime, timedelta
+from functools import lru_cache
+from typing import Any
+
+from django.contrib.auth.models import User
+from django.db.models import Count, Exists, Func, IntegerField, Max, OuterRef, QuerySet, Sum
+from django.utils import timezone
+from msgspec import Struct
+
+from sessions.models import Event, Job, Request, Revision, Session
+from sessions.services import jobs
+from sessions.services.accounts import permissions
+from sessions.services.archive import events
+from sessions.services.reports.activity.request_health import RECENT
+
+HOUR = 3600
+LATE = timedelta(minutes=2)
+
+
+def stamp(user: User, session_id: int | None = None) -> str:
+    """Differs once these sessions, or the person's jobs, have changed."""
+    sessions = permissions.sessions_for(user)
+    sessions = sessions if session_id is None else sessions.filter(pk=session_id)
+    seen = sessions.aggregate(Count("pk"), Max("pk"), Sum("version"))
+    work = permissions.jobs_for(user)
+    work = work if session_id is None else work.filter(session=session_id)
+    busy = work.filter(state__in=Job.UNFINISHED).aggregate(Count("pk"), Sum("done"), Sum("attempts"))
+    return ".".join(str(value or 0) for value in (*seen.values(), *busy.values(), work.aggregate(n=Max("pk"))["n"]))
+
+
+def latest(user: User, live: bool) -> QuerySet[Session]:
+    return permissions.sessions_for(user).filter(live=live).order_by("-active_at")
+
+
+def imported(user: User) -> dict[str, Any]:
+    found = permissions.sessions_for(user, "own").filter(live=False)
+    return found.aggregate(count=Count("pk"), sent=Sum("sent"), cost=Sum("cost"))
+
+
+def failures(user: User, most: int) -> list[tuple[Event, int]]:
+    """The last day's newest failure of each kind in each session, and how often it came.
+
+    An overflow that a later fold or summary remedied is no longer failing, and nor is a session that has shrunk since.
+    A failed summary is left to its job, which says why and can be tried again.
+    """
+    # The second condition lets the database use its index of the events that are not profiles.
+    recent = Event.objects.filter(kind__in=events.FAILURES, at__gt=_since()).exclude(kind="profile")
+    with_failed_job = failed_jobs(user).filter(kind__in=Job.REVISING, session__isnull=False).values("session")
+    recent = recent.exclude(kind="summary-failed", session__in=with_failed_job)
+    later = Event.objects.filter(session=OuterRef("session"), pk__gt=OuterRef("pk"), kind__in=("folded", "summarized"))
+    remedied = recent.filter(Exists(later), kind__in=("overflow", "near-limit")).values("pk")
+    recent = recent.filter(session__in=permissions.sessions_for(user)).exclude(pk__in=remedied)
+    grouped = recent.values("session", "kind").annotate(last=Max("pk"), count=Count("pk")).order_by("-last")
+    counts = {row["last"]: row["count"] for row in grouped[:most]}
+    newest = Event.objects.filter(pk__in=counts).select_related("session").order_by("-pk")
+    return [(event, counts[event.pk]) for event in newest]
+
+
+def running_jobs(user: User) -> QuerySet[Job]:
+    """Imports and the like. A session's own jobs show on its page."""
+    return permissions.jobs_for(user).filter(state__in=Job.UNFINISHED, session=None).order_by("-pk")
+
+
+def failed_jobs(user: User) -> QuerySet[Job]:
+    """Those of the last day that were not tried again."""
+    recent = permissions.jobs_for(user).filter(finished_at__gt=_since())
+    return jobs.open_failures(recent).select_related("session").order_by("-pk")
+
+
+def late_jobs(user: User) -> int:
+    """Those that no worker has taken up."""
+    return user.jobs.filter(state=Job.State.QUEUED, due_at__lt=timezone.now() - LATE).count()
+
+
+def _since() -> datetime:
+    return timezone.now() - RECENT
+
+
+class Totals(Struct):
+    """Of calls that passed through us. Money leaves out the models without prices."""
+
+    calls: int = 0
+    sent: int = 0
+    baseline: int = 0
+    cost: float = 0
+    baseline_cost: float = 0
+
+    @property
+    def saved_tokens(self) -> int:
+        return self.baseline - self.sent
+
+    @property
+    def saved(self) -> float:
+        return self.baseline_cost - self.cost
+
+
+class HourNumber(Func):
+    """Hours since 1970. Django's Trunc calls back into Python for each of SQLite's rows."""
+
+    template = "CAST(FLOOR(EXTRACT(EPOCH FROM %(expressions)s) / 3600) AS INTEGER)"
+    output_field = IntegerField()
+
+    def as_sqlite(self, compiler: Any, connection: Any, **context: Any) -> Any:
+        template = "CAST((julianday(%(expressions)s) - 2440587.5) * 24 AS INTEGER)"
+        return self.as_sql(compiler, connection, template=template, **context)
+
+
+def running_totals(user: User, hours: int) -> list[tuple[float, Totals]]:
+    """For the start of the period and the end of each of its hours: the time, and the totals until then."""
+    return _running_totals(user, stamp(user), int(timezone.now().timestamp() // HOUR) + 1 - hours, hours)
+
+
+def only_demo(user: User) -> bool:
+    """The demo's invented savings are shown only until there are real ones."""
+    return not permissions.real_sessions(user).exists()
+
+
+def counted(user: User, since: datetime) -> QuerySet[Session]:
+    """The sessions whose savings are added up."""
+    own = permissions.sessions_for(user, "own").filter(live=True, active_at__gte=since)
+    return own if only_demo(user) else own.exclude(format="demo")
+
+
+@lru_cache(maxsize=32)
+def _running_totals(user: User, changes_with: str, first: int, hours: int) -> list[tuple[float, Totals]]:
+    start = datetime.fromtimestamp(first * HOUR, timezone.get_current_timezone())
+    calls = Request.objects.filter(session__in=counted(user, start), at__gte=start, imported=False, status=200)
+    sums = Count("pk"), Sum("prompt"), Sum("baseline"), Sum("cost"), Sum("baseline_cost")
+    by_hour = {hour: rest for hour, *rest in calls.values_list(HourNumber("at")).annotate(*sums)}
+    so_far = [0] * len(sums)
+    totals = [(float(first * HOUR), Totals())]
+    for hour in range(first, first + hours):
+        so_far = [sum_ + (more or 0) for sum_, more in zip(so_far, by_hour.get(hour, [0] * len(sums)), strict=True)]
+        totals.append((min((hour + 1) * HOUR, timezone.now().timestamp()), Totals(*so_far)))
+    return totals
+
+
+class Symptoms(Struct):
+    late_jobs: int
+    last_request: Request | None
+    faulty: int  # sessions
+    server_held: int
+    proposals: int
+
+
+def of(user: User) -> Symptoms:
+    sessions = permissions.real_sessions(user).filter(active_at__gt=_since())
+    return Symptoms(
+        late_jobs(user),
+        Request.objects.filter(session__in=sessions).exclude(status=Request.PENDING).order_by("pk").last(),
+        sessions.filter(events__kind__in=("error", "archive-failed")).distinct().count(),
+        sessions.filter(server_held=True).count(),
+        Revision.objects.filter(session__in=sessions, state=Revision.State.PROPOSED).count(),
+    )

@@ -1,0 +1,1 @@
+"""Bills, findings, the effects of folding, and simulations."""

@@ -1,0 +1,222 @@
+"""Editing a policy: one layer against those below it, what it would come to, and taking over another's settings."""
+
+from collections.abc import Callable, Mapping
+
+import msgspec
+from django.contrib.auth.models import User
+from django.db.models import QuerySet
+from django.utils.translation import gettext as _
+from msgspec import Struct, structs
+
+from sessions.engine.conditions.policy import Resolved, resolve
+from sessions.engine.conditions.situation import Decision, Situation
+from sessions.engine.conditions.thresholds import Bounds, Thresholds, thresholds_for
+from sessions.engine.planning import planner
+from sessions.errors import NotFound, Refused
+from sessions.models import ModelLimit, PolicyLayer, Session
+from sessions.services import database
+from sessions.services.accounts import callers, permissions
+from sessions.services.archive import snapshots
+from sessions.services.policy import catalog, policies
+from sessions.services.policy.descriptions import GROUPS
+from sessions.services.policy.policy_files import PolicyFile
+from sessions.services.policy.providers import Model
+from sessions.services.upstreams import summarizers
+
+Settings = Mapping[str, object]
+LONGEST_PATTERN = 200
+USUAL_WINDOW = 200_000
+RECENT_SESSIONS = 200
+# Who approves, and what is true of a model, are no part of a strategy: adopting one leaves them as they are.
+LASTING = ("mode", "emergency_folds", *GROUPS[-1].settings)
+
+
+class Scope(Struct, frozen=True):
+    """Whose layer it is: the user's own, a model pattern's or a session's."""
+
+    user: User
+    model: str = ""
+    session: Session | None = None
+
+    @property
+    def name(self) -> str:
+        if self.session:
+            return "session"
+        return "model" if self.model else "user"
+
+    @property
+    def session_id(self) -> int | None:
+        return self.session.pk if self.session else None
+
+
+class Outlook(Struct, frozen=True):
+    resolved: Resolved
+    thresholds: Thresholds
+    example: Session | None  # whose limit and messages the thresholds were worked out on
+    warnings: list[str]
+
+
+class Described(Struct, frozen=True):
+    """A stored layer and what it comes to, as the API and the command give it."""
+
+    layer: dict[str, object]
+    values: dict[str, object]
+    sources: dict[str, str]
+    lines: Thresholds
+    warnings: list[str]
+    example: int | None  # the session that the lines were worked out on
+
+
+def scope(user: User, model: str = "", session_id: int | None = None) -> Scope:
+    if model and session_id is not None:
+        raise Refused("A layer is for a model or for a session, not both.")
+    if len(model) > LONGEST_PATTERN or not model.isprintable():
+        raise Refused("A model pattern is a model's name of at most 200 characters, in which * stands for anything.")
+    return Scope(user, model.strip(), None if session_id is None else permissions.session_for(user, session_id, "own"))
+
+
+def layers(user: User) -> QuerySet[PolicyLayer]:
+    return user.policy_layers.select_related("session").order_by("-model", "session")
+
+
+def other_layers(user: User) -> QuerySet[PolicyLayer]:
+    """Those that outrank the user's own."""
+    return layers(user).exclude(model="", session=None)
+
+
+def learned_limits(user: User) -> QuerySet[ModelLimit]:
+    return user.model_limits.order_by("model", "upstream")
+
+
+def learned_in(at: Scope) -> list[ModelLimit]:
+    """About the models that the layer is for."""
+    learned = learned_limits(at.user)
+    if at.session:
+        return list(learned.filter(model__in=at.session.requests.values("model")))
+    return [each for each in learned if not at.model or policies.matches(each.model, at.model)]
+
+
+def forget(user: User, learned_id: int) -> None:
+    if not learned_limits(user).filter(pk=learned_id).exists():
+        raise NotFound("There is no learned limit {id}.", id=learned_id)
+    policies.unlearn(user.pk, learned_id)
+
+
+def stored(at: Scope) -> dict[str, object]:
+    return policies.layer(at.user.pk, at.model, at.session_id)
+
+
+def save(at: Scope, settings: Settings) -> None:
+    policies.save(at.user.pk, settings, at.model, at.session_id)
+
+
+def edit(at: Scope, change: Callable[[dict[str, object]], Settings]) -> Settings:
+    """Save and return what `change` makes of the layer, with no other save in between."""
+    with database.writing():
+        callers.settings_changed(at.user.pk)  # which puts one user's saves in a row
+        save(at, layer := change(stored(at)))
+    return layer
+
+
+def with_layer(at: Scope, settings: Settings) -> Resolved:
+    """The policy that would hold if the layer had these settings."""
+    others = at.user.policy_layers.exclude(model=at.model, session=at.session)
+    draft = PolicyLayer(model=at.model, session=at.session, settings=settings)
+    return policies.combine([*others, draft], at.session.model if at.session else at.model, at.session_id)
+
+
+def outlook(at: Scope, settings: Settings) -> Outlook:
+    resolved = with_layer(at, settings)
+    example = at.session or _latest(at)
+    floor = 0
+    if example and example.branches.exists():
+        now = snapshots.snapshot(example.pk).situation
+        thresholds = thresholds_for(resolved, now.bounds)
+        any_size = structs.replace(resolved.policy, min_fold_messages=0, min_fold_tokens=0)
+        floor = _floor(structs.replace(now, policy=any_size, thresholds=thresholds))
+    else:
+        example = None
+        thresholds = thresholds_for(resolved, Bounds(catalog.window(Model(at.model)) or USUAL_WINDOW))
+    can_summarize = summarizers.current(callers.caller(at.user.pk)) is not None
+    return Outlook(resolved, thresholds, example, _warnings(resolved, thresholds, floor, can_summarize))
+
+
+def described(at: Scope) -> Described:
+    layer = dict(sorted(stored(at).items()))
+    seen = outlook(at, layer)
+    values = msgspec.to_builtins(seen.resolved.policy)
+    example = seen.example.pk if seen.example else None
+    return Described(layer, values, seen.resolved.sources, seen.thresholds, seen.warnings, example)
+
+
+def adopted(at: Scope, settings: Settings) -> dict[str, object]:
+    """The layer once these settings have replaced its own."""
+    return {name: value for name, value in stored(at).items() if name in LASTING} | dict(settings)
+
+
+def adopt(at: Scope, settings: Settings) -> None:
+    """Make exactly this the strategy here: what a lower layer sets otherwise is set back."""
+    layer = adopted(at, {name: value for name, value in settings.items() if name not in LASTING})
+    wanted = structs.asdict(resolve([("", settings)]).policy)
+    for names in (["preset"], [name for name in wanted if name not in LASTING]):
+        got = with_layer(at, layer).policy
+        layer |= {name: wanted[name] for name in names if getattr(got, name) != wanted[name]}
+    save(at, layer)
+
+
+def layers_in(at: Scope, file: PolicyFile) -> list[tuple[Scope, dict[str, object]]]:
+    """Each layer that a policy file would replace, with its new settings."""
+    if file.models and at.name != "user":
+        raise Refused("This file has settings for particular models. Read it into your own policy instead.")
+    wanted = [(at, file.settings), *((scope(at.user, model), each) for model, each in file.models.items())]
+    return [(where, adopted(where, settings)) for where, settings in wanted if settings]
+
+
+def take_in(at: Scope, file: PolicyFile) -> None:
+    with database.writing():
+        for where, settings in layers_in(at, file):
+            save(where, settings)
+
+
+def _latest(at: Scope) -> Session | None:
+    """For the user's own layer, one on a model whose window is known, since that is the usual case."""
+    recent = permissions.sessions_for(at.user, "own").filter(calls__gt=0).order_by("-active_at")[:RECENT_SESSIONS]
+    if at.model:
+        return next((session for session in recent if policies.matches(session.model, at.model)), None)
+    return next((session for session in recent if catalog.window(Model(session.model))), None)
+
+
+def _floor(situation: Situation) -> int:
+    """What the deepest ordinary fold would leave, its index aside."""
+    deepest = planner.choose(situation, "cold")
+    removed = 0 if isinstance(deepest, Decision) else deepest.tokens
+    indexes = situation.surface.ledger.fold_tokens
+    return round((situation.surface.tokens - removed - indexes) * situation.meter.scale)
+
+
+def _warnings(resolved: Resolved, thresholds: Thresholds, floor: int, can_summarize: bool) -> list[str]:
+    policy = resolved.policy
+    found = set(thresholds.warnings)
+    aimed = policy.timing == "threshold" or not resolved.sources.keys().isdisjoint(("target_ratio", "target_tokens"))
+    figures = {"target": f"{thresholds.target:,}", "trigger": f"{thresholds.trigger:,}", "floor": f"{floor:,}"}
+    checks = {
+        _(
+            "The target of %(target)s tokens cannot be reached: about %(floor)s must stay, in the system prompt, "
+            "the task and the recent messages. Folds will stop there. Raise the target or lower keep_recent."
+        ): aimed and floor > thresholds.target,
+        _(
+            "The target of %(target)s tokens is not below the trigger of %(trigger)s, so a fold would remove "
+            "almost nothing. Lower the target."
+        ): "target-not-below-trigger" in found,
+        _(
+            "The trigger of %(trigger)s tokens is not below the limit, so the limit or the agent's own compaction "
+            "would come first. Lower the trigger."
+        ): thresholds.limit is not None and thresholds.trigger >= thresholds.limit,
+        _(
+            "No window is known for this model, so the ratios do not apply. Set its window under Fine-tuning."
+        ): thresholds.limit is None and thresholds.trigger_source == "default",
+        _(
+            "Summaries are on, but there is no summary model, so foldctl will fold instead. See Connect to set one."
+        ): policy.summaries and not can_summarize,
+    }  # fmt: skip
+    return [text % figures for text, holds in checks.items() if holds]

@@ -1,0 +1,1 @@
+"""Stored conversations, as people read and search them."""

@@ -1,0 +1,1 @@
+"""Providers' addresses, the network that reaches them, and the summary model."""
