@@ -3,10 +3,14 @@
 import json
 
 import pytest
+from msgspec import structs
 
+from sessions.models import Revision
+from sessions.services.archive import store
+from sessions.services.revisions import reviews
 from tests import released
 from tests.standin import Agent, Call, Reply
-from tests.work import extends
+from tests.work import SMALL, events, extends, revisions, session_of, settle, turn
 
 MODEL = {"model": "house-model", "fields": {"max_tokens": 1_000}}
 
@@ -91,3 +95,24 @@ def test_the_replacement_is_on_record_and_the_rest_is_as_it_was(upgraded, provid
     assert {("undone", "foreign_text"), ("folded", "refold")} <= marks
     assert "dave_secret" not in json.dumps(lines)
     assert [line["limit"] for line in lines if line.get("key") == "carol"] == [None]
+
+
+def test_a_waiting_fold_that_quotes_what_its_conversation_may_not_read_is_dropped(make_agent, provider, policy, user):
+    policy(**SMALL, mode="review")
+    agent = make_agent(session=None)
+    turn(agent, provider, steps=9, topic="early")
+    settle(user)
+    agent.prune(agent.calls[0][0])
+    agent.say("Go on.")
+    settle(user)
+    [proposal] = revisions(user, state="proposed")
+    # As the first release left a fold that it had handed from one conversation to a look-alike.
+    with store.editing(session_of(user).pk) as state:
+        branch = state.touch(state.branch())
+        branch.route = structs.replace(branch.route, checked=False)
+        Revision.objects.filter(pk=proposal.pk).update(entries=len(branch.ledger.entries))
+    store.forget(state.id)
+    reviews.approve(proposal, user)
+    agent.say("Next.")
+    assert "[fold-index]" not in provider.last.text
+    assert [event.reason for event in events(user, "superseded")] == ["foreign_text"]

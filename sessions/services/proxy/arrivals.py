@@ -5,9 +5,8 @@ from collections.abc import Container
 from functools import cached_property
 from itertools import repeat
 
-from msgspec import structs
-
 from sessions.agents.base.client import Client
+from sessions.agents.clients import TITLES
 from sessions.engine.history.messages import Identity, Parsed, digest, label, last_reply
 from sessions.pacing import paced
 from sessions.protocols.wire import Envelope, Outgoing, Wire
@@ -32,12 +31,16 @@ class Arrival:
         self.caller = caller
         self.launch = caller.launch
         self.wire = wire
+        self.protocol = wire.NAME
         self.upstream = upstream
         self.envelope = envelope
         self.client = client
         self.now = time.time() if now is None else now
         self.model = label(envelope.model)
         self.agent = label(client.agent, 100)
+        self.known_agent = self.agent in TITLES
+        self.compacted = client.compacted
+        self.parent = label(client.parent)
         self.session_key = label(client.session or envelope.session_hint)
         self.thread = label(client.thread) or self.session_key
         self.head, self.own_tools = read_head(wire.NAME, envelope.head)
@@ -69,8 +72,8 @@ class Arrival:
         """Put the launch's id before each of the request's own, so that they name no other launch's session."""
         self.session_key = label(f"{self.launch}/{self.session_key}")
         self.thread = label(f"{self.launch}/{self.thread}")
-        if self.client.parent:
-            self.client = structs.replace(self.client, parent=f"{self.launch}/{self.client.parent}")
+        if self.parent:
+            self.parent = label(f"{self.launch}/{self.parent}")
 
     def parsed(self, position: int) -> Parsed:
         if position not in self._parsed:

@@ -5,10 +5,9 @@ import copy
 from msgspec import Struct, structs
 
 from sessions.engine.conditions.meter import Meter
-from sessions.engine.history import ranges
-from sessions.engine.history.alignment import common_prefix
+from sessions.engine.history import placement, ranges
 from sessions.engine.history.items import items_in
-from sessions.engine.history.ledger import Applied, DroppedThinking, Edited, Entry, Fold, Note, Rounds, Tools, Unlinked
+from sessions.engine.history.ledger import Applied, DroppedThinking, Edited, Entry, Fold, Note, Rounds, Unlinked
 from sessions.engine.history.messages import Message
 from sessions.models import Branch, Revision
 from sessions.models import Entry as EntryRow
@@ -17,15 +16,6 @@ from sessions.services.archive.branches import BranchState, Route
 from sessions.services.archive.state import SessionState
 from sessions.services.proxy.arrivals import Arrival
 from sessions.services.revisions import lifecycle
-
-BRANCHES = 32  # the most recent that are compared with a request
-
-
-class Prefix(Struct, frozen=True):
-    """The messages that a request presents exactly as a branch has them."""
-
-    branch: BranchState
-    length: int
 
 
 class Inheritance(Struct, frozen=True, kw_only=True):
@@ -42,66 +32,20 @@ class Inheritance(Struct, frozen=True, kw_only=True):
     route: Route
 
 
-def longest_prefix(state: SessionState, arrival: Arrival) -> Prefix | None:
-    """None unless it holds a reply: before that, nothing has been derived."""
-    branches = [branch for branch in state.branches.values() if branch.protocol == arrival.wire.NAME]
-    best = None
-    for branch in sorted(branches, key=lambda branch: branch.rank, reverse=True)[:BRANCHES]:
-        length = common_prefix(branch.history, arrival.identities)
-        if length > (best.length if best else 0):
-            best = Prefix(branch, length)
-    replied = best and any(identity.role == "assistant" for identity in arrival.identities[: best.length])
-    return best if replied else None
-
-
-def inheritable(state: SessionState, prefix: Prefix, rounds: bool = True) -> list[int]:
-    """The seqs of the ledger entries that were derived from the prefix and from nothing else.
-
-    Without `rounds`, hidden rounds stay behind, as they must where it is not clear whose reply this is.
-    """
-    branch = prefix.branch
-    history = branch.history[: prefix.length]
-    slots = {message.slot for message in history}
-    claimed = (message.seq for message in history if rounds or message.slot not in branch.ledger.rounds)
-    tainted = scope.tainted(state, branch, frozenset(claimed))
-    in_force = {applied.revision for applied in branch.ledger.revisions}
-    in_force -= {applied.revision for applied in tainted.revisions}
-    left = branch.history[prefix.length].slot if prefix.length < branch.length else len(state.messages)
-
-    def passes(seq: int) -> bool:
-        match entry := state.entries[seq]:
-            case Tools() | DroppedThinking() | Unlinked():
-                return True
-            case Note(after=slot) | Edited(slot=slot):
-                return slot in slots
-            case Rounds():
-                reply = entry.replaces[0]
-                return rounds and reply in slots and reply in branch.ledger.rounds and entry not in tainted.rounds
-            case Applied():
-                return entry.revision in in_force and state.entry_ats[seq] <= left
-        return False
-
-    return list(filter(passes, ranges.unpack(branch.entry_seqs)))
-
-
-def lost_rounds(prefix: Prefix, entries: list[Entry]) -> list[Entry]:
-    """An entry for the replies that come without the hidden rounds which they had."""
-    kept = {slot for entry in entries if isinstance(entry, Rounds) for slot in entry.replaces}
-    history = prefix.branch.history[: prefix.length]
-    lost = tuple(m.slot for m in history if m.slot in prefix.branch.ledger.rounds and m.slot not in kept)
-    return [Unlinked(lost)] if lost else []
-
-
 def take(session_id: int, arrival: Arrival, rounds: bool) -> Inheritance | None:
     with store.reading(session_id) as state:
-        if not (prefix := longest_prefix(state, arrival)):
+        tree = scope.tree(state)
+        parent, length = placement.longest_prefix(tree, arrival)
+        if not parent:
             return None
-        branch = prefix.branch
-        entries = [(state.entry_ats[seq], state.entries[seq]) for seq in inheritable(state, prefix, rounds)]
-        entries += [(0, entry) for entry in lost_rounds(prefix, [entry for _, entry in entries])]
+        fork = placement.fork(tree, parent, length, rounds=rounds)
+        branch = state.branch(parent.number)
+        entries = [(state.entry_ats[seq], state.entries[seq]) for seq in fork.entries]
+        if fork.unlinked:
+            entries.append((0, Unlinked(fork.unlinked)))
         if any(isinstance(entry, Applied) and _names_files(entry.change.fold) for _, entry in entries):
             entries = [(at, entry) for at, entry in entries if not isinstance(entry, Applied)]
-        history = branch.history[: prefix.length]
+        history = fork.shared
         hidden = [state.messages[seq] for _, entry in entries if isinstance(entry, Rounds) for seq in entry.messages]
         numbers = [entry.revision for _, entry in entries if isinstance(entry, Applied)]
         return Inheritance(

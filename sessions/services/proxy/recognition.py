@@ -12,14 +12,14 @@ from django.db.models import QuerySet
 from more_itertools import unique_everseen
 from msgspec import Struct
 
-from sessions.engine.history import messages
+from sessions.engine.history import compactions, matches, messages, placement
 from sessions.engine.history.messages import PROVIDERS_SUMMARY, label
 from sessions.errors import NotFound
 from sessions.models import Branch, Message, Request, Session
 from sessions.services import database
-from sessions.services.archive import store
+from sessions.services.archive import scope, store
 from sessions.services.archive.state import SessionState, short_hash
-from sessions.services.proxy import forks, placement
+from sessions.services.proxy import forks
 from sessions.services.proxy.arrivals import Arrival
 from sessions.services.proxy.forks import Inheritance
 
@@ -51,8 +51,9 @@ def find_source(arrival: Arrival) -> int | None:
     lengths = {}
     for session_id in [] if arrival.envelope.server_held else _candidates(arrival, earlier=True):
         with suppress(NotFound), store.reading(session_id) as state:
-            if prefix := forks.longest_prefix(state, arrival):
-                lengths[session_id] = prefix.length
+            branch, length = placement.longest_prefix(scope.tree(state), arrival)
+            if branch:
+                lengths[session_id] = length
         if lengths.get(session_id, 0) >= arrival.reply.stop:
             break
     return max(lengths, key=lengths.__getitem__, default=None)
@@ -87,7 +88,7 @@ def _by_id(arrival: Arrival) -> int | None:
     thread = arrival.thread
     if session_id := _by_thread.get((owner, thread)):
         return session_id
-    threads = [name for name in (thread, label(arrival.client.parent)) if name]
+    threads = [name for name in (thread, arrival.parent) if name]
     session_id = (
         Branch.objects.filter(thread__in=threads, session__owner_id=owner).values_list("session_id", flat=True).last()
         or _own(arrival).filter(key=arrival.session_key).values_list("pk", flat=True).first()
@@ -122,7 +123,7 @@ def _is_open_to(arrival: Arrival, state: SessionState) -> bool:
         known = [message for message in replies or branch.history if message.key in presented]
         if (known and known == (replies or branch.history)) or any(map(_is_unguessable, known)):
             return True
-    return placement.summarized(state, arrival) is not None
+    return compactions.summarized(scope.tree(state), arrival) is not None
 
 
 def _is_unguessable(reply: messages.Message) -> bool:
@@ -153,10 +154,9 @@ def _best_continued(arrival: Arrival) -> list[Continued]:
 def _continued(arrival: Arrival, session_ids: list[int]) -> Iterator[Continued]:
     for session_id in session_ids:
         with suppress(NotFound), store.reading(session_id) as state:
-            if match := placement.continuation(state, arrival):
+            if match := matches.without_id(scope.tree(state), arrival):
                 branch = match.branch
-                exact = match.identical == branch.length
-                rank = exact, match.identical, branch.route.head == arrival.head, -len(match.edits)
+                rank = match.whole, match.identical, branch.route.head == arrival.head, -len(match.edits)
                 yield Continued(session_id, rank, bool(branch.ledger.rounds))
 
 
