@@ -99,15 +99,22 @@ def test_no_line_is_quoted_that_an_edit_has_since_taken_out(seed):
 
 @pytest.mark.parametrize(
     "later",
-    [{"path": "a.py", "content": "pass"}, {"command": "sed -i s/first/last/ a.py"}, {"command": "gen > a.py"}],
+    [
+        {"path": "a.py", "content": "pass"},
+        {"command": "sed -i s/first/last/ a.py"},
+        {"command": "cd /work\nsed -i s/first/last/ src/a*.py && rm build/*"},
+        {"command": "gen > a.py"},
+        {"patch": "*** Begin Patch\n*** Update File: a.py\n@@\n first_step_1(\n@@\n (request):\n+    pass"},
+    ],
 )
-def test_a_file_that_may_have_been_rewritten_is_not_quoted_and_its_namesake_is(later):
+def test_a_file_that_may_have_been_rewritten_is_not_quoted_and_another_is(later):
     talk = Talk()
     talk.call(source("first"), path="a.py")
     talk.call(source("other"), path="b.py")
     talk.call(**later)
+    talk.call("b.py:1:found", command="rg -n '<old> rm ' b.py")
     text = index(talk, **EVERYTHING).text
-    assert "first_step" not in text and "other_step" in text
+    assert "forward_first" not in text and "other_step" in text
 
 
 def test_room_goes_to_what_the_workspace_cannot_give_back_although_it_is_older():

@@ -250,7 +250,7 @@ def test_our_own_results_are_cut_to_the_room_that_is_left(make_agent, provider, 
     provider.binds = False
     agent = make_agent(protocol, model="house-model")
     turn(agent, provider, steps=6, lines=350)
-    reads = [Reply(calls=[Call("context_expand", {"id": f"T{n}", "limit": 16_000})]) for n in (3, 5, 7, 9, 11)]
+    reads = [Reply(calls=[Call("context_expand", {"id": f"T{n}", "limit": 16_000})]) for n in (3, 5, 7, 9, 11, 13, 3)]
     provider.script(*reads, "That will do.")
     assert agent.say("Read them all.") == "That will do."
     first, *_, last = provider.last.results_of("context_expand")

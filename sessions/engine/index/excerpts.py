@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
+from fnmatch import fnmatchcase
 
 from more_itertools import map_reduce
 from msgspec import Struct
@@ -38,6 +39,8 @@ CHANGES_FILES = re.compile(
     r"(?:^|[;&|]|xargs|-exec)\s*(?:sed -i|perl -\w*i|mv|cp|rm|tee|git (?:checkout|restore|mv|rm))\b|[.\s]write\w*\(",
     re.MULTILINE,
 )
+CHANGES_ANY_FILE = re.compile(r"(?:xargs|-exec)\b[^|;&\n]{0,40}\b(?:sed -i|perl -\w*i)")
+PATH = re.compile(r"[\w./~*@+-]+")
 REDIRECT = re.compile(r"(?<![-=<])> ?['\"]?([\w./~-]+)")
 
 
@@ -73,8 +76,9 @@ class Changes:
 
     def __init__(self, calls: Iterable[Call], extracts: Extracts) -> None:
         calls = [call for call in calls if call.before_cut]
-        self._edits = [(call.item, edit) for call in calls if not call.failed for edit in call.action.edits]
-        self._commands = [(call.item, text) for call in calls if (text := extracts.once(_changed_by, call.request))]
+        edits = ((call.item, edit) for call in calls if not call.failed for edit in call.action.edits)
+        self._edits = [(item, edit) for item, edit in edits if not edit.old or edit.old != edit.new or edit.moved_to]
+        self._patterns = [(call.item, name) for call in calls for name in extracts.once(_changed_by, call.request)]
 
     def edits_after(self, each: Excerpt) -> list[tuple[int, Edit]]:
         """With their items: those of its file, or of a file that a command or its output names."""
@@ -82,7 +86,7 @@ class Changes:
 
     def may_have_replaced(self, each: Excerpt) -> bool:
         """Whether its file may have changed since in a way that cannot be followed."""
-        by_command = any(item > each.call.item and _name(each) in text for item, text in self._commands)
+        by_command = any(item > each.call.item and fnmatchcase(_name(each), name) for item, name in self._patterns)
         return by_command or any(edit.whole or edit.deletes or edit.moved_to for _, edit in self.edits_after(each))
 
 
@@ -180,10 +184,13 @@ def _name(each: Excerpt) -> str:
     return file_name(each.text.path)
 
 
-def _changed_by(extracts: Extracts, request: Extract) -> str:
-    """The part of a shell command that holds the name of any file which it may change."""
+def _changed_by(extracts: Extracts, request: Extract) -> set[str]:
+    """The names of the files that a shell command may change, as patterns such as `*.py`."""
     command = "" if request.action.targets else request.action.shell_command
-    return command if CHANGES_FILES.search(command) else " ".join(REDIRECT.findall(command))
+    if CHANGES_ANY_FILE.search(command):
+        return {"*"}
+    paths = PATH.findall(command) if CHANGES_FILES.search(command) else REDIRECT.findall(command)
+    return set(map(file_name, paths)) - {"*"}  # `rm build/*` is no reason to leave out every file
 
 
 def _quote_call(each: Excerpt, changes: Changes) -> Quote | None:
@@ -198,7 +205,7 @@ def _quote_call(each: Excerpt, changes: Changes) -> Quote | None:
 
 
 def _quote_file(each: Excerpt, changes: Changes) -> Quote | None:
-    """As the later edits left it. Nothing, if one took out a line that it has but cannot be applied to it exactly."""
+    """As the later edits left it. Nothing, if one may touch it but cannot be applied to it exactly."""
     current = each.text.text
     if not current or changes.may_have_replaced(each):
         return None
@@ -208,7 +215,7 @@ def _quote_file(each: Excerpt, changes: Changes) -> Quote | None:
         if places == 1 or (places and edit.everywhere):
             current = current.replace(edit.old, edit.new)
             applied.append(item)
-        elif any(old in current for old in edit.removed):
+        elif places or any(old in current for old in edit.removed):
             return None
     label = each.call.label
     if each.call.action.edits:

@@ -22,7 +22,7 @@ from sessions.engine.index.part_texts import Extracts
 OPENING = f"{OURS} Notes on the folded calls. The conversation goes on after them."
 RUNNING = "Started in the background, and no end has been reported"
 TASKS = "Your task list"
-CREATED = "Commits, issues and pull requests, as your calls printed them"
+CREATED = "Commits, issues and pull requests, as your calls printed them at the time"
 REPORTS = "Reports and unverified texts"
 FILES = "Files that you read or edited, by folder; what shell commands changed is not listed"
 CALLS = "Selected calls, oldest first, each as of its time"

@@ -29,7 +29,7 @@ PLAN_FILE = re.compile(r"\.claude[/\\]plans[/\\]")
 NETWORK = re.compile(r"(?:^|[\s;&|(])(?:gh|glab|curl|wget|jira|bd|linear) ")
 # The arguments of tools that search the workspace, read a running command's output, or keep the task list.
 LOCAL_KEYS = {"pattern", "session_id", "cell_id", "status", "taskId", "subject"}
-LINE_RANGE = re.compile(r"sed -n '?(\d{1,7}),\d+p'? [^|]*\Z")
+LINE_RANGE = re.compile(r"sed -n '?(\d+),\d+p")
 VERDICT_CHARS = 1_500  # about a screen
 
 
@@ -54,15 +54,19 @@ def texts_of(extracts: Extracts, request: Extract, output: Extract) -> list[Text
     printed = _printed(extracts, request, output)
     if action.printed and not output.failed and not _is_mcp(request):
         text, start = without_numbers(printed)
-        if not start and (asked := LINE_RANGE.match(action.shell_command)):
-            start = int(asked[1])
         [path] = action.targets
-        return [Text(_of_file(path), text, _lines(text), path, start)]
+        return [Text(_of_file(path), text, _lines(text), path, start or _first_line(action))]
     arguments = _arguments(action)
     source = _source(request)
     if source == "output" and (output.failed or len(printed) < VERDICT_CHARS):
         source = "verdict"
     return [Text(source, printed, _lines(f"{arguments}\n{printed}"), arguments=arguments)]
+
+
+def _first_line(action: Action) -> int:
+    """The line from which a call asked for a file, or 0."""
+    asked = [value for key, value in action.arguments if key == "offset"] + LINE_RANGE.findall(action.shell_command)
+    return int(asked[0]) if asked and asked[0].isdecimal() and len(asked[0]) < 10 else 0
 
 
 def _written(action: Action) -> list[Text]:
