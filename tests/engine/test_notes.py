@@ -143,7 +143,7 @@ def test_what_the_user_named_outlasts_others_of_its_kind(words, named, other):
     talk.turn(0, words)
     talk.call(prose("brief"), **named)
     talk.call(prose("other"), **other)
-    talk.work(310, lines=3)
+    talk.work(220, lines=3)
     text = index(talk).text
     assert prose("brief") in text and "The other" not in text
 

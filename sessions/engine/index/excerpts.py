@@ -26,11 +26,11 @@ WORTH: dict[Source, float] = {
     "document": 17,
     "outside": 12,
     "code": 6,  # a little over its count, because later edits must quote it
-    "verdict": 3,
+    "verdict": 2.5,
     "output": 2,
 }
-HALF_LIFE = 80  # steps after which a text is half as likely to be needed, in the same recordings
-LEAST_VALUE = 2.0  # taking texts below this raised the bill there, and saved next to no facts
+HALF_LIFE = 60  # steps after which a text is half as likely to be needed, in the same recordings
+LEAST_VALUE = 1.8  # taking texts below this raised the bill there, and saved next to no facts
 MOSTLY = 0.75  # of a text's lines; if so many are shown elsewhere, it is a repeat
 CHARS_PER_TOKEN = 8  # more than any real text has, so that one which cannot fit is not counted
 TICKET = re.compile(r"(?<![\w>&.-])(?:[A-Za-z]{2,10}-\w*\d\w*|\d{2,7})\b")  # 142 or PAY-142, but not `head -20`

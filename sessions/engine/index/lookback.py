@@ -15,7 +15,7 @@ from sessions.engine.history.quotes import moment, word
 from sessions.engine.index.actions import Action, acts_in_text, ends_in_action
 from sessions.engine.index.part_texts import Extract, Extracts
 
-STEPS = 400  # by then even a brief is no longer worth its place
+STEPS = 400  # well past the age at which even a brief is worth its place
 SAMPLE = 200  # messages that show whether an agent writes its commands as text
 FRAME_CHARS = 6  # by which a program's outputs start or end alike
 AT_ONCE = 2.0  # seconds, within which no person answers
