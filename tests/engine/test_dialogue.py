@@ -186,7 +186,7 @@ def test_a_system_message_stays_with_the_reply_that_followed_it_and_so_in_its_ow
     text = folded(talk)
     assert shown_as_sent(talk, opening) and shown_as_sent(talk, frozen)
     assert text.index("No plan file") < text.index("Deploys are frozen") < text.index("The freeze is over")
-    assert not any("case 2 part" in piece.ours.text for piece in talk.situation().surface.pieces if piece.ours)
+    assert len(talk.ledger.released) == 2
 
 
 def test_of_many_system_messages_the_newest_stay_and_the_others_are_quoted_in_place():

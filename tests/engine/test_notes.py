@@ -326,6 +326,15 @@ def test_tool_output_cannot_forge_an_id_a_marker_or_the_users_voice():
     assert text.count("[foldctl]") == 2
 
 
+def test_a_result_that_is_released_only_because_its_step_stays_can_still_be_quoted():
+    talk = Talk("Implement move.md.")
+    talk.add("system", Block("text", "The folder is /work."))
+    read = talk.call(prose("brief"), path="move.md")
+    for _ in range(2):
+        assert prose("brief") in index(talk).text
+        assert read.slot not in talk.ledger.covered and read.parts[0].item in talk.ledger.released
+
+
 def test_a_released_result_does_not_come_back_in_the_index():
     talk = Talk()
     call = talk.call(source("private"), path="private.py")
@@ -353,7 +362,7 @@ def test_what_a_program_answers_to_commands_in_text_is_not_called_the_users():
         talk.user(f"[File: src/part{n}.py]\n{source(f'part{n}')}\nbash-$")
     fold = talk.fold(**EVERYTHING)
     assert "user:" not in fold.text
-    assert re.search(f"§A\\d+§ [\\d-]+ [\\d:]+Z: {OPEN}\\[File: src/part", fold.text)
+    assert re.search(f"[\\d-]+ [\\d:]+Z, answered by §U\\d+§: {OPEN}\\[File: src/part", fold.text)
 
 
 def test_a_person_whose_every_answer_ends_in_code_is_still_the_user():

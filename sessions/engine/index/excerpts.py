@@ -9,7 +9,9 @@ from more_itertools import map_reduce
 from msgspec import Struct
 
 from sessions.engine.conditions.budgets import budgets
+from sessions.engine.conditions.kept import is_bystander
 from sessions.engine.conditions.situation import Situation
+from sessions.engine.history.ledger import Asked
 from sessions.engine.history.quotes import fence
 from sessions.engine.index.actions import Edit, file_name
 from sessions.engine.index.gaps import outcome
@@ -36,7 +38,7 @@ CHARS_PER_TOKEN = 8  # more than any real text has, so that one which cannot fit
 TICKET = re.compile(r"(?<![\w>&.-])(?:[A-Za-z]{2,10}-\w*\d\w*|\d{2,7})\b")  # 142 or PAY-142, but not `head -20`
 # Commands that may change a file which they name. Leaving a text out is always safe, so these err that way.
 CHANGES_FILES = re.compile(
-    r"(?:^|[;&|]|xargs|-exec)\s*(?:sed -i|perl -\w*i|mv|cp|rm|tee|git (?:checkout|restore|mv|rm))\b|[.\s]write\w*\(",
+    r"(?:^|[;&|]|xargs|-exec)[ \t]*(?:sed -i|perl -\w*i|mv|cp|rm|tee|git (?:checkout|restore|mv|rm))\b|[.\s]write\w*\(",
     re.MULTILINE,
 )
 CHANGES_ANY_FILE = re.compile(r"(?:xargs|-exec)\b[^|;&\n]{0,40}\b(?:sed -i|perl -\w*i)")
@@ -49,6 +51,7 @@ class Excerpt(Struct):
     text: Text
     source: Source
     age: int  # in steps
+    leaves: bool  # the prompt, unless the notes quote it
 
     @property
     def value(self) -> float:
@@ -78,7 +81,9 @@ class Changes:
         calls = [call for call in calls if call.before_cut]
         edits = ((call.item, edit) for call in calls if not call.failed for edit in call.action.edits)
         self._edits = [(item, edit) for item, edit in edits if not edit.old or edit.old != edit.new or edit.moved_to]
-        self._patterns = [(call.item, name) for call in calls for name in extracts.once(_changed_by, call.request)]
+        # By a file's name or pattern, the last command that may have changed it.
+        self._commands = {name: call.item for call in calls for name in extracts.once(_changed_by, call.request)}
+        self._patterns = [name for name in self._commands if "*" in name]
 
     def edits_after(self, each: Excerpt) -> list[tuple[int, Edit]]:
         """With their items: those of its file, or of a file that a command or its output names."""
@@ -86,22 +91,17 @@ class Changes:
 
     def may_have_replaced(self, each: Excerpt) -> bool:
         """Whether its file may have changed since in a way that cannot be followed."""
-        by_command = any(item > each.call.item and fnmatchcase(_name(each), name) for item, name in self._patterns)
+        names = [_name(each), *(pattern for pattern in self._patterns if fnmatchcase(_name(each), pattern))]
+        by_command = any(self._commands.get(name, 0) > each.call.item for name in names)
         return by_command or any(edit.whole or edit.deletes or edit.moved_to for _, edit in self.edits_after(each))
 
 
 def choose(situation: Situation, lookback: Lookback, extracts: Extracts, history: str, tokens: int) -> list[Quote]:
     """The most valuable that fit, oldest first. `history` is the rest of the index, which they do not repeat."""
-    released = situation.surface.ledger.released.keys() | situation.queued
-    found = [
-        Excerpt(call, text, text.source, call.age)
-        for call in lookback.calls
-        if call.output and call.age < STEPS and call.item not in released
-        for text in extracts.once(texts_of, call.request, call.output)
-    ]
+    found = list(_candidates(situation, lookback, extracts))
     _weigh_mentions(found, lookback, extracts)
     _weigh_returns(found, situation.surface.ledger.covered)
-    shown = distinct_lines(history.split("\n")).union(*(each.text.lines for each in found if not each.call.folded))
+    shown = distinct_lines(history.split("\n")).union(*(each.text.lines for each in found if not each.leaves))
     least = LEAST_VALUE / budgets(situation).detail
     changes = Changes(lookback.calls, extracts)
     chosen: list[Quote] = []
@@ -126,6 +126,20 @@ def heading(path: str) -> str:
     return f"### {fence(path)}"
 
 
+def _candidates(situation: Situation, lookback: Lookback, extracts: Extracts) -> Iterator[Excerpt]:
+    """A result that someone released stays out. One that goes only because its step has to stay is like a folded one."""
+    ledger = situation.surface.ledger
+    asked = {item for entry in ledger.entries if isinstance(entry, Asked) for item in entry.items}
+    for call in lookback.calls:
+        released = call.item in ledger.released and (call.folded or call.item in asked)
+        if not call.output or call.age >= STEPS or released or call.item in situation.queued:
+            continue
+        needed = call.request.part.instructs or call.item in situation.pinned
+        leaves = call.folded or (call.before_cut and is_bystander(call.output.part) and not needed)
+        for text in extracts.once(texts_of, call.request, call.output):
+            yield Excerpt(call, text, text.source, call.age, leaves)
+
+
 def _weigh_mentions(found: Sequence[Excerpt], lookback: Lookback, extracts: Extracts) -> None:
     """A document is as young as the last mention of its name. One that the user named is a brief, as is a ticket."""
     parts = (extract for parts in extracts.of(lookback.messages) for extract in parts)
@@ -147,29 +161,22 @@ def _weigh_returns(found: Sequence[Excerpt], covered: Set[int]) -> None:
     """What the agent fetched or read again since the last fold comes first in this one, and only in this one."""
     folded_before = set[str]()
     for each in found:
+        is_read = each.source not in ("verdict", "output") and not each.call.action.edits
         if each.call.request.message.slot in covered:
             folded_before |= each.text.lines
             if each.source == "fetched":
                 each.source = "code"
-        elif (
-            each.source not in ("verdict", "output")
-            and not each.call.action.edits
-            and _repeats(each.text.lines, folded_before)
-        ):
+        elif is_read and _repeats(each.text.lines, folded_before):
             each.source = "fetched"
 
 
 def _latest(found: Sequence[Excerpt]) -> Iterator[Excerpt]:
-    """The folded ones, less those that a later run of the same call, or a later read of the same lines, replaces."""
+    """Those that leave the prompt, less those that a later run of the same call, or a later read of the same lines, replaces."""
     calls = set[tuple[str, str, str]]()
     read = defaultdict[str, set[str]](set)
     for each in reversed(found):
-        key = (
-            each.call.tool,
-            each.call.action.command if each.text.arguments else each.call.request.text,
-            each.text.path,
-        )
-        if each.call.folded and key not in calls and not _repeats(each.text.lines, read[_name(each)]):
+        key = each.call.tool, each.text.path, each.text.arguments or each.call.request.text
+        if each.leaves and key not in calls and not _repeats(each.text.lines, read[_name(each)]):
             yield each
         calls.add(key)
         if each.text.path and not each.call.action.edits:

@@ -53,7 +53,10 @@ class Call(Struct, gc=False):
     @property
     def label(self) -> str:
         """What every quotation of a call must carry: its item and its time."""
-        return " ".join(filter(None, (self.id, word(self.tool), moment(self.request.message.at))))
+        label = " ".join(filter(None, (self.id, word(self.tool), moment(self.request.message.at))))
+        if self.output and self.output.part.item != self.item:  # a command written as text has an answer of its own
+            label += f", answered by {item_id(self.output.message.role, self.output.part)}"
+        return label
 
 
 class Lookback(Struct):

@@ -78,9 +78,8 @@ def write(situation: Situation, lookback: Lookback, extracts: Extracts, history:
     if situation.safeguards:
         page.add(REPORTS, _reports(situation, lookback, extracts, tokens // 2), tokens // 2)
     room = page.left - page.heading_tokens(CALLS) - page.heading_tokens(EXCERPTS)
-    by_file = map_reduce(
-        excerpts.choose(situation, lookback, extracts, history, room), lambda q: q.path, lambda q: q.text
-    )
+    quotes = excerpts.choose(situation, lookback, extracts, history, room)
+    by_file = map_reduce(quotes, lambda quote: quote.path, lambda quote: quote.text)
     page.add(CALLS, list(map(Statement, by_file.pop("", []))), page.left)
     files = ["\n".join([excerpts.heading(path), *texts]) for path, texts in sorted(by_file.items())]
     page.add(EXCERPTS, list(map(Statement, files)), page.left)
