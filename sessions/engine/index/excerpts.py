@@ -127,7 +127,7 @@ def heading(path: str) -> str:
 
 
 def _candidates(situation: Situation, lookback: Lookback, extracts: Extracts) -> Iterator[Excerpt]:
-    """A result that someone released stays out. One that goes only because its step has to stay is like a folded one."""
+    """A result that someone released stays out. One released only because its step stays is like a folded one."""
     ledger = situation.surface.ledger
     asked = {item for entry in ledger.entries if isinstance(entry, Asked) for item in entry.items}
     for call in lookback.calls:
@@ -171,7 +171,7 @@ def _weigh_returns(found: Sequence[Excerpt], covered: Set[int]) -> None:
 
 
 def _latest(found: Sequence[Excerpt]) -> Iterator[Excerpt]:
-    """Those that leave the prompt, less those that a later run of the same call, or a later read of the same lines, replaces."""
+    """Those that leave the prompt, unless a later call runs the same command or reads the same lines."""
     calls = set[tuple[str, str, str]]()
     read = defaultdict[str, set[str]](set)
     for each in reversed(found):
