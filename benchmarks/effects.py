@@ -13,7 +13,8 @@ from benchmarks.planner import imported
 from sessions.engine.conditions.policy import resolve
 from sessions.engine.history.messages import Message
 from sessions.engine.insights import rates
-from sessions.engine.insights.effects import COMPARED, Scan, Step, Tally
+from sessions.engine.insights.effects import COMPARED, IncidentTally, Scan
+from sessions.engine.insights.playback import Bill
 from sessions.engine.insights.simulation import Recording, Replay
 
 PRESETS = ("thrifty", "balanced", "cautious", "history-fold")
@@ -22,13 +23,14 @@ PRESETS = ("thrifty", "balanced", "cautious", "history-fold")
 class Noting(Replay):
     """Keeps what the gateway would have stored of each request."""
 
-    steps: list[Step]
+    steps: list[Bill]
 
     def _request(self, reply: list[Message]) -> None:
         super()._request(reply)
         entries = len(self.surface.ledger.entries)
         sent = reply[0].at - 0.0005  # a log's times are in milliseconds
-        self.steps.append(Step(sent, entries, self.outcome.steps[-1].prompt, 0, self.recording.prices))
+        prompt = self.outcome.steps[-1].prompt
+        self.steps.append(Bill(at=sent, entries=entries, prompt=prompt, prices=self.recording.prices))
 
 
 def counts(lines: list[Recording], preset: str) -> tuple[dict[str, rates.Count], float]:
@@ -42,7 +44,7 @@ def counts(lines: list[Recording], preset: str) -> tuple[dict[str, rates.Count],
         start = time.process_time()
         scan = Scan()
         scan.extend(line.history, line.texts)
-        tally = Tally(())
+        tally = IncidentTally(())
         steps = sorted(replay.steps, key=lambda step: step.at)
         tally.add(line.history, replay.surface.ledger.entries, steps, scan, line.scale)
         periods += tally.finish()[0]

@@ -39,7 +39,7 @@ from sessions.services.reports import simulations
 gc.freeze()  # as the server and the command do
 gc.set_threshold(5_000)
 start = time.process_time()
-outcomes = [simulations.simulate_session(each, {"now": None}).outcomes["now"] for each in Session.objects.all()]
+outcomes = [simulations.simulate_session(each, {"now": None})["now"] for each in Session.objects.all()]
 print(json.dumps([time.process_time() - start, sum(len(outcome.steps) for outcome in outcomes)]))
 """
 FIRST_FOLD = """

@@ -46,7 +46,7 @@ def simulate(
     report = simulations.Report(list(files), [])
     for each in sessions:
         candidates = {name: policies.of_file(file, each.model) if file else None for name, file in files.items()}
-        outcomes = simulations.simulate_session(each, candidates).outcomes
+        outcomes = simulations.simulate_session(each, candidates)
         report.sessions.append(simulations.replayed(each, list(outcomes.values())))
         for name, outcome in outcomes.items() if as_json else ():
             typer.echo(json.dumps({"session": each.pk, "policy": name} | _figures(outcome)))

@@ -46,7 +46,7 @@ def test_policies_are_compared_on_an_imported_session_and_nothing_is_written(use
     work(log, "a", 70)
     session = stored(user, tmp_path, log)
     events = Event.objects.filter(session=session).count()
-    off, balanced = simulations.simulate_session(session, {"off": OFF, "balanced": BALANCED}).outcomes.values()
+    off, balanced = simulations.simulate_session(session, {"off": OFF, "balanced": BALANCED}).values()
     assert len(off.steps) == len(balanced.steps) == 70 and off.priced
     assert balanced.revisions and balanced.bill < off.bill == pytest.approx(balanced.baseline_bill, rel=0.02)
     assert Session.objects.get(pk=session.pk).version == session.version
@@ -57,9 +57,9 @@ def test_policies_are_compared_on_an_imported_session_and_nothing_is_written(use
 def test_recorded_usage_supplies_the_system_prompt_that_the_log_leaves_out_and_the_scale(user, tmp_path, log):
     work(log, "a", 20)
     session = stored(user, tmp_path, log, head=24_000, scale=1.5)
-    comparison = simulations.simulate_session(session, {"off": OFF})
+    outcomes = simulations.simulate_session(session, {"off": OFF})
     recorded = list(session.requests.order_by("length").values_list("prompt", flat=True))
-    assert [step.prompt for step in comparison.outcomes["off"].steps] == pytest.approx(recorded, rel=0.01)
+    assert [step.prompt for step in outcomes["off"].steps] == pytest.approx(recorded, rel=0.01)
 
 
 def test_a_session_is_followed_through_a_compaction_and_past_a_rewind(user, tmp_path, log):
@@ -71,7 +71,7 @@ def test_a_session_is_followed_through_a_compaction_and_past_a_rewind(user, tmp_
     log.compact("The work so far.")
     work(log, "c", 5)
     log.reply("end", text("Done."))
-    steps = simulations.simulate_session(stored(user, tmp_path, log), {"off": OFF}).outcomes["off"].steps
+    steps = simulations.simulate_session(stored(user, tmp_path, log), {"off": OFF})["off"].steps
     assert len(steps) == len({step.seq for step in steps}) == 3 + 4 + 5 + 1
 
 
@@ -92,7 +92,7 @@ def test_the_simulation_of_a_live_session_revises_exactly_where_the_gateway_did(
             settle(user)
     session = session_of(user)
     live = [n for n, request in enumerate(session.requests.order_by("pk")) if request.revised]
-    outcome = simulations.simulate_session(session, {"now": None}).outcomes["now"]
+    outcome = simulations.simulate_session(session, {"now": None})["now"]
     assert len(live) >= 2 and [revised.step for revised in outcome.revisions] == live
 
 
@@ -103,7 +103,7 @@ def test_a_session_that_joined_midway_is_simulated_on_its_providers_scale(make_a
     agent = make_agent()
     agent.history = direct.history
     agent.say("Go on.")
-    steps = simulations.simulate_session(session_of(user), {"off": OFF}).outcomes["off"].steps
+    steps = simulations.simulate_session(session_of(user), {"off": OFF})["off"].steps
     assert steps[-1].prompt == pytest.approx(provider.last.tokens, rel=0.1)
     assert steps[0].prompt < steps[-1].prompt / 10
 

@@ -9,76 +9,61 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from msgspec import Struct
-
 from sessions.engine.conditions.economics import Prices
-from sessions.engine.conditions.meter import HIGHEST_SCALE, HOUR, LOWEST_SCALE, Usage
+from sessions.engine.conditions.meter import HIGHEST_SCALE, HOUR, LOWEST_SCALE
 from sessions.engine.history.messages import Message, label
+from sessions.engine.insights import prompts
 from sessions.engine.insights.causes import THINKING, UNRECORDED, Account, Causes, Place, written_as
-from sessions.engine.insights.prompts import (
-    SHOWN_CHARS,
-    Definition,
-    Item,
-    Prompt,
-    Sent,
-    change_between,
-    first_edited,
-    reworded,
-)
-from sessions.engine.insights.sheets import QUARTER, Change, Page, Sheet, Source, Step, Totals
+from sessions.engine.insights.playback import Bill, Sent
+from sessions.engine.insights.prompts import SHOWN_CHARS, Definition, Prompt, PromptItem
+from sessions.engine.insights.sheets import QUARTER, ClientChange, Occurrence, Sheet, Source, Totals
 
-LEAST_SAMPLE = 500  # tokens
-LEAST_THINKING = 200
+LEAST_SAMPLE = 500  # tokens; in a smaller step, the framing of messages outweighs the difference between tokenizers
+LEAST_THINKING = 200  # tokens; a smaller shortfall cannot be told from an error in our count
+NEGLIGIBLE = 1e-6  # tokens; what rounding leaves when fractions are added and taken away
 RESULTS = ("results", "rereads")
 
 
-class Bill(Struct, frozen=True):
-    """One request, as it was billed."""
-
-    request: int
-    at: float
-    model: str
-    source: Source
-    usage: Usage
-    dollars: float | None
-    prices: Prices  # only their ratios count
-    miss: str = ""
-    estimated: bool = False
-    scale: float | None = None  # the provider's tokens for each of ours, if part of the prompt is unknown to us
-
-
-class Rates(NamedTuple):
+class TokenPrices(NamedTuple):
     """Dollars for one token of a request."""
 
-    cached: float
-    fresh: float
-    output: float
-    hour: float  # what keeping a written token for an hour would add
+    cached: float = 0
+    fresh: float = 0
+    output: float = 0
+    hour: float = 0  # what keeping a written token for an hour would add
     kept_an_hour: bool = False
 
 
-def rates_of(bill: Bill) -> Rates:
-    """They add up to the bill. A request's row says neither its tier nor how long its writes were kept."""
+def token_prices(bill: Bill) -> TokenPrices:
+    """Returns the list prices, adjusted so that they add up to what the request cost.
+
+    A stored request has neither its tier nor its writes' lifetime. A cost above the list is put down to hour-long
+    writes if they can explain it, and otherwise to a tier that multiplies every price.
+    """
     usage = bill.usage
-    prices = bill.prices if bill.prices.cost(usage) else Prices()  # a policy may have made the model free since
+    prices = bill.prices
+    if not prices.cost(usage):  # a policy may have made the model free since
+        prices = Prices()
     listed = prices.cost(usage)
-    if not bill.dollars or not listed:
-        return Rates(0, 0, 0, 0)
-    dearer = max(0, prices.long_write - prices.cache_write) * usage.cache_write / 1e6
-    surplus = bill.dollars - listed
-    kept_longer = surplus if 1e-12 < surplus <= dearer * 1.001 else 0
-    factor = (bill.dollars - kept_longer) / listed / 1e6
+    if not bill.cost or not listed:
+        return TokenPrices()
+    hour_premium = max(0, prices.long_write - prices.cache_write) * usage.cache_write / 1e6
+    premium_paid = bill.cost - listed
+    if not 1e-12 < premium_paid <= hour_premium * 1.001:  # the margins allow for rounding
+        premium_paid = 0
+    factor = (bill.cost - premium_paid) / listed / 1e6
     cached = prices.cache_read * factor
     output = prices.output * factor
-    uncached = usage.prompt - usage.cache_read
-    fresh = (bill.dollars - cached * usage.cache_read - output * usage.output) / uncached if uncached > 0 else cached
-    kept_an_hour = kept_longer > dearer * 0.999
-    hour = 0 if kept_an_hour else (dearer * factor * 1e6 - kept_longer) / (usage.cache_write or 1)
-    return Rates(cached, fresh, output, hour, kept_an_hour)
+    fresh = cached
+    if (uncached := usage.prompt - usage.cache_read) > 0:
+        fresh = (bill.cost - cached * usage.cache_read - output * usage.output) / uncached
+    if premium_paid > hour_premium * 0.999:
+        return TokenPrices(cached, fresh, output, kept_an_hour=True)
+    return TokenPrices(cached, fresh, output, (hour_premium * factor * 1e6 - premium_paid) / (usage.cache_write or 1))
 
 
 def log_scale(growths: Iterable[tuple[Sequence[Message], int]]) -> float:
-    """The provider's tokens for each of ours, from the messages of each step and how much they grew its prompt.
+    """Returns the provider's tokens for each of ours: the weighted median of how much each step grew the prompt.
 
     A log lacks part of every prompt, so the totals cannot tell. Replies are left out: theirs are the provider's counts.
     """
@@ -94,47 +79,48 @@ def log_scale(growths: Iterable[tuple[Sequence[Message], int]]) -> float:
     return next((ratio for (ratio, _), weight in zip(samples, weights, strict=True) if weight >= half), 1.0)
 
 
-class Books:
-    """One session's sheets."""
+class SessionCharges:
+    """The sheets of one session, and what its branches must agree on while they are charged."""
 
     def __init__(self) -> None:
-        self._pages: dict[tuple[int, str, Source], Page] = {}
+        self._sheets: dict[tuple[int, str, Source], Sheet] = {}
         self.thoughts: dict[Place, float] = {}  # the tokens of those whose stored count is on the provider's scale
-        self.noted: set[int] = set()  # items
+        self.noted: set[int] = set()  # the items that have been noted as results
 
-    def enter(self, bill: Bill) -> Page:
-        key = int(bill.at // QUARTER) * QUARTER, bill.model, bill.source
-        page = self._pages.get(key) or self._pages.setdefault(key, Page(*key))
-        usage = bill.usage
-        used = bool(usage.prompt)
-        counts = usage.prompt, usage.cache_read, usage.output, used and bill.dollars is None, used and bill.estimated
-        page.sheet.totals.add(Totals(bill.dollars or 0, 1, *counts))
-        return page
+    def enter(self, bill: Bill) -> Sheet:
+        """Add the request to the totals of its sheet, and return that sheet."""
+        source: Source = "imported" if bill.imported else "live"
+        key = int(bill.at // QUARTER) * QUARTER, bill.model, source
+        sheet = self._sheets.get(key) or self._sheets.setdefault(key, Sheet(*key))
+        used = bool(bill.prompt)
+        counts = bill.prompt, bill.usage.cache_read, bill.output, used and bill.cost is None, used and bill.estimated
+        sheet.totals.add(Totals(bill.cost or 0, 1, *counts))
+        return sheet
 
     def charge_whole(self, bill: Bill, account: Account) -> None:
-        self.enter(bill).charge(account, bill.usage.prompt + bill.usage.output, bill.dollars or 0)
+        self.enter(bill).charge(account, bill.prompt + bill.output, bill.cost or 0)
 
     def sheets(self) -> list[Sheet]:
-        return [page.sheet for _, page in sorted(self._pages.items())]
+        return [sheet for _, sheet in sorted(self._sheets.items())]
 
 
 class Charger:
-    """Takes one branch's requests in order. Call `close` after the last."""
+    """Charges one branch's requests to accounts. Give them in order, and call `close` after the last."""
 
-    def __init__(self, books: Books, causes: Causes) -> None:
-        self.books = books
+    def __init__(self, charges: SessionCharges, causes: Causes) -> None:
+        self.charges = charges
         self._causes = causes
-        self.prompt = Prompt(causes, books.thoughts)
+        self.prompt = Prompt(causes, charges.thoughts)
         self._last: Bill | None = None
         self._scale = 1.0
-        self._unrecorded = 0.0
+        self._unrecorded = 0.0  # tokens of the prompt that no stored item accounts for
         self._kept_an_hour = False
         self._held = defaultdict[Account, float](float)  # tokens on our scale
-        self._local = 0.0
-        # What each token that is held has run up since the page was opened. So a request costs us only its new items.
-        self._page: Page | None = None
-        self._owed = 0.0
-        self._carried = 0.0
+        self._local = 0.0  # their sum
+        self._sheet = Sheet(0, "", "live")  # discarded at the first request
+        # Running sums for one held token since the sheet was opened, so that a request need visit only its new items.
+        self._owed = 0.0  # dollars
+        self._carried = 0.0  # the provider's tokens
 
     def assume(self, bill: Bill, head: Sequence[Definition], sent: Sent) -> None:
         """Start from a request of another branch, which is charged there."""
@@ -147,11 +133,11 @@ class Charger:
     def charge(
         self, bill: Bill, head: Sequence[Definition], sent: Sent, reply: Sequence[Message], pruned: set[str]
     ) -> None:
-        """`pruned` has the calls whose results the client has cleared since the last request, as a log tells it."""
-        page = self.books.enter(bill)
-        if page is not self._page:
+        """Charge the next request. `pruned` has the calls whose results a log says were cleared since the last."""
+        sheet = self.charges.enter(bill)
+        if sheet is not self._sheet:
             self.close()
-            self._page = page
+            self._sheet = sheet
         head_before = self.prompt.head
         came, went = self.prompt.follow(head, sent)
         if pruned:
@@ -159,68 +145,72 @@ class Charger:
         if not went and self._lost_thinking(bill, came):
             went += self.prompt.drop(lambda item: item.account == THINKING and item not in came)
         for item in went:
-            self._hold(page, item.account, -item.tokens)
-        unrecorded_before = self._unrecorded if self._last else bill.usage.prompt
+            self._hold(item.account, -item.tokens)
+        unrecorded_before = self._unrecorded if self._last else bill.prompt
         self._measure(bill, self._local + sum(item.tokens for item in came))
         old_unrecorded = min(unrecorded_before, self._unrecorded)
-        kept = old_unrecorded + (self._local + reworded(came, went)) * self._scale if went else bill.usage.prompt
-        rates = rates_of(bill)
-        rebuilt = self._charge_miss(page, bill, rates, kept, head_before, went)
-        self._charge_prompt(page, bill, rates, bill.usage.cache_read + rebuilt, old_unrecorded, came)
-        self._charge_output(page, bill, rates, reply)
-        if bill.usage.cache_write:
-            self._kept_an_hour = rates.kept_an_hour
+        kept = old_unrecorded + (self._local + prompts.reworded(came, went)) * self._scale if went else bill.prompt
+        prices = token_prices(bill)
+        rebuilt = self._charge_miss(bill, prices, kept, head_before, went)
+        self._charge_prompt(bill, prices, bill.usage.cache_read + rebuilt, old_unrecorded, came)
+        self._charge_output(bill, prices, reply)
+        if bill.cache_write:
+            self._kept_an_hour = prices.kept_an_hour
         self._last = bill
 
     def close(self) -> None:
-        if page := self._page:
-            for account, tokens in self._held.items():
-                page.charge(account, tokens * self._carried, tokens * self._owed)
-        self._held = defaultdict(float, {account: tokens for account, tokens in self._held.items() if tokens > 1e-6})
+        for account, tokens in self._held.items():
+            self._sheet.charge(account, tokens * self._carried, tokens * self._owed)
+        remaining = {account: tokens for account, tokens in self._held.items() if tokens > NEGLIGIBLE}
+        self._held = defaultdict(float, remaining)
         self._owed = 0
         self._carried = 0
 
-    def _hold(self, page: Page, account: Account, tokens: float, billed: float = 0, dollars: float = 0) -> None:
-        """From now on, and with `billed` tokens and `dollars` for this request. Negative `tokens` leave the prompt."""
+    def _hold(self, account: Account, tokens: float, billed: float = 0, dollars: float = 0) -> None:
+        """Add `tokens` to the prompt, or remove them if negative. `billed` and `dollars` are for this request."""
         self._held[account] += tokens
         self._local += tokens
-        page.charge(account, billed - tokens * self._carried, dollars - tokens * self._owed)
+        self._sheet.charge(account, billed - tokens * self._carried, dollars - tokens * self._owed)
 
     def _measure(self, bill: Bill, local: float) -> None:
-        self._scale = min(bill.usage.prompt / max(local, 1), bill.scale or HIGHEST_SCALE)
-        self._unrecorded = max(0, bill.usage.prompt - local * self._scale)
+        self._scale = min(bill.prompt / max(local, 1), bill.scale or HIGHEST_SCALE)
+        self._unrecorded = max(0, bill.prompt - local * self._scale)
 
-    def _lost_thinking(self, bill: Bill, came: Sequence[Item]) -> bool:
-        """Many models are not shown the thinking of earlier turns. The prompt then falls short by about that much."""
+    def _lost_thinking(self, bill: Bill, came: Sequence[PromptItem]) -> bool:
+        """Whether the prompt fell short by about its thinking, as when a model is not shown earlier turns'."""
         thinking = self._held.get(THINKING, 0) * self._scale
         if not self._last or thinking < LEAST_THINKING or not any(item.account.cause == "user" for item in came):
             return False
-        expected = self._last.usage.prompt + sum(item.tokens for item in came) * self._scale
+        expected = self._last.prompt + sum(item.tokens for item in came) * self._scale
         thinking += sum(item.tokens for item in came if item.account == THINKING) * self._scale
-        return expected - bill.usage.prompt > thinking / 2
+        return expected - bill.prompt > thinking / 2
 
     def _charge_miss(
-        self, page: Page, bill: Bill, rates: Rates, kept: float, head: Sequence[Definition], went: Sequence[Item]
+        self, bill: Bill, prices: TokenPrices, kept: float, head: Sequence[Definition], went: Sequence[PromptItem]
     ) -> float:
         """Returns how many tokens were sent before and yet were not read from the cache."""
         last = self._last
-        rebuilt = max(0, min(last.usage.prompt, kept) - bill.usage.cache_read) if last and bill.miss else 0
-        written = bill.usage.cache_write
+        rebuilt = 0.0
+        if last and bill.miss:
+            rebuilt = max(0, min(last.prompt, kept) - bill.usage.cache_read)
+        written = bill.cache_write
         if last and rebuilt:
             pause = max(0, bill.at - last.at)
             change = None
             if bill.miss in ("client", "provider"):
-                switch = Change("model", (bill.model,), (last.model,))
-                change = change_between(head, self.prompt.head, went) if last.model == bill.model else switch
+                change = ClientChange("model", (bill.model,), (last.model,))
+                if last.model == bill.model:
+                    change = prompts.change_between(head, self.prompt.head, went)
             account = Account("rebuilds", self._reason(bill, pause, change), change.what if change else "")
-            edited = first_edited(went) if account.detail == "history" else None
-            page.charge(account, 0, rebuilt * (rates.fresh - rates.cached))
-            page.note(account, Step(bill.at, bill.request, round(rebuilt), edited, pause, change))
-            written = max(0, written - round(rebuilt)) if account.name == "pause" else written
-        page.sheet.hour_cost += written * rates.hour
+            edited = prompts.first_edited(went) if account.detail == "history" else None
+            self._sheet.charge(account, 0, rebuilt * (prices.fresh - prices.cached))
+            self._sheet.note(account, Occurrence(bill.at, bill.pk, round(rebuilt), edited, pause, change))
+            if account.name == "pause":
+                written = max(0, written - round(rebuilt))
+        self._sheet.hour_cost += written * prices.hour
         return rebuilt
 
-    def _reason(self, bill: Bill, pause: float, change: Change | None) -> str:
+    def _reason(self, bill: Bill, pause: float, change: ClientChange | None) -> str:
         if bill.miss == "expiry" and pause > HOUR:
             return "break"
         # A log tells the cache's life only in the calls that write to it.
@@ -230,10 +220,12 @@ class Charger:
             return "revision"
         if change:
             return "client"
-        return "unknown" if bill.scale or bill.miss == "client" else "provider"
+        if bill.scale or bill.miss == "client":
+            return "unknown"
+        return "provider"
 
     def _charge_prompt(
-        self, page: Page, bill: Bill, rates: Rates, cached: float, old_unrecorded: float, came: Sequence[Item]
+        self, bill: Bill, prices: TokenPrices, cached: float, old_unrecorded: float, came: Sequence[PromptItem]
     ) -> None:
         position = 0.0
 
@@ -241,49 +233,51 @@ class Charger:
             nonlocal position
             cheap = min(max(cached - position, 0), tokens)
             position += tokens
-            return cheap * rates.cached + (tokens - cheap) * rates.fresh
+            return cheap * prices.cached + (tokens - cheap) * prices.fresh
 
         unrecorded = price(old_unrecorded)
-        self._owed += price(self._local * self._scale) / self._local if self._local > 1e-6 else 0
+        if self._local > NEGLIGIBLE:
+            self._owed += price(self._local * self._scale) / self._local
         self._carried += self._scale
         for item in came:
             tokens = item.tokens * self._scale
-            self._hold(page, item.account, item.tokens, tokens, price(tokens))
+            self._hold(item.account, item.tokens, tokens, price(tokens))
             if item.account.cause in RESULTS:
-                self._note_result(page, bill, item)
-        if self._unrecorded > 1e-6:
-            page.charge(UNRECORDED, self._unrecorded, unrecorded + price(self._unrecorded - old_unrecorded))
-        self._note_servers(page, bill)
+                self._note_result(bill, item)
+        if self._unrecorded > NEGLIGIBLE:
+            self._sheet.charge(UNRECORDED, self._unrecorded, unrecorded + price(self._unrecorded - old_unrecorded))
+        self._note_servers(bill)
 
-    def _note_result(self, page: Page, bill: Bill, item: Item) -> None:
-        """Once, however many branches carry it."""
-        if item.place and item.part and item.part.kind == "result" and item.part.item not in self.books.noted:
-            self.books.noted.add(item.part.item)
+    def _note_result(self, bill: Bill, item: PromptItem) -> None:
+        """Note a tool result's entry into the prompt, once however many branches carry it."""
+        if item.place and item.part and item.part.kind == "result" and item.part.item not in self.charges.noted:
+            self.charges.noted.add(item.part.item)
             command = label(self._causes.command_lines.get(item.place, ""), SHOWN_CHARS)
             tokens = round(item.tokens * self._scale)
-            page.note(item.account, Step(bill.at, bill.request, tokens, item.place[0], command=command))
+            self._sheet.note(item.account, Occurrence(bill.at, bill.pk, tokens, item.place[0], command=command))
 
-    def _note_servers(self, page: Page, bill: Bill) -> None:
+    def _note_servers(self, bill: Bill) -> None:
         sizes = defaultdict[str, int](int)
         for each in self.prompt.head:
             if each.account.cause == "mcp":
                 sizes[each.account.name] += each.tokens
         for server, tokens in sizes.items():
-            page.note(Account("mcp", server), Step(bill.at, bill.request, round(tokens * self._scale)))
+            self._sheet.note(Account("mcp", server), Occurrence(bill.at, bill.pk, round(tokens * self._scale)))
 
-    def _charge_output(self, page: Page, bill: Bill, rates: Rates, reply: Sequence[Message]) -> None:
-        output = bill.usage.output
+    def _charge_output(self, bill: Bill, prices: TokenPrices, reply: Sequence[Message]) -> None:
+        output = bill.output
         parts = {(m.seq, number): part for m in reply for number, part in enumerate(m.parts)}
         thought = next((place for place, part in parts.items() if part.kind == "thinking"), None)
         if thought and sum(part.tokens for part in parts.values()) == output:  # see `items.price_reasoning`
-            self.books.thoughts[thought] = max(0, parts[thought].tokens - output + output / (bill.scale or 1))
-        sizes = {place: self.books.thoughts.get(place, part.tokens) for place, part in parts.items()}
+            self.charges.thoughts[thought] = max(0, parts[thought].tokens - output + output / (bill.scale or 1))
+        sizes = {place: self.charges.thoughts.get(place, part.tokens) for place, part in parts.items()}
         if not (whole := sum(sizes.values())):
-            page.charge(Account("output"), output, output * rates.output)
-        for place, part in parts.items() if whole else ():
+            self._sheet.charge(Account("output"), output, output * prices.output)
+            return
+        for place, part in parts.items():
             tokens = output * sizes[place] / whole
-            page.charge(written_as(part), tokens, tokens * rates.output)
+            self._sheet.charge(written_as(part), tokens, tokens * prices.output)
 
 
-def _is_result_of(item: Item, calls: set[str]) -> bool:
+def _is_result_of(item: PromptItem, calls: set[str]) -> bool:
     return item.account.cause in RESULTS and item.part is not None and item.part.call in calls

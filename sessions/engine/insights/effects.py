@@ -14,6 +14,7 @@ from sessions.engine.conditions.economics import Prices
 from sessions.engine.history.ledger import Entry, Ledger
 from sessions.engine.history.messages import Message, Part, Texts, label
 from sessions.engine.index.part_texts import Extract
+from sessions.engine.insights.playback import Bill, Playback
 from sessions.engine.insights.rates import Count, Rates, band_of
 from sessions.engine.insights.repeats import Output, Repeats, results
 
@@ -28,14 +29,14 @@ MISQUOTED = re.compile(
     re.IGNORECASE,
 )
 CHECKS = re.compile(r"test|build|compile|lint|check|format|\b(?:make|tsc|vet|fmt|mypy|ruff|git (?:status|diff))\b")
-REASON_CHARS = 400
+REASON_CHARS = 400  # of an edit's result; a tool gives its reason for failing at the start
 QUOTED_LINES = 8  # of one edit, which tell well enough where its quote came from
 AT_ONCE = 1e-5  # seconds. A hidden round's request may bear the very time of the reply before it.
 EDIT_BAND = 0  # edits are compared whatever their distance
 
 
 class Attempt(Struct, frozen=True, gc=False):
-    """A call that may show the want of some earlier text."""
+    """A call that may show that the agent needed some earlier text."""
 
     kind: Kind
     subject: str
@@ -49,7 +50,7 @@ class Attempt(Struct, frozen=True, gc=False):
 
 
 class Scan:
-    """All that is needed of one conversation's content. It grows with the conversation, and knows no ledger."""
+    """Finds the attempts in one conversation's content. It grows with the conversation, and ignores folds."""
 
     def __init__(self, archive_folder: str = "") -> None:
         self.attempts = defaultdict[int, list[Attempt]](list)  # by the seq of the reply
@@ -60,7 +61,7 @@ class Scan:
         self._done = -1
 
     def extend(self, messages: Sequence[Message], texts: Texts) -> None:
-        """`messages` are all so far, in order of arrival. The last reply waits for its results."""
+        """Read what is new among `messages`, the whole conversation. A last reply without results is left for later."""
         answered = next((message.seq for message in reversed(messages) if message.role != "assistant"), -1)
         for each in results([message for message in messages if self._done < message.seq <= answered], texts):
             if attempt := self._attempt(each.call, each.result):
@@ -79,7 +80,7 @@ class Scan:
         return Attempt(output.kind, output.subject, call.message, result.message, result.part, sources=sources)
 
     def _is_check(self, output: Output) -> bool:
-        """Tests that pass again after an edit do tell the agent something."""
+        """Whether this is a test or a build run again after an edit, which is informative even if its output is not."""
         edited_since = any(copies[0].call.seq < self._edited for copies in output.sources)
         return output.kind == "command" and edited_since and bool(CHECKS.search(output.subject))
 
@@ -88,16 +89,17 @@ class Scan:
         # Not every protocol flags an error, and a success may go on to show the file's own lines.
         said = result.text[:REASON_CHARS]
         failed = bool(MISQUOTED.search(said if result.failed else said.partition("\n")[0]))
-        quoting = next((edit for edit in edits if edit.old.strip()), None)
-        quote = list(islice(_stripped(quoting.old), QUOTED_LINES)) if quoting else []
-        source = self._source(quoting.path, quote) if quoting else None
+        attempt = None
+        if quoting := first_true(edits, pred=lambda edit: edit.old.strip()):
+            path = quoting.path
+            quote = list(islice(_stripped(quoting.old), QUOTED_LINES))
+            if source := self._source(path, quote):
+                attempt = Attempt("edit", path, call.message, result.message, result.part, source, quote, failed)
         if not failed and not result.failed:
             self._edited = call.message.seq
             lines = (line for edit in edits for line in _stripped(edit.new))
             self._written.update(dict.fromkeys(map(hash, lines), (call.message, call.part)))
-        if not quoting or not source:
-            return None
-        return Attempt("edit", quoting.path, call.message, result.message, result.part, source, quote, failed)
+        return attempt
 
     def _source(self, path: str, quote: list[str]) -> tuple[Message, Part] | None:
         sources = []
@@ -108,17 +110,9 @@ class Scan:
         return max(sources, key=lambda source: source[0].seq, default=None)
 
 
-class Step(Struct, frozen=True):
-    """A request that passed through us. `prices` are what it paid for old and for new tokens."""
-
-    at: float
-    entries: int  # of the ledger
-    prompt: int
-    output: int
-    prices: Prices
-
-
 class Incident(Struct, array_like=True, gc=False):
+    """A call that went back for text which a revision had removed."""
+
     kind: Kind
     revision: int  # the latest in force
     subject: str
@@ -130,8 +124,8 @@ class Incident(Struct, array_like=True, gc=False):
     cost: float = 0.0
 
 
-class Period(Struct, array_like=True):
-    """The steps under one revision, or with 0, under none."""
+class RevisionPeriod(Struct, array_like=True):
+    """The steps that were made while one revision was the latest. Revision 0 stands for none."""
 
     revision: int
     since: float
@@ -148,29 +142,31 @@ class Carried(Struct, gc=False):
     written: bool = False
 
 
-class Tally:
-    """Add a session's branches in order, then `finish`."""
+class IncidentTally:
+    """Counts a session's incidents and what they cost. Add its branches in order, then call `finish`."""
 
     def __init__(self, archive: Sequence[Message]) -> None:
         self.archive = archive
-        self.periods: dict[int, Period] = {}
+        self.periods: dict[int, RevisionPeriod] = {}
         self.carried: list[Carried] = []
         self.rates = {kind: Rates() for kind in COMPARED}
         self.chances = defaultdict[tuple[int, Kind], Counter[int]](Counter)  # of removed text, by revision and band
 
     def add(
-        self, line: Sequence[Message], entries: Sequence[Entry], steps: Sequence[Step], scan: Scan, scale: float
+        self, line: Sequence[Message], entries: Sequence[Entry], steps: Sequence[Bill], scan: Scan, scale: float
     ) -> None:
-        """`steps` are the branch's own, oldest first. The replies that it inherited have none."""
-        walk = Walk(self, line, scan, scale)
+        """Count one branch. `steps` are its own requests, oldest first; the replies that it inherited have none."""
+        branch = BranchTally(self, line, scan, scale)
+        playback = Playback(self.archive, entries)
         times = [step.at for step in steps]
         answered = -1
-        for number, reply in enumerate(walk.replies):
+        for number, reply in enumerate(branch.replies):
             if (place := bisect_right(times, reply[0].at - AT_ONCE) - 1) > answered:
                 answered = place
-                walk.take(number, steps[place], entries)
+                playback.enter(steps[place].entries)
+                branch.take(number, steps[place], playback.ledger)
 
-    def finish(self) -> tuple[list[Period], list[Incident]]:
+    def finish(self) -> tuple[list[RevisionPeriod], list[Incident]]:
         incidents = [each.incident for each in self.carried]
         for incident in incidents:
             count = self.periods[incident.revision].counts[incident.kind]
@@ -191,11 +187,12 @@ class Tally:
             count.doubt = doubt * own.total() / (whole.total() or 1)
 
 
-class Walk:
-    """One branch, step by step, under the ledger as it was at each."""
+class BranchTally:
+    """Judges one branch's attempts, each under the ledger that its request was sent with."""
 
-    def __init__(self, tally: Tally, line: Sequence[Message], scan: Scan, scale: float) -> None:
+    def __init__(self, tally: IncidentTally, line: Sequence[Message], scan: Scan, scale: float) -> None:
         self.tally = tally
+        self.ledger = Ledger(tally.archive)
         self.scale = scale
         groups = groupby(line, lambda message: message.role == "assistant")
         self.replies = [list(messages) for is_reply, messages in groups if is_reply]
@@ -203,22 +200,17 @@ class Walk:
         self.seqs = {message.seq for message in line}
         found = ([each for message in reply for each in scan.attempts.get(message.seq, ())] for reply in self.replies)
         self.attempts = [[each for each in attempts if each.message.seq in self.seqs] for attempts in found]
-        self.ledger = Ledger(tally.archive)
         self._sorted_at: tuple[int, int] | None = None
         self._outputs: dict[tuple[Kind, Fate], list[int]] = {}  # the step of each
         self._carried: list[Carried] = []
 
-    def take(self, number: int, step: Step, entries: Sequence[Entry]) -> None:
-        ledger = self.ledger
-        if ledger.entries:
-            for entry in entries[len(ledger.entries) : step.entries]:
-                ledger.add(entry)
-        else:
-            ledger = self.ledger = Ledger(self.tally.archive, entries[: step.entries])
+    def take(self, number: int, step: Bill, ledger: Ledger) -> None:
+        self.ledger = ledger
         if self._sorted_at != (ledger.version, len(ledger.edits)):
+            self._sorted_at = ledger.version, len(ledger.edits)
             self._sort(number)
         revision = ledger.revisions[-1].revision if ledger.revisions else 0
-        period = self.tally.periods.setdefault(revision, Period(revision, step.at))
+        period = self.tally.periods.setdefault(revision, RevisionPeriod(revision, step.at))
         period.steps += 1
         period.since = min(period.since, step.at)
         period.until = max(period.until, step.at)
@@ -241,11 +233,12 @@ class Walk:
             if 2 * sum(each.tokens for each in parts if each.item == part.item) < part.tokens:
                 return "pruned"
         released = part.kind != "call" and part.item in ledger.released
-        return "removed" if released or message.slot in ledger.covered else "kept"
+        if released or message.slot in ledger.covered:
+            return "removed"
+        return "kept"
 
     def _sort(self, number: int) -> None:
-        """Put each output with those of its fate. Only a revision or a client's edit changes that."""
-        self._sorted_at = self.ledger.version, len(self.ledger.edits)
+        """Group the outputs by fate. Only a revision or a client's edit changes the groups."""
         self._outputs = defaultdict(list)
         for step, attempts in enumerate(self.attempts):
             for each in attempts:
@@ -267,10 +260,12 @@ class Walk:
                     nearer = further
 
     def _chances(self, kind: Kind, fate: Fate, revision: int) -> Counter[int]:
-        return self.tally.rates[kind].chances if fate == "kept" else self.tally.chances[revision, kind]
+        if fate == "kept":
+            return self.tally.rates[kind].chances
+        return self.tally.chances[revision, kind]
 
-    def _judge(self, attempt: Attempt, number: int, period: Period) -> Carried | None:
-        """Count it for comparison if its text was in the prompt. If we had removed that, it is an incident."""
+    def _judge(self, attempt: Attempt, number: int, period: RevisionPeriod) -> Carried | None:
+        """Returns an incident if we had removed the text. An attempt on text still in the prompt is only counted."""
         if attempt.kind == "lookup":
             return self._incident(attempt, period, 0) if period.revision else None
         if attempt.kind == "edit":
@@ -289,12 +284,12 @@ class Walk:
         return None
 
     def _nearest(self, copies: Sequence[Output], number: int) -> Output | None:
-        """Of those that this branch had before the step, the latest that is in the prompt, or else the latest."""
+        """Returns the latest copy that this branch had before the step, preferring one that is still in the prompt."""
         own = (each for each in copies if each.message.seq in self.seqs)
         earlier = [each for each in own if self.steps.get(each.call.seq, number) < number]
         return first_true(earlier, first(earlier, None), lambda each: self._fate(each.message, each.part) == "kept")
 
-    def _judge_edit(self, attempt: Attempt, period: Period) -> Carried | None:
+    def _judge_edit(self, attempt: Attempt, period: RevisionPeriod) -> Carried | None:
         if not attempt.source or attempt.source[0].seq not in self.seqs:
             return None
         fate = self._fate(*attempt.source)
@@ -309,21 +304,21 @@ class Walk:
             return self._incident(attempt, period, attempt.source[1].item)
         return None
 
-    def _count_kept(self, kind: Kind, band: int, period: Period) -> None:
+    def _count_kept(self, kind: Kind, band: int, period: RevisionPeriod) -> None:
         self.tally.rates[kind].taken[band] += 1
         period.counts[kind].kept += 1
 
-    def _incident(self, attempt: Attempt, period: Period, source: int) -> Carried:
+    def _incident(self, attempt: Attempt, period: RevisionPeriod, source: int) -> Carried:
         tokens = round(attempt.part.tokens * self.scale)
         subject = label(attempt.subject)
         incident = Incident(attempt.kind, period.revision, subject, attempt.part.item, attempt.call.seq, source, tokens)
         return Carried(incident, attempt)
 
-    def _charge_step(self, made: list[Carried], reply: list[Message], step: Step) -> None:
-        """One more request reads the prompt once more. What it wrote to the cache, the next would have written."""
+    def _charge_step(self, made: list[Carried], reply: list[Message], step: Bill) -> None:
+        """Charge each incident its share of the step's cached prompt and output. Writes would be paid anyway."""
         calls = sum(part.kind == "call" for message in reply for part in message.parts)
+        whole = step.prompt * step.prices.cache_read + step.output * step.prices.output
         for each in made:
-            whole = step.prompt * step.prices.cache_read + step.output * step.prices.output
             each.incident.cost += whole / calls / 1e6
             each.incident.billed += round((step.prompt + step.output) / calls)
 

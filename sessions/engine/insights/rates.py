@@ -13,7 +13,7 @@ from msgspec import Struct
 Verdict = Literal["none", "few", "usual", "excess"]
 
 HANDFUL = 10  # fewer show nothing, however few were expected
-DEVIATIONS = 3
+DEVIATIONS = 3  # standard deviations; chance alone seldom exceeds that, even over many sessions
 MARGIN = 1.5  # times the expected count. Over many sessions, a small error in that would otherwise pass for an effect.
 
 

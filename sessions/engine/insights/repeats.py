@@ -41,12 +41,12 @@ class Output(Struct, frozen=True, gc=False):
     sources: "Sequence[Sequence[Output]]"
 
 
-class Result(Struct, frozen=True, gc=False):
+class AnsweredCall(Struct, frozen=True, gc=False):
     call: Extract
     result: Extract
 
 
-def results(history: Sequence[Message], texts: Texts) -> Iterator[Result]:
+def results(history: Sequence[Message], texts: Texts) -> Iterator[AnsweredCall]:
     """Each result with its call. Only one batch of content is held at a time."""
     calls: dict[str, Extract] = {}
     for batch in sliced([message for message in history if message.paired], BATCH):
@@ -55,10 +55,10 @@ def results(history: Sequence[Message], texts: Texts) -> Iterator[Result]:
                 if block.kind == part.kind == "call":
                     calls[part.call] = Extract(message, part, block)
                 elif block.kind == part.kind == "result" and (call := calls.pop(part.call, None)):
-                    yield Result(call, Extract(message, part, block))
+                    yield AnsweredCall(call, Extract(message, part, block))
 
 
-class File:
+class FileReads:
     """The reads of one file. Neighbours are compared too, since a changed line often equals some other line."""
 
     def __init__(self) -> None:
@@ -89,7 +89,7 @@ class Repeats:
     """Takes one conversation's results in order. It does not know what was folded."""
 
     def __init__(self) -> None:
-        self._files = defaultdict[str, dict[str, File]](dict)  # by name, and then by path
+        self._files = defaultdict[str, dict[str, FileReads]](dict)  # by name, and then by path
         self._commands: dict[int, list[Output]] = {}  # the copies of each output, the latest first
 
     def add(self, call: Extract, result: Extract) -> Output | None:
@@ -121,13 +121,13 @@ class Repeats:
         self._commands[key] = [output, *copies][:MOST_COPIES]
         return output
 
-    def file(self, path: str) -> File:
+    def file(self, path: str) -> FileReads:
         """A relative path stands for a longer one that ends in it."""
         path = "/" + path.replace("\\", "/").removeprefix("./").lstrip("/")
         namesakes = self._files[path.rpartition("/")[2]]
         if path not in namesakes:
             same = (file for other, file in namesakes.items() if other.endswith(path) or path.endswith(other))
-            namesakes[path] = next(same, None) or File()
+            namesakes[path] = next(same, None) or FileReads()
         return namesakes[path]
 
 

@@ -57,7 +57,7 @@ class Recording(Struct, kw_only=True, dict=True):
         return Needs(self.history, self.extracts, self.system)
 
 
-class Step(Struct, frozen=True):
+class SimulatedStep(Struct, frozen=True):
     """One request. Tokens are on the provider's scale."""
 
     seq: int  # of the reply
@@ -87,7 +87,7 @@ class BlindStep(Struct, frozen=True):
 class Outcome(Struct):
     """Bills include output. They are dollars if `priced`, and otherwise good only for comparing."""
 
-    steps: list[Step]
+    steps: list[SimulatedStep]
     revisions: list[Revised]
     blind: list[BlindStep]
     priced: bool
@@ -209,9 +209,8 @@ class Replay:
         if outcome.revisions and (lacks := self.recording.needs.lacking(reply, self.surface)):
             outcome.blind.append(BlindStep(len(outcome.steps), reply[0].seq, lacks))
         costs = prices.cost(usage), sum(map(prices.cost, baseline))
-        outcome.steps.append(
-            Step(reply[0].seq, self.recording.branch, self.now, usage.prompt, baseline[-1].prompt, *costs, cold)
-        )
+        prompts = usage.prompt, baseline[-1].prompt
+        outcome.steps.append(SimulatedStep(reply[0].seq, self.recording.branch, self.now, *prompts, *costs, cold))
         for message in reply:
             self.surface.extend([replace(message, made_on=self.surface.chain)])
         count_step(self.meter, reply)

@@ -9,7 +9,7 @@ from more_itertools import map_reduce, partition
 from msgspec import Struct
 
 from sessions.engine.insights.causes import Account, server_of
-from sessions.engine.insights.sheets import Line, Sheet, Source, Totals
+from sessions.engine.insights.sheets import Sheet, SheetLine, Source, Totals
 
 Kind = Literal["unused_server", "long_output", "rereads", "pauses", "breaks", "client_change", "unexplained"]
 Topic = tuple[Kind, str]  # with the server, the command or tool, or what the client changed
@@ -60,7 +60,7 @@ def statement(sheets: Sequence[Sheet]) -> Statement:
         totals=totals,
         models=dict(models),
         sources={sheet.source for sheet in sheets},
-        quarters=[(each.start, each.totals.dollars, each.totals.tokens, each.totals.calls) for each in sheets],
+        quarters=[(each.start, *each.totals.spent) for each in sheets],
         parts=abridged(summed((_shown(line.account), line.dollars, round(line.tokens)) for line in lines)),
         leads=[lead for lead in _leads(lines) if lead.dollars > 0 and _stands_out(lead, totals.dollars, called)],
         called=sorted(called),
@@ -98,11 +98,11 @@ def _shown(account: Account) -> Account:
     return account if account.cause == "results" else account._replace(detail="")
 
 
-def merged(lines: Iterable[Line]) -> list[Line]:
+def merged(lines: Iterable[SheetLine]) -> list[SheetLine]:
     """One line for each account, without its steps."""
-    sums: dict[Account, Line] = {}
+    sums: dict[Account, SheetLine] = {}
     for line in lines:
-        total = sums.get(line.account) or sums.setdefault(line.account, Line(line.account))
+        total = sums.get(line.account) or sums.setdefault(line.account, SheetLine(line.account))
         total.dollars += line.dollars
         total.tokens += line.tokens
         total.count += line.count
@@ -131,7 +131,7 @@ def topic_of(account: Account) -> Topic | None:
     return None
 
 
-def _leads(lines: Iterable[Line]) -> Iterator[Lead]:
+def _leads(lines: Iterable[SheetLine]) -> Iterator[Lead]:
     leads: dict[Topic, Lead] = {}
     for line in lines:
         if topic := topic_of(line.account):
@@ -158,7 +158,7 @@ def _stands_out(lead: Lead, bill: float, called: set[str]) -> bool:
     return True
 
 
-def _called_servers(lines: Sequence[Line]) -> set[str]:
+def _called_servers(lines: Sequence[SheetLine]) -> set[str]:
     """A call may name its tool without the server. It then counts for every server that has such a tool."""
     accounts = [line.account for line in lines]
     tools = {name for cause, name, _ in accounts if cause in ("output", "replies", "results") and name}

@@ -8,7 +8,7 @@ from django.utils.translation import ngettext
 
 from sessions.agents.clients import TITLES
 from sessions.engine.insights.causes import Account, server_of
-from sessions.engine.insights.sheets import Change, Step
+from sessions.engine.insights.sheets import ClientChange, Occurrence
 
 MOST_NAMES = 3
 HOUR_SETTINGS = {"claude": "ENABLE_PROMPT_CACHING_1H=1", "pi": "PI_CACHE_RETENTION=long"}
@@ -149,7 +149,7 @@ def _misses(count: int, tokens: int) -> str:
     return _fill(facts, count, tokens)
 
 
-def note(account: Account, step: Step, project: str) -> str:
+def note(account: Account, step: Occurrence, project: str) -> str:
     """What happened at one step."""
     if step.change:
         return _changed(step.change)
@@ -170,7 +170,7 @@ def _after(seconds: float) -> str:
     return _("After %(n)s h") % {"n": round(seconds / 3600)}
 
 
-def _changed(change: Change) -> str:
+def _changed(change: ClientChange) -> str:
     names = {"added": _listed(change.added), "removed": _listed(change.removed), "altered": _listed(change.altered)}
     if change.what == "history":
         return _("Changed or dropped this message")

@@ -1,9 +1,9 @@
 """Where the money goes: a period's bill by cause, project, agent, model, day and session."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import datetime
 from itertools import chain
 from typing import Literal, TypeVar
 
@@ -15,7 +15,7 @@ from sessions.engine.insights.causes import SUMMARIES
 from sessions.engine.insights.sheets import Totals
 from sessions.engine.insights.statements import Statement, abridged, summed
 from sessions.services.reports.costs import cost_scopes, findings, harms
-from sessions.services.reports.costs.cost_scopes import Period, Scope, Spender
+from sessions.services.reports.costs.cost_scopes import Period, Scope
 from sessions.services.reports.costs.findings import Finding
 from sessions.services.reports.costs.harms import Harm
 
@@ -118,10 +118,9 @@ def report(user: User, scope: Scope, unit: Unit | None = None) -> Report:
     total = Totals()
     for _spender, each in statements:
         total.add(each.totals)
-    own = [
-        SessionShare(spender.title, each.totals.dollars, each.totals.tokens, each.totals.calls, spender.pk)
-        for spender, each in statements
-    ]
+    own = [SessionShare(spender.title, *each.totals.spent, spender.pk) for spender, each in statements]
+    models = ((model, totals.spent) for _spender, each in statements for model, totals in each.models.items())
+    quarters = (quarter for _spender, each in statements for quarter in each.quarters)
     subscribed = [each for spender, each in statements if spender.subscription]
     unit = _unit(total, bool(subscribed), unit)
     live = [spender.pk for spender, each in statements if "live" in each.sources]
@@ -138,10 +137,10 @@ def report(user: User, scope: Scope, unit: Unit | None = None) -> Report:
         hurting=harms.within(live, period) if live else None,
         findings=findings.find(user, statements, scope),
         by_cause=_by_cause((each for _spender, each in statements), unit),
-        by_project=_ranked(_shares((spender.project, each.totals) for spender, each in statements), unit),
-        by_agent=_ranked(_shares((spender.agent, each.totals) for spender, each in statements), unit),
-        by_model=_ranked(_shares(pair for _spender, each in statements for pair in each.models.items()), unit),
-        by_day=_by_day(statements, period),
+        by_project=_ranked(_shares((spender.project, each.totals.spent) for spender, each in statements), unit),
+        by_agent=_ranked(_shares((spender.agent, each.totals.spent) for spender, each in statements), unit),
+        by_model=_ranked(_shares(models), unit),
+        by_day=_shares((period.day(quarter[0]).isoformat(), quarter[1:]) for quarter in quarters),
         dearest_sessions=_ranked(own, unit)[:MOST_SESSIONS],
     )
 
@@ -170,26 +169,15 @@ def _ranked(priced: Iterable[Priced], unit: Unit) -> list[Priced]:
     return sorted(priced, key=lambda each: (-round(amount(each, unit), 9), -each.tokens, each.name))
 
 
-def _shares(named: Iterable[tuple[str, Totals]]) -> list[Share]:
+def _shares(named: Iterable[tuple[str, tuple[float, int, int]]]) -> list[Share]:
+    """Returns the sums of dollars, tokens and calls for each name, in the order of the names."""
     shares: dict[str, Share] = {}
-    for name, totals in named:
+    for name, (dollars, tokens, calls) in named:
         share = shares.get(name) or shares.setdefault(name, Share(name))
-        share.dollars += totals.dollars
-        share.tokens += totals.tokens
-        share.calls += totals.calls
-    return list(shares.values())
-
-
-def _by_day(statements: Sequence[tuple[Spender, Statement]], period: Period) -> list[Share]:
-    days: dict[date, Share] = {}
-    for _spender, each in statements:
-        for start, dollars, tokens, calls in each.quarters:
-            day = period.day(start)
-            share = days.get(day) or days.setdefault(day, Share(day.isoformat()))
-            share.dollars += dollars
-            share.tokens += tokens
-            share.calls += calls
-    return [days[day] for day in sorted(days)]
+        share.dollars += dollars
+        share.tokens += tokens
+        share.calls += calls
+    return [shares[name] for name in sorted(shares)]
 
 
 def _by_cause(statements: Iterable[Statement], unit: Unit) -> list[Part]:

@@ -13,20 +13,21 @@ from more_itertools import map_reduce
 from msgspec import Struct, structs
 
 from sessions.engine.history import ranges
-from sessions.engine.history.ledger import Applied, Entry, Ledger
+from sessions.engine.history.ledger import Applied
 from sessions.engine.history.messages import Message
 from sessions.engine.insights import rates
-from sessions.engine.insights.effects import COMPARED, KINDS, Incident, Kind, Period, Scan, Step, Tally
+from sessions.engine.insights.effects import COMPARED, KINDS, Incident, IncidentTally, Kind, RevisionPeriod, Scan
+from sessions.engine.insights.playback import Bill
 from sessions.engine.insights.rates import Count, Verdict
 from sessions.errors import Refused
 from sessions.models import Request, Revision, Session
 from sessions.services.accounts import callers
 from sessions.services.accounts.callers import Caller
 from sessions.services.archive import fold_files, snapshots, store
-from sessions.services.archive.branches import BranchState, Route
+from sessions.services.archive.branches import BranchState
 from sessions.services.policy import catalog, policies
 from sessions.services.reports.activity import overviews
-from sessions.services.reports.costs import measurements
+from sessions.services.reports.costs import measurements, tallies
 from sessions.services.reports.costs.measurements import Measure
 from sessions.services.reports.editor import policy_editor
 from sessions.services.reports.editor.policy_editor import Scope
@@ -34,12 +35,12 @@ from sessions.services.reports.editor.policy_editor import Scope
 VERDICTS: tuple[Verdict, ...] = ("excess", "usual", "few", "none")  # the gravest first
 MORE_CAUTIOUS = {"thrifty": "balanced", "balanced": "cautious"}
 AT_WORK = 8  # sessions that a page over many measures itself; others wait for the worker
-WORST = 3
+WORST = 3  # sessions named in a report, few enough to look into each
 _scanning = threading.Lock()
 
 
 class Effects(Struct):
-    """Of some revisions, taken together."""
+    """What the agent went back for under some revisions, taken together."""
 
     counts: dict[Kind, Count]
     revisions: int
@@ -47,7 +48,7 @@ class Effects(Struct):
     newest: float = 0.0  # the latest at which one came into force
 
     @classmethod
-    def of(cls, periods: Sequence[Period]) -> "Effects":
+    def of(cls, periods: Sequence[RevisionPeriod]) -> "Effects":
         counts = {kind: rates.total(period.counts[kind] for period in periods) for kind in KINDS}
         oldest = min((period.until for period in periods), default=0.0)
         newest = max((period.since for period in periods), default=0.0)
@@ -73,12 +74,12 @@ class Effects(Struct):
         )
 
 
-class Detail(Struct):
-    periods: list[Period] = []
+class EffectDetail(Struct):
+    periods: list[RevisionPeriod] = []
     incidents: list[Incident] = []
 
 
-class Subject(Struct):
+class Refetched(Struct):
     """One file, command or search, and each time that the agent went back for it."""
 
     kind: Kind
@@ -105,13 +106,13 @@ class After(Struct):
 
     steps: int
     effects: Effects
-    subjects: list[Subject]
+    subjects: list[Refetched]
 
 
-class Listed(Struct):
+class SessionEffects(Struct):
     session: Session
     effects: Effects
-    subject: Subject  # its dearest
+    subject: Refetched  # its dearest
 
 
 class Overall(Struct):
@@ -119,7 +120,7 @@ class Overall(Struct):
     excess: Count
     sessions: int
     unmeasured: int
-    worst: list[Listed]
+    worst: list[SessionEffects]
 
     @property
     def verdict(self) -> Verdict:
@@ -127,19 +128,19 @@ class Overall(Struct):
 
 
 def of_session(session: Session) -> Effects | None:
-    """None until a revision has been applied."""
+    """Returns the effects of all the session's revisions, or None if none has been applied."""
     effects = measurements.summaries(EFFECTS, _revised([session.pk])).get(session.pk)
     return effects if effects and effects.revisions else None
 
 
-def subjects(session: Session) -> list[Subject]:
+def subjects(session: Session) -> list[Refetched]:
     return _by_subject(_detail(session).incidents)
 
 
 def after_each(session: Session, revisions: Iterable[int | None]) -> dict[int, After]:
-    """By number, for those of these revisions under which a step was made."""
+    """Returns what followed each of these revisions, by number. One under which no step was made is left out."""
     wanted = set(filter(None, revisions))
-    detail = _detail(session) if wanted else Detail()
+    detail = _detail(session) if wanted else EffectDetail()
     incidents = map_reduce(detail.incidents, lambda incident: incident.revision)
     return {
         period.revision: After(period.steps, Effects.of([period]), _by_subject(incidents.get(period.revision, [])))
@@ -149,12 +150,12 @@ def after_each(session: Session, revisions: Iterable[int | None]) -> dict[int, A
 
 
 def overall(user: User, since: datetime) -> Overall | None:
-    """Of the revisions that have been in force since then, in the sessions that "Saved" counts."""
+    """Returns the effects of the revisions in force since then, in the sessions that "Saved" counts."""
     return among(overviews.counted(user, since).values_list("pk", flat=True), since.timestamp())
 
 
 def among(session_ids: Iterable[int], start: float, end: float = math.inf) -> Overall | None:
-    """Of their revisions that were in force at some time between these."""
+    """Returns the effects of these sessions' revisions that were in force between `start` and `end`."""
     sessions = _revised(session_ids)
     waiting = list(EFFECTS.outdated(sessions).order_by("-active_at").values_list("pk", flat=True)[AT_WORK:])
     recent = measurements.summaries(EFFECTS, sessions.exclude(pk__in=waiting))
@@ -172,12 +173,12 @@ def among(session_ids: Iterable[int], start: float, end: float = math.inf) -> Ov
     return Overall(together, excess, len(found), len(waiting), _worst(hurt or found))
 
 
-def _worst(found: dict[int, Effects]) -> list[Listed]:
+def _worst(found: dict[int, Effects]) -> list[SessionEffects]:
     """The sessions that went back for most."""
     ranked = nlargest(WORST, found, key=lambda pk: found[pk].times)
     sessions = Session.objects.in_bulk([pk for pk in ranked if found[pk].times])
     dearest = ((pk, subjects(sessions[pk])) for pk in ranked if pk in sessions)
-    return [Listed(sessions[pk], found[pk], each[0]) for pk, each in dearest if each]
+    return [SessionEffects(sessions[pk], found[pk], each[0]) for pk, each in dearest if each]
 
 
 def more_cautious(owner_id: int, session: Session | None = None) -> str | None:
@@ -188,7 +189,7 @@ def more_cautious(owner_id: int, session: Session | None = None) -> str | None:
 
 
 def use_preset(scope: Scope, preset: str) -> None:
-    """The layer's other settings stay."""
+    """Set a more cautious preset in the scope's layer, and keep its other settings."""
     if preset not in MORE_CAUTIOUS.values():
         raise Refused("That is not one of the more cautious presets.")
     policy_editor.edit(scope, lambda layer: layer | {"preset": preset})
@@ -199,90 +200,73 @@ def _revised(ids: Iterable[int]) -> QuerySet[Session]:
     return Session.objects.filter(Exists(applied), pk__in=ids, live=True)
 
 
-def _detail(session: Session) -> Detail:
-    return measurements.details(EFFECTS, _revised([session.pk])).get(session.pk, Detail())
+def _detail(session: Session) -> EffectDetail:
+    return measurements.details(EFFECTS, _revised([session.pk])).get(session.pk, EffectDetail())
 
 
-def _by_subject(incidents: Iterable[Incident]) -> list[Subject]:
-    """The dearest first."""
+def _by_subject(incidents: Iterable[Incident]) -> list[Refetched]:
+    """Returns the incidents grouped by subject, the costliest subject first."""
     grouped = map_reduce(sorted(incidents, key=lambda each: each.seq), lambda each: (each.kind, each.subject))
-    found = [Subject(kind, name, each) for (kind, name), each in grouped.items()]
+    found = [Refetched(kind, name, each) for (kind, name), each in grouped.items()]
     return sorted(found, key=lambda subject: (subject.cost, subject.billed), reverse=True)
 
 
-class Line(Struct):
-    """A branch, taken out from under its session's lock."""
-
-    id: int
-    thread: str
-    route: Route
-    slots: list[int]
-    entries: list[Entry]
-    scale: float
-    ttl: float
-    tier: str
-
-    @classmethod
-    def of(cls, branch: BranchState, entries: Sequence[Entry]) -> "Line":
-        meter = branch.meter
-        own = [entries[seq] for seq in ranges.unpack(branch.entry_seqs)]
-        slots = ranges.unpack(branch.path)
-        return cls(branch.id, branch.thread, branch.route, slots, own, meter.scale, meter.ttl, meter.tier)
-
-    def messages(self, archive: Sequence[Message]) -> list[Message]:
-        """As first sent, with the hidden rounds in place of what the client was shown."""
-        rounds = Ledger(archive, self.entries).rounds
-        return [archive[seq] for slot in self.slots for seq in rounds.get(slot, (slot,))]
+def _as_first_sent(branch: BranchState) -> list[Message]:
+    """Returns the branch's messages before any edit, with the hidden rounds in place of what the client was shown."""
+    ledger = branch.ledger
+    return [ledger.archive[seq] for slot in ranges.unpack(branch.path) for seq in ledger.rounds.get(slot, (slot,))]
 
 
-def take(session_id: int) -> tuple[Effects, Detail]:
+def take(session_id: int) -> tuple[Effects, EffectDetail]:
     if not _revised([session_id]).exists():
-        return Effects.of([]), Detail()
+        return Effects.of([]), EffectDetail()
     with store.reading(session_id) as state:
-        lines = [Line.of(branch, state.entries) for _, branch in sorted(state.branches.items())]
         archive = state.messages[:]
+        entries = state.entries[:]
+        # Copies, so that the session's requests need not wait for the measuring.
+        branches = [BranchState(branch.row(), archive, entries) for _, branch in sorted(state.branches.items())]
         texts = state.archive
         epoch = state.epoch
         owner_id = state.owner_id
-    revised = {line.thread for line in lines if any(isinstance(entry, Applied) for entry in line.entries)}
-    shown = [(line, line.messages(archive)) for line in lines if line.thread in revised]
-    steps = _steps(session_id, callers.caller(owner_id), {line.id: line for line, _ in shown})
-    tally = Tally(archive)
+    revised = {each.thread for each in branches if any(isinstance(entry, Applied) for entry in each.ledger.entries)}
+    shown = {branch: _as_first_sent(branch) for branch in branches if branch.thread in revised}
+    steps = _steps(session_id, callers.caller(owner_id), {branch.id: branch for branch in shown})
+    tally = IncidentTally(archive)
     with _scanning:
         scans = _scans(session_id, epoch)
         for thread in revised:
-            seqs = {message.seq for line, messages in shown if line.thread == thread for message in messages}
+            seqs = {message.seq for branch, line in shown.items() if branch.thread == thread for message in line}
             scan = scans.setdefault(thread, Scan(str(fold_files.folder())))
             scan.extend([archive[seq] for seq in sorted(seqs)], texts)
-        for line, messages in shown:
-            if line.id in steps:
-                tally.add(messages, line.entries, steps[line.id], scans[line.thread], line.scale)
-    detail = Detail(*tally.finish())
+        for branch, line in shown.items():
+            if branch.id in steps:
+                tally.add(line, branch.ledger.entries, steps[branch.id], scans[branch.thread], branch.meter.scale)
+    detail = EffectDetail(*tally.finish())
     return Effects.of(detail.periods), detail
 
 
 @lru_cache(maxsize=AT_WORK)
 def _scans(session_id: int, epoch: int) -> dict[str, Scan]:
-    """By conversation. A session at work is measured again at each request, and only its new messages are read."""
+    """Returns the session's scans by thread. They are kept so that measuring it again reads only new messages."""
     return {}
 
 
-def _steps(session_id: int, caller: Caller, lines: dict[int, Line]) -> dict[int, list[Step]]:
-    """By branch. For a model without prices, each is nothing."""
-    requests = Request.objects.filter(session=session_id, branch__in=lines, status=200, imported=False)
+def _steps(session_id: int, caller: Caller, branches: dict[int, BranchState]) -> dict[int, list[Bill]]:
+    """Returns each branch's live requests, oldest first. Those to a model without prices cost nothing."""
+    requests = Request.objects.filter(session=session_id, branch__in=branches, status=200, imported=False)
     requests = requests.filter(purpose__in=(Request.Purpose.STEP, Request.Purpose.ROUND)).order_by("at", "pk")
-    columns = ("branch_id", "at", "entries", "model", "prompt", "output", "cache_read", "cache_write")
-    steps: dict[int, list[Step]] = {}
-    for branch, at, entries, name, prompt, output, read, written in requests.values_list(*columns):
-        line = lines[branch]
-        model = snapshots.model_of(caller, structs.replace(line.route, model=name))
-        policy = policies.resolved(caller, name, session_id).policy
-        prices = catalog.prices(model, policy, prompt, at.timestamp(), line.ttl, line.tier)
-        if not read and not written:
+    steps: dict[int, list[Bill]] = {}
+    for bill in tallies.bills_of(requests):
+        branch = branches[bill.branch_id]
+        model = snapshots.model_of(caller, structs.replace(branch.route, model=bill.model))
+        policy = policies.resolved(caller, bill.model, session_id).policy
+        prices = catalog.prices(model, policy, bill.prompt, bill.at, branch.meter.ttl, branch.meter.tier)
+        if not bill.cache_read and not bill.cache_write:
             prices = structs.replace(prices, cache_read=prices.input, cache_write=prices.input)
-        paid = prices if prices.known else prices.times(0)
-        steps.setdefault(branch, []).append(Step(at.timestamp(), entries, prompt, output, paid))
+        if not prices.known:
+            prices = prices.times(0)
+        steps.setdefault(branch.id, []).append(structs.replace(bill, prices=prices))
     return steps
 
 
-EFFECTS = Measure("effects", 2, take, Effects, Detail, live_only=True)
+EFFECTS = Measure("effects", 2, take, Effects, EffectDetail, live_only=True)

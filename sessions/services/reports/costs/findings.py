@@ -10,7 +10,7 @@ from itertools import chain, islice, zip_longest
 from django.contrib.auth.models import User
 
 from sessions.engine.insights.causes import Account
-from sessions.engine.insights.sheets import Change, Sheet, Step
+from sessions.engine.insights.sheets import ClientChange, Occurrence, Sheet
 from sessions.engine.insights.statements import Kind, Lead, Statement, Topic, topic_of
 from sessions.services.reports.costs import advice, cost_scopes
 from sessions.services.reports.costs.cost_scopes import Scope, Spender
@@ -34,7 +34,7 @@ class Evidence:
     tokens: int
     note: str
     pause: float | None = None  # seconds
-    change: Change | None = None
+    change: ClientChange | None = None
 
 
 @dataclass
@@ -170,7 +170,7 @@ def _steps(topic: Topic, spender: Spender, sheets: list[Sheet], scope: Scope) ->
         yield _shown(spender, account, step)
 
 
-def _shown(spender: Spender, account: Account, step: Step) -> Evidence:
+def _shown(spender: Spender, account: Account, step: Occurrence) -> Evidence:
     place = f"requests/{step.request}" if step.seq is None else f"archive/{step.seq}"
     return Evidence(
         session=spender.pk,

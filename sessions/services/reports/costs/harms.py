@@ -16,8 +16,8 @@ class Estimate:
 
 
 @dataclass
-class Comparison(Estimate):
-    """Of the calls that went back for text that had left the prompt."""
+class CallCount(Estimate):
+    """One kind of call that went back for text that had left the prompt, beside the number expected."""
 
     kind: Kind
     expected: float | None  # None for lookups, which have no counterpart
@@ -25,7 +25,7 @@ class Comparison(Estimate):
 
 
 @dataclass
-class Want:
+class WorstSession:
     """What one session went back for at the highest cost."""
 
     session: int
@@ -41,13 +41,13 @@ class Harm:
     sessions: int
     unmeasured: int  # sessions that wait for the worker
     revisions: int
-    counts: list[Comparison]
+    counts: list[CallCount]
     excess: Estimate  # what is put down to the revisions
-    worst: list[Want]
+    worst: list[WorstSession]
 
 
 def within(session_ids: list[int], period: Period) -> Harm | None:
-    """None unless one of their revisions was in force in the period."""
+    """Returns the harm in these sessions, or None if none of their revisions was in force in the period."""
     if not (found := effects.among(session_ids, period.start, period.end)):
         return None
     return Harm(
@@ -55,18 +55,19 @@ def within(session_ids: list[int], period: Period) -> Harm | None:
         sessions=found.sessions,
         unmeasured=found.unmeasured,
         revisions=found.effects.revisions,
-        counts=[_comparison(kind, count) for kind, count in found.effects.counts.items()],
+        counts=[_call_count(kind, count) for kind, count in found.effects.counts.items()],
         excess=Estimate(found.excess.times, found.excess.billed, found.excess.cost),
-        worst=list(map(_want, found.worst)),
+        worst=list(map(_worst_session, found.worst)),
     )
 
 
-def _comparison(kind: Kind, count: Count) -> Comparison:
-    usual = (count.expected, count.kept) if kind in COMPARED else (None, None)
-    return Comparison(count.times, count.billed, count.cost, kind, *usual)
+def _call_count(kind: Kind, count: Count) -> CallCount:
+    if kind in COMPARED:
+        return CallCount(count.times, count.billed, count.cost, kind, count.expected, count.kept)
+    return CallCount(count.times, count.billed, count.cost, kind, None, None)
 
 
-def _want(listed: effects.Listed) -> Want:
+def _worst_session(listed: effects.SessionEffects) -> WorstSession:
     session = listed.session
     path = f"/sessions/{session.pk}/archive/{listed.subject.incidents[-1].seq}/"
-    return Want(session.pk, session.title, listed.effects.verdict, listed.subject.name, path)
+    return WorstSession(session.pk, session.title, listed.effects.verdict, listed.subject.name, path)

@@ -48,27 +48,23 @@ class Measure(Generic[Summary, Detail]):
 
 
 def summaries(measure: Measure[Summary, Any], sessions: QuerySet[Session]) -> dict[int, Summary]:
-    """By session. One that is deleted meanwhile is left out."""
-    stored = dict(measure.current().filter(session__in=sessions).values_list("session_id", "summary"))
-    found = {}
-    for session_id, *stamp in sessions.values_list("pk", "version", "epoch"):
-        with suppress(NotFound):
-            try:
-                found[session_id] = unpack(stored[session_id], measure.summary)
-            except (KeyError, MsgspecError):
-                found[session_id] = unpack(_taken(measure, session_id, *stamp)[0], measure.summary)
-    return found
+    return _read(measure, sessions, "summary")
 
 
 def details(measure: Measure[Any, Detail], sessions: QuerySet[Session]) -> dict[int, Detail]:
-    stored = dict(measure.current().filter(session__in=sessions).values_list("session_id", "detail"))
+    return _read(measure, sessions, "detail")
+
+
+def _read(measure: Measure[Any, Any], sessions: QuerySet[Session], column: str) -> dict[int, Any]:
+    """Returns each session's figures, worked out anew if missing or damaged. One deleted meanwhile is left out."""
+    stored = dict(measure.current().filter(session__in=sessions).values_list("session_id", column))
     found = {}
     for session_id, *stamp in sessions.values_list("pk", "version", "epoch"):
         with suppress(NotFound):
             try:
-                found[session_id] = _detail(measure, stored[session_id])
+                found[session_id] = _unpacked(measure, column, stored[session_id])
             except (KeyError, MsgspecError, ZstdError):
-                found[session_id] = _detail(measure, _taken(measure, session_id, *stamp)[1])
+                found[session_id] = _unpacked(measure, column, _taken(measure, session_id, *stamp)[column])
     return found
 
 
@@ -100,29 +96,30 @@ def forget(owner_id: int) -> None:
 def damage(measure: Measure[Any, Any], session: Session) -> Iterator[str]:
     for summary, detail in measure.current().filter(session=session).values_list("summary", "detail"):
         try:
-            unpack(summary, measure.summary)
-            _detail(measure, detail)
+            _unpacked(measure, "summary", summary)
+            _unpacked(measure, "detail", detail)
         except (MsgspecError, ZstdError):
             yield f"Its stored {measure.kind} are damaged, so each report works them out again."
 
 
-def _detail(measure: Measure[Any, Detail], packed: Blob) -> Detail:
-    found: Detail = unpack(decompress(packed), measure.detail)
-    return found
+def _unpacked(measure: Measure[Any, Any], column: str, packed: Blob) -> Any:
+    if column == "summary":
+        return unpack(packed, measure.summary)
+    return unpack(decompress(packed), measure.detail)
 
 
 @lru_cache(maxsize=256)
-def _taken(measure: Measure[Any, Any], session_id: int, version: int, epoch: int) -> tuple[bytes, bytes]:
+def _taken(measure: Measure[Any, Any], session_id: int, version: int, epoch: int) -> dict[str, bytes]:
     summary, detail = measure.take(session_id)
-    return pack(summary), compress(pack(detail))
+    return {"summary": pack(summary), "detail": compress(pack(detail))}
 
 
 def _store(measure: Measure[Any, Any], session_id: int, version: int, epoch: int) -> None:
     try:
-        summary, detail = _taken(measure, session_id, version, epoch)
+        columns = _taken(measure, session_id, version, epoch)
     except NotFound:
         return
-    values = {"edition": measure.edition, "version": version, "epoch": epoch, "summary": summary, "detail": detail}
+    values = {"edition": measure.edition, "version": version, "epoch": epoch, **columns}
     with database.writing():
         # A purge that came between must not be undone, so the session is locked and must be as it was.
         if Session.objects.filter(pk=session_id, version=version, epoch=epoch).update(version=version):

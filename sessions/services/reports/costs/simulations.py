@@ -15,7 +15,7 @@ from sessions.engine.conditions.policy import resolve
 from sessions.engine.conditions.thresholds import Bounds
 from sessions.engine.history.messages import Head, Message, clean
 from sessions.engine.index.part_texts import Extracts
-from sessions.engine.insights.simulation import BlindStep, Outcome, Recording, Step, simulate
+from sessions.engine.insights.simulation import BlindStep, Outcome, Recording, simulate
 from sessions.errors import NotFound, Refused
 from sessions.models import Branch, Job, Request, Session
 from sessions.services import jobs
@@ -37,13 +37,8 @@ LACK_CHARS = 120
 SLOWEST_REPLAY = 600  # seconds, before the job's lease ends
 
 
-class Comparison(Struct, frozen=True):
-    session: Session
-    outcomes: dict[str, Outcome]
-
-
-def simulate_session(session: Session, candidates: Policies, draft: Draft | None = None) -> Comparison:
-    """Raises InvalidPolicy. All are billed at the same prices, a draft's if there is one. Its window is its own."""
+def simulate_session(session: Session, candidates: Policies, draft: Draft | None = None) -> dict[str, Outcome]:
+    """Returns the outcome of each policy, or raises InvalidPolicy. A draft's prices hold for all of them."""
     current = policies.resolved(callers.caller(session.user_id), session.model, session.pk)
     resolved = {
         label: current if values is None else resolve([("simulation", policies.validate(values))])
@@ -51,10 +46,9 @@ def simulate_session(session: Session, candidates: Policies, draft: Draft | None
     }
     lines = recordings(session, draft)
     others = _within_todays_bounds(session, lines) if draft else lines
-    outcomes = {
+    return {
         label: simulate(lines if label == policy_drafts.LABEL else others, policy) for label, policy in resolved.items()
     }
-    return Comparison(session, outcomes)
 
 
 def _within_todays_bounds(session: Session, lines: list[Recording]) -> list[Recording]:
@@ -275,7 +269,7 @@ def compare(job: Job, candidates: list[tuple[str, dict[str, object] | None]], **
         done += session.calls
         drafted = {policy_drafts.LABEL: policy_drafts.in_session(draft, session)} if draft else {}
         try:
-            outcomes = list(simulate_session(session, dict(candidates) | drafted, draft).outcomes.values())
+            outcomes = list(simulate_session(session, dict(candidates) | drafted, draft).values())
         except NotFound:  # deleted meanwhile
             continue
         if outcomes[0].steps:
@@ -293,7 +287,7 @@ def _sessions(user: User) -> QuerySet[Session]:
 
 
 def replayed(session: Session, outcomes: list[Outcome], detailed: bool = False) -> Replayed:
-    first: list[Step] = outcomes[0].steps
+    first = outcomes[0].steps
 
     def result(bill: float, prompts: list[int]) -> Result:
         return Result(bill=bill, sent=sum(prompts), peak_prompt=max(prompts, default=0), prompts=prompts * detailed)
