@@ -8,6 +8,7 @@ long one, such as a vacuum or another program, locks the database from outside t
 without it.
 """
 
+import os
 import selectors
 import threading
 import time
@@ -40,8 +41,20 @@ T = TypeVar("T")
 # so a job that has just had its turn cannot take another first.
 _next = threading.Lock()
 _turn = threading.Lock()
-_next_process = FileLock(settings.FOLDCTL_HOME / "write-next.lock", mode=0o600)
-_process_turn = FileLock(settings.FOLDCTL_HOME / "write.lock", mode=0o600)
+
+
+@cache
+def _lock_file(name: str, process: int) -> FileLock:
+    """One for each process id, since a forked process may not use its parent's."""
+    return FileLock(settings.FOLDCTL_HOME / name, mode=0o600)
+
+
+def _next_process() -> FileLock:
+    return _lock_file("write-next.lock", os.getpid())
+
+
+def _process_turn() -> FileLock:
+    return _lock_file("write.lock", os.getpid())
 
 
 class Busy(OperationalError):
@@ -148,8 +161,8 @@ def take_turn(turn: ExitStack) -> bool:
     finally:
         _next.release()
     try:
-        with _next_process.acquire(left(), POLL):
-            turn.enter_context(_process_turn.acquire(left(), POLL))
+        with _next_process().acquire(left(), POLL):
+            turn.enter_context(_process_turn().acquire(left(), POLL))
     except Timeout:
         return False
     return True
@@ -179,7 +192,7 @@ def sqlite_waiting(seconds: float) -> Iterator[None]:
 
 def _make_way(began: float) -> None:
     """A job that has kept others waiting leaves them as much time as it took, so that all of them get through."""
-    if not _writer.prompt and (_next.locked() or _is_taken(_next_process)):
+    if not _writer.prompt and (_next.locked() or _is_taken(_next_process())):
         now = time.monotonic()
         _writer.rests_until = now + min(now - began, REQUEST_WAIT)
 
