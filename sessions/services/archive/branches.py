@@ -36,7 +36,7 @@ class Route(Struct, frozen=True, omit_defaults=True):
     binds: bool = False
     limit: int | None = None  # guessed from an overflow error that named no limit
     max_bytes: int | None = None  # and from a 413
-    context_tools: bool = False  # the client declares them itself, and lets them be called
+    context_tools: bool = False  # the client declares them itself
     max_images: int | None = None  # that a refusal named
     checked: bool = False  # its ledger is known to hold no other conversation's text, as in 0.1.0 it could
     provider: str = ""  # of a branch that was only imported, as its log names it
@@ -56,6 +56,11 @@ class Route(Struct, frozen=True, omit_defaults=True):
     def live(self) -> bool:
         """Whether the branch has passed through us, and was not only imported."""
         return bool(self.upstream)
+
+    @property
+    def can_expand(self) -> bool:
+        """Whether the model can fetch text back with the client's own tools."""
+        return self.context_tools and not self.denied
 
 
 class Row(Struct, frozen=True, kw_only=True):

@@ -102,8 +102,7 @@ def situate(state: SessionState, branch: BranchState, caller: Caller, now: float
         queued=frozenset(surface.ledger.queued),
         summary_asked=surface.ledger.summary_asked is not None,
         can_summarize=summarizers.current(caller) is not None,
-        own_context_tools=route.context_tools
-        or not route.live,  # a dry run on an import shows what the gateway would do
+        own_context_tools=route.can_expand or not route.live,  # an import's dry run shows what the gateway would do
         safeguards=route.safeguards,
         system_needs_reply=WIRES[branch.protocol].SYSTEM_NEEDS_REPLY,
     )

@@ -188,8 +188,7 @@ def _set_route(state: SessionState, branch: BranchState, arrival: Arrival) -> No
     )
     declared = any(name.endswith("context_expand") for name in arrival.own_tools)
     served = served_calls.is_declared(arrival.own_tools)
-    denied = served and old.denied
-    route = structs.replace(route, context_tools=declared and not denied, served=served, denied=denied)
+    route = structs.replace(route, context_tools=declared, served=served, denied=served and old.denied)
     if (old.model, old.upstream) == (route.model, route.upstream):
         # The guess was made under one output allowance. A smaller one may leave more room.
         limit = old.limit if route.max_output >= old.max_output else None
@@ -255,7 +254,7 @@ def context_tools(protocol: str) -> Tools:
 def _add_note(state: SessionState, branch: BranchState, situation: Situation) -> None:
     """Tell the model the newest ids and, when one is due, remind it. Only ever after a message that is new."""
     history = branch.history
-    has_tools = branch.ledger.tools is not None or (branch.route.served and branch.route.context_tools)
+    has_tools = branch.ledger.tools is not None or (branch.route.served and branch.route.can_expand)
     if not has_tools or situation.policy.mode == "off" or not notices.may_follow(history):
         return
     texts = [notices.id_notice(history, situation.policy.notice_min_tokens)]

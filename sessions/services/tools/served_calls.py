@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from datetime import datetime, timedelta
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 from msgspec import Struct, field, structs
 
@@ -32,6 +32,15 @@ class Origin(Struct, frozen=True):
     thread: str = ""
     call: str = ""
     at: datetime = field(default_factory=timezone.now)
+
+
+class Candidate(Struct, frozen=True):
+    """A branch whose agent has our tools over MCP."""
+
+    session_id: int
+    number: int
+    awaited: tuple[str, ...]
+    streaming: bool  # a reply that began before the call is still coming, and may hold it
 
 
 class NotYet(Exception):
@@ -85,8 +94,7 @@ def take_results(state: SessionState, branch: BranchState, first_new: int, parse
         ran = structs.replace(message, parts=[part for part in ours if part.call in served])
         toolbox.log_calls(state, branch.number, history, [ran])
         if fetches := {part.call for part in ours if part.tool == "context_expand"}:
-            denied = fetches.isdisjoint(served)
-            state.touch(branch).route = structs.replace(branch.route, context_tools=not denied, denied=denied)
+            state.touch(branch).route = structs.replace(branch.route, denied=fetches.isdisjoint(served))
 
 
 def _conversation(user_id: int, origin: Origin) -> tuple[int, int]:
@@ -99,37 +107,33 @@ def _conversation(user_id: int, origin: Origin) -> tuple[int, int]:
         found = []
     if len(found) != 1:  # a call id proves nothing across two conversations
         raise NotFound(UNMATCHED)
-    return found[0]
+    return found[0].session_id, found[0].number
 
 
-def _calling(thread: QuerySet[Branch], origin: Origin) -> list[tuple[int, int]]:
+def _calling(thread: QuerySet[Branch], origin: Origin) -> list[Candidate]:
     """Those of a thread's branches that may have made the call. Sub-agents can share a thread."""
-    recent = thread.filter(active_at__gt=origin.at - LONGEST_REPLY)
-    streaming = _streaming(recent, origin)
-    found = {*streaming, *_served(recent, lambda route: bool(route.awaited))}
-    if streaming and len(found) > 1:
+    recent = _candidates(thread.filter(active_at__gt=origin.at - LONGEST_REPLY), origin)
+    found = [each for each in recent if each.streaming or each.awaited]
+    if len(found) > 1 and any(each.streaming for each in found):
         raise NotYet
-    return list(found) or _served(thread.order_by("-active_at")[:1])
+    return found or _candidates(thread.order_by("-active_at", "-number")[:1], origin)
 
 
-def _streaming(branches: QuerySet[Branch], origin: Origin) -> list[tuple[int, int]]:
-    begun = (timezone.now() - LONGEST_REPLY, origin.at)
-    return _served(branches.filter(requests__status=Request.PENDING, requests__at__range=begun))
-
-
-def _awaiting(branches: QuerySet[Branch], origin: Origin) -> list[tuple[int, int]]:
-    """A reply that was streaming when the call came may hold it, so it is waited for."""
-    recent = branches.filter(active_at__gt=origin.at - LONGEST_PROMPT)
-    # Asked first, or a reply that ends between the two queries would be missed by both.
-    streaming = _streaming(recent, origin)
-    found = _served(recent, lambda route: origin.call in route.awaited)
-    if streaming and not (found and UNIQUE_ID.fullmatch(origin.call)):
+def _awaiting(branches: QuerySet[Branch], origin: Origin) -> list[Candidate]:
+    """The branches whose latest reply made a call with this id. A reply that may still make one is waited for."""
+    recent = _candidates(branches.filter(active_at__gt=origin.at - LONGEST_PROMPT), origin)
+    found = [each for each in recent if origin.call in each.awaited]
+    if any(each.streaming for each in recent) and not (found and UNIQUE_ID.fullmatch(origin.call)):
         raise NotYet
     return found
 
 
-def _served(branches: QuerySet[Branch], wanted: Callable[[Route], bool] = lambda _: True) -> list[tuple[int, int]]:
-    """The session and number of those whose agent has our tools over MCP, and whose route is `wanted`."""
-    rows = branches.values_list("session", "number", "route")
-    routes = ((session, number, codecs.unpack(packed, Route)) for session, number, packed in rows)
-    return [(session, number) for session, number, route in routes if route.served and wanted(route)]
+def _candidates(branches: QuerySet[Branch], origin: Origin) -> list[Candidate]:
+    """Read in one query, so that a reply which ends meanwhile is seen either as streaming or as awaited."""
+    begun = (timezone.now() - LONGEST_REPLY, origin.at)
+    pending = Request.objects.filter(branch=OuterRef("pk"), status=Request.PENDING, at__range=begun)
+    return [
+        Candidate(session_id, number, route.awaited, streaming)
+        for session_id, number, packed, streaming in branches.values_list("session", "number", "route", Exists(pending))
+        if (route := codecs.unpack(packed, Route)).served
+    ]
