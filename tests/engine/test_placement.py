@@ -11,6 +11,7 @@ from msgspec import structs
 
 from sessions.agents.base.client import Client
 from sessions.engine.history import ranges
+from sessions.engine.history.branches import COMPARED_BRANCHES
 from sessions.engine.history.ledger import Applied, Change, Fold, Rounds
 from sessions.engine.history.placement import decide
 from sessions.protocols import WIRES
@@ -103,6 +104,11 @@ class Memory(SessionState):
         covers = ranges.pack(message.slot for message in branch.history[:length])
         return self.enter(branch, Applied(1, Change(Fold(covers, covers, branch.history[length].slot, "Index.", 1))))
 
+    def hide(self, branch, text, replies=1):
+        """Put a hidden round behind the branch's last reply."""
+        hidden = self.add_message(contents.NewMessage.of(WIRE.NAME, json.dumps(said(text)).encode()), 0, ())
+        self.enter(branch, Rounds(tuple(message.slot for message in branch.history[-replies:]), (hidden.seq,)))
+
     def reads(self, branch):
         messages = [self.messages[seq] for seq in scope.readable(self, branch)]
         return " ".join(block.text for blocks in self.archive.read(messages) for block in blocks)
@@ -131,6 +137,7 @@ TABLE = {
     "says that it compacted": ([user(SUMMARY)], {"compacted": True}, "compaction", 0),
     "announces a summary before the tail": ([user(WORDING + SUMMARY), *TALK[5:], NEXT], {}, "compaction", 0),
     "only announces a summary": ([user(WORDING + SUMMARY)], {}, "fork", 0),
+    "keeps the tail and announces nothing": ([user(SUMMARY), *TALK[5:], NEXT], {}, "fork", 0),
     "has an excerpt": ([TALK[0], *TALK[5:7], NEXT], {}, "fork", 0),
     "has another id": ([*TALK[:4], NEXT], {"thread": "two"}, "fork", 4),
     "names its parent": ([*TALK[:4], NEXT], {"thread": "two", "parent": "one"}, "subagent", 4),
@@ -183,7 +190,9 @@ def test_with_no_id_a_request_that_is_still_with_the_provider_is_a_twins(session
 def test_a_thread_goes_on_from_its_latest_branch_that_is_no_side_request(session):
     session.talk(TALK)
     rewound = session.talk([*TALK[:4], NEXT, said("Gone on.")], start=4)
-    session.send([user("Give this a title.")], agent="claude", tools=[])
+    for n in range(COMPARED_BRANCHES):
+        session.send([user(f"Give this title {n}.")], agent="claude", tools=[])
+    assert session.decide([*TALK[:4], NEXT, said("Gone on."), NEXT]).branch is rewound
     assert session.decide([user("Begin anew.")]).branch is rewound
 
 
@@ -207,11 +216,9 @@ def test_a_new_branch_inherits_only_the_folds_made_before_it_leaves(session, thr
 def test_a_fork_gets_no_hidden_round_that_could_read_what_it_does_not_present(session):
     branch = session.talk(TALK)
     session.talk([*PRUNED, NEXT, said("Found.")], start=8)
-    fresh = contents.NewMessage.of(WIRE.NAME, json.dumps(said("First output.")).encode())
-    reply = branch.history[-1].slot
-    session.enter(branch, Rounds((reply,), (session.add_message(fresh, 0, ()).seq,)))
+    session.hide(branch, "First output.")
     fork = session.send([*PRUNED, NEXT, said("Found."), NEXT], thread="two").branch
-    assert fork.ledger.unlinked == {reply}
+    assert fork.ledger.unlinked == {branch.history[-1].slot}
     assert "First output." not in session.reads(fork)
 
 
@@ -253,3 +260,66 @@ def test_a_summary_that_a_model_wrote_of_a_branch_proves_its_compaction(session)
     assert session.decide([user("Something else was done.")]).case == "fork"
     placement = session.decide([user(f"So far: {SUMMARY}")])
     assert (placement.case, placement.branch) == ("compaction", branch)
+
+
+def test_a_reply_that_was_no_summary_proves_nothing(session):
+    session.talk([*TALK, user("Report."), said(SUMMARY)])
+    assert session.decide([user(f"So far: {SUMMARY}")]).case == "fork"
+
+
+def test_a_clients_word_proves_no_compaction_where_two_conversations_share_an_id(session):
+    session.talk(TALK)
+    session.talk([user("Count the crates."), said("Three.")])
+    assert session.decide([user(SUMMARY)], compacted=True).case == "fork"
+
+
+def test_a_tail_that_two_conversations_have_belongs_to_neither(session):
+    tail = [said("Noted."), user("Count the crates."), said("Three.")]
+    session.talk([user("The code is 1."), *tail])
+    assert session.decide([*tail[1:], NEXT]).case == "edit"
+    session.talk([user("The code is 2."), *tail])
+    assert session.decide([*tail[1:], NEXT]).case == "fork"
+
+
+def test_example_replies_in_an_opening_prove_nothing(session):
+    examples = [user("One?"), said("1."), user("The code is 7731."), user("Two?"), said("2.")]
+    session.send([*examples, NEXT])
+    placement = session.decide([*examples[:2], *examples[3:], user("Three?")])
+    assert (placement.case, placement.shared) == ("fork", [])
+
+
+@pytest.mark.parametrize(("thread", "case"), [("one", "rewind"), ("", "fork")])
+def test_another_question_after_a_common_opening_goes_on_no_unanswered_branch(session, thread, case):
+    session.send([user("Follow the rules."), user("The code is 7731.")], thread=thread)
+    session.send([user("Be brief.")], thread="")
+    assert session.decide([user("Follow the rules."), NEXT], thread=thread).case == case
+    assert session.decide([user("Be brief."), NEXT], thread="").case == "fork"
+
+
+@pytest.mark.parametrize(("reply", "keeps"), [(SPLIT_REPLY[7:], True), ([said("It fails.")], False)])
+def test_a_reply_keeps_its_hidden_rounds_only_while_it_says_the_same(session, reply, keeps):
+    session.hide(session.talk(TALK), "Searched.")
+    assert ("Searched." in session.reads(session.send([*TALK[:7], *reply, NEXT]).branch)) == keeps
+
+
+def test_a_reply_that_loses_one_of_its_messages_loses_its_hidden_rounds(session):
+    branch = session.send(SPLIT_REPLY).branch
+    session.hide(branch, "Searched.", replies=2)
+    session.send([*TALK[:7], SPLIT_REPLY[8], NEXT])
+    assert (branch.length, branch.ledger.rounds) == (9, {})
+
+
+def test_a_rewind_keeps_later_edits_and_cannot_read_what_it_left_behind(session):
+    session.talk([*TALK, NEXT, calls("d")])
+    session.send([*PRUNED[:4], NEXT, calls("d"), results(d="Fourth output.")])
+    branch = session.send([*PRUNED[:4], user("Otherwise.")]).branch
+    assert branch.kind == "rewind"
+    assert "First output." in session.reads(branch)
+    assert "Third output." not in session.reads(branch)
+
+
+def test_a_compaction_cannot_read_what_its_parent_went_on_to(session):
+    session.talk(TALK)
+    branch = session.send([user(SUMMARY)], compacted=True).branch
+    session.send([*TALK, user("The code is 7731.")])
+    assert "7731" not in session.reads(branch)
