@@ -162,7 +162,8 @@ def test_a_request_that(session, row):
     assert stored() == before
     branch = session.send(history, **options).branch
     assert branch.kind == {"extend": "main", "edit": "main"}.get(case, case)
-    assert session.decide([*history, said("Yes."), NEXT], **options).branch is branch
+    following = session.decide([*history, said("Yes."), NEXT], **options)
+    assert (following.case, following.branch) == ("extend", branch)
 
 
 @pytest.mark.parametrize(
@@ -192,7 +193,7 @@ def test_a_thread_goes_on_from_its_latest_branch_that_is_no_side_request(session
     rewound = session.talk([*TALK[:4], NEXT, said("Gone on.")], start=4)
     for n in range(COMPARED_BRANCHES):
         session.send([user(f"Give this title {n}.")], agent="claude", tools=[])
-    assert session.decide([*TALK[:4], NEXT, said("Gone on."), NEXT]).branch is rewound
+    assert session.decide([*TALK[:4], NEXT, said("Gone on."), NEXT]).case == "extend"
     assert session.decide([user("Begin anew.")]).branch is rewound
 
 
