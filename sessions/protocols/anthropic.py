@@ -201,7 +201,7 @@ def arrange(messages: Sequence[Outgoing], stored: bool) -> list[Bytes]:
     before = ""
     folded = False
     for message in messages:
-        folded |= message.index
+        folded |= message.joins
         follows_user = message.role == before == "user"
         if message.role == "assistant" and waiting:
             raws += waiting

@@ -87,21 +87,12 @@ def data_url(block: Block) -> str:
 
 
 def joined(first: Bytes, second: Bytes, key: str = "content", kind: str = "text") -> bytes:
-    """The first message with the second's content after its own. Some servers take only strings, so those stay.
-
-    The texts that meet become one, so that the prompt is the same when a client respells one part as a string.
-    """
+    """The first message with the second's content after its own. Some servers take only strings, so those stay."""
     message = loads(first)
     added = loads(second)["content"]
     own = message.get(key) or ""
-    if isinstance(own, str) and isinstance(added, str):
-        return dumps(message | {key: f"{own}\n\n{added}"})
-    before = parts(own, kind)
-    after = parts(added, kind)
-    if before and after and before[-1]["type"] == after[0]["type"] == kind:
-        last = before.pop()
-        after[0] = last | after[0] | {"text": f"{last['text']}\n\n{after[0]['text']}"}
-    return dumps(message | {key: before + after})
+    both = isinstance(own, str) and isinstance(added, str)
+    return dumps(message | {key: f"{own}\n\n{added}" if both else parts(own, kind) + parts(added, kind)})
 
 
 def user_text(text: str) -> bytes:

@@ -127,7 +127,7 @@ def arrange(messages: Sequence[Outgoing], stored: bool) -> list[Bytes]:
         messages = [_unless_only_an_id(message) if message.hidden else message for message in messages]
     folded = False
     for message in _without_dropped(messages):
-        folded |= message.index
+        folded |= message.joins
         # A user message would start a new turn, and models before GPT-5.6 read only the current turn's reasoning.
         if message.note and before == "tool" and TAKES_TEXT.search(raws[-1]):
             raws[-1] = openai.joined(raws[-1], message.raw, "output", "input_text")

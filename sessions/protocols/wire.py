@@ -58,6 +58,7 @@ class Outgoing(Struct, gc=False):
     raw: Bytes
     index: bool = False  # a fold's text: worth a cache mark, if the client uses marks and one is free
     lasting: bool = False  # the part of that text which later folds leave as it is
+    joins: bool = False  # from this text on, neighbouring user messages are sent as one
     note: bool = False  # an id notice or a reminder, which a protocol may join to the message before it
     inside: bool = False  # such a note belongs in the result before it; any other text so marked goes there or nowhere
     hidden: bool = False  # from a round that the client never saw

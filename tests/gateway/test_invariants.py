@@ -151,6 +151,14 @@ class Run:
         lines = ((b.kind, b.call, line) for run in ordered for b in run for line in b.text.split("\n") if line)
         return [line for line in lines if not (self.agent.drift and line[2].startswith("[foldctl] ids"))]
 
+    def extends(self, later, earlier):
+        """On Chat, an id notice is a part of its own beside parts, and joins the text once that is sent as a string."""
+        noticed = any(piece.text.startswith("[foldctl] ids") for piece in earlier.pieces)
+        if self.protocol == "chat" and self.agent.drift and noticed:
+            before = self.read(earlier.raw)
+            return self.read(later.raw)[: len(before)] == before
+        return extends(later, earlier)
+
     def check_order(self):
         """The user's words and the calls that are still shown stand as the client has them."""
         marks = re.compile(r"Request \w{6}\.|Looking at topic\d+\.")
@@ -216,7 +224,7 @@ def test_the_invariants_hold(server, provider, summarizer, user, policy_name, pr
         settle(user)
         recorded = list(Request.objects.filter(session__owner=user).exclude(purpose="summary").order_by("pk"))
         for at in range(first + (name in CLIENTS), len(provider.requests)):
-            assert recorded[at].revised or extends(provider.requests[at], provider.requests[at - 1])
+            assert recorded[at].revised or run.extends(provider.requests[at], provider.requests[at - 1])
         run.check_valid()
         run.check_order()
         run.check_pure()

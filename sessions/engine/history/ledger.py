@@ -23,6 +23,7 @@ class Section(Struct, frozen=True):
     summary: bool = False
     lasting: bool = False  # later folds leave it as it is
     inside: bool = False  # it joins the first tool result from that message on
+    joins: bool = False  # it and the user messages beside it are sent as one, on every protocol
 
 
 class Fold(Struct, frozen=True, omit_defaults=True, dict=True):
@@ -43,6 +44,7 @@ class Fold(Struct, frozen=True, omit_defaults=True, dict=True):
     open_items: tuple[int, ...] = ()  # the calls that its notes list as open work
     running: tuple[str, ...] = ()  # the ids of the background tasks among that work
     # Any fold may have these.
+    joins: bool = False  # see `Section`; the folds that 0.2.0 stored are replayed as they were sent
     guarded: bool = (
         False  # made for a request with `safeguards`: tool output is only in its notes, and those in a result
     )
@@ -51,10 +53,11 @@ class Fold(Struct, frozen=True, omit_defaults=True, dict=True):
     @cached_property
     def parts(self) -> list[Section]:
         if not self.sections:
-            return [Section(-1, self.text, self.tokens, self.summary)]
+            return [Section(-1, self.text, self.tokens, self.summary, joins=self.joins)]
         texts = re.split(f"\n(?={re.escape(OURS)})", self.text, maxsplit=len(self.sections))
         parts = [
-            Section(slot, text, size, lasting=True) for (slot, size), text in zip(self.sections, texts, strict=False)
+            Section(slot, text, size, lasting=True, joins=self.joins)
+            for (slot, size), text in zip(self.sections, texts, strict=False)
         ]
         notes_tokens = self.tokens - sum(part.tokens for part in parts)
         return parts + [Section(self.cut, notes, notes_tokens, inside=self.guarded) for notes in texts[len(parts) :]]

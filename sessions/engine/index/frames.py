@@ -24,7 +24,7 @@ def tier_of(selection: Selection, ledger: Ledger) -> Fold:
     while tier in ledger.tiers:  # a fork keeps the names of the tiers that it inherits
         tier += "b"
     older = tuple(fold.tier for fold in ledger.folds)
-    return Fold(span, selection.covers, selection.tail[0].slot, "", 0, older, name=tier)
+    return Fold(span, selection.covers, selection.tail[0].slot, "", 0, older, name=tier, joins=True)
 
 
 def frame(selection: Selection, ledger: Ledger, files: Files | None, tools: bool, continued: bool = False) -> list[str]:

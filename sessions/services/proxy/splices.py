@@ -50,7 +50,7 @@ def _ours(wire: Wire, ours: Section | Note) -> Outgoing:
     if isinstance(ours, Note):
         return Outgoing("user", wire.user_text(ours.text), note=True, inside=ours.inside)
     raw = _remembered((wire.NAME, ours.text), partial(wire.user_text, ours.text))
-    return Outgoing("user", raw, index=not ours.inside, lasting=ours.lasting, inside=ours.inside)
+    return Outgoing("user", raw, index=not ours.inside, lasting=ours.lasting, joins=ours.joins, inside=ours.inside)
 
 
 def _key(scope: object, message: Message) -> object:
