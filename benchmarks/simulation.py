@@ -35,7 +35,7 @@ print(time.process_time() - start)
 """
 SIMULATION = """
 from sessions.models import Session
-from sessions.services.reports import simulations
+from sessions.services.reports.costs import simulations
 gc.freeze()  # as the server and the command do
 gc.set_threshold(5_000)
 start = time.process_time()

@@ -21,7 +21,8 @@ import json
 from django.contrib.auth.models import User
 from sessions.models import *
 from sessions.services.accounts import callers, permissions, sign_ins, tokens, user_admin
-from sessions.services.policy import policies, upstreams
+from sessions.services.policy import policies
+from sessions.services.upstreams import registry
 from sessions.services.retention import deletion, purges
 admin = callers.local_user()
 def user(name): return User.objects.get(username=name)
@@ -39,7 +40,7 @@ session = Session.objects.create(owner=admin, key="shared")
 Session.objects.create(owner=user("deleted"), key="theirs", title="Their work")
 for name in ("kept", "moved", "demoted"):
     permissions.share(session, admin, name, "approve")
-upstreams.add(admin, "removed", "http://127.0.0.1:9/removed")
+registry.add(admin, "removed", "http://127.0.0.1:9/removed")
 FollowedFolder.objects.create(owner=admin, path="/nowhere")
 SummaryModel.objects.create(owner=admin, upstream="anthropic", model="m", protocol="anthropic")
 print(json.dumps([sign_ins.sign_in_path(admin), user_admin.invitation_path(user("invited"))]))
@@ -53,8 +54,8 @@ deletion.delete_user(None, user("deleted"))
 session = Session.objects.get(key="shared")
 permissions.unshare(session, admin, "moved")
 permissions.share(session, admin, "demoted", "view")
-upstreams.remove(admin, "removed")
-upstreams.add(admin, "later", "http://127.0.0.1:9/later")
+registry.remove(admin, "removed")
+registry.add(admin, "later", "http://127.0.0.1:9/later")
 FollowedFolder.objects.all().delete()
 SummaryModel.objects.all().delete()
 user_admin.change(None, user("kept"), admin=True)

@@ -111,7 +111,7 @@ PROJECTS = (
         ),
         14, 1.5, {"preset": "thrifty", "trigger_tokens": 56_000, "target_tokens": 30_000}, (40, 120, 400),
         servers=("jira",),
-        last_policy={"mode": "review", "trigger_tokens": 67_000},
+        last_policy={"mode": "review", "trigger_tokens": 73_000},
         references=tuple(f"docs/{name}.md" for name in ("zones", "recurrence", "schema", "api", "errors", "style")),
     ),
 )  # fmt: skip

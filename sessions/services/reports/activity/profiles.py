@@ -16,7 +16,6 @@ from sessions.engine.index.frames import make_fold
 from sessions.engine.insights.profile import Profile, profile
 from sessions.engine.planning import planner, summaries
 from sessions.engine.planning.summaries import Schedule
-from sessions.engine.planning.timing import FIRST_NOTES
 from sessions.models import Branch, Request, Session
 from sessions.services.archive.snapshots import Snapshot
 from sessions.services.reports.transcripts import outlines
@@ -121,7 +120,7 @@ def _estimate(snapshot: Snapshot) -> Figures | None:
         return None
     sizes = budgets(situation)
     spoken = sum(message.spoken for message in selection.span)
-    notes = surface.ledger.notes_tokens or min(round(sizes.notes * FIRST_NOTES), selection.tokens // 2)
+    notes = surface.ledger.notes_tokens or min(sizes.notes, selection.tokens // 2)
     tokens = min(sizes.dialogue, surface.ledger.history_tokens + spoken) + notes
     frame = make_fold(selection, "", surface.ledger, snapshot.archive, own_tools=situation.own_context_tools)
     fold = structs.replace(frame, tokens=max(frame.tokens, tokens))
