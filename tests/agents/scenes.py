@@ -149,6 +149,8 @@ export function apply(ctx) {{
 DSH_PLUGINS = [{"id": "ask", "name": "@deepseek-ai/dsh-tool-ask-user"}, {"id": "user", "name": "./user.mjs"}]
 CLAUDE_STATE = {
     "hasCompletedOnboarding": True,
+    "hasSeenAutoDefaultNudge": True,
+    "hasSeenAutoDefaultNotice": True,
     "customApiKeyResponses": {"approved": ["dummy"]},
     "projects": {"{home}/project": {"hasTrustDialogAccepted": True}},
 }
