@@ -293,6 +293,19 @@ def test_with_safeguards_all_that_tools_printed_is_in_the_notes_and_those_follow
     assert pieces[place].ours.inside and pieces[place - 1].message.parts[0].kind == "result"
 
 
+def test_with_safeguards_reports_take_no_room_from_the_excerpts():
+    def manuals(**settings):
+        talk = Talk()
+        talk.call(prose("report"), "Agent", prompt="Review it.")
+        for n in range(30):
+            talk.call(prose(f"manual{n}"), path=f"manual{n}.md")
+        text = index(talk, index_tokens=12_000, **settings).text
+        assert prose("report") in text
+        return text.count("### ")
+
+    assert manuals(safeguards=True) == manuals() > 3
+
+
 def test_a_rule_file_that_the_agent_has_since_edited_does_not_stay_as_it_was_read():
     talk = Talk()
     old, other = (talk.call("Always squash.", command=f"cat skills/{name}/SKILL.md") for name in ("merge", "tag"))

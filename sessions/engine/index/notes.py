@@ -67,16 +67,19 @@ class Page:
             self.statements += taken
 
 
-def write(situation: Situation, lookback: Lookback, extracts: Extracts, history: str, tokens: int) -> Notes:
-    """`history` is the rest of the index, which the notes do not repeat."""
-    page = Page(extracts, tokens)
-    share = max(LEAST_LIST, tokens * LIST_SHARE)
+def write(situation: Situation, lookback: Lookback, extracts: Extracts, history: str, tokens: int, free: int) -> Notes:
+    """`history` is the rest of the index, which they do not repeat. Only reports may pass `tokens`, up to `free`."""
+    page = Page(extracts, min(tokens, free))
+    share = max(LEAST_LIST, min(tokens, free) * LIST_SHARE)
     page.add(RUNNING, open_work.running(lookback, extracts, situation.surface.ledger), share)
     page.add(TASKS, open_work.task_list(lookback), page.left)
     page.add(CREATED, list(open_work.created(lookback, extracts)), share)
     page.add(FILES, _files(lookback.calls), share)
     if situation.safeguards:
-        page.add(REPORTS, _reports(situation, lookback, extracts, tokens // 2), tokens // 2)
+        left = page.left
+        page.left += max(0, free - tokens)
+        page.add(REPORTS, _reports(situation, lookback, extracts, min(tokens, free) // 2), page.left)
+        page.left = min(page.left, left)
     room = page.left - page.heading_tokens(CALLS) - page.heading_tokens(EXCERPTS)
     quotes = excerpts.choose(situation, lookback, extracts, history, room)
     by_file = map_reduce(quotes, lambda quote: quote.path, lambda quote: quote.text)

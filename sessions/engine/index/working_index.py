@@ -73,8 +73,8 @@ def working_fold(
         room = int(room * REWRITTEN_TO)
     earlier = [fold.history for fold in ledger.folds] if draft.extends else []
     history = "\n".join([*earlier, *(text for _, text in sections)])
-    left = min(most - standing - sum(tokens), budgets(situation).notes, selection.tokens // 2 + ledger.notes_tokens)
-    ending = notes.write(situation, lookback, extracts, history, left)
+    free = min(most - standing - sum(tokens), selection.tokens // 2 + ledger.notes_tokens)
+    ending = notes.write(situation, lookback, extracts, history, budgets(situation).notes, free)
     return draft.selection, _fold(situation, draft, sections, tokens, ending)
 
 
