@@ -47,7 +47,7 @@ class Page:
         self.statements: list[Statement] = []
 
     def heading_tokens(self, title: str) -> int:
-        return self.count(f"## {title} (the latest 100 of 1,000)\n")
+        return self.count(f"## {title} (the latest 100 of 1,000 entries)\n")
 
     def add(self, title: str, statements: Sequence[Statement], most: float) -> None:
         """Of the statements, as many of the last as fit in `most` tokens."""
@@ -57,7 +57,7 @@ class Page:
         for statement in reversed(statements):
             size = self.count(f"{statement.text}\n")
             if spent + size > min(most, self.left):
-                heading += f" (the latest {len(taken)} of {len(statements):,})"
+                heading += f" (the latest {len(taken)} of {len(statements):,} entries)"
                 break
             spent += size
             taken.insert(0, statement)
