@@ -12,7 +12,7 @@ from msgspec import structs
 from sessions.agents.base.client import Client
 from sessions.engine.history import ranges
 from sessions.engine.history.branches import COMPARED_BRANCHES
-from sessions.engine.history.ledger import Applied, Change, Fold, Rounds
+from sessions.engine.history.ledger import Applied, Change, Fold, Rounds, Section
 from sessions.engine.history.placement import decide
 from sessions.protocols import WIRES
 from sessions.services.archive import contents, scope
@@ -102,7 +102,10 @@ class Memory(SessionState):
 
     def fold(self, branch, length):
         covers = ranges.pack(message.slot for message in branch.history[:length])
-        return self.enter(branch, Applied(1, Change(Fold(covers, covers, branch.history[length].slot, "Index.", 1))))
+        return self.enter(
+            branch,
+            Applied(1, Change(Fold("f", covers, covers, branch.history[length].slot, (Section(-1, "Index.", 1),)))),
+        )
 
     def hide(self, branch, text, replies=1):
         """Put a hidden round behind the branch's last reply."""

@@ -1,11 +1,10 @@
 """The ledger: per branch, in order, everything that makes the surface differ from history."""
 
 import copy
-import re
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from sessions.engine.history.edits import Edit
 from sessions.engine.history.messages import Message
@@ -14,69 +13,53 @@ from sessions.engine.history.ranges import Ranges, unpack
 OURS = "[foldctl]"  # begins each text of ours. Quoted text cannot spell it.
 
 
-class Section(Struct, frozen=True):
+class Section(Struct, frozen=True, omit_defaults=True):
     """A stretch of a fold's text, which the surface shows as one message."""
 
-    slot: int  # of the message in whose place, or before which, it stands
+    slot: int  # of the message in whose place, or before which, it stands; -1 if it is the fold's only text
     text: str
     tokens: int
     summary: bool = False
     lasting: bool = False  # later folds leave it as it is
     inside: bool = False  # it joins the first tool result from that message on
-    joins: bool = False  # it and the user messages beside it are sent as one, on every protocol
+    joins: bool = False  # it and the user messages beside it are sent as one, on every protocol; not so up to 0.2.0
 
 
-class Fold(Struct, frozen=True, omit_defaults=True, dict=True):
-    """Old messages replaced by one text: an extractive index or, with `summary`, a model's words."""
+class Fold(Struct, frozen=True, omit_defaults=True):
+    """Old messages replaced by text: an extractive index or, with `summary`, a model's words."""
 
+    tier: str  # the name by which the model asks for its full index
     span: Ranges  # the slots that this fold is the first to hide; its tier index lists them
     covers: Ranges  # every slot hidden once it applies
     cut: int  # the slot of the first message of the tail
-    text: str
-    tokens: int
+    sections: tuple[Section, ...] = ()  # a working index has lasting ones for the dialogue, and then its notes
     older: tuple[str, ...] = ()  # the tiers whose text it replaces, and to which its tier index points
     summary: bool = False
-    name: str = ""  # of its tier, where the span does not give it: a fork numbers its messages afresh
-    # Only a working index has these. Its text is these sections of history, and then its notes.
-    sections: tuple[tuple[int, int], ...] = ()  # the slot and tokens of each
+    names_file: Literal["archive", "tier"] | None = None  # what its marker points to on disk
+    guarded: bool = False  # made for a request with `safeguards`: tool output is only in its notes, inside a result
+    unpaired: tuple[str, ...] = ()  # the calls to a provider's own tools that it parts from their results
+    # Only a working index has these.
     quotes: Ranges = []  # the slots that the history quotes
     unproven: int = 0  # its tokens of text whose speaker is not proven
     open_items: tuple[int, ...] = ()  # the calls that its notes list as open work
     running: tuple[str, ...] = ()  # the ids of the background tasks among that work
-    # Any fold may have these.
-    joins: bool = False  # see `Section`; the folds that 0.2.0 stored are replayed as they were sent
-    guarded: bool = (
-        False  # made for a request with `safeguards`: tool output is only in its notes, and those in a result
-    )
-    unpaired: tuple[str, ...] = ()  # the calls to a provider's own tools that it parts from their results
 
-    @cached_property
-    def parts(self) -> list[Section]:
-        if not self.sections:
-            return [Section(-1, self.text, self.tokens, self.summary, joins=self.joins)]
-        texts = re.split(f"\n(?={re.escape(OURS)})", self.text, maxsplit=len(self.sections))
-        parts = [
-            Section(slot, text, size, lasting=True, joins=self.joins)
-            for (slot, size), text in zip(self.sections, texts, strict=False)
-        ]
-        notes_tokens = self.tokens - sum(part.tokens for part in parts)
-        return parts + [Section(self.cut, notes, notes_tokens, inside=self.guarded) for notes in texts[len(parts) :]]
+    @property
+    def text(self) -> str:
+        return "\n".join(section.text for section in self.sections)
+
+    @property
+    def tokens(self) -> int:
+        return sum(section.tokens for section in self.sections)
 
     @property
     def history(self) -> str:
-        return "\n".join(part.text for part in self.parts if part.lasting)
+        """The dialogue that a working index quotes. Other folds have none."""
+        return "\n".join(section.text for section in self.sections if section.lasting)
 
-    @property
-    def tier(self) -> str:
-        return self.name or tier_name(self.span)
-
-    @property
-    def names_files(self) -> bool:
-        return f"tier={self.tier} file=" in self.text
-
-
-def tier_name(span: Ranges) -> str:
-    return f"f{span[0][0]}-{span[-1][1]}"
+    def reworded(self, change: Callable[[str], str]) -> "Fold":
+        sections = tuple(structs.replace(section, text=change(section.text)) for section in self.sections)
+        return structs.replace(self, sections=sections)
 
 
 class Release(Struct, frozen=True):
@@ -280,7 +263,7 @@ class Ledger:
             if fold := applied.change.fold:
                 folds = [*(older for older in folds if older.tier not in fold.older), fold]
         self.folds = folds
-        self.sections = [part for fold in folds for part in fold.parts if part.lasting or fold is folds[-1]]
+        self.sections = [each for fold in folds for each in fold.sections if each.lasting or fold is folds[-1]]
         self.covered = frozenset(unpack(folds[-1].covers) if folds else ())
         self.unpaired = frozenset(folds[-1].unpaired if folds else ())
         self.released = self.released | {each.item: each for applied in revisions for each in applied.change.releases}

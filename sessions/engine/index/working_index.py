@@ -15,7 +15,7 @@ from sessions.engine.conditions.cuts import Selection
 from sessions.engine.conditions.situation import Situation
 from sessions.engine.history import ranges
 from sessions.engine.history.items import CONTROL_TOOLS, FRAMING, item_id
-from sessions.engine.history.ledger import OURS, Fold
+from sessions.engine.history.ledger import OURS, Fold, Section
 from sessions.engine.history.messages import READ_PREFIXES, Message, Part
 from sessions.engine.history.quotes import CLOSE, OPEN
 from sessions.engine.index import dialogue, gaps, notes
@@ -63,26 +63,26 @@ def working_fold(
     while True:
         if not draft.extends:
             dialogue.fit(draft.entries, room, budget)
-        sections = _history(situation, draft, known, files)
-        tokens = [FRAMING + extracts.count(text) for _, text in sections]
-        if standing + sum(tokens) <= budget + FRAME_TOKENS or room <= 0:
+        sections = _history(situation, draft, known, extracts, files)
+        tokens = sum(section.tokens for section in sections)
+        if standing + tokens <= budget + FRAME_TOKENS or room <= 0:
             break
         if draft.extends:
             draft = _rewrite(situation, selection, extracts)
             standing = 0
         room = int(room * REWRITTEN_TO)
     earlier = [fold.history for fold in ledger.folds] if draft.extends else []
-    history = "\n".join([*earlier, *(text for _, text in sections)])
-    free = min(most - standing - sum(tokens), selection.tokens // 2 + ledger.notes_tokens)
+    history = "\n".join([*earlier, *(section.text for section in sections)])
+    free = min(most - standing - tokens, selection.tokens // 2 + ledger.notes_tokens)
     ending = notes.write(situation, lookback, extracts, history, budgets(situation).notes, free)
-    return draft.selection, _fold(situation, draft, sections, tokens, ending)
+    return draft.selection, _fold(situation, draft, sections, ending, files)
 
 
 def _extension(situation: Situation, selection: Selection, extracts: Extracts, budget: int) -> Draft | None:
     """Only the messages since the last cut, if all that they said fits after the history that stands."""
     surface = situation.surface
     ledger = situation.surface.ledger
-    if not ledger.folds or not all(fold.sections and fold.guarded >= situation.safeguards for fold in ledger.folds):
+    if not ledger.folds or not all(fold.history and fold.guarded >= situation.safeguards for fold in ledger.folds):
         return None
     start = _place_of(ledger.folds[-1].cut, surface.line)
     since = {message.slot for message in surface.line[start:]}
@@ -116,7 +116,7 @@ def _rewrite(situation: Situation, selection: Selection, extracts: Extracts) -> 
     """What has once given way is not read again, so the work does not grow with the session."""
     ledger = situation.surface.ledger
     slots = selection.slots
-    if all(fold.sections for fold in ledger.folds):
+    if all(fold.history for fold in ledger.folds):
         quoted = {slot for fold in ledger.folds for slot in ranges.unpack(fold.quotes)}
         slots = (slots & quoted) | (slots - ledger.covered)
     found = _said(situation, [message for message in situation.surface.line if message.slot in slots], extracts)
@@ -130,9 +130,9 @@ def _said(situation: Situation, messages: list[Message], extracts: Extracts) -> 
 
 
 def _history(
-    situation: Situation, draft: Draft, known: Mapping[int, Call], files: Files | None
-) -> list[tuple[int, str]]:
-    """Its sections, each with the slot of the message in whose place it stands. Kept messages stand between them."""
+    situation: Situation, draft: Draft, known: Mapping[int, Call], extracts: Extracts, files: Files | None
+) -> list[Section]:
+    """A section for each run of folded messages. Kept messages stand between them."""
     selection = draft.selection
     line = situation.surface.line
     written = selection.slots
@@ -140,24 +140,33 @@ def _history(
         line = line[_place_of(selection.span[0].slot, line) :]
         written = {message.slot for message in selection.span}
     said = map_reduce(draft.entries, lambda entry: (entry.message.seq, entry.place))
-    sections: list[Section] = []
-    section = None
+    runs: list[FoldedRun] = []
+    run = None
     for message in line:
         if message.slot in written:
-            if section is None:
-                sections.append(section := Section(message.slot, known))
-            section.add(message, said)
-        elif section:
-            section.end(None if message.slot == selection.tail[0].slot else message)
-            section = None
-    head = frame(selection, situation.surface.ledger, files, situation.has_tools, continued=draft.extends)
+            if run is None:
+                run = FoldedRun(message.slot, known)
+                runs.append(run)
+            run.add(message, said)
+        elif run:
+            run.end(None if message.slot == selection.tail[0].slot else message)
+            run = None
+    opening = frame(selection, situation.surface.ledger, files, situation.has_tools, continued=draft.extends)
     if not draft.extends:
-        head += [GUIDE, *[NOTES_INSIDE] * situation.safeguards, *[GAVE_WAY] * any(each.lost_words for each in sections)]
-    openings = ["\n".join(head), *[f"{OURS} The folded history goes on."] * len(sections)]
-    return [(each.slot, "\n".join([opening, *each.lines])) for each, opening in zip(sections, openings, strict=False)]
+        opening.append(GUIDE)
+        if situation.safeguards:
+            opening.append(NOTES_INSIDE)
+        if any(run.lost_words for run in runs):
+            opening.append(GAVE_WAY)
+    sections = []
+    for run in runs:
+        text = "\n".join([*opening, *run.lines])
+        sections.append(Section(run.slot, text, FRAMING + extracts.count(text), lasting=True, joins=True))
+        opening = [f"{OURS} The folded history goes on."]
+    return sections
 
 
-class Section:
+class FoldedRun:
     """A run of folded messages, as lines."""
 
     def __init__(self, slot: int, known: Mapping[int, Call]) -> None:
@@ -231,9 +240,7 @@ WHOSE = {
 }
 
 
-def _fold(
-    situation: Situation, draft: Draft, sections: list[tuple[int, str]], tokens: list[int], ending: Notes
-) -> Fold:
+def _fold(situation: Situation, draft: Draft, sections: list[Section], ending: Notes, files: Files | None) -> Fold:
     selection = draft.selection
     ledger = situation.surface.ledger
     shown = [entry for entry in draft.entries if entry.allowed]
@@ -242,13 +249,13 @@ def _fold(
     if items := {entry.item for entry in shown if entry.message.parts[entry.place].call}:
         covered = (message for message in situation.surface.line if message.slot in selection.slots)
         quoted.update(m.slot for m in covered for p in m.parts if p.item in items and p.kind == "call")
-    fold = tier_of(selection, ledger)
+    fold = tier_of(selection, ledger, files)
+    if ending.text:
+        sections = [*sections, Section(fold.cut, ending.text, ending.tokens, inside=situation.safeguards)]
     return structs.replace(
         fold,
-        text="\n".join(filter(None, [*(text for _, text in sections), ending.text])),
-        tokens=sum(tokens) + ending.tokens,
         older=() if draft.extends else fold.older,
-        sections=tuple((slot, size) for (slot, _), size in zip(sections, tokens, strict=True)),
+        sections=tuple(sections),
         quotes=ranges.pack(sorted(quoted)),
         unproven=dialogue.spent(shown)[Claim.UNPROVEN],
         open_items=tuple(item for statement in ending.statements for item in statement.items),

@@ -221,6 +221,6 @@ def _entry(entry: Entry, scrub: Scrub) -> Entry:
 
 
 def _change(change: Change, scrub: Scrub) -> Change:
-    fold = change.fold and structs.replace(change.fold, text=scrub(change.fold.text))
+    fold = change.fold and change.fold.reworded(scrub)
     releases = tuple(structs.replace(release, text=scrub(release.text)) for release in change.releases)
     return structs.replace(change, fold=fold, releases=releases)

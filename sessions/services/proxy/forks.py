@@ -63,7 +63,7 @@ def take(session_id: int, arrival: Arrival, rounds: bool) -> Inheritance | None:
 
 def _names_files(fold: Fold | None) -> bool:
     """Such a fold sends the model to its first session's files, which go on growing."""
-    return fold is not None and fold.names_files
+    return bool(fold and fold.names_file)
 
 
 def settle(state: SessionState, arrival: Arrival, inheritance: Inheritance) -> None:
@@ -123,9 +123,9 @@ def _renumbered(entry: Entry, slots: dict[int, int]) -> Entry | None:
         case DroppedThinking():
             return DroppedThinking(runs(entry.slots))
         case Applied() if fold := entry.change.fold:
-            cut = slots.get(fold.cut, len(slots))
-            sections = tuple((slots[slot], tokens) for slot, tokens in fold.sections)
-            fold = structs.replace(fold, name=fold.tier, cut=cut, sections=sections)
+            moved = {-1: -1, fold.cut: len(slots)} | slots  # a fork may end just before the tail
+            sections = tuple(structs.replace(section, slot=moved[section.slot]) for section in fold.sections)
+            fold = structs.replace(fold, cut=moved[fold.cut], sections=sections)
             fold = structs.replace(fold, span=runs(fold.span), covers=runs(fold.covers), quotes=runs(fold.quotes))
             return structs.replace(entry, change=structs.replace(entry.change, fold=fold))
     return entry

@@ -59,9 +59,9 @@ def write_files(snapshot: Snapshot, fold: Fold) -> None:
     """Those that a drafted fold's text names."""
     files = fold_files.paths(snapshot.session_id)
     try:
-        if files.archive in fold.text or fold.names_files:
+        if fold.names_file:
             fold_files.write_archive(files, snapshot.span_of(fold), snapshot.archive)
-        if f"file={files.tiers}/{fold.tier}.md" in fold.text:
+        if fold.names_file == "tier":
             fold_files.write_tier(files, snapshot, fold)
     except OSError as error:
         raise Refused("The fold's files could not be written: {problem}.", problem=error.strerror) from None
@@ -89,8 +89,10 @@ def _with_files(snapshot: Snapshot, plan: Plan | Decision) -> Plan | Decision:
     except OSError as error:
         with store.editing(snapshot.session_id) as state:
             events.log(state, snapshot.branch, "index-failed", type(error).__name__, snapshot.situation)
-        text = fold.text.replace(f"file={files.tiers}/{fold.tier}.md", f"file={files.archive}", 1)
-        return structs.replace(plan, change=structs.replace(plan.change, fold=structs.replace(fold, text=text)))
+        unwritten = f"file={files.tiers}/{fold.tier}.md"
+        fold = fold.reworded(lambda text: text.replace(unwritten, f"file={files.archive}", 1))
+        fold = structs.replace(fold, names_file="archive")
+        return structs.replace(plan, change=structs.replace(plan.change, fold=fold))
     return plan
 
 

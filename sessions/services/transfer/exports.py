@@ -14,7 +14,7 @@ from django.contrib.auth.models import User
 from django.db.models import BinaryField, DateTimeField, Field, ForeignKey, Model
 from more_itertools import sliced
 
-from sessions import models
+from sessions import models, old_formats
 from sessions.agents.base.source import MAX_DEPTH, nests_deeper
 from sessions.engine.conditions.meter import Meter
 from sessions.engine.history.ledger import Change, Entry
@@ -50,6 +50,7 @@ VALUES: dict[tuple[type[Model], str], tuple[Any, bool]] = {
     (models.Revision, "packed"): (Change, True),
     (models.Event, "thresholds"): (list, False),
 }
+UPGRADES = {Entry: old_formats.upgrade_entry, Change: old_formats.upgrade_change}
 # Columns that go by another name in an export.
 NAMES: dict[tuple[type[Model], str], str] = {(models.Event, "kind"): "mark", (models.Event, "thresholds"): "lines"}
 Link = Callable[[type[Model], Any], Any]  # turns a reference to another table's row from one form into the other
@@ -100,6 +101,8 @@ def from_json(model: type[Model], line: Json, link: Link) -> dict[str, Any]:
             value = datetime.fromisoformat(value).astimezone(UTC)
         elif (model, column.name) in VALUES and value != "":
             kind, compressed = VALUES[model, column.name]
+            if kind in UPGRADES:
+                value = UPGRADES[kind](value)
             packed = pack(msgspec.convert(value, kind, str_keys=True))  # JSON has no other keys
             value = compress(packed) if compressed else packed
         elif isinstance(column, BinaryField):
