@@ -1,10 +1,14 @@
 """History. Content is stored once by hash; messages, entries and a branch's two lists only ever grow."""
 
 import secrets
+from typing import Any
 
 from django.contrib.auth.models import User
 from django.db import models
 from django.utils import timezone
+
+from sessions.engine.conditions.meter import Usage
+from sessions.engine.history.messages import label
 
 
 def new_epoch() -> int:
@@ -184,7 +188,9 @@ class Request(models.Model):
     prompt = models.BigIntegerField(default=0)
     cache_read = models.BigIntegerField(default=0)
     cache_write = models.BigIntegerField(default=0)
+    long_write = models.BigIntegerField(null=True)  # of those writes, the ones kept for an hour; null if not reported
     output = models.BigIntegerField(default=0)
+    tier = models.CharField(max_length=200, blank=True, default="")  # as in `Usage`
     unfolded = models.BigIntegerField(default=0)  # the whole history, on the provider's scale
     baseline = models.BigIntegerField(default=0)  # prompt tokens of the calls that the client would have made
     cost = models.FloatField(null=True)  # dollars; null for a model without prices
@@ -194,6 +200,11 @@ class Request(models.Model):
 
     class Meta:
         indexes = [models.Index(fields=["response_id"], condition=~models.Q(response_id=""), name="request_response")]
+
+    @staticmethod
+    def usage_columns(usage: Usage) -> dict[str, Any]:
+        names = "prompt", "cache_read", "cache_write", "long_write", "output"
+        return {name: getattr(usage, name) for name in names} | {"tier": label(usage.tier)}
 
 
 class DamagedLine(models.Model):

@@ -35,6 +35,12 @@ class Prices(Struct, frozen=True):
             short_write=self.short_write and self.short_write * factor,
         )
 
+    def writes_for_an_hour(self, usage: Usage) -> bool:
+        """Whether all of a request's writes were kept that long: by its usage or, failing that, as the client asked."""
+        if usage.long_write is not None:
+            return usage.long_write == usage.cache_write
+        return self.short_write is not None and self.cache_write > self.short_write
+
     def cost(self, usage: Usage) -> float:
         plain = max(0, usage.prompt - usage.cache_read - usage.cache_write)
         written = usage.cache_write * self.cache_write

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from msgspec import structs
+
 from sessions.engine.conditions.economics import Prices
 from sessions.engine.conditions.meter import HIGHEST_SCALE, HOUR, LOWEST_SCALE
 from sessions.engine.history.messages import Message, label
@@ -31,35 +33,20 @@ class TokenPrices(NamedTuple):
     fresh: float = 0
     output: float = 0
     hour: float = 0  # what keeping a written token for an hour would add
-    kept_an_hour: bool = False
 
 
 def token_prices(bill: Bill) -> TokenPrices:
-    """Returns the list prices, adjusted so that they add up to what the request cost.
-
-    A stored request has neither its tier nor its writes' lifetime. A cost above the list is put down to hour-long
-    writes if they can explain it, and otherwise to a tier that multiplies every price.
-    """
+    """Returns the prices of the request's tokens. They add up to its stored cost even if the price list has changed."""
     usage = bill.usage
-    prices = bill.prices
-    if not prices.cost(usage):  # a policy may have made the model free since
-        prices = Prices()
-    listed = prices.cost(usage)
-    if not bill.cost or not listed:
+    prices = bill.prices if bill.prices.cost(usage) else Prices()
+    if not bill.cost or not prices.cost(usage):
         return TokenPrices()
-    hour_premium = max(0, prices.long_write - prices.cache_write) * usage.cache_write / 1e6
-    premium_paid = bill.cost - listed
-    if not 1e-12 < premium_paid <= hour_premium * 1.001:  # the margins allow for rounding
-        premium_paid = 0
-    factor = (bill.cost - premium_paid) / listed / 1e6
-    cached = prices.cache_read * factor
-    output = prices.output * factor
-    fresh = cached
-    if (uncached := usage.prompt - usage.cache_read) > 0:
-        fresh = (bill.cost - cached * usage.cache_read - output * usage.output) / uncached
-    if premium_paid > hour_premium * 0.999:
-        return TokenPrices(cached, fresh, output, kept_an_hour=True)
-    return TokenPrices(cached, fresh, output, (hour_premium * factor * 1e6 - premium_paid) / (usage.cache_write or 1))
+    prices = prices.times(bill.cost / prices.cost(usage))
+    uncached = structs.replace(usage, prompt=usage.prompt - usage.cache_read, cache_read=0, output=0)
+    fresh = prices.cost(uncached) / uncached.prompt if uncached.prompt else prices.cache_read / 1e6
+    for_an_hour = prices.cost(structs.replace(usage, long_write=usage.cache_write))
+    hour = max(0, for_an_hour - prices.cost(usage)) / (usage.cache_write or 1)
+    return TokenPrices(prices.cache_read / 1e6, fresh, prices.output / 1e6, hour)
 
 
 def log_scale(growths: Iterable[tuple[Sequence[Message], int]]) -> float:
@@ -155,7 +142,7 @@ class Charger:
         self._charge_prompt(bill, prices, bill.usage.cache_read + rebuilt, old_unrecorded, came)
         self._charge_output(bill, prices, reply)
         if bill.cache_write:
-            self._kept_an_hour = prices.kept_an_hour
+            self._kept_an_hour = bill.prices.writes_for_an_hour(bill.usage)
         self._last = bill
 
     def close(self) -> None:

@@ -33,7 +33,9 @@ class Bill(Struct, frozen=True, kw_only=True, dict=True):
     prompt: int = 0
     cache_read: int = 0
     cache_write: int = 0
+    long_write: int | None = None
     output: int = 0
+    tier: str = ""
     cost: float | None = None
     miss: str = ""
     prices: Prices = Prices()
@@ -41,7 +43,7 @@ class Bill(Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def usage(self) -> Usage:
-        return Usage(self.prompt, min(self.cache_read, self.prompt), self.cache_write, self.output)
+        return Usage(self.prompt, min(self.cache_read, self.prompt), self.cache_write, self.output, self.long_write)
 
 
 class Playback:

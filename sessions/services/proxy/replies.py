@@ -139,9 +139,8 @@ def _account(state: SessionState, branch: BranchState, sent: Sent, reply: Reply,
         would_send += usage.prompt - first.prompt
     database.update(
         Request, sent.request_id, status=200, milliseconds=round((now - situation.now) * 1000),
-        response_id=label(reply.id), estimated=not reply.usage.prompt, prompt=usage.prompt, cache_read=usage.cache_read,
-        cache_write=usage.cache_write, output=usage.output, unfolded=unfolded, baseline=would_send, cost=cost,
-        baseline_cost=baseline_cost, miss=miss,
+        response_id=label(reply.id), estimated=not reply.usage.prompt, unfolded=unfolded, baseline=would_send,
+        cost=cost, baseline_cost=baseline_cost, miss=miss, **Request.usage_columns(usage),
     )  # fmt: skip
     sums = {"sent": usage.prompt, "baseline_sent": would_send, "cost": cost or 0, "baseline_cost": baseline_cost or 0}
     state.sums = {"calls": 1} | sums

@@ -128,7 +128,7 @@ def _bill(snapshot: Snapshot, model: Model, reply: Reply, seconds: float) -> Non
         Request.objects.create(
             session_id=state.id, branch_id=state.branch(snapshot.branch).id, purpose="summary", model=model.name,
             at=timezone.now(), status=200, milliseconds=round(seconds * 1000), length=len(snapshot.surface.history),
-            estimated=not usage.prompt, prompt=usage.prompt, cache_read=usage.cache_read,
-            cache_write=usage.cache_write, output=usage.output, cost=cost, baseline_cost=None if cost is None else 0,
+            estimated=not usage.prompt, cost=cost, baseline_cost=None if cost is None else 0,
+            **Request.usage_columns(usage),
         )  # fmt: skip
         state.sums = {"sent": usage.prompt, "cost": cost or 0}

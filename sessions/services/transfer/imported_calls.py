@@ -60,7 +60,9 @@ class Row(NamedTuple):
     prompt: int
     cache_read: int
     cache_write: int
+    long_write: int | None
     output: int
+    tier: str
     cost: float | None
 
 
@@ -175,14 +177,14 @@ class Calls:
         if call.head not in self.heads:
             self.heads[call.head] = contents.store(state.owner_id, home.protocol, call.head)
         entries = home.ledger.entries
-        request = dict(  # noqa: C408
+        request = dict(
             session_id=state.id, branch_id=home.id, purpose="step", imported=True, model=model,
             at=datetime.fromtimestamp(call.at, UTC), status=Request.BROKEN if call.failed else 200,
             milliseconds=round(min(call.answered_at - call.at, SAME_MOMENT) * 1000), response_id=_stored_id(call),
             head_id=self.heads[call.head], length=len(surface.history),
             entries=next((n for n, entry in enumerate(entries) if not isinstance(entry, Edited)), len(entries)),
-            estimated=estimated, prompt=usage.prompt, cache_read=usage.cache_read, cache_write=usage.cache_write,
-            output=usage.output, unfolded=usage.prompt, baseline=usage.prompt, cost=cost, baseline_cost=cost, miss=miss,
+            estimated=estimated, unfolded=usage.prompt, baseline=usage.prompt, cost=cost, baseline_cost=cost, miss=miss,
+            **Request.usage_columns(usage),
         )  # fmt: skip
         self.waiting.append(request)
         self._sum(calls=1, sent=usage.prompt, baseline_sent=usage.prompt, cost=cost or 0, baseline_cost=cost or 0)
@@ -223,11 +225,8 @@ class Calls:
         """The reply may have grown since the last import, or that import may have counted or priced it wrongly."""
         right = row._replace(response_id=_stored_id(call))
         if call.usage.prompt and (row.estimated or call.usage.output >= row.output):
-            usage = call.usage
-            right = right._replace(
-                estimated=False, prompt=usage.prompt, cache_read=usage.cache_read, cache_write=usage.cache_write,
-                output=usage.output, cost=self._cost(label(call.model), usage, call),
-            )  # fmt: skip
+            cost = self._cost(label(call.model), call.usage, call)
+            right = right._replace(estimated=False, cost=cost, **Request.usage_columns(call.usage))
         if right == row:
             return
         more = (right.cost or 0) - (row.cost or 0)

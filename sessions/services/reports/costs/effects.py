@@ -260,7 +260,7 @@ def _steps(session_id: int, caller: Caller, branches: dict[int, BranchState]) ->
         branch = branches[bill.branch_id]
         model = snapshots.model_of(caller, structs.replace(branch.route, model=bill.model))
         policy = policies.resolved(caller, bill.model, session_id).policy
-        prices = catalog.prices(model, policy, bill.prompt, bill.at, branch.meter.ttl, branch.meter.tier)
+        prices = catalog.prices(model, policy, bill.prompt, bill.at, branch.meter.ttl, bill.tier)
         if not bill.cache_read and not bill.cache_write:
             prices = structs.replace(prices, cache_read=prices.input, cache_write=prices.input)
         if not prices.known:

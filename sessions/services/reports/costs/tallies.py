@@ -95,7 +95,7 @@ class CostTally:
         return last(earlier, None)
 
     def _priced(self, branch: BranchState, bill: Bill) -> Bill:
-        prices = catalog.prices(*self.priced_as(branch, bill.model), bill.prompt, bill.at)
+        prices = catalog.prices(*self.priced_as(branch, bill.model), bill.prompt, bill.at, branch.meter.ttl, bill.tier)
         if bill.imported or bill.purpose == Purpose.UNFOLDED:  # we hold only part of such a prompt
             return structs.replace(bill, prices=prices, scale=self.scales.get(bill.model, 1.0))
         return structs.replace(bill, prices=prices)
@@ -151,7 +151,7 @@ def bills_of(requests: QuerySet[Request]) -> Iterator[Bill]:
         yield Bill(**row | {"at": row["at"].timestamp()})
 
 
-COSTS = Measure("costs", 2, take, Statement, list[Sheet])
+COSTS = Measure("costs", 3, take, Statement, list[Sheet])
 
 
 def store(session_ids: Iterable[int]) -> None:
