@@ -123,7 +123,8 @@ def _estimate(snapshot: Snapshot) -> Figures | None:
     notes = surface.ledger.notes_tokens or min(sizes.notes, selection.tokens // 2)
     tokens = min(sizes.dialogue, surface.ledger.history_tokens + spoken) + notes
     frame = make_fold(selection, "", surface.ledger, snapshot.archive, own_tools=situation.own_context_tools)
-    fold = structs.replace(frame, tokens=max(frame.tokens, tokens))
+    index = structs.replace(frame.sections[0], tokens=max(frame.tokens, tokens))
+    fold = structs.replace(frame, sections=(index,))
     after = surface.under(surface.ledger.plus(Applied(0, Change(fold))))
     figures = price_change(surface, after, situation.meter, situation.prices)
     return figures if figures.after < figures.before else None
