@@ -5,8 +5,7 @@ import re
 import shutil
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 import typer
@@ -17,6 +16,7 @@ UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud8
 GAP = 2
 READABLE = 28  # cells of a column
 NARROWEST = 12
+USERS_ZONE = os.environ.get("TZ")  # this module loads before Django does
 
 
 def printable(text: str) -> str:
@@ -43,13 +43,11 @@ def fitted(text: str) -> str:
     return _cell(text, shutil.get_terminal_size().columns, right=False).rstrip() if sys.stdout.isatty() else text
 
 
-@contextmanager
-def local_time() -> Iterator[None]:
-    """Django puts the whole process on UTC as it starts. Start it within this to keep the user's clock."""
-    zone = os.environ.get("TZ")
-    yield
+def use_local_time() -> None:
+    """Give the process the user's time zone back, since Django put it on UTC as it started."""
     os.environ.pop("TZ", None)
-    os.environ.update({} if zone is None else {"TZ": zone})
+    if USERS_ZONE is not None:
+        os.environ["TZ"] = USERS_ZONE
     if hasattr(time, "tzset"):
         time.tzset()
 

@@ -1,8 +1,7 @@
-"""The `foldctl` command. Each module here has a Typer `app`, and loads Django only inside its commands."""
+"""The `foldctl` command. Each module here has a Typer `app`, and is imported only when one of its commands runs."""
 
 import io
 import os
-import pkgutil
 import re
 import sys
 from importlib import import_module
@@ -10,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
+from typer.main import get_group
 
 from foldctl import boot, terminal
 from sessions.errors import NotFound, Refused
@@ -21,14 +21,61 @@ if TYPE_CHECKING:
     from sessions.models import Session
     from sessions.services.accounts.permissions import Level
 
+# By task, the module and the summary of each command, so that listing them loads none. The last task is hidden.
 TASKS = {
-    "Get started": ("run", "enable", "disable", "import", "follow", "unfollow", "demo", "login", "doctor"),
-    "Look at sessions": ("sessions", "show", "search", "report", "status"),
-    "Steer folding": ("review", "policy", "simulate"),
-    "Connect providers and programs": ("upstream", "url", "token"),
-    "Look after the archive": ("export", "verify", "backup", "restore", "delete", "purge", "vacuum"),
-    "Run a server": ("serve", "stop", "worker", "scheduler", "user", "accept-key"),
+    "Get started": {
+        "run": ("run", "Start an agent through the gateway, leaving its configuration files alone."),
+        "enable": ("enable", "Keep foldctl on, for your agents' plain commands and their editors."),
+        "disable": ("enable", "Undo what `enable` did."),
+        "import": ("imports", "Import agents' logs."),
+        "follow": ("imports", "Import folders of logs, and have the server import what they gain from now on."),
+        "unfollow": ("imports", "Stop following folders of logs."),
+        "demo": ("demo", "Add sample sessions, with folds, releases and a proposal to approve."),
+        "login": ("access", "Print a new one-time sign-in link."),
+        "doctor": ("doctor", "Check the set-up and say how to fix what is wrong."),
+    },
+    "Look at sessions": {
+        "sessions": ("sessions", "List sessions, with the ids that other commands take."),
+        "show": ("show", "Print a session's figures and its conversation."),
+        "search": ("search", "Find text in every session, folded or not, newest first."),
+        "report": ("report", "Show where the money goes, whether folding hurts, and what to do about it."),
+        "status": ("status", "Print one line about a session, for an agent's status bar."),
+    },
+    "Steer folding": {
+        "review": ("review", "List, preview, approve, reject and undo revisions."),
+        "policy": ("policy", "Show and change when sessions are folded, and who decides."),
+        "simulate": ("simulate", "Replay sessions under a policy, for the bill and what steps would have lacked."),
+    },
+    "Connect providers and programs": {
+        "upstream": ("upstream", "Add and test providers, and set the summary model."),
+        "url": ("access", "Print the base URL to give a provider's client."),
+        "token": ("access", "Make and revoke tokens."),
+    },
+    "Look after the archive": {
+        "export": ("export", "Print a session's whole archive, for `foldctl import` to read back."),
+        "verify": ("export", "Rebuild sessions from the store and check that they are whole."),
+        "backup": ("backup", "Write everything to one file, while the server runs."),
+        "restore": ("backup", "Replace everything with a backup's contents, on SQLite or PostgreSQL."),
+        "delete": ("deletion", "Delete a session for good."),
+        "purge": ("deletion", "Remove a secret from the archive and keep it out."),
+        "vacuum": ("deletion", "Write the database anew, which gives back the room of deleted sessions."),
+    },
+    "Run a server": {
+        "serve": ("serve", "Start the dashboard, the gateway and the worker."),
+        "stop": ("serve", "Stop the server on this data folder, once its streams have ended."),
+        "worker": ("workers", "Run a Celery worker on the Redis at REDIS_URL."),
+        "scheduler": ("workers", "Have the workers sweep for lost jobs and apply retention."),
+        "user": ("access", "Add, change and remove the people who may sign in."),
+        "accept-key": ("backup", "Go on under a new secret key, when the old one is lost or has leaked."),
+    },
+    "": {
+        "route": ("run", "Print the gateway URL that stands for an endpoint."),
+        "service": ("serve", "Keep a server running, with the settings that `foldctl enable` recorded."),
+    },
 }
+COMMANDS = {name: entry for commands in TASKS.values() for name, entry in commands.items()}
+# These change the environment that the settings are read from, or must work when the settings are wrong.
+START_DJANGO_THEMSELVES = ("doctor", "enable", "run", "serve", "workers")
 MOST_COMPLETIONS = 50
 SCREENFUL = 20
 LARGEST_COUNT = 1_000_000
@@ -38,12 +85,10 @@ def complete_session(context: typer.Context, incomplete: str) -> list[tuple[str,
     """A key press neither migrates the store nor prints an error."""
     from django.db import DatabaseError
 
+    from sessions.services.accounts import callers
+    from sessions.services.reports.activity import listings
+
     try:
-        boot.set_up_django()
-
-        from sessions.services.accounts import callers
-        from sessions.services.reports.activity import listings
-
         found = listings.completions(callers.local_user(context.params.get("user")), incomplete, MOST_COMPLETIONS)
     except (DatabaseError, Refused):
         return []
@@ -69,11 +114,10 @@ Everything = Annotated[bool, typer.Option("--all", help=f"In a terminal, do not 
 
 
 def open_as(name: str | None) -> "User":
-    """Open the store. Import models and services only after this."""
-    boot.open_store()
-
+    """Open the store, and return the user that the command acts for."""
     from sessions.services.accounts import callers
 
+    boot.open_store()
     return callers.local_user(name)
 
 
@@ -92,11 +136,7 @@ def find_session(user: "User", name: str | None, level: "Level" = "own") -> "Ses
     if name is not None:
         return permissions.session_for(user, listings.named(permissions.sessions_for(user), name).pk, level)
     own = permissions.sessions_for(user, "own")
-    return own.filter(project=current_project(user)).latest("active_at", "pk")
-
-
-def current_project(user: "User") -> str:
-    return find_project(user, ".", "own")
+    return own.filter(project=find_project(user, ".", "own")).latest("active_at", "pk")
 
 
 def find_project(user: "User", folder: str, level: "Level" = "view") -> str:
@@ -117,9 +157,8 @@ def _project_folders(name: str) -> list[str]:
         raise Refused(f"The current folder cannot be read: {error.strerror}.") from None
     if not real.is_dir():
         return [str(real)]
-    typed = Path(
-        os.path.normpath(Path(os.environ.get("PWD", ""), name))
-    )  # an agent may have recorded the way through a link
+    # An agent may have recorded the way through a link.
+    typed = Path(os.path.normpath(Path(os.environ.get("PWD", ""), name)))
     folders = []
     for start in (real, typed) if typed.resolve() == real else (real,):
         for folder in (start, *start.parents):
@@ -131,13 +170,31 @@ def _project_folders(name: str) -> list[str]:
     return folders
 
 
+def load(name: str) -> Any:
+    """The command of this name, with its module imported."""
+    module, summary = COMMANDS[name]
+    if module not in START_DJANGO_THEMSELVES:
+        boot.set_up_django()
+    command = get_group(import_module(f"{__name__}.{module}").app).commands[name]
+    command.help = f"{summary}\n\n{command.help or ''}"
+    return command
+
+
 class CommandsByTask(TyperGroup):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        tasks = {name: task for task, names in TASKS.items() for name in names if name in self.commands}
-        for name, task in tasks.items():
-            self.commands[name].rich_help_panel = task  # type: ignore[attr-defined]
-        self.commands = {name: self.commands[name] for name in (*tasks, *self.commands)}
+        for task, commands in TASKS.items():
+            for name, (_, summary) in commands.items():
+                self.add_command(TyperCommand(name, help=summary, hidden=not task, rich_help_panel=task))
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        try:
+            if args[0] in COMMANDS:
+                self.commands[args[0]] = load(args[0])
+        except Refused:
+            if not ctx.resilient_parsing:  # completion prints no error
+                raise
+        return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: Any) -> Any:
         try:
@@ -162,16 +219,13 @@ def _options(
 
 
 def application() -> typer.Typer:
-    app = typer.Typer(
+    return typer.Typer(
         cls=CommandsByTask,
         help="Keep long AI-agent sessions small, and lose nothing.",
         callback=_options,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
     )
-    for module in pkgutil.iter_modules(__path__):
-        app.add_typer(import_module(f"{__name__}.{module.name}").app)
-    return app
 
 
 def main() -> None:

@@ -2,16 +2,18 @@ import os
 import sys
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from filelock import Timeout
 
-from foldctl import boot, home, terminal
+from foldctl import boot, home, scratch, terminal
+from foldctl.always_on import records
 from sessions.errors import Refused
-
-if TYPE_CHECKING:
-    from sessions.services.transfer.backups import Header
+from sessions.models import Session
+from sessions.services.accounts import installation
+from sessions.services.transfer import backups, restrictions
+from sessions.services.transfer.backups import Header
 
 app = typer.Typer()
 Yes = Annotated[bool, typer.Option("--yes", help="Replace what is there.")]
@@ -21,14 +23,10 @@ Yes = Annotated[bool, typer.Option("--yes", help="Replace what is there.")]
 def backup(
     file: Annotated[Path, typer.Argument(dir_okay=False, allow_dash=True, help="A new file, or - for stdout.")],
 ) -> None:
-    """Write everything to one file, while the server runs."""
     os.umask(0o077)
     if file.exists():
         raise Refused(f"{file} exists. Choose a new name.")
     boot.open_store()
-
-    from sessions.services.transfer import backups
-
     key = None if os.environ.get("FOLDCTL_SECRET_KEY") else home.secret_key()
     if str(file) == "-":
         count = backups.write(sys.stdout.buffer, key)
@@ -51,17 +49,11 @@ def backup(
 def restore(
     file: Annotated[typer.FileBinaryRead, typer.Argument(help="A backup, or - for stdin.")], yes: Yes = False
 ) -> None:
-    """Replace everything with a backup's contents, on SQLite or PostgreSQL. An earlier version's is upgraded.
+    """A backup from an earlier version is upgraded.
 
     Later revocations, password changes, disabled users, ended shares and purges are kept.
     """
     os.umask(0o077)
-    boot.set_up_django()
-
-    from foldctl import scratch
-    from sessions.models import Session
-    from sessions.services.accounts import installation
-    from sessions.services.transfer import backups, restrictions
 
     header, frames = backups.read(file)
     is_damaged = backups.is_database_damaged()
@@ -95,8 +87,6 @@ def restore(
 
 
 def _refuse_to_replace(is_damaged: bool) -> None:
-    from sessions.models import Session
-
     if is_damaged:
         raise Refused("The database is damaged. Add --yes to set it aside, and restore into a new one.")
     if count := Session.objects.count():
@@ -105,7 +95,7 @@ def _refuse_to_replace(is_damaged: bool) -> None:
         )
 
 
-def _key_from(header: "Header") -> str:
+def _key_from(header: Header) -> str:
     if not header.key or os.environ.get("FOLDCTL_SECRET_KEY"):
         raise Refused(
             "The backup was made with another secret key. Set FOLDCTL_SECRET_KEY to that one: on a one-machine install,"
@@ -124,12 +114,10 @@ def _without_server(reason: str) -> AbstractContextManager[object]:
 
 @app.command()
 def accept_key(yes: Yes = False) -> None:
-    """Go on under a new secret key, when the old one is lost or has leaked. Restart every process afterwards."""
+    """Restart every process afterwards."""
     if not yes:
         raise Refused("This revokes every token, and forgets which texts were deleted or purged. Add --yes to do that.")
     boot.open_store(check_key=False)
-
-    from sessions.services.accounts import installation
 
     if not installation.accept_key():
         typer.echo("The key has not changed.")
@@ -139,8 +127,6 @@ def accept_key(yes: Yes = False) -> None:
 
 
 def _remind_of_agents() -> None:
-    from foldctl.always_on import records
-
     with suppress(Refused):  # a damaged record is for `enable` and `doctor` to report
         if records.service_here():
             typer.echo("Run `foldctl enable`, since your agents' settings may hold a token that is gone.", err=True)

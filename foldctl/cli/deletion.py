@@ -1,15 +1,15 @@
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from foldctl import boot
-from foldctl.cli import SessionName, UserName, find_session
+from foldctl.cli import SessionName, UserName, find_session, open_as
 from sessions.errors import Refused
-
-if TYPE_CHECKING:
-    from sessions.services.retention.purges import Preview
+from sessions.services.archive import disk
+from sessions.services.retention import deletion, purges
+from sessions.services.retention.purges import Preview
 
 app = typer.Typer()
 
@@ -20,13 +20,7 @@ def delete(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
     user: UserName = None,
 ) -> None:
-    """Delete a session for good."""
-    boot.open_store()
-
-    from sessions.services.accounts import callers
-    from sessions.services.retention import deletion
-
-    owner = callers.local_user(user)
+    owner = open_as(user)
     found = find_session(owner, session)
     if yes or typer.confirm(f"Delete session {found.pk}, {found.title!r}, for good?", abort=True):
         deletion.delete(found, owner)
@@ -37,13 +31,8 @@ def purge(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would change.")] = False,
     user: UserName = None,
 ) -> None:
-    """Remove a secret from the archive and keep it out. It is read from a prompt or from standard input."""
-    boot.open_store()
-
-    from sessions.services.accounts import callers
-    from sessions.services.retention import purges
-
-    owner = callers.local_user(user)
+    """It is read from a prompt or from standard input."""
+    owner = open_as(user)
     secret = typer.prompt("The secret", hide_input=True) if sys.stdin.isatty() else sys.stdin.read()
     typer.echo("\n".join(_described(purges.preview(owner, secret))), err=not dry_run)
     if dry_run:
@@ -58,18 +47,15 @@ def purge(
 
 @app.command()
 def vacuum() -> None:
-    """Write the database anew, which gives back the room of deleted sessions. Requests go on unrecorded meanwhile."""
+    """Requests go on unrecorded meanwhile."""
     boot.open_store()
-
-    from sessions.services.archive import disk
-
     before = disk.disk().database
     if not disk.rebuild():
         raise Refused("A backup or a download is reading the database. Try again when it has ended.")
     typer.echo(f"The database took {before / 2**20:,.1f} MB and now takes {disk.disk().database / 2**20:,.1f} MB.")
 
 
-def _described(preview: "Preview") -> Iterator[str]:
+def _described(preview: Preview) -> Iterator[str]:
     for change in preview.changes:
         counts = {
             "title": int(change.title_changes),

@@ -1,20 +1,15 @@
 import typer
 from rich.progress import track
 
-from foldctl import boot, home
-from foldctl.cli import UserName
+from foldctl import home
+from foldctl.cli import UserName, open_as
+from sessions.services import demo
 
 app = typer.Typer()
 
 
-@app.command()
-def demo(user: UserName = None) -> None:
-    """Add sample sessions, with folds, releases and a proposal to approve."""
-    boot.open_store()
-
-    from sessions.services import demo
-    from sessions.services.accounts import callers
-
-    playing = demo.play(callers.local_user(user).pk)
+@app.command("demo")
+def add_demo(user: UserName = None) -> None:
+    playing = demo.play(open_as(user).pk)
     made = list(track(playing, "Playing sessions", total=len(demo.PROJECTS), transient=True))
     typer.echo(f"Added {len(made)} demo sessions. With `foldctl serve` running, they are at {home.address()}")

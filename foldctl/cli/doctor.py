@@ -24,7 +24,7 @@ def doctor(
     yes: Annotated[bool, typer.Option("--yes", help="For --live: do not ask before spending.")] = False,
     user: UserName = None,
 ) -> None:
-    """Check the set-up and say how to fix what is wrong. Exits 1 if a check fails."""
+    """Exits 1 if a check fails."""
     from foldctl import checks
 
     if live and offline:

@@ -34,9 +34,7 @@ def enable(
     dry_run: DryRun = False,
     user: UserName = None,
 ) -> None:
-    """Keep foldctl on, for your agents' plain commands and their editors.
-
-    It installs a login service and points each agent's own settings at the gateway. It shows the change and asks
+    """It installs a login service and points each agent's own settings at the gateway. It shows the change and asks
     first, and is safe to repeat.
     """
     from foldctl.always_on import previews, proposals
@@ -74,7 +72,7 @@ def disable(
     yes: Yes = False,
     dry_run: DryRun = False,
 ) -> None:
-    """Undo what `enable` did. The archive stays.
+    """The archive stays.
 
     It first names the sessions that no longer fit without foldctl. The login service goes with the last agent.
     """

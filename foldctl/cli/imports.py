@@ -2,17 +2,18 @@ import gc
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+from rich.console import Console
+from rich.progress import DownloadColumn, Progress
 
-from foldctl import boot, tally_process, terminal
-from foldctl.cli import UserName
+from foldctl import tally_process, terminal
+from foldctl.cli import UserName, open_as
 from sessions.errors import Refused
-
-if TYPE_CHECKING:
-    from sessions.models import FollowedFolder
-    from sessions.services.transfer.imports import File, Report
+from sessions.models import FollowedFolder
+from sessions.services.transfer import followed_folders, import_jobs, imports
+from sessions.services.transfer.imports import File, Report
 
 app = typer.Typer()
 DAMAGE_SHOWN = 20
@@ -29,13 +30,8 @@ def import_logs(
     watch: Annotated[bool, typer.Option("--watch", help="Keep importing what running agents add.")] = False,
     user: UserName = None,
 ) -> None:
-    """Import agents' logs. Importing again adds only what is new."""
-    boot.open_store()
-
-    from sessions.services.accounts import callers
-    from sessions.services.transfer import followed_folders, imports
-
-    owner = callers.local_user(user)
+    """Importing again adds only what is new."""
+    owner = open_as(user)
     report = imports.Report()
     files = imports.find(paths or _usual(), report)
     if not files and not report.failed and not watch:
@@ -62,13 +58,7 @@ def follow(
     listing: Annotated[bool, typer.Option("--list", help="Only show the folders that are followed.")] = False,
     user: UserName = None,
 ) -> None:
-    """Import folders of logs, and have the server import their new and grown logs from now on."""
-    boot.open_store()
-
-    from sessions.services.accounts import callers
-    from sessions.services.transfer import followed_folders, imports
-
-    owner = callers.local_user(user)
+    owner = open_as(user)
     if listing:
         _list(list(followed_folders.followed(owner)))
         return
@@ -89,17 +79,12 @@ def unfollow(
     folders: Annotated[list[Path] | None, typer.Argument(help="By default all.", show_default=False)] = None,
     user: UserName = None,
 ) -> None:
-    """Stop following folders of logs. What was imported stays."""
-    boot.open_store()
-
-    from sessions.services.accounts import callers
-    from sessions.services.transfer import followed_folders
-
-    stopped = followed_folders.unfollow(callers.local_user(user), folders or ())
+    """What was imported stays."""
+    stopped = followed_folders.unfollow(open_as(user), folders or ())
     terminal.echo(f"No longer following {', '.join(stopped)}." if stopped else NONE_FOLLOWED)
 
 
-def _list(folders: "list[FollowedFolder]") -> None:
+def _list(folders: list[FollowedFolder]) -> None:
     if not folders:
         terminal.echo(NONE_FOLLOWED)
         return
@@ -111,25 +96,16 @@ def _list(folders: "list[FollowedFolder]") -> None:
 
 
 def _usual() -> list[Path]:
-    from sessions.services.transfer import import_jobs
-
     return [path for _, path in import_jobs.usual_folders() if path.is_dir()]
 
 
 def _no_logs(paths: list[Path] | None) -> Refused:
-    from sessions.services.transfer import import_jobs
-
     places = paths or [path for _, path in import_jobs.usual_folders()]
     hint = "" if paths else " Name a file or a folder; for opencode, save one with its `export` command."
     return Refused(f"There are no logs in {', '.join(map(str, places))}.{hint}")
 
 
-def _run(owner_id: int, files: "list[File]", report: "Report") -> None:
-    from rich.console import Console
-    from rich.progress import DownloadColumn, Progress
-
-    from sessions.services.transfer import imports
-
+def _run(owner_id: int, files: list[File], report: Report) -> None:
     gc.freeze()
     gc.set_threshold(50_000)  # a log is millions of objects without cycles, which each collection would walk
     files = imports.report_unchanged(owner_id, files, report)
@@ -146,7 +122,7 @@ def _run(owner_id: int, files: "list[File]", report: "Report") -> None:
     imports.tally(report.sessions)
 
 
-def _show(report: "Report", as_json: bool, sums: bool = True) -> None:
+def _show(report: Report, as_json: bool, sums: bool = True) -> None:
     for each in report.sessions.values():
         news = f"+{each.added_messages:,} messages" if each.added_messages or each.added_calls else "nothing new"
         size = f"{each.model_calls:>6,} calls {each.tokens:>11,} tokens"

@@ -1,16 +1,18 @@
-from typing import TYPE_CHECKING, Annotated
+from difflib import get_close_matches
+from typing import Annotated
 
 import typer
 
-from foldctl import boot, terminal
-from foldctl.cli import AsJson, UserName, complete_session, find_session
+from foldctl import terminal
+from foldctl.cli import AsJson, UserName, complete_session, find_session, open_as
+from sessions.engine.conditions.policy import SETTINGS
 from sessions.errors import Refused
-
-if TYPE_CHECKING:
-    from sessions.services.reports.editor.policy_editor import Scope
+from sessions.services.reports.editor import policy_editor
+from sessions.services.reports.editor.policy_editor import Scope
+from sessions.views.forms.policy import LayerForm, written
 
 app = typer.Typer()
-group = typer.Typer(help="Show and change when sessions are folded, and who decides.", no_args_is_help=True)
+group = typer.Typer(no_args_is_help=True)
 app.add_typer(group, name="policy")
 
 ModelPattern = Annotated[str, typer.Option("--model", help="The layer for the models that match, such as 'gpt-*'.")]
@@ -19,16 +21,10 @@ SessionLayer = Annotated[
 ]
 
 
-def _setting_names() -> list[str]:
-    from sessions.engine.conditions.policy import SETTINGS
-
-    return list(SETTINGS)
-
-
 @group.command("get")
 def get_policy(
     name: Annotated[
-        str | None, typer.Argument(help="Print this setting's value alone.", autocompletion=_setting_names)
+        str | None, typer.Argument(help="Print this setting's value alone.", autocompletion=lambda: SETTINGS)
     ] = None,
     model: ModelPattern = "",
     session: SessionLayer = None,
@@ -37,11 +33,6 @@ def get_policy(
     user: UserName = None,
 ) -> None:
     """Show the policy in force, and where each value comes from."""
-    boot.open_store()
-
-    from sessions.services.reports.editor import policy_editor
-    from sessions.views.forms.policy import written
-
     scope = _scope(user, model, session)
     if name is None:
         _print(scope, as_json, everything)
@@ -61,7 +52,7 @@ def set_policy(
         typer.Argument(
             metavar="NAME=VALUE...",
             help="Such as mode=review. NAME= takes a setting out of the layer.",
-            autocompletion=lambda: [f"{name}=" for name in _setting_names()],
+            autocompletion=lambda: [f"{name}=" for name in SETTINGS],
         ),
     ],
     model: ModelPattern = "",
@@ -71,10 +62,6 @@ def set_policy(
 ) -> None:
     """Change some settings and leave the others. It takes effect with the next request."""
     typed = _typed(assignments)
-    boot.open_store()
-
-    from sessions.services.reports.editor import policy_editor
-    from sessions.views.forms.policy import LayerForm
 
     scope = _scope(user, model, session)
     form = LayerForm(typed, {})
@@ -85,13 +72,10 @@ def set_policy(
     _print(scope, as_json)
 
 
-def _scope(user: str | None, model: str, session: str | None) -> "Scope":
-    from sessions.services.accounts import callers
-    from sessions.services.reports.editor import policy_editor
-
+def _scope(user: str | None, model: str, session: str | None) -> Scope:
     if model and not model.strip():
         raise Refused("--model is blank. Give a pattern, or leave it out for your own layer.")
-    owner = callers.local_user(user)
+    owner = open_as(user)
     return policy_editor.scope(owner, model, None if session is None else find_session(owner, session).pk)
 
 
@@ -108,19 +92,14 @@ def _typed(assignments: list[str]) -> dict[str, str]:
 
 
 def _known(name: str) -> str:
-    from difflib import get_close_matches
-
-    if name in (names := _setting_names()):
+    if name in SETTINGS:
         return name
-    close = get_close_matches(name[:100], names, 1)
+    close = get_close_matches(name[:100], SETTINGS, 1)
     fix = f"Did you mean {close[0]}?" if close else "`foldctl policy get --all` lists them."
     raise Refused("There is no setting {name!r}. {fix}", name=name[:100], fix=fix)
 
 
-def _print(scope: "Scope", as_json: bool, everything: bool = False) -> None:
-    from sessions.services.reports.editor import policy_editor
-    from sessions.views.forms.policy import written
-
+def _print(scope: Scope, as_json: bool, everything: bool = False) -> None:
     described = policy_editor.described(scope)
     if as_json:
         terminal.echo_json(described)

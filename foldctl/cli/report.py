@@ -2,18 +2,23 @@ import shutil
 import textwrap
 from collections.abc import Sequence
 from datetime import UTC, datetime, tzinfo
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
+import tzlocal
 
-from foldctl import boot, home, terminal
-from foldctl.cli import AsJson, ProjectFolder, SessionOrAll, UserName, find_project, find_session
+from foldctl import home, terminal
+from foldctl.cli import AsJson, ProjectFolder, SessionOrAll, UserName, find_project, find_session, open_as
+from sessions.agents.clients import TITLES
+from sessions.engine.history.messages import clean
 from sessions.errors import Refused
-
-if TYPE_CHECKING:
-    from sessions.services.reports.costs.bills import Part, Report, Share
-    from sessions.services.reports.costs.findings import Finding
-    from sessions.services.reports.costs.harms import Harm
+from sessions.services.reports.costs import bills, cost_tables
+from sessions.services.reports.costs.advice import agent_title
+from sessions.services.reports.costs.bills import Part, Report, Share, amount
+from sessions.services.reports.costs.cost_scopes import Period, Scope
+from sessions.services.reports.costs.findings import Finding
+from sessions.services.reports.costs.harms import Harm
+from sessions.views import formats
 
 app = typer.Typer()
 SHOWN = 7
@@ -52,19 +57,11 @@ def report(
     as_csv: Annotated[bool, typer.Option("--csv", help="A row for each day, session, model and part.")] = False,
     user: UserName = None,
 ) -> None:
-    """Show where the money goes, whether folding hurts, and what to do about it."""
     if as_json and as_csv:
         raise Refused("Give --json or --csv, not both.")
-    zone = _local_zone()  # before Django puts the process on UTC
-    boot.open_store()
+    zone = _local_zone()
 
-    from sessions.agents.clients import TITLES
-    from sessions.engine.history.messages import clean
-    from sessions.services.accounts import callers
-    from sessions.services.reports.costs import bills, cost_tables
-    from sessions.services.reports.costs.cost_scopes import Period, Scope
-
-    owner = callers.local_user(user)
+    owner = open_as(user)
     keys = {title.casefold(): key for key, title in TITLES.items()}
     scope = Scope(
         Period.of(zone, days, since.date() if since else None, until.date() if until else None),
@@ -90,17 +87,14 @@ def report(
 
 
 def _local_zone() -> tzinfo:
-    import tzlocal
-
+    terminal.use_local_time()
     try:
         return tzlocal.get_localzone()
     except (LookupError, ValueError, OSError):  # a TZ such as CET-1 has no name
         return datetime.now(UTC).astimezone().tzinfo or UTC
 
 
-def print_report(found: "Report", zone: tzinfo) -> None:
-    from sessions.services.reports.costs.advice import agent_title
-
+def print_report(found: Report, zone: tzinfo) -> None:
     _print_bill(found)
     for finding in found.findings:
         _print_finding(finding, found, zone)
@@ -122,26 +116,26 @@ def print_report(found: "Report", zone: tzinfo) -> None:
     terminal.echo("\nThe split by cause is an estimate. `foldctl report --csv` has every row.")
 
 
-def _print_bill(found: "Report") -> None:
+def _print_bill(found: Report) -> None:
     total = found.total
     bill = _amount(found, total.dollars, total.tokens)
     if found.unit == "dollars":
         bill += " at list prices"
     elif total.dollars:
-        bill += f", or {_money(total.dollars)} at API prices"
+        bill += f", or {formats.money(total.dollars)} at API prices"
     calls = f"{_counted(total.calls, 'call')} in {_counted(found.sessions, 'session')}"
     terminal.line(f"{bill}: {calls}, {found.by_day[0].name} to {found.by_day[-1].name}", bold=True)
     if found.demo:
         _paragraph("These are the demo's sessions, and their figures are invented.")
     if found.subscription_dollars:
-        _paragraph(f"Subscriptions paid for {_money(found.subscription_dollars)} of that, in quota.")
+        _paragraph(f"Subscriptions paid for {formats.money(found.subscription_dollars)} of that, in quota.")
     if total.unpriced:
         _paragraph(f"No price is known for {_counted(total.unpriced, 'call')}, so only the tokens count.")
     if total.estimated:
         _paragraph(f"The tokens of {_counted(total.estimated, 'call')} are estimated, since no usage was reported.")
 
 
-def _print_finding(finding: "Finding", found: "Report", zone: tzinfo) -> None:
+def _print_finding(finding: Finding, found: Report, zone: tzinfo) -> None:
     terminal.echo()
     terminal.line(f"{_amount(found, finding.dollars, finding.billed_tokens)}  {finding.title}", bold=True)
     for line in (finding.facts, *finding.advice.splitlines()):
@@ -151,7 +145,7 @@ def _print_finding(finding: "Finding", found: "Report", zone: tzinfo) -> None:
         terminal.echo(f"{INDENT}  {home.address()}{step.path}")
 
 
-def _print_harm(harm: "Harm", found: "Report") -> None:
+def _print_harm(harm: Harm, found: Report) -> None:
     among = f"{_counted(harm.revisions, 'revision')} in {_counted(harm.sessions, 'session')}"
     terminal.echo()
     terminal.line(f"Is folding hurting? {VERDICTS[harm.verdict]}, after {among}", bold=True)
@@ -171,19 +165,17 @@ def _print_harm(harm: "Harm", found: "Report") -> None:
         _paragraph(f"The server has yet to measure {_counted(harm.unmeasured, 'more session')}.", INDENT)
 
 
-def _cause_rows(cause: "Part") -> list[tuple[str, "Part"]]:
+def _cause_rows(cause: Part) -> list[tuple[str, Part]]:
     return [(cause.label, cause), *((f"· {part.label}", part) for part in cause.parts[:SHOWN_PARTS])]
 
 
-def _print_table(heading: str, rows: "Sequence[tuple[str, Part | Share]]", found: "Report", more: int = 0) -> None:
-    from sessions.services.reports.costs.bills import amount
-
-    def cells(name: str, each: "Part | Share") -> tuple[str, ...]:
+def _print_table(heading: str, rows: Sequence[tuple[str, Part | Share]], found: Report, more: int = 0) -> None:
+    def cells(name: str, each: Part | Share) -> tuple[str, ...]:
         share = amount(each, found.unit) / (amount(found.total, found.unit) or 1)
         shown = name if len(name) <= LONGEST_NAME else f"{name[:2]}…{name[3 - LONGEST_NAME :]}"
         return (
             shown,
-            _money(each.dollars) if each.dollars else "",
+            formats.money(each.dollars) if each.dollars else "",
             f"{share:.0%}" if share else "",
             f"{each.tokens:,}" if each.tokens else "",
         )
@@ -200,14 +192,8 @@ def _paragraph(text: str, indent: str = "") -> None:
     terminal.echo(textwrap.fill(text, width, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False))
 
 
-def _amount(found: "Report", dollars: float, tokens: int) -> str:
-    return _money(dollars) if dollars and found.unit == "dollars" else f"{tokens:,} tokens"
-
-
-def _money(dollars: float) -> str:
-    from sessions.views import formats
-
-    return formats.money(dollars)
+def _amount(found: Report, dollars: float, tokens: int) -> str:
+    return formats.money(dollars) if dollars and found.unit == "dollars" else f"{tokens:,} tokens"
 
 
 def _counted(count: int, noun: str) -> str:

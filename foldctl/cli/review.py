@@ -1,22 +1,23 @@
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+from django.contrib.auth.models import User
 
 from foldctl import terminal
 from foldctl.cli import AsJson, SessionName, UserName, find_session, open_as
+from sessions.engine.conditions.economics import Figures
 from sessions.errors import NotFound, Refused
-
-if TYPE_CHECKING:
-    from django.contrib.auth.models import User
-
-    from sessions.engine.conditions.economics import Figures
-    from sessions.models import Revision
-    from sessions.services.accounts.permissions import Level
-    from sessions.services.reports.proposals.layouts import Layout
+from sessions.models import Revision
+from sessions.services.accounts import permissions
+from sessions.services.accounts.permissions import Level
+from sessions.services.reports.proposals import layouts
+from sessions.services.reports.proposals.layouts import Layout
+from sessions.services.revisions import reviews
+from sessions.views.labels import FATES, SUBJECTS
 
 app = typer.Typer()
-review = typer.Typer(help="List, preview, approve, reject and undo revisions.")
+review = typer.Typer()
 app.add_typer(review, name="review")
 
 ID_HELP = "SESSION.NUMBER, such as 12.3, as `foldctl review` lists it."
@@ -24,14 +25,6 @@ RevisionId = Annotated[str, typer.Argument(metavar="ID", help=ID_HELP)]
 Every = Annotated[bool, typer.Option("--all", help="The latest revisions in any state, not only those that wait.")]
 LISTED = 50
 RANKED = 5
-FATES = {
-    "dropped": "left out",
-    "summarized": "only in the summary",
-    "shortened": "shortened",
-    "quoted": "quoted in full",
-    "kept": "kept",
-}
-SUBJECTS = {"user": "Your words", "plan": "Plans", "answer": "The agent's answers"}
 
 
 @review.callback(invoke_without_command=True)
@@ -46,9 +39,6 @@ def default(context: typer.Context, every: Every = False, as_json: AsJson = Fals
 def list_revisions(every: Every = False, as_json: AsJson = False, user: UserName = None) -> None:
     """List the proposals that wait for you, at today's figures."""
     person = open_as(user)
-
-    from sessions.services.reports.proposals import layouts
-
     found = layouts.listed(person, None, "")[:LISTED] if every else layouts.waiting(person)
     if as_json:
         for revision in found:
@@ -71,9 +61,7 @@ def preview(
 ) -> None:
     """Show what a revision removes, and what that costs."""
     person = open_as(user)
-
     from sessions.api.revisions import Preview, previewed
-    from sessions.services.reports.proposals import layouts
 
     revision = layouts.waiting(person).first() if name is None else _revision(person, name, "view")
     if revision is None:
@@ -90,25 +78,19 @@ def preview(
 def approve(name: RevisionId, as_json: AsJson = False, user: UserName = None) -> None:
     """Approve a revision. It applies with the agent's next request."""
     person = open_as(user)
-
-    from sessions.services.revisions import reviews
-
     revision = _revision(person, name, "approve")
     if cancelled := reviews.approve(revision, person):
         terminal.echo(f"{_id(cancelled)} had been approved, and now will not apply.", err=True)
-    applied = revision.state == "applied"
-    _report(
-        person, name, as_json, "has already applied." if applied else "is approved, and applies with the next request."
-    )
+    if revision.state == "applied":
+        _report(person, name, as_json, "has already applied.")
+    else:
+        _report(person, name, as_json, "is approved, and applies with the next request.")
 
 
 @review.command()
 def reject(name: RevisionId, as_json: AsJson = False, user: UserName = None) -> None:
     """Skip a revision. The planner asks again once history has grown."""
     person = open_as(user)
-
-    from sessions.services.revisions import reviews
-
     reviews.reject(_revision(person, name, "approve"), person)
     _report(person, name, as_json, "is rejected. Nothing was removed.")
 
@@ -117,9 +99,6 @@ def reject(name: RevisionId, as_json: AsJson = False, user: UserName = None) -> 
 def undo(name: RevisionId, as_json: AsJson = False, user: UserName = None) -> None:
     """Undo a session's newest revision, and pause the session."""
     person = open_as(user)
-
-    from sessions.services.revisions import reviews
-
     reviews.undo(_revision(person, name, "approve"), person)
     _report(person, name, as_json, "is undone.")
 
@@ -136,18 +115,14 @@ def resume(session: SessionName, as_json: AsJson = False, user: UserName = None)
     _set_paused(open_as(user), session, False, as_json)
 
 
-def _revision(person: "User", name: str, level: "Level") -> "Revision":
-    from sessions.services.accounts import permissions
-
+def _revision(person: User, name: str, level: Level) -> Revision:
     session, _, number = name.rpartition(".")
     if not (session and number.isascii() and number.isdecimal() and len(number) < 10):
         raise Refused("{name!r} is not a revision's id. Give SESSION.NUMBER, as `foldctl review` lists it.", name=name)
     return permissions.revision_for(person, find_session(person, session, level).pk, int(number), level)
 
 
-def _set_paused(person: "User", name: str, paused: bool, as_json: bool) -> None:
-    from sessions.services.revisions import reviews
-
+def _set_paused(person: User, name: str, paused: bool, as_json: bool) -> None:
     session = find_session(person, name, "approve")
     reviews.pause(session.pk, person, paused)
     if as_json:
@@ -156,7 +131,7 @@ def _set_paused(person: "User", name: str, paused: bool, as_json: bool) -> None:
         terminal.echo(f"Session {session.pk} is {'paused' if paused else 'resumed'}.")
 
 
-def _report(person: "User", name: str, as_json: bool, outcome: str) -> None:
+def _report(person: User, name: str, as_json: bool, outcome: str) -> None:
     revision = _revision(person, name, "view")
     if as_json:
         _echo_revision(revision)
@@ -166,32 +141,28 @@ def _report(person: "User", name: str, as_json: bool, outcome: str) -> None:
         terminal.echo(f"The session is paused. To resume it: foldctl review resume {revision.session_id}")
 
 
-def _id(revision: "Revision") -> str:
+def _id(revision: Revision) -> str:
     return f"{revision.session_id}.{revision.number}"
 
 
-def _echo_revision(revision: "Revision") -> None:
+def _echo_revision(revision: Revision) -> None:
     from sessions.api.revisions import RevisionOut
 
     terminal.echo_json({"id": _id(revision)} | RevisionOut.model_validate(revision).model_dump(mode="json"))
 
 
-def _state(revision: "Revision") -> str:
+def _state(revision: Revision) -> str:
     return "dry run" if revision.is_preview else revision.state
 
 
-def _row(revision: "Revision") -> tuple[str, ...]:
-    from sessions.services.reports.proposals import layouts
-
+def _row(revision: Revision) -> tuple[str, ...]:
     figures = layouts.figures(revision)
     session = revision.session
     title = f"(paused) {session.title}" if session.paused else session.title
     return _id(revision), revision.kind, _state(revision), f"{figures.before:,}", f"{figures.after:,}", title
 
 
-def _described(revision: "Revision") -> Iterator[str]:
-    from sessions.services.reports.proposals import layouts
-
+def _described(revision: Revision) -> Iterator[str]:
     yield f"{_id(revision)}: {revision.kind}, {_state(revision)}, in {terminal.one_line(revision.session.title)!r}"
     if revision.state == "discarded":
         return
@@ -206,7 +177,7 @@ def _described(revision: "Revision") -> Iterator[str]:
         yield "\nThe session was imported, so this cannot be approved."
 
 
-def _priced(figures: "Figures") -> Iterator[str]:
+def _priced(figures: Figures) -> Iterator[str]:
     yield f"Prompt, estimated: {figures.before:,} -> {figures.after:,} tokens"
     cost = f" (${figures.rebuild_cost:.3f})" if figures.priced else ""
     payback = "never pays back" if figures.payback is None else f"requests to pay back: {figures.payback}"
@@ -214,12 +185,12 @@ def _priced(figures: "Figures") -> Iterator[str]:
     yield f"Thinking lost for good: {figures.thinking_lost:,} tokens"
 
 
-def _removed(layout: "Layout") -> Iterator[str]:
+def _removed(layout: Layout) -> Iterator[str]:
     for part in layout.dialogue:
-        counts = ", ".join(f"{count} {FATES[fate]}" for fate, count in part.counts.items())
+        counts = ", ".join(f"{count} {str(FATES[fate]).lower()}" for fate, count in part.counts.items())
         yield f"\n{SUBJECTS[part.subject]}: {counts}"
         lost = [remark for remark in part.remarks if not remark.whole]
-        yield from (f"  {remark.id} {FATES[remark.fate]}: {remark.glimpse}" for remark in lost[:RANKED])
+        yield from (f"  {remark.id} {str(FATES[remark.fate]).lower()}: {remark.glimpse}" for remark in lost[:RANKED])
     volume = layout.volume
     for title, sizes in (("kind", volume.by_kind), ("tool", volume.by_tool), ("file", volume.by_file)):
         if sizes:

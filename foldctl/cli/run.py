@@ -29,7 +29,6 @@ def run(
     args: Annotated[list[str] | None, typer.Argument(help="Passed to the agent.")] = None,
     user: UserName = None,
 ) -> None:
-    """Start an agent through the gateway, leaving its configuration files alone."""
     from foldctl import server
     from foldctl.launch import call_of, gateway_for, set_up
     from sessions.agents.base.launch import past_proxy
@@ -112,7 +111,7 @@ def _wait_for(command: list[str], env: dict[str, str]) -> int:
 def route(
     address: str, endpoint: str, folder: Annotated[str, typer.Option("--home")], agent: str = "", user: UserName = None
 ) -> None:
-    """Print the gateway URL that stands for an endpoint. The hook inside an agent asks this."""
+    """The hook inside an agent asks this."""
     from foldctl.always_on import records, service
 
     os.environ["FOLDCTL_HOME"] = folder

@@ -21,8 +21,9 @@ from foldctl.cli import (
     how_many,
     open_as,
 )
-from foldctl.cli.show import state_note
 from sessions.errors import Refused
+from sessions.services.accounts import permissions
+from sessions.services.reports.transcripts import search_results
 
 app = typer.Typer()
 State = Literal["available", "queued", "released", "folded", "summarized"]
@@ -41,14 +42,9 @@ def search(
     as_json: AsJson = False,
     user: UserName = None,
 ) -> None:
-    """Find text in every session, folded or not, newest first."""
     if not (text := " ".join(words).strip()):
         raise Refused("Give some text to search for.")
     owner = open_as(user)
-
-    from sessions.services.accounts import permissions
-    from sessions.services.reports.transcripts import search_results
-
     among = permissions.sessions_for(owner)
     if project is not None:
         among = search_results.in_project(among, find_project(owner, project))
@@ -90,6 +86,10 @@ def _print_hit(lead: str, snippet: str, text: str) -> None:
     line = terminal.fitted(lead + "…" * bool(skipped) + snippet[skipped:])
     marked = line[len(lead) :].replace(found[0], typer.style(found[0], bold=True, underline=True))
     typer.echo(line[: len(lead)] + marked)
+
+
+def state_note(state: str) -> str:
+    return {"available": "", "omitted": "left out by the client", "elsewhere": "on another branch"}.get(state, state)
 
 
 def _name(hit: dict[str, Any]) -> str:

@@ -23,7 +23,6 @@ def serve(
     ] = None,
     processes: Annotated[int, typer.Option(min=1, help="Web processes. More than one needs REDIS_URL.")] = 1,
 ) -> None:
-    """Start the dashboard, the gateway and the worker."""
     from filelock import Timeout
 
     from foldctl.always_on import environment, records
@@ -79,7 +78,6 @@ def serve(
 
 @app.command()
 def stop() -> None:
-    """Stop the server on this data folder, once its streams have ended."""
     from foldctl import server
     from foldctl.always_on import records
 
@@ -90,7 +88,7 @@ def stop() -> None:
 
 @app.command(hidden=True)
 def service(record: Path) -> None:
-    """Keep a server running, with the settings that `foldctl enable` recorded. The login service runs this."""
+    """The login service runs this."""
     from foldctl.always_on import supervisor
 
     supervisor.run(record)

@@ -1,18 +1,20 @@
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
+from django.urls import reverse
+from django.utils import timezone
 
 from foldctl import home, terminal
 from foldctl.cli import AsJson, Everything, Limit, ProjectFolder, UserName, find_project, how_many, open_as
-
-if TYPE_CHECKING:
-    from sessions.models import Session
-    from sessions.services.reports.activity.listings import Listed
+from sessions.engine.history.messages import clean
+from sessions.models import Session
+from sessions.services.reports.activity import listings
+from sessions.services.reports.activity.listings import Listed, Sort
+from sessions.views import formats, tags
 
 app = typer.Typer()
 HEADINGS = ("ID", "Active", "State", "Agent", "Project", "Prompt", "Cost", "Saved", "Title")
 NUMBERS = ("ID", "Active", "Prompt", "Cost", "Saved")
-Sort = Literal["active", "title", "project", "agent", "model", "size", "prompt", "cost", "saved"]
 
 
 @app.command("sessions")
@@ -32,12 +34,7 @@ def list_sessions(
     as_json: AsJson = False,
     user: UserName = None,
 ) -> None:
-    """List sessions, with the ids that other commands take."""
     owner = open_as(user)
-
-    from sessions.engine.history.messages import clean
-    from sessions.services.reports.activity import listings
-
     folder = "" if project is None else find_project(owner, project)
     wanted = listings.Filter(clean(" ".join(words or [])), folder, clean(agent), clean(model), source or "")
     found = listings.sessions(owner, wanted, sort, reverse)
@@ -55,7 +52,7 @@ def list_sessions(
         terminal.echo("There are no sessions yet. Try `foldctl import` or `foldctl run claude`.", err=True)
 
 
-def as_fields(row: "Listed") -> dict[str, Any]:
+def as_fields(row: Listed) -> dict[str, Any]:
     """The API's fields, and what the page adds to them."""
     from sessions.api.sessions import SessionOut
 
@@ -70,13 +67,11 @@ def as_fields(row: "Listed") -> dict[str, Any]:
     }
 
 
-def page_address(session: "Session") -> str:
-    from django.urls import reverse
-
+def page_address(session: Session) -> str:
     return home.address() + reverse("session", args=[session.pk])
 
 
-def state_of(row: "Listed") -> str:
+def state_of(row: Listed) -> str:
     if row.waiting and row.session.live:
         return "to review"
     if row.session.paused:
@@ -86,11 +81,7 @@ def state_of(row: "Listed") -> str:
     return "live" if row.session.live else "imported"
 
 
-def _cells(row: "Listed") -> tuple[object, ...]:
-    from django.utils import timezone
-
-    from sessions.views import formats, tags
-
+def _cells(row: Listed) -> tuple[object, ...]:
     session = row.session
     idle = (timezone.now() - session.active_at).total_seconds()
     return (
@@ -105,11 +96,9 @@ def _cells(row: "Listed") -> tuple[object, ...]:
     )
 
 
-def _cost_and_saving(session: "Session") -> tuple[str, str]:
+def _cost_and_saving(session: Session) -> tuple[str, str]:
     """A subscriber pays in tokens."""
-    from sessions.views import formats
-
     if session.subscription:
-        saved = session.baseline_sent - session.sent
+        saved = session.saved_tokens
         return f"{formats.tokens(session.sent)} tok", f"{formats.tokens(saved)} tok" if saved else formats.NONE
     return formats.money(session.cost or None), formats.money(session.saved or None)

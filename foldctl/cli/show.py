@@ -1,17 +1,19 @@
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from foldctl import boot, terminal
-from foldctl.cli import LARGEST_COUNT, AsJson, Everything, SessionOrLatest, UserName, find_session, how_many
+from foldctl import terminal
+from foldctl.cli import LARGEST_COUNT, AsJson, Everything, SessionOrLatest, UserName, find_session, how_many, open_as
+from foldctl.cli.search import state_note
 from foldctl.cli.sessions import as_fields, page_address, state_of
 from sessions.errors import Refused
-
-if TYPE_CHECKING:
-    from sessions.services.reports.activity.listings import Listed
-    from sessions.services.reports.transcripts.conversations import Entry
-    from sessions.services.reports.transcripts.outlines import Outline
+from sessions.services.reports.activity import listings
+from sessions.services.reports.activity.listings import Listed
+from sessions.services.reports.transcripts import conversations, outlines
+from sessions.services.reports.transcripts.conversations import Entry
+from sessions.services.reports.transcripts.outlines import Outline
+from sessions.views import formats, tags
 
 app = typer.Typer()
 HEADED = {"user": "User", "agent": "Agent"}
@@ -34,18 +36,12 @@ def show(
     as_json: AsJson = False,
     user: UserName = None,
 ) -> None:
-    """Print a session's figures and its conversation."""
     if item is not None and (last is not None or everything):
         raise Refused("--item prints one item. It does not go with --last or --all.")
     most = how_many(last, everything or as_json)
-    with terminal.local_time():
-        boot.open_store()
+    terminal.use_local_time()
 
-    from sessions.services.accounts import callers
-    from sessions.services.reports.activity import listings
-    from sessions.services.reports.transcripts import conversations, outlines
-
-    found = find_session(callers.local_user(user), session, "view")
+    found = find_session(open_as(user), session, "view")
     [row] = listings.described([found])
     outline = outlines.outline(found, branch)
     entries = conversations.latest(outline, most) if item is None else iter(conversations.named(outline, item))
@@ -61,9 +57,7 @@ def show(
     _print(entries, full or item is not None)
 
 
-def _facts(row: "Listed", outline: "Outline") -> Iterator[tuple[str, str]]:
-    from sessions.views import formats, tags
-
+def _facts(row: Listed, outline: Outline) -> Iterator[tuple[str, str]]:
     session = row.session
     tokens = formats.tokens
     yield "Session", _joined(str(session.pk), session.key, state_of(row))
@@ -74,7 +68,7 @@ def _facts(row: "Listed", outline: "Outline") -> Iterator[tuple[str, str]]:
     limit = f" of {tokens(session.limit)}" if session.limit and session.live else ""
     yield "Prompt", _joined(f"{tokens(session.prompt)}{limit} tokens", f"history {tokens(session.unfolded)}")
     if session.subscription:
-        fewer = session.baseline_sent - session.sent
+        fewer = session.saved_tokens
         yield "Sent", _joined(f"{tokens(session.sent)} tokens", f"est. saved {tokens(fewer)}" if fewer else "")
     cost = formats.money(session.cost or None) + " at API prices" * bool(session.subscription)
     saved = f"est. saved {formats.money(session.saved)}" if session.saved else ""
@@ -88,7 +82,7 @@ def _facts(row: "Listed", outline: "Outline") -> Iterator[tuple[str, str]]:
     yield "Page", page_address(session)
 
 
-def _print(entries: Iterable["Entry"], full: bool) -> None:
+def _print(entries: Iterable[Entry], full: bool) -> None:
     speaker = ""
     for entry in entries:
         is_speech = entry.kind == "text" and entry.speaker in HEADED
@@ -114,9 +108,7 @@ def _quote(text: str, indent: str) -> None:
     terminal.echo("\n".join(indent + QUOTE + line for line in lines))
 
 
-def _caption(entry: "Entry") -> str:
-    from sessions.views import formats
-
+def _caption(entry: Entry) -> str:
     name = {"text": entry.speaker, "call": entry.tool}.get(entry.kind, entry.kind)
     notes = [
         entry.topic,
@@ -126,10 +118,6 @@ def _caption(entry: "Entry") -> str:
     ]
     noted = ", ".join(filter(None, notes))
     return f"{entry.id} {name}".strip() + (f" ({noted})" if noted else "")
-
-
-def state_note(state: str) -> str:
-    return {"available": "", "omitted": "left out by the client", "elsewhere": "on another branch"}.get(state, state)
 
 
 def _joined(*facts: str) -> str:

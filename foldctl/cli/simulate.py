@@ -1,18 +1,21 @@
 import gc
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
+import msgspec
 import typer
+from more_itertools import padded
 
-from foldctl import boot
-from foldctl.cli import SessionOrAll, UserName, find_session
+from foldctl import terminal
+from foldctl.cli import SessionOrAll, UserName, find_session, open_as
+from sessions.engine.conditions.policy import PRESETS
+from sessions.engine.insights.simulation import Outcome
 from sessions.errors import Refused
-
-if TYPE_CHECKING:
-    from sessions.engine.insights.simulation import Outcome
-    from sessions.services.policy.policy_files import PolicyFile
-    from sessions.services.reports.costs.simulations import Report, Result
+from sessions.services.policy import policies
+from sessions.services.policy.policy_files import BadPolicy, PolicyFile, read_policy
+from sessions.services.reports.costs import simulations
+from sessions.services.reports.costs.simulations import Report, Result
 
 app = typer.Typer()
 CURRENT = "current"
@@ -29,17 +32,11 @@ def simulate(
     as_json: Annotated[bool, typer.Option("--json", help="One line for each session and policy.")] = False,
     user: UserName = None,
 ) -> None:
-    """Replay sessions under a policy: the bill, the prompt sizes, and the steps that would have lacked something."""
     files = {name: _read(name) for name in policy or [CURRENT]}
-    boot.open_store()
-
-    from sessions.services.accounts import callers
-    from sessions.services.policy import policies
-    from sessions.services.reports.costs import simulations
 
     gc.freeze()  # a replay makes many small objects, and each collection would walk all of Django
     gc.set_threshold(5_000)
-    owner = callers.local_user(user)
+    owner = open_as(user)
     sessions = list(owner.agent_sessions.order_by("pk")) if session is None else [find_session(owner, session)]
     if not sessions:
         raise Refused("There are no sessions yet. `foldctl import` reads your agents' logs.")
@@ -56,10 +53,7 @@ def simulate(
             _print_lacks(name, outcome)
 
 
-def _read(name: str) -> "PolicyFile | None":
-    from sessions.engine.conditions.policy import PRESETS
-    from sessions.services.policy.policy_files import BadPolicy, PolicyFile, read_policy
-
+def _read(name: str) -> PolicyFile | None:
     if name == CURRENT:
         return None
     if name in PRESETS:
@@ -75,9 +69,7 @@ def _read(name: str) -> "PolicyFile | None":
     return file
 
 
-def _figures(outcome: "Outcome") -> dict[str, Any]:
-    import msgspec
-
+def _figures(outcome: Outcome) -> dict[str, Any]:
     return {
         "steps": len(outcome.steps),
         "bill": round(outcome.bill, 6) if outcome.priced else None,
@@ -93,38 +85,30 @@ def _figures(outcome: "Outcome") -> dict[str, Any]:
     }
 
 
-def _print_table(report: "Report") -> None:
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
+def _print_table(report: Report) -> None:
     titles = ("Bill", "Saved", "Mean prompt", "Peak prompt", "Revisions", "Steps lacking", "Dialogue kept")
-    table = Table(
-        Column("Policy", overflow="fold"),
-        *(Column(title, justify="right") for title in titles),
-        box=None,
-        pad_edge=False,
-    )
+    rows = []
     baseline = report.total()
 
-    def row(name: str, result: "Result", *counts: int) -> None:
+    def row(name: str, result: Result, *counts: int) -> None:
         sizes = (result.sent // (report.steps or 1), result.peak_prompt, *counts)
         saved = f"{share:.0%}" if counts and (share := result.saved(baseline)) is not None else ""
         bill = f"${result.bill:,.2f}" if report.priced else "no prices"
         kept = "" if result.dialogue_share is None else f"{result.dialogue_share:.0%}"
-        table.add_row(Text(name), bill, saved, *(f"{n:,}" for n in sizes), kept)
+        cells = (name, bill, saved, *(f"{n:,}" for n in sizes), kept)
+        rows.append(list(padded(cells, "", 1 + len(titles))))
 
     row("no foldctl", baseline)
     for place, name in enumerate(report.labels):
         row(name, total := report.total(place), total.revisions, total.lacking)
-    Console(highlight=False).print(table)
+    terminal.table(("Policy", *titles), rows, right=titles)
     typer.echo(f"Estimates over {report.steps:,} steps, output included. The recorded replies do not react to a fold.")
     if report.priced and report.unpriced:
         left_out = f"{report.unpriced:,} of {len(report.sessions):,}"
         typer.echo(f"The bills leave out sessions whose model has no known price: {left_out}.")
 
 
-def _print_lacks(name: str, outcome: "Outcome") -> None:
+def _print_lacks(name: str, outcome: Outcome) -> None:
     if outcome.blind:
         typer.echo(f"\nUnder {name}, these steps used something that was no longer in the prompt:")
     for step in outcome.blind[:SHOWN]:

@@ -2,8 +2,9 @@ from typing import Annotated
 
 import typer
 
-from foldctl import boot, quick
-from foldctl.cli import UserName
+from foldctl import quick
+from foldctl.cli import UserName, open_as
+from sessions.services import database
 
 app = typer.Typer()
 
@@ -15,10 +16,4 @@ def status(
     ] = None,
     user: UserName = None,
 ) -> None:
-    """Print one line about a session, for an agent's status bar."""
-    boot.open_store()
-
-    from sessions.services import database
-    from sessions.services.accounts import callers
-
-    typer.echo(quick.status_line(database.fetch, callers.local_user(user).pk, session).encode())
+    typer.echo(quick.status_line(database.fetch, open_as(user).pk, session).encode())

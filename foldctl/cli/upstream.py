@@ -1,17 +1,17 @@
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
+from django.contrib.auth.models import User
 
 from foldctl import terminal
 from foldctl.cli import AsJson, UserName, open_as
 from sessions.errors import Refused
+from sessions.services.accounts import callers
+from sessions.services.upstreams import registry, summarizers, upstream_checks
 from sessions.services.upstreams.presets import PRESETS
 
-if TYPE_CHECKING:
-    from django.contrib.auth.models import User
-
 app = typer.Typer()
-group = typer.Typer(help="Add and test providers, and set the summary model.", no_args_is_help=True)
+group = typer.Typer(no_args_is_help=True)
 app.add_typer(group, name="upstream")
 
 
@@ -31,10 +31,6 @@ SHOWN_MODELS = 10
 def list_upstreams(as_json: AsJson = False, user: UserName = None) -> None:
     """List the upstreams, with their addresses and where each was set."""
     owner = open_as(user)
-
-    from sessions.services.accounts import callers
-    from sessions.services.upstreams import registry
-
     listed = registry.listed(callers.caller(owner.pk))
     if as_json:
         for upstream in listed:
@@ -65,10 +61,6 @@ def add(
 ) -> None:
     """Add an upstream. A running server takes it up at once."""
     owner = open_as(user)
-
-    from sessions.services.accounts import callers
-    from sessions.services.upstreams import registry
-
     terminal.echo(f"{name} stands for {registry.add(owner, name, url)}.")
     terminal.echo(f"Try it:               {callers.command(owner, 'upstream test', name)}")
     terminal.echo(f"Its base URL for you: {callers.command(owner, 'url', name)}")
@@ -78,10 +70,6 @@ def add(
 def remove(name: Name, user: UserName = None) -> None:
     """Remove an upstream. Its name stays reserved for its address."""
     owner = open_as(user)
-
-    from sessions.services.accounts import callers
-    from sessions.services.upstreams import registry
-
     registry.remove(owner, name)
     undo = callers.command(owner, "upstream add", name)
     terminal.echo(f"Removed {name}. An agent that still uses it is refused until you run `{undo}`.")
@@ -97,10 +85,6 @@ def test(
 ) -> None:
     """Ask an upstream for its list of models. Exits with 1 if that fails."""
     owner = open_as(user)
-
-    from sessions.services.accounts import callers
-    from sessions.services.upstreams import upstream_checks
-
     caller = callers.caller(owner.pk)
     if model is None:
         result = upstream_checks.list_models(caller, name, protocol)
@@ -128,10 +112,6 @@ def summary(
     if is_setting and (clear or model is None):
         raise Refused("Give an upstream and a model, as in `foldctl upstream summary ollama qwen3`, or --clear alone.")
     owner = open_as(user)
-
-    from sessions.services.accounts import callers
-    from sessions.services.upstreams import summarizers
-
     if clear:
         summarizers.clear(owner)
     elif name is not None and model is not None:
@@ -149,10 +129,7 @@ def _print_models(models: list[str]) -> None:
         terminal.echo(f"      and {len(models) - SHOWN_MODELS:,} more; --json lists them all.")
 
 
-def _print_summary_model(owner: "User") -> None:
-    from sessions.services.accounts import callers
-    from sessions.services.upstreams import summarizers
-
+def _print_summary_model(owner: User) -> None:
     if not (chosen := summarizers.current(callers.caller(owner.pk))):
         command = callers.command(owner, "upstream summary", "NAME MODEL")
         terminal.echo(f"There is no summary model, so summaries become folds. `{command}` sets one.")

@@ -16,7 +16,6 @@ def worker(
     concurrency: Annotated[int, typer.Option(min=1, help="How many jobs run at once, each in a process.")] = 2,
     scheduler: Annotated[bool, typer.Option(help="Also do the work of `foldctl scheduler`.")] = True,
 ) -> None:
-    """Run a Celery worker on the Redis at REDIS_URL."""
     beat = ["--beat", "--scheduler=celery.beat:Scheduler"] if scheduler else []
     _celery().worker_main(
         ["--quiet", "worker", f"--concurrency={concurrency}", "--without-mingle", "--without-gossip", *beat]
@@ -25,7 +24,7 @@ def worker(
 
 @app.command()
 def scheduler() -> None:
-    """Have the workers sweep for lost jobs and apply retention. A second scheduler does no harm."""
+    """A second scheduler does no harm."""
     celery = _celery()
 
     from celery.signals import after_task_publish

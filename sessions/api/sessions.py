@@ -21,7 +21,6 @@ from sessions.services.reports.activity import listings
 from sessions.services.retention import deletion
 
 router = Router(tags=["sessions"])
-Sort = Literal["active", "title", "project", "agent", "model", "size", "prompt", "cost", "saved"]
 
 
 class SessionOut(Schema):
@@ -116,7 +115,7 @@ def list_sessions(
     agent: Text = "",
     model: Text = "",
     source: Literal["live", "imported"] | None = None,
-    sort: Sort = "active",
+    sort: listings.Sort = "active",
     reverse: bool = False,
 ) -> QuerySet[Session]:
     """Yours and those shared with you. `text` looks in the title, the project and the agent's own id."""

@@ -27,7 +27,7 @@ def test_its_commands_and_links_exist(page):
         words = shlex.split(re.sub(r"[][|\\]", " ", line))[1:]
         while words and hasattr(command, "commands") and not words[0].startswith("--"):
             assert words[0] in command.commands, line
-            command = command.commands[words.pop(0)]
+            command = command.resolve_command(command.context_class(command), [words.pop(0)])[1]
         options = {name for each in command.params for name in (*each.opts, *each.secondary_opts)}
         assert command.name == "run" or {word for word in words if word.startswith("--")} <= options, line
     for line in commands(text, "make"):

@@ -2,11 +2,13 @@
 
 import json
 import os
+import pkgutil
 import re
 import sys
+from importlib import import_module
 
 import pytest
-from typer.main import get_command
+from typer.main import get_group
 from typer.testing import CliRunner
 
 from foldctl import cli
@@ -190,14 +192,15 @@ def test_completion_offers_sessions_and_nothing_that_a_shell_would_run(stored, u
 
 
 def test_every_command_is_under_a_task_in_the_help():
-    shown = {name for name, command in get_command(cli.application()).commands.items() if not command.hidden}
-    assert shown <= {name for names in cli.TASKS.values() for name in names}
+    modules = [import_module(f"foldctl.cli.{module.name}") for module in pkgutil.iter_modules(cli.__path__)]
+    assert {name for module in modules for name in get_group(module.app).commands} == cli.COMMANDS.keys()
     assert re.search("(?s)Get started.* run .*Look at sessions.* show ", CliRunner().invoke(cli.application()).output)
 
 
 def test_every_command_is_in_the_reference():
     reference = (ROOT / "docs/commands.md").read_text()
-    for name, command in get_command(cli.application()).commands.items():
+    for name in cli.COMMANDS:
+        command = cli.load(name)
         for line in [f"{name} {each}" for each in getattr(command, "commands", ())] or [name]:
             assert command.hidden or f"`foldctl {line}" in reference, line
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from pathlib import PurePath
+from typing import Literal
 
 from django.contrib.auth.models import User
 from django.db.models import CharField, Count, F, OuterRef, Q, QuerySet, Subquery
@@ -14,6 +15,7 @@ from sessions.errors import NotFound
 from sessions.models import Branch, Job, Request, Revision, Session
 from sessions.services.accounts import permissions
 
+Sort = Literal["active", "title", "project", "agent", "model", "size", "prompt", "cost", "saved"]
 SORTS = {
     "active": F("active_at").desc(),
     "title": F("title").asc(),
