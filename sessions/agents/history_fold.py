@@ -1,8 +1,8 @@
 """The archive files of the history-fold plugin: flattened text, with no usage, times or call ids."""
 
 from sessions.agents.base import blocks
-from sessions.agents.base.blocks import Step
-from sessions.agents.base.log import Entry, Log, word
+from sessions.agents.base.blocks import LogStep
+from sessions.agents.base.log import Log, LogEntry, word
 from sessions.agents.base.source import Source
 from sessions.protocols.jsonbytes import Json
 
@@ -11,13 +11,13 @@ def claims(record: Json) -> bool:
     return "seq" in record and "type" in record and "text" in record
 
 
-class Reader:
+class HistoryFoldReader:
     def __init__(self, source: Source) -> None:
         session = source.name.partition(".jsonl")[0]  # the plugin names each file after its session
         self.log = Log(format="history-fold", agent="dsh", session=session, thread=f"{session}/history-fold")
         self.entries = self.log.start().branch.entries
         self.seen: set[tuple[object, str]] = set()
-        self.step: Step | None = None
+        self.step: LogStep | None = None
 
     def ends_before(self, record: Json) -> bool:
         return False
@@ -29,7 +29,7 @@ class Reader:
             return
         self.seen.add((record["seq"], said["text"]))
         if kind == "assistant/message" or (kind == "tool/result" and not self.step):
-            self.step = Step(None, 0, line)
+            self.step = LogStep(None, 0, line)
             self.entries += self.step.reply, self.step.results
         if self.step and kind == "assistant/message":
             self.step.say([said] if said["text"] else [])
@@ -39,7 +39,7 @@ class Reader:
             self.step.say([blocks.tool_use(call, "tool", {})])
             self.step.answer([blocks.tool_result(call, [said])], 0)
         elif kind in ("system/message", "developer/message"):
-            self.entries.append(Entry({"role": "system", "content": [said]}, 0, line))
+            self.entries.append(LogEntry({"role": "system", "content": [said]}, 0, line))
         else:
             self.step = None
             self.entries.append(blocks.user([said], 0, line, injected=record.get("src") not in ("user", "", None)))

@@ -11,7 +11,7 @@ from sessions.agents import history_fold, message_lists, speakers
 from sessions.agents.base import archives
 from sessions.agents.base.archives import Archive, Member
 from sessions.agents.base.compression import Unreadable, unpacked
-from sessions.agents.base.log import Branch, Entry, Log, made_id
+from sessions.agents.base.log import Log, LogBranch, LogEntry, made_id
 from sessions.agents.base.source import NOT_AS_EXPECTED, Record, Source, explain
 from sessions.agents.claude import log as claude
 from sessions.agents.codex import log as codex
@@ -28,7 +28,7 @@ KNOWN = "Claude Code, Codex, pi, opencode, DSH, SWE-agent or history-fold, a lis
 MAX_MESSAGES = 200_000
 
 
-class Reader(Protocol):
+class LogReader(Protocol):
     def ends_before(self, record: Json) -> bool:
         """Whether this record starts another session."""
 
@@ -38,8 +38,14 @@ class Reader(Protocol):
     def finish(self) -> Log: ...
 
 
-FORMATS: list[tuple[Callable[[Json], bool], Callable[[Source], Reader]]] = [
-    (module.claims, module.Reader) for module in (claude, codex, dsh, pi, opencode, history_fold, message_lists)
+FORMATS: list[tuple[Callable[[Json], bool], Callable[[Source], LogReader]]] = [
+    (claude.claims, claude.ClaudeReader),
+    (codex.claims, codex.CodexReader),
+    (dsh.claims, dsh.DshReader),
+    (pi.claims, pi.PiReader),
+    (opencode.claims, opencode.OpencodeReader),
+    (history_fold.claims, history_fold.HistoryFoldReader),
+    (message_lists.claims, message_lists.MessageListReader),
 ]
 
 
@@ -111,7 +117,7 @@ def read_logs(source: Source, records: Iterator[Record]) -> Iterator[Log]:
     yield from last
 
 
-def _recognise(source: Source, records: Iterator[Record]) -> tuple[Callable[[Source], Reader], list[Record]]:
+def _recognise(source: Source, records: Iterator[Record]) -> tuple[Callable[[Source], LogReader], list[Record]]:
     seen = []
     for line, record in islice(records, LOOK_AHEAD):
         seen.append((line, record))
@@ -154,7 +160,7 @@ def finished(log: Log, source: Source) -> list[Log]:
     return [log]
 
 
-def _encode(entry: Entry, protocol: str, source: Source) -> None:
+def _encode(entry: LogEntry, protocol: str, source: Source) -> None:
     message = entry.message
     entry.message = None
     if message is None or (message.get("content") == [] and protocol == "anthropic"):
@@ -166,7 +172,7 @@ def _encode(entry: Entry, protocol: str, source: Source) -> None:
         source.report(entry.line, str(error), entry.raw)
 
 
-def _name_by_content(log: Log, entries: list[Entry]) -> None:
+def _name_by_content(log: Log, entries: list[LogEntry]) -> None:
     """What has no id is known by all that was said up to it: a session, by that up to its first reply."""
     said = ""
     for entry in paced(entries):
@@ -178,9 +184,9 @@ def _name_by_content(log: Log, entries: list[Entry]) -> None:
     log.session = log.session or said
 
 
-def _lay_out(branch: Branch, log: Log) -> None:
+def _lay_out(branch: LogBranch, log: Log) -> None:
     preamble: list[bytes] = []  # the OpenAI protocols count the system messages that open a request to its head
-    messages: list[Entry] = []
+    messages: list[LogEntry] = []
     envelopes: dict[tuple[int, str], Envelope] = {}
     for entry in branch.entries:
         if (call := entry.call) and not call.head:

@@ -1,6 +1,6 @@
 """Plain message lists in any wire protocol, request bodies, and the trajectories of SWE-agent and mini-swe-agent."""
 
-from sessions.agents.base.log import Call, Entry, Log, seconds, tokens, word
+from sessions.agents.base.log import Log, LogCall, LogEntry, seconds, tokens, word
 from sessions.agents.base.source import Source
 from sessions.protocols import usages
 from sessions.protocols.bodies import ROLES
@@ -33,14 +33,14 @@ def _list_in(record: Json) -> list[Json] | None:
     return next((record[name] for name in LISTS if isinstance(record.get(name), list)), None)
 
 
-class Reader:
+class MessageListReader:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.log = Log(format="messages", agent="")
         self.entries = self.log.start().branch.entries
         self.body: Json | None = None
         self.kinds: set[object] = set()
-        self.reply: Call | None = None  # a Responses reply is several items
+        self.reply: LogCall | None = None  # a Responses reply is several items
 
     def ends_before(self, record: Json) -> bool:
         return self.body is not None or (bool(self.entries) and _list_in(record) is not None)
@@ -66,7 +66,7 @@ class Reader:
         message = {key: value for key, value in record.items() if key not in BOOKKEEPING}
         if calls := record.get("tool_call_ids"):
             message["tool_call_id"] = calls[0]
-        entry = Entry(message, seconds(extra.get("timestamp") or record.get("timestamp")), line)
+        entry = LogEntry(message, seconds(extra.get("timestamp") or record.get("timestamp")), line)
         item = kind == "reasoning" or kind.endswith("_call") or (role == "assistant" and kind == "message")
         if (role == "assistant" or item) and not record.get("is_demo"):
             entry.call = (item and not record.get("usage") and self.reply) or self._call(
@@ -81,12 +81,12 @@ class Reader:
         self.kinds.add("tool" if role == "tool" or message.get("tool_calls") else kind)
         self.entries.append(entry)
 
-    def _call(self, response: Json) -> Call:
+    def _call(self, response: Json) -> LogCall:
         figures = response.get("usage") or {}
         as_openai = "prompt_tokens" in figures or "input_tokens_details" in figures
         usage = usages.openai(response, tokens) if as_openai else usages.anthropic(figures, tokens)
         model = word(response, "model") or word(self.body or {}, "model")
-        return Call(id=word(response, "id") if usage.prompt else "", model=model, usage=usage)
+        return LogCall(id=word(response, "id") if usage.prompt else "", model=model, usage=usage)
 
     def finish(self) -> Log:
         body = self.body or {}

@@ -1,24 +1,24 @@
 """Messages in the Anthropic format, for the logs that keep theirs in a form of their own."""
 
-from sessions.agents.base.log import Call, Entry
+from sessions.agents.base.log import LogCall, LogEntry
 from sessions.protocols.jsonbytes import Json, Malformed, canonical, loads
 
 
-def user(content: list[Json], at: float, line: int, injected: bool = False) -> Entry:
-    return Entry({"role": "user", "content": content}, at, line, injected=injected)
+def user(content: list[Json], at: float, line: int, injected: bool = False) -> LogEntry:
+    return LogEntry({"role": "user", "content": content}, at, line, injected=injected)
 
 
-def content_of(entry: Entry) -> list[Json]:
+def content_of(entry: LogEntry) -> list[Json]:
     assert entry.message is not None
     content: list[Json] = entry.message["content"]
     return content
 
 
-class Step:
+class LogStep:
     """A reply and the one message that answers all its calls. Both fill up as the log goes on."""
 
-    def __init__(self, call: Call | None, at: float, line: int) -> None:
-        self.reply = Entry({"role": "assistant", "content": []}, at, line, call)
+    def __init__(self, call: LogCall | None, at: float, line: int) -> None:
+        self.reply = LogEntry({"role": "assistant", "content": []}, at, line, call)
         self.results = user([], at, line)
 
     def say(self, blocks: list[Json]) -> list[str]:

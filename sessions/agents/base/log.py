@@ -10,13 +10,13 @@ from sessions.engine.conditions.meter import Usage
 from sessions.engine.history.messages import Parsed, digest
 from sessions.protocols.jsonbytes import Json, canonical
 
-Origin = Literal["start", "rewind", "compaction", "side"]  # the last holds what the agent never sent on
+BranchOrigin = Literal["start", "rewind", "compaction", "side"]  # the last holds what the agent never sent on
 MADE = "log-"
 MAX_REPEATED = 5_000_000
 LAST_SECOND = 32_503_680_000  # the year 3000; a larger number counts milliseconds
 
 
-class Call(Struct, kw_only=True, eq=False, gc=False):
+class LogCall(Struct, kw_only=True, eq=False, gc=False):
     id: str  # the provider's response id, or else `made_id` of what tells this call from every other
     model: str = ""
     provider: str = ""  # the agent's name for where the model ran
@@ -35,41 +35,41 @@ class Call(Struct, kw_only=True, eq=False, gc=False):
     replied: bool = False
 
 
-class Entry(Struct, eq=False, gc=False):
+class LogEntry(Struct, eq=False, gc=False):
     """One message in a wire protocol's JSON. Branches that share a message share the entry."""
 
     message: Json | None  # None stands for a call that left no message
     at: float = 0.0
     line: int = 0
-    call: Call | None = None  # on each message of the reply
+    call: LogCall | None = None  # on each message of the reply
     injected: bool = False  # the agent wrote it in the user's name
     # Set once the log is read:
     raw: bytes = b""
     parsed: Parsed | None = None
 
 
-class Branch(Struct, eq=False):
+class LogBranch(Struct, eq=False):
     thread: str = ""  # as `protocols.clients` names it; "" is the log's own
     parent_thread: str = ""
-    origin: Origin = "start"
-    parent: "Branch | None" = None
-    entries: list[Entry] = field(default_factory=list)
+    origin: BranchOrigin = "start"
+    parent: "LogBranch | None" = None
+    entries: list[LogEntry] = field(default_factory=list)
     # Set once the log is read, when `entries` also comes to hold messages only:
     head: bytes = b""
-    calls: list[Call] = field(default_factory=list)  # those that no earlier branch has
+    calls: list[LogCall] = field(default_factory=list)  # those that no earlier branch has
 
 
-class Place(Struct, frozen=True):
+class LogPlace(Struct, frozen=True):
     """The point after a branch's first `length` entries."""
 
-    branch: Branch
+    branch: LogBranch
     length: int
 
 
 class Pruning(Struct, frozen=True):
     """The agent shortened these tool results. History keeps them whole."""
 
-    branch: Branch
+    branch: LogBranch
     at: float
     calls: list[str]
 
@@ -92,25 +92,25 @@ class Log(Struct, kw_only=True):
     other_titles: list[str] = field(default_factory=list)  # earlier ones, placeholders, and other conversations'
     false_calls: list[str] = field(default_factory=list)  # ids of what 0.1.0 took for calls
     fields: Json | None = None  # for the calls that have none of their own
-    branches: list[Branch] = field(default_factory=list)  # a parent comes before its children
+    branches: list[LogBranch] = field(default_factory=list)  # a parent comes before its children
     prunings: list[Pruning] = field(default_factory=list)
     damage: list[Damage] = field(default_factory=list)
     repeated: int = 0  # entries that branches took over from their parents
 
-    def start(self, thread: str = "", parent_thread: str = "") -> Place:
-        return self._open(Branch(thread, parent_thread))
+    def start(self, thread: str = "", parent_thread: str = "") -> LogPlace:
+        return self._open(LogBranch(thread, parent_thread))
 
-    def add(self, place: Place, *entries: Entry) -> Place:
+    def add(self, place: LogPlace, *entries: LogEntry) -> LogPlace:
         """Continue from a place. If its branch has already gone on from there, this is a rewind."""
         if place.length < len(place.branch.entries):
             place = self.leave(place.branch, "rewind", place.branch.entries[: place.length])
         place.branch.entries += entries
         return end_of(place.branch)
 
-    def leave(self, parent: Branch, origin: Origin, entries: list[Entry]) -> Place:
-        return self._open(Branch(parent.thread, parent.parent_thread, origin, parent, entries))
+    def leave(self, parent: LogBranch, origin: BranchOrigin, entries: list[LogEntry]) -> LogPlace:
+        return self._open(LogBranch(parent.thread, parent.parent_thread, origin, parent, entries))
 
-    def _open(self, branch: Branch) -> Place:
+    def _open(self, branch: LogBranch) -> LogPlace:
         self.branches.append(branch)
         self.repeated += len(branch.entries)
         if self.repeated > MAX_REPEATED:
@@ -120,8 +120,8 @@ class Log(Struct, kw_only=True):
         return end_of(branch)
 
 
-def end_of(branch: Branch) -> Place:
-    return Place(branch, len(branch.entries))
+def end_of(branch: LogBranch) -> LogPlace:
+    return LogPlace(branch, len(branch.entries))
 
 
 def made_id(*facts: object) -> str:

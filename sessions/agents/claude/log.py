@@ -5,8 +5,8 @@ from collections import defaultdict
 from msgspec import Struct
 
 from sessions.agents.base import blocks
-from sessions.agents.base.blocks import Step
-from sessions.agents.base.log import Call, Entry, Log, Place, Pruning, end_of, made_id, seconds, tokens, word
+from sessions.agents.base.blocks import LogStep
+from sessions.agents.base.log import Log, LogCall, LogEntry, LogPlace, Pruning, end_of, made_id, seconds, tokens, word
 from sessions.agents.base.source import Source
 from sessions.protocols import usages
 from sessions.protocols.jsonbytes import Json
@@ -27,24 +27,24 @@ class Node(Struct, kw_only=True, gc=False):
     line: int
     kind: str = ""  # user, assistant, compaction, pruning, or nothing that the model saw
     content: list[Json] = []
-    call: Call | None = None
+    call: LogCall | None = None
     injected: bool = False
     pruned: list[str] = []
 
 
-class Title(Struct):
+class TitleRecord(Struct):
     kind: str
     text: str
     session: str
     leaf: str  # the last message of the conversation that a summary is about
 
 
-class Reader:
+class ClaudeReader:
     def __init__(self, source: Source) -> None:
         self.log = Log(format="claude-code", agent="claude")
         self.nodes: dict[str, Node] = {}
-        self.titles: list[Title] = []
-        self.sessions: dict[Call, str] = {}  # that each call's record names
+        self.titles: list[TitleRecord] = []
+        self.sessions: dict[LogCall, str] = {}  # that each call's record names
 
     def ends_before(self, record: Json) -> bool:
         root = record.get("parentUuid", "") is None and not record.get("isSidechain")
@@ -53,7 +53,7 @@ class Reader:
 
     def take(self, record: Json, line: int) -> None:
         if (kind := record.get("type")) in TITLES:
-            title = Title(kind, word(record, TITLES[kind]), word(record, "sessionId"), word(record, "leafUuid"))
+            title = TitleRecord(kind, word(record, TITLES[kind]), word(record, "sessionId"), word(record, "leafUuid"))
             self.titles.append(title)
         if "uuid" not in record and kind not in ("user", "assistant"):
             return
@@ -103,7 +103,7 @@ class Reader:
         self._choose_title()
         for call, session in self.sessions.items():
             call.copied |= session not in ("", self.log.session)
-        tree = Tree(self.log)
+        tree = RecordTree(self.log)
         waiting = defaultdict[str | None, list[Node]](list)  # a result can be written before its call
         for node in self.nodes.values():
             if node.parent in self.nodes and node.parent not in tree.places:
@@ -124,18 +124,18 @@ class Reader:
         self.log.title = next(filter(None, map(latest.get, TITLES)), "")
         self.log.other_titles = [title.text for title in self.titles]
 
-    def _is_own(self, title: Title) -> bool:
+    def _is_own(self, title: TitleRecord) -> bool:
         if title.leaf:
             return title.leaf in self.nodes
         return title.session in ("", self.log.session)
 
 
-class Tree:
+class RecordTree:
     def __init__(self, log: Log) -> None:
         self.log = log
-        self.places: dict[str, Place] = {}
-        self.last: dict[str | None, Place] = {}  # by sub-agent
-        self.replies: dict[str, tuple[Step, Place]] = {}  # by response id, and by the id of each call in it
+        self.places: dict[str, LogPlace] = {}
+        self.last: dict[str | None, LogPlace] = {}  # by sub-agent
+        self.replies: dict[str, tuple[LogStep, LogPlace]] = {}  # by response id, and by the id of each call in it
 
     def place(self, node: Node) -> None:
         place = self._after(node)
@@ -151,14 +151,14 @@ class Tree:
         if node.kind or node.helper not in self.last:
             self.last[node.helper] = place
 
-    def _after(self, node: Node) -> Place:
+    def _after(self, node: Node) -> LogPlace:
         if node.parent is not None and (known := self.places.get(node.parent) or self.last.get(node.helper)):
             return known
         if node.helper is None:
             return self.log.start()
         return self.log.start(f"{self.log.session}/{node.helper or node.uuid}", self.log.session)
 
-    def _reply(self, node: Node, place: Place) -> Place:
+    def _reply(self, node: Node, place: LogPlace) -> LogPlace:
         name = node.call.id if node.call else node.uuid
         if name in self.replies:
             step, first = self.replies[name]
@@ -166,7 +166,7 @@ class Tree:
             if node.call and step.reply.call and node.call.usage.output > step.reply.call.usage.output:
                 step.reply.call.usage = node.call.usage
         else:
-            step = Step(node.call, node.at, node.line)
+            step = LogStep(node.call, node.at, node.line)
             place = self._add(place, step.reply, step.results)
             self.replies[name] = step, place
         said = blocks.content_of(step.reply)
@@ -174,7 +174,7 @@ class Tree:
             self.replies[call] = self.replies[name]
         return place
 
-    def _said(self, node: Node, place: Place) -> Place:
+    def _said(self, node: Node, place: LogPlace) -> LogPlace:
         rest = []
         for block in node.content:
             if block["type"] == "tool_result" and (found := self.replies.get(block["tool_use_id"])):
@@ -184,14 +184,14 @@ class Tree:
                 rest.append(block)
         return self._add(place, blocks.user(rest, node.at, node.line, node.injected)) if rest else place
 
-    def _add(self, place: Place, *entries: Entry) -> Place:
+    def _add(self, place: LogPlace, *entries: LogEntry) -> LogPlace:
         """Parallel calls fork the tree too. A fork is a rewind only if it leaves a reply or the user's words behind."""
         if all(entry.injected for entry in place.branch.entries[place.length :]):
             place = end_of(place.branch)
         return self.log.add(place, *entries)
 
 
-def _later(step: Place, parent: Place) -> Place:
+def _later(step: LogPlace, parent: LogPlace) -> LogPlace:
     return parent if parent.branch is step.branch and parent.length > step.length else step
 
 
@@ -203,10 +203,10 @@ def _content(message: Json) -> list[Json]:
     return content
 
 
-def _call(record: Json) -> Call:
+def _call(record: Json) -> LogCall:
     message = record["message"]
     figures = message.get("usage") or {}
-    return Call(
+    return LogCall(
         id=word(message, "id") or made_id(record.get("requestId") or record.get("uuid") or record),
         model=word(message, "model"),
         usage=usages.anthropic(figures, tokens),

@@ -1,6 +1,6 @@
 """Codex: Responses items in order, with usage in events of its own."""
 
-from sessions.agents.base.log import Call, Entry, Log, Place, made_id, seconds, tokens, word
+from sessions.agents.base.log import Log, LogCall, LogEntry, LogPlace, made_id, seconds, tokens, word
 from sessions.agents.base.source import Source
 from sessions.engine.conditions.meter import Usage
 from sessions.protocols import usages
@@ -15,7 +15,7 @@ def claims(record: Json) -> bool:
     return record.get("type") in KINDS and isinstance(record.get("payload"), dict)
 
 
-class Reader:
+class CodexReader:
     def __init__(self, source: Source) -> None:
         self.log = Log(format="codex", agent="codex", protocol="responses")
         self.place = self.log.start()
@@ -24,10 +24,10 @@ class Reader:
         self.provider = ""
         self.tier = ""
         self.total: object = None
-        self.replies: list[list[Entry]] = []
-        self.reply: list[Entry] = []  # the newest, while a usage event may still be about it
+        self.replies: list[list[LogEntry]] = []
+        self.reply: list[LogEntry] = []  # the newest, while a usage event may still be about it
         self.writing = False  # whether the next item by the model belongs to that reply
-        self.early: Entry | None = None  # usage that came before any reply, as it did until late 2025
+        self.early: LogEntry | None = None  # usage that came before any reply, as it did until late 2025
         self.turns: list[int] = []  # where each of the user's own messages stands
         self.asked = ""  # an id of the latest message in the user's name
         self.forked = False
@@ -56,7 +56,7 @@ class Reader:
                 self.reply = []
                 self.writing = False
             case "response_item", kind if kind != "ghost_snapshot":
-                self._item(Entry(payload, at, line))
+                self._item(LogEntry(payload, at, line))
             case "compacted", _:
                 self._compact(payload, at, line)
             case "event_msg", "token_count" if payload.get("info"):
@@ -64,7 +64,7 @@ class Reader:
             case "event_msg", "user_message":
                 self.turns.append(max(self.place.length - 1, 0))
             case "event_msg", "thread_rolled_back" if undone := min(tokens(payload, "num_turns"), len(self.turns)):
-                self.place = Place(self.place.branch, self.turns[-undone])
+                self.place = LogPlace(self.place.branch, self.turns[-undone])
                 del self.turns[-undone:]
             case "event_msg", "thread_settings_applied":
                 self.tier = usages.tier((payload.get("thread_settings") or {}).get("service_tier"))
@@ -91,7 +91,7 @@ class Reader:
         if first or (len(self.threads) > 1 and self.total is None):
             self.replaying = self.forked or bool(log.parent_thread)
 
-    def _item(self, entry: Entry) -> None:
+    def _item(self, entry: LogEntry) -> None:
         assert entry.message is not None
         kind = word(entry.message, "type")
         role = entry.message.get("role")
@@ -126,7 +126,7 @@ class Reader:
         call = self._call(usage, total, last)
         self.total = total
         if not self.reply:
-            self.early = Entry(None, at, line, call)
+            self.early = LogEntry(None, at, line, call)
             self.place = self.log.add(self.place, self.early)
             return
         if self.early:  # if this reply took that usage, it was about a call that left nothing
@@ -137,12 +137,12 @@ class Reader:
         self.reply = []
         self.writing = False
 
-    def _call(self, usage: Usage, total: Json, last: Json) -> Call:
+    def _call(self, usage: Usage, total: Json, last: Json) -> LogCall:
         """A replay keeps the counts and the user's words, but not the times or who made the call."""
         counted = made_id(total, last)
         shared = f"{counted}/{self.asked}" if self.asked else counted
         self.replayed |= self.replaying
-        return Call(
+        return LogCall(
             id=f"{shared}/{self.log.thread}",
             model=self.model,
             provider=self.provider,
@@ -160,14 +160,16 @@ class Reader:
                 "role": "user",
                 "content": [{"type": "input_text", "text": payload["message"]}],
             }
-            entries = [*(before[turn] for turn in self.turns), Entry(summary, at, line, injected=True)]
+            entries = [*(before[turn] for turn in self.turns), LogEntry(summary, at, line, injected=True)]
         else:
-            known: dict[str, list[Entry]] = {}
+            known: dict[str, list[LogEntry]] = {}
             for entry in before:
                 if entry.message and entry.message.get("role"):
                     known.setdefault(canonical(entry.message), []).append(entry)
             kept = (item for item in items if item.get("type") != "ghost_snapshot")
-            entries = [same.pop(0) if (same := known.get(canonical(item))) else Entry(item, at, line) for item in kept]
+            entries = [
+                same.pop(0) if (same := known.get(canonical(item))) else LogEntry(item, at, line) for item in kept
+            ]
         self.place = self.log.leave(self.place.branch, "compaction", entries)
         self.reply = []
         self.writing = False

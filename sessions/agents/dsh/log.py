@@ -4,8 +4,8 @@ import base64
 import re
 
 from sessions.agents.base import blocks
-from sessions.agents.base.blocks import Step
-from sessions.agents.base.log import Call, Entry, Log, Pruning, made_id, seconds, tokens, word
+from sessions.agents.base.blocks import LogStep
+from sessions.agents.base.log import Log, LogCall, LogEntry, Pruning, made_id, seconds, tokens, word
 from sessions.agents.base.source import Source
 from sessions.protocols import usages
 from sessions.protocols.jsonbytes import Json, dumps
@@ -21,14 +21,14 @@ def claims(record: Json) -> bool:
     return record.get("type") in MESSAGES and "data" in record
 
 
-class Reader:
+class DshReader:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.log = Log(format="dsh", agent="dsh")
         self.place = self.log.start()
         self.header: Json | None = None
-        self.nodes: list[tuple[int, tuple[Entry, ...]]] = []  # the agent's surface: each seq, and what it added
-        self.steps: dict[str, Step] = {}  # by call id
+        self.nodes: list[tuple[int, tuple[LogEntry, ...]]] = []  # the agent's surface: each seq, and what it added
+        self.steps: dict[str, LogStep] = {}  # by call id
         self.seq = 0
         self.at = 0.0
         self.stamped = False  # whether any event has had a time of its own
@@ -63,7 +63,7 @@ class Reader:
             self._title(data)
         elif kind == "compaction/summary" and data.get("usage"):
             call = self._call(data, word(data, "model"), data.get("compactionId"))
-            self.place = self.log.add(self.place, Entry(None, self.at, line, call))
+            self.place = self.log.add(self.place, LogEntry(None, self.at, line, call))
 
     def _start(self, header: Json) -> None:
         log = self.log
@@ -120,7 +120,7 @@ class Reader:
         self.nodes[first : last + 1] = [(seq, self._entries(kind, data, message, line))]
         self.place = self.log.leave(self.place.branch, "compaction", [e for _, added in self.nodes for e in added])
 
-    def _entries(self, kind: str, data: Json, message: Json, line: int) -> tuple[Entry, ...]:
+    def _entries(self, kind: str, data: Json, message: Json, line: int) -> tuple[LogEntry, ...]:
         source = message.get("source") or {}
         if kind == "tool/result":
             results = self._results(message, line)
@@ -134,17 +134,17 @@ class Reader:
             for block, state in zip(content, replayed, strict=False):
                 if block["type"] == "thinking":
                     block["signature"] = word(state, "signature")
-            step = Step(self._call(data, word(source, "model"), message.get("id") or content), self.at, line)
+            step = LogStep(self._call(data, word(source, "model"), message.get("id") or content), self.at, line)
             self.steps |= dict.fromkeys(step.say(content), step)
             return step.reply, step.results
         if kind == "developer/message":
-            return (Entry({"role": "system", "content": content}, self.at, line),)
+            return (LogEntry({"role": "system", "content": content}, self.at, line),)
         return (blocks.user(content, self.at, line, injected=source.get("kind", "user") != "user"),)
 
-    def _call(self, data: Json, model: str, name: object) -> Call:
+    def _call(self, data: Json, model: str, name: object) -> LogCall:
         usage = usages.cache_apart(data.get("usage"), USAGE, tokens)
         facts = data.get("turn"), data.get("step"), data.get("usage")
-        call = Call(id=made_id(name, self.at, *facts), model=model or self.model, usage=usage, fields=self.head)
+        call = LogCall(id=made_id(name, self.at, *facts), model=model or self.model, usage=usage, fields=self.head)
         call.copied = self.seeded
         if not self.stamped:  # the time is then the header's, which differs in a fork
             call.former_ids = (call.id,)

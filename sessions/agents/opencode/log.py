@@ -5,8 +5,8 @@ import re
 from collections import Counter
 
 from sessions.agents.base import blocks
-from sessions.agents.base.blocks import Step
-from sessions.agents.base.log import Call, Entry, Log, Pruning, made_id, seconds, tokens, word
+from sessions.agents.base.blocks import LogStep
+from sessions.agents.base.log import Log, LogCall, LogEntry, Pruning, made_id, seconds, tokens, word
 from sessions.agents.base.source import Source
 from sessions.engine.conditions.meter import Usage
 from sessions.protocols.jsonbytes import Json
@@ -30,7 +30,7 @@ def claims(record: Json) -> bool:
     return isinstance(info, dict) and "id" in info and isinstance(record.get("messages"), list)
 
 
-class Reader:
+class OpencodeReader:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.log = Log(format="opencode", agent="opencode")
@@ -56,7 +56,7 @@ class Reader:
         return self.log
 
 
-class Messages:
+class ExportedMessages:
     def __init__(self, log: Log, created: float, line: int) -> None:
         self.log = log
         self.created = created
@@ -65,10 +65,10 @@ class Messages:
         self.question = ""  # an id of the user's latest words
         self.calls_at = Counter[float]()
 
-    def call(self, at: float, model: str, provider: str, figures: Json | None, failed: object) -> Call:
+    def call(self, at: float, model: str, provider: str, figures: Json | None, failed: object) -> LogCall:
         """A fork gives its copies new ids, but they keep their times."""
         self.calls_at[at] += 1
-        return Call(
+        return LogCall(
             id=made_id(at, self.calls_at[at], model, self.question),
             model=model,
             provider=provider,
@@ -78,13 +78,13 @@ class Messages:
         )
 
 
-class Version1(Messages):
+class Version1(ExportedMessages):
     """Each message is its facts and a list of parts."""
 
     def __init__(self, log: Log, created: float, line: int) -> None:
         super().__init__(log, created, line)
-        self.starts: dict[str, Entry] = {}  # each message's first entry
-        self.asked: tuple[Entry, str] | None = None  # the request for a summary, and the first message to keep
+        self.starts: dict[str, LogEntry] = {}  # each message's first entry
+        self.asked: tuple[LogEntry, str] | None = None  # the request for a summary, and the first message to keep
 
     def take(self, message: Json) -> None:
         info = message["info"]
@@ -104,7 +104,7 @@ class Version1(Messages):
             self.place = self.log.leave(self.place.branch, "compaction", [question, *entries, *kept])
             self.asked = None
 
-    def _user(self, parts: list[Json], at: float) -> Entry:
+    def _user(self, parts: list[Json], at: float) -> LogEntry:
         entry = blocks.user([], at, self.line, injected=all(p.get("synthetic") or p["type"] != "text" for p in parts))
         content = blocks.content_of(entry)
         for part in parts:
@@ -118,7 +118,7 @@ class Version1(Messages):
         self.question = made_id("".join(block.get("text", "") for block in content))
         return entry
 
-    def _steps(self, info: Json, parts: list[Json], at: float) -> list[Entry]:
+    def _steps(self, info: Json, parts: list[Json], at: float) -> list[LogEntry]:
         """Early versions put all the steps of a turn in one message."""
         groups: list[list[Json]] = [[]]
         for part in parts:
@@ -126,15 +126,15 @@ class Version1(Messages):
                 groups.append([])
             if part["type"] not in ("patch", "snapshot"):
                 groups[-1].append(part)
-        entries: list[Entry] = []
+        entries: list[LogEntry] = []
         for n, group in enumerate(groups):
-            step = Step(self._call(info, group, at, n), at, self.line)
+            step = LogStep(self._call(info, group, at, n), at, self.line)
             for part in group:
                 self._part(step, part)
             entries += step.reply, step.results
         return entries
 
-    def _call(self, info: Json, parts: list[Json], at: float, n: int) -> Call | None:
+    def _call(self, info: Json, parts: list[Json], at: float, n: int) -> LogCall | None:
         """A command that runs a sub-task or a shell writes a tool call in the model's name, without asking it."""
         figures = next((part.get("tokens") for part in parts if part["type"] == "step-finish"), info.get("tokens"))
         call = self.call(at, word(info, "modelID"), word(info, "providerID"), figures, info.get("error"))
@@ -144,7 +144,7 @@ class Version1(Messages):
         self.log.false_calls += call.former_ids
         return None
 
-    def _part(self, step: Step, part: Json) -> None:
+    def _part(self, step: LogStep, part: Json) -> None:
         if part["type"] == "text":
             step.say([blocks.text(part["text"])])
         elif part["type"] == "reasoning":
@@ -162,7 +162,7 @@ class Version1(Messages):
                 self.log.prunings.append(Pruning(self.place.branch, seconds(times["compacted"]), [call]))
 
 
-class Version2(Messages):
+class Version2(ExportedMessages):
     """Each message has a type, and a reply is one step."""
 
     def take(self, message: Json) -> None:
@@ -177,7 +177,7 @@ class Version2(Messages):
             case "synthetic" | "skill":
                 self._add(self._notice(message["text"], at))
             case "system":
-                self._add(Entry({"role": "system", "content": [blocks.text(message["text"])]}, at, self.line))
+                self._add(LogEntry({"role": "system", "content": [blocks.text(message["text"])]}, at, self.line))
             case "shell" if not (message.get("metadata") or {}).get("background"):
                 output = word(message.get("output") or {}, "output")
                 self._add(self._notice(RAN_COMMAND.format(message["command"], output), at))
@@ -186,13 +186,13 @@ class Version2(Messages):
             case kind if message.keys() & {"text", "content"}:
                 raise ValueError(f"a message of the unknown type {kind!r}")
 
-    def _add(self, *entries: Entry) -> None:
+    def _add(self, *entries: LogEntry) -> None:
         self.place = self.log.add(self.place, *entries)
 
-    def _notice(self, words: str, at: float) -> Entry:
+    def _notice(self, words: str, at: float) -> LogEntry:
         return blocks.user([blocks.text(words)], at, self.line, injected=True)
 
-    def _call(self, message: Json, at: float) -> Call:
+    def _call(self, message: Json, at: float) -> LogCall:
         model = message.get("model") or {}
         return self.call(at, word(model, "id"), word(model, "providerID"), message.get("tokens"), message.get("error"))
 
@@ -204,7 +204,7 @@ class Version2(Messages):
         self.question = made_id(message["text"])
 
     def _reply(self, message: Json, at: float) -> None:
-        step = Step(self._call(message, at), at, self.line)
+        step = LogStep(self._call(message, at), at, self.line)
         for part in message["content"]:
             if part["type"] == "text":
                 step.say([blocks.text(part["text"])])
@@ -216,7 +216,7 @@ class Version2(Messages):
                 step.say([part])
         self._add(step.reply, step.results)
 
-    def _tool(self, step: Step, part: Json) -> None:
+    def _tool(self, step: LogStep, part: Json) -> None:
         state = part["state"]
         step.say([blocks.tool_use(part["id"], part["name"], state.get("input") or {})])
         if state["status"] not in ("completed", "error"):
@@ -232,7 +232,7 @@ class Version2(Messages):
             call = self._call(message, at)
             earlier = (entry.call for entry in reversed(self.place.branch.entries) if entry.call)
             call.model = call.model or next(earlier, call).model
-            self._add(Entry(None, at, self.line, call))
+            self._add(LogEntry(None, at, self.line, call))
         if message["status"] == "completed":
             recent = word(message, "recent") or word(message.get("metadata") or {}, "recent")
             summary = CHECKPOINT.format(message["summary"], recent and RECENT.format(recent))

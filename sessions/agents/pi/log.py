@@ -3,8 +3,8 @@
 from typing import Any
 
 from sessions.agents.base import blocks
-from sessions.agents.base.blocks import Step
-from sessions.agents.base.log import Call, Entry, Log, Place, made_id, seconds, tokens, word
+from sessions.agents.base.blocks import LogStep
+from sessions.agents.base.log import Log, LogCall, LogEntry, LogPlace, made_id, seconds, tokens, word
 from sessions.agents.base.source import Source
 from sessions.protocols import usages
 from sessions.protocols.jsonbytes import Json
@@ -23,14 +23,14 @@ def claims(record: Json) -> bool:
     return record.get("type") == "message" and "timestamp" in record and isinstance(record.get("message"), dict)
 
 
-class Reader:
+class PiReader:
     def __init__(self, source: Source) -> None:
         self.log = Log(format="pi", agent="pi")
         self.place = self.root = self.log.start()
-        self.places: dict[str, Place] = {}
-        self.steps: dict[str, Step] = {}  # by call id
+        self.places: dict[str, LogPlace] = {}
+        self.steps: dict[str, LogStep] = {}  # by call id
         self.numbers: dict[str, int] = {}  # each record's place in the file, by its id
-        self.number_of: dict[Entry, int] = {}
+        self.number_of: dict[LogEntry, int] = {}
         self.count = 0
         self.forked_at = 0.0  # a fork starts with its parent's entries, which keep their times
 
@@ -73,7 +73,7 @@ class Reader:
         self.places[name] = self.place
         self.numbers[name] = number
 
-    def _message(self, message: Json, at: float, line: int) -> list[Entry]:
+    def _message(self, message: Json, at: float, line: int) -> list[LogEntry]:
         match message["role"]:
             case "assistant":
                 return self._reply(message, at, line)
@@ -91,8 +91,8 @@ class Reader:
             case role:
                 return [blocks.user(_content(message), at, line, injected=role != "user")]
 
-    def _reply(self, message: Json, at: float, line: int) -> list[Entry]:
-        call = Call(
+    def _reply(self, message: Json, at: float, line: int) -> list[LogEntry]:
+        call = LogCall(
             id=word(message, "responseId")
             or made_id(at, message.get("timestamp"), message.get("usage"), message["content"]),
             model=word(message, "model"),
@@ -101,11 +101,11 @@ class Reader:
             failed=message.get("stopReason") in FAILED,
             copied=at < self.forked_at,
         )
-        step = Step(call, at, line)
+        step = LogStep(call, at, line)
         self.steps |= dict.fromkeys(step.say(_content(message)), step)
         return [step.reply, step.results]
 
-    def _compact(self, record: Json, place: Place, at: float, line: int) -> Place:
+    def _compact(self, record: Json, place: LogPlace, at: float, line: int) -> LogPlace:
         summary = blocks.user([blocks.text(COMPACTED.format(record["summary"]))], at, line, injected=True)
         first: Any = self.numbers.get(
             word(record, "firstKeptEntryId") or "-", record.get("firstKeptEntryIndex", self.count)

@@ -13,7 +13,7 @@ from django.db.models.functions import Greatest
 from more_itertools import flatten, map_reduce, sliced
 from msgspec import structs
 
-from sessions.agents.base.log import MADE, Call
+from sessions.agents.base.log import MADE, LogCall
 from sessions.engine.conditions.economics import Prices
 from sessions.engine.conditions.meter import Usage
 from sessions.engine.conditions.policy import Policy, resolve
@@ -67,7 +67,7 @@ class Row(NamedTuple):
 
 
 class Calls:
-    def __init__(self, state: SessionState, agent: str, calls: Sequence[Call]) -> None:
+    def __init__(self, state: SessionState, agent: str, calls: Sequence[LogCall]) -> None:
         self.state = state
         self.agent = agent
         self.elsewhere = 0
@@ -90,7 +90,7 @@ class Calls:
             self.by_id[row.response_id].append(row)
         self.by_prompt = self._possible_originals(calls)
 
-    def _replies(self, calls: Sequence[Call]) -> dict[str, int]:
+    def _replies(self, calls: Sequence[LogCall]) -> dict[str, int]:
         paths = {pk: ranges.unpack(branch.path) for pk, branch in self.branches.items()}
         return {
             call.id: slot
@@ -100,10 +100,10 @@ class Calls:
             for slot in paths[row.branch_id][row.length : row.length + 1]
         }
 
-    def _named(self, call: Call) -> list[Row]:
+    def _named(self, call: LogCall) -> list[Row]:
         return [row for name in _names(call) for row in self.by_id.get(name, ())]
 
-    def _in_other_sessions(self, calls: Sequence[Call]) -> Iterator[Row]:
+    def _in_other_sessions(self, calls: Sequence[LogCall]) -> Iterator[Row]:
         names = [name for call in calls if is_issued(call.id) for name in _names(call)]
         for some in sliced(list(dict.fromkeys(names)), contents.BATCH):
             twins = Request.objects.filter(response_id__in=some).exclude(response_id="")
@@ -111,14 +111,14 @@ class Calls:
                 if owner_id == self.state.owner_id and (row := Row(*values)).session_id != self.state.id:
                     yield row
 
-    def _possible_originals(self, calls: Sequence[Call]) -> Mapping[int, list[Row]]:
+    def _possible_originals(self, calls: Sequence[LogCall]) -> Mapping[int, list[Row]]:
         """Where a copy's id finds nothing: its original came live, or has an id that goes on to name its thread."""
         prompts = {call.usage.prompt for call in calls if call.copied and _stored_id(call) not in self.by_id} - {0}
         requests = Request.objects.filter(session__owner_id=self.state.owner_id, session__agent=self.agent)
         batches = (_rows(requests.filter(prompt__in=some)) for some in sliced(list(prompts), contents.BATCH))
         return map_reduce(flatten(batches), lambda row: row.prompt)
 
-    def came_live(self, call: Call, reply: int | None = None) -> bool:
+    def came_live(self, call: LogCall, reply: int | None = None) -> bool:
         """Most logs have no response ids, so such a call is also known by its reply's slot or by its usage."""
         if label(call.id) in self.live_ids or reply in self.answered_live:
             return True
@@ -126,7 +126,7 @@ class Calls:
         return any(abs(at - call.at) < SAME_MOMENT for at in times)
 
     def record(
-        self, home: BranchState, calls: Sequence[Call], head: bytes, lengths: list[int] | None
+        self, home: BranchState, calls: Sequence[LogCall], head: bytes, lengths: list[int] | None
     ) -> Iterator[None]:
         """Yields after each call."""
         surface: Surface | None = None
@@ -157,7 +157,7 @@ class Calls:
         database.insert_many(Request, waiting)
         return len(waiting)
 
-    def _add(self, home: BranchState, call: Call, surface: Surface) -> None:
+    def _add(self, home: BranchState, call: LogCall, surface: Surface) -> None:
         state = self.state
         model = label(call.model)
         live = home.route.live
@@ -189,11 +189,11 @@ class Calls:
         self.waiting.append(request)
         self._sum(calls=1, sent=usage.prompt, baseline_sent=usage.prompt, cost=cost or 0, baseline_cost=cost or 0)
 
-    def _guess(self, home: BranchState, call: Call, prompt: int, surface: Surface) -> Usage:
+    def _guess(self, home: BranchState, call: LogCall, prompt: int, surface: Surface) -> Usage:
         reply = home.history[len(surface.history) :][: call.replied]
         return structs.replace(call.usage, prompt=prompt, output=sum(message.tokens for message in reply))
 
-    def _reconcile(self, home: BranchState, call: Call) -> bool:
+    def _reconcile(self, home: BranchState, call: LogCall) -> bool:
         """Leave at most one of the requests that stand for this call, and say whether there is one."""
         named = self._named(call)
         own = [row for row in named if self._is_on(row, home)]
@@ -214,14 +214,14 @@ class Calls:
     def _is_on(self, row: Row, home: BranchState) -> bool:
         return row.branch_id in self.branches and self.branches[row.branch_id].thread == home.thread
 
-    def _gives_way(self, row: Row, home: BranchState, call: Call) -> bool:
+    def _gives_way(self, row: Row, home: BranchState, call: LogCall) -> bool:
         """Whether another conversation only repeats a call that this one made."""
         if call.copied or not row.imported:
             return False
         in_sub_agent = row.branch_id in self.branches and self.branches[row.branch_id].aside
         return row.response_id != _stored_id(call) or (in_sub_agent and not home.aside)
 
-    def _correct(self, row: Row, call: Call) -> None:
+    def _correct(self, row: Row, call: LogCall) -> None:
         """The reply may have grown since the last import, or that import may have counted or priced it wrongly."""
         right = row._replace(response_id=_stored_id(call))
         if call.usage.prompt and (row.estimated or call.usage.output >= row.output):
@@ -237,7 +237,7 @@ class Calls:
             Request, row.pk, unfolded=right.prompt, baseline=right.prompt, baseline_cost=right.cost, **changed
         )
 
-    def _cost(self, model: str, usage: Usage, call: Call) -> float | None:
+    def _cost(self, model: str, usage: Usage, call: LogCall) -> float | None:
         if model not in self.policies:
             self.policies[model] = policies.resolved(callers.caller(self.state.owner_id), model, self.state.id).policy
         return catalog.cost(Model(model, call.provider), self.policies[model], usage, call.at, call.ttl)
@@ -246,7 +246,7 @@ class Calls:
         for name, amount in amounts.items():
             self.state.sums[name] = self.state.sums.get(name, 0) + amount
 
-    def _route(self, home: BranchState, last: Call | None, head: bytes) -> None:
+    def _route(self, home: BranchState, last: LogCall | None, head: bytes) -> None:
         parent = self.state.branches.get(home.parent) if home.parent is not None else None
         model = label(last.model) if last else home.route.model or (parent.route.model if parent else "")
         known = snapshots.read_head(home.protocol, head)[0]
@@ -261,26 +261,26 @@ def _rows(requests: QuerySet[Request]) -> list[Row]:
     return list(map(Row._make, requests.values_list(*Row._fields)))
 
 
-def _copy_ids(call: Call) -> list[str]:
+def _copy_ids(call: LogCall) -> list[str]:
     return [label(COPY + name) for name in call.copy_ids or (call.id,)]
 
 
-def _stored_id(call: Call) -> str:
+def _stored_id(call: LogCall) -> str:
     return _copy_ids(call)[0] if call.copied else label(call.id)
 
 
-def _names(call: Call) -> list[str]:
+def _names(call: LogCall) -> list[str]:
     """Every id under which some import may have stored it."""
     return list(dict.fromkeys((label(call.id), *_copy_ids(call), *call.former_ids)))
 
 
-def _could_be(row: Row, call: Call) -> bool:
+def _could_be(row: Row, call: LogCall) -> bool:
     """An id alone proves nothing across two conversations, least of all one that we made."""
     same_output = row.output == call.usage.output or not call.id.startswith(MADE)
     return row.estimated or (row.prompt == call.usage.prompt and same_output)
 
 
-def _is_original(row: Row, copy: Call) -> bool:
+def _is_original(row: Row, copy: LogCall) -> bool:
     if row.imported:
         return bool(copy.copy_ids) and row.response_id.startswith(copy.copy_ids[0])
     return (row.cache_read, row.output) == (copy.usage.cache_read, copy.usage.output)

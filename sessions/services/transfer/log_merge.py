@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
-from sessions.agents.base import log as logs
+from sessions.agents.base.log import Log, LogBranch, LogCall, LogEntry
 from sessions.engine.history.alignment import align
 from sessions.engine.history.items import price_reasoning
 from sessions.engine.history.ledger import Edited
@@ -17,35 +17,35 @@ from sessions.services.archive.state import SessionState
 
 Kind = Branch.Kind
 KINDS = {"rewind": Kind.REWIND, "compaction": Kind.COMPACTION, "side": Kind.SIDE}
-Wanted = logs.Entry | Message  # a message of the log, or the live one that stands for it
+Wanted = LogEntry | Message  # a message of the log, or the live one that stands for it
 
 
 class Prepared:
     """The slow work on a log's messages, done before the session is locked."""
 
-    def __init__(self, log: logs.Log, stored_keys: set[bytes], counts: dict[str, int]) -> None:
+    def __init__(self, log: Log, stored_keys: set[bytes], counts: dict[str, int]) -> None:
         """`counts` has the tokens of the texts that were counted ahead."""
         self.protocol = log.protocol
-        self.identities: dict[logs.Entry, Identity] = {}
-        self._fresh: dict[logs.Entry, NewMessage] = {}
+        self.identities: dict[LogEntry, Identity] = {}
+        self._fresh: dict[LogEntry, NewMessage] = {}
         self._stored_keys = stored_keys
         self._counts = counts
 
-    def add(self, entry: logs.Entry) -> None:
+    def add(self, entry: LogEntry) -> None:
         assert entry.parsed
         self.identities[entry] = entry.parsed.identity(self.protocol)
         if self.identities[entry].key not in self._stored_keys:
             self.fresh(entry)
 
     def price_reasoning(self) -> None:
-        replies = defaultdict[logs.Call, list[Part]](list)
+        replies = defaultdict[LogCall, list[Part]](list)
         for entry, fresh in self._fresh.items():
             if entry.call:
                 replies[entry.call] += fresh.parts
         for call, parts in replies.items():
             price_reasoning(parts, call.usage.output)
 
-    def fresh(self, entry: logs.Entry) -> NewMessage:
+    def fresh(self, entry: LogEntry) -> NewMessage:
         if entry not in self._fresh:
             self._fresh[entry] = NewMessage.of(
                 self.protocol, entry.raw, entry.parsed, self.identities[entry], self._count
@@ -64,12 +64,12 @@ class Merge:
         self.state = state
         self.prepared = prepared
         self.replies = replies
-        self.stored: dict[logs.Entry, Message] = {}
+        self.stored: dict[LogEntry, Message] = {}
         self.taken: set[int] = set()  # the slots in `stored`
-        self.homes: dict[logs.Branch, BranchState] = {}
-        self.lengths: dict[logs.Branch, list[int]] = {}  # where the log's places differ from those of the home
+        self.homes: dict[LogBranch, BranchState] = {}
+        self.lengths: dict[LogBranch, list[int]] = {}  # where the log's places differ from those of the home
 
-    def branch(self, branch: logs.Branch) -> Iterator[int]:
+    def branch(self, branch: LogBranch) -> Iterator[int]:
         """Yields the size of each message that it adds."""
         wanted = self._over_live(branch)
         home = self._home(branch, wanted)
@@ -83,7 +83,7 @@ class Merge:
         if not home.route.live and last > home.active_at:
             self.state.touch(home).active_at = last
 
-    def _home(self, branch: logs.Branch, wanted: Sequence[Wanted]) -> BranchState:
+    def _home(self, branch: LogBranch, wanted: Sequence[Wanted]) -> BranchState:
         """The stored branch that has all these messages, or that they continue, or else a new one."""
         claimed = set(self.homes.values())
         parent = self.homes.get(branch.parent) if branch.parent else None
@@ -105,7 +105,7 @@ class Merge:
     def _candidates(self) -> list[BranchState]:
         return [each for each in self.state.branches.values() if each.protocol == self.prepared.protocol]
 
-    def _over_live(self, branch: logs.Branch) -> list[Wanted]:
+    def _over_live(self, branch: LogBranch) -> list[Wanted]:
         """A log has the replies as they were sent, but not always the rest. Up to the last, the live history stands."""
         identities = [self.prepared.identities[entry] for entry in branch.entries]
         replies = [n for n, identity in enumerate(identities) if identity.role == "assistant"]
@@ -142,7 +142,7 @@ class Merge:
                 return n
         return min(stored.length, len(wanted))
 
-    def _is_version(self, message: Message, entry: logs.Entry) -> bool:
+    def _is_version(self, message: Message, entry: LogEntry) -> bool:
         """Whether one is the other, caught before the agent had written all of it."""
         if known := self.stored.get(entry):
             return known.slot == message.slot
@@ -156,7 +156,7 @@ class Merge:
         return bool(old & new) and (old < new or new < old or (old == new and all(map(is_issued, old))))
 
     def _open(
-        self, branch: logs.Branch, parent: BranchState | None, shared: int, like: BranchState | None
+        self, branch: LogBranch, parent: BranchState | None, shared: int, like: BranchState | None
     ) -> BranchState:
         state = self.state
         if branch.origin == "start" and branch.parent_thread:
