@@ -114,7 +114,7 @@ def _network(user: "User", ask_server: bool, probe: bool) -> Iterator[Finding]:
 
 
 def _recent(user: "User") -> Iterator[Finding]:
-    from sessions.services.reports.activity import overviews
+    from sessions.services.reports.activity import overviews, remedies
 
     seen = overviews.of(user)
     late = seen.late_jobs
@@ -127,7 +127,8 @@ def _recent(user: "User") -> Iterator[Finding]:
         yield Finding("note", "Last request", f"ended with status {last.status}, in session {last.session_id}")
     if faults := seen.faulty:
         yield Finding("note", "Faults", f"recorded in {faults} of today's sessions; their events say why")
-    if held := seen.server_held:
-        yield Finding("note", "Not folded", f"{held} of today's sessions leave their history with the provider")
+    for session in seen.not_folding:
+        text = remedies.in_english(session.pk, session.obstacle, session.paused)
+        yield Finding("note", f"Session {session.pk}, as of its last request", text)
     if waiting := seen.proposals:
         yield Finding("note", "Review", f"{waiting} proposed revisions wait for you at {home.address()}")

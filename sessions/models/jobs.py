@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 from django.contrib.auth.models import User
 from django.db import models
 from django.utils import timezone
@@ -27,6 +29,7 @@ class Job(models.Model):
 
     UNFINISHED = (State.QUEUED, State.RUNNING)
     REVISING = (Kind.PREPARE_FOLD, Kind.SUMMARIZE)
+    LATE = timedelta(minutes=2)  # a job that no worker has taken up for so long is overdue
 
     owner = models.ForeignKey(User, models.CASCADE, related_name="jobs")
     session = models.ForeignKey(Session, models.CASCADE, null=True, related_name="jobs")

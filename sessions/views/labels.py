@@ -299,10 +299,3 @@ TABLES: dict[str, Mapping[str, Label | Promise]] = {
 def label_for(code: str, table: str) -> Label:
     found = TABLES[table].get(code, code)
     return found if isinstance(found, Label) else Label(found)
-
-
-def next_step(reason: str, subscribed: bool) -> str | Promise | None:
-    """What ends the planner's wait."""
-    if subscribed and reason == "no_way_back":
-        return _("On a subscription, the agent gets the tools from foldctl run or foldctl enable, and must allow them.")
-    return NEXT_STEPS.get(reason)

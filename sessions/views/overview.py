@@ -14,7 +14,7 @@ from django_htmx.http import trigger_client_event
 
 from sessions.services import jobs
 from sessions.services.accounts import callers, permissions
-from sessions.services.reports.activity import listings, overviews, request_health
+from sessions.services.reports.activity import listings, overviews, remedies, request_health
 from sessions.services.reports.activity.overviews import Totals
 from sessions.services.reports.costs import quotas
 from sessions.services.reports.proposals import layouts
@@ -65,7 +65,10 @@ def _needs(user: User) -> dict[str, Any]:
     """For parts/needs.html."""
     failing = request_health.failing(permissions.sessions_for(user))
     waiting = layouts.approvable(user)
+    blocked = overviews.not_folding(permissions.sessions_for(user)).filter(paused=False)  # a pause has its own row
     needs = {
+        "not_folding": [(each, remedies.translated(each.pk, each.obstacle, _)) for each in blocked[:SHOWN]],
+        "not_folding_count": blocked.count(),
         "failing": failing[:SHOWN],
         "failing_count": len(failing),
         "late_jobs": overviews.late_jobs(user),

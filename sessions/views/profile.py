@@ -8,7 +8,9 @@ from django.utils.translation import gettext as _
 from sessions.engine.conditions.thresholds import Thresholds
 from sessions.engine.history.messages import Message
 from sessions.engine.insights.profile import Largest
-from sessions.services.reports.activity import profiles
+from sessions.services.archive.branches import Route
+from sessions.services.proxy import obstacles
+from sessions.services.reports.activity import profiles, remedies
 from sessions.services.reports.activity.profiles import Course
 from sessions.services.reports.costs import quotas
 from sessions.services.reports.proposals import layouts
@@ -39,7 +41,7 @@ def profile(request: SignedIn, session_id: int) -> HttpResponse:
         situation=situation,
         outlook=outlook,
         quota=quotas.of(session),
-        next_step=labels.next_step(outlook.decision.reason, bool(session.subscription)),
+        next_step=_next_step(session.pk, outline.snapshot.route, outlook.decision.reason),
         fold_options=[option for option in found.fold_options if option.tokens],
         open=layouts.open_on(session, outline.snapshot.branch),
         preparing=plans.is_preparing(session.pk),
@@ -56,6 +58,13 @@ def profile(request: SignedIn, session_id: int) -> HttpResponse:
         wait=outline.states.wait,
         **effects.on_profile(session),
     )
+
+
+def _next_step(session_id: int, route: Route, reason: str) -> str:
+    """What ends the planner's wait."""
+    if reason == "no_way_back":
+        return remedies.translated(session_id, obstacles.of_tools(route), _).remedy
+    return str(labels.NEXT_STEPS.get(reason, ""))
 
 
 def _place(message: Message, largest: Largest) -> tuple[Message, int]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cached_property
+from typing import Literal
 
 from msgspec import Struct, field
 
@@ -24,6 +25,16 @@ from sessions.engine.history.ranges import Ranges
 from sessions.engine.history.surface import Surface
 from sessions.services.archive.codecs import pack, unpack
 
+# How the client itself gives the model the context tools.
+ClientTools = Literal[
+    "none",
+    "own",  # it declares them, and answers the calls
+    "mcp",  # it has them from our MCP server
+    "partial",  # it has some from there, but not `context_expand`
+    "denied",  # it has them from there, and refused the latest call to `context_expand`
+]
+FROM_MCP = ("mcp", "partial", "denied")
+
 
 class Route(Struct, frozen=True, omit_defaults=True):
     """What the branch's latest request said about where it goes."""
@@ -36,7 +47,8 @@ class Route(Struct, frozen=True, omit_defaults=True):
     binds: bool = False
     limit: int | None = None  # guessed from an overflow error that named no limit
     max_bytes: int | None = None  # and from a 413
-    context_tools: bool = False  # the client declares them itself
+    client_tools: ClientTools = "none"
+    why_no_tools: str = ""  # why the gateway adds no context tools; "" if it may
     max_images: int | None = None  # that a refusal named
     checked: bool = False  # its ledger is known to hold no other conversation's text, as in 0.1.0 it could
     provider: str = ""  # of a branch that was only imported, as its log names it
@@ -45,10 +57,8 @@ class Route(Struct, frozen=True, omit_defaults=True):
     compacting: bool = False  # the agent is asking for its own summary
     as_sent_until: int = 0  # messages; until then requests go as they came, since the provider took nothing else
     stored: bool = False  # the provider keeps what it answers
-    served: bool = False  # the agent has the context tools from our MCP server
-    denied: bool = False  # and it refused the latest call to `context_expand`
     safeguards: bool = False  # some request of the branch has had the provider judge calls by its user text
-    awaited: tuple[str, ...] = ()  # the latest reply's calls to them, by id
+    awaited: tuple[str, ...] = ()  # the latest reply's calls to our MCP server, by id
     proven: bool = False  # if the branch is a compaction, it became one on proof, and not on a guess as in 0.2.0
     launch: str = ""  # the `foldctl run` whose own token the request came with
 
@@ -60,7 +70,11 @@ class Route(Struct, frozen=True, omit_defaults=True):
     @property
     def can_expand(self) -> bool:
         """Whether the model can fetch text back with the client's own tools."""
-        return self.context_tools and not self.denied
+        return self.client_tools in ("own", "mcp")
+
+    @property
+    def has_mcp_tools(self) -> bool:
+        return self.client_tools in FROM_MCP
 
 
 class Row(Struct, frozen=True, kw_only=True):

@@ -18,6 +18,7 @@ from sessions.services.archive.state import SessionState
 
 logger = logging.getLogger(__name__)
 FAILURES = ("error", "archive-failed", "index-failed", "no-meter", "summary-failed", "overflow", "near-limit")
+NEEDED_TO_FOLD = ("request", "fold", "reply")  # the steps in which a fault keeps a session from folding
 _unwritten: dict[int, list[dict[str, Any]]] = {}
 
 
@@ -52,6 +53,8 @@ def log_fault(session_id: int | None, branch: int | None, error: BaseException, 
     try:
         with store.editing(session_id) as state:
             log(state, branch, kind, during, error=detail[:200])
+            if during in NEEDED_TO_FOLD:
+                state.changes["obstacle"] = "fault"
     except NotFound:
         pass
     except DatabaseError:

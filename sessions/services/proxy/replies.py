@@ -22,7 +22,7 @@ from sessions.services.archive.branches import BranchState, Route
 from sessions.services.archive.contents import NewMessage
 from sessions.services.archive.state import SessionState
 from sessions.services.policy import catalog
-from sessions.services.proxy import placement
+from sessions.services.proxy import obstacles, placement
 from sessions.services.proxy.requests import Sent
 from sessions.services.revisions import plans
 from sessions.services.revisions.plans import IdleTimer
@@ -45,7 +45,7 @@ def record(sent: Sent, reply: Reply, parsed: Sequence[Parsed], now: float, shown
         if not shown:
             return Recorded(sent, messages)
         state.extend(branch, messages)
-        if branch.route.served:
+        if branch.route.has_mcp_tools:
             served_calls.expect(state, branch, messages)
         return Recorded(sent, messages, plan_next(state, branch, sent, now))
 
@@ -97,11 +97,15 @@ def _take_reply(
 
 def plan_next(state: SessionState, branch: BranchState, sent: Sent, now: float) -> IdleTimer | None:
     """Call this once the reply is on the branch."""
-    if sent.purpose == Request.Purpose.UNFOLDED or sent.compacting:
+    if sent.compacting:
+        return None
+    if sent.purpose == Request.Purpose.UNFOLDED:
+        obstacles.note_unfolded(state, branch)
         return None
     caller = sent.caller
     situation = snapshots.situate(state, branch, caller, now)
     reason, delay = plans.after_reply(state, branch, situation)
+    obstacles.note(state, branch, situation, reason)
     if situation.policy.profile:
         asked = sent.situation
         kinds = tokens_by_kind(asked.surface, branch.meter.scale)

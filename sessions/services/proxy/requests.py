@@ -1,4 +1,4 @@
-"""Preparing a request: archive what is new, take up what is due, and build the messages to send."""
+"""Preparing a request: archive its new messages, apply any revision that is due, and build the messages to send."""
 
 import copy
 import re
@@ -25,7 +25,7 @@ from sessions.protocols.wire import Outgoing
 from sessions.services import database
 from sessions.services.accounts.callers import Caller
 from sessions.services.archive import contents, events, snapshots, store, titles
-from sessions.services.archive.branches import BranchState, Route
+from sessions.services.archive.branches import FROM_MCP, BranchState, ClientTools, Route
 from sessions.services.archive.state import SessionState
 from sessions.services.policy import policies
 from sessions.services.proxy import compactions, forks, placement, recognition, splices
@@ -36,11 +36,11 @@ from sessions.services.tools import served_calls, toolbox
 Purpose = Request.Purpose
 Clock = Callable[[], float]
 FOLDER = re.compile(r"(?:[Ww]orking directory(?: is)?:? |<cwd>)((?:/|[A-Za-z]:\\)[^\n<]*[^\n<. ])")
-OPENING = 8  # messages in which a client names its folder
+OPENING = 8  # a client names its working folder within this many messages
 
 
 class Sent(Struct, frozen=True, kw_only=True):
-    """A call on its way to the provider: all that recording its outcome needs."""
+    """A call on its way to the provider, with all that is needed to record its outcome."""
 
     request_id: int
     session_id: int
@@ -58,21 +58,24 @@ class Sent(Struct, frozen=True, kw_only=True):
 
 
 class Prepared(Struct):
-    outgoing: list[Outgoing] = []  # none where the client's own messages go as they are
+    """What to send to the provider."""
+
+    outgoing: list[Outgoing] = []  # empty if the client's own messages go unchanged
     tools: dict[str, bytes] = {}  # the declarations that we add, by name
-    sent: Sent | None = None
+    sent: Sent | None = None  # None if the call is not recorded
 
 
 def prepare(arrival: Arrival, clock: Clock) -> Prepared:
+    """Archive and record a client's request, and return what to send in its place."""
     try:
         return _prepare(arrival, recognition.find(arrival), clock)
-    except (NotFound, placement.Taken):  # deleted, or continued by a twin, since it was found
+    except (NotFound, placement.Taken):  # since it was found, the session was deleted or another request continued it
         recognition.forget(arrival)
         return _prepare(arrival, recognition.find(arrival) if arrival.session_key else None, clock)
 
 
 def prepare_round(arrival: Arrival, sent: Sent, hidden: list[Message], clock: Clock) -> Prepared:
-    """The same request again, with the `hidden` rounds that its reply has had so far."""
+    """Return the same request again, followed by the `hidden` rounds of context tool calls that it has had so far."""
     history = sent.situation.surface.history
     with store.editing(sent.session_id) as state:
         branch = placement.branch_at(state, sent.branch, history)
@@ -80,25 +83,29 @@ def prepare_round(arrival: Arrival, sent: Sent, hidden: list[Message], clock: Cl
         with_rounds = situation.surface.copy()
         with_rounds.hide(hidden)
         if not schedule.must_force(situation.on(with_rounds)):
-            return _seal(state, branch, arrival, Purpose.ROUND, hidden, clock())
-    _shrink(arrival, sent.session_id, branch.number, clock)
+            return _record(state, branch, arrival, Purpose.ROUND, hidden, clock())
+    _fold_now(arrival, sent.session_id, branch.number, clock)
     with store.editing(sent.session_id) as state:
-        return _seal(state, placement.branch_at(state, branch.number, history), arrival, Purpose.ROUND, hidden, clock())
+        branch = placement.branch_at(state, branch.number, history)
+        return _record(state, branch, arrival, Purpose.ROUND, hidden, clock())
 
 
 def prepare_trial(
     arrival: Arrival, refused: Sent, entries: Sequence[Entry] | None, hidden: list[Message], now: float
 ) -> Prepared:
-    """The refused request under ledger entries that are not stored, or with None, as the client sent it."""
+    """Return a refused request as it would be with these ledger entries, which are not stored.
+
+    If `entries` is None, return it as the client sent it.
+    """
     with store.editing(refused.session_id) as state:
         branch = placement.branch_at(state, refused.branch, refused.situation.surface.history)
         if entries is None:
-            return _seal(state, branch, arrival, Purpose.UNFOLDED, [], now)
-        return _seal(state, branch, arrival, refused.purpose, hidden, now, entries)
+            return _record(state, branch, arrival, Purpose.UNFOLDED, [], now)
+        return _record(state, branch, arrival, refused.purpose, hidden, now, entries)
 
 
 def view(arrival: Arrival) -> Prepared | None:
-    """The surface that the ledger already gives, or None if there is no ledger. Nothing is written."""
+    """Return the request with the revisions that have already applied, or None if it has no session. Writes nothing."""
     arrival.session_id = arrival.session_id or recognition.find(arrival)
     session_id = arrival.session_id or recognition.find_source(arrival)
     if session_id is None or arrival.envelope.server_held:
@@ -107,46 +114,53 @@ def view(arrival: Arrival) -> Prepared | None:
         if not state.branches:
             return None
         branch = placement.place(state, arrival).branch
-        _set_route(state, branch, arrival)
-        if arrival.client.subscription:
-            _withdraw_tools(state, branch)
+        _update_route(state, branch, arrival)
+        _withdraw_tools_from_subscriber(state, branch, arrival)
         return _render(state, branch.surface, arrival)
 
 
 def _prepare(arrival: Arrival, found: int | None, clock: Clock) -> Prepared:
+    """`found` is the id of the request's session. Without one, a session is made, which may be another's fork."""
     inherited = None if found else recognition.inherited(arrival)
     session_id = arrival.session_id = found or recognition.create(arrival)
     arrival.count_unknown({m.key for m in inherited.history} if inherited else store.loaded(session_id).keys)
     with store.editing(session_id, arrival.envelope.messages) as state:
-        first_new = len(state.messages)
+        stored_before = len(state.messages)
         if inherited and not state.messages:
             forks.settle(state, arrival, inherited)
-        arrived = len(state.messages)
+        first_new = len(state.messages)  # the seq of the first message that this request brings
         placed = placement.place(state, arrival)
         branch = placed.branch
-        _set_route(state, branch, arrival)
+        _update_route(state, branch, arrival)
         if not branch.aside or arrival.envelope.server_held:
-            _name(state, arrival, first_new)
+            _set_title_and_project(state, arrival, stored_before)
         if not state.live:
             state.changes["live"] = True
+
         if arrival.envelope.server_held:
             events.log(state, branch.number, "passed-through", "server_held")
-            return _seal(state, branch, arrival, Purpose.UNFOLDED, [], clock())
+            return _record(state, branch, arrival, Purpose.UNFOLDED, [], clock())
         if branch.route.as_sent_until and _fits_unfolded(state, branch, arrival):
-            return _seal(state, branch, arrival, Purpose.UNFOLDED, [], clock())
-        if branch.route.served:
-            served_calls.take_results(state, branch, arrived, arrival.parsed)
-        _offer_tools(state, branch, arrival)
-        situation = plans.apply_due(state, branch, arrival.caller, arrival.now, arrived)
+            return _record(state, branch, arrival, Purpose.UNFOLDED, [], clock())
+
+        if branch.route.has_mcp_tools:
+            served_calls.take_results(state, branch, first_new, arrival.parsed)
+        _withdraw_tools_from_subscriber(state, branch, arrival)
+        if not branch.ledger.tools and not branch.route.why_no_tools:
+            state.enter(branch, context_tools(branch.protocol))
+
+        situation = plans.apply_due(state, branch, arrival.caller, arrival.now, first_new)
         refold_at = plans.withdraw_unguarded(state, branch) or placed.refold_at
-        if branch.history and branch.history[-1].slot >= arrived and not arrival.client.compacting:
+        ends_with_new_message = bool(branch.history) and branch.history[-1].slot >= first_new
+        if ends_with_new_message and not arrival.client.compacting:
             _add_note(state, branch, situation)
         if not schedule.must_force(situation) and refold_at is None:
-            return _seal(state, branch, arrival, Purpose.STEP, [], clock())
+            return _record(state, branch, arrival, Purpose.STEP, [], clock())
         history = branch.history[:]
-    _shrink(arrival, session_id, branch.number, clock, refold_at)
+    _fold_now(arrival, session_id, branch.number, clock, refold_at)
     with store.editing(session_id) as state:
-        return _seal(state, placement.branch_at(state, branch.number, history), arrival, Purpose.STEP, [], clock())
+        branch = placement.branch_at(state, branch.number, history)
+        return _record(state, branch, arrival, Purpose.STEP, [], clock())
 
 
 def _fits_unfolded(state: SessionState, branch: BranchState, arrival: Arrival) -> bool:
@@ -154,8 +168,11 @@ def _fits_unfolded(state: SessionState, branch: BranchState, arrival: Arrival) -
     return situation.surface.unfolded * situation.meter.scale < situation.thresholds.emergency
 
 
-def _shrink(arrival: Arrival, session_id: int, number: int, clock: Clock, refold_at: int | None = None) -> None:
-    """Planning is slow, so the session must not be locked."""
+def _fold_now(arrival: Arrival, session_id: int, number: int, clock: Clock, refold_at: int | None = None) -> None:
+    """Fold branch `number` while the request waits: at the cut `refold_at`, and again if it is over its limit.
+
+    Planning is slow, so the caller must not hold the session's lock.
+    """
     try:
         if refold_at is not None:
             plans.force(session_id, number, arrival.caller, "refold", clock(), refold_at)
@@ -165,12 +182,15 @@ def _shrink(arrival: Arrival, session_id: int, number: int, clock: Clock, refold
         events.log_fault(session_id, number, error, "fold")
 
 
-def _name(state: SessionState, arrival: Arrival, first_new: int) -> None:
-    """Give the session its title and project. `first_new` is the seq of the first message that this request added."""
-    if state.titled or (first_new and not any(message.speaks for message in state.messages[first_new:])):
+def _set_title_and_project(state: SessionState, arrival: Arrival, stored_before: int) -> None:
+    """Name an untitled session from the user's first words. It had `stored_before` messages before this request."""
+    if state.titled:
+        return
+    if stored_before and not any(message.speaks for message in state.messages[stored_before:]):
         return
     if words := first_words(map(arrival.parsed, range(len(arrival.keys)))):
         state.changes["title"] = titles.from_words(state, words)
+    # The head is JSON, so its escapes are undone, and a string's end is made to end the folder's name.
     head = arrival.envelope.head.decode(errors="replace").replace("\\n", "\n").replace("\\\\", "\\").replace('"', "\n")
     opening = map(arrival.parsed, range(min(len(arrival.keys), OPENING)))
     for text in (head, *(block.text for message in opening for block in message.blocks if block.kind == "text")):
@@ -179,25 +199,22 @@ def _name(state: SessionState, arrival: Arrival, first_new: int) -> None:
             break
 
 
-def _set_route(state: SessionState, branch: BranchState, arrival: Arrival) -> None:
+def _update_route(state: SessionState, branch: BranchState, arrival: Arrival) -> None:
+    """Store on the branch what this request says about its model, its agent and its tools."""
     old = branch.route
     envelope = arrival.envelope
-    binds = arrival.wire.binds(arrival.model) or policies.learned(arrival.caller, arrival.upstream, arrival.model).binds
+    learned = policies.learned(arrival.caller, arrival.upstream, arrival.model)
+    client_tools = served_calls.client_tools(arrival.own_tools, old.client_tools)
     route = Route(
-        arrival.model, arrival.upstream, arrival.agent, envelope.max_output, arrival.head, binds, checked=True
-    )
-    declared = any(name.endswith("context_expand") for name in arrival.own_tools)
-    served = served_calls.is_declared(arrival.own_tools)
-    route = structs.replace(route, context_tools=declared, served=served, denied=served and old.denied)
-    if (old.model, old.upstream) == (route.model, route.upstream):
-        # The guess was made under one output allowance. A smaller one may leave more room.
-        limit = old.limit if route.max_output >= old.max_output else None
-        until = old.as_sent_until if branch.length < old.as_sent_until else 0
-        route = structs.replace(
-            route, limit=limit, max_bytes=old.max_bytes, max_images=old.max_images, as_sent_until=until
-        )
-    route = structs.replace(
-        route,
+        model=arrival.model,
+        upstream=arrival.upstream,
+        agent=arrival.agent,
+        max_output=envelope.max_output,
+        head=arrival.head,
+        binds=arrival.wire.binds(arrival.model) or learned.binds,
+        checked=True,
+        client_tools=client_tools,
+        why_no_tools=_why_no_tools(state, branch, arrival, client_tools),
         stored=envelope.may_chain,
         agent_window=arrival.client.window,
         compacted_at=compactions.learned(state, branch, arrival),
@@ -206,39 +223,56 @@ def _set_route(state: SessionState, branch: BranchState, arrival: Arrival) -> No
         proven=old.proven or not old.live,  # an agent's log says where it compacted
         launch=arrival.launch,
     )
+    if (old.model, old.upstream) == (route.model, route.upstream):
+        route = _with_learned_limits(route, old, branch.length)
     state.touch(branch).route = route
     branch.active_at = datetime.fromtimestamp(arrival.now, UTC)
     if route.head != old.head or branch.head_id is None:
         state.set_head(branch, envelope.head)
 
 
-def _offer_tools(state: SessionState, branch: BranchState, arrival: Arrival) -> None:
-    """Once, at the first request of a branch that can take them."""
-    # A provider may refuse, or bill as extra usage, a tool that a subscriber's client did not declare.
-    if arrival.client.subscription:
-        _withdraw_tools(state, branch)
-        return
-    if branch.ledger.tools or branch.route.served or not arrival.own_tools.isdisjoint(toolbox.TOOLS):
-        return
+def _with_learned_limits(route: Route, old: Route, length: int) -> Route:
+    """Return `route` with what refusals have taught the `old` one, where that still holds at `length` messages."""
+    route = structs.replace(route, max_bytes=old.max_bytes, max_images=old.max_images)
+    if route.max_output >= old.max_output:  # a smaller output allowance may leave more room for the prompt
+        route = structs.replace(route, limit=old.limit)
+    if length < old.as_sent_until:
+        route = structs.replace(route, as_sent_until=old.as_sent_until)
+    return route
+
+
+def _why_no_tools(state: SessionState, branch: BranchState, arrival: Arrival, client_tools: ClientTools) -> str:
+    """Return why the gateway must not add the context tools to this request, or "" if it may."""
     policy = policies.resolved(arrival.caller, arrival.model, state.id).policy
     refused_from = policies.learned(arrival.caller, arrival.upstream, arrival.model).refuses_tools_from
+    if client_tools in FROM_MCP or not arrival.own_tools.isdisjoint(toolbox.TOOLS):
+        return "client_has_them"
+    if _subscription(state, arrival):
+        return "subscription"
+    if not policy.offers_tools(bool(arrival.own_tools)):
+        return "tools_off"
     if refused_from is not None and len(arrival.own_tools) >= refused_from:
-        return
-    # A client that continues stored responses cannot carry a hidden round. One that has repeated a reply can.
+        return "tools_refused"
+    # A client that continues stored responses cannot carry a hidden round. One that has sent a reply back can.
     if arrival.envelope.may_chain and not any(message.made_on for message in branch.history):
-        return
-    if policy.offers_tools(bool(arrival.own_tools)):
-        state.enter(branch, context_tools(branch.protocol))
+        return "may_chain"
+    return ""
 
 
-def _withdraw_tools(state: SessionState, branch: BranchState) -> None:
-    if branch.ledger.tools:
+def _subscription(state: SessionState, arrival: Arrival) -> str:
+    """Return whose subscription pays for the request, or "" if it is paid for by the token."""
+    return arrival.client.subscription
+
+
+def _withdraw_tools_from_subscriber(state: SessionState, branch: BranchState, arrival: Arrival) -> None:
+    """A provider may refuse, or bill as extra usage, a tool that a subscriber's client did not declare."""
+    if branch.ledger.tools and _subscription(state, arrival):
         for entry in (*without_rounds(branch.surface), NO_TOOLS):
             state.enter(branch, entry)
 
 
 def without_rounds(surface: Surface) -> tuple[Entry, ...]:
-    """What takes the earlier replies' hidden rounds off the surface, if there are any."""
+    """Return the ledger entries that take the earlier replies' hidden rounds off the surface."""
     shown = {piece.message.seq for piece in surface.pieces if piece.message and piece.position is None}
     rounds = (entry for entry in surface.ledger.entries if isinstance(entry, Rounds))
     slots = tuple(slot for entry in rounds if not shown.isdisjoint(entry.messages) for slot in entry.replaces)
@@ -247,14 +281,15 @@ def without_rounds(surface: Surface) -> tuple[Entry, ...]:
 
 @cache
 def context_tools(protocol: str) -> Tools:
+    """Return the ledger entry that adds the context tools to a branch's requests."""
     declarations = {name: WIRES[protocol].declare(tool) for name, tool in toolbox.TOOLS.items()}
     return Tools(declarations, sum(FRAMING + contents.count(raw.decode()) for raw in declarations.values()))
 
 
 def _add_note(state: SessionState, branch: BranchState, situation: Situation) -> None:
-    """Tell the model the newest ids and, when one is due, remind it. Only ever after a message that is new."""
+    """Add a note after the last message, with the newest items' ids and any reminder to release old results."""
     history = branch.history
-    has_tools = branch.ledger.tools is not None or (branch.route.served and branch.route.can_expand)
+    has_tools = branch.ledger.tools is not None or branch.route.client_tools == "mcp"
     if not has_tools or situation.policy.mode == "off" or not notices.may_follow(history):
         return
     texts = [notices.id_notice(history, situation.policy.notice_min_tokens)]
@@ -278,7 +313,7 @@ def drop_unbound_thinking(state: SessionState, branch: BranchState) -> None:
         state.enter(branch, DroppedThinking(ranges.pack(unbound)))
 
 
-def _seal(
+def _record(
     state: SessionState,
     branch: BranchState,
     arrival: Arrival,
@@ -287,7 +322,10 @@ def _seal(
     now: float,
     on_trial: Sequence[Entry] = (),
 ) -> Prepared:
-    """Record the request as it will be sent. `hidden` is this reply's earlier rounds."""
+    """Write the call's `Request` row, and return what to send.
+
+    `hidden` is this reply's earlier rounds. The entries `on_trial` shape this call only, and are not stored.
+    """
     drop_unbound_thinking(state, branch)
     situation = snapshots.situate(state, branch, arrival.caller, now)
     surface = situation.surface.copy()
@@ -315,7 +353,7 @@ def _seal(
         model=branch.route.model,
         cache_ttl=settings.FOLDCTL_CACHE_TTL or arrival.envelope.cache_ttl,
         compacting=arrival.client.compacting,
-        subscription=arrival.client.subscription,
+        subscription=_subscription(state, arrival),
         situation=situation,
     )
     if purpose == Purpose.UNFOLDED:
@@ -326,6 +364,7 @@ def _seal(
 
 
 def _render(state: SessionState, surface: Surface, arrival: Arrival) -> Prepared:
+    """Return the surface as the protocol's messages, with the tools to add."""
     envelope = arrival.envelope
     envelope.no_options |= policies.learned(arrival.caller, arrival.upstream, arrival.model).refuses_options
     scope = state.id, state.epoch

@@ -16,7 +16,7 @@ from sessions.models import Branch, Request
 from sessions.protocols.jsonbytes import Json, dumps
 from sessions.protocols.wire import Answer
 from sessions.services.archive import codecs, snapshots
-from sessions.services.archive.branches import BranchState, Route
+from sessions.services.archive.branches import BranchState, ClientTools, Route
 from sessions.services.archive.state import SessionState
 from sessions.services.tools import toolbox
 
@@ -64,9 +64,15 @@ def _signed(answer: Answer) -> Answer:
     return structs.replace(answer, blocks=[Block("text", f"{OURS} {first.text}"), *rest])
 
 
-def is_declared(tools: Collection[str]) -> bool:
-    """Whether a request's own tools include ours. Codex lists them by their bare names, in a namespace."""
-    return f"mcp__{TOOL_SERVER}" in tools or not SERVED_TOOLS.keys().isdisjoint(tools)
+def client_tools(declared: Collection[str], before: ClientTools) -> ClientTools:
+    """Return how a request with these tools gives the model ours. A denial stands until a call gets through."""
+    can_expand = any(name.endswith("context_expand") for name in declared)
+    # Codex lists an MCP server's tools by their bare names, in a namespace.
+    if f"mcp__{TOOL_SERVER}" not in declared and SERVED_TOOLS.keys().isdisjoint(declared):
+        return "own" if can_expand else "none"
+    if not can_expand:
+        return "partial"
+    return "denied" if before == "denied" else "mcp"
 
 
 def expect(state: SessionState, branch: BranchState, reply: Sequence[Message]) -> None:
@@ -93,8 +99,10 @@ def take_results(state: SessionState, branch: BranchState, first_new: int, parse
         served = {block.call for block in parsed(position).blocks if block.kind == "result" and OURS in block.text}
         ran = structs.replace(message, parts=[part for part in ours if part.call in served])
         toolbox.log_calls(state, branch.number, history, [ran])
-        if fetches := {part.call for part in ours if part.tool == "context_expand"}:
-            state.touch(branch).route = structs.replace(branch.route, denied=fetches.isdisjoint(served))
+        fetches = {part.call for part in ours if part.tool == "context_expand"}
+        if fetches and branch.route.client_tools != "partial":
+            outcome = "denied" if fetches.isdisjoint(served) else "mcp"
+            state.touch(branch).route = structs.replace(branch.route, client_tools=outcome)
 
 
 def _conversation(user_id: int, origin: Origin) -> tuple[int, int]:
@@ -135,5 +143,5 @@ def _candidates(branches: QuerySet[Branch], origin: Origin) -> list[Candidate]:
     return [
         Candidate(session_id, number, route.awaited, streaming)
         for session_id, number, packed, streaming in branches.values_list("session", "number", "route", Exists(pending))
-        if (route := codecs.unpack(packed, Route)).served
+        if (route := codecs.unpack(packed, Route)).has_mcp_tools
     ]

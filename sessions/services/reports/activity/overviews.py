@@ -1,6 +1,6 @@
 """Across a person's sessions: what is running or failing, what was spent and saved, and the line for a status bar."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
@@ -16,7 +16,6 @@ from sessions.services.archive import events
 from sessions.services.reports.activity.request_health import RECENT
 
 HOUR = 3600
-LATE = timedelta(minutes=2)
 
 
 def stamp(user: User, session_id: int | None = None) -> str:
@@ -58,6 +57,11 @@ def failures(user: User, most: int) -> list[tuple[Event, int]]:
     return [(event, counts[event.pk]) for event in newest]
 
 
+def not_folding(sessions: QuerySet[Session]) -> QuerySet[Session]:
+    """The last day's sessions that are paused or have an obstacle to folding, the most recent first."""
+    return sessions.filter(active_at__gt=_since()).exclude(obstacle="", paused=False).order_by("-active_at")
+
+
 def running_jobs(user: User) -> QuerySet[Job]:
     """Imports and the like. A session's own jobs show on its page."""
     return permissions.jobs_for(user).filter(state__in=Job.UNFINISHED, session=None).order_by("-pk")
@@ -71,7 +75,7 @@ def failed_jobs(user: User) -> QuerySet[Job]:
 
 def late_jobs(user: User) -> int:
     """Those that no worker has taken up."""
-    return user.jobs.filter(state=Job.State.QUEUED, due_at__lt=timezone.now() - LATE).count()
+    return user.jobs.filter(state=Job.State.QUEUED, due_at__lt=timezone.now() - Job.LATE).count()
 
 
 def _since() -> datetime:
@@ -141,7 +145,7 @@ class Symptoms(Struct):
     late_jobs: int
     last_request: Request | None
     faulty: int  # sessions
-    server_held: int
+    not_folding: list[Session]
     proposals: int
 
 
@@ -151,6 +155,6 @@ def of(user: User) -> Symptoms:
         late_jobs(user),
         Request.objects.filter(session__in=sessions).exclude(status=Request.PENDING).order_by("pk").last(),
         sessions.filter(events__kind__in=("error", "archive-failed")).distinct().count(),
-        sessions.filter(server_held=True).count(),
+        list(not_folding(sessions)),
         Revision.objects.filter(session__in=sessions, state=Revision.State.PROPOSED).count(),
     )

@@ -4,12 +4,13 @@ import time
 from typing import NamedTuple
 
 from sessions.services.accounts.lookups import Fetch
+from sessions.services.reports.activity import remedies
 
 NO_REQUEST = "foldctl: no request yet"
 REVISIONS = "(SELECT COUNT(*) FROM agent_sessions_revision r WHERE r.session_id = s.id AND r.state = '{}')"
 SESSIONS = (
     'SELECT prompt, "limit", unfolded, baseline_cost - cost, baseline_sent - sent, subscription, CAST(quota AS TEXT),'
-    " server_held, paused,"
+    " id, obstacle, paused,"
     f" {REVISIONS.format('applied')}, {REVISIONS.format('proposed')}"
     " FROM agent_sessions_session s WHERE owner_id = %s AND live AND format <> 'demo'"
 )
@@ -25,7 +26,8 @@ class Status(NamedTuple):
     unsent: int  # tokens
     subscription: str
     quota: str  # as JSON
-    server_held: bool
+    id: int
+    obstacle: str
     paused: bool
     applied: int
     waiting: int
@@ -48,8 +50,7 @@ def _described(session: Status) -> str:
         saving(session.saved, session.unsent, bool(session.subscription)),
         *(_windows(session.quota) if session.subscription else ()),
         f"{session.waiting} to review" if session.waiting else "",
-        "paused" if session.paused else "",
-        "history held by the provider" if session.server_held else "",
+        remedies.in_english(session.id, session.obstacle, session.paused),
     ]
     return " · ".join(filter(None, facts))
 
