@@ -27,6 +27,8 @@ def _range(kind):
             return ", ".join(map(_value, kind.values))
         case inspect.VarTupleType():
             return f"a list of up to {kind.max_length}"
+        case inspect.StrType() if kind.pattern:
+            return "a model's name"
         case inspect.BoolType():
             return "`true`, `false`"
     if kind.lt is not None:

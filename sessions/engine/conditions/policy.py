@@ -46,6 +46,8 @@ Weight = Annotated[float, Meta(ge=0, le=1e6)]
 Count = Annotated[int, Meta(ge=0, le=10**12)]
 Positive = Annotated[int, Meta(ge=1, le=10**12)]
 Window = Annotated[int, Meta(ge=2_048, le=10**12)]  # no model has less, so 128 is a slip for 128,000
+MODEL_NAME = r"^[!-~]{1,200}$"
+ModelName = Annotated[str, Meta(pattern=MODEL_NAME)]
 Mode = Literal["auto", "review", "off"]
 THRESHOLD_RATIOS = ("trigger_ratio", "target_ratio", "emergency_ratio")
 
@@ -127,6 +129,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     summary_reasoning: Literal["omit-from-summary", "preserve"] = "omit-from-summary"
     summary_images: Literal["auto", "references"] = "auto"
 
+    same_as: ModelName | None = None
     window: Window | None = None
     takes_images: bool | None = None
     price_input: Weight | None = None

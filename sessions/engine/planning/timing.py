@@ -89,6 +89,8 @@ def long_cache_pays(situation: Situation) -> bool:
     policy = situation.policy
     if not policy.long_cache or policy.mode == "off" or not meter.long_lives or meter.ttl >= HOUR:
         return False
+    if situation.prices.long_write == situation.prices.short_write:  # the hour has no price here, so it is not offered
+        return False
     return meter.paused or situation.cold or situation.surface.ledger.history_tokens > 0
 
 

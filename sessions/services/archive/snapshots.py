@@ -117,11 +117,12 @@ def _conditions(caller: Caller, session_id: int, protocol: str, route: Route) ->
 
 def bounds_for(caller: Caller, protocol: str, route: Route, policy: Policy) -> Bounds:
     wire = WIRES[protocol]
-    window = policy.window or catalog.window(model_of(caller, route))
+    name = policy.same_as or route.model
+    window = policy.window or catalog.window(model_of(caller, route)._replace(name=name))
     learned = policies.learned(caller, route.upstream, route.model)
     room = learned.window and max(0, learned.window - route.max_output)
     limits = filter(None, (learned.limit, room, route.limit))
-    agent_window = route.agent_window or policy.window or usual_window(route.agent, route.model, window)
+    agent_window = route.agent_window or policy.window or usual_window(route.agent, name, window)
     # A fold comes too late for a compaction under way, and would only give its summary less to read.
     compacted_at = None if route.compacting else route.compacted_at
     client_limit = compaction_limit(route.agent, agent_window, route.max_output, compacted_at)

@@ -12,7 +12,7 @@ from sessions import vocab
 from sessions.engine.conditions.economics import Prices
 from sessions.engine.conditions.meter import Usage
 from sessions.engine.conditions.policy import Policy
-from sessions.services.policy.providers import Listing, Model, listings
+from sessions.services.policy.providers import Listing, Model, listings, premium
 
 _worked_out: dict[tuple[Model, str, int, bool], Prices] = {}
 TAKES_IMAGES = re.compile(r"claude|gemini|gpt-(?:4o|4\.1|[5-9])|\bo[34]\b|vision|-vl\b")
@@ -52,7 +52,9 @@ def cost(model: Model, policy: Policy, usage: Usage, at: float, cache_ttl: float
 
 
 def prices(model: Model, policy: Policy, prompt: int, at: float, cache_ttl: float = 300, tier: str = "") -> Prices:
-    listed = _listed(model, tier, prompt, int(at // 1800), cache_ttl == 3600)
+    listed = _listed(
+        model._replace(name=policy.same_as or model.name), tier, prompt, int(at // 1800), cache_ttl == 3600
+    )
     own = policy.price_input, policy.price_output, policy.price_cache_read, policy.price_cache_write
     if own == (None,) * 4:
         return listed
@@ -67,7 +69,9 @@ def prices(model: Model, policy: Policy, prompt: int, at: float, cache_ttl: floa
 
 
 def takes_images(model: str, policy: Policy) -> bool:
-    return bool(TAKES_IMAGES.search(model)) if policy.takes_images is None else policy.takes_images
+    if policy.takes_images is None:
+        return bool(TAKES_IMAGES.search(policy.same_as or model))
+    return policy.takes_images
 
 
 def _listed(model: Model, tier: str, prompt: int, half_hour: int, long_cache: bool) -> Prices:
@@ -79,7 +83,7 @@ def _listed(model: Model, tier: str, prompt: int, half_hour: int, long_cache: bo
     if (found := _worked_out.get(key)) is None:
         when = datetime.fromtimestamp(half_hour * 1800, UTC)
         found = _work_out(entries[0], tier, max(prompt, 1), when, long_cache)
-        found = found.times(_unlisted_multiple(entries[0], tier, when))
+        found = found.times(_unlisted_multiple(entries[0], tier, when) * premium(model))
         if found.known:
             _worked_out[key] = found
     if prompt > LONG_PROMPT and not bands and DEARER_WHEN_LONG.search(entries[0].info.id):

@@ -117,6 +117,7 @@ GROUPS = [
         "summary_images": _("`auto` sends images to a summary model that takes them. `references` sends only their ids."),
     }),
     Group(_("The model"), _("For a model that the built-in list lacks or has wrong. Best set for a model pattern."), {
+        "same_as": _("The listed model that a deployment with a name of its own serves. It gets that one's window and prices."),
         "window": _("The context window, in tokens."),
         "takes_images": _("Whether `context_expand` may give the model an image. Unless set, its name decides."),
         "price_input": _("Dollars for a million input tokens. For an unlisted model, the other prices follow from it."),

@@ -186,7 +186,7 @@ class Reading:
             return msgspec.to_builtins(check(name, value))
         except InvalidSetting:
             fix = f"one of {', '.join(PRESETS)}" if name == "preset" else allowed(kind_of(name))
-            bare = isinstance(value, str) and not fix.startswith("one of")
+            bare = isinstance(value, str) and not isinstance(kind_of(name), inspect.StrType | inspect.LiteralType)
             self.problems.append(
                 Translatable(
                     "`{place}` is {value}. Write {fix}{hint}.",
@@ -261,6 +261,8 @@ def allowed(kind: inspect.Type) -> str:
             return f"a number above {kind.gt} and below {kind.lt}, such as 0.75 for 75%"
         case inspect.FloatType():
             return f"a number from {kind.ge:,.0f} to {kind.le:,.0f}"
+        case inspect.StrType():
+            return "a model's name, such as gpt-5.5"
         case inspect.VarTupleType():
             return f"a list of up to {kind.max_length} in square brackets, each {allowed(kind.item_type)}"
     return "true or false"

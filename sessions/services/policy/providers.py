@@ -18,6 +18,12 @@ OPEN_WEIGHTS = re.compile(r"[-_:/](?:\d+x)?[ae]?\d+(?:\.\d+)?b\b|:latest$|gguf|g
 # How routers spell the vendors' own models. Other prefixes are also those of downloaded weights.
 ROUTED = re.compile(r"(?:anthropic|openai|google|x-ai|deepseek)/")
 ROUTING_HINT = re.compile(r":(?:nitro|floor|online|exacto)$")
+# Bedrock's name for a Claude model, after a region's prefix or at the end of an ARN.
+ON_BEDROCK = re.compile(r"(?:(?:.*/)?(?P<region>[a-z-]+)\.|.*/)?anthropic\.(?P<name>claude.*?)(?:-v\d+(?::\d+)?)?")
+VERTEX_REGIONAL = re.compile(r"https://(?:[a-z0-9-]+-aiplatform|aiplatform\.[a-z]+\.rep)\.googleapis\.com")
+# From Claude 4.5 on, both clouds charge this much more outside their global endpoint. Only Bedrock's list says so.
+REGIONAL = 1.1
+BEFORE_REGIONAL = re.compile(r"claude-(?:3|(?:sonnet|opus)-4(?:-[01])?(?:[-@]\d{8}|$))")
 
 
 class Model(NamedTuple):
@@ -45,6 +51,16 @@ def listings(model: Model) -> list[Listing]:
     return found
 
 
+def premium(model: Model) -> float:
+    """The multiple of its listed price that a listed model costs in its cloud's region."""
+    name = model.name.lower()
+    if "claude" not in name or BEFORE_REGIONAL.search(name) or listings(model)[0].provider.id == "aws":
+        return 1
+    on_bedrock = ON_BEDROCK.fullmatch(name)
+    is_regional = (on_bedrock and on_bedrock["region"] != "global") or VERTEX_REGIONAL.match(model.address)
+    return REGIONAL if is_regional else 1
+
+
 def _places(model: Model) -> Iterator[tuple[str, "Provider | None"]]:
     """Names to look for, each with the provider to ask. With none, the name decides."""
     name = ROUTING_HINT.sub("", model.name.lower())
@@ -55,7 +71,10 @@ def _places(model: Model) -> Iterator[tuple[str, "Provider | None"]]:
         return
     if OPEN_WEIGHTS.search(name) or name.endswith(":free"):
         return
-    if ROUTED.match(name):
+    if on_bedrock := ON_BEDROCK.fullmatch(name):
+        yield name.rpartition("/")[2], _named("aws")
+        yield on_bedrock["name"], None
+    elif ROUTED.match(name):
         yield name, _named("openrouter")
         yield name.partition("/")[2], None
     elif name.startswith("openrouter/"):

@@ -11,11 +11,12 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from msgspec import inspect
 
-from sessions.engine.conditions.policy import PRESETS, SETTINGS, InvalidSetting, check
+from sessions.engine.conditions.policy import MODEL_NAME, PRESETS, SETTINGS, InvalidSetting, check
 from sessions.errors import InvalidField
 from sessions.services.policy import descriptions
 from sessions.services.policy.policy_files import kind_of
 from sessions.services.policy.policy_text import MAX_POLICY_BYTES
+from sessions.services.policy.providers import Model, listings
 from sessions.views.forms.base import ButtonForm, ListField, NumberField, PageForm
 
 NONE = "none"  # sets an optional setting back to having no value, over a layer that gives it one
@@ -59,11 +60,19 @@ class SettingField(forms.CharField):
     def parse(self, text: str) -> object:
         if self.optional and text.lower() in (NONE, _("none")):
             return None
+        if self.name == "same_as":
+            return _model_name(text)
         try:
             return check(self.name, LITERALS.get(text, text) if self.values else _number(self.kind, text))
         except InvalidSetting:
             message = _("Choose one of the values.") if self.values else _("Enter from 1 to 16 numbers.")
             raise forms.ValidationError(message) from None
+
+
+def _model_name(text: str) -> str:
+    if not (re.match(MODEL_NAME, text) and listings(Model(text))):
+        raise forms.ValidationError(_("The built-in list has no such model. Set its window and prices instead."))
+    return text
 
 
 def _number(kind: inspect.Type, text: str) -> object:
