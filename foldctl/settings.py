@@ -119,13 +119,7 @@ TEMPLATES = [
                 "django.contrib.messages.context_processors.messages",
                 "sessions.views.middleware.frame",
             ],
-            "builtins": [
-                "django.templatetags.i18n",
-                "django.templatetags.static",
-                "sessions.views.tags",
-                "sessions.views.revision_tags",
-                "sessions.views.statuses",
-            ],
+            "builtins": ["django.templatetags.i18n", "django.templatetags.static", "sessions.views.tags"],
         },
     }
 ]

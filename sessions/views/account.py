@@ -1,16 +1,20 @@
-"""A user's own password and tokens."""
+"""A user's own password, tokens, language and theme."""
 
+from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth import update_session_auth_hash
-from django.http import HttpResponse
+from django.contrib.auth.decorators import login_not_required
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
 from sessions.services.accounts import tokens, user_admin
 from sessions.views.auth import client_address
-from sessions.views.forms.accounts import ChangePasswordForm, NewPasswordForm, TokenForm
-from sessions.views.shortcuts import SignedIn
+from sessions.views.forms.accounts import ChangePasswordForm, NewPasswordForm, PreferencesForm, TokenForm
+from sessions.views.shortcuts import SignedIn, back
+
+YEAR = 365 * 86_400
 
 
 def account(request: SignedIn) -> HttpResponse:
@@ -46,3 +50,15 @@ def revoke(request: SignedIn, token_id: int) -> HttpResponse:
     token = tokens.revoke(request.user, token_id)
     messages.success(request, _("The token no longer works."))
     return redirect("tokens" if token.user == request.user else "users")
+
+
+@login_not_required
+@require_POST
+def prefer(request: HttpRequest) -> HttpResponse:
+    chosen = PreferencesForm.read(request)
+    response = back(request)
+    if language := chosen["language"]:
+        response.set_cookie(settings.LANGUAGE_COOKIE_NAME, language, YEAR, samesite="Lax")
+    if theme := chosen["theme"]:
+        response.set_cookie("foldctl_theme", theme, YEAR, samesite="Lax")
+    return response

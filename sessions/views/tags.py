@@ -3,7 +3,7 @@
 import json
 from datetime import UTC, datetime, timedelta
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from django import template
@@ -19,9 +19,12 @@ from django.utils.translation import gettext as _
 from sessions.agents.clients import TITLES
 from sessions.engine.history import quotes
 from sessions.engine.history.messages import clean
-from sessions.models import Session
+from sessions.models import Request, Session
 from sessions.services.accounts import permissions
-from sessions.services.reports.activity import listings
+from sessions.services.reports.activity import listings, request_health
+from sessions.services.reports.activity.listings import Listed
+from sessions.services.reports.proposals import layouts
+from sessions.services.reports.transcripts.reader import Passage
 from sessions.views import errors, formats, labels, markup, navigation
 
 METER_TONES = ((0.9, "bad"), (0.75, "warn"), (0, "accent"))
@@ -52,6 +55,10 @@ register.filter(quotes.plain)
 register.simple_tag(markup.linked)
 register.filter(errors.translated)
 register.filter(errors.stored_error)
+register.filter("figures", layouts.figures)
+register.filter("forecast", layouts.forecast)
+register.simple_tag(layouts.queued_figures)
+register.simple_tag(layouts.dry_runs)
 
 
 @register.simple_tag
@@ -206,3 +213,56 @@ def menu(context: RequestContext, name: str) -> list[dict[str, Any]]:
         for link in navigation.MENUS[name]
         if allowed[link.only]
     ]
+
+
+@register.filter
+def thinking_lost(passage: Passage, thinking_after: dict[int, int]) -> int:
+    """With a release of this passage."""
+    return thinking_after.get(passage.message.seq, 0) if thinking_after else 0
+
+
+@register.simple_tag(takes_context=True)
+def may_decide(context: RequestContext, session: Session) -> bool:
+    return permissions.may(context["user"], session, "approve")
+
+
+class Explanation(NamedTuple):
+    cause: str
+    advice: str
+
+
+@register.filter
+def failing(session: Session) -> list[request_health.Failing]:
+    return request_health.failing(Session.objects.filter(pk=session.pk)) if session.live else []
+
+
+@register.filter
+def failing_ids(rows: list[Listed]) -> set[int]:
+    listed = Session.objects.filter(pk__in=[row.session.pk for row in rows])
+    return {each.request.session_id for each in request_health.failing(listed)}
+
+
+@register.filter
+def explained(status: int) -> Explanation:
+    """What a failed request's status means, and what to do about it."""
+    cause, advice = _texts(status)
+    return Explanation(cause if status == Request.BROKEN else f"{cause} ({status})", advice)
+
+
+def _texts(status: int) -> tuple[str, str]:
+    match status:
+        case 401 | 403:
+            return _("Access refused"), _("Check the agent's key or login. foldctl passes it on unchanged.")
+        case 402:
+            return _("Payment required"), _("Check the credit on your account with the provider.")
+        case 404:
+            return _("Not found"), _("Check the model's name and the upstream's address.")
+        case 429:
+            return _("Rate limit or quota reached"), _("Wait for the limit to reset, or check your plan.")
+        case 502 | 504:
+            return _("No answer from the provider"), _("Run foldctl doctor to check the way to the upstream.")
+        case Request.BROKEN:
+            return _("The reply broke off"), _("Have the agent try again. If it goes on, run foldctl doctor.")
+        case _ if status >= 500:
+            return _("The provider failed"), _("It may be overloaded or down. Have the agent try again later.")
+    return _("Request refused"), _("The agent was given the provider's own error, which says why.")

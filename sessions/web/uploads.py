@@ -1,12 +1,13 @@
 """Receiving many files in one request. Django keeps each open, and a process may open only a few hundred."""
 
-import io
+from collections.abc import Iterator
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any
+from typing import Any
 
 from django.core.files.uploadedfile import UploadedFile
 from django.core.files.uploadhandler import FileUploadHandler, StopUpload
 from django.http import HttpRequest
+from more_itertools import sliced
 
 from sessions.services.transfer.import_jobs import MAX_FILES
 
@@ -29,38 +30,22 @@ class SharedSpoolHandler(FileUploadHandler):
     def receive_data_chunk(self, raw_data: bytes, start: int) -> None:
         self.spool.write(raw_data)
 
-    def file_complete(self, file_size: int) -> "UploadedFile[bytes]":
+    def file_complete(self, file_size: int) -> "SpooledUpload":
         self.received += 1
-        part: Any = Slice(self.spool, self.spool.tell() - file_size, file_size)
-        return UploadedFile(part, self.file_name, self.content_type, file_size, self.charset)
+        upload = SpooledUpload(self.spool, self.file_name, self.content_type, file_size, self.charset)
+        upload.span = range(self.spool.tell() - file_size, self.spool.tell())
+        return upload
 
 
-class Slice(io.RawIOBase):
+class SpooledUpload(UploadedFile):  # type: ignore[type-arg]
     """One file's part of the spool. Django closes all of a request's files together, at its end."""
 
-    def __init__(self, spool: IO[bytes], start: int, size: int) -> None:
-        self.spool = spool
-        self.start = start
-        self.size = size
-        self.position = 0
+    span: range
 
-    def readinto(self, buffer: Any) -> int:
-        self.spool.seek(self.start + self.position)
-        data = self.spool.read(max(0, min(len(buffer), self.size - self.position)))
-        buffer[: len(data)] = data
-        self.position += len(data)
-        return len(data)
+    def chunks(self, chunk_size: int | None = None) -> Iterator[bytes]:
+        for piece in sliced(self.span, chunk_size or self.DEFAULT_CHUNK_SIZE):
+            self.seek(piece[0])
+            yield super().read(len(piece))
 
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self.position = max(0, offset + (0, self.position, self.size)[whence])
-        return self.position
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def close(self) -> None:
-        self.spool.close()
-        super().close()
+    def read(self) -> bytes:  # type: ignore[override]
+        return b"".join(self.chunks())

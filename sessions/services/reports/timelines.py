@@ -1,15 +1,15 @@
 """Events for people to read: a session's timeline of cards, and the decision log."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
 from django.contrib.auth.models import User
 from django.db.models import Q, QuerySet
 from msgspec import Struct, field
 
+from sessions.agents.base.channels import json_object
 from sessions.engine.history.messages import clean
 from sessions.models import Event, Revision, Session
-from sessions.protocols.jsonbytes import Json, Malformed, dumps, loads
+from sessions.protocols.jsonbytes import Json, dumps
 from sessions.services.accounts import permissions
 from sessions.services.archive import events
 from sessions.services.reports.costs import effects
@@ -121,14 +121,6 @@ def _add_calls(outline: Outline, made: list[Card]) -> None:
             for message, blocks in (next(read), next(read))
         )
         fields, _, text = answered.partition("\n")
-        card.arguments = _object(asked)
-        card.result = _object(fields)
+        card.arguments = json_object(asked)
+        card.result = json_object(fields)
         card.text = clean(text[:SHOWN_TEXT])
-
-
-def _object(text: str) -> Json:
-    """A model's arguments can be anything, and a purge can leave anything of a result."""
-    with suppress(Malformed):
-        if isinstance(value := loads(text.encode(errors="replace")), dict):
-            return value
-    return {}
