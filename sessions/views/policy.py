@@ -21,14 +21,13 @@ from django.views.decorators.http import require_POST
 from sessions.engine.conditions.policy import Policy, Resolved
 from sessions.services.accounts import permissions
 from sessions.services.policy import descriptions
-from sessions.services.policy.policy_files import BadPolicy, PolicyFile, read_policy
+from sessions.services.policy.policy_files import PolicyFile, read_policy
 from sessions.services.proxy import recovery
 from sessions.services.reports.costs import simulations
 from sessions.services.reports.editor import policy_drafts, policy_editor
 from sessions.services.reports.editor.policy_drafts import Draft
 from sessions.services.reports.editor.policy_editor import Scope
 from sessions.views import labels
-from sessions.views.errors import translated
 from sessions.views.forms.policy import EditorActionForm, LayerForm, PolicyFileForm, named, spoken
 from sessions.views.forms.queries import PolicyQuery
 from sessions.views.shortcuts import SignedIn, back, wants_fragment
@@ -173,21 +172,13 @@ def import_file(request: SignedIn, session_id: int | None = None) -> HttpRespons
     form = PolicyFileForm.of(request)
     context: dict[str, Any] = {"scope": scope, "session": scope.session, "editor": url_of(scope), "form": form}
     if form.is_valid():
-        try:
-            with form.catching(form.source):
-                content = form.content()
-                file = read_policy(content)
-                context |= {
-                    "changes": _changes(scope, file),
-                    "file": file,
-                    "checked": base64.b64encode(content).decode(),
-                }
-                if form.cleaned_data["checked"]:
-                    policy_editor.take_in(scope, file)
-                    return saved(request, scope)
-        except BadPolicy as error:
-            for problem in error.problems:
-                form.add_error(form.source, translated(problem))
+        with form.catching(form.source):
+            content = form.content()
+            file = read_policy(content)
+            context |= {"changes": _changes(scope, file), "file": file, "checked": base64.b64encode(content).decode()}
+            if form.cleaned_data["checked"]:
+                policy_editor.take_in(scope, file)
+                return saved(request, scope)
     return render(request, "policy/import.html", context, status=form.status)
 
 

@@ -21,6 +21,7 @@ KEYWORDS = DEFAULT_KEYWORDS | {"gettext_lazy": None, "gettext_noop": None, "nget
 # Pages show the texts of these errors, which are written in English where they are raised.
 ERRORS = {
     "BadPolicy",
+    "complain",
     "Throttled",
     "Refused",
     "NotFound",

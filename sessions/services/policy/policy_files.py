@@ -18,6 +18,7 @@ __all__ = ["BadPolicy", "PolicyFile", "allowed", "kind_of", "read_policy"]
 
 Settings = dict[str, Any]
 OWN = {name: name for name in SETTINGS}
+HISTORY_FOLD_KEYS = {*keys.HISTORY_FOLD, *keys.HISTORY_FOLD_SWITCHES, *keys.NOT_CARRIED_OVER}
 SWITCH_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 
 
@@ -33,25 +34,21 @@ def read_policy(data: bytes) -> PolicyFile:
     document = load(data)
     reading = Reading()
     if not document:
-        raise BadPolicy(Translatable("The file sets nothing."))
+        raise BadPolicy("The file sets nothing.")
     if isinstance(document, list) or (isinstance(document, dict) and {"id", "config", "insert"} & set(document)):
         reading.fold_context(_plugin_options(document))
     elif not isinstance(document, dict):
         raise BadPolicy(
-            Translatable(
-                "A policy is a list of `name: value` lines or a JSON object, not {value}.", value=_shown(document)
-            )
+            "A policy is a list of `name: value` lines or a JSON object, not {value}.", value=_shown(document)
         )
     elif any(isinstance(document.get(group), dict) for group in keys.FOLD_CONTEXT_GROUPS):
         reading.fold_context(document)
-    elif len(set(document) & {*keys.HISTORY_FOLD, *keys.HISTORY_FOLD_SWITCHES, *keys.NOT_CARRIED_OVER}) > len(
-        set(document) & set(OWN)
-    ):
+    elif len(document.keys() & HISTORY_FOLD_KEYS) > len(document.keys() & OWN.keys()):
         reading.history_fold(document)
     else:
         reading.own(document)
     if reading.problems:
-        raise BadPolicy(*reading.problems)
+        raise BadPolicy.listing(reading.problems)
     return reading.file
 
 
@@ -59,6 +56,9 @@ class Reading:
     def __init__(self) -> None:
         self.file = PolicyFile("foldctl")
         self.problems: list[Translatable] = []
+
+    def complain(self, message: str, /, **params: object) -> None:
+        self.problems.append(Translatable(message, **params))
 
     def own(self, document: Settings) -> None:
         for pattern, settings in self._group("models", document.pop("models", None)).items():
@@ -101,32 +101,26 @@ class Reading:
     def _model_policy(self, place: str, policy: object) -> None:
         options = {key: value for key, value in self._group(place, policy).items() if key != "provider"}
         if not isinstance(model := options.pop("model", None), str) or not model:
-            self.problems.append(
-                Translatable("`{place}` names no model. Add a line such as `model: deepseek-v4-pro`.", place=place)
-            )
+            self.complain("`{place}` names no model. Add a line such as `model: deepseek-v4-pro`.", place=place)
             return
         settings = self._translate(options, keys.FOLD_CONTEXT, f"{place}.", within="compaction.")
         if "retain_ratio" in settings:  # a model's own retention outranks the general one, in either form
             settings.setdefault("retain_tokens", None)
         if self.file.models.setdefault(glob.escape(model), settings) != settings:
-            self.problems.append(
-                Translatable(
-                    "`{place}` is a second policy for {model}, and foldctl has one a model. Keep one.",
-                    place=place,
-                    model=model,
-                )
+            self.complain(
+                "`{place}` is a second policy for {model}, and foldctl has one a model. Keep one.",
+                place=place,
+                model=model,
             )
 
     def _group(self, place: str, value: object) -> Settings:
         if isinstance(value, dict):
             return value
         if value is not None:
-            self.problems.append(
-                Translatable(
-                    "`{place}` is {value}. Give it `name: value` lines of its own, indented.",
-                    place=place,
-                    value=_shown(value),
-                )
+            self.complain(
+                "`{place}` is {value}. Give it `name: value` lines of its own, indented.",
+                place=place,
+                value=_shown(value),
             )
         return {}
 
@@ -147,35 +141,27 @@ class Reading:
             elif key not in names and not key.startswith(("_", "$", "//")):  # how people comment in JSON
                 close = difflib.get_close_matches(key[:100], [*names, *others], 1)
                 fix = f"Did you mean `{close[0]}`?" if close else "Remove it."
-                self.problems.append(
-                    Translatable(
-                        "`{place}{key}` ({value}) is not a {kind} setting. {fix}",
-                        place=place,
-                        key=key[:100],
-                        value=_shown(value),
-                        kind=self.file.kind,
-                        fix=fix,
-                    )
+                self.complain(
+                    "`{place}{key}` ({value}) is not a {kind} setting. {fix}",
+                    place=place,
+                    key=key[:100],
+                    value=_shown(value),
+                    kind=self.file.kind,
+                    fix=fix,
                 )
         return {name: self._value(place + key, options[key], name) for key, name in names.items() if key in options}
 
     def _value(self, place: str, value: object, name: str) -> Any:
         if isinstance(value, Expression):
-            self.problems.append(
-                Translatable(
-                    "`{place}` is the expression {value}, which only DSH can run. Write its value.",
-                    place=place,
-                    value=_shown(value),
-                )
+            self.complain(
+                "`{place}` is the expression {value}, which only DSH can run. Write its value.",
+                place=place,
+                value=_shown(value),
             )
             return None
         if isinstance(value, Dotted) and isinstance(kind_of(name), inspect.IntType):
-            self.problems.append(
-                Translatable(
-                    "`{place}` is {value:.3f}. Write a whole number with no point, such as 50000.",
-                    place=place,
-                    value=value,
-                )
+            self.complain(
+                "`{place}` is {value:.3f}. Write a whole number with no point, such as 50000.", place=place, value=value
             )
             return None
         if isinstance(value, float):
@@ -187,14 +173,12 @@ class Reading:
         except InvalidSetting:
             fix = f"one of {', '.join(PRESETS)}" if name == "preset" else allowed(kind_of(name))
             bare = isinstance(value, str) and not isinstance(kind_of(name), inspect.StrType | inspect.LiteralType)
-            self.problems.append(
-                Translatable(
-                    "`{place}` is {value}. Write {fix}{hint}.",
-                    place=place,
-                    value=_shown(value),
-                    fix=fix,
-                    hint=", without quotes or units" * bare,
-                )
+            self.complain(
+                "`{place}` is {value}. Write {fix}{hint}.",
+                place=place,
+                value=_shown(value),
+                fix=fix,
+                hint=", without quotes or units" * bare,
             )
             return None
 
@@ -202,14 +186,12 @@ class Reading:
 def _plugin_options(document: object) -> Settings:
     mounted = [plugin.get("config") or {} for plugin in _mounts(document, set())]
     if not all(isinstance(options, dict) for options in mounted):
-        raise BadPolicy(Translatable("fold-context's `config` must hold its options, as `name: value` lines."))
+        raise BadPolicy("fold-context's `config` must hold its options, as `name: value` lines.")
     engines = [options for options in mounted if not options.get("uiOnly")]
     if not engines:
         raise BadPolicy(
-            Translatable(
-                "The file has no enabled `dsh-fold-context` plugin, other than one with `uiOnly`. Choose the preset or "
-                "patch file that has its `compaction` group or, for history-fold, that plugin's config.json."
-            )
+            "The file has no enabled `dsh-fold-context` plugin, other than one with `uiOnly`. Choose the preset or "
+            "patch file that has its `compaction` group or, for history-fold, that plugin's config.json."
         )
     if len(engines) > 1:
         readings = [Reading() for _ in engines]
@@ -217,10 +199,8 @@ def _plugin_options(document: object) -> Settings:
             reading.fold_context(options)
         if any((reading.file, reading.problems) != (readings[0].file, readings[0].problems) for reading in readings):
             raise BadPolicy(
-                Translatable(
-                    "fold-context is set up {count} times here, with different options. Keep one preset.",
-                    count=len(engines),
-                )
+                "fold-context is set up {count} times here, with different options. Keep one preset.",
+                count=len(engines),
             )
     return engines[0]
 

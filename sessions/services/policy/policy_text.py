@@ -3,11 +3,11 @@
 import json
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
 
 import yaml
 
-from sessions.errors import Translatable
+from sessions.errors import Refused, Translatable
 
 MAX_POLICY_BYTES = 500_000
 DOTTED = re.compile(r"\d{1,3}\.\d{3}")
@@ -19,10 +19,18 @@ SCALARS = {
 }
 
 
-class BadPolicy(ValueError):
-    def __init__(self, *problems: Translatable) -> None:
-        super().__init__("\n".join(map(str, problems)))
-        self.problems = list(problems)
+class BadPolicy(Refused):
+    """A file that cannot be taken in. `problems` has a sentence for each thing that is wrong with it."""
+
+    def __init__(self, message: str, /, **params: object) -> None:
+        super().__init__(message, **params)
+        self.problems = [self.text]
+
+    @classmethod
+    def listing(cls, problems: list[Translatable]) -> Self:
+        error = cls("\n".join(map(str, problems)))
+        error.problems = problems
+        return error
 
 
 class Expression(str):
@@ -58,11 +66,9 @@ for _name, _make in {
 def load(data: bytes) -> Any:
     if len(data) > MAX_POLICY_BYTES:
         raise BadPolicy(
-            Translatable(
-                "The file has {size:,} bytes, and the limit for a policy is {limit:,}.",
-                size=len(data),
-                limit=MAX_POLICY_BYTES,
-            )
+            "The file has {size:,} bytes, and the limit for a policy is {limit:,}.",
+            size=len(data),
+            limit=MAX_POLICY_BYTES,
         )
     try:
         text = data.decode(json.detect_encoding(data))
@@ -71,31 +77,23 @@ def load(data: bytes) -> Any:
         except json.JSONDecodeError as error:
             if re.match(r'\s*(\{\s*"|\{?\s*/[/*])', text):
                 raise BadPolicy(
-                    Translatable(
-                        "Invalid JSON at line {line}, column {column}: {detail}.",
-                        line=error.lineno,
-                        column=error.colno,
-                        detail=error.msg,
-                    )
+                    "Invalid JSON at line {line}, column {column}: {detail}.",
+                    line=error.lineno,
+                    column=error.colno,
+                    detail=error.msg,
                 ) from None
         documents = [each for each in yaml.load_all(text, Loader) if each is not None]
-    except BadPolicy:
-        raise
     except UnicodeError as error:
-        raise BadPolicy(
-            Translatable("The file is not UTF-8 text ({detail}). Save it as UTF-8.", detail=error)
-        ) from None
+        raise BadPolicy("The file is not UTF-8 text ({detail}). Save it as UTF-8.", detail=error) from None
     except RecursionError:
-        raise BadPolicy(Translatable("The file is nested too deeply to be a policy.")) from None
+        raise BadPolicy("The file is nested too deeply to be a policy.") from None
     except yaml.MarkedYAMLError as error:
-        where = (
-            f" at line {error.problem_mark.line + 1}, column {error.problem_mark.column + 1}"
-            if error.problem_mark
-            else ""
-        )
-        raise BadPolicy(Translatable("Invalid YAML{where}: {detail}.", where=where, detail=error.problem)) from None
+        where = ""
+        if mark := error.problem_mark:
+            where = f" at line {mark.line + 1}, column {mark.column + 1}"
+        raise BadPolicy("Invalid YAML{where}: {detail}.", where=where, detail=error.problem) from None
     except (yaml.YAMLError, AttributeError, TypeError, ValueError) as error:
-        raise BadPolicy(Translatable("Invalid YAML: {detail}.", detail=str(error).partition(chr(10))[0])) from None
+        raise BadPolicy("Invalid YAML: {detail}.", detail=str(error).partition(chr(10))[0]) from None
     return documents[0] if len(documents) == 1 else documents
 
 
@@ -103,6 +101,6 @@ def _unique(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     mapping: dict[str, Any] = {}
     for key, value in pairs:
         if key in mapping:
-            raise BadPolicy(Translatable("`{key}` is set twice. Keep one of the two.", key=key))
+            raise BadPolicy("`{key}` is set twice. Keep one of the two.", key=key)
         mapping[key] = value
     return mapping

@@ -8,6 +8,7 @@ from django import forms
 from django.http import HttpRequest
 
 from sessions.errors import InvalidField, NotFound, Refused
+from sessions.services.policy.policy_text import BadPolicy
 from sessions.views.errors import translated
 
 LARGEST_NUMBER = 2**31 - 1  # that every database takes
@@ -48,6 +49,8 @@ class PageForm(forms.Form):
             yield
         except NotFound:
             raise
+        except BadPolicy as error:
+            self.add_error(field, forms.ValidationError(list(map(translated, error.problems))))
         except Refused as error:
             self.add_error(error.field if isinstance(error, InvalidField) else field, translated(error.text))
 
