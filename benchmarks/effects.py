@@ -63,7 +63,7 @@ def main() -> None:
         boot.open_store()
         from sessions.services.reports.costs import simulations
 
-        sessions = [simulations.recordings(session) for session in imported(logs)]
+        sessions = [simulations.recordings(session)[0] for session in imported(logs)]
         print("| Preset | Reads | Commands | Failed edits | Sessions with an excess | Together | Time |")
         print("|---|" + "---:|" * 6)
         for preset in PRESETS:

@@ -45,10 +45,12 @@ def compare(paths: list[Path], chart_file: Path | None) -> None:
 
     outcomes: dict[str, list[Outcome]] = {name: [] for name in (*PRESETS, "clearing")}
     for session in imported(paths):
-        lines = simulations.recordings(session)
+        lines, bills = simulations.recordings(session)
         for name in PRESETS:
-            outcomes[name].append(simulate(lines, resolve([("preset", {"preset": name})])))
-        outcomes["clearing"] += [Clearing(line, resolve([("peer", {"mode": "off"})])).run() for line in lines]
+            outcomes[name].append(simulate(lines, resolve([("preset", {"preset": name})]), bills))
+        parts = [Clearing(line, resolve([("peer", {"mode": "off"})])).run() for line in lines]
+        parts[0].unplayed = outcomes["balanced"][-1].unplayed
+        outcomes["clearing"] += parts
     points = []
     print("| Policy | Bill | Dialogue kept | Steps lacking | Revisions | Mean prompt |\n|---|" + "---:|" * 5)
     for name, each in outcomes.items():

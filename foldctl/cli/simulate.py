@@ -20,6 +20,7 @@ from sessions.services.reports.costs.simulations import Report, Result
 app = typer.Typer()
 CURRENT = "current"
 SHOWN = 5
+CENT = 0.01
 
 
 @app.command()
@@ -75,6 +76,7 @@ def _figures(outcome: Outcome) -> dict[str, Any]:
         "bill": round(outcome.bill, 6) if outcome.priced else None,
         "baseline_bill": round(outcome.baseline_bill, 6) if outcome.priced else None,
         "bill_ratio": round(outcome.bill / outcome.baseline_bill, 4) if outcome.baseline_bill else None,
+        "hour_cache_saving": round(outcome.hour_saving, 6) if outcome.priced else None,
         "mean_prompt": outcome.mean_prompt,
         "peak_prompt": outcome.peak_prompt,
         "revisions": msgspec.to_builtins(outcome.revisions),
@@ -103,6 +105,9 @@ def _print_table(report: Report) -> None:
         row(name, total := report.total(place), total.revisions, total.lacking)
     terminal.table(("Policy", *titles), rows, right=titles)
     typer.echo(f"Estimates over {report.steps:,} steps, output included. The recorded replies do not react to a fold.")
+    for place, name in enumerate(report.labels):
+        if (saving := report.total(place).hour_saving) >= CENT:
+            typer.echo(f"Under {name}, the one-hour cache that foldctl asks for saves ${saving:,.2f}.")
     if report.priced and report.unpriced:
         left_out = f"{report.unpriced:,} of {len(report.sessions):,}"
         typer.echo(f"The bills leave out sessions whose model has no known price: {left_out}.")

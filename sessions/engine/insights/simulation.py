@@ -1,9 +1,13 @@
-"""Replaying a history under a policy, through the calls that the live path makes, against a model of the cache."""
+"""Replaying a history under a policy, through the calls that the live path makes.
 
-from collections.abc import Sequence
+A step that a log recorded keeps its real bill as the baseline, and only the policy's difference to it is estimated. Any
+other step is billed, with and without foldctl, by a model of the cache.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from itertools import groupby
 
+from more_itertools import split_when
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -19,6 +23,7 @@ from sessions.engine.history.surface import Surface
 from sessions.engine.index import dialogue
 from sessions.engine.index.part_texts import Extracts
 from sessions.engine.insights.needs import Lack, Needs
+from sessions.engine.insights.playback import Bill
 from sessions.engine.planning import planner, schedule, timing
 from sessions.engine.planning.observations import count_step, observe, reset_waste
 
@@ -42,6 +47,9 @@ class Recording(Struct, kw_only=True, dict=True):
     system_needs_reply: bool = False
     scale: float = 1.0  # the provider's tokens to one of ours
     tools_tokens: int = 0  # what declaring the context tools adds to each prompt
+    bills: Mapping[int, Bill] = {}  # of the calls that a log recorded, by the slot of the reply
+    only_bills: bool = False  # a reply without one was not paid for in this session
+    prices_at: Callable[[Bill, int], Prices] = lambda bill, prompt: bill.prices  # long prompts may cost more a token
 
     @cached_property
     def extracts(self) -> Extracts:
@@ -68,6 +76,9 @@ class SimulatedStep(Struct, frozen=True):
     cost: float
     baseline_cost: float
     cold: bool  # the pause before it outlasted the cache
+    priced: bool  # in dollars, and not only in ratios
+    hour_saving: float  # what our one-hour cache mark took off the cost; negative where it was written
+    request: int = 0  # the id of the recorded call
 
 
 class Revised(Struct, frozen=True):
@@ -90,17 +101,31 @@ class Outcome(Struct):
     steps: list[SimulatedStep]
     revisions: list[Revised]
     blind: list[BlindStep]
-    priced: bool
+    unplayed: list[SimulatedStep]  # recorded calls that no policy changes: compactions, retries, abandoned steps
     dialogue: int = 0  # tokens of what the user and the agent said
     dialogue_kept: int = 0  # of those, in messages that the last prompt holds whole
 
     @property
+    def priced(self) -> bool:
+        return any(step.priced for step in (*self.steps, *self.unplayed))
+
+    @property
+    def billed(self) -> list[SimulatedStep]:
+        """The calls that the bills add up. Bare ratios are never added to dollars."""
+        priced = self.priced
+        return [step for step in (*self.steps, *self.unplayed) if step.priced == priced]
+
+    @property
     def bill(self) -> float:
-        return sum(step.cost for step in self.steps)
+        return sum(step.cost for step in self.billed)
 
     @property
     def baseline_bill(self) -> float:
-        return sum(step.baseline_cost for step in self.steps)
+        return sum(step.baseline_cost for step in self.billed)
+
+    @property
+    def hour_saving(self) -> float:
+        return sum(step.hour_saving for step in self.billed)
 
     @property
     def mean_prompt(self) -> int:
@@ -111,29 +136,37 @@ class Outcome(Struct):
         return max((step.prompt for step in self.steps), default=0)
 
 
-def simulate(recordings: Sequence[Recording], resolved: Resolved) -> Outcome:
-    """The conversations of a session, one after another.
+def simulate(
+    recordings: Sequence[Recording], resolved: Resolved, bills: Sequence[Bill] = (), lacks: bool = True
+) -> Outcome:
+    """Replays the conversations of a session, one after another. `bills` are all the calls that its logs recorded.
 
     The replies are the recorded ones: the model never reacts, expands or releases, and nobody rejects a revision.
     """
-    billed = [recording for recording in recordings if recording.prices.known]
-    whole = Outcome([], [], [], priced=bool(billed))
+    whole = Outcome([], [], [], [])
     for recording in recordings:
-        part = Replay(recording, resolved).run()
+        part = Replay(recording, resolved, lacks).run()
         before = len(whole.steps)
-        # Bare ratios must not be added to dollars.
-        free = billed and not part.priced
-        whole.steps.extend(replace(step, cost=0, baseline_cost=0) if free else step for step in part.steps)
+        whole.steps += part.steps
         whole.revisions.extend(replace(revised, step=revised.step + before) for revised in part.revisions)
         whole.blind.extend(replace(blind, step=blind.step + before) for blind in part.blind)
         whole.dialogue += part.dialogue
         whole.dialogue_kept += part.dialogue_kept
+    played = {step.request for step in whole.steps}
+    whole.unplayed = [_as_recorded(bill) for bill in bills if bill.pk not in played]
     return whole
 
 
+def _as_recorded(bill: Bill) -> SimulatedStep:
+    cost = bill.prices.cost(bill.usage) if bill.cost is None else bill.cost
+    priced = bill.cost is not None or bill.prices.known
+    return SimulatedStep(0, 0, bill.at, bill.prompt, bill.prompt, cost, cost, False, priced, 0, bill.pk)
+
+
 class Replay:
-    def __init__(self, recording: Recording, resolved: Resolved) -> None:
+    def __init__(self, recording: Recording, resolved: Resolved, lacks: bool = True) -> None:
         self.recording = recording
+        self.finds_lacks = lacks
         self.policy = resolved.policy
         if self.policy.mode == "review":  # the reviewer is taken to approve at once
             self.policy = replace(self.policy, mode="auto")
@@ -149,12 +182,11 @@ class Replay:
         self.change = Change()  # that it would make
         self.now = 0.0
         self.kept_long = 0  # tokens of the last prompt that are cached for an hour
-        self.outcome = Outcome([], [], [], recording.prices.known)
+        self.outcome = Outcome([], [], [], [])
 
     def run(self) -> Outcome:
-        for is_reply, group in groupby(self.recording.history, lambda message: message.role == "assistant"):
-            messages = list(group)
-            if is_reply and self.surface.history and messages[0].slot not in self.recording.inherited:
+        for messages in split_when(self.recording.history, self._are_apart):
+            if self._is_billed(messages[0]):
                 self._request(messages)
             else:
                 self.now = max(self.now, messages[-1].at)  # a log's clock can run backwards
@@ -162,6 +194,16 @@ class Replay:
                 self.surface.extend(messages)
         self._weigh_dialogue()
         return self.outcome
+
+    def _are_apart(self, earlier: Message, later: Message) -> bool:
+        """Whether a reply begins or ends between two messages."""
+        return (earlier.role == "assistant") != (later.role == "assistant") or later.slot in self.recording.bills
+
+    def _is_billed(self, message: Message) -> bool:
+        recording = self.recording
+        if message.role != "assistant" or not self.surface.history or message.slot in recording.inherited:
+            return False
+        return message.slot in recording.bills or not recording.only_bills
 
     def _weigh_dialogue(self) -> None:
         ledger = self.surface.ledger
@@ -202,15 +244,14 @@ class Replay:
         self.revise(reply[0].seq)
         situation = self.situation(self.now)
         outcome = self.outcome
-        prices = self.recording.prices
-        usage = self._usage(situation, reply)
         cold = bool(outcome.steps) and situation.cold
-        baseline = observe(situation, "", usage, self.recording.ttl).baseline
-        if outcome.revisions and (lacks := self.recording.needs.lacking(reply, self.surface)):
+        if bill := self.recording.bills.get(reply[0].slot):
+            step = self._recorded_step(situation, bill)
+        else:
+            step = self._modelled_step(situation, reply)
+        if self.finds_lacks and outcome.revisions and (lacks := self.recording.needs.lacking(reply, self.surface)):
             outcome.blind.append(BlindStep(len(outcome.steps), reply[0].seq, lacks))
-        costs = prices.cost(usage), sum(map(prices.cost, baseline))
-        prompts = usage.prompt, baseline[-1].prompt
-        outcome.steps.append(SimulatedStep(reply[0].seq, self.recording.branch, self.now, *prompts, *costs, cold))
+        outcome.steps.append(replace(step, seq=reply[0].seq, branch=self.recording.branch, cold=cold))
         for message in reply:
             self.surface.extend([replace(message, made_on=self.surface.chain)])
         count_step(self.meter, reply)
@@ -235,22 +276,57 @@ class Replay:
         after = self.meter.estimate(self.surface.tokens)
         self.outcome.revisions.append(Revised(len(self.outcome.steps), seq, cause, before, after))
 
-    def _usage(self, situation: Situation, reply: list[Message]) -> Usage:
+    def _recorded_step(self, situation: Situation, bill: Bill) -> SimulatedStep:
+        """The call as it was billed, less what had left the prompt and plus what foldctl added."""
+        real = bill.usage
+        scale = real.prompt / max(self.surface.unfolded, 1)
+        prompt = round(self.surface.tokens * scale)
+        # Both prompts end alike, so the provider would have read as much anew. It keeps a head that it had kept.
+        read = max(prompt - (real.prompt - real.cache_read), min(real.cache_read, round(self.surface.fixed * scale)))
+        if not real.cache_read:
+            read = 0
+        elif self.meter.version != self.surface.ledger.version:
+            read = min(read, round(self._cached() * scale))
+        short = _resized(real, prompt, read)
+        usage = self._with_hour_mark(situation, short, scale)
+        observe(situation, "", usage, self.recording.ttl)
+        step = _as_recorded(bill)
+        prices = self.recording.prices_at(bill, prompt)
+        listed = bill.prices.cost(real)
+        paid_share = min(1, step.cost / listed) if listed else 0  # anything above the list was not for these tokens
+        cost = step.cost + (prices.cost(usage) - listed) * paid_share
+        hour_saving = (prices.cost(short) - prices.cost(usage)) * paid_share
+        return replace(step, prompt=prompt, cost=cost, hour_saving=hour_saving)
+
+    def _modelled_step(self, situation: Situation, reply: list[Message]) -> SimulatedStep:
         recording = self.recording
         prompt = round(self.surface.tokens * recording.scale)
-        output = round(sum(message.tokens for message in reply) * recording.scale)
-        if not recording.caches:
-            return Usage(prompt, output=output)
-        read = self._cached() if self.outcome.steps else 0
-        if situation.cold:
-            outlived = situation.now - self.meter.at > self.meter.ttl * LONG_LIFE
-            read = 0 if outlived else min(read, self.kept_long)
-        marked = self.surface.lasting if self.outcome.steps and timing.long_cache_pays(situation) else 0
-        long_write = max(0, marked - read)
+        short = Usage(prompt, output=round(sum(message.tokens for message in reply) * recording.scale))
+        if recording.caches:
+            read = 0 if situation.cold or not self.outcome.steps else round(self._cached() * recording.scale)
+            short = replace(short, cache_read=read, cache_write=prompt - read)
+        usage = self._with_hour_mark(situation, short, recording.scale)
+        direct = observe(situation, "", usage, recording.ttl).baseline
+        prices = recording.prices
+        return SimulatedStep(
+            seq=0, branch=0, at=self.now, prompt=prompt, baseline=direct[-1].prompt, cost=prices.cost(usage),
+            baseline_cost=sum(map(prices.cost, direct)), cold=False, priced=prices.known,
+            hour_saving=prices.cost(short) - prices.cost(usage),
+        )  # fmt: skip
+
+    def _with_hour_mark(self, situation: Situation, usage: Usage, scale: float) -> Usage:
+        """Returns the usage with the lasting start of the prompt cached for an hour, if foldctl would ask for it."""
+        if not self.outcome.steps or not usage.cache_write or usage.long_write:
+            return usage
+        read = usage.cache_read
+        if situation.cold and situation.now - self.meter.at <= self.meter.ttl * LONG_LIFE:
+            read = max(read, round(min(self._cached(), self.kept_long) * scale))
+        marked = self.surface.lasting if timing.long_cache_pays(situation) else 0
+        written = max(0, usage.cache_write - (read - usage.cache_read))
+        long_write = min(written, max(0, round(marked * scale) - read))
         # What is only read keeps the life that it had.
-        self.kept_long = marked if long_write else min(self.kept_long, read)
-        cached = round(read * recording.scale)
-        return Usage(prompt, cached, prompt - cached, output, round(long_write * recording.scale) or None)
+        self.kept_long = marked if long_write else min(self.kept_long, round(read / scale))
+        return replace(usage, cache_read=read, cache_write=written, long_write=long_write or usage.long_write)
 
     def _cached(self) -> int:
         """What a warm cache holds of this prompt."""
@@ -265,3 +341,13 @@ class Replay:
             return shared
         # Such a provider caches only up to a mark. One follows the head, and one the folded history.
         return self.sent_lasting if shared >= self.sent_lasting else surface.fixed
+
+
+def _resized(real: Usage, prompt: int, read: int) -> Usage:
+    """Returns the usage of another prompt, whose uncached part the client writes to the cache as it did this one's."""
+    if not real.cache_write:
+        return replace(real, prompt=prompt, cache_read=read)
+    never_cached = real.prompt - real.cache_read - real.cache_write
+    written = max(0, prompt - read - never_cached)
+    long_write = real.long_write and round(written * real.long_write / real.cache_write)
+    return Usage(prompt, read, written, real.output, long_write)

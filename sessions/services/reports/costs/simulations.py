@@ -1,6 +1,7 @@
 """Replaying stored sessions under several policies, at once or as a job. Nothing in a session is written."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -10,25 +11,31 @@ from django.db.models import QuerySet
 from msgspec import Struct, structs
 
 from sessions.agents.clients import less_a_step
+from sessions.engine.conditions.economics import Prices
 from sessions.engine.conditions.meter import HIGHEST_SCALE, LOWEST_SCALE
-from sessions.engine.conditions.policy import resolve
+from sessions.engine.conditions.policy import Policy, resolve
 from sessions.engine.conditions.thresholds import Bounds
 from sessions.engine.history.messages import Head, Message, clean
 from sessions.engine.index.part_texts import Extracts
+from sessions.engine.insights.playback import Bill
 from sessions.engine.insights.simulation import BlindStep, Outcome, Recording, simulate
 from sessions.errors import NotFound, Refused
 from sessions.models import Branch, Job, Request, Session
 from sessions.services import jobs
 from sessions.services.accounts import callers, permissions
 from sessions.services.archive import contents, snapshots, store
+from sessions.services.archive.branches import BranchState
 from sessions.services.archive.state import SessionState
 from sessions.services.policy import catalog, policies
+from sessions.services.policy.providers import Model
 from sessions.services.proxy import requests
+from sessions.services.reports.costs import tallies
 from sessions.services.reports.editor import policy_drafts
 from sessions.services.reports.editor.policy_drafts import Draft
 
 Policies = Mapping[str, Mapping[str, object] | None]  # settings by label; None is the policy that the session has now
 LEAST_GROWTH = 5_000  # tokens; over less, two requests say little about the provider's scale
+PRICES = ("price_input", "price_output", "price_cache_read", "price_cache_write")
 MOST_POLICIES = 6
 LONGEST_LABEL = 60
 LISTED_STEPS = 100
@@ -44,24 +51,31 @@ def simulate_session(session: Session, candidates: Policies, draft: Draft | None
         label: current if values is None else resolve([("simulation", policies.validate(values))])
         for label, values in candidates.items()
     }
-    lines = recordings(session, draft)
+    lines, bills = recordings(session, draft)
     others = _within_todays_bounds(session, lines) if draft else lines
     return {
-        label: simulate(lines if label == policy_drafts.LABEL else others, policy) for label, policy in resolved.items()
+        label: simulate(lines if label == policy_drafts.LABEL else others, policy, bills)
+        for label, policy in resolved.items()
     }
 
 
 def _within_todays_bounds(session: Session, lines: list[Recording]) -> list[Recording]:
-    bounds = {line.branch: line.bounds for line in recordings(session)}
+    bounds = {line.branch: line.bounds for line in recordings(session)[0]}
     return [structs.replace(line, bounds=bounds.get(line.branch, line.bounds)) for line in lines]
 
 
-def recordings(session: Session, draft: Draft | None = None) -> list[Recording]:
-    """The main conversation, through the client's own compactions, and then each sub-agent's."""
+def recordings(session: Session, draft: Draft | None = None) -> tuple[list[Recording], list[Bill]]:
+    """Returns the lines to replay, and the calls that the session's logs recorded.
+
+    The main conversation comes first, through the client's own compactions, and then each sub-agent's.
+    """
     caller = callers.caller(session.user_id)
     answered = session.requests.filter(status=200)
     used = set(answered.values_list("branch__number", flat=True))
+    logged = list(tallies.bills_of(session.requests.filter(imported=True).order_by("-status", "pk")))
     with store.reading(session.pk) as state:
+        branches = {branch.id: branch for branch in state.branches.values()}
+        replies = {bill.pk: branches[bill.branch_id].history[bill.length : bill.length + 1] for bill in logged}
         extracts = Extracts(state.archive)
         numbers = list(_lines(state, used))
         lines = [(snapshots.freeze(state, state.branch(n), caller), state.branch(n).head_id) for n in numbers]
@@ -69,6 +83,11 @@ def recordings(session: Session, draft: Draft | None = None) -> list[Recording]:
     counted = answered.filter(estimated=False, purpose=Request.Purpose.STEP).order_by("length")
     for branch, length, unfolded, prompt in counted.values_list("branch__number", "length", "unfolded", "prompt"):
         sizes.setdefault(branch, []).append((length, unfolded, prompt))
+    prices_at = _pricing(session, draft, branches)
+    bills = [structs.replace(bill, prices=prices_at(bill, bill.prompt)) for bill in logged]
+    if draft and not draft.settings.keys().isdisjoint(PRICES):
+        bills = [structs.replace(bill, cost=None) for bill in bills]
+    by_reply = {reply.slot: bill for bill in bills if bill.prompt for reply in replies[bill.pk]}
     found = []
     replayed = set[int]()
     for snapshot, head_id in lines:
@@ -102,10 +121,32 @@ def recordings(session: Session, draft: Draft | None = None) -> list[Recording]:
                 system_needs_reply=situation.system_needs_reply,
                 scale=scale,
                 tools_tokens=requests.context_tools(snapshot.protocol).tokens,
+                bills={slot: by_reply[slot] for slot in slots & by_reply.keys()},
+                only_bills=not session.live,
+                prices_at=prices_at,
             )
         )
         replayed |= slots
-    return found
+    return found, bills
+
+
+def _pricing(
+    session: Session, draft: Draft | None, branches: Mapping[int, BranchState]
+) -> Callable[[Bill, int], Prices]:
+    caller = callers.caller(session.user_id)
+
+    @cache
+    def listed_as(branch_id: int, name: str) -> tuple[Model, Policy]:
+        resolved = (
+            policy_drafts.resolved(draft, session, name) if draft else policies.resolved(caller, name, session.pk)
+        )
+        return snapshots.model_of(caller, branches[branch_id].route)._replace(name=name), resolved.policy
+
+    def prices_at(bill: Bill, prompt: int) -> Prices:
+        ttl = branches[bill.branch_id].meter.ttl
+        return catalog.prices(*listed_as(bill.branch_id, bill.model), prompt, bill.at, ttl, bill.tier)
+
+    return prices_at
 
 
 def _lines(state: SessionState, used: set[int]) -> Iterator[int]:
@@ -156,6 +197,7 @@ class Result(Struct, kw_only=True):
     bill: float
     sent: int
     peak_prompt: int
+    hour_saving: float = 0  # the part of the saving that comes from the one-hour cache
     revisions: int = 0
     lacking: int = 0
     dialogue: int = 0  # tokens of what the user and the agent said
@@ -203,6 +245,7 @@ class Report(Struct):
         priced = self.priced
         return Result(
             bill=sum(r.bill for r, each in zip(results, self.sessions, strict=True) if each.priced == priced),
+            hour_saving=sum(r.hour_saving for r, each in zip(results, self.sessions, strict=True) if each.priced),
             sent=sum(result.sent for result in results),
             peak_prompt=max((result.peak_prompt for result in results), default=0),
             revisions=sum(result.revisions for result in results),
@@ -295,6 +338,7 @@ def replayed(session: Session, outcomes: list[Outcome], detailed: bool = False) 
     def under_policy(outcome: Outcome) -> Result:
         return structs.replace(
             result(outcome.bill, [step.prompt for step in outcome.steps]),
+            hour_saving=outcome.hour_saving,
             revisions=len(outcome.revisions),
             lacking=len(outcome.blind),
             dialogue=outcome.dialogue,
