@@ -68,7 +68,7 @@ def main() -> None:
         print("|---|" + "---:|" * 6)
         for preset in PRESETS:
             found, seconds = zip(*(counts(lines, preset) for lines in sessions), strict=True)
-            totals = [rates.total((each[kind] for each in found), independent=True) for kind in COMPARED]
+            totals = [rates.total(each[kind] for each in found) for kind in COMPARED]
             cells = [f"{count.times} ({count.expected:.0f})" for count in totals]
             flagged = sum(any(count.excess for count in each.values()) for each in found)
             together = "excess" if any(count.excess for count in totals) else "none"

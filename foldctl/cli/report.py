@@ -27,7 +27,13 @@ SHOWN_DAYS = 14
 WIDEST = 100
 LONGEST_NAME = 48  # of a longer one, a path's end says the most
 INDENT = "  "
-VERDICTS = {"none": "No sign of it", "few": "Too few to tell", "usual": "Within chance", "excess": "More than expected"}
+VERDICTS = {
+    "none": "No sign of it",
+    "few": "Too few to tell",
+    "usual": "No clear excess",
+    "eased": "It has stopped",
+    "excess": "More than expected",
+}
 KINDS = {
     "read": "Unchanged text read again",
     "command": "Commands repeated",

@@ -178,6 +178,17 @@ def test_a_command_whose_output_dominates(user, load, client):
     assert client.get(finding.evidence[0].path, follow=True).status_code == 200
 
 
+@pytest.mark.parametrize(("line", "advised"), [("grep -rn load src", True), ("grep -rn load src | head -80", False)])
+def test_a_command_that_already_limits_its_output_gets_no_advice_to(user, load, line, advised):
+    log = Billed()
+    log.say()
+    for _ in range(3):
+        log.call("Bash", words(5_000), command=line)
+    log.answer()
+    load(log.records)
+    assert bool(only(user).advice) == advised
+
+
 def test_a_file_that_is_read_again_and_again_while_the_prompt_holds_it(user, load):
     log = Billed()
     log.say()

@@ -13,40 +13,33 @@ def rates_of(chances, taken):
 
 
 def test_text_is_compared_with_text_at_the_same_distance():
-    rates, _ = rates_of({2: 100, 5: 400}, {2: 50, 5: 8}).expect({5: 200})
+    rates = rates_of({2: 100, 5: 400}, {2: 50, 5: 8}).expect({5: 200})
     assert rates == {5: pytest.approx(8 / 400)}
 
 
 def test_beyond_what_stayed_in_the_prompt_the_rate_halves_with_each_band():
-    rates, _ = rates_of({2: 100, 5: 400}, {2: 50, 5: 8}).expect({7: 200})
+    rates = rates_of({2: 100, 5: 400}, {2: 50, 5: 8}).expect({7: 200})
     assert rates == {7: pytest.approx(8 / 400 / 4)}
 
 
 def test_a_band_with_few_chances_takes_in_the_nearer_one():
-    rates, _ = rates_of({4: 100, 5: 10}, {4: 6, 5: 1}).expect({5: 200})
+    rates = rates_of({4: 100, 5: 10}, {4: 6, 5: 1}).expect({5: 200})
     assert rates == {5: pytest.approx(7 / (10 + 2 * 100))}
-
-
-def test_with_nothing_to_compare_with_nothing_is_claimed():
-    _, doubt = Rates().expect({3: 40})
-    assert Count(times=40, variance=40, doubt=doubt).verdict == "usual"
 
 
 @pytest.mark.parametrize(
     ("count", "verdict", "share"),
     [
         (Count(), "none", 0),
-        (Count(times=9, variance=9), "few", 0),
-        (Count(times=20, variance=20, expected=5, doubt=1), "excess", 0.75),
-        (Count(times=20, variance=20, expected=5, doubt=4), "usual", 0),
-        (Count(times=20, variance=200), "usual", 0),  # two steps of ten calls each
-        (Count(times=1400, variance=1400, expected=1000), "usual", 0),
+        (Count(times=9), "few", 0),
+        (Count(times=20, expected=5), "excess", 0.75),
+        (Count(times=19, expected=5), "usual", 0),
+        (Count(times=1400, expected=1000), "usual", 0),
     ],
 )
-def test_an_excess_needs_more_than_a_handful_than_chance_and_than_the_margin(count, verdict, share):
+def test_an_excess_is_ten_more_than_twice_the_expected_count(count, verdict, share):
     assert (count.verdict, count.excess) == (verdict, share)
 
 
 def test_a_little_in_each_of_many_sessions_shows_together():
-    each = [Count(times=4, variance=4, expected=1, doubt=1)] * 20
-    assert total(each, independent=True).excess == 0.75
+    assert total([Count(times=4, expected=1)] * 20).excess == 0.75

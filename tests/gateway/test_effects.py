@@ -18,7 +18,7 @@ from sessions.services.reports.costs.cost_scopes import Period
 from sessions.services.retention import deletion, purges
 from tests.costs.scripts import report
 from tests.rereads import FILES, TOOLS, Reader, read, text_of
-from tests.standin import Call
+from tests.standin import Call, Reply
 from tests.work import session_of, settle
 
 
@@ -138,6 +138,17 @@ def test_a_handful_of_each_kind_is_counted_and_claims_nothing(reader, user):
     reader.do(Call("context_search", {"query": "parser"}), Call("context_status", {}))
     assert found(user) == {"read": (2, 1), "command": (1, 0), "edit": (1, 1), "lookup": (1, 0)}
     assert (overall(user).verdict, overall(user).excess.times) == ("few", 0)
+
+
+def test_rereads_count_however_many_come_in_a_step_until_they_have_stopped(reader, provider, user):
+    reader.explore_and_fold()
+    provider.script(*(Reply(calls=[read(path) for path in FILES[n : n + 8]]) for n in (0, 8)), "Done.")
+    reader.agent.say("Carry on.")
+    assert overall(user).verdict == effects.of_session(session_of(user)).verdict == "excess"
+    reader.do(*(Call("bash", {"command": f"step {n}"}) for n in range(29)))
+    assert overall(user).verdict == effects.of_session(session_of(user)).verdict == "eased"
+    assert overall(user).excess.times == 16
+    assert "It has stopped" in signed_in(user).get(reverse("overview")).text
 
 
 def test_an_agent_that_rereads_as_much_without_a_fold_shows_no_excess(reader, user):

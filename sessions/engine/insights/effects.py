@@ -32,6 +32,7 @@ CHECKS = re.compile(r"test|build|compile|lint|check|format|\b(?:make|tsc|vet|fmt
 REASON_CHARS = 400  # of an edit's result; a tool gives its reason for failing at the start
 QUOTED_LINES = 8  # of one edit, which tell well enough where its quote came from
 AT_ONCE = 1e-5  # seconds. A hidden round's request may bear the very time of the reply before it.
+LATEST_STEPS = 30  # about the time between two folds, so a fold's aftermath is seldom missed
 EDIT_BAND = 0  # edits are compared whatever their distance
 
 
@@ -132,6 +133,7 @@ class RevisionPeriod(Struct, array_like=True):
     until: float = 0.0
     steps: int = 0
     counts: dict[Kind, Count] = field(default_factory=lambda: {kind: Count() for kind in KINDS})
+    latest: list[tuple[float, int]] = []  # the time of each of its last steps, and how many cases that had
 
 
 class Carried(Struct, gc=False):
@@ -179,12 +181,10 @@ class IncidentTally:
 
     def _expect(self, kind: Kind, rates: Rates) -> None:
         chances = {revision: self.chances[revision, kind] for revision in self.periods}
-        whole = sum(chances.values(), Counter[int]())
-        by_band, doubt = rates.expect(whole)
+        by_band = rates.expect(sum(chances.values(), Counter[int]()))
         for revision, own in chances.items():
             count = self.periods[revision].counts[kind]
             count.expected = sum(number * by_band[band] for band, number in own.items() if number)
-            count.doubt = doubt * own.total() / (whole.total() or 1)
 
 
 class BranchTally:
@@ -217,9 +217,10 @@ class BranchTally:
         self._charge_carried(step.prices)
         self._count_chances(number, revision)
         made = [each for attempt in self.attempts[number] if (each := self._judge(attempt, number, period))]
-        for kind, times in Counter(each.incident.kind for each in made).items():
-            period.counts[kind].times += times
-            period.counts[kind].variance += times**2
+        for each in made:
+            period.counts[each.incident.kind].times += 1
+        cases = sum(each.incident.kind in COMPARED for each in made)
+        period.latest = sorted([*period.latest, (step.at, cases)])[-LATEST_STEPS:]
         self._charge_step(made, self.replies[number], step)
         self._carried += made
         self.tally.carried += made

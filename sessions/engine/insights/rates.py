@@ -3,18 +3,16 @@
 Distances are in steps, and are grouped in bands that double: 1, 2-3, 4-7 and so on.
 """
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from msgspec import Struct
 
-Verdict = Literal["none", "few", "usual", "excess"]
+Verdict = Literal["none", "few", "usual", "eased", "excess"]
 
-HANDFUL = 10  # fewer show nothing, however few were expected
-DEVIATIONS = 3  # standard deviations; chance alone seldom exceeds that, even over many sessions
-MARGIN = 1.5  # times the expected count. Over many sessions, a small error in that would otherwise pass for an effect.
+HANDFUL = 10  # fewer cases show nothing, however few were expected
+MARGIN = 2  # times the expected count, which is only a rough estimate
 
 
 class Count(Struct, array_like=True, gc=False):
@@ -23,8 +21,6 @@ class Count(Struct, array_like=True, gc=False):
     times: int = 0
     kept: int = 0  # the same thing, for text that was still in the prompt
     expected: float = 0.0  # `times`, at the rate of those
-    variance: float = 0.0  # of `times`. Calls made in one step are one decision, so it adds each step's count squared.
-    doubt: float = 0.0  # the standard deviation of `expected`
     tokens: int = 0  # that they fetched
     billed: int = 0  # tokens, over their steps and the requests that carried their results
     cost: float = 0.0
@@ -33,8 +29,7 @@ class Count(Struct, array_like=True, gc=False):
     def verdict(self) -> Verdict:
         if self.times < HANDFUL:
             return "few" if self.times else "none"
-        beyond_chance = self.times - self.expected > DEVIATIONS * math.sqrt(self.variance + self.doubt**2)
-        return "excess" if beyond_chance and self.times > MARGIN * self.expected else "usual"
+        return "excess" if self.times >= MARGIN * self.expected + HANDFUL else "usual"
 
     @property
     def excess(self) -> float:
@@ -42,15 +37,12 @@ class Count(Struct, array_like=True, gc=False):
         return 1 - self.expected / self.times if self.verdict == "excess" else 0.0
 
 
-def total(counts: Iterable[Count], independent: bool = False) -> Count:
-    """One session's counts are expected from the same rates, so they err together. Several sessions' do not."""
+def total(counts: Iterable[Count]) -> Count:
     found = Count()
     for count in counts:
         found.times += count.times
         found.kept += count.kept
         found.expected += count.expected
-        found.variance += count.variance
-        found.doubt = math.hypot(found.doubt, count.doubt) if independent else found.doubt + count.doubt
         found.tokens += count.tokens
         found.billed += count.billed
         found.cost += count.cost
@@ -68,24 +60,19 @@ class Rates:
         self.chances = Counter[int]()  # by band
         self.taken = Counter[int]()
 
-    def expect(self, chances: Mapping[int, int]) -> tuple[dict[int, float], float]:
-        """For these chances of text that had left: each band's rate, and the deviation of the count that they give.
+    def expect(self, chances: Mapping[int, int]) -> dict[int, float]:
+        """Returns each band's rate, for these chances of text that had left.
 
         A band with fewer chances in the prompt than out of it takes in nearer bands. A rate is then taken to halve
         from each band to the next, which is about what it does in real logs.
         """
         rates = {}
-        weights = dict.fromkeys(self.chances, 0.0)  # what one incident in each band adds to the expected count
         for band, number in chances.items():
             pool = self._pool(band, _weigh({band: number}))
             kept = _weigh({each: self.chances[each] for each in pool})
             rate = 0.5**band / kept if kept else 0.0
             rates[band] = rate * sum(self.taken[each] for each in pool)
-            for each in pool:
-                weights[each] += rate * number
-        # To have seen none does not show a rate of nothing, so one more incident is allowed for.
-        unseen = max(weights.values(), default=0.0) or sum(chances.values())
-        return rates, math.sqrt(unseen**2 + sum(weight**2 * self.taken[band] for band, weight in weights.items()))
+        return rates
 
     def _pool(self, band: int, enough: float) -> list[int]:
         pool = []

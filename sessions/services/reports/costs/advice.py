@@ -1,5 +1,6 @@
 """The words of each finding, for the page, the command and the API alike. Code stands between backticks."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,12 +9,12 @@ from django.utils.translation import ngettext
 
 from sessions.agents.clients import TITLES
 from sessions.engine.insights.causes import Account, server_of
+from sessions.engine.insights.prompts import SHOWN_CHARS
 from sessions.engine.insights.sheets import ClientChange, Occurrence
 
 MOST_NAMES = 3
 HOUR_SETTINGS = {"claude": "ENABLE_PROMPT_CACHING_1H=1", "pi": "PI_CACHE_RETENTION=long"}
-SEARCHES = ("rg", "grep", "git grep", "find", "fd", "ls", "tree")
-DIFFS = ("git diff", "git show", "gh pr diff")
+LIMITED = re.compile(r"\b(?:head|tail|sed|wc|quiet|silent|max-count|stat)\b| -[qm]\b| -[mn]? ?\d")
 
 
 class Words(NamedTuple):
@@ -42,17 +43,13 @@ def unused_server(server: str, requests: int, tokens: int, used_elsewhere: bool)
     )
 
 
-def long_output(command: str, runs: int, tokens: int) -> Words:
+def long_output(command: str, runs: int, tokens: int, examples: Sequence[str]) -> Words:
+    """There is no advice if one of the examples already limits its output, or is cut too short to tell."""
+    remedy = _("Have it print less, and say so in AGENTS.md or CLAUDE.md.")
     if server_of(command):
         remedy = _("Ask the tool for fewer results or fields, or leave that work to a sub-agent.")
-    elif command in SEARCHES:
-        remedy = _(
-            "Tell the agent, in AGENTS.md or CLAUDE.md, to list the matching files first and to cap its matches."
-        )
-    elif command in DIFFS:
-        remedy = _("Tell the agent, in AGENTS.md or CLAUDE.md, to list the changed files first and diff only a few.")
-    else:
-        remedy = _("Have it print less, with a quiet option or through `tail`, and say so in AGENTS.md or CLAUDE.md.")
+    elif any(LIMITED.search(example) or len(example) > SHOWN_CHARS for example in examples):
+        remedy = ""
     facts = ngettext(
         "%(count)s run printed about %(tokens)s tokens, and later requests carried them again.",
         "%(count)s runs printed about %(tokens)s tokens, and later requests carried them again.",
@@ -63,9 +60,9 @@ def long_output(command: str, runs: int, tokens: int) -> Words:
 
 
 def rereads(reads: int, tokens: int) -> Words:
+    """There is no advice: an agent that is told not to read files again would not fetch those that were folded."""
     facts = _("%(count)s reads returned only text that the prompt still held, about %(tokens)s tokens in all.")
-    remedy = _("Tell the agent, in AGENTS.md or CLAUDE.md, not to read a file again unless it has changed.")
-    return Words(_("Unchanged files are read again and again"), _fill(facts, reads, tokens), remedy)
+    return Words(_("Unchanged files are read again and again"), _fill(facts, reads, tokens), "")
 
 
 def pauses(count: int, tokens: int, hours: Sequence[HourCache]) -> Words:

@@ -9,14 +9,23 @@ from heapq import nlargest
 
 from django.contrib.auth.models import User
 from django.db.models import Exists, OuterRef, QuerySet
-from more_itertools import map_reduce
+from more_itertools import flatten, map_reduce
 from msgspec import Struct, structs
 
 from sessions.engine.history import ranges
 from sessions.engine.history.ledger import Applied
 from sessions.engine.history.messages import Message
 from sessions.engine.insights import rates
-from sessions.engine.insights.effects import COMPARED, KINDS, Incident, IncidentTally, Kind, RevisionPeriod, Scan
+from sessions.engine.insights.effects import (
+    COMPARED,
+    KINDS,
+    LATEST_STEPS,
+    Incident,
+    IncidentTally,
+    Kind,
+    RevisionPeriod,
+    Scan,
+)
 from sessions.engine.insights.playback import Bill
 from sessions.engine.insights.rates import Count, Verdict
 from sessions.errors import Refused
@@ -46,13 +55,15 @@ class Effects(Struct):
     revisions: int
     oldest: float = 0.0  # the earliest time at which one of them was last in force
     newest: float = 0.0  # the latest at which one came into force
+    latest: list[tuple[float, int]] = []  # as in `RevisionPeriod`
 
     @classmethod
     def of(cls, periods: Sequence[RevisionPeriod]) -> "Effects":
         counts = {kind: rates.total(period.counts[kind] for period in periods) for kind in KINDS}
         oldest = min((period.until for period in periods), default=0.0)
         newest = max((period.since for period in periods), default=0.0)
-        return cls(counts, sum(1 for period in periods if period.revision), oldest, newest)
+        latest = nlargest(LATEST_STEPS, flatten(period.latest for period in periods))
+        return cls(counts, sum(1 for period in periods if period.revision), oldest, newest, latest)
 
     @property
     def times(self) -> int:
@@ -60,7 +71,13 @@ class Effects(Struct):
 
     @property
     def verdict(self) -> Verdict:
-        return min((self.counts[kind].verdict for kind in COMPARED), key=VERDICTS.index)
+        gravest = min((self.counts[kind].verdict for kind in COMPARED), key=VERDICTS.index)
+        return "eased" if gravest == "excess" and self.has_stopped else gravest
+
+    @property
+    def has_stopped(self) -> bool:
+        """Whether the latest steps had at most one case, which agents have without folds too."""
+        return len(self.latest) == LATEST_STEPS and sum(cases for _, cases in self.latest) <= 1
 
     @property
     def excess(self) -> Count:
@@ -124,7 +141,9 @@ class Overall(Struct):
 
     @property
     def verdict(self) -> Verdict:
-        return "excess" if self.excess.times else self.effects.verdict
+        if not self.excess.times:
+            return self.effects.verdict
+        return "eased" if self.effects.has_stopped else "excess"
 
 
 def of_session(session: Session) -> Effects | None:
@@ -165,10 +184,11 @@ def among(session_ids: Iterable[int], start: float, end: float = math.inf) -> Ov
     found = {pk: effects for pk, effects in recent.items() if effects.revisions}
     if not found:
         return None
-    counts = {kind: rates.total((each.counts[kind] for each in found.values()), independent=True) for kind in KINDS}
-    together = Effects(counts, sum(each.revisions for each in found.values()))
+    counts = {kind: rates.total(each.counts[kind] for each in found.values()) for kind in KINDS}
+    latest = nlargest(LATEST_STEPS, flatten(each.latest for each in found.values()))
+    together = Effects(counts, sum(each.revisions for each in found.values()), latest=latest)
     # One session's trouble can be lost among many, and a little in each can show only together.
-    hurt = {pk: each for pk, each in found.items() if each.verdict == "excess"}
+    hurt = {pk: each for pk, each in found.items() if each.excess.times}
     excess = max(together.excess, rates.total(each.excess for each in hurt.values()), key=lambda count: count.times)
     return Overall(together, excess, len(found), len(waiting), _worst(hurt or found))
 
@@ -269,4 +289,4 @@ def _steps(session_id: int, caller: Caller, branches: dict[int, BranchState]) ->
     return steps
 
 
-EFFECTS = Measure("effects", 2, take, Effects, EffectDetail, live_only=True)
+EFFECTS = Measure("effects", 3, take, Effects, EffectDetail, live_only=True)

@@ -49,7 +49,7 @@ class Finding:
     billed_tokens: int  # those, over all the requests that carried them
     title: str
     facts: str
-    advice: str  # it may have several lines
+    advice: str  # it may have several lines, or none
     evidence: list[Evidence]
 
 
@@ -127,7 +127,7 @@ def _finding(
             elsewhere = any(server == subject for _, server in used)
             words = advice.unused_server(subject, case.count, case.size, elsewhere)
         case "long_output":
-            words = advice.long_output(subject, case.count, case.size)
+            words = advice.long_output(subject, case.count, case.size, [each.note for each in evidence])
         case "rereads":
             words = advice.rereads(case.count, case.size)
         case "pauses":
