@@ -82,7 +82,7 @@ LARGEST_COUNT = 1_000_000
 
 
 def complete_session(context: typer.Context, incomplete: str) -> list[tuple[str, str]]:
-    """A key press neither migrates the store nor prints an error."""
+    """Returns the sessions to offer in a shell. A key press neither migrates the store nor prints an error."""
     from django.db import DatabaseError
 
     from sessions.services.accounts import callers
@@ -129,7 +129,7 @@ def how_many(asked: int | None, everything: bool) -> int | None:
 
 
 def find_session(user: "User", name: str | None, level: "Level" = "own") -> "Session":
-    """With no name, the current project's latest. Only a command that changes nothing may leave it out."""
+    """Returns the session of this name. A command that only reads may give none, for the project's latest."""
     from sessions.services.accounts import permissions
     from sessions.services.reports.activity import listings
 

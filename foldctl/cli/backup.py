@@ -105,7 +105,7 @@ def _key_from(header: Header) -> str:
 
 
 def _without_server(reason: str) -> AbstractContextManager[object]:
-    """No server can start meanwhile."""
+    """Take the server's lock, so that none can start. Raises Refused if one is running."""
     try:
         return home.lock("serve").acquire(timeout=0)
     except Timeout:

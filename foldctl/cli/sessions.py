@@ -97,7 +97,7 @@ def _cells(row: Listed) -> tuple[object, ...]:
 
 
 def _cost_and_saving(session: Session) -> tuple[str, str]:
-    """A subscriber pays in tokens."""
+    """Returns the Cost and Saved cells: in tokens for a subscriber, and otherwise in dollars."""
     if session.subscription:
         saved = session.saved_tokens
         return f"{formats.tokens(session.sent)} tok", f"{formats.tokens(saved)} tok" if saved else formats.NONE

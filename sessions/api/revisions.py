@@ -183,7 +183,7 @@ def _set_pin(request: Called, session: int, item: str, pinned: bool) -> Status[N
 
 
 def previewed(revision: Revision) -> Json:
-    """For `Preview`."""
+    """Returns a revision in the shape of the API's preview."""
     shown = reviews.preview(revision)
     fold = shown.change.fold
     leaving = [message.seq for message in shown.leaving]

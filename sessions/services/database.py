@@ -45,7 +45,7 @@ _turn = threading.Lock()
 
 @cache
 def _lock_file(name: str, process: int) -> FileLock:
-    """One for each process id, since a forked process may not use its parent's."""
+    """Returns this process's handle on a lock file. A forked process may not use its parent's."""
     return FileLock(settings.FOLDCTL_HOME / name, mode=0o600)
 
 
@@ -110,12 +110,12 @@ def writing(held: "threading.RLock | None" = None, long: bool = False) -> Iterat
 
 
 def batches(items: Iterable[T], size: Callable[[T], int]) -> Iterator[tuple[T, ...]]:
-    """As many as one short transaction should write, given the bytes of each."""
+    """Returns the items in batches that each suit one short transaction. `size` gives an item's bytes."""
     return constrained_batches(items, BYTES_AT_ONCE, ROWS_AT_ONCE, size, strict=False)
 
 
 def delete(rows: "models.QuerySet[Any]", at_once: int = ROWS_AT_ONCE) -> None:
-    """In a run of short transactions."""
+    """Delete the rows, in a run of short transactions."""
     for some in sliced(list(rows.values_list("pk", flat=True)), at_once):
         with writing():
             rows.model.objects.filter(pk__in=some).only("pk").delete()
@@ -182,7 +182,7 @@ def _begin(begun: ExitStack) -> bool:
 
 @contextmanager
 def sqlite_waiting(seconds: float) -> Iterator[None]:
-    """For how long SQLite itself waits for a lock."""
+    """Set how long SQLite itself waits for a lock, until the block ends."""
     fetch(f"PRAGMA busy_timeout={round(seconds * 1000)}")
     try:
         yield
@@ -213,7 +213,7 @@ def _sleep(seconds: float, held: "threading.RLock | None") -> None:
 
 @contextmanager
 def _on_postgresql() -> Iterator[None]:
-    """Here a long writer locks tables, and a short one only rows."""
+    """A transaction on PostgreSQL, where a long writer locks tables and a short one only rows."""
     _drop_if_closed()
     _limit_lock_waits()
     try:
@@ -248,7 +248,7 @@ def is_timeout(error: OperationalError) -> bool:
 
 
 def reconnect() -> None:
-    """After an error: a database server that restarted has closed this thread's connection."""
+    """Close this thread's connection if it is dead, as after the database server restarted."""
     if not connection.in_atomic_block and connection.connection and not connection.is_usable():
         connection.close()
 
@@ -268,7 +268,7 @@ def is_readable(socket: int) -> bool:
 
 
 def fetch(sql: str, parameters: Sequence[Any] = ()) -> tuple[Any, ...] | None:
-    """The first row, if any."""
+    """Run a statement, and return its first row if it has one."""
     return _run(_statement(sql), [list(parameters)])[1]
 
 
@@ -332,7 +332,7 @@ def _update(model: type[models.Model], names: tuple[str, ...], added: tuple[str,
 
 @cache
 def _statement(sql: str, *fields: Any) -> Statement:
-    """The leading parameters are values of `fields`."""
+    """Returns the statement in the driver's form. Its first parameters are values of `fields`."""
     times = [n for n, field in enumerate(fields) if isinstance(field, models.DateTimeField)]
     documents = [n for n, field in enumerate(fields) if isinstance(field, models.JSONField)]
     return Statement(sql.replace("%s", "?") if SQLITE else sql, [], times, documents)

@@ -121,7 +121,7 @@ def open_failures(among: QuerySet[Job]) -> QuerySet[Job]:
 
 
 def is_final(job: Job) -> bool:
-    """An upload that was read to its end has no files left to read again."""
+    """Whether a job cannot be retried. An upload that was read to its end has no files left."""
     return job.kind == Job.Kind.IMPORT_UPLOAD and job.result is not None
 
 
@@ -186,7 +186,7 @@ def _settle(job: Job, **values: object) -> None:
 
 
 def _leased(job: Job) -> QuerySet[Job]:
-    """Empty once the lease has passed to another attempt."""
+    """Returns the job's row as a query, which is empty once another attempt holds the lease."""
     return Job.objects.filter(pk=job.pk, state=Job.State.RUNNING, attempts=job.attempts)
 
 

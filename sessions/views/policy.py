@@ -24,9 +24,8 @@ from sessions.services.policy import descriptions
 from sessions.services.policy.policy_files import PolicyFile, read_policy
 from sessions.services.proxy import recovery
 from sessions.services.reports.costs import simulations
-from sessions.services.reports.editor import policy_drafts, policy_editor
-from sessions.services.reports.editor.policy_drafts import Draft
-from sessions.services.reports.editor.policy_editor import Scope
+from sessions.services.reports.editor import policy_editor
+from sessions.services.reports.editor.policy_editor import Draft, Scope
 from sessions.views import labels
 from sessions.views.forms.policy import EditorActionForm, LayerForm, PolicyFileForm, named, spoken
 from sessions.views.forms.queries import PolicyQuery
@@ -64,7 +63,7 @@ def edit(request: SignedIn, session_id: int | None = None) -> HttpResponse:
         policy_editor.save(scope, {})
         return saved(request, scope)
     if valid and action == "save":
-        return saved(request, scope, policy_drafts.save(request.user, draft))
+        return saved(request, scope, policy_editor.save_draft(request.user, draft))
     if valid and action == "simulate":
         job = simulations.start(request.user, scope.session, {"current": None}, draft)
         return redirect("simulation-run", job.pk)

@@ -18,8 +18,8 @@ from sessions.services.accounts import permissions
 from sessions.services.policy import descriptions
 from sessions.services.reports.costs import simulations
 from sessions.services.reports.costs.simulations import Policies, Report, Result
-from sessions.services.reports.editor import policy_drafts, policy_editor
-from sessions.services.reports.editor.policy_drafts import Draft
+from sessions.services.reports.editor import policy_editor
+from sessions.services.reports.editor.policy_editor import Draft
 from sessions.views import charts, formats
 from sessions.views.forms.policy import AdoptForm, SimulationForm
 from sessions.views.policy import saved, url_of
@@ -29,7 +29,7 @@ from sessions.views.tags import title_of
 USUAL = ("current", "thrifty", "cautious")
 NAMES = {
     "current": gettext_lazy("Current"),
-    policy_drafts.LABEL: gettext_lazy("Your draft"),
+    policy_editor.DRAFT_LABEL: gettext_lazy("Your draft"),
 } | descriptions.PRESET_NAMES
 PATIENCE = 1.5  # seconds to wait for a result before showing its progress instead
 LISTED_SESSIONS = 25
@@ -62,8 +62,8 @@ def run(request: SignedIn, job_id: int, session_id: int | None = None) -> HttpRe
 def adopt(request: SignedIn, job_id: int) -> HttpResponse:
     job = simulations.run_for(request.user, job_id)
     sent = AdoptForm.read(request)
-    if sent["label"] == policy_drafts.LABEL and (draft := simulations.draft_of(job)):
-        return saved(request, draft.scope(request.user), policy_drafts.save(request.user, draft))
+    if sent["label"] == policy_editor.DRAFT_LABEL and (draft := simulations.draft_of(job)):
+        return saved(request, draft.scope(request.user), policy_editor.save_draft(request.user, draft))
     if (settings := simulations.candidates_of(job).get(sent["label"])) is None:
         raise Refused("That simulation has no such policy to adopt.")
     at = policy_editor.scope(request.user, session_id=job.session_id if sent["scope"] == "session" else None)
@@ -121,7 +121,7 @@ def _totals(job: Job, report: Report) -> dict[str, Any]:
             "mean": result.sent / report.steps,
             "saved": result.saved(baseline),
             "adoptable": candidates.get(label) is not None,
-            "draft": draft if label == policy_drafts.LABEL else None,
+            "draft": draft if label == policy_editor.DRAFT_LABEL else None,
         }
 
     rows = [row(report.total(n), NAMES.get(label, label), f"s{n + 1}", label) for n, label in enumerate(report.labels)]

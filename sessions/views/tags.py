@@ -217,7 +217,7 @@ def menu(context: RequestContext, name: str) -> list[dict[str, Any]]:
 
 @register.filter
 def thinking_lost(passage: Passage, thinking_after: dict[int, int]) -> int:
-    """With a release of this passage."""
+    """Returns the tokens of thinking that releasing this passage would drop."""
     return thinking_after.get(passage.message.seq, 0) if thinking_after else 0
 
 

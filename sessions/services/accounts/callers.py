@@ -44,10 +44,10 @@ def caller(user_id: int) -> Caller:
 
 
 def settings_changed(user_id: int) -> None:
-    """Call this in the transaction that changes them. The value is random so that a restore cannot repeat one."""
+    """Outdate the caches of a user's settings, in the transaction that changes them. A restore cannot repeat it."""
     Account.objects.update_or_create(user_id=user_id, defaults={"version": secrets.randbits(62)})
 
 
 def _active(name: str | None) -> User | None:
-    """With no name, the first admin."""
+    """Returns the active user of this name or, with no name, the first admin."""
     return User.objects.filter(pk=lookups.user_id(database.fetch, name) or 0).first()

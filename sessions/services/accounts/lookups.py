@@ -21,7 +21,7 @@ STANDING_TOKEN = (
 
 
 def user_id(fetch: Fetch, name: str | None) -> int | None:
-    """Of the active user of that name, or with no name, of the first admin."""
+    """Returns the id of the active user of this name or, with no name, of the first admin."""
     if name and not name.isprintable():  # a database refuses some such characters
         return None
     row = fetch(FIRST_ADMIN, []) if name is None else fetch(NAMED_USER, [name])

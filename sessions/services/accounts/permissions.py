@@ -22,7 +22,7 @@ class NotAllowed(NotFound):
 
 
 def sessions_for(user: User, level: Level = "view") -> QuerySet[Session]:
-    """Being an admin opens nobody's sessions."""
+    """Returns the sessions that the user may use at this level. Being an admin adds none."""
     if level == "own":
         return Session.objects.filter(owner=user)
     shared = Share.objects.filter(user=user, level__in=(level, Share.Level.APPROVE))
@@ -30,12 +30,12 @@ def sessions_for(user: User, level: Level = "view") -> QuerySet[Session]:
 
 
 def real_sessions(user: User) -> QuerySet[Session]:
-    """The user's own that passed through us: neither imported nor the demo's."""
+    """Returns the user's own sessions that passed through foldctl, without the demo's."""
     return sessions_for(user, "own").filter(live=True).exclude(format="demo")
 
 
 def jobs_for(user: User) -> QuerySet[Job]:
-    """A job on someone else's session is the user's only for as long as that session is shared."""
+    """Returns the user's jobs, without those on a session that is no longer shared with them."""
     return user.jobs.filter(Q(session=None) | Q(session__in=sessions_for(user)))
 
 
@@ -72,7 +72,7 @@ def candidates(session: Session) -> list[str]:
 
 
 def share(session: Session, user: User, name: str, level: str) -> None:
-    """`user` is the owner, and `name` the other person's."""
+    """Share a session of `user` with the person called `name`."""
     if level not in Share.Level.values:
         raise Refused("A session is shared to view or to approve.")
     if not (other := User.objects.filter(username=clean(name).strip(), is_active=True).first()):

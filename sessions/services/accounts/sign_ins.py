@@ -80,7 +80,7 @@ def check(name: str, password: str, address: str) -> User | None:
 
 
 def _network(address: str) -> str:
-    """One IPv6 subscriber has a whole /64."""
+    """Returns the address to count attempts under. For IPv6 that is its /64, which one subscriber holds."""
     with suppress(ValueError):
         if isinstance(parsed := ipaddress.ip_address(address), ipaddress.IPv6Address):
             return str(parsed.ipv4_mapped or ipaddress.ip_network((parsed, 64), strict=False))

@@ -42,12 +42,12 @@ def create(user: User, kind: str, name: str) -> Token:
 
 
 def working(user: User) -> QuerySet[Token]:
-    """Those that still work, oldest first."""
+    """Returns the user's tokens that have not been revoked, oldest first."""
     return user.tokens.filter(revoked_at=None).order_by("pk")
 
 
 def revoke(user: User, token_id: int) -> Token:
-    """One of the user's own, or anyone's for an admin. Safe to repeat."""
+    """Revoke and return one of the user's tokens, or anyone's for an admin. Safe to repeat."""
     within_reach = Token.objects if user.is_superuser else user.tokens
     if not (token := within_reach.filter(pk=token_id).first()):
         raise NotFound("You have no token {token}.", token=token_id)
@@ -56,19 +56,19 @@ def revoke(user: User, token_id: int) -> Token:
 
 
 def revoke_all(by: User | None, user: User) -> None:
-    """Gateway tokens too: with one, the context tools read the user's sessions."""
+    """Revoke all of a user's tokens. A gateway token counts, since the context tools read sessions with it."""
     for token in working(user):
         _revoke(by, token)
 
 
 def gateway_token(user: User) -> Token:
-    """The one that foldctl made for the user, or a new one if that was revoked."""
+    """Returns the gateway token that foldctl made for the user, or a new one if that was revoked."""
     standing = working(user).filter(nonce=lookups.standing_nonce(database.fetch, user.pk) or "").first()
     return standing or _issue(user, Token.Kind.GATEWAY, lookups.STANDING_NAME)
 
 
 def tools_token(user: User) -> str:
-    """Opens the context tools over MCP, and nothing else."""
+    """Returns a token that opens the context tools over MCP, and nothing else."""
     return _signed(PREFIXES[TOOLS], gateway_token(user).nonce)
 
 

@@ -17,7 +17,7 @@ LONGEST_PASSWORD = 1_000
 
 
 def everyone(by: User | None) -> QuerySet[User]:
-    """Each with their number of `sessions` and their `working_tokens`."""
+    """Returns every user, each with their number of `sessions` and their `working_tokens`."""
     _permit(by)
     working = Prefetch("tokens", Token.objects.filter(revoked_at=None).order_by("pk"), "working_tokens")
     return User.objects.annotate(sessions=Count("agent_sessions")).prefetch_related(working).order_by("username")
@@ -31,7 +31,7 @@ def named(by: User | None, name: str) -> User:
 
 
 def create(by: User | None, name: str, admin: bool = False) -> User:
-    """With no password yet: give the person their `invitation_path`."""
+    """Returns a new user, who has no password until they follow their `invitation_path`."""
     _permit(by)
     user = User(username=User.normalize_username(name.strip()), is_superuser=admin)
     user.set_unusable_password()
@@ -137,7 +137,7 @@ def _without_password() -> QuerySet[User]:
 
 
 def _void_invitation(user: User) -> None:
-    """An invitation is signed with the random text that stands in for its user's password."""
+    """Void a user's invitation, by changing the random stand-in for a password that it is signed with."""
     _without_password().filter(pk=user.pk).update(password=make_password(None))
 
 

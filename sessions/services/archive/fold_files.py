@@ -26,7 +26,7 @@ def paths(session_id: int, root: Path | None = None) -> Files:
 
 
 def write_archive(files: Files, messages: Sequence[Message], archive: contents.Archive) -> None:
-    """Append those that the file lacks, durably."""
+    """Append the messages that the archive file lacks, and sync it to disk."""
     path = Path(files.archive)
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with path.open("a+b") as file:
@@ -57,7 +57,7 @@ def write_tier(files: Files, snapshot: Snapshot, fold: Fold) -> None:
 
 
 def _seq(line: bytes) -> object:
-    """None for a line that a crash tore."""
+    """Returns a line's seq, or None if a crash tore the line."""
     try:
         return loads(line)["seq"]
     except Malformed:

@@ -117,7 +117,7 @@ class Structural(Exception):
 
 
 def scrubbed(protocol: str, raw: bytes, scrub: Callable[[str], str]) -> Redacted | None:
-    """None if a message holds nothing to remove."""
+    """Returns the message scrubbed, or None if it holds nothing to remove."""
     if (changed := blanks.edited(raw, scrub)) == raw:
         return None
     parsed = contents.parse(protocol, changed)
@@ -132,7 +132,7 @@ def blanked(protocol: str, raw: bytes) -> Redacted:
 
 
 def of_new(protocol: str, raw: bytes, scrubber: Scrubber, deleted: bool) -> Redacted | None:
-    """None for a message that is stored as it came."""
+    """Returns what to store in place of a new message, or None if it is stored as it came."""
     if deleted:
         return blanked(protocol, raw)
     try:

@@ -64,7 +64,7 @@ class Rewritten(NamedTuple):
 
 
 def messages(session: Session, content_ids: Collection[int], scrubs: Scrubs) -> Iterator[Sequence[Rewritten]]:
-    """Those that have anything to scrub, in batches for `save`."""
+    """Returns the messages that have anything to scrub, scrubbed, in batches for `save`."""
     return database.batches(_rewritten(session, content_ids, scrubs), lambda each: each.content.stored_size())
 
 
@@ -142,7 +142,7 @@ def _changing(session: Session) -> Iterator[None]:
 
 
 def restored(session: Session) -> None:
-    """An export that was made before a purge must not bring the secret back, nor parts of it."""
+    """Remove purged secrets and their parts from a session that was imported from an older export."""
     if not (scrubber := Scrubber.of(session.user_id)):
         return
     ids = {*session.messages.values_list("content", flat=True), *_head_ids(session)}
@@ -167,7 +167,7 @@ def files(session: Session, scrub: Scrub) -> None:
 
 
 def _scrubbed(protocol: str, raw: bytes, scrubs: list[Scrub]) -> Redacted | None:
-    """By the first way that leaves the message's blocks as they are."""
+    """Returns the message under the first scrub that leaves its blocks in place, or None."""
     for scrub in scrubs:
         with suppress(redaction.Structural):
             return redaction.scrubbed(protocol, raw, scrub)

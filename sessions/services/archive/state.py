@@ -109,7 +109,7 @@ class SessionState:
         return contents.Archive(self.content_ids)
 
     def branch(self, number: int | None = None) -> BranchState:
-        """By default the main conversation's latest branch."""
+        """Returns the branch of this number, or by default the main conversation's latest."""
         if number is None and self.branches:
             return max(self.branches.values(), key=lambda branch: branch.rank)
         if number not in self.branches:
@@ -156,7 +156,7 @@ class SessionState:
         numbered_as: Iterable[Part] = (),
         made_on: bytes = b"",
     ) -> Message:
-        """`before` holds the calls that it may answer. It is in no branch until `extend` or an entry puts it there."""
+        """Archive a message, for `extend` or an entry to put in a branch. `before` has the calls that it answers."""
         identity = fresh.identity
         seq = len(self.messages)
         parts = [structs.replace(part) for part in fresh.parts]
@@ -261,9 +261,8 @@ class SessionState:
     def finish(self) -> None:
         self.flush()
         for event in self.events:
-            database.insert_many(
-                models.Event, [event | {"session_id": self.id, "data": self.scrubber.value(event["data"])}]
-            )
+            row = event | {"session_id": self.id, "data": self.scrubber.value(event["data"])}
+            database.insert(models.Event, **row)
         database.update(models.Session, self.id, self.sums, version=self.version, **self.changes)
         # A new epoch is left out, so that this process too starts again from the stored rows.
         written = self.changes.keys() & {"next_item", "live", "title", "pinned", "paused"}
@@ -292,8 +291,9 @@ class SessionState:
         """The fresh messages as they are to be stored: without purged secrets, and blank if they were deleted."""
         new = [message for message, _ in self._fresh]
         deleted = set[int]()
-        for branch in (self.branches[number] for number in self._touched) if self.live and new else ():
-            deleted |= tombstones.deleted_among(self.owner_id, branch.thread, branch.history, new)
+        if self.live and new:
+            for branch in (self.branches[number] for number in self._touched):
+                deleted |= tombstones.deleted_among(self.owner_id, branch.thread, branch.history, new)
         stored = []
         for message, fresh in self._fresh:
             protocol = fresh.content.protocol
@@ -301,10 +301,11 @@ class SessionState:
             kept = redaction.of_new(protocol, fresh.raw, self.scrubber, message.deleted)
             content = contents.Packed.of(protocol, *kept) if kept else fresh.content
             stored.append((message, contents.Stored(content, redacted=bool(kept))))
-        for number, raw in self._heads.items() if deleted or self.scrubber else ():
-            self._heads[number] = blanks.blank(raw) if deleted else blanks.edited(raw, self.scrubber.text)
         if deleted:
+            self._heads = {number: blanks.blank(raw) for number, raw in self._heads.items()}
             self.events.append({"kind": "withheld", "data": {"messages": len(deleted)}})
+        elif self.scrubber:
+            self._heads = {number: blanks.edited(raw, self.scrubber.text) for number, raw in self._heads.items()}
         if self.changes.keys() & {"title", "project"} and any(message.deleted for message in self.messages):
             self.changes |= {"title": redaction.CONTINUED, "project": ""}
         return stored

@@ -29,7 +29,7 @@ _states_lock = threading.Lock()
 
 
 def cached(session_id: int) -> SessionState:
-    """As last seen, which may be empty or behind."""
+    """Returns the session's state as this process last saw it, which may be empty or behind."""
     with _states_lock:
         state = _states[session_id] = _states.get(session_id) or SessionState(session_id)
         return state
@@ -94,7 +94,7 @@ def editing(session_id: int, history: Sequence[Sized] = ()) -> Iterator[SessionS
 
 
 def _has_revisions(state: SessionState) -> bool:
-    """Only their rows may be written before `state.flush`."""
+    """Whether the session has any revision. Only a revision's rows are written before `state.flush`."""
     return bool(state.open or state.dry_runs) or any(isinstance(entry, Applied) for entry in state.entries)
 
 

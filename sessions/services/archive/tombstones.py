@@ -44,7 +44,7 @@ class Buried:
 
 
 def bury_names(session: Session) -> None:
-    """Those by which an export knows it: its id, the moment that it began, and its file in history-fold's layout."""
+    """Write tombstones for what names a session in an export: its id, its start, and its history-fold file."""
     _erect(session.user_id, _names(session))
 
 
@@ -69,7 +69,7 @@ def _erect(owner_id: int, marks: Sequence[bytes]) -> None:
 
 
 def was_deleted(owner_id: int, name: str, names_file: bool = False) -> bool:
-    """By the client's id for a session, or the name of its history-fold file, unless it has been imported again."""
+    """Whether the session with this client's id or history-fold file was deleted, and not imported again."""
     proofs = [_by_id(name), _unfiled_id(name)]
     if names_file:
         proofs.append(_by_file(name))
@@ -78,7 +78,7 @@ def was_deleted(owner_id: int, name: str, names_file: bool = False) -> bool:
 
 
 def was_deleted_without_id(owner_id: int, histories: Iterable[History], began: datetime | None = None) -> bool:
-    """By the moment that a session began, or by the whole history of one of its branches."""
+    """Whether a session that began at this moment, or had one of these whole histories, was deleted."""
     if not database.fetch(ANY, [owner_id]):
         return False
     proofs = [proof for history in histories for proof in _as_continued(history)]
@@ -124,7 +124,7 @@ def _as_continued(history: History) -> list[bytes]:
 
 
 def _standing(owner_id: int, wanted: Mapping[Key, bytes]) -> set[Key]:
-    """The keys of those that have a tombstone."""
+    """Returns the keys of those values in `wanted` that have a tombstone."""
     if not database.fetch(ANY, [owner_id]):
         return set()
     digests = {key: keyed_number(data) for key, data in wanted.items()}

@@ -26,14 +26,14 @@ REPORTING = (Job.Kind.IMPORT_LOGS, Job.Kind.IMPORT_UPLOAD, Job.Kind.SIMULATE)
 
 
 def delete(session: Session, user: User) -> None:
-    """Safe to repeat. Content that another session holds too stays with that one."""
+    """Delete a session for good. Safe to repeat. Content that another session holds too stays with that one."""
     remove(session, user)
     staging.discard_copies(session.user_id, session.key, session.created_at)
     disk.scour()
 
 
 def delete_user(by: User | None, user: User) -> None:
-    """With all their sessions."""
+    """Delete a user, with all their sessions."""
     user_admin.refuse_own(by, user)
     user_admin.change(by, user, active=False)
     for session in user.agent_sessions.all():

@@ -82,7 +82,7 @@ class Search:
 
 
 def purge(user: User, secret: str) -> Purged:
-    """Safe to repeat, which also finishes one that was cut short."""
+    """Remove a secret from all of a user's sessions. Repeating it is safe, and finishes one that was cut short."""
     search = Search(user, secret)
     search.scan()
     with database.writing():
@@ -148,7 +148,7 @@ class Preview(Struct):
 
 
 def preview(user: User, secret: str) -> Preview:
-    """It writes nothing, and refuses what a purge would."""
+    """Returns what a purge would change, without writing anything. It refuses what a purge would."""
     search = Search(user, secret)
     search.scan()
     changes = [_changes(session, search) for session in search.sessions()]

@@ -46,7 +46,7 @@ PLANNER = Origin()
 
 
 def change_of(revision: Revision) -> Change:
-    """Empty for an automatic revision that was replaced before anyone saw it."""
+    """Returns a revision's change, which is empty if it was automatic and was replaced before anyone saw it."""
     if revision.entry:
         applied: Applied = unpack(decompress(revision.entry.packed), Applied)
         return applied.change
@@ -84,7 +84,7 @@ def removes_pinned(state: SessionState, change: Change, pinned: frozenset[int]) 
 
 
 def is_stale(state: SessionState, branch: BranchState, plan: Plan, situation: Situation, origin: Origin) -> bool:
-    """`situation` is the one that it was planned in."""
+    """Whether the session has changed so that a plan made in `situation` can no longer be proposed."""
     if plan.version != branch.ledger.version:
         return True
     if removes_pinned(state, plan.change, state.pinned.difference(origin.unpins)):
@@ -233,7 +233,7 @@ def supersede(state: SessionState, branch: BranchState, reason: str, by: str = "
 
 
 def supersede_all(state: SessionState, branch: BranchState, reason: str, by: str = "") -> None:
-    """The ledger has moved on, so that its dry runs cannot apply either."""
+    """Drop the branch's open revision and its dry runs, none of which can apply once the ledger has moved on."""
     for revision in pending(state, branch):
         drop(state, branch, revision, reason, by)
 

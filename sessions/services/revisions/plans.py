@@ -56,7 +56,7 @@ def draft(snapshot: Snapshot, cause: Cause, cut_at: int | None = None) -> Plan |
 
 
 def write_files(snapshot: Snapshot, fold: Fold) -> None:
-    """Those that a drafted fold's text names."""
+    """Write the archive and tier files that a drafted fold's text names."""
     files = fold_files.paths(snapshot.session_id)
     try:
         if fold.names_file:

@@ -188,7 +188,7 @@ def undo_figures(revision: Revision) -> Figures:
 
 
 def undo(revision: Revision, user: User) -> None:
-    """It also pauses the session, or the planner would remove the same messages again."""
+    """Undo a revision and pause the session, since the planner would remove the same messages again."""
     with store.editing(revision.session_id) as state:
         revision.refresh_from_db()
         if revision.state == State.UNDONE and not _holders(state, revision):
@@ -310,7 +310,7 @@ def _offer_releases(state: SessionState, branch: BranchState) -> None:
 
 
 def _branch_of(state: SessionState, revision: Revision) -> BranchState:
-    """It also reads the revision again, now that the session is locked."""
+    """Returns a revision's branch, after reading the revision again under the session's lock."""
     revision.refresh_from_db()
     return state.branch(revision.branch.number)
 

@@ -104,7 +104,7 @@ def read(source: IO[bytes]) -> tuple[Header, Iterator[Frame]]:
 
 
 def is_current(header: Header) -> bool:
-    """If not, its rows must be migrated before they can be restored."""
+    """Whether the backup has this version's tables. If not, it must be migrated before it is restored."""
     return header.migrations == schema.known()
 
 
@@ -156,7 +156,7 @@ def is_database_damaged() -> bool:
 
 
 def set_database_aside() -> Path:
-    """Returns its new name. Nothing else may have it open."""
+    """Rename SQLite's file, which nothing else may have open, and return its new path."""
     path = Path(connection.settings_dict["NAME"])
     aside = path.with_stem(f"damaged-{timezone.now():%Y%m%d-%H%M%S}")
     connection.close()
@@ -207,7 +207,7 @@ def _insert(frames: Iterator[Frame], models: list[type[Model]], folder: Path) ->
 
 @contextmanager
 def _one_moment() -> Iterator[None]:
-    """Not `atomic`, which on SQLite would take the write lock."""
+    """A transaction that reads the database as of one moment. `atomic` would take SQLite's write lock."""
     begin = "BEGIN DEFERRED" if connection.vendor == "sqlite" else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
     with connection.cursor() as cursor:
         cursor.execute(begin)

@@ -43,7 +43,7 @@ NAMED_BY = {models.Entry: "seq", models.Branch: "number"}  # how an export refer
 
 
 def is_export(record: Json) -> bool:
-    """By a file's first record, which is a message's content if the line before it is damaged."""
+    """Whether a file's first readable record is an export's: its header or, if that is damaged, a content."""
     return _is_header(record) or (record.get("type") == "content" and {"digest", "protocol"} <= record.keys())
 
 
@@ -160,7 +160,7 @@ class Export:
             ) from None
 
     def restore(self, named: bool, progress: Progress) -> Stored:
-        """`named` is whether a person asked for this very file."""
+        """Store the session, unless it is here already. `named` is whether a person asked for this very file."""
         with self._explained():
             return staging.retried(lambda: self._restore(named, progress))
 
@@ -239,7 +239,7 @@ class Export:
                 revision_records.write(revision, lifecycle.change_of(revision))
 
     def _size(self, row: Json) -> int:
-        """About what storing it writes."""
+        """Returns roughly the bytes that storing this row writes."""
         content = self.contents.get(row.get("content_id", ""), ())
         return sum(len(value) for value in (*row.values(), *content) if isinstance(value, bytes))
 

@@ -123,7 +123,7 @@ def _plain(column: "Field[Any, Any]", value: Any) -> Any:
 
 
 def export_lines(session: models.Session) -> Iterator[bytes]:
-    """The last line has a hash of all the others, so that a copy cut short or changed is noticed."""
+    """Yields the export's lines. The last has a hash of the others, so a copy cut short or changed is noticed."""
     whole = hashlib.sha256()
     for record in _records(session.pk):
         whole.update(line := dumps(record) + b"\n")
@@ -157,7 +157,7 @@ def _records(session_id: int) -> Iterator[Json]:
 
 
 def _at_one_moment(session_id: int) -> tuple[dict[str, Any], Rows]:
-    """Without a lock, which would make a live session wait."""
+    """Returns the session's rows as of one version. It takes no lock, which would make a live session wait."""
     own = models.Session.objects.filter(pk=session_id)
     for _ in range(50):
         session: Any = own.values().first()
@@ -170,7 +170,7 @@ def _at_one_moment(session_id: int) -> tuple[dict[str, Any], Rows]:
 
 
 def _content(protocol: str, raw: bytes) -> Json:
-    """As JSON where that gives the very same bytes back, and otherwise as a string."""
+    """Returns a content's record, with JSON if that gives the very same bytes back, and otherwise a string."""
     record = {"type": "content", "digest": contents.digest_of(protocol, raw).hex(), "protocol": protocol}
     with suppress(Malformed):
         if not nests_deeper(value := loads(raw), MAX_DEPTH - 1) and dumps(value) == raw:

@@ -58,7 +58,7 @@ def follow(user: User, folders: Iterable[Path]) -> None:
 
 
 def unfollow(user: User, folders: Iterable[Path] = ()) -> list[str]:
-    """By default all. Returns their paths; what was imported stays."""
+    """Stop following these folders, or by default all, and return their paths. What was imported stays."""
     with database.writing():
         paths = list(followed(user).values_list("path", flat=True))
         named = [str(folder) if str(folder) in paths else str(folder.resolve()) for folder in folders]
@@ -71,7 +71,7 @@ def unfollow(user: User, folders: Iterable[Path] = ()) -> list[str]:
 
 
 def check_due() -> None:
-    """One call at a time works, so that long checks leave the worker's other threads to folds."""
+    """Check the folders that are due. Only one thread does so at a time, which leaves the others to folds."""
     if not _checking.acquire(blocking=False):
         return
     try:
@@ -103,7 +103,7 @@ def _check(folder: FollowedFolder) -> None:
 
 
 def _renew(folder: FollowedFolder, wait: timedelta, **values: object) -> bool:
-    """False once the folder is no longer followed, or another worker has it."""
+    """Renew the lease. Returns False if the folder is no longer followed, or another worker has it."""
     held = _permitted().filter(pk=folder.pk, due_at=folder.due_at)
     folder.due_at = timezone.now() + wait
     with database.writing():

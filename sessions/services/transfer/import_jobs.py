@@ -38,12 +38,12 @@ class Place(Struct):
 
 
 def usual_folders() -> list[tuple[str, Path]]:
-    """Each after its agent's name."""
+    """Returns each agent's name with a folder in which it usually keeps logs."""
     return [(name, path) for name, agent in AGENTS.items() for path in agent.log_folders()]
 
 
 def usual_places(user: User) -> list[Place]:
-    """Those that hold logs. They are the files of the account that runs foldctl, so only an admin is shown them."""
+    """Returns the usual folders that hold logs. They are the server account's, so only an admin gets any."""
     if not user.is_superuser:
         return []
     found = [(agent, path, imports.find([path], Report())) for agent, path in usual_folders() if path.is_dir()]
@@ -105,7 +105,7 @@ def scan(job: Job, folders: list[str]) -> Json:
 
 
 def upload(job: Job, folder: str, names: list[str], named: int = MAX_FILES) -> Json:
-    """The files after the first `named` came as a folder."""
+    """Import an upload. Its first `named` files were chosen one by one, and the rest came as a folder."""
     report = Report()
     place = uploads() / folder
     if not place.is_dir():

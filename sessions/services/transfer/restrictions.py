@@ -64,7 +64,7 @@ def _grants() -> list[Grant]:
 
 
 class Rule(NamedTuple):
-    """A purged secret's, apart from any database."""
+    """What recognises one spelling of a purged secret, held apart from any database."""
 
     user: str
     digest: bytes
@@ -160,7 +160,7 @@ def carry_over(present: Present, made_at: datetime) -> Outcome:
 
 
 def _history(present: Present, made_at: datetime) -> History | None:
-    """None if the two have no past in common."""
+    """Returns how the installation stands to the backup, or None if the two have no past in common."""
     backed_up = set(AuditEntry.objects.values_list("at", "action"))
     known = {(entry.at, entry.action) for entry in present.trail}
     if backed_up.isdisjoint(known) and present.users.keys().isdisjoint(
@@ -187,7 +187,7 @@ def _restrict_users(present: Present, history: History) -> Iterator[str]:
 
 
 def _restrict(user: User, now: User | None, history: History) -> Iterator[str]:
-    """Changes the backup's user, and says how."""
+    """Take from the backup's user what they have lost since, and yield a clause for each change."""
     if now is None:
         if history.may_have({"user-deleted", "user-changed", "password-changed", "password-reset"}, user):
             user.is_active = user.is_superuser = False
@@ -242,7 +242,7 @@ def _reserve_upstreams(present: Present) -> None:
 
 
 def _keep_trail(later: list[AuditEntry]) -> None:
-    """It is also how the next restore knows what was taken away."""
+    """Add the audit entries made since the backup. They also tell the next restore what was taken away."""
     users = set(_user_ids().values())
     for entry in later:
         entry.pk = None
@@ -269,7 +269,7 @@ def _keep_removals(present: Present) -> Iterator[str]:
 
 
 def _keep_tombstones(present: Present, owners: dict[str, int]) -> None:
-    """All but those of the sessions that are back."""
+    """Carry the tombstones over, except those of the sessions that the backup brings back."""
     kept = {(owners[user], digest) for user, digest in present.tombstones if user in owners}
     for session in Session.objects.filter(owner__in={owner_id for owner_id, _ in kept}):
         kept -= {(session.user_id, digest) for digest in tombstones.marking(session)}

@@ -14,7 +14,7 @@ def applied() -> list[str]:
 
 
 def known() -> list[str]:
-    """Those of this version. A released migration must never be removed or renamed, since backups name it."""
+    """Returns this version's migrations. Never remove or rename a released one, since backups name it."""
     return sorted(_name(*key) for key in MigrationLoader(None).disk_migrations)
 
 
@@ -23,7 +23,7 @@ def is_later(migrations: Collection[str]) -> bool:
 
 
 def foreign_tables() -> list[str]:
-    """Another program's, in a database that foldctl has never used."""
+    """Returns the tables that are not foldctl's."""
     ours = connection.introspection.django_table_names()
     return sorted(set(connection.introspection.table_names()) - {*ours, MigrationRecorder.Migration._meta.db_table})
 

@@ -181,7 +181,7 @@ def _within(runs: Sequence[Sequence[int]], count: int) -> bool:
 
 
 def _pairing(surface: Surface) -> Iterator[str]:
-    """A client's own history may leave a call open. What it pairs, the surface must not part."""
+    """Yields a problem for each call that a fold parts from its result. The client may leave a call open."""
     covered = surface.ledger.covered
     called = {}
     for message in surface.line:

@@ -77,7 +77,7 @@ def described(shown: Sequence[Session]) -> list[Listed]:
 
 
 def branches(session: Session) -> QuerySet[Branch]:
-    """With the number of each one's `calls`."""
+    """Returns a session's branches in order, each with its number of `calls`."""
     calls = Request.objects.filter(branch=OuterRef("pk")).values("branch").annotate(n=Count("pk")).values("n")
     return session.branches.defer("path", "ledger", "route", "meter").annotate(calls=Subquery(calls)).order_by("number")
 
@@ -95,7 +95,7 @@ def job_for(user: User, job_id: int) -> Job:
 
 
 def named(among: QuerySet[Session], name: str) -> Session:
-    """By its number, by the agent's own id, or by enough of the start of that id."""
+    """Returns the session with this number, this id from its agent, or the only id that starts so."""
     name = clean(name)
     if name.isdecimal() and len(name) < 8:  # a mistyped number must not find the id that starts with it
         found = list(among.filter(pk=int(name))) or list(among.filter(key=name))

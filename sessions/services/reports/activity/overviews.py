@@ -68,13 +68,13 @@ def running_jobs(user: User) -> QuerySet[Job]:
 
 
 def failed_jobs(user: User) -> QuerySet[Job]:
-    """Those of the last day that were not tried again."""
+    """Returns the jobs that failed in the last day and were not tried again."""
     recent = permissions.jobs_for(user).filter(finished_at__gt=_since())
     return jobs.open_failures(recent).select_related("session").order_by("-pk")
 
 
 def late_jobs(user: User) -> int:
-    """Those that no worker has taken up."""
+    """Returns the number of the user's overdue jobs, which no worker has taken up."""
     return user.jobs.filter(state=Job.State.QUEUED, due_at__lt=timezone.now() - Job.LATE).count()
 
 
@@ -117,7 +117,7 @@ def running_totals(user: User, hours: int) -> list[tuple[float, Totals]]:
 
 
 def only_demo(user: User) -> bool:
-    """The demo's invented savings are shown only until there are real ones."""
+    """Whether the user has no real session yet. Until then, the demo's invented savings are shown."""
     return not permissions.real_sessions(user).exists()
 
 

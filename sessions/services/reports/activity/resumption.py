@@ -13,7 +13,7 @@ from sessions.services.accounts import callers, permissions
 
 
 def command(session: Session) -> str:
-    """For a session of one of the known agents."""
+    """Returns the command that resumes a known agent's session through foldctl."""
     assert session.owner
     if not (session.key and (option := LAUNCHERS[session.agent].RESUME)):
         return command_without_id(session.owner, session.agent)

@@ -12,7 +12,7 @@ from sessions.services.reports.activity import resumption, status
 
 
 def sessions_of(user: User, agent: str, since: datetime, folder: str, args: Sequence[str]) -> list[Session]:
-    """Those that may be the run's. Another copy of the agent may have been at work meanwhile."""
+    """Returns the sessions that may be one run's. Another copy of the agent may have been at work meanwhile."""
     requests = Request.objects.filter(session__owner=user, session__agent=agent, imported=False, at__gte=since)
     used = list(Session.objects.filter(pk__in=requests.values("session")))
     named = [session for session in used if session.key in args]

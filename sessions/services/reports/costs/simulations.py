@@ -30,8 +30,8 @@ from sessions.services.policy import catalog, policies
 from sessions.services.policy.providers import Model
 from sessions.services.proxy import requests
 from sessions.services.reports.costs import tallies
-from sessions.services.reports.editor import policy_drafts
-from sessions.services.reports.editor.policy_drafts import Draft
+from sessions.services.reports.editor import policy_editor
+from sessions.services.reports.editor.policy_editor import Draft
 
 Policies = Mapping[str, Mapping[str, object] | None]  # settings by label; None is the policy that the session has now
 LEAST_GROWTH = 5_000  # tokens; over less, two requests say little about the provider's scale
@@ -54,7 +54,7 @@ def simulate_session(session: Session, candidates: Policies, draft: Draft | None
     lines, bills = recordings(session, draft)
     others = _within_todays_bounds(session, lines) if draft else lines
     return {
-        label: simulate(lines if label == policy_drafts.LABEL else others, policy, bills)
+        label: simulate(lines if label == policy_editor.DRAFT_LABEL else others, policy, bills)
         for label, policy in resolved.items()
     }
 
@@ -101,7 +101,7 @@ def recordings(session: Session, draft: Draft | None = None) -> tuple[list[Recor
         ttl = settings.FOLDCTL_CACHE_TTL or meter.ttl
         slots = {message.slot for message in history}
         model = snapshots.model_of(caller, route)
-        policy = policy_drafts.resolved(draft, session, route.model).policy if draft else situation.policy
+        policy = policy_editor.resolve_draft(draft, session, route.model).policy if draft else situation.policy
         bounds = snapshots.bounds_for(caller, snapshot.protocol, route, policy)
         found.append(
             Recording(
@@ -138,7 +138,7 @@ def _pricing(
     @cache
     def listed_as(branch_id: int, name: str) -> tuple[Model, Policy]:
         resolved = (
-            policy_drafts.resolved(draft, session, name) if draft else policies.resolved(caller, name, session.pk)
+            policy_editor.resolve_draft(draft, session, name) if draft else policies.resolved(caller, name, session.pk)
         )
         return snapshots.model_of(caller, branches[branch_id].route)._replace(name=name), resolved.policy
 
@@ -261,7 +261,7 @@ def start(user: User, session: Session | None, candidates: Policies, draft: Draf
     A `draft` is replayed beside them, and only on the sessions that its layer is for.
     """
     if draft:
-        candidates = {**candidates, policy_drafts.LABEL: draft.settings}
+        candidates = {**candidates, policy_editor.DRAFT_LABEL: draft.settings}
     if not 0 < len(candidates) <= MOST_POLICIES:
         raise Refused("Choose from 1 to {limit} policies to compare.", limit=MOST_POLICIES)
     if not all(0 < len(label) <= LONGEST_LABEL and label.isprintable() for label in candidates):
@@ -310,7 +310,7 @@ def compare(job: Job, candidates: list[tuple[str, dict[str, object] | None]], **
     for session in sessions:
         jobs.progress(job, done, total, SLOWEST_REPLAY)
         done += session.calls
-        drafted = {policy_drafts.LABEL: policy_drafts.in_session(draft, session)} if draft else {}
+        drafted = {policy_editor.DRAFT_LABEL: policy_editor.draft_in_session(draft, session)} if draft else {}
         try:
             outcomes = list(simulate_session(session, dict(candidates) | drafted, draft).values())
         except NotFound:  # deleted meanwhile
@@ -322,7 +322,7 @@ def compare(job: Job, candidates: list[tuple[str, dict[str, object] | None]], **
 
 
 def _covered(user: User, draft: Draft | None) -> list[Session]:
-    return [session for session in _sessions(user) if not draft or policy_drafts.covers(draft, session)]
+    return [session for session in _sessions(user) if not draft or policy_editor.draft_covers(draft, session)]
 
 
 def _sessions(user: User) -> QuerySet[Session]:

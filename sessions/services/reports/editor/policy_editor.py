@@ -21,6 +21,7 @@ from sessions.services.policy import catalog, policies
 from sessions.services.policy.descriptions import GROUPS
 from sessions.services.policy.policy_files import PolicyFile
 from sessions.services.policy.providers import Model
+from sessions.services.reports.editor import policy_editor
 from sessions.services.upstreams import summarizers
 
 Settings = Mapping[str, object]
@@ -29,6 +30,7 @@ USUAL_WINDOW = 200_000
 RECENT_SESSIONS = 200
 # Who approves, and what is true of a model, are no part of a strategy: adopting one leaves them as they are.
 LASTING = ("mode", "emergency_folds", *GROUPS[-1].settings)
+DRAFT_LABEL = "draft"  # among a simulation's policies
 
 
 class Scope(Struct, frozen=True):
@@ -80,7 +82,7 @@ def layers(user: User) -> QuerySet[PolicyLayer]:
 
 
 def other_layers(user: User) -> QuerySet[PolicyLayer]:
-    """Those that outrank the user's own."""
+    """Returns the layers for models and sessions, which outrank the user's own."""
     return layers(user).exclude(model="", session=None)
 
 
@@ -220,3 +222,44 @@ def _warnings(resolved: Resolved, thresholds: Thresholds, floor: int, can_summar
         ): policy.summaries and not can_summarize,
     }  # fmt: skip
     return [text % figures for text, holds in checks.items() if holds]
+
+
+class Draft(Struct, frozen=True):
+    model: str
+    session: int | None
+    before: dict[str, object]  # the layer when its editor was opened
+    settings: dict[str, object]
+
+    def scope(self, user: User) -> policy_editor.Scope:
+        return policy_editor.scope(user, self.model, self.session)
+
+    def over(self, layer: dict[str, object]) -> dict[str, object]:
+        """A layer with this draft's edits, and with whatever else has been set in it meanwhile."""
+        edited = policies.differing(self.before, self.settings)
+        kept = {name: value for name, value in layer.items() if name not in edited}
+        return kept | {name: value for name, value in self.settings.items() if name in edited}
+
+
+def save_draft(user: User, draft: Draft) -> list[str]:
+    """Returns the settings that stay as they were set elsewhere while the draft was open."""
+    layer = policy_editor.edit(draft.scope(user), draft.over)
+    return policies.differing(draft.settings, layer)
+
+
+def draft_covers(draft: Draft, session: Session) -> bool:
+    return not draft.model or policies.matches(session.model, draft.model)
+
+
+def draft_in_session(draft: Draft, session: Session) -> dict[str, object]:
+    """All that the layers would set for a session once the draft was saved."""
+    found = resolve_draft(draft, session, session.model)
+    return {name: getattr(found.policy, name) for name, by in found.sources.items() if by != "preset"}
+
+
+def resolve_draft(draft: Draft, session: Session, model: str) -> Resolved:
+    """For one of a session's models, once the draft was saved."""
+    layers = PolicyLayer.objects.filter(owner_id=session.owner_id)
+    stored = policies.layer(session.user_id, draft.model, draft.session)
+    edited = PolicyLayer(model=draft.model, session_id=draft.session, settings=draft.over(stored))
+    others = layers.exclude(model=draft.model, session=draft.session)
+    return policies.combine([*others, edited], model, session.pk)

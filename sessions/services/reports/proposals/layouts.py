@@ -75,7 +75,7 @@ def waiting(user: User) -> QuerySet[Revision]:
 
 
 def approvable(user: User) -> QuerySet[Revision]:
-    """Those among them that a running agent waits for."""
+    """Returns the proposals that this person can decide on and that a running agent waits for."""
     return waiting(user).filter(session__live=True)
 
 
@@ -137,7 +137,7 @@ def forecast(revision: Revision) -> Forecast | None:
 
 
 def figures(revision: Revision) -> Figures:
-    """As of now while an agent could still take it up; otherwise as it applied, or was planned."""
+    """Returns a revision's figures: today's while it can still apply, and otherwise those that it stored."""
     current = forecast(revision) if revision.state in Revision.OPEN and revision.session.live else None
     return current.figures if current else lifecycle.figures_of(revision)
 
