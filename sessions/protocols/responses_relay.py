@@ -25,6 +25,7 @@ class ResponsesRelay(RoundRelay):
         self.response: Json = {}
         self.items: dict[int, Json] = {}
         self.places: dict[int, int | None] = {}  # an item's index upstream, and for the client unless it is hidden
+        self.indexes: dict[str, int] = {}  # by an item's id, and by a call's
 
     def pass_on(self, event: sse.Event, data: Json) -> bytes:
         kind = data.get("type", "")
@@ -38,15 +39,26 @@ class ResponsesRelay(RoundRelay):
         self.ended |= kind in ENDINGS
         if self.ended or self.failed:
             return self.hold(event)
-        if "output_index" not in data:  # a keep-alive, or news of the account's limits
+        if (index := self._index(data)) is None:  # a keep-alive, or news of the account's limits
             return self.hold(event) if self.held and kind else self._numbered(event, data)
         opening = b"".join(self._numbered(each, each.json()) for each in self.held)
         self.held = []
         self.first = self.first or self.response
-        place = self._place(data["output_index"], data.get("item") or {})
+        place = self._place(index, data.get("item") or {})
         if kind == "response.output_item.done":
-            self.items[data["output_index"]] = dict(data["item"])
+            self.items[index] = dict(data["item"])
         return opening if place is None else opening + self._numbered(event, data | {"output_index": place})
+
+    def _index(self, data: Json) -> int | None:
+        """The upstream index of the item that an event is about. llama.cpp sends none, and only names the item."""
+        item = data.get("item") or {}
+        names = list(filter(None, (data.get("item_id"), item.get("id"), item.get("call_id"))))
+        index: int | None = data.get("output_index")
+        if index is None and names:
+            index = next((self.indexes[name] for name in names if name in self.indexes), len(self.places))
+        if index is not None:
+            self.indexes |= dict.fromkeys(names, index)
+        return index
 
     def _place(self, index: int, item: Json) -> int | None:
         if index not in self.places:

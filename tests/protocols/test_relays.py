@@ -64,7 +64,7 @@ def test_a_round_without_our_calls_passes_byte_for_byte(standin, protocol, strea
 
 
 @everywhere
-@pytest.mark.parametrize("flavour", ["openai", "deepseek", "ollama"])
+@pytest.mark.parametrize("flavour", ["openai", "deepseek", "ollama", "llama.cpp"])
 def test_rounds_reach_the_client_as_one_reply_that_comes_back_the_same(standin, protocol, stream, flavour):
     standin.flavour = flavour
     standin.script(
@@ -82,6 +82,16 @@ def test_rounds_reach_the_client_as_one_reply_that_comes_back_the_same(standin, 
     assert list(map(agent.calls_in, agent.replies)) == [["context_status"], ["context_status", "run"]]
     sent_back = agent.wire.split(json.dumps(agent.body()).encode()).messages[1:-1]
     assert agent.keys(sent_back) == agent.keys(agent.relay.visible())
+
+
+def test_responses_events_without_an_index_pass_as_they_come(standin):
+    standin.flavour = "llama.cpp"
+    standin.script(Reply("Let me look.", calls=[Call("run")]))
+    agent = Relayed(standin.url, "responses")
+    agent.add("go")
+    agent.step()
+    assert agent.received == standin.last.sent
+    assert [event.json()["type"] for event in agent.relay.held] == ["response.completed"]
 
 
 @everywhere

@@ -25,7 +25,7 @@ def read(provider, body):
     system = [b for b in _blocks(body.get("system") or []) if not b["text"].startswith("x-anthropic-billing-header")]
     pieces += [piece for block in system for piece in _pieces("head", block, names)]
     turns = []
-    for role, run in groupby(body["messages"], key=lambda message: message["role"]):
+    for role, run in groupby(_history(provider, body), key=lambda message: message["role"]):
         run = list(run)
         require(role in ("user", "assistant", "system"), f"Unexpected role {role}")
         require(role == "system" or all(m["content"] for m in run), "all messages must have non-empty content")
@@ -34,9 +34,14 @@ def read(provider, body):
     _check_marks(body, [*tools, *system, *(block for _, blocks in turns for block in blocks)])
     pieces += [piece for role, blocks in turns for block in blocks for piece in _pieces(role, block, names)]
     pieces[-1].marked |= "cache_control" in body
-    if provider.binds:
+    if provider.binds and provider.flavour != "llama.cpp":
         _check_thinking(pieces)
     return pieces
+
+
+def _history(provider, body):
+    previous = body.get("thread", {}).get("previous_message_id")
+    return [*(provider.held[previous] if previous else ()), *body["messages"]]
 
 
 def _blocks(content):
@@ -130,15 +135,19 @@ def reply(provider, request, reply):
                 before = piece.signature.split(".")[0]
             else:
                 chain = _extend(chain, piece)
-        signature = f"{fingerprint(reply.thinking, chain)}.{chain}.{before}"
+        signature = f"{fingerprint(reply.thinking, chain)}.{chain}.{before}" * (provider.flavour != "llama.cpp")
         content.append({"type": "thinking", "thinking": reply.thinking, "signature": signature})
     content += reply.extra + [{"type": "text", "text": reply.text}] * bool(reply.text)
     for call in reply.calls:
         content.append({"type": "tool_use", "id": call.id or new_id("toolu_"), "name": call.name})
         content[-1]["input"] = call.arguments
     usage = request.usage
+    name = new_id("msg_")
+    if "thread" in request.body:
+        thread = [*_history(provider, request.body), {"role": "assistant", "content": content}]
+        provider.held[name] = [each | {"content": list(map(_bare, _blocks(each["content"])))} for each in thread]
     return {
-        "id": new_id("msg_"),
+        "id": name,
         "type": "message",
         "role": "assistant",
         "model": request.body["model"],

@@ -44,17 +44,20 @@ class Provider:
         self.cache_ttl = 300  # 0 turns the cache off
         self.long_lives = False  # Messages: usage tells writes for an hour from the others
         self.binds = True  # Messages: thinking holds only on the prefix that it was made on
-        self.flavour = "openai"  # Chat: openai, deepseek, llama.cpp, vllm or ollama. Messages: deepseek.
+        self.flavour = "openai"  # Chat: openai, deepseek, llama.cpp, vllm or ollama. Others: deepseek, llama.cpp.
         self.alternation = False  # Chat: the model's template wants user and assistant in turn
         self.overflow_in_stream = False  # Responses: an overflow is a `response.failed` event
         self.secret = "key"  # Responses: change it, and earlier reasoning cannot be decrypted
         self.objects_to = None  # a function from the Request to whether it is refused, or to the words for that
+        self.about = {}  # by path, what a local server says when it is asked for its window
         self.delay = 0  # seconds between events
         assert settings.keys() <= vars(self).keys(), settings
         vars(self).update(settings)
         self.requests.clear()
         self.queue.clear()
+        self.window_checks = []  # these requests are kept apart
         self.cached = {}
+        self.held = {}  # by id, a thread's messages up to a reply, or an item of a response
         self.followers = {}  # Responses: the id of the reasoning item that each item followed
 
     def script(self, *entries):
@@ -100,6 +103,9 @@ class Provider:
 
     async def _handle(self, http):
         request = Request(http.method, http.path_qs, {k.lower(): v for k, v in http.headers.items()}, await http.read())
+        if request.headers.get("x-foldctl-check") == "window":
+            self.window_checks.append(request)
+            return _json(request, self.about.get(http.path, {}), 200 if http.path in self.about else 404)
         self.requests.append(request)
         try:
             return await self._answer(http, request)

@@ -14,6 +14,7 @@ def read(provider, body):
     require(isinstance(body["model"], str), "Missing required parameter: 'model'.")
     require(not any(key.startswith("dsh_") for key in body), "Unknown parameter")
     items = [{"role": "user", "content": body["input"]}] if isinstance(body["input"], str) else body["input"]
+    items = [provider.held.get(item["id"], item) if item.get("type") == "item_reference" else item for item in items]
     tools = list(_tools("head", body.get("tools") or ()))
     require(len({tool.name for tool in tools}) == len(tools), "Tool names must be unique.")
     yield from tools
@@ -99,6 +100,7 @@ def reply(provider, request, reply):
         thought = {"type": "reasoning", "id": new_id("rs_"), "encrypted_content": new_id(provider.secret)}
         provider.followers |= {item["id"]: thought["id"] for item in output}
         output.insert(0, thought | {"summary": [{"type": "summary_text", "text": reply.thinking}]})
+    provider.held |= {item["id"]: item for item in output if "id" in item}
     ending = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}} if reply.cut_short else {}
     return _response(request, output) | ending
 
@@ -134,6 +136,9 @@ def compacted(request):
 
 def events(provider, request, made):
     inner = [data | {"output_index": n} for n, item in enumerate(made["output"]) for data in _item_events(item)]
+    if provider.flavour == "llama.cpp":  # it gives no index, and ends every item after the last has begun
+        inner.sort(key=lambda data: data["type"].endswith(".done"))
+        inner = [{key: value for key, value in data.items() if key != "output_index"} for data in inner]
     return _numbered([*_opening(made), *inner, {"type": f"response.{made['status']}", "response": made}])
 
 

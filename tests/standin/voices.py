@@ -179,8 +179,9 @@ class Responses:
     def gather(self, events):
         if events[-1]["type"] not in ("response.completed", "response.incomplete"):
             return None
-        assert [data["sequence_number"] for data in events] == list(range(len(events))), "events must count up"
-        done = [(data["output_index"], data["item"]) for data in events if data["type"] == "response.output_item.done"]
+        assert all(data.get("sequence_number", n) == n for n, data in enumerate(events)), "events must count up"
+        endings = [data for data in events if data["type"] == "response.output_item.done"]
+        done = [(data.get("output_index", n), data["item"]) for n, data in enumerate(endings)]  # llama.cpp has neither
         assert done == list(enumerate(events[-1]["response"]["output"])), "the last event must repeat the items"
         return events[-1]["response"]
 
