@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from sessions.agents import aider
-from sessions.agents.base.channels import Reader, Wrapper, doubted, first, json_object, unproven
+from sessions.agents.base.channels import Reader, Wrapper, doubted, first, json_object, tagged, unproven
 from sessions.agents.base.scanner import Scanner
 from sessions.agents.claude import speech as claude
 from sessions.agents.codex import speech as codex
@@ -189,6 +189,7 @@ PROMPT = Scanner(
         Wrapper(f"{OPENING}\n(?={claude.QUOTING})", "\n" + CLOSING, _reminder, quotes=True),
         Wrapper(OPENING + "\n", "\n" + CLOSING, _reminder),
         Wrapper(OPENING, CLOSING, _reminder),
+        tagged("assistant_thinking", "notice"),  # how pydantic-ai sends back thinking that has no signature
         *(wrapper for agent in AGENTS for wrapper in agent.wrappers),
     ]
 )

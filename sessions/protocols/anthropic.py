@@ -48,6 +48,7 @@ def split(body: bytes) -> Envelope:
     if messages is None:
         raise Malformed("The request needs `messages`, a list.")
     ttl = 3600 if any(map(cache_marks.HOUR.search, (fields.get("cache_control", b""), *messages[-2:]))) else 300
+    thread = value(fields, "thread")
     return Envelope(
         fields=fields,
         messages=messages,
@@ -56,7 +57,8 @@ def split(body: bytes) -> Envelope:
         model=model,
         stream=value(fields, "stream") is True,
         max_output=bodies.allowance(fields, "max_tokens"),
-        server_held=value(fields, "thread") is not None,
+        server_held=thread is not None,
+        follows=str(thread.get("previous_message_id", "")) if isinstance(thread, dict) else "",
         safeguards=bool(value(fields, "safeguards")),
         cache_ttl=bodies.DEEPSEEK_TTL if model.startswith("deepseek") else ttl,
         session_hint=found[1].decode() if (found := SESSION.search(bytes(fields.get("metadata", b"")))) else "",

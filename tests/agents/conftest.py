@@ -18,8 +18,17 @@ PACKAGES = {
     "dsh": ["deepseek-harness-runtime-bin==0.2.1rc2"],
     "aider": ["aider-chat==0.86.2"],
     "qwen": ["@qwen-code/qwen-code@0.35.1", "node@22.24.0"],
+    "frameworks": [
+        "anthropic==2.25.0",
+        "pydantic-ai-slim[anthropic,openai]==2.85.0",
+        "langchain==1.7.1",
+        "langchain-anthropic==1.9.3",
+        "langchain-openai==1.8.11",
+        "openai-agents==0.30.0",
+    ],
+    "vercel": ["ai@6.0.357", "@ai-sdk/anthropic@3.0.146", "@ai-sdk/openai@3.0.141", "zod@4.7.2", "node@22.24.0"],
 }
-FROM_PYPI = ("dsh", "aider")
+FROM_PYPI = ("dsh", "aider", "frameworks")
 
 
 @pytest.fixture(scope="session")

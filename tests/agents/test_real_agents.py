@@ -11,6 +11,7 @@ import pytest
 
 from tests.agents.background import STARTS
 from tests.agents.conftest import CACHE
+from tests.agents.frameworks import LOOPS
 from tests.agents.recipes import RECIPES
 from tests.agents.scenes import SCENES
 
@@ -64,6 +65,11 @@ def test_the_connect_pages_set_up(install, agent):
 @pytest.mark.parametrize("name", [*AGENTS, "claude-login", "codex-login", "pi-login"])
 def test_an_enabled_agents_plain_command_goes_through_the_gateway(install, name):
     assert isolated(install(name.removesuffix("-login")), "enabled", name) == 0
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_a_frameworks_tool_loop_is_one_session(install, name):
+    assert isolated(install(LOOPS[name].package), "frameworks", name) == 0
 
 
 @pytest.mark.parametrize("agent", ["aider", "qwen"])

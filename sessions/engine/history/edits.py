@@ -4,30 +4,45 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
-from sessions.engine.history.messages import ATTACHMENTS, Block, Role
+from sessions.engine.history.messages import ATTACHMENTS, Block, Kind, Role
 
 Edit = Literal[
-    "respelled",  # it says the same, perhaps without its thinking
+    "respelled",  # it says the same, perhaps without its thinking, or with that as tagged text
     "pruned",  # part of it was taken out
     "rewritten",  # it says something else
 ]
 PLACEHOLDER_CHARS = 160
 PLACEHOLDER = re.compile(r"clear|omit|prun|truncat|remov|elid|compact", re.IGNORECASE)
+TAGGED = re.compile(r"<(\w{0,20}think\w{0,3})>(.*?)(?:</\1>|\Z)")  # as <think>, <thinking> or <assistant_thinking>
 CUT_END = 40  # characters by which a result that lost its end or middle is known
 
 
 def compare(role: Role, old: Sequence[Block], new: Sequence[Block]) -> Edit:
     """Either may hold the blocks of several messages, as one reply can."""
-    if _substance(old) == _substance(new):
+    if _substance(old) in (_substance(new), _substance(new, thought=old)):
         return "respelled"
     if role != "assistant" and all(_is_left_of(block, old) for block in new):
         return "pruned"
     return "rewritten"
 
 
-def _substance(blocks: Sequence[Block]) -> tuple[str, list[tuple[str, ...]]]:
-    """Clients join and split a reply's texts, and drop the blocks that they do not know."""
-    words = "".join(word for block in blocks if block.kind == "text" for word in block.text.split())
+def repeats_thinking(blocks: Sequence[Block], reply: Sequence[Block]) -> bool:
+    """Whether the blocks hold the reply's thinking as tagged text, and nothing else."""
+    return _substance(blocks) != _substance(blocks, thought=reply) == _substance(())
+
+
+def _words(blocks: Sequence[Block], kind: Kind) -> str:
+    return "".join(word for block in blocks if block.kind == kind for word in block.text.split())
+
+
+def _substance(blocks: Sequence[Block], thought: Sequence[Block] = ()) -> tuple[str, list[tuple[str, ...]]]:
+    """Clients join and split a reply's texts, and drop the blocks that they do not know.
+
+    Some write thinking that has no signature as text between tags. That of the reply `thought` is left out.
+    """
+    words = _words(blocks, "text")
+    if thinking := _words(thought, "thinking"):
+        words = TAGGED.sub(lambda found: "" if found[2] and found[2] in thinking else found[0], words)
     parts = (block for block in blocks if block.kind in ("call", "result", *ATTACHMENTS))
     return words, sorted((block.call, block.kind, block.tool, block.text.strip(), block.data) for block in parts)
 

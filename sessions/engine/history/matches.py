@@ -93,14 +93,20 @@ def resent_reply(tree: Tree, request: Incoming, match: Match) -> Resent | None:
     history = match.branch.history
     stored = list(takewhile(lambda message: message.made_on, reversed(history)))[::-1]
     before = [n for n, old in enumerate(match.alignment) if old and stored and old.slot < stored[0].slot]
-    if not before or match.inserts:
-        return None
-    following = range(before[-1] + 1, len(request.keys))
-    places = list(takewhile(lambda n: request.identities[n].role == "assistant", following))
     asked = history[: -len(stored)]
-    if not places or match.alignment[before[-1]] not in asked[last_reply(asked).stop :]:
+    if not before or before[-1] >= len(before) or match.alignment[before[-1]] not in asked[last_reply(asked).stop :]:
         return None
     made = [block for blocks in tree.texts.read(stored) for block in blocks]
+
+    def is_part(n: int) -> bool:
+        """A client may put the reply's thinking into a user message before it."""
+        if request.identities[n].role == "assistant":
+            return True
+        return n == len(before) and edits.repeats_thinking(request.parsed(n).blocks, made)
+
+    places = list(takewhile(is_part, range(len(before), len(request.keys))))
+    if not places or request.identities[places[-1]].role != "assistant" or any(match.alignment[places[-1] + 1 :]):
+        return None
     sent = [block for n in places for block in request.parsed(n).blocks]
     return Resent(stored, places, same_words=edits.compare("assistant", made, sent) == "respelled")
 
@@ -128,7 +134,7 @@ def _only_takes_out(tree: Tree, request: Incoming, match: Match) -> bool:
     """Whether a request differs from a branch only in what clients take out of a history that they go on with."""
     history = match.branch.history
     reply = last_reply(history)
-    if not reply or reply.stop < len(history) or not history[-1].made_on or match.inserts:
+    if not reply or reply.stop < len(history) or not history[-1].made_on:
         return False
     asked = history[last_reply(history[: reply.start]).stop : reply.start]
     passing = {message.slot for message in asked if not message.paired}
@@ -138,7 +144,7 @@ def _only_takes_out(tree: Tree, request: Incoming, match: Match) -> bool:
     find_edits(tree, request, match)
     if "rewritten" in match.edits.values():
         return False
-    if match.paired + len(omitted) == len(history):
+    if match.paired + len(omitted) == len(history) and not match.inserts:
         return True
     resent = resent_reply(tree, request, match)
     return resent is not None and resent.same_words

@@ -5,6 +5,7 @@ from django.utils import timezone
 from sessions.engine.conditions.situation import Situation
 from sessions.engine.planning import timing
 from sessions.models import Job
+from sessions.protocols import anthropic
 from sessions.services.archive.branches import BranchState, Route
 from sessions.services.archive.state import SessionState
 from sessions.services.proxy.placement import SERVER_HELD
@@ -24,7 +25,7 @@ def note(state: SessionState, branch: BranchState, situation: Situation, reason:
 def note_unfolded(state: SessionState, branch: BranchState) -> None:
     """Set the session's obstacle after the reply to a request that went as its client sent it."""
     if branch.thread == SERVER_HELD:
-        state.changes["obstacle"] = "server_held"
+        state.changes["obstacle"] = "thread" if branch.protocol == anthropic.NAME else "server_held"
     elif _is_main(state, branch):
         state.changes["obstacle"] = "as_sent"
 

@@ -13,7 +13,6 @@ from sessions.engine.history.matches import Resent
 from sessions.engine.history.messages import Message
 from sessions.engine.history.placement import Placement, decide, retry
 from sessions.engine.history.scope import ForeignEntries, foreign_entries
-from sessions.models import Branch
 from sessions.services.archive import scope
 from sessions.services.archive.branches import BranchState
 from sessions.services.archive.state import SessionState
@@ -125,7 +124,7 @@ def _replace_reply(state: SessionState, branch: BranchState, arrival: Arrival, r
 def _append_held(state: SessionState, arrival: Arrival) -> BranchState:
     """The provider holds some of this history, so only what is new is archived, one request after another."""
     held = (b for b in state.branches.values() if (b.thread, b.protocol) == (SERVER_HELD, arrival.protocol))
-    branch = next(held, None) or state.add_branch(Branch.Kind.SIDE, arrival.protocol, SERVER_HELD)
+    branch = next(held, None) or _branch_for(state, _first_held(state, arrival), arrival.protocol, SERVER_HELD)
     state.changes["server_held"] = True
     answered = arrival.reply.stop
     new = [n for n in range(answered) if arrival.keys[n] not in state.keys]
@@ -137,6 +136,14 @@ def _append_held(state: SessionState, arrival: Arrival) -> BranchState:
         for other in state.branches.values():
             state.touch(other).history_hash = arrival.history_hash if other is branch else None
     return branch
+
+
+def _first_held(state: SessionState, arrival: Arrival) -> Placement:
+    """The conversation goes on from its last request that came whole, if there was one."""
+    before = scope.tree(state).latest(arrival.thread)
+    if before and before.protocol == arrival.protocol:
+        return Placement("fork", before, shared=before.history)
+    return Placement("subagent" if arrival.parent else "main")
 
 
 def _retract(state: SessionState, branch: BranchState, entered: list[Edited], checked: bool) -> int | None:

@@ -69,7 +69,14 @@ OBSTACLES = {
     ),
     "server_held": Obstacle(
         _("Not folding: history held by the provider"),
-        _("Make the client send its whole history."),
+        _(
+            "In the Vercel AI SDK, set store: false under providerOptions.openai. "
+            "Other clients must send no previous_response_id, conversation, item_reference, prompt or background."
+        ),
+    ),
+    "thread": Obstacle(
+        _("Not folding: history held by the provider"),
+        _("Give the anthropic SDK's tool_runner thread=False. Other clients must send no thread."),
     ),
     "worker_late": Obstacle(
         _("Not folding: the worker is busy or has stopped"),
