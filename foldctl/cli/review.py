@@ -61,13 +61,13 @@ def preview(
 ) -> None:
     """Show what a revision removes, and what that costs."""
     person = open_as(user)
-    from sessions.api.revisions import Preview, previewed
+    from sessions.api.revisions import PreviewOut, previewed
 
     revision = layouts.waiting(person).first() if name is None else _revision(person, name, "view")
     if revision is None:
         raise NotFound("Nothing waits for your approval. `foldctl review --all` lists earlier revisions.")
     if as_json:
-        terminal.echo_json(Preview.model_validate(previewed(revision)).model_dump(mode="json"))
+        terminal.echo_json(PreviewOut.model_validate(previewed(revision)).model_dump(mode="json"))
     elif text:
         terminal.echo(layouts.replacement(revision))
     else:

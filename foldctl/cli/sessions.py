@@ -9,7 +9,7 @@ from foldctl.cli import AsJson, Everything, Limit, ProjectFolder, UserName, find
 from sessions.engine.history.messages import clean
 from sessions.models import Session
 from sessions.services.reports.activity import listings
-from sessions.services.reports.activity.listings import Listed, Sort
+from sessions.services.reports.activity.listings import ListedSession, Sort
 from sessions.views import formats, tags
 
 app = typer.Typer()
@@ -52,7 +52,7 @@ def list_sessions(
         terminal.echo("There are no sessions yet. Try `foldctl import` or `foldctl run claude`.", err=True)
 
 
-def as_fields(row: Listed) -> dict[str, Any]:
+def as_fields(row: ListedSession) -> dict[str, Any]:
     """The API's fields, and what the page adds to them."""
     from sessions.api.sessions import SessionOut
 
@@ -71,7 +71,7 @@ def page_address(session: Session) -> str:
     return home.address() + reverse("session", args=[session.pk])
 
 
-def state_of(row: Listed) -> str:
+def state_of(row: ListedSession) -> str:
     if row.waiting and row.session.live:
         return "to review"
     if row.session.paused:
@@ -81,7 +81,7 @@ def state_of(row: Listed) -> str:
     return "live" if row.session.live else "imported"
 
 
-def _cells(row: Listed) -> tuple[object, ...]:
+def _cells(row: ListedSession) -> tuple[object, ...]:
     session = row.session
     idle = (timezone.now() - session.active_at).total_seconds()
     return (

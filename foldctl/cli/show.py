@@ -9,9 +9,9 @@ from foldctl.cli.search import state_note
 from foldctl.cli.sessions import as_fields, page_address, state_of
 from sessions.errors import Refused
 from sessions.services.reports.activity import listings
-from sessions.services.reports.activity.listings import Listed
+from sessions.services.reports.activity.listings import ListedSession
 from sessions.services.reports.transcripts import conversations, outlines
-from sessions.services.reports.transcripts.conversations import Entry
+from sessions.services.reports.transcripts.conversations import SpokenPart
 from sessions.services.reports.transcripts.outlines import Outline
 from sessions.views import formats, tags
 
@@ -57,7 +57,7 @@ def show(
     _print(entries, full or item is not None)
 
 
-def _facts(row: Listed, outline: Outline) -> Iterator[tuple[str, str]]:
+def _facts(row: ListedSession, outline: Outline) -> Iterator[tuple[str, str]]:
     session = row.session
     tokens = formats.tokens
     yield "Session", _joined(str(session.pk), session.key, state_of(row))
@@ -82,7 +82,7 @@ def _facts(row: Listed, outline: Outline) -> Iterator[tuple[str, str]]:
     yield "Page", page_address(session)
 
 
-def _print(entries: Iterable[Entry], full: bool) -> None:
+def _print(entries: Iterable[SpokenPart], full: bool) -> None:
     speaker = ""
     for entry in entries:
         is_speech = entry.kind == "text" and entry.speaker in HEADED
@@ -108,7 +108,7 @@ def _quote(text: str, indent: str) -> None:
     terminal.echo("\n".join(indent + QUOTE + line for line in lines))
 
 
-def _caption(entry: Entry) -> str:
+def _caption(entry: SpokenPart) -> str:
     name = {"text": entry.speaker, "call": entry.tool}.get(entry.kind, entry.kind)
     notes = [
         entry.topic,

@@ -49,7 +49,7 @@ def paged(operation: Callable[..., Any]) -> Callable[..., Any]:
     return listing
 
 
-class Problem(Schema):
+class ProblemOut(Schema):
     detail: str
     problems: dict[str, str] = Field({}, description="For invalid input, what is wrong with each field.")
 

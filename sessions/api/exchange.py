@@ -28,7 +28,7 @@ class Sender(Schema):
     view: bool = Field(False, description="Only show the present surface, as for counting tokens. Nothing is stored.")
 
 
-class Prepared(Schema):
+class PreparedOut(Schema):
     ticket: str = Field(description="Give it to `report`.")
     session: int | None
     branch: int | None = Field(description="Null if the request was not recorded.")
@@ -41,13 +41,13 @@ class ContextCall(Schema):
     name: str
 
 
-class Reported(Schema):
+class ReportedOut(Schema):
     recorded: bool
     retry: bool = Field(description="The provider's refusal was remedied: prepare the same body again and send that.")
     calls: list[ContextCall] = Field(description="The reply's calls to the context tools, for you to answer.")
 
 
-@router.post("/prepare/{protocol}", response=Prepared, openapi_extra=ANY_REQUEST)
+@router.post("/prepare/{protocol}", response=PreparedOut, openapi_extra=ANY_REQUEST)
 def prepare(
     request: Called, protocol: Literal["anthropic", "chat", "responses"], sender: Query[Sender]
 ) -> HttpResponse:
@@ -63,7 +63,7 @@ def prepare(
     return HttpResponse(b'%s,"body":%s}' % (about[:-1], made.body), "application/json")
 
 
-@router.post("/report", response=Reported, openapi_extra=ANY_REPLY)
+@router.post("/report", response=ReportedOut, openapi_extra=ANY_REPLY)
 def report(request: Called, ticket: Text, status: Annotated[int, Field(ge=200, le=599)] = 200) -> tickets.Reported:
     """Hand over the provider's answer to a prepared request: its reply, its stream, or its error with `status`."""
     idle_timer = cast(ASGIRequest, request).scope["state"]["idle_timer"]

@@ -22,7 +22,7 @@ router = Router(tags=["revisions"])
 ONE = "/sessions/{int:session}/revisions/{int:number}"
 
 
-class Figures(Schema):
+class FiguresOut(Schema):
     """Token counts are estimates. Costs are dollars if `priced`, and otherwise only good for comparing."""
 
     before: int
@@ -44,7 +44,7 @@ class RevisionOut(Schema):
     cause: str
     automatic: bool
     dry_run: bool = Field(description="A person asked to see it. Until it is approved, it affects nothing.")
-    figures: Figures = Field(description="As of now while it is proposed or approved, and then as it applied.")
+    figures: FiguresOut = Field(description="As of now while it is proposed or approved, and then as it applied.")
     created_at: datetime
     changed_at: datetime
 
@@ -58,7 +58,7 @@ class Placeholder(Schema):
     text: str
 
 
-class Preview(Schema):
+class PreviewOut(Schema):
     revision: RevisionOut
     leaving: list[int] = Field(description="The seqs of the messages that leave the surface.")
     text: str | None = Field(description="Exactly what the model reads in their place.")
@@ -77,7 +77,7 @@ def list_revisions(
     return layouts.listed(request.auth, session, state or "")
 
 
-@router.post("/sessions/{int:session}/revisions", response={201: Preview})
+@router.post("/sessions/{int:session}/revisions", response={201: PreviewOut})
 def dry_run(
     request: Called,
     session: int,
@@ -92,7 +92,7 @@ def dry_run(
     return Status(201, previewed(reviews.dry_run(session, request.auth, branch, cut_at)))
 
 
-@router.get(ONE, response=Preview)
+@router.get(ONE, response=PreviewOut)
 def preview_revision(request: Called, session: int, number: int) -> Json:
     return previewed(permissions.revision_for(request.auth, session, number))
 
@@ -118,14 +118,14 @@ def discard(request: Called, session: int, number: int) -> Revision:
     return permissions.revision_for(request.auth, session, number)
 
 
-@router.post(f"{ONE}/refresh", response={201: Preview, 202: JobSummary})
+@router.post(f"{ONE}/refresh", response={201: PreviewOut, 202: JobSummary})
 def refresh(request: Called, session: int, number: int) -> Status[Json | Job]:
     """Plan it again for the history as it is now. A summary is written by a job."""
     new = reviews.refresh(permissions.revision_for(request.auth, session, number, "approve"), request.auth)
     return Status(202, new) if isinstance(new, Job) else Status(201, previewed(new))
 
 
-@router.get(f"{ONE}/undo", response=Figures)
+@router.get(f"{ONE}/undo", response=FiguresOut)
 def price_undo(request: Called, session: int, number: int) -> Priced:
     return reviews.undo_figures(permissions.revision_for(request.auth, session, number))
 

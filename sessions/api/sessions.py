@@ -64,7 +64,7 @@ class ShareOut(Schema):
     level: Share.Level
 
 
-class Largest(Schema):
+class LargestOut(Schema):
     id: str
     seq: int
     kind: str
@@ -72,22 +72,22 @@ class Largest(Schema):
     tokens: int
 
 
-class FoldOption(Schema):
+class FoldOptionOut(Schema):
     keep: int
     messages: int
     tokens: int
     percent: float
 
 
-class Profile(Schema):
+class ProfileOut(Schema):
     branch: int
     tokens: int
     unfolded: int
     messages: int
     by_kind: dict[str, int]
     by_tool: dict[str, int]
-    largest: list[Largest]
-    fold_options: list[FoldOption] = Field(description="What a fold would remove for several values of keep_recent.")
+    largest: list[LargestOut]
+    fold_options: list[FoldOptionOut] = Field(description="What a fold would remove for several values of keep_recent.")
     lines: Lines
     decision: str = Field(description="The planner's present reason to fold or to wait.")
 
@@ -146,7 +146,7 @@ def list_branches(request: Called, session: int) -> QuerySet[Branch]:
     return listings.branches(permissions.session_for(request.auth, session))
 
 
-@router.get("/sessions/{int:session}/profile", response=Profile)
+@router.get("/sessions/{int:session}/profile", response=ProfileOut)
 def get_profile(request: Called, session: int, branch: Number | None = None) -> Json:
     """Where the tokens of the next request are. By default, of the main conversation's latest branch."""
     snapshot = snapshots.snapshot(permissions.session_for(request.auth, session).pk, branch)

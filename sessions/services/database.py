@@ -72,7 +72,7 @@ class Writer(threading.local):
 _writer = Writer()
 
 
-class Statement(NamedTuple):
+class DriverStatement(NamedTuple):
     sql: str
     defaults: list[Any]  # the fields whose values follow those given
     times: list[int]  # places among the parameters
@@ -293,7 +293,7 @@ def update(model: type[models.Model], pk: int, add: dict[str, float] | None = No
     _run(_update(model, tuple(values), tuple(add or ())), [[*values.values(), *(add or {}).values(), pk]])
 
 
-def _run(statement: Statement, rows: list[list[Any]]) -> tuple[Any, tuple[Any, ...] | None]:
+def _run(statement: DriverStatement, rows: list[list[Any]]) -> tuple[Any, tuple[Any, ...] | None]:
     """On the driver's own cursor, since Django's wrappers around it take longer than SQLite does."""
     database = connections[DEFAULT_DB_ALIAS]
     if database.connection is None:
@@ -314,7 +314,7 @@ def _run(statement: Statement, rows: list[list[Any]]) -> tuple[Any, tuple[Any, .
 
 
 @cache
-def _insert(model: type[models.Model], names: tuple[str, ...], ending: str) -> Statement:
+def _insert(model: type[models.Model], names: tuple[str, ...], ending: str) -> DriverStatement:
     defaults = [field for field in model._meta.fields if not field.primary_key and field.attname not in names]
     fields: list[Any] = [*map(model._meta.get_field, names), *defaults]
     columns = ", ".join(f'"{field.column}"' for field in fields)
@@ -324,15 +324,15 @@ def _insert(model: type[models.Model], names: tuple[str, ...], ending: str) -> S
 
 
 @cache
-def _update(model: type[models.Model], names: tuple[str, ...], added: tuple[str, ...]) -> Statement:
+def _update(model: type[models.Model], names: tuple[str, ...], added: tuple[str, ...]) -> DriverStatement:
     changes = [f'"{name}" = %s' for name in names] + [f'"{name}" = "{name}" + %s' for name in added]
     sql = f"UPDATE {model._meta.db_table} SET {', '.join(changes)} WHERE id = %s"
     return _statement(sql, *map(model._meta.get_field, names))
 
 
 @cache
-def _statement(sql: str, *fields: Any) -> Statement:
+def _statement(sql: str, *fields: Any) -> DriverStatement:
     """Returns the statement in the driver's form. Its first parameters are values of `fields`."""
     times = [n for n, field in enumerate(fields) if isinstance(field, models.DateTimeField)]
     documents = [n for n, field in enumerate(fields) if isinstance(field, models.JSONField)]
-    return Statement(sql.replace("%s", "?") if SQLITE else sql, [], times, documents)
+    return DriverStatement(sql.replace("%s", "?") if SQLITE else sql, [], times, documents)

@@ -60,7 +60,7 @@ MEANINGS = {
 }
 
 
-class Row(NamedTuple):
+class CostRow(NamedTuple):
     label: str
     value: float
     shown: str
@@ -68,10 +68,10 @@ class Row(NamedTuple):
     tone: str = "accent"
     url: str = ""
     hint: str = ""
-    rows: Sequence["Row"] = ()
+    rows: Sequence["CostRow"] = ()
 
 
-class Card(NamedTuple):
+class FindingCard(NamedTuple):
     finding: Finding
     icon: str
     tone: str
@@ -103,7 +103,7 @@ def page(request: SignedIn) -> HttpResponse:
     if form.is_valid():
         report = bills.report(request.user, form.scope, form.cleaned_data["unit"] or None)
         context |= {"report": report, "filters": _filters(request, form.scope)}
-        context |= Figures(request, report).context() if report.sessions else {}
+        context |= CostPage(request, report).context() if report.sessions else {}
     return render(request, "costs.html", context, status=form.status)
 
 
@@ -131,7 +131,7 @@ def _with(request: SignedIn, **changes: object) -> str:
     return f"{request.path}?{urlencode(query)}"
 
 
-class Figures:
+class CostPage:
     """A report as the page draws it: in its unit."""
 
     def __init__(self, request: SignedIn, report: Report) -> None:
@@ -167,7 +167,7 @@ class Figures:
             "dearest": self._sessions() if report.sessions > 1 else [],
         }
 
-    def _row(self, label: str, priced: Part | Share, **more: Any) -> Row:
+    def _row(self, label: str, priced: Part | Share, **more: Any) -> CostRow:
         amount = self.amount(priced)
         if amount:
             shown = self.shown(amount)
@@ -175,22 +175,22 @@ class Figures:
             shown = _("%(count)s tokens") % {"count": formats.tokens(priced.tokens)}
         else:  # a rebuild adds no tokens, and only makes them dearer
             shown = formats.money(priced.dollars or None)
-        return Row(label, amount, shown, amount / self.whole if amount else None, **more)
+        return CostRow(label, amount, shown, amount / self.whole if amount else None, **more)
 
-    def _with_rest(self, rows: list[Row], rest: Sequence[Part | Share], tone: str = "accent") -> list[Row]:
+    def _with_rest(self, rows: list[CostRow], rest: Sequence[Part | Share], tone: str = "accent") -> list[CostRow]:
         label = _("%(count)s more") % {"count": formats.exact(len(rest))}
         together = Share("", sum(each.dollars for each in rest), sum(each.tokens for each in rest))
         return [*rows, self._row(label, together, tone=f"{tone} pale")] if rest else rows
 
-    def _cause(self, cause: Part) -> Row:
+    def _cause(self, cause: Part) -> CostRow:
         row = self._part(cause, TONES[cause.name])
         return row._replace(hint=str(MEANINGS.get(cause.name, "")))
 
-    def _part(self, part: Part, tone: str) -> Row:
+    def _part(self, part: Part, tone: str) -> CostRow:
         rows = self._with_rest([self._part(each, tone) for each in part.parts[:SHOWN]], part.parts[SHOWN:], tone)
         return self._row(folder(part.label), part, tone=tone, hint=part.label, rows=rows)
 
-    def _shares(self, field: str, shares: list[Share]) -> list[Row]:
+    def _shares(self, field: str, shares: list[Share]) -> list[CostRow]:
         rows = [
             self._row(
                 _named(field, each.name),
@@ -202,7 +202,7 @@ class Figures:
         ]
         return self._with_rest(rows, shares[SHOWN:])
 
-    def _sessions(self) -> list[Row]:
+    def _sessions(self) -> list[CostRow]:
         return [
             self._row(
                 title_of(Session(pk=each.session, title=each.name)),
@@ -243,10 +243,12 @@ def _named(field: str, value: str) -> str:
     return _("Live") if value == "live" else _("Imported")
 
 
-def _card(finding: Finding) -> Card:
+def _card(finding: Finding) -> FindingCard:
     icon, tone = ICONS[finding.kind]
     evidence = [(step, _marked(step.note)) for step in finding.evidence]
-    return Card(finding, icon, tone, _marked(finding.title), list(map(_marked, finding.advice.splitlines())), evidence)
+    return FindingCard(
+        finding, icon, tone, _marked(finding.title), list(map(_marked, finding.advice.splitlines())), evidence
+    )
 
 
 def _marked(sentence: str) -> str:

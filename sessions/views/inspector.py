@@ -6,7 +6,7 @@ from django.utils.translation import gettext as _
 from sessions.engine.history.messages import Message
 from sessions.services.reports.activity import profiles
 from sessions.services.reports.transcripts import inspections, reader
-from sessions.services.reports.transcripts.inspections import Row
+from sessions.services.reports.transcripts.inspections import ComparedRow
 from sessions.services.reports.transcripts.outlines import Outline
 from sessions.views import archive
 from sessions.views.forms.queries import GroupQuery, InspectorQuery
@@ -64,7 +64,7 @@ def body(request: SignedIn, session_id: int, request_id: int, side: str) -> Http
     return download(inspections.as_json(call, side == "seen"), f"request-{request_id}-{side}.json", "application/json")
 
 
-def _rows(outline: Outline, rows: list[Row]) -> list[dict[str, object]]:
+def _rows(outline: Outline, rows: list[ComparedRow]) -> list[dict[str, object]]:
     """Each row with a glimpse of its first and last message, and of what stood in their place."""
     ends = [dict.fromkeys(message.seq for message in row.sent[:1] + row.sent[-1:]) for row in rows]
     hidden = [row.seen.message if row.kind == "round" else None for row in rows]

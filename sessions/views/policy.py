@@ -25,7 +25,7 @@ from sessions.services.policy.policy_files import PolicyFile, read_policy
 from sessions.services.proxy import recovery
 from sessions.services.reports.costs import simulations
 from sessions.services.reports.editor import policy_editor
-from sessions.services.reports.editor.policy_editor import Draft, Scope
+from sessions.services.reports.editor.policy_editor import PolicyDraft, Scope
 from sessions.views import labels
 from sessions.views.forms.policy import EditorActionForm, LayerForm, PolicyFileForm, named, spoken
 from sessions.views.forms.queries import PolicyQuery
@@ -58,7 +58,7 @@ def edit(request: SignedIn, session_id: int | None = None) -> HttpResponse:
     before = stored if sent["before"] is None else sent["before"]
     form = LayerForm(request.POST if request.method == "POST" else None, stored)
     valid = form.is_valid()
-    draft = Draft(scope.model, scope.session_id, before, form.settings)
+    draft = PolicyDraft(scope.model, scope.session_id, before, form.settings)
     if action == "reset":
         policy_editor.save(scope, {})
         return saved(request, scope)

@@ -19,7 +19,7 @@ from sessions.services.policy import descriptions
 from sessions.services.reports.costs import simulations
 from sessions.services.reports.costs.simulations import Policies, Report, Result
 from sessions.services.reports.editor import policy_editor
-from sessions.services.reports.editor.policy_editor import Draft
+from sessions.services.reports.editor.policy_editor import PolicyDraft
 from sessions.views import charts, formats
 from sessions.views.forms.policy import AdoptForm, SimulationForm
 from sessions.views.policy import saved, url_of
@@ -80,7 +80,7 @@ def _url(job: Job) -> str:
     return reverse("simulation-run", args=[job.pk])
 
 
-def _picked(request: SignedIn, form: SimulationForm) -> tuple[Policies, Draft | None]:
+def _picked(request: SignedIn, form: SimulationForm) -> tuple[Policies, PolicyDraft | None]:
     if like := form.cleaned_data["like"]:
         earlier = simulations.run_for(request.user, like)
         return simulations.candidates_of(earlier), simulations.draft_of(earlier)

@@ -22,7 +22,7 @@ from sessions.engine.history.messages import clean
 from sessions.models import Request, Session
 from sessions.services.accounts import permissions
 from sessions.services.reports.activity import listings, request_health
-from sessions.services.reports.activity.listings import Listed
+from sessions.services.reports.activity.listings import ListedSession
 from sessions.services.reports.proposals import layouts
 from sessions.services.reports.transcripts.reader import Passage
 from sessions.views import errors, formats, labels, markup, navigation
@@ -237,7 +237,7 @@ def failing(session: Session) -> list[request_health.Failing]:
 
 
 @register.filter
-def failing_ids(rows: list[Listed]) -> set[int]:
+def failing_ids(rows: list[ListedSession]) -> set[int]:
     listed = Session.objects.filter(pk__in=[row.session.pk for row in rows])
     return {each.request.session_id for each in request_health.failing(listed)}
 

@@ -35,7 +35,7 @@ EDGE = Cut(re.compile(rf'(\A|[{OPEN}"\n]) ?\Z'), re.compile(rf' ?(\Z|[{CLOSE}"\n
 GAP = Cut(re.compile(r"""(\A|[\s"'`])\Z"""), re.compile(r"""\Z|[\s"'`]"""))
 
 
-class Fragment(NamedTuple):
+class SecretPart(NamedTuple):
     """A stretch of a text that is in a secret too."""
 
     text: str
@@ -57,7 +57,7 @@ class Fragment(NamedTuple):
         return len(self.runs) - touching <= MOST_WORDS and "_" not in self.text and all(map(_is_word, self.runs))
 
 
-class Fragments:
+class PartRemover:
     """Removes parts of secrets, which takes the secrets themselves. Whole ones are the `Scrubber`'s."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
@@ -80,16 +80,16 @@ class Fragments:
     def from_derived(self, text: str, was_said: Callable[[str], bool]) -> str:
         """For what was made from a conversation. Words that the conversation has apart from the secret stay."""
 
-        def is_secret(fragment: Fragment) -> bool:
+        def is_secret(fragment: SecretPart) -> bool:
             return not self._is_ordinary(fragment) and not was_said(one_line(PUNCTUATION.sub("", fragment.text)))
 
-        def is_stub(fragment: Fragment) -> bool:
+        def is_stub(fragment: SecretPart) -> bool:
             return self._is_cut(fragment, MARKED) and is_secret(fragment)
 
         text = _without(text, self._spans(text), is_secret)
         return _without(text, self._stub_spans(text), is_stub)
 
-    def _was_truncated(self, fragment: Fragment) -> bool:
+    def _was_truncated(self, fragment: SecretPart) -> bool:
         if len(fragment.text) < OWN_LINE:
             return False
         if self._is_cut(fragment, MARKED):
@@ -97,14 +97,14 @@ class Fragments:
             return fragment.looks_random or is_most
         return self._is_cut(fragment, GAP) and fragment.looks_random and not self._runs.issuperset(fragment.runs)
 
-    def _is_ordinary(self, fragment: Fragment) -> bool:
+    def _is_ordinary(self, fragment: SecretPart) -> bool:
         """A summary or a person may use such words even if the conversation did not."""
         if not fragment.is_word_or_two or self._is_cut(fragment, MARKED):
             return False
         is_whole_word = len(fragment.runs) == 1 and self._runs.issuperset(fragment.runs)
         return is_whole_word or not self._is_cut(fragment, EDGE)
 
-    def _is_cut(self, fragment: Fragment, cut: Cut) -> bool:
+    def _is_cut(self, fragment: SecretPart, cut: Cut) -> bool:
         """Whether each end of the fragment is either the secret's own or a cut."""
         starts = cut.before.search(fragment.before) or any(form.startswith(fragment.text) for form in self._forms)
         ends = cut.after.match(fragment.after) or any(form.endswith(fragment.text) for form in self._forms)
@@ -124,13 +124,13 @@ class Fragments:
         yield from sorted(spans, key=lambda span: (span[0], -span[1]))
 
 
-def _without(text: str, spans: Iterable[tuple[int, int]], is_secret: Callable[[Fragment], bool]) -> str:
+def _without(text: str, spans: Iterable[tuple[int, int]], is_secret: Callable[[SecretPart], bool]) -> str:
     kept: list[str] = []
     done = 0
     for start, end in spans:
         start = end - len(text[start:end].lstrip(FRAME))
         end = start + len(text[start:end].rstrip(FRAME + "\\"))
-        fragment = Fragment(text[start:end], text[max(0, start - MARK_CHARS) : start], text[end : end + MARK_CHARS])
+        fragment = SecretPart(text[start:end], text[max(0, start - MARK_CHARS) : start], text[end : end + MARK_CHARS])
         if done <= start < end and is_secret(fragment):
             kept += text[done:start], PURGED
             done = end

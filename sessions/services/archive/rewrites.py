@@ -23,7 +23,7 @@ from sessions.protocols import blanks
 from sessions.services import database
 from sessions.services.archive import contents, disk, redaction
 from sessions.services.archive.codecs import compress, decompress, pack, unpack
-from sessions.services.archive.fragments import Fragments
+from sessions.services.archive.fragments import PartRemover
 from sessions.services.archive.redaction import Redacted, Scrub, Scrubber, one_line
 
 
@@ -37,7 +37,7 @@ class Remover:
 
     def __init__(self, whole: Scrub, secrets: Iterable[str]) -> None:
         self._whole = whole
-        self._fragments = Fragments(secrets)
+        self._fragments = PartRemover(secrets)
 
     def original(self, text: str) -> str:
         return self._fragments.from_original(self._whole(text))

@@ -31,7 +31,7 @@ def reply_hash_of(message: Message) -> int | None:
     return short_hash(message.match_key) if message.role == "assistant" else None
 
 
-class Header(Struct, frozen=True):
+class SessionRow(Struct, frozen=True):
     """All that memory holds of the session's own row. It is only ever replaced whole."""
 
     owner_id: int = 0
@@ -45,7 +45,7 @@ class Header(Struct, frozen=True):
 
 
 class Savepoint(Struct, frozen=True):
-    header: Header
+    header: SessionRow
     messages: int
     entries: int
     open: dict[int, models.Revision]
@@ -60,7 +60,7 @@ class SessionState:
         self._clear()
 
     def _clear(self) -> None:
-        self.header = Header()
+        self.header = SessionRow()
         self.scrubber = Scrubber()
         self.messages: list[Message] = []
         self.content_ids: list[int] = []
@@ -145,7 +145,7 @@ class SessionState:
         numbers = {branch.id: number for number, branch in self.branches.items()}
         self.open = {numbers[revision.branch_id]: revision for revision in waiting if not revision.is_preview}
         self.dry_runs = tuple(revision for revision in waiting if revision.is_preview)
-        self.header = Header(*(getattr(session, name) for name in Header.__struct_fields__))
+        self.header = SessionRow(*(getattr(session, name) for name in SessionRow.__struct_fields__))
 
     def add_message(
         self,

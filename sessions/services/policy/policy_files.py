@@ -32,7 +32,7 @@ class PolicyFile(Struct):
 def read_policy(data: bytes) -> PolicyFile:
     """Raises BadPolicy, with every problem that the file has."""
     document = load(data)
-    reading = Reading()
+    reading = PolicyReader()
     if not document:
         raise BadPolicy("The file sets nothing.")
     if isinstance(document, list) or (isinstance(document, dict) and {"id", "config", "insert"} & set(document)):
@@ -52,7 +52,7 @@ def read_policy(data: bytes) -> PolicyFile:
     return reading.file
 
 
-class Reading:
+class PolicyReader:
     def __init__(self) -> None:
         self.file = PolicyFile("foldctl")
         self.problems: list[Translatable] = []
@@ -194,7 +194,7 @@ def _plugin_options(document: object) -> Settings:
             "patch file that has its `compaction` group or, for history-fold, that plugin's config.json."
         )
     if len(engines) > 1:
-        readings = [Reading() for _ in engines]
+        readings = [PolicyReader() for _ in engines]
         for reading, options in zip(readings, engines, strict=True):
             reading.fold_context(options)
         if any((reading.file, reading.problems) != (readings[0].file, readings[0].problems) for reading in readings):

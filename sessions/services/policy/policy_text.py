@@ -45,22 +45,22 @@ def _decimal(text: str) -> float:
     return Dotted(text) if DOTTED.fullmatch(text) else float(text)
 
 
-class Loader(yaml.BaseLoader):
+class YamlLoader(yaml.BaseLoader):
     def mapping(self, node: yaml.MappingNode) -> dict[str, Any]:
         return _unique((str(key.value), self.construct_object(value, deep=True)) for key, value in node.value)
 
 
 for _name, _pattern in SCALARS.items():
-    Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_name}", re.compile(rf"(?:{_pattern})\Z"), None)
+    YamlLoader.add_implicit_resolver(f"tag:yaml.org,2002:{_name}", re.compile(rf"(?:{_pattern})\Z"), None)
 for _name, _make in {
     "null": lambda loader, node: None,
     "bool": lambda loader, node: node.value.lower() == "true",
     "int": lambda loader, node: int(node.value),
     "float": lambda loader, node: _decimal(node.value),
     "js": lambda loader, node: Expression(node.value),
-    "map": Loader.mapping,
+    "map": YamlLoader.mapping,
 }.items():
-    Loader.add_constructor(f"tag:yaml.org,2002:{_name}", _make)
+    YamlLoader.add_constructor(f"tag:yaml.org,2002:{_name}", _make)
 
 
 def load(data: bytes) -> Any:
@@ -82,7 +82,7 @@ def load(data: bytes) -> Any:
                     column=error.colno,
                     detail=error.msg,
                 ) from None
-        documents = [each for each in yaml.load_all(text, Loader) if each is not None]
+        documents = [each for each in yaml.load_all(text, YamlLoader) if each is not None]
     except UnicodeError as error:
         raise BadPolicy("The file is not UTF-8 text ({detail}). Save it as UTF-8.", detail=error) from None
     except RecursionError:

@@ -41,7 +41,7 @@ class Purged(Struct):
     scoured: bool  # False if a reader or a full disk kept SQLite's files from being cleared
 
 
-class Search:
+class SecretSearch:
     """Where one secret is in a user's archive. The secret must never reach a job or a log."""
 
     def __init__(self, user: User, secret: str) -> None:
@@ -83,7 +83,7 @@ class Search:
 
 def purge(user: User, secret: str) -> Purged:
     """Remove a secret from all of a user's sessions. Repeating it is safe, and finishes one that was cut short."""
-    search = Search(user, secret)
+    search = SecretSearch(user, secret)
     search.scan()
     with database.writing():
         Secret.objects.bulk_create(search.rules, ignore_conflicts=True)
@@ -109,7 +109,7 @@ def purge(user: User, secret: str) -> Purged:
     return Purged(len(changed), changed.total(), disk.scour(whatever_size=True))
 
 
-def _rewrite(session_id: int, search: Search) -> int:
+def _rewrite(session_id: int, search: SecretSearch) -> int:
     """Returns how many of the session's messages changed."""
     changed = 0
     with suppress(NotFound, Session.DoesNotExist, FileNotFoundError):  # it has been deleted
@@ -149,13 +149,13 @@ class Preview(Struct):
 
 def preview(user: User, secret: str) -> Preview:
     """Returns what a purge would change, without writing anything. It refuses what a purge would."""
-    search = Search(user, secret)
+    search = SecretSearch(user, secret)
     search.scan()
     changes = [_changes(session, search) for session in search.sessions()]
     return Preview(len(changes), sum(each.messages for each in changes), changes)
 
 
-def _changes(session: Session, search: Search) -> SessionPreview:
+def _changes(session: Session, search: SecretSearch) -> SessionPreview:
     excerpts: dict[str, None] = {}
 
     def watched(scrub: Scrub) -> Scrub:

@@ -13,10 +13,10 @@ from sessions.services.archive import contents, rewrites
 from sessions.services.archive.redaction import Scrubber
 from sessions.services.retention import purges
 from sessions.services.transfer import staging
-from sessions.services.transfer.restrictions import Rule
+from sessions.services.transfer.restrictions import PurgeRule
 
 
-def repeat(rules: Collection[Rule]) -> None:
+def repeat(rules: Collection[PurgeRule]) -> None:
     """For a store that nothing else uses. It leaves no rule or audit entry: the restore brings the original ones."""
     Job.objects.filter(state=Job.State.RUNNING).update(state=Job.State.QUEUED)  # or a purge would wait for them
     last = {model: model.objects.aggregate(last=Max("pk"))["last"] or 0 for model in (Secret, AuditEntry)}

@@ -33,7 +33,7 @@ from sessions.services import database
 from sessions.services.accounts import audit, callers, installation
 from sessions.services.archive import disk, fold_files
 from sessions.services.transfer import restrictions, schema
-from sessions.services.transfer.restrictions import Outcome, Present
+from sessions.services.transfer.restrictions import Present, RestoreReport
 
 MAGIC = b"foldctl backup 1\n"
 BATCH = 100
@@ -54,7 +54,7 @@ class Rows(Struct, tag=True):
     rows: list[list[Any]]
 
 
-class Piece(Struct, tag=True):
+class FilePiece(Struct, tag="Piece"):
     path: str
     data: bytes
 
@@ -63,7 +63,7 @@ class End(Struct, tag=True):
     sha256: bytes  # of the frames before it
 
 
-Frame = Header | Rows | Piece | End
+Frame = Header | Rows | FilePiece | End
 
 
 def write(out: IO[bytes], key: str | None) -> int:
@@ -115,7 +115,7 @@ def load(header: Header, frames: Iterator[Frame]) -> None:
         _insert(frames, models, fold_files.folder())
 
 
-def restore(header: Header, frames: Iterator[Frame], before: Present, is_emptied: bool = False) -> Outcome:
+def restore(header: Header, frames: Iterator[Frame], before: Present, is_emptied: bool = False) -> RestoreReport:
     """Replace everything, or nothing, and keep what has been taken away since.
 
     The frames must be free of what had been purged `before`. That stands for the installation if its database was
@@ -178,7 +178,7 @@ def _snapshot(key: str | None) -> Generator[Frame, None, None]:
     for path in sorted(path for path in root.rglob("*") if path.is_file()):
         with path.open("rb") as file:
             while data := file.read(PIECE):
-                yield Piece(path.relative_to(root).as_posix(), data)
+                yield FilePiece(path.relative_to(root).as_posix(), data)
 
 
 @contextmanager
@@ -201,7 +201,7 @@ def _insert(frames: Iterator[Frame], models: list[type[Model]], folder: Path) ->
             database.insert_many(
                 tables[frame.table], [dict(zip(frame.columns, row, strict=True)) for row in frame.rows]
             )
-        elif isinstance(frame, Piece):
+        elif isinstance(frame, FilePiece):
             _append(folder, frame)
 
 
@@ -253,7 +253,7 @@ def _empty(tables: list[str]) -> None:
             cursor.execute(f"DELETE FROM {table}")
 
 
-def _append(root: Path, piece: Piece) -> None:
+def _append(root: Path, piece: FilePiece) -> None:
     if not (path := (root / piece.path).resolve()).is_relative_to(root.resolve()):
         raise Refused("The backup names a file outside the data folder. Nothing was changed.")
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

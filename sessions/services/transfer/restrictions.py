@@ -63,7 +63,7 @@ def _grants() -> list[Grant]:
     ]
 
 
-class Rule(NamedTuple):
+class PurgeRule(NamedTuple):
     """What recognises one spelling of a purged secret, held apart from any database."""
 
     user: str
@@ -75,7 +75,7 @@ class Rule(NamedTuple):
         return Secret(owner_id=owner_id, digest=self.digest, length=self.length, prefilter=self.prefilter)
 
 
-class Outcome(Struct):
+class RestoreReport(Struct):
     returned: list[Session]  # deleted after the backup
     notes: list[str]  # what was kept, and what could not be
 
@@ -92,7 +92,9 @@ class Present:
         self.upstreams = self._read("upstreams' names", Upstream.objects.values_list("owner__username", "name", "url"))
         self.tombstones = self._read("deletions", Tombstone.objects.values_list("owner__username", "digest"))
         rules = self._read("purges", Secret.objects.values_list("owner__username", "digest", "length", "prefilter"))
-        self.rules = {Rule(user, bytes(digest), length, bytes(prefilter)) for user, digest, length, prefilter in rules}
+        self.rules = {
+            PurgeRule(user, bytes(digest), length, bytes(prefilter)) for user, digest, length, prefilter in rules
+        }
         purged = Message.objects.filter(redacted=True).values_list("session__created_at", "pk")
         self.purged = self._read("purged messages", purged) if self.rules else []
 
@@ -126,7 +128,7 @@ class History(NamedTuple):
         return self.is_straight or any(user is None or entry.detail.get("name") == user.username for entry in done)
 
 
-def carry_over(present: Present, made_at: datetime) -> Outcome:
+def carry_over(present: Present, made_at: datetime) -> RestoreReport:
     """Call it in the restore's transaction, once the tables hold the backup."""
     SignInLink.objects.all().delete()
     notes: list[str] = []
@@ -156,7 +158,7 @@ def carry_over(present: Present, made_at: datetime) -> Outcome:
             f"Not carried over, since it could not be read: {', '.join(present.unreadable)}."
             " Repeat any change made to these since the backup."
         )
-    return Outcome(returned, notes)
+    return RestoreReport(returned, notes)
 
 
 def _history(present: Present, made_at: datetime) -> History | None:

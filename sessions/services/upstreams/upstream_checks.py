@@ -14,7 +14,7 @@ SHORT_REPLY = 16  # tokens; the Responses protocol takes no lower allowance
 WANTS_KEY = (401, 403)
 
 
-class Result(Struct, frozen=True):
+class CheckResult(Struct, frozen=True):
     ok: bool
     text: str  # continues a sentence about the upstream
     models: list[str] = []
@@ -24,11 +24,11 @@ class ListedModel(Struct):
     id: str
 
 
-class Listing(Struct):
+class ModelList(Struct):
     data: list[ListedModel] | None  # Ollama with no model gives null
 
 
-def list_models(caller: Caller, name: str, protocol: str | None = None) -> Result:
+def list_models(caller: Caller, name: str, protocol: str | None = None) -> CheckResult:
     """No model is called, so it costs nothing."""
     url = registry.base_url(caller, name)
     protocol = protocol or summarizers.usual_protocol(name, url)
@@ -37,20 +37,20 @@ def list_models(caller: Caller, name: str, protocol: str | None = None) -> Resul
     path = "/v1/models" if protocol == "anthropic" else "/models"
     hint = "Check the base URL: for OpenAI's protocols it usually ends in /v1, and for Anthropic's it does not."
     try:
-        listing = msgspec.json.decode(registry.get(url + path, question.headers, LISTING_SECONDS), type=Listing)
+        listing = msgspec.json.decode(registry.get(url + path, question.headers, LISTING_SECONDS), type=ModelList)
     except msgspec.DecodeError:
-        return Result(False, f"it answers, but not with a list of models. {hint}")
+        return CheckResult(False, f"it answers, but not with a list of models. {hint}")
     except CallFailed as failure:
         if failure.status in WANTS_KEY and not key:
-            return Result(True, f"it answers, and wants a key ({failure.status}). An agent sends its own.")
+            return CheckResult(True, f"it answers, and wants a key ({failure.status}). An agent sends its own.")
         if failure.status == 404:
-            return Result(False, f"it has nothing at {path}. {hint} If it lists no models, use --model.")
+            return CheckResult(False, f"it has nothing at {path}. {hint} If it lists no models, use --model.")
         return _failed(name, failure)
     models = sorted(model.id for model in listing.data or ())
-    return Result(True, f"it answers, and lists {len(models):,} model{'s' * (len(models) != 1)}.", models)
+    return CheckResult(True, f"it answers, and lists {len(models):,} model{'s' * (len(models) != 1)}.", models)
 
 
-def ask_model(caller: Caller, name: str, model: str, protocol: str | None = None) -> Result:
+def ask_model(caller: Caller, name: str, model: str, protocol: str | None = None) -> CheckResult:
     """Ask for one word, in the way that a summary is asked for."""
     summarizer = summarizers.candidate(caller, name, model, protocol)
     url = registry.base_url(caller, name)
@@ -59,11 +59,11 @@ def ask_model(caller: Caller, name: str, model: str, protocol: str | None = None
     except CallFailed as failure:
         return _failed(name, failure)
     if not reply.complete:
-        return Result(False, f"its answer is not a reply in the {summarizer.protocol} protocol. Try --protocol.")
-    return Result(True, f"{summarizer.model} replies, in the {summarizer.protocol} protocol.")
+        return CheckResult(False, f"its answer is not a reply in the {summarizer.protocol} protocol. Try --protocol.")
+    return CheckResult(True, f"{summarizer.model} replies, in the {summarizer.protocol} protocol.")
 
 
-def _failed(name: str, failure: CallFailed) -> Result:
+def _failed(name: str, failure: CallFailed) -> CheckResult:
     advice = ""
     if failure.status in WANTS_KEY and summarizers.key_for(name):
         advice = " It refuses the key in this shell's environment."
@@ -73,4 +73,4 @@ def _failed(name: str, failure: CallFailed) -> Result:
         advice = " Check the model's name, the base URL and the protocol."
     elif failure.status and failure.status < 400:
         advice = " foldctl follows no redirect, since that would send a key elsewhere. Add the final address."
-    return Result(False, f"{failure}.{advice}")
+    return CheckResult(False, f"{failure}.{advice}")

@@ -42,7 +42,7 @@ class Filter(Struct, frozen=True):
     cost: int = 0  # and dollars
 
 
-class Listed(Struct):
+class ListedSession(Struct):
     session: Session
     branches: int  # besides the first
     waiting: int | None  # the number of a proposed revision
@@ -68,12 +68,12 @@ def choices(user: User) -> dict[str, list[str]]:
     return {name: sorted(value for value, _ in rows.order_by("-n")[:MOST_CHOICES]) for name, rows in counted.items()}
 
 
-def described(shown: Sequence[Session]) -> list[Listed]:
+def described(shown: Sequence[Session]) -> list[ListedSession]:
     ids = [session.pk for session in shown]
     branches = dict(Branch.objects.filter(session__in=ids).values_list("session").annotate(Count("pk")))
     proposed = Revision.objects.filter(session__in=ids, state=Revision.State.PROPOSED).order_by("-dry_run", "number")
     waiting = dict(proposed.values_list("session", "number"))  # the last wins: the planner's own
-    return [Listed(session, branches.get(session.pk, 1) - 1, waiting.get(session.pk)) for session in shown]
+    return [ListedSession(session, branches.get(session.pk, 1) - 1, waiting.get(session.pk)) for session in shown]
 
 
 def branches(session: Session) -> QuerySet[Branch]:

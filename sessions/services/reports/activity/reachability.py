@@ -22,7 +22,7 @@ PASS_SALT = "foldctl.network"
 PASS_LIFE = timedelta(minutes=5)
 
 
-class Probe(Struct):
+class UpstreamProbe(Struct):
     upstream: str
     answers: bool
     text: str
@@ -31,7 +31,7 @@ class Probe(Struct):
 class Report(Struct):
     settings: dict[str, str]  # a keyed hash for each variable, since a proxy's address may hold a password
     problems: list[str]
-    probes: list[Probe]
+    probes: list[UpstreamProbe]
 
     def differences(self, env: Mapping[str, str]) -> list[str]:
         """The variables that another environment sets otherwise."""
@@ -69,22 +69,22 @@ def _in_use(user: User) -> dict[str, str]:
     return {name: url for name, url in known.items() if name in used or url != VENDORS.get(name)}
 
 
-async def _probe_all(urls: Mapping[str, str]) -> list[Probe]:
+async def _probe_all(urls: Mapping[str, str]) -> list[UpstreamProbe]:
     async with transport.Transport() as http:
         return await asyncio.gather(*(_probe(http, name, url) for name, url in urls.items()))
 
 
-async def _probe(http: transport.Transport, name: str, url: str) -> Probe:
+async def _probe(http: transport.Transport, name: str, url: str) -> UpstreamProbe:
     host = host_of(url)
     try:
         async with asyncio.timeout(REACH_SECONDS), await http.request("HEAD", URL(url)) as response:
             answers = response.status != 407  # for an http address, a proxy's refusal comes as the response
             text = "answers" if answers else "is refused with 407"
     except transport.NoAnswer as error:
-        return Probe(name, False, f"{host} {error}")
+        return UpstreamProbe(name, False, f"{host} {error}")
     except ValueError:
-        return Probe(name, False, "its address is not valid")
+        return UpstreamProbe(name, False, "its address is not valid")
     except TimeoutError:
         answers = False
         text = f"does not answer within {REACH_SECONDS} seconds"
-    return Probe(name, answers, f"{host} {text}{transport.through(network.proxy_for(url))}")
+    return UpstreamProbe(name, answers, f"{host} {text}{transport.through(network.proxy_for(url))}")

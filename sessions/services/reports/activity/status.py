@@ -18,7 +18,7 @@ LATEST = f"{SESSIONS} ORDER BY active_at DESC LIMIT 1"
 NAMED = f'{SESSIONS} AND "key" = %s'
 
 
-class Status(NamedTuple):
+class SessionStatus(NamedTuple):
     prompt: int
     limit: int | None
     unfolded: int
@@ -38,10 +38,10 @@ def line(fetch: Fetch, user_id: int, key: str | None) -> str:
     if key and not key.isprintable():  # a database refuses some such characters
         return NO_REQUEST
     row = fetch(NAMED, [user_id, key]) if key else fetch(LATEST, [user_id])
-    return _described(Status(*row)) if row else NO_REQUEST
+    return _described(SessionStatus(*row)) if row else NO_REQUEST
 
 
-def _described(session: Status) -> str:
+def _described(session: SessionStatus) -> str:
     applied = session.applied
     facts = [
         f"foldctl {_tokens(session.prompt)}" + (f" of {_tokens(session.limit)}" if session.limit else ""),

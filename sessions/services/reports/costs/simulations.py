@@ -31,7 +31,7 @@ from sessions.services.policy.providers import Model
 from sessions.services.proxy import requests
 from sessions.services.reports.costs import tallies
 from sessions.services.reports.editor import policy_editor
-from sessions.services.reports.editor.policy_editor import Draft
+from sessions.services.reports.editor.policy_editor import PolicyDraft
 
 Policies = Mapping[str, Mapping[str, object] | None]  # settings by label; None is the policy that the session has now
 LEAST_GROWTH = 5_000  # tokens; over less, two requests say little about the provider's scale
@@ -44,7 +44,7 @@ LACK_CHARS = 120
 SLOWEST_REPLAY = 600  # seconds, before the job's lease ends
 
 
-def simulate_session(session: Session, candidates: Policies, draft: Draft | None = None) -> dict[str, Outcome]:
+def simulate_session(session: Session, candidates: Policies, draft: PolicyDraft | None = None) -> dict[str, Outcome]:
     """Returns the outcome of each policy, or raises InvalidPolicy. A draft's prices hold for all of them."""
     current = policies.resolved(callers.caller(session.user_id), session.model, session.pk)
     resolved = {
@@ -64,7 +64,7 @@ def _within_todays_bounds(session: Session, lines: list[Recording]) -> list[Reco
     return [structs.replace(line, bounds=bounds.get(line.branch, line.bounds)) for line in lines]
 
 
-def recordings(session: Session, draft: Draft | None = None) -> tuple[list[Recording], list[Bill]]:
+def recordings(session: Session, draft: PolicyDraft | None = None) -> tuple[list[Recording], list[Bill]]:
     """Returns the lines to replay, and the calls that the session's logs recorded.
 
     The main conversation comes first, through the client's own compactions, and then each sub-agent's.
@@ -131,7 +131,7 @@ def recordings(session: Session, draft: Draft | None = None) -> tuple[list[Recor
 
 
 def _pricing(
-    session: Session, draft: Draft | None, branches: Mapping[int, BranchState]
+    session: Session, draft: PolicyDraft | None, branches: Mapping[int, BranchState]
 ) -> Callable[[Bill, int], Prices]:
     caller = callers.caller(session.user_id)
 
@@ -255,7 +255,7 @@ class Report(Struct):
         )
 
 
-def start(user: User, session: Session | None, candidates: Policies, draft: Draft | None = None) -> Job:
+def start(user: User, session: Session | None, candidates: Policies, draft: PolicyDraft | None = None) -> Job:
     """`candidates` are settings by label; None stands for the policy that each session has now.
 
     A `draft` is replayed beside them, and only on the sessions that its layer is for.
@@ -293,8 +293,8 @@ def candidates_of(job: Job) -> dict[str, dict[str, object] | None]:
     return dict(job.arguments["candidates"])
 
 
-def draft_of(job: Job) -> Draft | None:
-    return msgspec.convert(job.arguments["draft"], Draft) if job.arguments.get("draft") else None
+def draft_of(job: Job) -> PolicyDraft | None:
+    return msgspec.convert(job.arguments["draft"], PolicyDraft) if job.arguments.get("draft") else None
 
 
 def report_of(job: Job) -> Report | None:
@@ -321,7 +321,7 @@ def compare(job: Job, candidates: list[tuple[str, dict[str, object] | None]], **
     return msgspec.to_builtins(report)
 
 
-def _covered(user: User, draft: Draft | None) -> list[Session]:
+def _covered(user: User, draft: PolicyDraft | None) -> list[Session]:
     return [session for session in _sessions(user) if not draft or policy_editor.draft_covers(draft, session)]
 
 

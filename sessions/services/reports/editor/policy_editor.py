@@ -51,7 +51,7 @@ class Scope(Struct, frozen=True):
         return self.session.pk if self.session else None
 
 
-class Outlook(Struct, frozen=True):
+class PolicyOutlook(Struct, frozen=True):
     resolved: Resolved
     thresholds: Thresholds
     example: Session | None  # whose limit and messages the thresholds were worked out on
@@ -127,7 +127,7 @@ def with_layer(at: Scope, settings: Settings) -> Resolved:
     return policies.combine([*others, draft], at.session.model if at.session else at.model, at.session_id)
 
 
-def outlook(at: Scope, settings: Settings) -> Outlook:
+def outlook(at: Scope, settings: Settings) -> PolicyOutlook:
     resolved = with_layer(at, settings)
     example = at.session or _latest(at)
     floor = 0
@@ -140,7 +140,7 @@ def outlook(at: Scope, settings: Settings) -> Outlook:
         example = None
         thresholds = thresholds_for(resolved, Bounds(catalog.window(Model(at.model)) or USUAL_WINDOW))
     can_summarize = summarizers.current(callers.caller(at.user.pk)) is not None
-    return Outlook(resolved, thresholds, example, _warnings(resolved, thresholds, floor, can_summarize))
+    return PolicyOutlook(resolved, thresholds, example, _warnings(resolved, thresholds, floor, can_summarize))
 
 
 def described(at: Scope) -> Described:
@@ -224,7 +224,7 @@ def _warnings(resolved: Resolved, thresholds: Thresholds, floor: int, can_summar
     return [text % figures for text, holds in checks.items() if holds]
 
 
-class Draft(Struct, frozen=True):
+class PolicyDraft(Struct, frozen=True):
     model: str
     session: int | None
     before: dict[str, object]  # the layer when its editor was opened
@@ -240,23 +240,23 @@ class Draft(Struct, frozen=True):
         return kept | {name: value for name, value in self.settings.items() if name in edited}
 
 
-def save_draft(user: User, draft: Draft) -> list[str]:
+def save_draft(user: User, draft: PolicyDraft) -> list[str]:
     """Returns the settings that stay as they were set elsewhere while the draft was open."""
     layer = policy_editor.edit(draft.scope(user), draft.over)
     return policies.differing(draft.settings, layer)
 
 
-def draft_covers(draft: Draft, session: Session) -> bool:
+def draft_covers(draft: PolicyDraft, session: Session) -> bool:
     return not draft.model or policies.matches(session.model, draft.model)
 
 
-def draft_in_session(draft: Draft, session: Session) -> dict[str, object]:
+def draft_in_session(draft: PolicyDraft, session: Session) -> dict[str, object]:
     """All that the layers would set for a session once the draft was saved."""
     found = resolve_draft(draft, session, session.model)
     return {name: getattr(found.policy, name) for name, by in found.sources.items() if by != "preset"}
 
 
-def resolve_draft(draft: Draft, session: Session, model: str) -> Resolved:
+def resolve_draft(draft: PolicyDraft, session: Session, model: str) -> Resolved:
     """For one of a session's models, once the draft was saved."""
     layers = PolicyLayer.objects.filter(owner_id=session.owner_id)
     stored = policies.layer(session.user_id, draft.model, draft.session)

@@ -21,7 +21,7 @@ READ = 100  # messages at once
 CALL_REACH = 20  # messages before the first one shown that are read for the calls that it answers
 
 
-class Entry(Struct):
+class SpokenPart(Struct):
     """A part of a message, or what one speaker said within a part."""
 
     seq: int
@@ -38,7 +38,7 @@ class Entry(Struct):
     text: str
 
 
-def latest(outline: Outline, most: int | None) -> Iterator[Entry]:
+def latest(outline: Outline, most: int | None) -> Iterator[SpokenPart]:
     """Of the conversation's last `most` messages, or of all, oldest first."""
     line = outline.transcript.messages
     first = 0 if most is None else max(0, len(line) - most)
@@ -46,7 +46,7 @@ def latest(outline: Outline, most: int | None) -> Iterator[Entry]:
     return (entry for entry in _entries(outline, line[first - len(before) :]) if entry.seq not in before)
 
 
-def named(outline: Outline, name: str) -> list[Entry]:
+def named(outline: Outline, name: str) -> list[SpokenPart]:
     """An item by its id, a call with its result, or a message by its number. On any branch, and as first sent."""
     if name.isascii() and name.isdecimal() and len(name) < 10:
         return list(_entries(outline, [outline.message(int(name))]))
@@ -60,7 +60,7 @@ def named(outline: Outline, name: str) -> list[Entry]:
     return [entry for entry in _entries(outline, [first] if first is last else [first, last]) if entry.id == wanted]
 
 
-def _entries(outline: Outline, messages: Sequence[Message]) -> Iterator[Entry]:
+def _entries(outline: Outline, messages: Sequence[Message]) -> Iterator[SpokenPart]:
     archive = outline.snapshot.archive
     calls = dict[int, Block]()
     for batch in chunked(messages, READ):
@@ -82,7 +82,7 @@ def _entries(outline: Outline, messages: Sequence[Message]) -> Iterator[Entry]:
                     yield structs.replace(whole, speaker=speaker, kind="text", topic=each.topic, brief=brief, text=text)
 
 
-def _whole(outline: Outline, message: Message, place: int, block: Block) -> Entry:
+def _whole(outline: Outline, message: Message, place: int, block: Block) -> SpokenPart:
     part = message.parts[place]
     text = contents.readable(block)
     brief = text
@@ -90,7 +90,7 @@ def _whole(outline: Outline, message: Message, place: int, block: Block) -> Entr
         action = action_of(block)
         brief = ", ".join(action.files) if action.edits else action.brief
     role = role_of(message.role, part)
-    return Entry(
+    return SpokenPart(
         seq=message.seq,
         id=reader.name_of(message, place),
         at=datetime.fromtimestamp(message.at, UTC),

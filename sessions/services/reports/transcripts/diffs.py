@@ -18,7 +18,7 @@ MOST_COMPARED_EXACTLY = 250_000  # beyond this, the commonest lines cannot start
 MOST_COMPARED = 25_000_000  # and beyond this, all between the first change and the last counts as changed
 
 
-class Line(NamedTuple):
+class DiffLine(NamedTuple):
     kind: Literal["path", "deleted", "same", "gone", "new", "gap"]
     text: str
     lines: int = 1  # a gap stands for several
@@ -27,7 +27,7 @@ class Line(NamedTuple):
 class Diff(Struct):
     """Some of a diff's lines."""
 
-    lines: list[Line]
+    lines: list[DiffLine]
     end: int  # the number of lines up to its last
     length: int  # of the whole, in lines
     clipped: bool
@@ -42,11 +42,11 @@ def edits_of(action: Action) -> list[Edit]:
     return action.edits or [Edit("", "", text) for key, text in action.arguments if key == "replacement_text"]
 
 
-def lines_of(edits: Sequence[Edit]) -> list[Line]:
+def lines_of(edits: Sequence[Edit]) -> list[DiffLine]:
     lines = []
     for edit in edits:
         path = " → ".join(filter(None, (edit.path, edit.moved_to)))
-        lines.append(Line("deleted" if edit.deletes else "path", clean(path[:500])))
+        lines.append(DiffLine("deleted" if edit.deletes else "path", clean(path[:500])))
         lines += _compared(*_split(clean(edit.old), clean(edit.new)))
     return lines
 
@@ -76,40 +76,40 @@ def _split(old: str, new: str) -> tuple[list[str], list[str]]:
     return sides[0], sides[1]
 
 
-def _compared(old: list[str], new: list[str]) -> Iterator[Line]:
+def _compared(old: list[str], new: list[str]) -> Iterator[DiffLine]:
     head = list(longest_common_prefix([old, new]))
     tail = list(longest_common_prefix([old[len(head) :][::-1], new[len(head) :][::-1]]))[::-1]
-    yield from (Line("same", text) for text in head)
+    yield from (DiffLine("same", text) for text in head)
     yield from _changed(old[len(head) : len(old) - len(tail)], new[len(head) : len(new) - len(tail)])
-    yield from (Line("same", text) for text in tail)
+    yield from (DiffLine("same", text) for text in tail)
 
 
-def _changed(old: list[str], new: list[str]) -> Iterator[Line]:
+def _changed(old: list[str], new: list[str]) -> Iterator[DiffLine]:
     work = len(old) * len(new)
     changes: Sequence[tuple[str, int, int, int, int]] = [("replace", 0, len(old), 0, len(new))]
     if work <= MOST_COMPARED:
         changes = SequenceMatcher(None, old, new, autojunk=work > MOST_COMPARED_EXACTLY).get_opcodes()
     for change, start, end, new_start, new_end in changes:
         if change == "equal":
-            yield from (Line("same", text) for text in old[start:end])
+            yield from (DiffLine("same", text) for text in old[start:end])
         else:
-            yield from (Line("gone", text) for text in old[start:end])
-            yield from (Line("new", text) for text in new[new_start:new_end])
+            yield from (DiffLine("gone", text) for text in old[start:end])
+            yield from (DiffLine("new", text) for text in new[new_start:new_end])
 
 
-def _without_far_context(lines: list[Line]) -> Iterator[Line]:
+def _without_far_context(lines: list[DiffLine]) -> Iterator[DiffLine]:
     for kind, group in groupby(lines, key=lambda line: line.kind):
         run = list(group)
         if kind == "same" and len(run) > 3 * CONTEXT:
-            run[CONTEXT:-CONTEXT] = [Line("gap", "", len(run) - 2 * CONTEXT)]
+            run[CONTEXT:-CONTEXT] = [DiffLine("gap", "", len(run) - 2 * CONTEXT)]
         yield from run
 
 
-def _shortened(line: Line, chars: int) -> Line:
+def _shortened(line: DiffLine, chars: int) -> DiffLine:
     return line._replace(text=line.text[:chars] + "…") if len(line.text) > chars else line
 
 
-def _fitting(lines: list[Line], chars: int) -> int:
+def _fitting(lines: list[DiffLine], chars: int) -> int:
     for count, line in enumerate(lines):
         if (chars := chars - len(line.text) - LINE_COST) < 0:
             return count

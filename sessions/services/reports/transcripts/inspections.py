@@ -21,7 +21,7 @@ from sessions.services.reports.transcripts.reader import Page
 NEWEST = 4  # messages at the end of a request that each get a row, since they are what it asks about
 
 
-class Row(Struct):
+class ComparedRow(Struct):
     """kind: same, folded, summarized, released, thinking (dropped), round (a hidden one) or note."""
 
     kind: str
@@ -45,8 +45,8 @@ class Row(Struct):
 
 class Inspection(Struct):
     outline: Outline
-    rows: list[Row]  # with each run of like rows joined
-    every: list[Row]
+    rows: list[ComparedRow]  # with each run of like rows joined
+    every: list[ComparedRow]
 
 
 def request_of(session: Session, request_id: int) -> Request:
@@ -105,7 +105,7 @@ def _inspect(request: Request, epoch: int) -> Inspection:
         row.sent_tokens = round(scale * sum(message.tokens for message in row.sent))
         row.seen_tokens = round(scale * row.seen.tokens)
     newest = {message.seq for message in surface.history[-NEWEST:]}
-    rows = list[Row]()
+    rows = list[ComparedRow]()
     joining = True
     for row in every:
         if row.sent and row.sent[-1].seq in newest:
@@ -133,7 +133,7 @@ def _as_seen(request: Request) -> Snapshot:
     return structs.replace(past, situation=past.situation.on(surface.under(bare)))
 
 
-def _align(outline: Outline) -> Iterator[Row]:
+def _align(outline: Outline) -> Iterator[ComparedRow]:
     """In the surface's order. All that folds hide stands beside their text."""
     surface = outline.snapshot.surface
     ledger = outline.ledger
@@ -142,16 +142,16 @@ def _align(outline: Outline) -> Iterator[Row]:
     for piece in surface.pieces:
         message = piece.message
         if isinstance(piece.ours, Section):
-            yield Row("summarized" if piece.ours.summary else "folded", hidden, piece)
+            yield ComparedRow("summarized" if piece.ours.summary else "folded", hidden, piece)
             hidden = []
         elif message is None:
-            yield Row("note", [], piece)
+            yield ComparedRow("note", [], piece)
         elif piece.position is None:
-            yield Row("round", [replaced[message.seq]] if message.seq in replaced else [], piece)
+            yield ComparedRow("round", [replaced[message.seq]] if message.seq in replaced else [], piece)
         elif piece.rewrite:
-            yield Row("thinking" if piece.rewrite.drop_thinking else "released", [message], piece)
+            yield ComparedRow("thinking" if piece.rewrite.drop_thinking else "released", [message], piece)
         else:
-            yield Row("same", [message], piece)
+            yield ComparedRow("same", [message], piece)
 
 
 def _round_is_folded(outline: Outline, message: Message) -> bool:

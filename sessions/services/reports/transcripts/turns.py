@@ -37,7 +37,7 @@ class Turns(Struct):
     later: Message | None
 
 
-class Row(Struct):
+class TranscriptRow(Struct):
     """A message on a page, after what came between it and the one before."""
 
     message: Message
@@ -77,12 +77,12 @@ def conversation(outline: Outline) -> list[Message]:
 
 def rows(
     outline: Outline, page: Sequence[Message], before: Message | None, only_dialogue: bool, match: Match | None = None
-) -> list[Row]:
+) -> list[TranscriptRow]:
     """`before` is the last message of the page before."""
     transcript = outline.transcript
     room = CONVERSATION_CHARS if only_dialogue else reader.PAGE_CHARS
     last = transcript.positions[before.slot] if before else -1
-    found = list[Row]()
+    found = list[TranscriptRow]()
     for message, passages in zip(page, reader.read(outline, page, room, match), strict=True):
         position = transcript.positions[message.slot]
         compactions = [each for each in transcript.compactions if last < each.position <= position]
@@ -90,7 +90,7 @@ def rows(
         calls = [earlier for earlier in between for part in earlier.parts if part.kind == "call"]
         follows = _follows(message, found[-1].message if found and not compactions else None)
         shown = reader.dialogue_of(passages) if only_dialogue else passages
-        found.append(Row(message, shown, len(message.parts) - len(passages), follows, compactions, calls))
+        found.append(TranscriptRow(message, shown, len(message.parts) - len(passages), follows, compactions, calls))
         last = position
     return found
 
