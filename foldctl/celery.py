@@ -15,7 +15,7 @@ REPEATED = {
     SWEEP: (1, 1),
     "sessions.tasks.filter_search": (12, 1),  # a little longer than one run works
     "sessions.tasks.follow_logs": (5, 1),  # each folder has its own time for the next check
-    "sessions.tasks.measure_sessions": (60, 1),  # one run works for 45
+    "sessions.tasks.measure_sessions": (10, 1),  # one run works for 8
     "sessions.tasks.tidy": (3600, 60),
 }
 SHORTEST_EXPIRY = 5  # seconds; the clocks of a scheduler and a worker may differ a little

@@ -4,7 +4,7 @@ from celery import shared_task
 
 from sessions.services import demo, jobs
 from sessions.services.archive import search_filters
-from sessions.services.reports.costs import effects, measurements, simulations, tallies
+from sessions.services.reports.costs import effects, measurements, savings, simulations, tallies
 from sessions.services.retention import expiry
 from sessions.services.revisions import memory, plans
 from sessions.services.transfer import followed_folders, import_jobs
@@ -64,7 +64,7 @@ def filter_search() -> None:
 
 @shared_task
 def measure_sessions() -> None:
-    measurements.catch_up([tallies.COSTS, effects.EFFECTS])
+    measurements.catch_up([tallies.COSTS, effects.EFFECTS, savings.SAVINGS])
 
 
 @shared_task

@@ -139,6 +139,9 @@ def _show(report: Report, as_json: bool, sums: bool = True) -> None:
         notes.append(f"Logs of sessions that you deleted, left out: {report.deleted:,}. Name one to bring it back.")
     if sums and report.sessions and not as_json:
         others = f" Files that are not logs: {report.passed_over:,}." * bool(report.passed_over)
-        notes.append(f"Sessions: {len(report.sessions):,}.{others} See them with `foldctl serve`.")
+        notes.append(f"Sessions: {len(report.sessions):,}.{others}")
+        notes.append(
+            "`foldctl report` says what folding would have saved. `foldctl serve` shows it, with the sessions."
+        )
     for note in notes:
         terminal.echo(terminal.one_line(note), err=True)

@@ -1,3 +1,4 @@
+import gc
 import shutil
 import textwrap
 from collections.abc import Sequence
@@ -6,18 +7,21 @@ from typing import Annotated, Any, Literal
 
 import typer
 import tzlocal
+from django.contrib.auth.models import User
+from rich.console import Console
 
 from foldctl import home, terminal
 from foldctl.cli import AsJson, ProjectFolder, SessionOrAll, UserName, find_project, find_session, open_as
 from sessions.agents.clients import TITLES
 from sessions.engine.history.messages import clean
 from sessions.errors import Refused
-from sessions.services.reports.costs import bills, cost_tables
+from sessions.services.reports.costs import bills, cost_scopes, cost_tables, savings
 from sessions.services.reports.costs.advice import agent_title
 from sessions.services.reports.costs.bills import Part, Report, Share, amount
 from sessions.services.reports.costs.cost_scopes import Period, Scope
 from sessions.services.reports.costs.findings import Finding
 from sessions.services.reports.costs.harms import Harm
+from sessions.services.reports.costs.savings import Saving
 from sessions.views import formats
 
 app = typer.Typer()
@@ -81,6 +85,7 @@ def report(
         for chunk in cost_tables.chunks(owner, scope):
             typer.echo(terminal.printable(chunk).encode(), nl=False)
         return
+    _replay_imported(owner, scope)
     found = bills.report(owner, scope, unit)
     if as_json:
         terminal.echo_json(found)
@@ -90,6 +95,14 @@ def report(
         terminal.echo("There are no model calls yet. Try `foldctl import` or `foldctl run claude`.", err=True)
     else:
         terminal.echo("No model call matches.", err=True)
+
+
+def _replay_imported(owner: User, scope: Scope) -> None:
+    """There may be no server to work out what folding would have saved."""
+    gc.freeze()  # a replay makes many small objects, and each collection would walk all of Django
+    with Console(stderr=True).status("") as status:
+        for left in savings.measure_now(cost_scopes.sessions_in(owner, scope)):
+            status.update(f"Working out what folding would have saved: {_counted(left, 'session')} to go")
 
 
 def _local_zone() -> tzinfo:
@@ -102,6 +115,8 @@ def _local_zone() -> tzinfo:
 
 def print_report(found: Report, zone: tzinfo) -> None:
     _print_bill(found)
+    if found.would_save and found.would_save.sessions:
+        _print_saving(found.would_save, found)
     for finding in found.findings:
         _print_finding(finding, found, zone)
     if found.total.dollars and not found.findings:
@@ -139,6 +154,27 @@ def _print_bill(found: Report) -> None:
         _paragraph(f"No price is known for {_counted(total.unpriced, 'call')}, so only the tokens count.")
     if total.estimated:
         _paragraph(f"The tokens of {_counted(total.estimated, 'call')} are estimated, since no usage was reported.")
+
+
+def _print_saving(saving: Saving, found: Report) -> None:
+    share = saving.saved_tokens / (saving.recorded_tokens or 1)
+    if saving.recorded_dollars and found.unit == "dollars":
+        share = saving.saved / saving.recorded_dollars
+    recorded = _amount(found, saving.recorded_dollars, saving.recorded_tokens)
+    estimate = _amount(found, saving.dollars, saving.tokens)
+    terminal.echo()
+    verdict = f"would have saved {share:.0%}" if share >= 0 else f"would have added {-share:.1%}"
+    terminal.line(f"foldctl {verdict} on {_counted(saving.sessions, 'imported session')}", bold=True)
+    _paragraph(f"Recorded: {recorded}. With foldctl's default policy: about {estimate}.", INDENT)
+    if saving.folds:
+        folds = f"{_counted(saving.folds, 'fold')} would have taken {saving.folded_tokens:,} tokens out of the prompt"
+        _paragraph(f"{folds}: old tool calls, their output and thinking.", INDENT)
+    else:
+        _paragraph("None was long enough for a fold to pay.", INDENT)
+    if saving.folds and saving.dialogue_kept is not None:
+        _paragraph(f"{saving.dialogue_kept:.0%} of what you and the agent said would have stayed.", INDENT)
+    if saving.hour_cache_dollars >= 0.01:
+        _paragraph(f"The one-hour cache that foldctl asks for saves {_money(saving.hour_cache_dollars)}.", INDENT)
 
 
 def _print_finding(finding: Finding, found: Report, zone: tzinfo) -> None:

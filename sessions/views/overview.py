@@ -16,7 +16,8 @@ from sessions.services import jobs
 from sessions.services.accounts import callers, permissions
 from sessions.services.reports.activity import listings, overviews, remedies, request_health
 from sessions.services.reports.activity.overviews import Totals
-from sessions.services.reports.costs import quotas
+from sessions.services.reports.costs import quotas, savings
+from sessions.services.reports.costs.cost_scopes import Scope
 from sessions.services.reports.proposals import layouts
 from sessions.services.transfer import import_jobs
 from sessions.views import charts, effects, formats
@@ -43,11 +44,13 @@ def overview(request: SignedIn) -> HttpResponse:
     subscribed = any(session.subscription and session.owner_id == user.pk for session in live)
     unit = query["unit"] or ("tokens" if subscribed else "dollars")
     in_money = unit != "tokens" and totals.baseline_cost > 0
+    saving = savings.within(permissions.sessions_for(user, "own"), Scope())
     context = {
         "running": running,
         "live": live,
         "recent": listings.described(live or list(overviews.latest(user, live=False)[:SHOWN])),
-        "imported": overviews.imported(user),
+        "saving": saving,
+        "saving_in_money": saving and saving.recorded_dollars and unit != "tokens",
         "periods": PERIODS,
         "days": days,
         "subscribed": subscribed,

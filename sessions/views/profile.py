@@ -12,7 +12,7 @@ from sessions.services.archive.branches import Route
 from sessions.services.proxy import obstacles
 from sessions.services.reports.activity import profiles, remedies
 from sessions.services.reports.activity.profiles import Course
-from sessions.services.reports.costs import quotas
+from sessions.services.reports.costs import quotas, savings
 from sessions.services.reports.proposals import layouts
 from sessions.services.reports.transcripts import reader
 from sessions.services.revisions import plans
@@ -98,6 +98,9 @@ def _chart(here: SessionPage, course: Course, thresholds: Thresholds) -> dict[st
     series = [charts.Series(_("Prompt sent"), course.prompts, filled=True)]
     if here.session.live:
         series.append(charts.Series(_("Unfolded history"), course.unfolded, "muted", dashed=True))
+    elif folded := savings.prompts(here.session):
+        sizes = [folded.get(point.pk, point.prompt) for point in points]
+        series.append(charts.Series(_("With foldctl, estimated"), sizes, "fold", dashed=True))
     rules = [charts.Rule(_("Trigger"), thresholds.trigger)]
     if thresholds.limit:
         rules.append(charts.Rule(_("Limit"), thresholds.limit, "bad"))

@@ -14,10 +14,11 @@ from django.utils.translation import gettext_lazy as _
 from sessions.engine.insights.causes import SUMMARIES
 from sessions.engine.insights.sheets import Totals
 from sessions.engine.insights.statements import Statement, abridged, summed
-from sessions.services.reports.costs import cost_scopes, findings, harms
+from sessions.services.reports.costs import cost_scopes, findings, harms, savings
 from sessions.services.reports.costs.cost_scopes import Period, Scope
 from sessions.services.reports.costs.findings import Finding
 from sessions.services.reports.costs.harms import Harm
+from sessions.services.reports.costs.savings import Saving
 
 Unit = Literal["dollars", "tokens"]
 
@@ -99,6 +100,7 @@ class Report:
     demo: bool  # the figures are the demo's, and invented
     subscription_dollars: float  # of the total, what a subscription paid in quota
     unit: Unit  # in which to read it, and by which its lists are ranked
+    would_save: Saving | None  # on the sessions that were only imported
     hurting: Harm | None
     findings: list[Finding]
     by_cause: list[Part]
@@ -134,6 +136,7 @@ def report(user: User, scope: Scope, unit: Unit | None = None) -> Report:
         demo=any(spender.format == "demo" for spender, _each in statements),
         subscription_dollars=sum(map(_in_quota, subscribed)),
         unit=unit,
+        would_save=savings.within(cost_scopes.sessions_in(user, scope), scope) if statements else None,
         hurting=harms.within(live, period) if live else None,
         findings=findings.find(user, statements, scope),
         by_cause=_by_cause((each for _spender, each in statements), unit),

@@ -289,4 +289,4 @@ def _steps(session_id: int, caller: Caller, branches: dict[int, BranchState]) ->
     return steps
 
 
-EFFECTS = Measure("effects", 3, take, Effects, EffectDetail, live_only=True)
+EFFECTS = Measure("effects", 3, take, Effects, EffectDetail, live=True)

@@ -1,6 +1,6 @@
 """Figures that take a whole session to work out, stored so that a page over many sessions need not.
 
-Only an import and the worker store them. A reader that finds none for a session as it now is works them out in memory.
+Only the worker and commands store them. A page that finds none for a session as it now is works them out in memory.
 """
 
 import logging
@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 Summary = TypeVar("Summary")
 Detail = TypeVar("Detail")
 QUIET = timedelta(minutes=2)  # a session at work would be outdated at once, and its requests would wait for us
-SHIFT_SECONDS = 45  # the worker stops before its next turn comes
+SHIFT_SECONDS = 8  # the worker stops before its next turn comes
 
 
 @dataclass(frozen=True)
@@ -36,14 +36,14 @@ class Measure(Generic[Summary, Detail]):
     take: Callable[[int], tuple[Summary, Detail]]  # from a session's id; it only reads
     summary: type[Summary]
     detail: type[Detail]
-    live_only: bool = False
+    live: bool | None = None  # if it is only for live sessions, or only for the others
 
     def current(self) -> QuerySet[Measurement]:
         rows = Measurement.objects.filter(kind=self.kind, edition=self.edition)
         return rows.filter(version=F("session__version"), epoch=F("session__epoch"))
 
     def outdated(self, sessions: QuerySet[Session]) -> QuerySet[Session]:
-        wanted = sessions.filter(live=True) if self.live_only else sessions
+        wanted = sessions if self.live is None else sessions.filter(live=self.live)
         return wanted.exclude(pk__in=self.current().filter(session__in=sessions).values("session_id"))
 
 
