@@ -140,8 +140,6 @@ def _show(report: Report, as_json: bool, sums: bool = True) -> None:
     if sums and report.sessions and not as_json:
         others = f" Files that are not logs: {report.passed_over:,}." * bool(report.passed_over)
         notes.append(f"Sessions: {len(report.sessions):,}.{others}")
-        notes.append(
-            "`foldctl report` says what folding would have saved. `foldctl serve` shows it, with the sessions."
-        )
+        notes.append("`foldctl report` says what folding would have saved. `foldctl serve` shows it all.")
     for note in notes:
         terminal.echo(terminal.one_line(note), err=True)

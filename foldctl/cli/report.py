@@ -174,7 +174,9 @@ def _print_saving(saving: Saving, found: Report) -> None:
     if saving.folds and saving.dialogue_kept is not None:
         _paragraph(f"{saving.dialogue_kept:.0%} of what you and the agent said would have stayed.", INDENT)
     if saving.hour_cache_dollars >= 0.01:
-        _paragraph(f"The one-hour cache that foldctl asks for saves {_money(saving.hour_cache_dollars)}.", INDENT)
+        _paragraph(
+            f"The one-hour cache that foldctl asks for saves {formats.money(saving.hour_cache_dollars)}.", INDENT
+        )
 
 
 def _print_finding(finding: Finding, found: Report, zone: tzinfo) -> None:
