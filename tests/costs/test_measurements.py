@@ -10,7 +10,7 @@ from django.utils import timezone
 from pytest import approx
 
 from sessions.models import Measurement, Message
-from sessions.services.reports.costs import measurements, tallies
+from sessions.services.reports.costs import measurements, savings, tallies
 from sessions.services.reports.costs.measurements import Measure
 from sessions.services.retention import deletion, purges
 from sessions.services.transfer import verification
@@ -39,6 +39,7 @@ def stored(user):
 
 
 def test_a_report_after_an_import_reads_no_request_or_message(user, log):
+    list(savings.measure_now(user.agent_sessions.all()))
     measurements._taken.cache_clear()
     with CaptureQueriesContext(connection) as queries:
         assert report(user).findings

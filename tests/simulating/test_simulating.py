@@ -1,14 +1,19 @@
 import json
 
 import pytest
+from django.db.models import F
+from django.urls import reverse
+from django.utils import timezone
 from typer.testing import CliRunner
 
 from foldctl.cli.simulate import app
 from sessions.errors import Refused
 from sessions.models import Event, Revision, Session
 from sessions.services.policy import policies
-from sessions.services.reports.costs import simulations
+from sessions.services.reports.costs import savings, simulations
+from sessions.services.reports.costs.cost_scopes import Scope
 from sessions.services.transfer import imports
+from tests.costs.scripts import Billed, words
 from tests.logs.samples import Claude, text, write
 from tests.standin import Agent
 from tests.work import session_of, settle, step, turn
@@ -29,6 +34,10 @@ def stored(user, tmp_path, log, head=1_000, scale=1.0):
         if record["type"] == "assistant":
             record["message"]["usage"] |= {"cache_read_input_tokens": round(prompt) - 100}
             prompt += scale * 980
+    return load(user, tmp_path, log)
+
+
+def load(user, tmp_path, log):
     write(tmp_path / "log.jsonl", log.records)
     report = imports.Report()
     imports.import_files(user.pk, imports.find([tmp_path], report), report, lambda done, total: None)
@@ -120,3 +129,64 @@ def test_the_command_compares_a_preset_with_a_file_and_names_what_it_cannot_read
     assert f"${mine['bill']:.2f}" in CliRunner().invoke(app, options).stdout
     with pytest.raises(Refused, match="'blanced' is not a preset"):
         CliRunner().invoke(app, ["--policy", "blanced"], catch_exceptions=False)
+
+
+def billed_log(steps, pause_at=None):
+    log = Billed()
+    log.say()
+    for n in range(steps):
+        log.call("Bash", words(3_000), command=f"step {n}")
+        if n == pause_at:
+            log.clock += 900
+            log.cached = 0
+    return log
+
+
+@pytest.mark.parametrize("settings", [OFF, BALANCED])
+def test_the_baseline_is_the_recorded_bill_with_the_steps_that_a_rewind_abandoned(user, tmp_path, settings):
+    log = billed_log(3)
+    point = log.last
+    log.call("Bash", words(3_000), command="abandoned")
+    log.say(parentUuid=point)
+    log.answer()
+    session = load(user, tmp_path, log)
+    outcome = simulations.simulate_session(session, {"it": settings})["it"]
+    assert (len(outcome.steps), len(outcome.unplayed)) == (4, 1)
+    assert outcome.baseline_bill == pytest.approx(session.cost)
+    assert outcome.bill == pytest.approx(session.cost) if settings is OFF else outcome.bill > session.cost
+
+
+def test_with_no_revision_only_the_one_hour_cache_saves(user, tmp_path):
+    log = billed_log(3, pause_at=1)
+    for _ in range(3):
+        log.clock += 900
+        log.cached = 0
+        log.call("Bash", words(100), command="again")
+    outcome = simulations.simulate_session(load(user, tmp_path, log), {"it": BALANCED})["it"]
+    assert not outcome.revisions
+    assert 0 < outcome.baseline_bill - outcome.bill < outcome.hour_saving
+
+
+def test_the_saving_leads_on_overview_costs_the_chart_and_in_the_report(server, user, tmp_path, client):
+    session = load(user, tmp_path, billed_log(60))
+    outcome = simulations.simulate_session(session, {"it": BALANCED})["it"]
+    assert outcome.revisions and outcome.bill < 0.9 * session.cost
+    client.force_login(user)
+    for page in ("overview", "costs"):
+        card = client.get(reverse(page), headers={"host": "localhost"}).text.partition('id="imported"')[2]
+        assert f"${session.cost:.2f}" in card and f"${outcome.bill:.2f}" in card
+    assert savings.prompts(session) == {step.request: step.prompt for step in outcome.steps}
+    profile = client.get(reverse("session", args=[session.pk]), headers={"host": "localhost"})
+    assert "With foldctl, estimated" in profile.text
+    lines = server.command("report", "--user", user.username).stdout.splitlines()
+    assert lines[2] == f"foldctl would have saved {1 - outcome.bill / session.cost:.0%} on 1 imported session"
+
+
+def test_a_page_leaves_a_long_session_to_the_worker(user, tmp_path, monkeypatch):
+    monkeypatch.setattr(savings, "CALLS_AT_ONCE", 2)
+    sessions = Session.objects.filter(pk=load(user, tmp_path, billed_log(3)).pk)
+    sessions.update(active_at=timezone.now(), version=F("version") + 1)  # at work, so the worker leaves it for now
+    assert savings.within(sessions, Scope()).unmeasured == 1
+    assert list(savings.measure_now(sessions)) == [1]
+    assert savings.within(sessions, Scope()).recorded_dollars == pytest.approx(sessions.get().cost)
+    assert savings.within(sessions, Scope(model="another")) is None

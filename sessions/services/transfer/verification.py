@@ -20,7 +20,7 @@ from sessions.services.archive import contents, search_filters
 from sessions.services.archive.branches import Route
 from sessions.services.archive.codecs import decompress, unpack
 from sessions.services.archive.state import short_hash
-from sessions.services.reports.costs import effects, measurements, tallies
+from sessions.services.reports.costs import effects, measurements, savings, tallies
 from sessions.services.revisions import records
 from sessions.services.revisions.lifecycle import change_of
 
@@ -53,8 +53,8 @@ def verify(session: models.Session) -> Verdict:
             problems += [f"Branch {branch.number}: {problem}." for problem in dict.fromkeys(found)]
         problems += _revisions(session, revisions, entries)
         problems += search_filters.problems(session.pk)
-        problems += measurements.damage(tallies.COSTS, session)
-        problems += measurements.damage(effects.EFFECTS, session)
+        for measure in (tallies.COSTS, effects.EFFECTS, savings.SAVINGS):
+            problems += measurements.damage(measure, session)
     return Verdict(len(archive), len(branches), len(requests), problems)
 
 

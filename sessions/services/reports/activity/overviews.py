@@ -9,7 +9,7 @@ from django.db.models import Count, Exists, Func, IntegerField, Max, OuterRef, Q
 from django.utils import timezone
 from msgspec import Struct
 
-from sessions.models import Event, Job, Request, Revision, Session
+from sessions.models import Event, Job, Measurement, Request, Revision, Session
 from sessions.services import jobs
 from sessions.services.accounts import permissions
 from sessions.services.archive import events
@@ -26,16 +26,13 @@ def stamp(user: User, session_id: int | None = None) -> str:
     work = permissions.jobs_for(user)
     work = work if session_id is None else work.filter(session=session_id)
     busy = work.filter(state__in=Job.UNFINISHED).aggregate(Count("pk"), Sum("done"), Sum("attempts"))
-    return ".".join(str(value or 0) for value in (*seen.values(), *busy.values(), work.aggregate(n=Max("pk"))["n"]))
+    measured = Measurement.objects.filter(session__in=sessions, kind="savings").count()
+    parts = *seen.values(), *busy.values(), work.aggregate(n=Max("pk"))["n"], measured
+    return ".".join(str(value or 0) for value in parts)
 
 
 def latest(user: User, live: bool) -> QuerySet[Session]:
     return permissions.sessions_for(user).filter(live=live).order_by("-active_at")
-
-
-def imported(user: User) -> dict[str, Any]:
-    found = permissions.sessions_for(user, "own").filter(live=False)
-    return found.aggregate(count=Count("pk"), sent=Sum("sent"), cost=Sum("cost"))
 
 
 def failures(user: User, most: int) -> list[tuple[Event, int]]:
