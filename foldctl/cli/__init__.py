@@ -141,10 +141,12 @@ def find_session(user: "User", name: str | None, level: "Level" = "own") -> "Ses
 
 def find_project(user: "User", folder: str, level: "Level" = "view") -> str:
     from sessions.services.accounts import permissions
+    from sessions.services.archive import projects
     from sessions.services.reports.activity import listings
 
     folders = _project_folders(folder)
-    if project := listings.nearest_project(permissions.sessions_for(user, level), [folder, *folders]):
+    in_main = [projects.of(each, user.pk) for each in (folder, *folders)]
+    if project := listings.nearest_project(permissions.sessions_for(user, level), [*in_main, folder, *folders]):
         return project
     raise NotFound("No session was started in {folder}. `foldctl sessions` lists them all.", folder=folders[0])
 

@@ -135,6 +135,11 @@ def _show(report: Report, as_json: bool, sums: bool = True) -> None:
     if (more := len(report.damaged) - DAMAGE_SHOWN) > 0:
         notes.append(f"{more:,} more damaged lines are kept with their sessions, and `foldctl export` lists them.")
     notes += [f"Not imported: {problem}" for problem in report.failed]
+    if sums and (unknown := report.unknown_records):
+        listed = ", ".join(f"{count:,} {kind!r}" for kind, count in unknown.most_common(DAMAGE_SHOWN))
+        notes.append(f"Records of types that foldctl does not know, passed over: {listed}.")
+    if sums and not as_json and report.unbilled_calls:
+        notes.append(f"Calls left out because the logs lack their usage: at least {report.unbilled_calls:,}.")
     if sums and report.deleted:
         notes.append(f"Logs of sessions that you deleted, left out: {report.deleted:,}. Name one to bring it back.")
     if sums and report.sessions and not as_json:

@@ -1,23 +1,28 @@
 """Reading a log file: telling its format from its content, and finishing the sessions that its reader gives."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Protocol
+
+from more_itertools import map_reduce
 
 from sessions.agents import history_fold, message_lists, speakers
 from sessions.agents.base import archives
 from sessions.agents.base.archives import Archive, Member
 from sessions.agents.base.compression import Unreadable, unpacked
-from sessions.agents.base.log import Log, LogBranch, LogEntry, made_id
-from sessions.agents.base.source import NOT_AS_EXPECTED, Record, Source, explain
+from sessions.agents.base.log import MADE, Log, LogBranch, LogEntry, made_id
+from sessions.agents.base.source import NOT_AS_EXPECTED, Finder, Record, Source, explain
 from sessions.agents.claude import log as claude
 from sessions.agents.codex import log as codex
 from sessions.agents.dsh import log as dsh
 from sessions.agents.opencode import log as opencode
 from sessions.agents.pi import log as pi
+from sessions.engine.conditions.meter import HOUR
 from sessions.pacing import paced
 from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import Json, Malformed, dumps, join_object
@@ -26,6 +31,7 @@ from sessions.protocols.wire import Envelope
 LOOK_AHEAD = 2_000  # records; Claude Code may start with hundreds of lines of bookkeeping
 KNOWN = "Claude Code, Codex, pi, opencode, DSH, SWE-agent or history-fold, a list of messages, or foldctl's export"
 MAX_MESSAGES = 200_000
+NamedPath = tuple[Path, str]  # with the name that it was uploaded as, if it was
 
 
 class LogReader(Protocol):
@@ -54,8 +60,8 @@ class NotALog(Unreadable):
 
 
 @contextmanager
-def opened(path: Path, uploaded_as: str = "") -> Iterator[Source | Archive]:
-    """An upload may not refer to other files of this machine."""
+def opened(path: Path, uploaded_as: str = "", together: Sequence[NamedPath] = ()) -> Iterator[Source | Archive]:
+    """`together` are the files of the same import. An upload may refer to no other file of this machine."""
     with _explained(), path.open("rb") as file:
         facts = os.fstat(file.fileno())
         with unpacked(file, facts.st_size) as (stream, broken):
@@ -63,7 +69,28 @@ def opened(path: Path, uploaded_as: str = "") -> Iterator[Source | Archive]:
                 yield Archive(stream, facts.st_size, broken)
             else:
                 folder = None if uploaded_as else path.resolve().parent
-                yield _source(stream, broken, uploaded_as or path.name, facts.st_mtime, folder)
+                others = partial(_other_files, folder, together)
+                yield _source(stream, broken, uploaded_as or path.name, facts.st_mtime, folder, others)
+
+
+def _other_files(folder: Path | None, together: Sequence[NamedPath], pattern: str) -> Iterator[Source]:
+    """Those that match in the log's own folder, or else in the import, or else in its agent's other folders."""
+    found = [(path, "") for path in sorted(folder.glob(pattern))] if folder else []
+    found = found or [(path, name) for path, name in together if fnmatchcase(name or path.name, pattern)]
+    if folder and not found:
+        found = [(path, "") for path in codex.rollouts(folder, pattern)]
+    for path, name in found:
+        if path.is_file():
+            with suppress(Unreadable), opened(path, name) as content:  # its own import says what is wrong with it
+                if isinstance(content, Source):
+                    yield content
+
+
+def _other_members(archive: Archive, pattern: str) -> Iterator[Source]:
+    for member in archive.members:
+        if fnmatchcase(member.path.name, pattern):
+            with suppress(Unreadable), opened_member(archive, member) as source:
+                yield source
 
 
 @contextmanager
@@ -71,11 +98,11 @@ def opened_member(archive: Archive, member: Member) -> Iterator[Source]:
     with _explained(), archives.opened(member) as file, unpacked(file, member.size, archive.spend) as (stream, broken):
         if archives.is_archive(stream):
             raise Unreadable("It is an archive inside an archive. Import it by itself.")
-        yield _source(stream, broken, member.path.name, member.modified, None)
+        yield _source(stream, broken, member.path.name, member.modified, None, partial(_other_members, archive))
 
 
-def _source(stream: IO[bytes], broken: str, name: str, modified: float, folder: Path | None) -> Source:
-    source = Source(stream, name, modified, folder)
+def _source(stream: IO[bytes], broken: str, name: str, modified: float, folder: Path | None, others: Finder) -> Source:
+    source = Source(stream, name, modified, folder, others)
     if broken:
         source.report(0, broken, b"")
     return source
@@ -141,6 +168,7 @@ def finished(log: Log, source: Source) -> list[Log]:
     entries = list(dict.fromkeys(entry for branch in log.branches for entry in branch.entries))
     if len(entries) > MAX_MESSAGES:
         raise Unreadable("It has a session of more than {limit:,} messages, the limit.", limit=MAX_MESSAGES)
+    _separate_namesakes(log, entries)
     at = next((entry.at for entry in entries if entry.at), source.modified)
     for entry in entries:
         at = entry.at = entry.at or at
@@ -158,6 +186,19 @@ def finished(log: Log, source: Source) -> list[Log]:
     log.damage = sorted(source.damage, key=lambda damage: damage.line)
     source.damage = []
     return [log]
+
+
+def _separate_namesakes(log: Log, entries: list[LogEntry]) -> None:
+    """Some relays give every reply the same id. Such calls are known by their times and sizes instead."""
+    times = {entry.call: entry.at for entry in reversed(entries) if entry.call}
+    for name, calls in map_reduce(times, lambda call: call.id).items():
+        if len(calls) == 1 or not name or name.startswith(MADE):
+            continue
+        names = [made_id(name, times[call], call.usage.prompt) for call in calls]
+        if len(set(names)) > 1:
+            log.false_calls.append(name)
+            for call, own in zip(calls, names, strict=True):
+                call.id = own
 
 
 def _encode(entry: LogEntry, protocol: str, source: Source) -> None:
@@ -193,7 +234,7 @@ def _lay_out(branch: LogBranch, log: Log) -> None:
             if (like := (id(call.fields), call.model)) not in envelopes:
                 envelopes[like] = _envelope(log.protocol, call.fields or log.fields, call.model, preamble)
             call.head = envelopes[like].head
-            call.ttl = call.ttl or envelopes[like].cache_ttl
+            call.ttl = HOUR if call.usage.long_write else envelopes[like].cache_ttl
             call.length = len(messages)
             call.replied = bool(entry.parsed)
             call.answered_at = entry.at

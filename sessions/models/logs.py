@@ -29,6 +29,8 @@ class LogReading(models.Model):
     session = models.ForeignKey(Session, models.CASCADE, related_name="+")
     format = models.CharField(max_length=32)
     inherited_calls = models.IntegerField()
+    unknown_records = models.JSONField(default=dict)  # how many of each type
+    unbilled_calls = models.IntegerField(default=0)
     version = models.BigIntegerField()  # the session's, when the two below were counted
     tool_calls = models.IntegerField()
     tokens = models.BigIntegerField()

@@ -91,7 +91,7 @@ class ResponsesRelay(RoundRelay):
         self.shown += [item for item in items if not self._is_hidden(item)]
         return Reply(
             messages=list(map(dumps, items)),
-            usage=usages.openai(self.response),
+            usage=usages.openai(self.response | {"output": items}),
             id=self.response.get("id") or "",
             cut_short=self.response.get("status") == "incomplete",
         )

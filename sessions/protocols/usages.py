@@ -1,6 +1,6 @@
 """The providers' reports of usage, in a reply or in a log."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from msgspec import structs
 
@@ -29,9 +29,30 @@ def tier(name: object) -> str:
     return str(name) if name in TIERS else ""
 
 
+def with_searches(usage: Usage, searches: int) -> Usage:
+    if not searches:
+        return usage
+    return structs.replace(usage, passes=(*usage.billed, Usage(aside=True, searches=searches)))
+
+
+def searches_among(items: Iterable[Json]) -> int:
+    """The web searches in a Responses reply. Opening a page, or looking within one, has no fee."""
+    calls = (item for item in items if item.get("type") == "web_search_call" and item.get("status") != "failed")
+    return sum((call.get("action") or {}).get("type") == "search" for call in calls)
+
+
+def _reported_searches(reported: Json, count: Count) -> int:
+    tools = reported.get("server_tool_use")
+    return count(tools, "web_search_requests") if isinstance(tools, dict) else 0
+
+
 def anthropic(reported: Json | None, count: Count = _counted) -> Usage:
-    """The top-level counts are sums over the model's own passes, and leave out an advisor's and a compaction's."""
     reported = reported or {}
+    return with_searches(_passes(reported, count), _reported_searches(reported, count))
+
+
+def _passes(reported: Json, count: Count) -> Usage:
+    """The top-level counts are sums over the model's own passes, and leave out an advisor's and a compaction's."""
 
     def read(figures: Json) -> Usage:
         return structs.replace(
@@ -70,10 +91,11 @@ def openai(response: Json, count: Count = _counted) -> Usage:
     reported = response.get("usage") or {}
     prompt, output = ("prompt", "completion") if "prompt_tokens" in reported else ("input", "output")
     details = reported.get(f"{prompt}_tokens_details") or {}
-    return Usage(
+    usage = Usage(
         count(reported, f"{prompt}_tokens"),
         count(details, "cached_tokens") or count(reported, "prompt_cache_hit_tokens"),
         count(details, "cache_write_tokens") or count(reported, "cache_creation_input_tokens"),
         count(reported, f"{output}_tokens"),
         tier=tier(response.get("service_tier")),
     )
+    return with_searches(usage, _reported_searches(reported, count) or searches_among(response.get("output") or ()))

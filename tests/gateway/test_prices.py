@@ -97,6 +97,30 @@ def test_a_reply_that_only_compacts_costs_the_compaction(make_agent, provider, u
     assert (session.cost, session.baseline_cost) == pytest.approx((0.315, 0.315))
 
 
+def test_web_searches_cost_a_cent_each_with_or_without_foldctl(make_agent, provider, user, policy):
+    policy(tools="never")
+    provider.script(answer(counts(10_000, 1_000, server_tool_use={"web_search_requests": 8})))
+    make_agent(model="claude-sonnet-4-5", stream=False).say("Search.")
+    session = session_of(user)
+    assert (session.cost, session.baseline_cost) == pytest.approx((0.125, 0.125))
+
+
+def test_openais_searches_are_counted_in_a_stream_whose_last_event_lists_nothing():
+    search = {"type": "web_search_call", "status": "completed", "action": {"type": "search"}}
+    relay = WIRES["responses"].relay(Expected(), ())
+    for data in (
+        {"type": "response.output_item.done", "output_index": 0, "item": search},
+        {"type": "response.completed", "response": {"output": [], "usage": counts(10_000, 1_000)}},
+    ):
+        relay.feed(*sse.Reader().feed(sse.encode(data)))
+    assert dollars(Model("gpt-5.5"), relay.end_round().usage) == pytest.approx(0.09)
+
+
+@pytest.mark.parametrize("name", ["deepseek-v4-flash-free", "gpt-5.5-free", "deepseek/deepseek-v4-flash:free"])
+def test_a_free_model_is_not_priced_as_the_one_that_it_is_named_for(name):
+    assert not dollars(Model(name, "opencode"), usages.anthropic(counts(10_000, 1_000)))
+
+
 def test_fast_mode_prices_the_call_its_baseline_and_the_next_fold(make_agent, provider, user, policy):
     policy(tools="never")
     provider.script(answer(counts(10_000, 1_000, speed="fast")))

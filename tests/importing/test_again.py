@@ -21,7 +21,7 @@ def opened(monkeypatch):
     """The names of the files that imports in this process have opened."""
     names = []
     original = imports.opened
-    monkeypatch.setattr(imports, "opened", lambda path, name: names.append(path.name) or original(path, name))
+    monkeypatch.setattr(imports, "opened", lambda path, *more: names.append(path.name) or original(path, *more))
     return names
 
 
@@ -134,3 +134,14 @@ def test_only_an_admins_folders_are_followed(user, admin, folder):
     assert (stored(user), LogFile.objects.filter(owner=user).count()) == ([], 0)
     with pytest.raises(Refused, match="is not being followed"):
         followed_folders.unfollow(admin, [folder])
+
+
+def test_what_was_left_out_is_reported_each_time_for_all_of_a_sessions_files(load, tmp_path):
+    for name, fields in (("main", {}), ("main/subagents/helper", {"isSidechain": True, "agentId": "helper"})):
+        claude = Claude(**fields)
+        claude.user("Go")
+        claude.compact("So far")
+        write(tmp_path / "logs" / f"{name}.jsonl", [*claude.records, {"type": "weather"}])
+    for _ in range(2):
+        [imported] = load(tmp_path / "logs").sessions.values()
+        assert (imported.unknown_records, imported.unbilled_calls) == ({"weather": 2}, 2)

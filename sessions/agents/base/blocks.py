@@ -48,6 +48,11 @@ def thinking(words: str, signature: str | None) -> Json:
     return {"type": "thinking", "thinking": "" + words, "signature": signature or ""}
 
 
+def tool(declared: Json) -> Json:
+    name = declared["name"]
+    return {"name": name, "description": declared.get("description", ""), "input_schema": declared.get("parameters")}
+
+
 def tool_use(call: str, name: str, arguments: object) -> Json:
     """Arguments that a model wrote as broken JSON are kept as they are."""
     if isinstance(arguments, str):

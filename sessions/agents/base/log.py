@@ -1,5 +1,6 @@
 """What every log format is read into: one conversation, its branches, and the model calls made on them."""
 
+from collections import Counter
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -22,13 +23,14 @@ class LogCall(Struct, kw_only=True, eq=False, gc=False):
     provider: str = ""  # the agent's name for where the model ran
     usage: Usage = Usage()
     fields: Json | None = None  # those of the request that hold the system prompt and tools, if the log has them
-    ttl: float = 0.0  # seconds; by default what the protocol says of the model
     failed: bool = False
+    aside: bool = False  # for a summary or the like, so its size says nothing of the conversation's
     copied: bool = False  # a fork or a sub-agent may have taken it over from another log, which has the original
     copy_ids: tuple[str, ...] = ()  # what a copy has in common with it, if not `id`: starts of that, longest first
-    former_ids: tuple[str, ...] = ()  # under which 0.1.0 stored it
+    former_ids: tuple[str, ...] = ()  # under which an earlier import may have stored it
     # Set once the log is read:
     head: bytes = b""
+    ttl: float = 0.0  # seconds for which its prompt was cached
     length: int = 0  # messages of its branch that it was sent
     at: float = 0.0  # when it was sent
     answered_at: float = 0.0
@@ -90,11 +92,13 @@ class Log(Struct, kw_only=True):
     project: str = ""
     title: str = ""
     other_titles: list[str] = field(default_factory=list)  # earlier ones, placeholders, and other conversations'
-    false_calls: list[str] = field(default_factory=list)  # ids of what 0.1.0 took for calls
+    false_calls: list[str] = field(default_factory=list)  # ids that an earlier import may have stored, and no call has
     fields: Json | None = None  # for the calls that have none of their own
     branches: list[LogBranch] = field(default_factory=list)  # a parent comes before its children
     prunings: list[Pruning] = field(default_factory=list)
     damage: list[Damage] = field(default_factory=list)
+    unknown: Counter[str] = field(default_factory=Counter)  # the records of each type that its reader does not know
+    unbilled: int = 0  # model calls that it tells of without their usage
     repeated: int = 0  # entries that branches took over from their parents
 
     def start(self, thread: str = "", parent_thread: str = "") -> LogPlace:

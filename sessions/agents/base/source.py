@@ -22,6 +22,7 @@ MAX_DAMAGED = 10_000
 RETRIES = 8
 TOO_DEEP = f"The JSON is nested more than {MAX_DEPTH} levels deep."
 UNFINISHED = "The last line is unfinished."
+NO_BASE = "The conversation began in another file, which was not found. Import the two together."
 NOT_AS_EXPECTED = (AttributeError, LookupError, TypeError, ValueError, OverflowError, msgspec.ValidationError)
 SPACE = re.compile(r"[\s\ufeff]*")
 _decoder = json.JSONDecoder()  # unlike msgspec, it takes half a surrogate pair and stops where a value ends
@@ -30,8 +31,8 @@ Record = tuple[int, Json]  # with its line
 
 
 class Source:
-    def __init__(self, stream: IO[bytes], name: str, modified: float, folder: Path | None) -> None:
-        """`folder` is where files that the log refers to may be looked for."""
+    def __init__(self, stream: IO[bytes], name: str, modified: float, folder: Path | None, others: "Finder") -> None:
+        """`folder` is where attachments may be looked for."""
         start = stream.read(len(EXPORT_START))
         encoding = json.detect_encoding(start)
         self.limited = start != EXPORT_START
@@ -40,6 +41,7 @@ class Source:
         self.name = name
         self.modified = modified
         self.folder = folder
+        self.others = others
         self.damage: list[Damage] = []
         self.line = 0
 
@@ -137,6 +139,9 @@ class Source:
             raise Unreadable("Invalid JSON at {where}: {detail}.", where=where, detail=error.msg) from None
         except ValueError as error:  # a number of thousands of digits
             raise Unreadable("Invalid JSON: {detail}.", detail=error) from None
+
+
+Finder = Callable[[str], Iterator[Source]]  # opens in turn the logs near one whose file names match a pattern
 
 
 def explain(error: Exception) -> str:

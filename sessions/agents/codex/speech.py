@@ -24,6 +24,7 @@ from sessions.agents.base.channels import (
     strings,
     tagged,
 )
+from sessions.engine.history.messages import Block
 from sessions.engine.history.speech import TaskEvent, Utterance
 from sessions.protocols.jsonbytes import Json
 
@@ -43,6 +44,8 @@ SESSIONS = re.compile(r"<command_sessions>(?P<listed>[^<]*)</command_sessions>")
 CELL_RUNS = Status(r"Script running with cell ID (?P<id>\S+)\n", running=True, kind=CELL)
 CELL_ENDED = Status(r"Script (?:completed|failed|terminated)\n", running=False, kind=CELL, named_by=["cell_id"])
 TARGET = ("target", "id")
+ELEMENT = re.compile(r"<(\w+_\w+)>.*</\1>\s*", re.DOTALL)
+CONTEXT = ("<environment_context>", "# AGENTS.md instructions")
 AGENT_STOPPED = Status(r'\{"(?:previous_)?status":', running=False, named_by=TARGET)
 AGENT_NOTIFIED = Status(r'<subagent_notification>\n\{"agent_(?:path|id)":"(?P<id>[^"]+)"', running=False)
 LATE_ANSWER = "<send_user_message_question_reply>"
@@ -132,6 +135,15 @@ def _by_name(read: TaskReader) -> TaskReader:
     return named
 
 
+def _neighbours(blocks: list[Block]) -> None:
+    """Codex gathers its context in a message of its own, so an element that we do not know is Codex's there too."""
+    others = [block for block in blocks if not block.text.startswith(CONTEXT)]
+    if len(others) < len(blocks) and all(block.kind == "text" and ELEMENT.fullmatch(block.text) for block in others):
+        for block in others:
+            if not any(re.match(wrapper.opening, block.text) for wrapper in CHANNELS.wrappers):
+                block.attribution = Utterance("notice", block.text)
+
+
 CHANNELS = Channels(
     messages=[
         Wording(
@@ -166,10 +178,12 @@ CHANNELS = Channels(
         tagged("environment_context", "notice", "instructions"),
         tagged("skills_instructions", "notice", "instructions"),
         tagged("permissions instructions", "notice", "mode", "permissions"),
+        tagged("recommended_plugins", "notice"),
         tagged("turn_aborted", "notice", "interruption"),
         tagged("user_action", "report"),  # the findings of `/review`
     ],
     items=[_agent_message],
+    neighbours=_neighbours,
     refusals=[Refusal(Wording(r"(?:exec command |patch )?rejected by user\Z", "notice", "refusal"))],
     calls={
         "request_user_input": questions,

@@ -13,6 +13,14 @@ from sessions.protocols.jsonbytes import Json, dumps
 ATTACHMENT_ID = re.compile(r"sha256:([0-9a-f]{64})")
 USAGE = ("inputTokens", "cacheReadTokens", "cacheWriteTokens", "outputTokens")
 MESSAGES = ("user/message", "assistant/message", "tool/result", "system/message", "developer/message")
+WITHOUT_USAGE = ("session/title-llm-request", "web/deepseek-search-llm-request")  # each is a model call
+# The harness's other events, which hold neither usage nor anything that the model was sent.
+BOOKKEEPING = re.compile(
+    r"(?:agent|agent-preset|approval|bash|command|deliverables|feedback|goal|hook|job|model|permission|plan|sandbox"
+    r"|schedule|session-log-deepseek|step|subagent|team|todo|tool|tool-workflow|turn|working-directory|workspace)/.*"
+    r"|assistant/chunk|.*-chunks|compaction/(?:start|prune|end)|image/offload|llm/retry(?:-started)?"
+    r"|request/(?:context|header-delta)|session/end-seed"
+)
 
 
 def claims(record: Json) -> bool:
@@ -34,6 +42,7 @@ class DshReader:
         self.stamped = False  # whether any event has had a time of its own
         self.seeded = False  # whether this event is among those that a fork took over from its parent
         self.model = ""
+        self.provider = ""
         self.head: Json = {}
 
     def ends_before(self, record: Json) -> bool:
@@ -61,9 +70,15 @@ class DshReader:
             self.head = self.head | {"system": "\n".join(lines)}
         elif kind == "session/title":
             self._title(data)
-        elif kind == "compaction/summary" and data.get("usage"):
-            call = self._call(data, word(data, "model"), data.get("compactionId"))
+        elif kind in ("compaction/summary", "assistant/attempt") and _figures(data):
+            call = self._call(data, word(data, "model"), data.get("compactionId") or seq)
+            call.aside = True
+            call.failed = kind == "assistant/attempt"
             self.place = self.log.add(self.place, LogEntry(None, self.at, line, call))
+        elif kind in ("compaction/summary", *WITHOUT_USAGE):
+            self.log.unbilled += not self.seeded
+        elif kind != "assistant/attempt" and not BOOKKEEPING.fullmatch(kind):
+            self.log.unknown[kind] += 1
 
     def _start(self, header: Json) -> None:
         log = self.log
@@ -88,11 +103,9 @@ class DshReader:
 
     def _request(self, header: Json) -> None:
         self.model = word(header.get("config") or {}, "model")
+        self.provider = word(header.get("config") or {}, "provider")
         declared = header.get("tools")  # a test snapshot has a placeholder here
-        tools = [
-            {"name": tool["name"], "description": tool.get("description", ""), "input_schema": tool.get("parameters")}
-            for tool in (declared if isinstance(declared, list) else ())
-        ]
+        tools = list(map(blocks.tool, declared if isinstance(declared, list) else ()))
         self.head = {"system": word(header, "system") or self.head.get("system", ""), "tools": tools}
 
     def _surface(self, kind: str, data: Json, operation: str | Json, seq: int, line: int) -> None:
@@ -142,9 +155,10 @@ class DshReader:
         return (blocks.user(content, self.at, line, injected=source.get("kind", "user") != "user"),)
 
     def _call(self, data: Json, model: str, name: object) -> LogCall:
-        usage = usages.cache_apart(data.get("usage"), USAGE, tokens)
+        usage = usages.cache_apart(_figures(data), USAGE, tokens)
         facts = data.get("turn"), data.get("step"), data.get("usage")
         call = LogCall(id=made_id(name, self.at, *facts), model=model or self.model, usage=usage, fields=self.head)
+        call.provider = self.provider
         call.copied = self.seeded
         if not self.stamped:  # the time is then the header's, which differs in a fork
             call.former_ids = (call.id,)
@@ -189,3 +203,9 @@ class DshReader:
 
     def finish(self) -> Log:
         return self.log
+
+
+def _figures(data: Json) -> Json | None:
+    """An event's usage. That of an attempt which failed is only in its stream."""
+    chunks = (record["chunk"] for record in reversed(data.get("stream") or ()) if record.get("type") == "chunk")
+    return data.get("usage") or next((chunk["usage"] for chunk in chunks if chunk["type"] == "usage"), None)

@@ -3,6 +3,7 @@
 import base64
 import re
 from collections import Counter
+from contextlib import suppress
 
 from sessions.agents.base import blocks
 from sessions.agents.base.blocks import LogStep
@@ -14,6 +15,8 @@ from sessions.protocols.openai import DATA_URL
 
 UNTITLED = re.compile(r"(?:New|Child) session - \d{4}-\d\d-\d\dT[\d:.]+Z")
 BY_MODEL = {"step-start", "step-finish", "text", "reasoning"}  # parts that only a model's answer leaves
+PARTS = {*BY_MODEL, "tool", "file", "compaction", "patch", "snapshot", "agent", "subtask", "retry"}
+BOOKKEEPING = ("idle", "agent-switched", "model-switched", "shell")  # of version 2's messages
 # opencode's own wordings, so that a session seen live holds the same messages.
 ASKS_FOR_SUMMARY = "What did we do so far?"
 RAN_COMMAND = "The following shell command was executed by the user:\n\nCommand:\n{}\n\nOutput:\n{}"
@@ -51,6 +54,9 @@ class OpencodeReader:
         typed = any(isinstance(message, dict) and "type" in message for message in record["messages"])
         messages = (Version2 if typed else Version1)(log, _created(info), line)
         self.source.each(record["messages"], line, messages.take)
+        # The session's total also covers a call for a title, and the calls that a rewind has deleted.
+        with suppress(ValueError):  # it may be more than any one call's counts could be
+            log.unbilled += _usage(info.get("tokens") or {}).prompt > messages.prompts
 
     def finish(self) -> Log:
         return self.log
@@ -64,15 +70,18 @@ class ExportedMessages:
         self.place = log.start()
         self.question = ""  # an id of the user's latest words
         self.calls_at = Counter[float]()
+        self.prompts = 0  # the tokens of all its calls
 
     def call(self, at: float, model: str, provider: str, figures: Json | None, failed: object) -> LogCall:
         """A fork gives its copies new ids, but they keep their times."""
         self.calls_at[at] += 1
+        usage = _usage(figures or {})
+        self.prompts += usage.prompt
         return LogCall(
             id=made_id(at, self.calls_at[at], model, self.question),
             model=model,
             provider=provider,
-            usage=_usage(figures or {}),
+            usage=usage,
             failed=bool(failed),
             copied=0 < at < self.created,
         )
@@ -90,6 +99,7 @@ class Version1(ExportedMessages):
         info = message["info"]
         parts = message["parts"]
         at = _created(info)
+        self.log.unknown.update(str(part["type"]) for part in parts if part["type"] not in PARTS)
         entries = self._steps(info, parts, at) if info["role"] == "assistant" else [self._user(parts, at)]
         self.starts[word(info, "id")] = entries[0]
         self.place = self.log.add(self.place, *entries)
@@ -185,6 +195,8 @@ class Version2(ExportedMessages):
                 self._add(self._notice(MOVED.format(message["location"]["directory"]), at))
             case kind if message.keys() & {"text", "content"}:
                 raise ValueError(f"a message of the unknown type {kind!r}")
+            case kind if kind not in BOOKKEEPING:
+                self.log.unknown[str(kind)] += 1
 
     def _add(self, *entries: LogEntry) -> None:
         self.place = self.log.add(self.place, *entries)
@@ -232,6 +244,7 @@ class Version2(ExportedMessages):
             call = self._call(message, at)
             earlier = (entry.call for entry in reversed(self.place.branch.entries) if entry.call)
             call.model = call.model or next(earlier, call).model
+            call.aside = True
             self._add(LogEntry(None, at, self.line, call))
         if message["status"] == "completed":
             recent = word(message, "recent") or word(message.get("metadata") or {}, "recent")

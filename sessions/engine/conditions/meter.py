@@ -42,6 +42,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     us_only: bool = False  # the provider kept it within the United States, which costs more
     model: str = ""  # of a pass that may have run on another model than the request's
     aside: bool = False  # an advisor's pass or a compaction, whose size is not the conversation's
+    searches: int = 0  # of the web, by the provider, which charges for each; they are a pass of their own
     # Where the provider ran a model several times for one reply. The counts above are then its last prompt's.
     passes: tuple["Usage", ...] = ()
 

@@ -48,7 +48,16 @@ def cost(model: Model, policy: Policy, usage: Usage, at: float, cache_ttl: float
             other = prices(model._replace(name=each.model), Policy(), each.prompt, at, cache_ttl, each.tier)
             found = other if other.known else found
         total += found.cost(each) * (US_ONLY if each.us_only else 1)
+        if each.searches:
+            total += each.searches * _search_fee(model._replace(name=policy.same_as or model.name), at)
     return total
+
+
+def _search_fee(model: Model, at: float) -> float:
+    """Dollars for one web search by the provider, or 0 if no list has that."""
+    when = datetime.fromtimestamp(at, UTC)
+    fees = (getattr(each.info.get_prices(when), "web_searches_kcount", None) for each in listings(model))
+    return float(next(filter(None, fees), 0)) / 1000
 
 
 def prices(model: Model, policy: Policy, prompt: int, at: float, cache_ttl: float = 300, tier: str = "") -> Prices:

@@ -69,7 +69,7 @@ def _places(model: Model) -> Iterator[tuple[str, "Provider | None"]]:
         yield name, host
     elif LOCAL_NAME.search(upstream) or LOCAL_PORT.match(model.address):
         return
-    if OPEN_WEIGHTS.search(name) or name.endswith(":free"):
+    if OPEN_WEIGHTS.search(name) or name.endswith((":free", "-free")):
         return
     if on_bedrock := ON_BEDROCK.fullmatch(name):
         yield name.rpartition("/")[2], _named("aws")

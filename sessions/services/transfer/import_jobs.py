@@ -141,6 +141,7 @@ def _result(report: Report) -> Json:
     counts = {f"{name}_count": len(members) for name, members in lists.items()}
     result: Json = {name: msgspec.to_builtins(members[:LISTED]) for name, members in lists.items()}
     result |= counts | {"passed_over": report.passed_over, "deleted": report.deleted}
+    result |= {"unknown_records": report.unknown_records.most_common(LISTED), "unbilled": report.unbilled_calls}
     if not report.sessions and (report.failed or (report.passed_over and not report.deleted)):
         raise jobs.Failed(result, "Nothing was imported: no file could be read as a log.")
     return result

@@ -6,11 +6,12 @@ A fork pays for the calls that it copied only until the log that made them is im
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from django.db.models import F, QuerySet
 from django.db.models.functions import Greatest
-from more_itertools import flatten, map_reduce, sliced
+from more_itertools import flatten, ilen, map_reduce, sliced
 from msgspec import structs
 
 from sessions.agents.base.log import MADE, LogCall
@@ -25,7 +26,7 @@ from sessions.engine.history.messages import is_issued, label
 from sessions.engine.history.surface import Surface
 from sessions.engine.planning.observations import observe
 from sessions.models import Request, Session
-from sessions.protocols import WIRES
+from sessions.protocols import WIRES, blanks
 from sessions.services import database
 from sessions.services.accounts import callers
 from sessions.services.archive import contents, snapshots
@@ -77,6 +78,7 @@ class Calls:
         self.waiting: list[dict[str, Any]] = []
         self.settled: set[str] = set()
         self.heads: dict[bytes, int] = {}
+        self.common: dict[tuple[int, int], int] = {}
         self.policies: dict[str, Policy] = {}
         self.branches = {branch.id: branch for branch in state.branches.values()}
         self.by_id = defaultdict[str, list[Row]](list)
@@ -136,7 +138,7 @@ class Calls:
             if _stored_id(call) in self.settled:
                 continue
             self.settled.add(_stored_id(call))
-            if not self._reconcile(home, call) and not self.came_live(call, reply):
+            if not self._reconcile(home, call, length) and not self.came_live(call, reply):
                 sent_head = snapshots.read_head(home.protocol, call.head)[0]
                 if surface is None or surface.head != sent_head:
                     surface = Surface(Ledger(self.state.messages), sent_head, False)
@@ -144,7 +146,7 @@ class Calls:
                 self._add(home, call, surface)
             yield
         if not home.route.live:
-            self._route(home, calls[-1] if calls else None, head)
+            self._route(home, next((call for call in reversed(calls) if not call.aside), None), head)
 
     def drop(self, names: Sequence[str]) -> None:
         for row in flatten(self.by_id.pop(name, ()) for name in names):
@@ -169,13 +171,14 @@ class Calls:
             else self._guess(home, call, meter.estimate(surface.tokens), surface)
         )
         miss = ""
-        if usage.prompt and not live:
+        if usage.prompt and not (live or call.aside):
             sent = Situation(surface=surface, meter=meter, now=call.at, **UNPLANNED)
             miss = observe(sent, model, usage.first, call.ttl).miss
             meter.steps += call.replied
         cost = self._cost(model, usage, call)
         if call.head not in self.heads:
-            self.heads[call.head] = contents.store(state.owner_id, home.protocol, call.head)
+            head = blanks.edited(call.head, state.scrubber.text) if state.scrubber else call.head
+            self.heads[call.head] = contents.store(state.owner_id, home.protocol, head)
         entries = home.ledger.entries
         request = dict(
             session_id=state.id, branch_id=home.id, purpose="step", imported=True, model=model,
@@ -193,7 +196,7 @@ class Calls:
         reply = home.history[len(surface.history) :][: call.replied]
         return structs.replace(call.usage, prompt=prompt, output=sum(message.tokens for message in reply))
 
-    def _reconcile(self, home: BranchState, call: LogCall) -> bool:
+    def _reconcile(self, home: BranchState, call: LogCall, length: int) -> bool:
         """Leave at most one of the requests that stand for this call, and say whether there is one."""
         named = self._named(call)
         own = [row for row in named if self._is_on(row, home)]
@@ -202,14 +205,31 @@ class Calls:
             alike = self.by_prompt.get(call.usage.prompt, ())
             others += (row for row in alike if row not in own and _is_original(row, call))
         payers = [row for row in others if not self._gives_way(row, home, call)]
-        kept = next(iter(payers or own), None)
-        for row in own if payers else own[1:] + others:
-            _remove(row)
+        # An earlier import may have misread what the call was sent. It is then recorded anew, in its right place.
+        right = [row for row in own if not row.imported or self._was_sent(row, home, length)]
+        kept = next(iter(payers or right), None)
+        for row in own if payers else own + others:
+            if row is not kept:
+                _remove(row)
         if kept and kept.session_id != self.state.id:
             self.elsewhere += 1
         elif kept and kept.imported and not payers:
             self._correct(kept, call)
         return kept is not None
+
+    def _was_sent(self, row: Row, home: BranchState, length: int) -> bool:
+        """Whether a stored request was sent the first `length` messages of this branch."""
+        stored = self.branches[row.branch_id]
+        if stored.route.live or home.route.live:
+            return True
+        return row.length == length and (stored is home or self._in_common(stored, home) >= length)
+
+    def _in_common(self, stored: BranchState, home: BranchState) -> int:
+        """The number of messages that two branches start with alike."""
+        if (stored.id, home.id) not in self.common:
+            pairs = zip(stored.history, home.history, strict=False)
+            self.common[stored.id, home.id] = ilen(takewhile(lambda pair: pair[0].slot == pair[1].slot, pairs))
+        return self.common[stored.id, home.id]
 
     def _is_on(self, row: Row, home: BranchState) -> bool:
         return row.branch_id in self.branches and self.branches[row.branch_id].thread == home.thread
@@ -219,7 +239,10 @@ class Calls:
         if call.copied or not row.imported:
             return False
         in_sub_agent = row.branch_id in self.branches and self.branches[row.branch_id].aside
-        return row.response_id != _stored_id(call) or (in_sub_agent and not home.aside)
+        if row.response_id != _stored_id(call) or (in_sub_agent and not home.aside):
+            return True
+        # A teammate or a sub-agent was a session of its own for as long as its parent was not known.
+        return home.aside and Session.objects.filter(pk=row.session_id, key=home.thread).exists()
 
     def _correct(self, row: Row, call: LogCall) -> None:
         """The reply may have grown since the last import, or that import may have counted or priced it wrongly."""

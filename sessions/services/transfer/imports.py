@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -18,8 +19,8 @@ from msgspec import Struct, field, structs
 from sessions.agents.base.archives import Archive
 from sessions.agents.base.compression import Unreadable
 from sessions.agents.base.log import Log
-from sessions.agents.base.source import Record, Source
-from sessions.agents.log_files import NotALog, opened, opened_member, read_logs
+from sessions.agents.base.source import NO_BASE, Record, Source
+from sessions.agents.log_files import NamedPath, NotALog, opened, opened_member, read_logs
 from sessions.engine.history.messages import clean, label
 from sessions.errors import Refused, Stale
 from sessions.models import Branch, DamagedLine, Session
@@ -36,6 +37,7 @@ SUFFIXES = {".json", ".jsonl", ".ndjson", ".traj", ".xz", ".gz", ".zst", ".zstd"
 ARCHIVES = {".zip", ".tar", ".tgz", ".txz", ".tbz2"}
 FILES_AT_ONCE = 200
 LONGEST_NAME = 500
+MOST_TYPES = 20  # of unknown records, that are reported for one log
 POLL_SECONDS = 1.0
 
 
@@ -50,6 +52,8 @@ class Imported(Struct, kw_only=True):
     tool_calls: int
     tokens: int
     skipped: int  # damaged lines, which are kept raw
+    unknown_records: dict[str, int] = {}  # how many of each type its logs hold, which were passed over
+    unbilled_calls: int = 0  # that its logs tell of without their usage
     added_messages: int = 0
     added_calls: int = 0
 
@@ -75,7 +79,17 @@ class Report(Struct):
         if earlier := self.sessions.get(imported.session):
             imported.added_messages += earlier.added_messages
             imported.added_calls += earlier.added_calls
+            imported.unknown_records = dict(Counter(imported.unknown_records) + Counter(earlier.unknown_records))
+            imported.unbilled_calls += earlier.unbilled_calls
         self.sessions[imported.session] = imported
+
+    @property
+    def unknown_records(self) -> Counter[str]:
+        return sum((Counter(each.unknown_records) for each in self.sessions.values()), Counter())
+
+    @property
+    def unbilled_calls(self) -> int:
+        return sum(each.unbilled_calls for each in self.sessions.values())
 
 
 class File(Struct, frozen=True):
@@ -152,6 +166,7 @@ def read_files(
     """Without the cost report's figures, which a log that is still growing would outdate at once."""
     done = 0
     total = sum(file.size for file in files)
+    together = [(file.path, file.uploaded_as) for file in files]
     progress(done, total)
     for some in sliced(files, FILES_AT_ONCE):
         run = Run(owner_id, report, stored)
@@ -160,7 +175,7 @@ def read_files(
             def tick(share: float, start: int = done, size: int = file.size) -> None:
                 progress(start + int(size * share), total)
 
-            run.read(file, tick)
+            run.read(file, together, tick)
             if not run.waiting:
                 tick(1)
             done += file.size
@@ -174,10 +189,11 @@ def report_unchanged(owner_id: int, files: list[File], report: Report) -> list[F
     settled = {file: known[file.path] for file in files if file.path in known and _stands(known[file.path], file)}
     readings = [reading for outcome in settled.values() for reading in outcome.readings.values()]
     names = {file.name for file in settled}
-    for some in sliced(list({reading.session_id: reading for reading in readings}.values()), FILES_AT_ONCE):
+    for some in sliced(readings, FILES_AT_ONCE):
         for imported in _described(some):
             report.add(imported)
-        damaged = DamagedLine.objects.filter(session__in=[reading.session_id for reading in some]).order_by("pk")
+    for ids in sliced(list(dict.fromkeys(reading.session_id for reading in readings)), FILES_AT_ONCE):
+        damaged = DamagedLine.objects.filter(session__in=ids).order_by("pk")
         report.damaged += [Problem(*row) for row in damaged.values_list("file", "line", "reason") if row[0] in names]
     report.passed_over += sum(outcome.passed_over for outcome in settled.values())
     report.deleted += sum(outcome.deleted for outcome in settled.values())
@@ -211,11 +227,11 @@ class Run:
         self.outcomes: dict[Path, Outcome] = {}
         self.waiting: tuple[Origin, Log, Future[dict[str, int]] | None] | None = None
 
-    def read(self, file: File, progress: Progress) -> None:
+    def read(self, file: File, together: Sequence[NamedPath], progress: Progress) -> None:
         origin = Origin(file.name, file.named, Outcome(file.stamp), progress)
         if not file.uploaded_as:
             self.outcomes[file.path] = origin.outcome
-        with self._reporting(origin), opened(file.path, file.uploaded_as) as content:
+        with self._reporting(origin), opened(file.path, file.uploaded_as, together) as content:
             if isinstance(content, Archive):
                 self._read_archive(content, origin)
             else:
@@ -261,7 +277,7 @@ class Run:
         for line, own in export_reader.sessions_in(records):
             with self._reporting(origin, line):
                 export = export_reader.Export(self.owner_id, source, own)
-                self._note(origin, export.restore(origin.named, origin.progress), "foldctl")
+                self._note(origin, export.restore(origin.named, origin.progress), Log(format="foldctl", agent=""))
         for damage in source.damage[:1]:  # outside the sessions, so it may be all that is left of one
             with self._reporting(origin, damage.line):
                 raise Unreadable(damage.reason)
@@ -283,13 +299,15 @@ class Run:
         with self._reporting(origin):
             counts = counting.result() if counting else {}
             stored = store_log(self.owner_id, log, origin.name, origin.named, counts, origin.progress)
-            self._note(origin, stored, log.format)
+            self._note(origin, stored, log)
+            origin.outcome.failed |= any(each.reason == NO_BASE for each in log.damage)  # so it is read again
             self.report.damaged += [Problem(origin.name, each.line, clean(each.reason)) for each in log.damage]
         origin.progress(1)
 
-    def _note(self, origin: Origin, stored: Stored, format_: str) -> None:
+    def _note(self, origin: Origin, stored: Stored, log: Log) -> None:
         self._go_on_to(stored.session_id)
-        reading = origin.outcome.readings[stored.session_id] = _reading(stored, format_)
+        reading = _reading(stored, log)
+        origin.outcome.add(reading)
         for imported in _described([reading]):
             self.report.add(structs.replace(imported, added_messages=stored.messages, added_calls=stored.calls))
 
@@ -326,17 +344,19 @@ class Run:
             self.report.failed.append(Problem(origin.name, line, f"foldctl failed on it ({type(error).__name__})."))
 
 
-def _reading(stored: Stored, format_: str) -> Reading:
+def _reading(stored: Stored, log: Log) -> Reading:
     with store.reading(stored.session_id) as state:
         messages = {message.slot: message for message in state.messages}.values()
         version = state.version
     return Reading(
         session_id=stored.session_id,
-        format=format_,
+        format=log.format,
         inherited_calls=stored.inherited_calls,
         version=version,
         tool_calls=sum(part.kind == "call" for message in messages for part in message.parts),
         tokens=sum(message.tokens for message in messages),
+        unknown_records={label(kind, 50): count for kind, count in log.unknown.most_common(MOST_TYPES)},
+        unbilled_calls=log.unbilled,
     )
 
 
@@ -355,6 +375,8 @@ def _described(readings: Sequence[Reading]) -> Iterator[Imported]:
             tool_calls=reading.tool_calls,
             tokens=reading.tokens,
             skipped=skipped,
+            unknown_records=reading.unknown_records,
+            unbilled_calls=reading.unbilled_calls,
         )
 
 

@@ -1,6 +1,7 @@
 """What each file gave when it was last imported, so that one that has not changed is not opened again."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.metadata import version
@@ -14,6 +15,8 @@ from sessions.services import database
 from sessions.services.archive.contents import BATCH
 from sessions.services.hashes import keyed_number
 
+READERS = 2  # raised whenever a change to the readers gives other figures for the same file
+
 
 class StaysDeleted(Exception):
     """The session was deleted, and nobody has named its file."""
@@ -26,6 +29,13 @@ class Reading(Struct, frozen=True):
     version: int
     tool_calls: int
     tokens: int
+    unknown_records: dict[str, int]
+    unbilled_calls: int
+
+    def after(self, earlier: "Reading") -> "Reading":
+        unknown = Counter(earlier.unknown_records) + Counter(self.unknown_records)
+        unbilled = earlier.unbilled_calls + self.unbilled_calls
+        return structs.replace(self, unknown_records=dict(unknown), unbilled_calls=unbilled)
 
 
 class Outcome(Struct):
@@ -36,6 +46,12 @@ class Outcome(Struct):
     readings: dict[int, Reading] = field(default_factory=dict)  # by session
     current: bool = True  # its sessions are as the import left them
 
+    def add(self, reading: Reading) -> None:
+        """An archive may hold several logs of one session."""
+        if earlier := self.readings.get(reading.session_id):
+            reading = reading.after(earlier)
+        self.readings[reading.session_id] = reading
+
 
 def stamp(facts: os.stat_result) -> int:
     """A copy can restore the time of modification, but not that of the change."""
@@ -45,7 +61,7 @@ def stamp(facts: os.stat_result) -> int:
 @cache
 def _readers() -> str:
     """After an upgrade every file is read again, which corrects its figures."""
-    return f"{version('foldctl')} {version('genai-prices')}"
+    return f"{READERS} {version('foldctl')} {version('genai-prices')}"
 
 
 def _hash(path: Path) -> int:

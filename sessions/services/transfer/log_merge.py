@@ -67,6 +67,9 @@ class Merge:
         self.stored: dict[LogEntry, Message] = {}
         self.taken: set[int] = set()  # the slots in `stored`
         self.homes: dict[LogBranch, BranchState] = {}
+        self.earlier: dict[tuple[str, bytes, float], Message] = {}  # what imports stored, by thread, key and time
+        for each in (each for each in state.branches.values() if not each.route.live):
+            self.earlier |= {(each.thread, message.key, round(message.at, 3)): message for message in each.history}
         self.lengths: dict[LogBranch, list[int]] = {}  # where the log's places differ from those of the home
 
     def branch(self, branch: LogBranch) -> Iterator[int]:
@@ -187,7 +190,7 @@ class Merge:
         if isinstance(each, Message):
             self._append(home, [] if present else [each])
             return
-        message = self.stored.get(each) or present
+        message = self.stored.get(each) or present or self._moved(home, each)
         # Of two versions, the longer is the later.
         grown = message and message.key != self.prepared.identities[each].key and len(each.raw) > message.size
         if message is None or (grown and each not in self.stored and not home.route.live):
@@ -199,6 +202,11 @@ class Merge:
             self.state.enter(home, Edited(message.slot, message.seq))
         self.stored[each] = message
         self.taken.add(message.slot)
+
+    def _moved(self, home: BranchState, entry: LogEntry) -> Message | None:
+        """The same message on another branch, where an earlier import put it because it misread what came before."""
+        found = self.earlier.get((home.thread, self.prepared.identities[entry].key, round(entry.at, 3)))
+        return found if found and found.slot not in self.taken else None
 
     def _append(self, home: BranchState, messages: Sequence[Message]) -> None:
         for message in messages:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from itertools import accumulate, chain, islice
+from itertools import accumulate
 
 from django.db.models import Count
 from msgspec import Struct
 
 from sessions.agents.base.log import Log
-from sessions.agents.base.source import UNFINISHED
+from sessions.agents.base.source import NO_BASE, UNFINISHED
 from sessions.agents.speakers import first_words
 from sessions.engine.history.messages import Parsed, clean, label
 from sessions.models import Branch, DamagedLine, Event, Message, Session
@@ -16,14 +16,13 @@ from sessions.pacing import paced
 from sessions.protocols import blanks
 from sessions.services import database
 from sessions.services.accounts import callers
-from sessions.services.archive import events, scope, snapshots, store, titles, tombstones
+from sessions.services.archive import events, projects, scope, snapshots, store, titles, tombstones
 from sessions.services.archive.state import SessionState, short_hash
 from sessions.services.transfer import log_index, staging
 from sessions.services.transfer.imported_calls import Calls
 from sessions.services.transfer.log_merge import Merge, Prepared
 
 CANDIDATES = 8
-OPENING = 50  # messages, from any of which 0.1.0 may have taken a title
 LEAST_REPLIES = 2  # an opening and its reply are the same in many conversations
 Progress = Callable[[float], None]  # called with the share of the work that is done
 
@@ -190,8 +189,9 @@ def _keep_damage(state: SessionState, log: Log, name: str) -> None:
     scrub = state.scrubber.text
     kept = {(row.line, bytes(row.raw)): row for row in DamagedLine.objects.filter(session=session_id)}
     now = {(damage.line, blanks.edited(damage.raw, scrub)): damage for damage in log.damage}
-    # A line that the agent was still writing has since become a message.
-    remedied = [row.pk for key, row in kept.items() if (row.file, row.reason) == (name, UNFINISHED) and key not in now]
+    # A line that the agent was still writing has since become a message, or a file that was missing has been found.
+    passing = (name, UNFINISHED), (name, NO_BASE)
+    remedied = [row.pk for key, row in kept.items() if (row.file, row.reason) in passing and key not in now]
     if remedied:
         DamagedLine.objects.filter(pk__in=remedied).delete()
     DamagedLine.objects.bulk_create(
@@ -206,10 +206,15 @@ def _describe(state: SessionState, log: Log, had_main: bool) -> None:
     main = state.branch()
     own = not log.parent_thread and any(not branch.parent_thread for branch in log.branches)
     opening = titles.from_words(state, _opening(log))
-    named = {"title": log.title or opening, "project": log.project, "format": log.format, "model": main.route.model}
+    project = projects.of(log.project, state.owner_id)
+    named = {"title": log.title or opening, "project": project, "format": log.format, "model": main.route.model}
+    replaceable = {
+        "title": own and (not had_main or _gives_way(state, log, session.title)),
+        "project": own and project != log.project,
+        "model": not session.live,
+    }
     for name, value in named.items():
-        replaceable = name == "title" and own and (not had_main or _gives_way(state, log, session.title))
-        if value and (replaceable or not getattr(session, name) or (name == "model" and not session.live)):
+        if value and (replaceable.get(name) or not getattr(session, name)):
             state.changes[name] = label(state.scrubber.text(value), 500 if name == "project" else 200)
     state.changes["active_at"] = max(session.active_at, *(branch.active_at for branch in state.branches.values()))
     state.changes["created_at"] = min(session.created_at, datetime.fromtimestamp(log.branches[0].entries[0].at, UTC))
@@ -232,8 +237,10 @@ def _messages(log: Log) -> Iterator[Parsed]:
 
 def _gives_way(state: SessionState, log: Log, title: str) -> bool:
     """A title that a person gave stays. One that came from the log is replaced by the log's best."""
-    if title in (label(state.scrubber.text(each)) for each in log.other_titles):
+    if title == titles.from_words(state, _opening(log)) or title in (
+        label(state.scrubber.text(each)) for each in log.other_titles
+    ):
         return True
-    opening = (message for message in islice(_messages(log), OPENING) if message.role == "user")
-    texts = (block.text for message in opening for block in message.blocks if block.kind == "text")
-    return any(title == titles.from_words(state, text) for text in chain([_opening(log)], texts))
+    said = (message for message in _messages(log) if message.role == "user")
+    texts = (block.text for message in said for block in message.blocks if block.kind == "text")
+    return any(title == titles.from_words(state, text) for text in texts)

@@ -8,6 +8,7 @@ from django.contrib.auth.models import User
 from sessions.agents.clients import TITLES
 from sessions.models import Request, Session
 from sessions.services.accounts import callers
+from sessions.services.archive import projects
 from sessions.services.reports.activity import resumption, status
 
 
@@ -16,7 +17,8 @@ def sessions_of(user: User, agent: str, since: datetime, folder: str, args: Sequ
     requests = Request.objects.filter(session__owner=user, session__agent=agent, imported=False, at__gte=since)
     used = list(Session.objects.filter(pk__in=requests.values("session")))
     named = [session for session in used if session.key in args]
-    here = [session for session in used if session.project == folder]
+    project = projects.of(folder, user.pk)
+    here = [session for session in used if session.project == project]
     return named or here or used
 
 
