@@ -13,7 +13,7 @@ from foldctl.cli import UserName, open_as
 from sessions.errors import Refused
 from sessions.models import FollowedFolder
 from sessions.services.transfer import followed_folders, import_jobs, imports
-from sessions.services.transfer.imports import File, Report
+from sessions.services.transfer.imports import InputFile, Report
 
 app = typer.Typer()
 DAMAGE_SHOWN = 20
@@ -105,7 +105,7 @@ def _no_logs(paths: list[Path] | None) -> Refused:
     return Refused(f"There are no logs in {', '.join(map(str, places))}.{hint}")
 
 
-def _run(owner_id: int, files: list[File], report: Report) -> None:
+def _run(owner_id: int, files: list[InputFile], report: Report) -> None:
     gc.freeze()
     gc.set_threshold(50_000)  # a log is millions of objects without cycles, which each collection would walk
     files = imports.report_unchanged(owner_id, files, report)

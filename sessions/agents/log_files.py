@@ -13,7 +13,7 @@ from more_itertools import map_reduce
 
 from sessions.agents import history_fold, message_lists, speakers
 from sessions.agents.base import archives
-from sessions.agents.base.archives import Archive, Member
+from sessions.agents.base.archives import ArchiveMember, FileArchive
 from sessions.agents.base.compression import Unreadable, unpacked
 from sessions.agents.base.log import MADE, Log, LogBranch, LogEntry, made_id
 from sessions.agents.base.source import NOT_AS_EXPECTED, Finder, Record, Source, explain
@@ -60,13 +60,13 @@ class NotALog(Unreadable):
 
 
 @contextmanager
-def opened(path: Path, uploaded_as: str = "", together: Sequence[NamedPath] = ()) -> Iterator[Source | Archive]:
+def opened(path: Path, uploaded_as: str = "", together: Sequence[NamedPath] = ()) -> Iterator[Source | FileArchive]:
     """`together` are the files of the same import. An upload may refer to no other file of this machine."""
     with _explained(), path.open("rb") as file:
         facts = os.fstat(file.fileno())
         with unpacked(file, facts.st_size) as (stream, broken):
             if archives.is_archive(stream):
-                yield Archive(stream, facts.st_size, broken)
+                yield FileArchive(stream, facts.st_size, broken)
             else:
                 folder = None if uploaded_as else path.resolve().parent
                 others = partial(_other_files, folder, together)
@@ -86,7 +86,7 @@ def _other_files(folder: Path | None, together: Sequence[NamedPath], pattern: st
                     yield content
 
 
-def _other_members(archive: Archive, pattern: str) -> Iterator[Source]:
+def _other_members(archive: FileArchive, pattern: str) -> Iterator[Source]:
     for member in archive.members:
         if fnmatchcase(member.path.name, pattern):
             with suppress(Unreadable), opened_member(archive, member) as source:
@@ -94,7 +94,7 @@ def _other_members(archive: Archive, pattern: str) -> Iterator[Source]:
 
 
 @contextmanager
-def opened_member(archive: Archive, member: Member) -> Iterator[Source]:
+def opened_member(archive: FileArchive, member: ArchiveMember) -> Iterator[Source]:
     with _explained(), archives.opened(member) as file, unpacked(file, member.size, archive.spend) as (stream, broken):
         if archives.is_archive(stream):
             raise Unreadable("It is an archive inside an archive. Import it by itself.")

@@ -15,7 +15,7 @@ from django_htmx.http import trigger_client_event
 from sessions.services import jobs
 from sessions.services.accounts import callers, permissions
 from sessions.services.reports.activity import listings, overviews, remedies, request_health
-from sessions.services.reports.activity.overviews import Totals
+from sessions.services.reports.activity.overviews import Savings
 from sessions.services.reports.costs import quotas, savings
 from sessions.services.reports.costs.cost_scopes import Scope
 from sessions.services.reports.proposals import layouts
@@ -99,7 +99,7 @@ def pulse(request: SignedIn) -> HttpResponse:
     return trigger_client_event(HttpResponse(status=204), "pulse", news)
 
 
-def _savings(course: list[tuple[float, Totals]], in_money: bool) -> dict[str, Any]:
+def _savings(course: list[tuple[float, Savings]], in_money: bool) -> dict[str, Any]:
     course = course[max(0, next(at for at, (_, totals) in enumerate(course) if totals.calls) - 2) :]
     fields = ("baseline_cost", "cost", "saved") if in_money else ("baseline", "sent", "saved_tokens")
     without, spent, saved = ([getattr(totals, field) for _, totals in course] for field in fields)

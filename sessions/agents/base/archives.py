@@ -27,7 +27,7 @@ ZIP_ENCRYPTED = 1
 DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
 
 
-class Member(Struct, frozen=True):
+class ArchiveMember(Struct, frozen=True):
     path: PurePosixPath
     size: int
     modified: float
@@ -40,7 +40,7 @@ def is_archive(stream: IO[bytes]) -> bool:
     return start.startswith(ZIP_MAGIC) or (start.startswith(TAR_MAGIC, TAR_MAGIC_AT) and b"\0" in start[:TAR_MAGIC_AT])
 
 
-class Archive:
+class FileArchive:
     """Its regular files. Links and devices are left out."""
 
     def __init__(self, stream: IO[bytes], size: int, broken: str) -> None:
@@ -48,7 +48,7 @@ class Archive:
         self.size = size
         self.broken = broken
         self.spent = 0
-        self.members: list[Member] = []
+        self.members: list[ArchiveMember] = []
         listed = _in_zip if stream.read(4) in ZIP_MAGIC else _in_tar
         stream.seek(0)
         try:
@@ -72,7 +72,7 @@ class Archive:
 
 
 @contextmanager
-def opened(member: Member) -> Iterator[IO[bytes]]:
+def opened(member: ArchiveMember) -> Iterator[IO[bytes]]:
     try:
         with member.open() as stream:
             yield stream
@@ -88,7 +88,7 @@ class TarHeader(tarfile.TarInfo):
         return super()._proc_member(archive)  # type: ignore[misc]
 
 
-def _in_tar(stream: IO[bytes]) -> Iterator[Member]:
+def _in_tar(stream: IO[bytes]) -> Iterator[ArchiveMember]:
     tar: Any = tarfile.TarFile(fileobj=stream, tarinfo=TarHeader)
     for count, info in enumerate(tar, 1):
         _check_count(count)
@@ -100,7 +100,7 @@ def _in_tar(stream: IO[bytes]) -> Iterator[Member]:
         raise tarfile.ReadError
 
 
-def _in_zip(stream: IO[bytes]) -> Iterator[Member]:
+def _in_zip(stream: IO[bytes]) -> Iterator[ArchiveMember]:
     # zipfile reads the whole directory into memory at once.
     _check_count(sum(chunk.count(ZIP_ENTRY) for chunk in iter(partial(stream.read, CHUNK), b"")))
     archive = zipfile.ZipFile(stream)
@@ -118,10 +118,10 @@ def _unzip(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
     return archive.open(info)
 
 
-def _member(name: str, size: int, modified: float, opener: Callable[[], IO[bytes]]) -> Member:
+def _member(name: str, size: int, modified: float, opener: Callable[[], IO[bytes]]) -> ArchiveMember:
     if size < 0:
         raise ValueError(size)
-    return Member(PurePosixPath(name), size, modified if 0 < modified < LAST_SECOND else time.time(), opener)
+    return ArchiveMember(PurePosixPath(name), size, modified if 0 < modified < LAST_SECOND else time.time(), opener)
 
 
 def _check_count(members: int) -> None:

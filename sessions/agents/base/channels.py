@@ -43,7 +43,7 @@ class Wording:
         return [spoken[name] for name in groups if name in spoken]
 
 
-class Status:
+class TaskStatus:
     """A reader for the client's word that a task runs, or has ended. The pattern must match or fail in linear time.
 
     The group `id` names the task, and so does each of the call's arguments in `named_by`. The call must have set
@@ -87,7 +87,7 @@ class Wrapper(Struct, frozen=True):
     quotes: bool = False  # it holds a file, an output or a report as it is, which can therefore spell the closing
 
 
-class Refusal(Struct, frozen=True):
+class RefusedCall(Struct, frozen=True):
     """What stands in place of a result when the user refuses the call."""
 
     read: Reader
@@ -100,7 +100,7 @@ class Channels(Struct, frozen=True, kw_only=True):
     wrappers: Sequence[Wrapper] = ()
     reminders: Sequence[Reader] = ()  # for the inside of a `<system-reminder>`, or a section of a system message
     items: Sequence[Reader] = ()  # for the JSON of a block whose type the protocol does not interpret
-    refusals: Sequence[Refusal] = ()
+    refusals: Sequence[RefusedCall] = ()
     calls: Mapping[str, Callable[[Json], list[Utterance]]] = {}  # by tool, given the arguments
     results: Mapping[str, Callable[[str, Json], list[Utterance]]] = {}  # by tool, given the result and the arguments
     task_results: Mapping[str, Sequence[TaskReader]] = {}  # by tool

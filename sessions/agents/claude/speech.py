@@ -9,8 +9,8 @@ import re
 from sessions.agents.base.channels import (
     PLAN_MODE,
     Channels,
-    Refusal,
-    Status,
+    RefusedCall,
+    TaskStatus,
     Wording,
     Wrapper,
     first,
@@ -45,8 +45,8 @@ ENDED = re.compile(
 )
 TASK_ID = re.compile(r"<task-id>([^<]+)")
 SHELL = [
-    Status(r"Command running in background with ID: (?P<id>\w+)", running=True, asked_by="run_in_background"),
-    Status(
+    TaskStatus(r"Command running in background with ID: (?P<id>\w+)", running=True, asked_by="run_in_background"),
+    TaskStatus(
         r"Command (?:was manually backgrounded by user|[^\n]{0,80}was moved to the background) (?:with |\()ID: "
         r"(?P<id>\w+)\b[^\n]*?(?P=id)\.output[^\n]*",
         running=True,
@@ -54,11 +54,11 @@ SHELL = [
     ),
 ]
 SUB_AGENT = [
-    Status(r"Async agent launched[^\n]*\nagentId: (?P<id>\w+)", running=True),
-    Status(r"Spawned successfully[^\n]*\nagent_id: \S+\nname: (?P<id>[^\n]+)", running=True),
+    TaskStatus(r"Async agent launched[^\n]*\nagentId: (?P<id>\w+)", running=True),
+    TaskStatus(r"Spawned successfully[^\n]*\nagent_id: \S+\nname: (?P<id>[^\n]+)", running=True),
 ]
 STOP = [
-    Status(
+    TaskStatus(
         r'\{"message":"Successfully (?:stopped task|killed shell): (?P<id>\w+)|<tool_use_error>(?:No (?:task|shell) '
         r"found with ID|(?:Task|Shell) \S+ is not running)",
         running=False,
@@ -66,7 +66,7 @@ STOP = [
     )
 ]
 OUTPUT = [
-    Status(
+    TaskStatus(
         r"(?:<retrieval_status>\w+</retrieval_status>\s*<task_id>\w+</task_id>\s*<task_type>\w+</task_type>\s*)?"
         r"<status>(?:completed|failed|killed)<|<tool_use_error>No (?:task|shell) found with ID",
         running=False,
@@ -264,12 +264,12 @@ CHANNELS = Channels(
         Wording(r"# Environment\n|Today's date is |Available agent types |The task tools haven't been used", "notice"),
     ],
     refusals=[
-        Refusal(
+        RefusedCall(
             Wording(REFUSED + r"[^\n]{0,300}the user said:\n(?P<text>.*)", "user", "refusal"), BUILT_IN, INTERACTIVE
         ),
         # The rest of these tells the model to stop and wait, which holds only for that moment.
-        Refusal(Wording(REFUSED + STOPPED, "notice", "interruption"), BUILT_IN, INTERACTIVE),
-        Refusal(Wording(f"(?P<text>{REFUSED})(?P<tool>.*)", "notice", "refusal"), BUILT_IN, INTERACTIVE),
+        RefusedCall(Wording(REFUSED + STOPPED, "notice", "interruption"), BUILT_IN, INTERACTIVE),
+        RefusedCall(Wording(f"(?P<text>{REFUSED})(?P<tool>.*)", "notice", "refusal"), BUILT_IN, INTERACTIVE),
     ],
     calls={"AskUserQuestion": questions},
     results={
@@ -282,11 +282,11 @@ CHANNELS = Channels(
     task_results={
         "Bash": SHELL,
         "PowerShell": SHELL,
-        "Monitor": [Status(r"Monitor started \(task (?P<id>\w+)", running=True)],
-        "Workflow": [Status(r"Workflow launched in background\. Task ID: (?P<id>\w+)", running=True)],
+        "Monitor": [TaskStatus(r"Monitor started \(task (?P<id>\w+)", running=True)],
+        "Workflow": [TaskStatus(r"Workflow launched in background\. Task ID: (?P<id>\w+)", running=True)],
         "Agent": SUB_AGENT,
         "Task": SUB_AGENT,
-        "SendMessage": [Status(r'\{"success":true,"message":"[^"]*","resumedAgentId":"(?P<id>\w+)"', running=True)],
+        "SendMessage": [TaskStatus(r'\{"success":true,"message":"[^"]*","resumedAgentId":"(?P<id>\w+)"', running=True)],
         "TaskStop": STOP,
         "KillShell": STOP,
         "KillBash": STOP,
@@ -295,11 +295,11 @@ CHANNELS = Channels(
     },
     task_notices=[
         _ended,
-        Status(
+        TaskStatus(
             r"<system-reminder>\nBackground Bash (?P<id>\w+) (?s:.*)\) \(status: (?:completed|failed|killed)\)",
             running=False,
         ),
-        Status(
+        TaskStatus(
             r'(?:Another Claude session sent a message:\n)?<teammate-message teammate_id="(?P<id>[^"]+)"[^>]*>\n'
             r'\{"type":"shutdown_approved"',
             running=False,

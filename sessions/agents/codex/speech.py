@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from sessions.agents.base.channels import (
     PLAN_MODE,
     Channels,
-    Refusal,
-    Status,
+    RefusedCall,
     TaskReader,
+    TaskStatus,
     Wording,
     Wrapper,
     answered,
@@ -33,21 +33,21 @@ SESSION = "session"  # a command, which `write_stdin` polls
 CELL = "cell"  # a script, which `wait` polls
 # Older versions begin by repeating the command.
 HEADER = r"(?:Command: (?s:.{1,20000}?)\n)??(?:Chunk ID: \w+\n)?Wall time: [\d.]+ seconds\n"
-SESSION_RUNS = Status(HEADER + r"Process running with session ID (?P<id>\d+)\n", running=True, kind=SESSION)
-SESSION_ENDED = Status(
+SESSION_RUNS = TaskStatus(HEADER + r"Process running with session ID (?P<id>\d+)\n", running=True, kind=SESSION)
+SESSION_ENDED = TaskStatus(
     HEADER + r"Process exited with code |write_stdin failed: Unknown process id ",
     running=False,
     kind=SESSION,
     named_by=["session_id"],
 )
 SESSIONS = re.compile(r"<command_sessions>(?P<listed>[^<]*)</command_sessions>")
-CELL_RUNS = Status(r"Script running with cell ID (?P<id>\S+)\n", running=True, kind=CELL)
-CELL_ENDED = Status(r"Script (?:completed|failed|terminated)\n", running=False, kind=CELL, named_by=["cell_id"])
+CELL_RUNS = TaskStatus(r"Script running with cell ID (?P<id>\S+)\n", running=True, kind=CELL)
+CELL_ENDED = TaskStatus(r"Script (?:completed|failed|terminated)\n", running=False, kind=CELL, named_by=["cell_id"])
 TARGET = ("target", "id")
 ELEMENT = re.compile(r"<(\w+_\w+)>.*</\1>\s*", re.DOTALL)
 CONTEXT = ("<environment_context>", "# AGENTS.md instructions")
-AGENT_STOPPED = Status(r'\{"(?:previous_)?status":', running=False, named_by=TARGET)
-AGENT_NOTIFIED = Status(r'<subagent_notification>\n\{"agent_(?:path|id)":"(?P<id>[^"]+)"', running=False)
+AGENT_STOPPED = TaskStatus(r'\{"(?:previous_)?status":', running=False, named_by=TARGET)
+AGENT_NOTIFIED = TaskStatus(r'<subagent_notification>\n\{"agent_(?:path|id)":"(?P<id>[^"]+)"', running=False)
 LATE_ANSWER = "<send_user_message_question_reply>"
 LATE_ANSWER_END = "\n</send_user_message_question_reply>"
 # The user approves a plan with the next message, "Implement the plan." Each proposal replaces the one before.
@@ -184,7 +184,7 @@ CHANNELS = Channels(
     ],
     items=[_agent_message],
     neighbours=_neighbours,
-    refusals=[Refusal(Wording(r"(?:exec command |patch )?rejected by user\Z", "notice", "refusal"))],
+    refusals=[RefusedCall(Wording(r"(?:exec command |patch )?rejected by user\Z", "notice", "refusal"))],
     calls={
         "request_user_input": questions,
         "request_user_input_async": questions,
@@ -200,9 +200,9 @@ CHANNELS = Channels(
         "write_stdin": [SESSION_RUNS, SESSION_ENDED],
         "exec": [CELL_RUNS],
         "wait": [CELL_RUNS, CELL_ENDED, _finished],
-        "spawn_agent": [_by_name(Status(r'\{"(?:agent_id|task_name)":"(?P<id>[^"]+)"', running=True))],
-        "send_input": [Status(r'\{"submission_id":', running=True, named_by=TARGET)],
-        "followup_task": [_by_name(Status(r"\Z", running=True, named_by=TARGET))],
+        "spawn_agent": [_by_name(TaskStatus(r'\{"(?:agent_id|task_name)":"(?P<id>[^"]+)"', running=True))],
+        "send_input": [TaskStatus(r'\{"submission_id":', running=True, named_by=TARGET)],
+        "followup_task": [_by_name(TaskStatus(r"\Z", running=True, named_by=TARGET))],
         "wait_agent": [_finished],
         "close_agent": [_by_name(AGENT_STOPPED)],
         "interrupt_agent": [_by_name(AGENT_STOPPED)],

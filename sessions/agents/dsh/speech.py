@@ -5,8 +5,8 @@ import re
 from sessions.agents.base.channels import (
     PLAN_MODE,
     Channels,
-    Refusal,
-    Status,
+    RefusedCall,
+    TaskStatus,
     Wording,
     answers,
     json_object,
@@ -28,15 +28,15 @@ SUMMARY_END = "</compacted-summary>"
 SKILL = Wording(r'<skill_content name="', "notice", "instructions", names=r'<skill_content name="([^"\n]*)')
 LAUNCHED = ("started subagent ", "The subagent is working in the background")  # opencode 2 has a `subagent` tool too
 SHELL = [
-    Status(r"started background job (?P<id>\S+)\Z", running=True, asked_by="run_in_background"),
-    Status(
+    TaskStatus(r"started background job (?P<id>\S+)\Z", running=True, asked_by="run_in_background"),
+    TaskStatus(
         r"\[still running after \d+ms; moved to background job (?P<id>[^\s\]]+)\]\nThe command keeps running.*",
         running=True,
         trailer=True,
     ),
 ]
-SUB_AGENT = [Status(r"started subagent (?P<id>\S+)\Z", running=True)]
-UNKNOWN_JOB = Status(r"Error: unknown job (?P<id>\S+)\Z", running=False)
+SUB_AGENT = [TaskStatus(r"started subagent (?P<id>\S+)\Z", running=True)]
+UNKNOWN_JOB = TaskStatus(r"Error: unknown job (?P<id>\S+)\Z", running=False)
 
 
 def _answer(text: str, arguments: Json) -> list[Utterance]:
@@ -122,14 +122,14 @@ CHANNELS = Channels(
         Wording(r"A skill is a reusable set|The available skill catalog changed", "notice", "instructions", "skills"),
     ],
     refusals=[
-        Refusal(
+        RefusedCall(
             Wording(r"Error: The user chose to keep planning; their feedback: (?P<text>.*)", "user", "refusal"),
             interactive={"exit_plan_mode"},
         ),
-        Refusal(
+        RefusedCall(
             Wording(r"Error: The user chose to keep planning;", "notice", "refusal"), interactive={"exit_plan_mode"}
         ),
-        Refusal(Wording(r"Error: the user rejected (?:escalating this|tool) ", "notice", "refusal")),
+        RefusedCall(Wording(r"Error: the user rejected (?:escalating this|tool) ", "notice", "refusal")),
     ],
     calls={"ask_user_question": questions},
     results={
@@ -143,20 +143,22 @@ CHANNELS = Channels(
         "bash": SHELL,
         "pwsh": SHELL,
         "terminal_send": SHELL,
-        "workflow": [Status(r'workflow "[^"]*" started in the background as job (?P<id>[\w-]+)', running=True)],
+        "workflow": [TaskStatus(r'workflow "[^"]*" started in the background as job (?P<id>[\w-]+)', running=True)],
         "job_output": [
-            Status(r"\[status: (?:completed|failed|killed)\b.*\]", running=False, named_by=["job_id"], trailer=True),
+            TaskStatus(
+                r"\[status: (?:completed|failed|killed)\b.*\]", running=False, named_by=["job_id"], trailer=True
+            ),
             UNKNOWN_JOB,
         ],
         # A job that the model cancels sends no notice.
-        "job_kill": [Status(r"(?:requested cancellation of )?job (?P<id>\S+)", running=False), UNKNOWN_JOB],
+        "job_kill": [TaskStatus(r"(?:requested cancellation of )?job (?P<id>\S+)", running=False), UNKNOWN_JOB],
         "subagent": SUB_AGENT,
         "subagent_fork": SUB_AGENT,
-        "send_message": [Status(r"message delivered to agent (?P<id>\S+)\Z", running=True)],
+        "send_message": [TaskStatus(r"message delivered to agent (?P<id>\S+)\Z", running=True)],
     },
     task_notices=[
-        Status(r"background job (?P<id>\S+)(?: \(|\n)", running=False),
-        Status(
+        TaskStatus(r"background job (?P<id>\S+)(?: \(|\n)", running=False),
+        TaskStatus(
             r"Background subagent (?P<id>\S+) (?:finished|was stopped|ran out|declined|failed|ended)", running=False
         ),
     ],

@@ -5,8 +5,8 @@ import re
 from sessions.agents.base.channels import (
     PLAN_MODE,
     Channels,
-    Refusal,
-    Status,
+    RefusedCall,
+    TaskStatus,
     Wording,
     followers,
     questions,
@@ -25,7 +25,7 @@ REFUSED = r"The user rejected permission to use this specific tool call"
 # pi's `bash` has the same name, and its errors start with whatever the command printed.
 BUILT_IN = {"read", "write", "edit", "apply_patch", "glob", "grep", "webfetch", "websearch", "skill"}
 DISMISSED = Wording(r"(?:Error: )?The user dismissed this question\Z", "notice", "refusal")
-TASK_ENDED = Status(r'<(?:task id|subagent sessionID|shell id)="(?P<id>[^"\n]+)" state="(?!running)', running=False)
+TASK_ENDED = TaskStatus(r'<(?:task id|subagent sessionID|shell id)="(?P<id>[^"\n]+)" state="(?!running)', running=False)
 
 
 def _written_plan(arguments: Json) -> list[Utterance]:
@@ -81,9 +81,9 @@ CHANNELS = Channels(
         Wording(r"Instructions from: ", "notice", "instructions", names=r"Instructions from: (.+)"),
     ],
     refusals=[
-        Refusal(Wording(REFUSED + r" with the following feedback: (?P<text>.*)", "user", "refusal"), BUILT_IN),
-        Refusal(Wording(REFUSED + r"\.", "notice", "refusal"), BUILT_IN),
-        Refusal(DISMISSED, interactive={"question", "plan_exit"}),
+        RefusedCall(Wording(REFUSED + r" with the following feedback: (?P<text>.*)", "user", "refusal"), BUILT_IN),
+        RefusedCall(Wording(REFUSED + r"\.", "notice", "refusal"), BUILT_IN),
+        RefusedCall(DISMISSED, interactive={"question", "plan_exit"}),
     ],
     calls={"question": questions, "write": _written_plan, "edit": _written_plan},
     results={
@@ -91,14 +91,14 @@ CHANNELS = Channels(
         "task": lambda text, _: _task(text),
     },
     task_results={
-        "task": [Status(r'<task id="(?P<id>\w+)" state="running">', running=True), TASK_ENDED],
+        "task": [TaskStatus(r'<task id="(?P<id>\w+)" state="running">', running=True), TASK_ENDED],
         "subagent": [
-            Status(r"The subagent is working in the background \(sessionID: (?P<id>\w+)\)", running=True),
-            Status(r"Subagent (?:failed|cancelled) \(sessionID: (?P<id>\w+)\)", running=False),
+            TaskStatus(r"The subagent is working in the background \(sessionID: (?P<id>\w+)\)", running=True),
+            TaskStatus(r"Subagent (?:failed|cancelled) \(sessionID: (?P<id>\w+)\)", running=False),
             TASK_ENDED,
         ],
         "shell": [
-            Status(
+            TaskStatus(
                 r"Command moved to the background \(shell ID: (?P<id>\w+)\)\.\nOutput is streaming to: .*\s*"
                 r"You will be notified automatically.*\Z",
                 running=True,

@@ -35,7 +35,7 @@ from sessions.services.revisions import lifecycle
 from sessions.services.revisions import records as revision_records
 from sessions.services.transfer import log_index, staging, verification
 from sessions.services.transfer.exports import TABLES, VERSION, Rows, columns, from_json
-from sessions.services.transfer.log_storage import Progress, Stored
+from sessions.services.transfer.log_storage import Progress, StoredLog
 
 # The columns that tell how far a session has come, in the tables that only grow. A purge changes none of them.
 GROWING = {"message": "shape", "entry": "at", "revision": "created_at", "request": "at"}
@@ -159,18 +159,18 @@ class Export:
                 "Line {line}: {detail} Nothing of that session was imported.", line=self.line, detail=explain(error)
             ) from None
 
-    def restore(self, named: bool, progress: Progress) -> Stored:
+    def restore(self, named: bool, progress: Progress) -> StoredLog:
         """Store the session, unless it is here already. `named` is whether a person asked for this very file."""
         with self._explained():
             return staging.retried(lambda: self._restore(named, progress))
 
-    def _restore(self, named: bool, progress: Progress) -> Stored:
+    def _restore(self, named: bool, progress: Progress) -> StoredLog:
         present = self._present()
         log_index.admit(self.owner.pk, self._was_deleted(present), named)
         before = _course({name: _stored(present, name) for name in GROWING})
         after = _course({name: [row[column] for row in self.rows[name]] for name, column in GROWING.items()})
         if present and _leads_to(after, before):
-            return Stored(present.pk, 0, 0)
+            return StoredLog(present.pk, 0, 0)
         if present and not _leads_to(before, after):
             raise Unreadable(
                 "Session {session} is here already and has gone on differently from this export. Delete it first if "
@@ -199,7 +199,7 @@ class Export:
         if session.version:  # its rows were rewritten, since they held a secret that had been purged
             disk.scour()
         added = (len(after[name]) - len(before[name]) for name in ("message", "request"))
-        return Stored(session_id, *added)
+        return StoredLog(session_id, *added)
 
     def _present(self) -> models.Session | None:
         """This session, if it is here. One with no id is known by the moment that it began."""

@@ -21,7 +21,7 @@ from sessions.models import Job
 from sessions.protocols.jsonbytes import Json
 from sessions.services import database, jobs
 from sessions.services.transfer import followed_folders, imports
-from sessions.services.transfer.imports import File, Report
+from sessions.services.transfer.imports import InputFile, Report
 
 MAX_UPLOAD_BYTES = 256 * MB
 MAX_FILES = 10_000
@@ -110,7 +110,7 @@ def upload(job: Job, folder: str, names: list[str], named: int = MAX_FILES) -> J
     place = uploads() / folder
     if not place.is_dir():
         raise Refused("The uploaded files are no longer here. Upload them again.")
-    files = [File(path := place / str(n), path.stat().st_size, 0, n < named, name) for n, name in enumerate(names)]
+    files = [InputFile(path := place / str(n), path.stat().st_size, 0, n < named, name) for n, name in enumerate(names)]
     imports.import_files(job.owner_id, files, report, _progress(job))
     shutil.rmtree(place)
     return _result(report)

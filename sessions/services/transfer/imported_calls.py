@@ -46,7 +46,7 @@ UNPLANNED: dict[str, Any] = {
 }
 
 
-class Row(NamedTuple):
+class RequestRow(NamedTuple):
     """A stored request."""
 
     pk: int
@@ -81,7 +81,7 @@ class Calls:
         self.common: dict[tuple[int, int], int] = {}
         self.policies: dict[str, Policy] = {}
         self.branches = {branch.id: branch for branch in state.branches.values()}
-        self.by_id = defaultdict[str, list[Row]](list)
+        self.by_id = defaultdict[str, list[RequestRow]](list)
         for row in _rows(Request.objects.filter(session=state.id)):
             self.by_id[row.response_id].append(row)
             if not row.imported:
@@ -102,18 +102,18 @@ class Calls:
             for slot in paths[row.branch_id][row.length : row.length + 1]
         }
 
-    def _named(self, call: LogCall) -> list[Row]:
+    def _named(self, call: LogCall) -> list[RequestRow]:
         return [row for name in _names(call) for row in self.by_id.get(name, ())]
 
-    def _in_other_sessions(self, calls: Sequence[LogCall]) -> Iterator[Row]:
+    def _in_other_sessions(self, calls: Sequence[LogCall]) -> Iterator[RequestRow]:
         names = [name for call in calls if is_issued(call.id) for name in _names(call)]
         for some in sliced(list(dict.fromkeys(names)), contents.BATCH):
             twins = Request.objects.filter(response_id__in=some).exclude(response_id="")
-            for *values, owner_id in twins.values_list(*Row._fields, "session__owner_id"):
-                if owner_id == self.state.owner_id and (row := Row(*values)).session_id != self.state.id:
+            for *values, owner_id in twins.values_list(*RequestRow._fields, "session__owner_id"):
+                if owner_id == self.state.owner_id and (row := RequestRow(*values)).session_id != self.state.id:
                     yield row
 
-    def _possible_originals(self, calls: Sequence[LogCall]) -> Mapping[int, list[Row]]:
+    def _possible_originals(self, calls: Sequence[LogCall]) -> Mapping[int, list[RequestRow]]:
         """Where a copy's id finds nothing: its original came live, or has an id that goes on to name its thread."""
         prompts = {call.usage.prompt for call in calls if call.copied and _stored_id(call) not in self.by_id} - {0}
         requests = Request.objects.filter(session__owner_id=self.state.owner_id, session__agent=self.agent)
@@ -217,7 +217,7 @@ class Calls:
             self._correct(kept, call)
         return kept is not None
 
-    def _was_sent(self, row: Row, home: BranchState, length: int) -> bool:
+    def _was_sent(self, row: RequestRow, home: BranchState, length: int) -> bool:
         """Whether a stored request was sent the first `length` messages of this branch."""
         stored = self.branches[row.branch_id]
         if stored.route.live or home.route.live:
@@ -231,10 +231,10 @@ class Calls:
             self.common[stored.id, home.id] = ilen(takewhile(lambda pair: pair[0].slot == pair[1].slot, pairs))
         return self.common[stored.id, home.id]
 
-    def _is_on(self, row: Row, home: BranchState) -> bool:
+    def _is_on(self, row: RequestRow, home: BranchState) -> bool:
         return row.branch_id in self.branches and self.branches[row.branch_id].thread == home.thread
 
-    def _gives_way(self, row: Row, home: BranchState, call: LogCall) -> bool:
+    def _gives_way(self, row: RequestRow, home: BranchState, call: LogCall) -> bool:
         """Whether another conversation only repeats a call that this one made."""
         if call.copied or not row.imported:
             return False
@@ -244,7 +244,7 @@ class Calls:
         # A teammate or a sub-agent was a session of its own for as long as its parent was not known.
         return home.aside and Session.objects.filter(pk=row.session_id, key=home.thread).exists()
 
-    def _correct(self, row: Row, call: LogCall) -> None:
+    def _correct(self, row: RequestRow, call: LogCall) -> None:
         """The reply may have grown since the last import, or that import may have counted or priced it wrongly."""
         right = row._replace(response_id=_stored_id(call))
         if call.usage.prompt and (row.estimated or call.usage.output >= row.output):
@@ -280,8 +280,8 @@ class Calls:
             self.state.set_head(home, head)
 
 
-def _rows(requests: QuerySet[Request]) -> list[Row]:
-    return list(map(Row._make, requests.values_list(*Row._fields)))
+def _rows(requests: QuerySet[Request]) -> list[RequestRow]:
+    return list(map(RequestRow._make, requests.values_list(*RequestRow._fields)))
 
 
 def _copy_ids(call: LogCall) -> list[str]:
@@ -297,20 +297,20 @@ def _names(call: LogCall) -> list[str]:
     return list(dict.fromkeys((label(call.id), *_copy_ids(call), *call.former_ids)))
 
 
-def _could_be(row: Row, call: LogCall) -> bool:
+def _could_be(row: RequestRow, call: LogCall) -> bool:
     """An id alone proves nothing across two conversations, least of all one that we made."""
     same_output = row.output == call.usage.output or not call.id.startswith(MADE)
     return row.estimated or (row.prompt == call.usage.prompt and same_output)
 
 
-def _is_original(row: Row, copy: LogCall) -> bool:
+def _is_original(row: RequestRow, copy: LogCall) -> bool:
     if row.imported:
         return bool(copy.copy_ids) and row.response_id.startswith(copy.copy_ids[0])
     return (row.cache_read, row.output) == (copy.usage.cache_read, copy.usage.output)
 
 
-def _remove(row: Row) -> None:
-    """A request that came live always stays."""
+def _remove(row: RequestRow) -> None:
+    """Delete an imported request, and take it out of its session's sums. A live one stays."""
     session = Session.with_staged.filter(pk=row.session_id)
     session.update(version=F("version") + 1)  # which also takes its lock
     if Request.objects.filter(pk=row.pk, imported=True).delete()[0]:

@@ -16,7 +16,7 @@ from django.db.models import Count
 from more_itertools import sliced
 from msgspec import Struct, field, structs
 
-from sessions.agents.base.archives import Archive
+from sessions.agents.base.archives import FileArchive
 from sessions.agents.base.compression import Unreadable
 from sessions.agents.base.log import Log
 from sessions.agents.base.source import NO_BASE, Record, Source
@@ -27,8 +27,8 @@ from sessions.models import Branch, DamagedLine, Session
 from sessions.services.archive import store
 from sessions.services.reports.costs import tallies
 from sessions.services.transfer import export_reader, log_index
-from sessions.services.transfer.log_index import Outcome, Reading
-from sessions.services.transfer.log_storage import Progress, Stored, store_log
+from sessions.services.transfer.log_index import FileOutcome, Reading
+from sessions.services.transfer.log_storage import Progress, StoredLog, store_log
 from sessions.vocab import NoMeter
 from sessions.vocab.ahead import count_ahead
 
@@ -41,7 +41,7 @@ MOST_TYPES = 20  # of unknown records, that are reported for one log
 POLL_SECONDS = 1.0
 
 
-class Imported(Struct, kw_only=True):
+class ImportedSession(Struct, kw_only=True):
     """A session as it stands after an import, and what that added to it."""
 
     session: int
@@ -69,13 +69,13 @@ class Problem(Struct, omit_defaults=True):
 
 
 class Report(Struct):
-    sessions: dict[int, Imported] = field(default_factory=dict)
+    sessions: dict[int, ImportedSession] = field(default_factory=dict)
     failed: list[Problem] = field(default_factory=list)
     damaged: list[Problem] = field(default_factory=list)
     passed_over: int = 0  # files in a folder that are not logs
     deleted: int = 0  # logs in a folder whose sessions had been deleted
 
-    def add(self, imported: Imported) -> None:
+    def add(self, imported: ImportedSession) -> None:
         if earlier := self.sessions.get(imported.session):
             imported.added_messages += earlier.added_messages
             imported.added_calls += earlier.added_calls
@@ -92,7 +92,7 @@ class Report(Struct):
         return sum(each.unbilled_calls for each in self.sessions.values())
 
 
-class File(Struct, frozen=True):
+class InputFile(Struct, frozen=True):
     path: Path
     size: int
     stamp: int
@@ -104,7 +104,7 @@ class File(Struct, frozen=True):
         return clean(self.uploaded_as or str(self.path))
 
 
-def find(paths: Iterable[Path], report: Report) -> list[File]:
+def find(paths: Iterable[Path], report: Report) -> list[InputFile]:
     """The files named and those below the folders named. By name, which puts most parents before their forks."""
 
     def unreadable(error: OSError) -> None:
@@ -117,7 +117,7 @@ def find(paths: Iterable[Path], report: Report) -> list[File]:
         for path in [root] if named else sorted(filter(may_be_log, below), key=_order):
             try:
                 if (facts := path.stat()) and path.is_file():
-                    files.append(File(path, facts.st_size, log_index.stamp(facts), named))
+                    files.append(InputFile(path, facts.st_size, log_index.stamp(facts), named))
                 elif named:
                     report.failed.append(Problem(str(path), 0, "It is not a regular file. Save it as one first."))
             except OSError as error:
@@ -136,13 +136,13 @@ def _order(path: PurePath) -> tuple[str, ...]:
     return *path.parent.parts, path.name.partition(".")[0], "", path.name
 
 
-def changed(owner_id: int, files: list[File]) -> tuple[list[File], int]:
+def changed(owner_id: int, files: list[InputFile]) -> tuple[list[InputFile], int]:
     """Those that no import has read as they are now, and how many of the others failed."""
     known = log_index.unchanged(owner_id, {file.path: file.stamp for file in files})
     return [file for file in files if file.path not in known], sum(outcome.failed for outcome in known.values())
 
 
-def import_files(owner_id: int, files: list[File], report: Report, progress: Callable[[int, int], None]) -> None:
+def import_files(owner_id: int, files: list[InputFile], report: Report, progress: Callable[[int, int], None]) -> None:
     """`progress` is called with the bytes done and their total."""
     read_files(owner_id, report_unchanged(owner_id, files, report), report, progress)
     tally(report.sessions)
@@ -158,12 +158,12 @@ def tally(session_ids: Iterable[int]) -> None:
 
 def read_files(
     owner_id: int,
-    files: list[File],
+    files: list[InputFile],
     report: Report,
     progress: Callable[[int, int], None] = lambda done, total: None,
     stored: Callable[[int], None] = lambda session_id: None,
 ) -> None:
-    """Without the cost report's figures, which a log that is still growing would outdate at once."""
+    """Import these files, without the cost report's figures, which a growing log would outdate at once."""
     done = 0
     total = sum(file.size for file in files)
     together = [(file.path, file.uploaded_as) for file in files]
@@ -183,8 +183,8 @@ def read_files(
     progress(total, total)
 
 
-def report_unchanged(owner_id: int, files: list[File], report: Report) -> list[File]:
-    """Returns the others."""
+def report_unchanged(owner_id: int, files: list[InputFile], report: Report) -> list[InputFile]:
+    """Report the files that need not be read again, and return the others."""
     known = log_index.unchanged(owner_id, {file.path: file.stamp for file in files if not file.uploaded_as})
     settled = {file: known[file.path] for file in files if file.path in known and _stands(known[file.path], file)}
     readings = [reading for outcome in settled.values() for reading in outcome.readings.values()]
@@ -200,18 +200,18 @@ def report_unchanged(owner_id: int, files: list[File], report: Report) -> list[F
     return [file for file in files if file not in settled]
 
 
-def _stands(outcome: Outcome, file: File) -> bool:
-    """Whoever names a file wants to hear why it is no log, or to have its deleted session back."""
+def _stands(outcome: FileOutcome, file: InputFile) -> bool:
+    """Whether a file's last outcome still holds. Naming one asks why it is no log, or for its session back."""
     wanted = file.named and (outcome.deleted or not outcome.readings)
     return outcome.current and not outcome.failed and not wanted
 
 
-class Origin(Struct, frozen=True):
+class LogOrigin(Struct, frozen=True):
     """A file, or a member of an archive."""
 
     name: str
     named: bool
-    outcome: Outcome  # the whole file's
+    outcome: FileOutcome  # the whole file's
     progress: Progress
 
 
@@ -224,15 +224,15 @@ class Run:
         self.report = report
         self.stored = stored
         self.session_id: int | None = None
-        self.outcomes: dict[Path, Outcome] = {}
-        self.waiting: tuple[Origin, Log, Future[dict[str, int]] | None] | None = None
+        self.outcomes: dict[Path, FileOutcome] = {}
+        self.waiting: tuple[LogOrigin, Log, Future[dict[str, int]] | None] | None = None
 
-    def read(self, file: File, together: Sequence[NamedPath], progress: Progress) -> None:
-        origin = Origin(file.name, file.named, Outcome(file.stamp), progress)
+    def read(self, file: InputFile, together: Sequence[NamedPath], progress: Progress) -> None:
+        origin = LogOrigin(file.name, file.named, FileOutcome(file.stamp), progress)
         if not file.uploaded_as:
             self.outcomes[file.path] = origin.outcome
         with self._reporting(origin), opened(file.path, file.uploaded_as, together) as content:
-            if isinstance(content, Archive):
+            if isinstance(content, FileArchive):
                 self._read_archive(content, origin)
             else:
                 self._read_source(content, origin)
@@ -243,15 +243,15 @@ class Run:
         if self.outcomes:
             log_index.remember(self.owner_id, self.outcomes)
 
-    def _read_archive(self, archive: Archive, whole: Origin) -> None:
-        """As a folder is read."""
+    def _read_archive(self, archive: FileArchive, whole: LogOrigin) -> None:
+        """Read an archive's members as the files of a folder are read."""
         members = [member for member in archive.members if may_be_log(member.path)]
         for n, member in enumerate(sorted(members, key=lambda member: _order(member.path))):
 
             def tick(share: float, done: int = n) -> None:
                 whole.progress((done + share) / len(members))
 
-            origin = Origin(f"{whole.name}/{label(str(member.path), LONGEST_NAME)}", False, whole.outcome, tick)
+            origin = LogOrigin(f"{whole.name}/{label(str(member.path), LONGEST_NAME)}", False, whole.outcome, tick)
             with self._reporting(origin), opened_member(archive, member) as source:
                 self._read_source(source, origin)
             archive.spend(0)  # once a member has passed the limit, the rest are not tried
@@ -260,7 +260,7 @@ class Run:
         if whole.named and whole.outcome.passed_over == len(members):
             raise NotALog("The archive holds no logs.")
 
-    def _read_source(self, source: Source, origin: Origin) -> None:
+    def _read_source(self, source: Source, origin: LogOrigin) -> None:
         records = source.records()
         first = list(islice(records, 1))
         if first and export_reader.is_export(first[0][1]):
@@ -271,7 +271,7 @@ class Run:
             self._store_waiting()
             self.waiting = origin, log, counting
 
-    def _read_export(self, source: Source, records: Iterator[Record], origin: Origin) -> None:
+    def _read_export(self, source: Source, records: Iterator[Record], origin: LogOrigin) -> None:
         """A session that cannot be imported costs no other."""
         self._store_waiting()
         for line, own in export_reader.sessions_in(records):
@@ -283,7 +283,7 @@ class Run:
                 raise Unreadable(damage.reason)
 
     def _count(self, log: Log) -> Future[dict[str, int]] | None:
-        """Not for a conversation that is here already, since little of it will be new."""
+        """Start counting a log's tokens, unless its conversation is here already and little will be new."""
         if Branch.objects.filter(thread=label(log.branches[0].thread), session__owner_id=self.owner_id).exists():
             return None
         parsed = (entry.parsed for branch in log.branches for entry in branch.entries if entry.parsed)
@@ -304,7 +304,7 @@ class Run:
             self.report.damaged += [Problem(origin.name, each.line, clean(each.reason)) for each in log.damage]
         origin.progress(1)
 
-    def _note(self, origin: Origin, stored: Stored, log: Log) -> None:
+    def _note(self, origin: LogOrigin, stored: StoredLog, log: Log) -> None:
         self._go_on_to(stored.session_id)
         reading = _reading(stored, log)
         origin.outcome.add(reading)
@@ -320,7 +320,7 @@ class Run:
         self.session_id = session_id
 
     @contextmanager
-    def _reporting(self, origin: Origin, line: int = 0) -> Iterator[None]:
+    def _reporting(self, origin: LogOrigin, line: int = 0) -> Iterator[None]:
         """`line` is where the session starts, in a file of several."""
         try:
             yield
@@ -344,7 +344,7 @@ class Run:
             self.report.failed.append(Problem(origin.name, line, f"foldctl failed on it ({type(error).__name__})."))
 
 
-def _reading(stored: Stored, log: Log) -> Reading:
+def _reading(stored: StoredLog, log: Log) -> Reading:
     with store.reading(stored.session_id) as state:
         messages = {message.slot: message for message in state.messages}.values()
         version = state.version
@@ -360,13 +360,13 @@ def _reading(stored: Stored, log: Log) -> Reading:
     )
 
 
-def _described(readings: Sequence[Reading]) -> Iterator[Imported]:
+def _described(readings: Sequence[Reading]) -> Iterator[ImportedSession]:
     found = Session.objects.filter(pk__in=[reading.session_id for reading in readings])
     rows = found.values_list("pk", "key", "title", "calls").annotate(skipped=Count("damaged"))
     sessions = {row[0]: row for row in rows}
     for reading in (each for each in readings if each.session_id in sessions):
         pk, key, title, calls, skipped = sessions[reading.session_id]
-        yield Imported(
+        yield ImportedSession(
             session=pk,
             key=key,
             title=title,
@@ -380,7 +380,9 @@ def _described(readings: Sequence[Reading]) -> Iterator[Imported]:
         )
 
 
-def watch(owner_id: int, paths: Callable[[], Iterable[Path]], files: list[File], report: Report) -> Iterator[Report]:
+def watch(
+    owner_id: int, paths: Callable[[], Iterable[Path]], files: list[InputFile], report: Report
+) -> Iterator[Report]:
     """Goes on from an import of `files` that gave `report`. Each later report holds only what is new."""
     told = set[str]()
     while True:

@@ -38,7 +38,7 @@ class Reading(Struct, frozen=True):
         return structs.replace(self, unknown_records=dict(unknown), unbilled_calls=unbilled)
 
 
-class Outcome(Struct):
+class FileOutcome(Struct):
     stamp: int
     passed_over: int = 0
     deleted: int = 0
@@ -54,13 +54,13 @@ class Outcome(Struct):
 
 
 def stamp(facts: os.stat_result) -> int:
-    """A copy can restore the time of modification, but not that of the change."""
+    """Returns a number that changes with the file. A copy can restore its mtime, but not its ctime."""
     return keyed_number(f"{_readers()} {facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns}".encode())
 
 
 @cache
 def _readers() -> str:
-    """After an upgrade every file is read again, which corrects its figures."""
+    """Returns the versions that read logs. After an upgrade every file is read again, to correct its figures."""
     return f"{READERS} {version('foldctl')} {version('genai-prices')}"
 
 
@@ -68,13 +68,13 @@ def _hash(path: Path) -> int:
     return keyed_number(os.fsencode(path.absolute()))
 
 
-def unchanged(owner_id: int, stamps: Mapping[Path, int]) -> dict[Path, Outcome]:
+def unchanged(owner_id: int, stamps: Mapping[Path, int]) -> dict[Path, FileOutcome]:
     """Those of these files that still have the stamp that they were read with."""
     paths = {_hash(path): path for path in stamps}
     found = {}
     for some in sliced(list(paths), BATCH):
         files = LogFile.objects.filter(owner_id=owner_id, path_hash__in=some)
-        outcomes = {file: Outcome(file.stamp, file.passed_over, file.deleted, file.failed) for file in files}
+        outcomes = {file: FileOutcome(file.stamp, file.passed_over, file.deleted, file.failed) for file in files}
         by_pk = {file.pk: outcome for file, outcome in outcomes.items()}
         readings = LogReading.objects.filter(file__in=list(by_pk))
         for pk, now, *values in readings.values_list("file", "session__version", *Reading.__struct_fields__):
@@ -86,8 +86,8 @@ def unchanged(owner_id: int, stamps: Mapping[Path, int]) -> dict[Path, Outcome]:
     return found
 
 
-def remember(owner_id: int, outcomes: Mapping[Path, Outcome]) -> None:
-    """For at most a few hundred files."""
+def remember(owner_id: int, outcomes: Mapping[Path, FileOutcome]) -> None:
+    """Store what these files gave. It is one transaction, so give it a few hundred at most."""
     readings = [reading for outcome in outcomes.values() for reading in outcome.readings.values()]
     with database.writing():
         alive = _lock(reading.session_id for reading in readings)
@@ -107,13 +107,13 @@ def remember(owner_id: int, outcomes: Mapping[Path, Outcome]) -> None:
 
 
 def _lock(session_ids: Iterable[int]) -> set[int]:
-    """Those that still exist, which then cannot be deleted meanwhile."""
+    """Lock these sessions against deletion, and return the ids of those that still exist."""
     sessions = Session.objects.select_for_update(no_key=True).order_by("pk").values_list("pk", flat=True)
     return {pk for some in sliced(sorted(set(session_ids)), BATCH) for pk in sessions.filter(pk__in=some)}
 
 
 def admit(owner_id: int, deleted: bool, named: bool) -> None:
-    """Only naming its file brings a deleted session back. Its other files then count again."""
+    """Raise StaysDeleted for a deleted session, unless its file was named. Its other files then count again."""
     if not deleted:
         return
     if not named:

@@ -20,7 +20,7 @@ KINDS = {"rewind": Kind.REWIND, "compaction": Kind.COMPACTION, "side": Kind.SIDE
 Wanted = LogEntry | Message  # a message of the log, or the live one that stands for it
 
 
-class Prepared:
+class PreparedLog:
     """The slow work on a log's messages, done before the session is locked."""
 
     def __init__(self, log: Log, stored_keys: set[bytes], counts: dict[str, int]) -> None:
@@ -59,7 +59,7 @@ class Prepared:
 class Merge:
     """Whatever it has done, doing it again adds nothing. So it can stop between any two messages."""
 
-    def __init__(self, state: SessionState, prepared: Prepared, replies: dict[str, int]) -> None:
+    def __init__(self, state: SessionState, prepared: PreparedLog, replies: dict[str, int]) -> None:
         """`replies` has the slot of each imported call's reply, by the call's id."""
         self.state = state
         self.prepared = prepared

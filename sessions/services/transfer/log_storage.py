@@ -20,21 +20,21 @@ from sessions.services.archive import events, projects, scope, snapshots, store,
 from sessions.services.archive.state import SessionState, short_hash
 from sessions.services.transfer import log_index, staging
 from sessions.services.transfer.imported_calls import Calls
-from sessions.services.transfer.log_merge import Merge, Prepared
+from sessions.services.transfer.log_merge import Merge, PreparedLog
 
 CANDIDATES = 8
 LEAST_REPLIES = 2  # an opening and its reply are the same in many conversations
 Progress = Callable[[float], None]  # called with the share of the work that is done
 
 
-class Stored(Struct):
+class StoredLog(Struct):
     session_id: int
     messages: int  # that were new
     calls: int
     inherited_calls: int = 0  # those that another session has, so that they are billed once
 
 
-def store_log(owner_id: int, log: Log, name: str, named: bool, counts: dict[str, int], progress: Progress) -> Stored:
+def store_log(owner_id: int, log: Log, name: str, named: bool, counts: dict[str, int], progress: Progress) -> StoredLog:
     """A new session appears whole or not at all. One that is here grows a part at a time, as its log did."""
     key = label(log.session)
     began = datetime.fromtimestamp(log.branches[0].entries[0].at, UTC)
@@ -42,7 +42,7 @@ def store_log(owner_id: int, log: Log, name: str, named: bool, counts: dict[str,
     def admit() -> None:
         log_index.admit(owner_id, tombstones.was_deleted(owner_id, key, log.format == "history-fold"), named)
 
-    def attempt() -> Stored:
+    def attempt() -> StoredLog:
         admit()
         found = _find(owner_id, log)
         prepared = _prepare(found, log, counts, progress)
@@ -64,12 +64,12 @@ def store_log(owner_id: int, log: Log, name: str, named: bool, counts: dict[str,
     return staging.retried(attempt)
 
 
-def _prepare(session_id: int | None, log: Log, counts: dict[str, int], progress: Progress) -> Prepared:
+def _prepare(session_id: int | None, log: Log, counts: dict[str, int], progress: Progress) -> PreparedLog:
     stored_keys = set[bytes]()
     if session_id:
         with store.reading(session_id) as state:
             stored_keys = set(state.keys)
-    prepared = Prepared(log, stored_keys, counts)
+    prepared = PreparedLog(log, stored_keys, counts)
     entries = list(dict.fromkeys(entry for branch in log.branches for entry in branch.entries))
     for n, entry in enumerate(paced(entries)):
         prepared.add(entry)
@@ -80,9 +80,14 @@ def _prepare(session_id: int | None, log: Log, counts: dict[str, int], progress:
 
 
 def _add(
-    session_id: int, log: Log, name: str, prepared: Prepared, progress: Progress, before_commit: Callable[[bool], None]
-) -> Stored:
-    """`before_commit` is told whether the transaction is the last."""
+    session_id: int,
+    log: Log,
+    name: str,
+    prepared: PreparedLog,
+    progress: Progress,
+    before_commit: Callable[[bool], None],
+) -> StoredLog:
+    """Add a log to a session in short transactions. `before_commit` is told whether each is the last."""
     calls = [call for branch in log.branches for call in branch.calls]
     with store.reading(session_id) as state:
         count = len(state.messages)
@@ -102,7 +107,7 @@ def _add(
                 _keep_damage(state, log, name)
                 _describe(state, log, had_main)
                 before_commit(True)
-                return Stored(session_id, len(state.messages) - count, added_calls, known.elsewhere)
+                return StoredLog(session_id, len(state.messages) - count, added_calls, known.elsewhere)
             before_commit(False)
         written += rows
         progress(0.5 + min(written / (len(prepared.identities) + len(calls)), 1) / 2)
@@ -116,7 +121,7 @@ def _advance(work: Iterator[int]) -> int:
     return 0
 
 
-def _write(state: SessionState, log: Log, prepared: Prepared, calls: Calls) -> Iterator[int]:
+def _write(state: SessionState, log: Log, prepared: PreparedLog, calls: Calls) -> Iterator[int]:
     """Yields the size of each message that it adds, and 0 for each call."""
     merge = Merge(state, prepared, calls.replies)
     calls.drop(log.false_calls)
@@ -230,13 +235,13 @@ def _opening(log: Log) -> str:
 
 
 def _messages(log: Log) -> Iterator[Parsed]:
-    """Those of the main conversation, or else of the sub-agents."""
+    """Yields the main conversation's messages or, if the log has none, the sub-agents'."""
     branches = [branch for branch in log.branches if not branch.parent_thread] or log.branches
     return (entry.parsed for branch in branches for entry in branch.entries if entry.parsed)
 
 
 def _gives_way(state: SessionState, log: Log, title: str) -> bool:
-    """A title that a person gave stays. One that came from the log is replaced by the log's best."""
+    """Whether a title came from this log, and so may be replaced. One that a person gave stays."""
     if title == titles.from_words(state, _opening(log)) or title in (
         label(state.scrubber.text(each)) for each in log.other_titles
     ):

@@ -79,7 +79,7 @@ def _since() -> datetime:
     return timezone.now() - RECENT
 
 
-class Totals(Struct):
+class Savings(Struct):
     """Of calls that passed through us. Money leaves out the models without prices."""
 
     calls: int = 0
@@ -108,7 +108,7 @@ class HourNumber(Func):
         return self.as_sql(compiler, connection, template=template, **context)
 
 
-def running_totals(user: User, hours: int) -> list[tuple[float, Totals]]:
+def running_totals(user: User, hours: int) -> list[tuple[float, Savings]]:
     """For the start of the period and the end of each of its hours: the time, and the totals until then."""
     return _running_totals(user, stamp(user), int(timezone.now().timestamp() // HOUR) + 1 - hours, hours)
 
@@ -125,16 +125,16 @@ def counted(user: User, since: datetime) -> QuerySet[Session]:
 
 
 @lru_cache(maxsize=32)
-def _running_totals(user: User, changes_with: str, first: int, hours: int) -> list[tuple[float, Totals]]:
+def _running_totals(user: User, changes_with: str, first: int, hours: int) -> list[tuple[float, Savings]]:
     start = datetime.fromtimestamp(first * HOUR, timezone.get_current_timezone())
     calls = Request.objects.filter(session__in=counted(user, start), at__gte=start, imported=False, status=200)
     sums = Count("pk"), Sum("prompt"), Sum("baseline"), Sum("cost"), Sum("baseline_cost")
     by_hour = {hour: rest for hour, *rest in calls.values_list(HourNumber("at")).annotate(*sums)}
     so_far = [0] * len(sums)
-    totals = [(float(first * HOUR), Totals())]
+    totals = [(float(first * HOUR), Savings())]
     for hour in range(first, first + hours):
         so_far = [sum_ + (more or 0) for sum_, more in zip(so_far, by_hour.get(hour, [0] * len(sums)), strict=True)]
-        totals.append((min((hour + 1) * HOUR, timezone.now().timestamp()), Totals(*so_far)))
+        totals.append((min((hour + 1) * HOUR, timezone.now().timestamp()), Savings(*so_far)))
     return totals
 
 
