@@ -191,7 +191,8 @@ def _refusals(requests: Sequence[Request]) -> int:
 
 
 def _additions(session: Session, requests: Sequence[Request]) -> Finding:
-    if steps := list(session.events.filter(kind="fell-back").values_list("reason", flat=True)):
+    fallbacks = session.events.filter(kind="fell-back").exclude(reason="repeated")
+    if steps := list(fallbacks.values_list("reason", flat=True)):
         return Finding("fail", "Additions", f"the provider refused what foldctl adds, and took: {', '.join(steps)}")
     if any(request.estimated for request in requests if request.status == 200):
         return Finding("fail", "Additions", "taken, but the provider reported no usage, so sizes are estimates")

@@ -1,5 +1,6 @@
 """Policies: their layers, what they come to, learned limits, and simulations."""
 
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -66,6 +67,7 @@ class LearnedLimit(Schema):
     binds: bool = Field(description="The model refuses thinking that was made on another prefix.")
     refuses_options: bool = Field(description="foldctl adds no `stream_options` and no cache mark.")
     refuses_tools_from: int | None = Field(description="A request with this many tools gets no context tools.")
+    learned_at: datetime = Field(description="All of this is forgotten a day later.")
 
 
 class Simulation(Schema):

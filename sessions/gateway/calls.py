@@ -1,5 +1,7 @@
 """Relaying one model call: the provider's rounds on one side, a single reply on the other."""
 
+import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
@@ -7,23 +9,29 @@ from typing import Any
 import aiohttp
 
 from sessions.agents.codex import client as codex
+from sessions.gateway import waits
 from sessions.gateway.asgi import Downstream, Failure
 from sessions.gateway.upstream import Upstream, returned
 from sessions.models import Request
-from sessions.protocols import sse
+from sessions.protocols import bodies, refusals, sse
 from sessions.protocols.jsonbytes import Malformed
-from sessions.protocols.refusals import BAD_REQUEST
 from sessions.services.proxy.exchange import Exchange
 
 Blocking = Callable[..., Awaitable[Any]]  # runs a function where it may wait for the database
+KEEP_ALIVE = b": foldctl is waiting for the end of the reply\n\n"
+KEEP_ALIVE_SECONDS = 15  # well within the minute after which proxies close a silent connection
 
 
 async def pass_through(upstream: Upstream, client: Downstream, body: bytes, original: bytes) -> None:
     """A request that is not recorded. If the provider refuses what we made of it, it gets the client's own."""
     async with await upstream.call(body) as response:
-        if response.status not in BAD_REQUEST or body == original:
+        if response.status not in refusals.BAD_REQUEST or body == original:
             await _pass_on(response, client)
             return
+        with suppress(aiohttp.ClientError):
+            if not refusals.refusal(response.status, error := await response.read(), 0):
+                await client.respond(response.status, returned(response), error)
+                return
     await pass_through(upstream, client, original, original)
 
 
@@ -47,18 +55,25 @@ class ModelCall:
         self.wire = exchange.wire
         self.envelope = exchange.arrival.envelope
         self.relay = self.wire.relay(self.envelope.expected, exchange.prepared.tools)
+        # A reply in a fixed format must be one document, so the client gets the last round alone.
+        self.last_round_only = bool(exchange.prepared.tools) and bodies.fixes_reply_format(self.envelope.fields)
+        self.held = bytearray()  # of a round that may not be the last
+        self.waited: list[float] = []  # seconds, for the call in hand
 
     async def run(self, body: bytes) -> None:
         try:
             while await self._round(body):
                 body = await self.blocking(lambda: self.exchange.body)
+                if self.last_round_only:
+                    self.relay = self.wire.relay(self.envelope.expected, self.exchange.prepared.tools)
+                    self.held.clear()
         except Failure as failure:
             await self._refuse(failure.status, [], self.wire.error(failure.status, str(failure)))
 
     async def _round(self, body: bytes) -> bool:
         """Returns whether to call the provider again."""
         async with await self.upstream.call(body) as response:
-            self.exchange.hear(response.headers)
+            self.exchange.note_quota(response.headers)
             try:
                 # Not every server labels its stream, and some answer in one piece although asked for one.
                 unlabelled = self.envelope.stream and "json" not in response.content_type
@@ -69,7 +84,7 @@ class ModelCall:
                 await self.blocking(self.exchange.close, Request.BROKEN)
                 self.relay.end_round()
                 await self.client.start(response.status, self._headers(response))
-                await self.client.write(self.relay.finish())  # left unfinished, as the provider left it
+                await self.client.write(bytes(self.held) + self.relay.finish())  # unfinished, as it came
                 return False
 
     def _headers(self, response: aiohttp.ClientResponse) -> list[tuple[bytes, bytes]]:
@@ -88,6 +103,8 @@ class ModelCall:
             refusal = self.wire.refusal(status, body, self.envelope.max_output)
             if refusal and await self.blocking(self.exchange.recover, refusal, status):
                 return True
+            if self.exchange.in_hidden_round and await self._wait_out(response):
+                return True
             await self._refuse(status, headers, body)
             return False
         if self.client.started:  # a later round of a stream came back as something else
@@ -99,21 +116,38 @@ class ModelCall:
         await self.client.respond(status, headers, self.relay.finish())
         return False
 
+    async def _wait_out(self, response: aiohttp.ClientResponse) -> bool:
+        """Returns whether the error may have passed."""
+        seconds = waits.next_wait(response.status, response.headers, self.waited)
+        if seconds is None:
+            return False
+        self.waited.append(seconds)
+        await asyncio.sleep(seconds)
+        return True
+
     async def _streamed(self, response: aiohttp.ClientResponse) -> bool:
         reader = sse.Reader()
         headers = self._headers(response)
+        written_at = time.monotonic()
         async for chunk in response.content.iter_any():
-            if ready := b"".join(map(self.relay.feed, reader.feed(chunk))):
+            ready = b"".join(map(self.relay.feed, reader.feed(chunk)))
+            if self.last_round_only:
+                self.held += ready
+                ready = KEEP_ALIVE if time.monotonic() - written_at > KEEP_ALIVE_SECONDS else b""
+            if ready:
                 await self.client.start(200, headers)
                 await self.client.write(ready)
+                written_at = time.monotonic()
         rest = b"".join(map(self.relay.feed, reader.rest()))
         if await self._conclude():
             return True
         await self.client.start(200, headers)
-        await self.client.write(rest + self.relay.finish(), last=True)
+        await self.client.write(bytes(self.held) + rest + self.relay.finish(), last=True)
         return False
 
     async def _conclude(self) -> bool:
+        """Record the round that has ended. Returns whether to call the provider again."""
+        self.waited = []
         reply = self.relay.end_round()
         if reply.refusal and await self.blocking(self.exchange.recover, reply.refusal, 400):
             return True

@@ -1,7 +1,10 @@
 """What a user has set, and what providers have taught us."""
 
+from datetime import timedelta
+
 from django.contrib.auth.models import User
 from django.db import models
+from django.utils import timezone
 
 from sessions.models.archive import Session
 
@@ -23,6 +26,9 @@ class PolicyLayer(models.Model):
 class ModelLimit(models.Model):
     """What a provider's errors showed about a model."""
 
+    # Providers mend faults and local servers get new windows, while learning again costs only a few unbilled requests.
+    LIFETIME = timedelta(days=1)
+
     owner = models.ForeignKey(User, models.CASCADE, related_name="model_limits")
     upstream = models.CharField(max_length=100)
     model = models.CharField(max_length=200)
@@ -31,6 +37,7 @@ class ModelLimit(models.Model):
     binds = models.BooleanField(default=False)  # it refuses thinking that was made on another prefix
     refuses_options = models.BooleanField(default=False)  # our `stream_options` or cache marks
     refuses_tools_from = models.IntegerField(null=True)  # the context tools, beside this many of the client's own
+    learned_at = models.DateTimeField(default=timezone.now)  # the first of these, which all lapse together
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["owner", "upstream", "model"], name="one_model_limit")]

@@ -19,6 +19,11 @@ ROLES: dict[str, Role] = {
     "function": "tool",
 }
 MARKS = ("cache_control", "prompt_cache_breakpoint")
+# Where a request may fix its reply's format: Chat; Responses; Messages and its beta; vLLM; llama.cpp.
+FORMAT_FIELDS = (
+    "response_format", "text.format", "output_config.format", "output_format",
+    "structured_outputs", "guided_json", "json_schema", "grammar",
+)  # fmt: skip
 MISSHAPEN = (AttributeError, LookupError, TypeError, ValueError)  # what reading JSON of the wrong shape raises
 DEEPSEEK_TTL = 7200.0  # it keeps a prefix for "hours to days"
 
@@ -38,6 +43,18 @@ def value(fields: Mapping[str, Bytes], name: str) -> Any:
 
 def allowance(fields: Mapping[str, Bytes], *names: str) -> int:
     return next((tokens for name in names if isinstance(tokens := value(fields, name), int)), 0)
+
+
+def fixes_reply_format(fields: Mapping[str, Bytes]) -> bool:
+    """Whether the reply must be JSON, or follow a schema or a grammar."""
+    for path in FORMAT_FIELDS:
+        name, _, member = path.partition(".")
+        found = value(fields, name)
+        if member:
+            found = isinstance(found, dict) and found.get(member)
+        if found and found != {"type": "text"}:
+            return True
+    return False
 
 
 @contextmanager

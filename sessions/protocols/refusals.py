@@ -13,6 +13,14 @@ IMAGES = re.compile(
     r"|too many (?:images|media)|image.{0,60}(?:exceeds?|too large)",
     re.IGNORECASE,
 )
+POLICY = re.compile(
+    r"content[_ -]?(?:filter|policy|management policy|moderation)|usage polic|responsible_?ai"  # Anthropic, Azure
+    r"|(?:cyber|bio)_policy|(?:was|been) flagged|safety (?:system|reasons)|moderation_blocked"  # OpenAI
+    r"|content exists risk|data_?inspection_?failed|inappropriate content"  # DeepSeek, Qwen
+    r"|prohibited_content|considered high risk|unsafe or sensitive content",  # Gemini, Kimi, GLM
+    re.IGNORECASE,
+)
+OPENING = 500  # characters of an error that are the provider's own words, before any quotation of the request
 MANY_IMAGES = 20  # past this number, Anthropic takes only small ones
 BOUND = "bound to a different conversation"
 THINKING = re.compile(rf"{BOUND}|invalid_encrypted_content|Invalid `signature` in `thinking` block")
@@ -46,6 +54,7 @@ OVERFLOWS = [
 
 
 def refusal(status: int, body: bytes, max_output: int) -> Refusal | None:
+    """What an error says is wrong with a request, or None if no change of ours should be tried."""
     said = body[:LONGEST].decode(errors="replace") if status in STATUSES else ""
     if THINKING.search(said):
         return Refusal("thinking", bound=BOUND in said)
@@ -60,7 +69,8 @@ def refusal(status: int, body: bytes, max_output: int) -> Refusal | None:
 
 
 def _other_refusal(status: int, said: str) -> Refusal | None:
-    if status not in BAD_REQUEST:
+    # Sending a prompt in altered forms until a content filter lets it through would be evading the filter.
+    if status not in BAD_REQUEST or POLICY.search(said[:OPENING]):
         return None
     if status == 413 or TOO_LARGE.search(said):
         return Refusal("too_large")

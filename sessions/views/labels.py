@@ -128,6 +128,7 @@ REASONS = {
     "prefix_changed": _("the messages before it had changed"),
     "provider_refused": _("the provider refused it"),
     "server_held": _("the provider holds the history"),
+    "repeated": _("the provider took the same request when it was sent again"),
     "no_options": _("the provider took the request without foldctl's stream options or cache marks"),
     "no_rounds": _("the provider took the request without earlier context tool calls"),
     "trial_fold": _("the provider took the request once it was folded"),

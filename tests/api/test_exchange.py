@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from sessions.models import Request
+from sessions.services.proxy import recovery
 from sessions.services.transfer import verification
 from tests.api.clients import Api, Program, token_of
 from tests.server import Server, until
@@ -100,11 +101,28 @@ def test_a_body_refused_for_no_named_cause_is_prepared_once_more_as_sent(api, pr
     provider.objects_to = lambda request: True
     with pytest.raises(Refused):
         program.say("Hello.")
-    assert [len(request.tools) for request in provider.requests] == [6, 1]
+    assert [len(request.tools) for request in provider.requests] == [6, 6, 1]
     provider.objects_to = lambda request: len(request.tools) > 1
     program.work()
     program.say("Again.")
-    assert [len(request.tools) for request in provider.requests[2:]] == [6, 1, 1]
+    program.say("Now it is confirmed.")
+    assert [len(request.tools) for request in provider.requests[3:]] == [6, 1, 6, 6, 1, 1]
+
+
+@pytest.mark.parametrize("words", ["Something went wrong.", "context_length_exceeded", "request_too_large"])
+def test_a_passing_error_changes_nothing(program, provider, user, words):
+    turn(program, provider, steps=4)
+    provider.script(Status(400, body=words.encode()))
+    program.say("Go on.")
+    assert provider.last.raw == provider.requests[-2].raw
+    assert not revisions(user) and not recovery.guesses(session_of(user).pk)
+
+
+def test_a_policy_refusal_is_not_worth_preparing_again(program, provider):
+    provider.objects_to = lambda request: "Output blocked by content filtering policy"
+    with pytest.raises(Refused):
+        program.say("Hello.")
+    assert len(provider.requests) == 1
 
 
 def test_a_report_counts_once_and_a_bad_one_spends_nothing(api, provider, user):

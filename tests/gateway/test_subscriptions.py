@@ -1,17 +1,18 @@
 """On a subscription login the gateway adds no tools. The agent gets them from our MCP server."""
 
 import threading
+from functools import partial
 
 import pytest
 from django.db.models import F
-from msgspec import to_builtins
+from msgspec import structs, to_builtins
 
 from sessions.agents import subscriptions
 from sessions.agents.subscriptions import Window
 from sessions.models import Token
 from sessions.services import database
 from sessions.services.accounts import tokens
-from sessions.services.archive import snapshots
+from sessions.services.archive import snapshots, store
 from sessions.services.reports.activity import status
 from sessions.services.tools import toolbox
 from tests.api.clients import token_of
@@ -154,12 +155,24 @@ def test_an_early_call_does_not_take_another_conversations_call_of_the_same_id(s
     sending.join()
 
 
-def test_a_call_that_finds_no_conversation_is_no_way_to_fetch(subscriber, provider, user, mcp):
+def test_calls_that_fail_twice_running_are_no_way_to_fetch_for_a_while(subscriber, provider, user, mcp):
+    def can_fetch_after(tool):
+        agent.tools[EXPAND] = tool
+        provider.script(Reply(calls=[Call(EXPAND, {"id": "U1"})]), "So be it.")
+        agent.say("Look.")
+        return snapshots.snapshot(session_of(user).pk).situation.can_fetch
+
     agent = subscriber()
-    agent.tools[EXPAND] = lambda arguments: mcp("context_expand", arguments)
-    provider.script(Reply(calls=[Call(EXPAND, {"id": "U1"})]), "It failed.")
-    agent.say("Look.")
-    assert not snapshots.snapshot(session_of(user).pk).situation.can_fetch
+    working = agent.tools[EXPAND]
+    unmatched = partial(mcp, "context_expand")
+    tools = [unmatched, working, lambda arguments: "MCP error -32000: Connection closed", unmatched]
+    assert list(map(can_fetch_after, tools)) == [True, True, True, False]
+    with store.editing(session_of(user).pk) as state:
+        branch = state.touch(state.branch())
+        branch.route = structs.replace(branch.route, denied_until=branch.route.denied_until - 1_200)
+    agent.say("Twenty minutes later.")
+    assert snapshots.snapshot(session_of(user).pk).situation.can_fetch
+    assert not can_fetch_after(unmatched)
 
 
 def test_a_denied_tool_is_no_way_to_fetch_until_a_call_gets_through(subscriber, provider, policy, user):

@@ -93,13 +93,3 @@ def test_a_provider_that_keeps_hanging_up_is_an_error_that_sdks_retry(make_agent
     provider.script("At last.")
     assert agent.work() == "At last."
     assert_stored_once(user, agent)
-
-
-@pytest.mark.parametrize("fault", [Status(529), Cut(), StreamError()])
-def test_a_fault_after_a_hidden_round_fails_the_reply_and_the_retry_starts_clean(make_agent, provider, protocol, fault):
-    agent = make_agent(protocol)
-    provider.script(Reply("Checking.", "hm", [Call("context_status")]), fault, "At last.")
-    with pytest.raises(Broken):
-        agent.say("Hello.")
-    assert agent.work() == "At last."
-    assert provider.last.raw == provider.requests[0].raw

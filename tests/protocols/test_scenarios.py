@@ -114,7 +114,8 @@ def test_a_summary_replaces_old_history(sdk, provider, summarizer, user, policy)
 def test_an_overflow_is_mended_unseen(sdk, provider, user):
     provider.reset(window=12_000, overflow_in_stream=True)
     assert turn(sdk, provider, TASK, steps=5, lines=320) == "Done."
-    assert provider.refusals == ["overflow"]
+    states_no_limit = sdk.protocol == "responses"  # so the request is first sent again unchanged
+    assert provider.refusals == ["overflow"] * (1 + states_no_limit)
     assert revisions(user, state="applied")
 
 

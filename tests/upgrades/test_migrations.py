@@ -35,6 +35,27 @@ def test_search_text_that_was_stored_plain_survives_the_upgrade(tmp_path):
         )
 
 
+STORE_OLD_LIMITS = (
+    STORE_OLD_CONTENT.partition("for n, text")[0].replace("0001_initial", "0016_staged_sessions")
+    + """
+limits = apps.get_model("agent_sessions", "ModelLimit").objects
+limits.create(owner=owner, model="guessed", refuses_tools_from=1, refuses_options=True)
+limits.create(owner=owner, model="stated", refuses_tools_from=0, refuses_options=True, window=9_000, binds=True)
+
+from foldctl import boot
+boot.open_store()
+from sessions.models import ModelLimit
+left = list(ModelLimit.objects.values_list("model", "refuses_tools_from", "refuses_options", "window", "binds"))
+assert left == [("stated", None, False, 9_000, True)], left
+"""
+)
+
+
+def test_what_was_learned_without_proof_is_forgotten(tmp_path):
+    env = Server(tmp_path, **released.empty_store()).env | {"DJANGO_SETTINGS_MODULE": "foldctl.settings"}
+    subprocess.run([sys.executable, "-c", STORE_OLD_LIMITS], env=env, check=True)
+
+
 def test_what_a_later_version_made_is_refused(tmp_path):
     later = Server(tmp_path / "later", **released.empty_store())
     record = "from django.db import connection\nfrom django.db.migrations.recorder import MigrationRecorder\n"

@@ -31,7 +31,7 @@ ClientTools = Literal[
     "own",  # it declares them, and answers the calls
     "mcp",  # it has them from our MCP server
     "partial",  # it has some from there, but not `context_expand`
-    "denied",  # it has them from there, and refused the latest call to `context_expand`
+    "denied",  # it has them from there, but calls to `context_expand` do not get through
 ]
 FROM_MCP = ("mcp", "partial", "denied")
 
@@ -56,9 +56,12 @@ class Route(Struct, frozen=True, omit_defaults=True):
     compacted_at: int | None = None  # the prompt size at which the agent was seen to compact by itself
     compacting: bool = False  # the agent is asking for its own summary
     as_sent_until: int = 0  # messages; until then requests go as they came, since the provider took nothing else
+    learned_at: float = 0  # when a refusal last set that, `limit`, `max_bytes` or `max_images`, which lapse together
     stored: bool = False  # the provider keeps what it answers
     safeguards: bool = False  # some request of the branch has had the provider judge calls by its user text
     awaited: tuple[str, ...] = ()  # the latest reply's calls to our MCP server, by id
+    failed_expands: int = 0  # calls to `context_expand` there that have failed since one got through
+    denied_until: float = 0  # when that tool is given another chance
     proven: bool = False  # if the branch is a compaction, it became one on proof, and not on a guess as in 0.2.0
     launch: str = ""  # the `foldctl run` whose own token the request came with
 

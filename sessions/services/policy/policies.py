@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 from django.contrib.auth.models import User
+from django.utils import timezone
 
 from sessions.engine.conditions import policy
 from sessions.engine.conditions.policy import SETTINGS, STORED_SETTINGS, InvalidSetting, Resolved
@@ -114,3 +115,8 @@ def unlearn(owner_id: int, learned_id: int) -> None:
     with database.writing():
         callers.settings_changed(owner_id)
         ModelLimit.objects.filter(owner_id=owner_id, pk=learned_id).delete()
+
+
+def unlearn_lapsed() -> None:
+    for lapsed in ModelLimit.objects.filter(learned_at__lt=timezone.now() - ModelLimit.LIFETIME):
+        unlearn(lapsed.owner_id, lapsed.pk)

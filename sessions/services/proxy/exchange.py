@@ -69,6 +69,11 @@ class Exchange:
         return self.prepared.sent
 
     @property
+    def in_hidden_round(self) -> bool:
+        """Whether the call in hand carries on a reply that the provider has begun, and billed."""
+        return self._rounds.count > 0
+
+    @property
     def body(self) -> bytes:
         tools = list(self.prepared.tools.values())
         return self.wire.assemble(self.arrival.envelope, self._outgoing, tools, self._rounds.exhausted and bool(tools))
@@ -81,6 +86,7 @@ class Exchange:
         with self._lock:
             with self._failing_open("request"):
                 self._take(requests.prepare(self.arrival, self.clock))
+                self._rounds.resume(self.prepared.hidden)
                 return
             # With no ledger to go by, the surface that its thinking was made on cannot be rebuilt.
             if not self.view() and self.wire.binds(self.arrival.model):
@@ -94,8 +100,8 @@ class Exchange:
         self.prepared = viewed or self.prepared
         return viewed is not None
 
-    def hear(self, headers: Mapping[str, str]) -> None:
-        """Take in a response's headers. This one does not block."""
+    def note_quota(self, headers: Mapping[str, str]) -> None:
+        """Read a subscription's quota from a response's headers. Unlike the other methods, this does not block."""
         if (sent := self.sent) and sent.subscription:
             self.prepared.sent = structs.replace(sent, quota=subscriptions.windows(headers))
 
@@ -133,7 +139,7 @@ class Exchange:
                 with self._failing_open("recovery"):
                     self._end(status)
                     if sent.purpose == Request.Purpose.UNFOLDED:
-                        recovery.go_as_sent(sent, False)
+                        recovery.go_as_sent(sent, 0)
                         return False
                     return self._try_again(sent, refusal, status)
             return self._recover_unrecorded(refusal)
@@ -145,7 +151,7 @@ class Exchange:
 
     def _try_again(self, sent: Sent, refusal: Refusal, status: int) -> bool:
         fallbacks = self._fallbacks or Fallbacks(self.arrival, sent, self._rounds.messages, self._has_options)
-        if not (prepared := fallbacks.advance(sent, refusal, status, self.clock())):
+        if not (prepared := fallbacks.next_call(sent, refusal, status, self.clock())):
             return False
         self._fallbacks = fallbacks
         self._rounds.messages = fallbacks.rounds

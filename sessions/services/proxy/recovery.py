@@ -1,9 +1,15 @@
-"""What a refusal that names its cause teaches, and how that is kept so that the same one does not come again."""
+"""Remedies for a refusal that names its cause, and the rules for what may be remembered of any refusal.
+
+Refusals come and go. So a request is first sent again unchanged, unless the refusal `is_conclusive`, and a change
+that helps for no stated reason is remembered only once `confirm` has seen it help twice running.
+"""
 
 import copy
 from collections.abc import Sequence
 from typing import Any
 
+from django.db.models import Max, Q
+from django.utils import timezone
 from msgspec import Struct, structs
 
 from sessions.engine.conditions.meter import Usage
@@ -11,147 +17,176 @@ from sessions.engine.conditions.thresholds import thresholds_for
 from sessions.engine.history import ranges
 from sessions.engine.history.ledger import DroppedThinking
 from sessions.engine.history.messages import Message
+from sessions.models import Event, ModelLimit, Request
 from sessions.protocols import WIRES
 from sessions.protocols.wire import Refusal
-from sessions.services.accounts import callers
 from sessions.services.archive import events, store
 from sessions.services.archive.branches import BranchState, Route
 from sessions.services.archive.snapshots import Snapshot
 from sessions.services.archive.state import SessionState
-from sessions.services.policy import policies
 from sessions.services.proxy import replies
 from sessions.services.proxy.requests import Sent
 from sessions.services.revisions import plans
 
-GUESS = 0.9  # of a refused size, where the provider does not name its limit
-AS_SENT_FOR = 40  # messages, after which the surface is tried again
-UNGUESSED = {"limit": None, "max_bytes": None, "max_images": None, "compacted_at": None, "as_sent_until": 0}
+# The share of a refused size that is taken for the limit, if the provider states none. A step adds less than the rest.
+BELOW_REFUSED = 0.9
+AS_SENT_MESSAGES = 40  # about twenty steps, since each new try of the surface costs refusals and perhaps the cache
+NO_GUESSES = {"limit": None, "max_bytes": None, "max_images": None, "compacted_at": None, "as_sent_until": 0}
 
 
-class Lesson(Struct, frozen=True):
-    bounds: dict[str, int] = {}  # fields of `Bounds` that a request must now fit
-    route: dict[str, Any] = {}  # fields of `Route`, for this branch
-    model: dict[str, object] = {}  # fields of `ModelLimit`, for every session on this model
-    size: tuple[int, int] | None = None  # the refused prompt, by our count and by the provider's
+class Remedy(Struct, frozen=True):
+    """What to change after a refusal, and what to remember."""
+
+    bounds: dict[str, int] = {}  # fields of `Bounds` that the request must now fit
+    route: dict[str, Any] = {}  # fields of `Route`, to remember for this branch
+    model: dict[str, object] = {}  # fields of `ModelLimit`, to remember for every session on this model
+    counts: tuple[int, int] | None = None  # the refused prompt's tokens, by our count and by the provider's
     thinking: tuple[Message, ...] = ()  # replies whose thinking the provider will not take back
 
-    def then(self, later: "Lesson") -> "Lesson":
-        return Lesson(
+    def plus(self, later: "Remedy") -> "Remedy":
+        return Remedy(
             self.bounds | later.bounds,
             self.route | later.route,
             self.model | later.model,
-            later.size or self.size,
-            (*self.thinking, *later.thinking),
+            later.counts or self.counts,
+            self.thinking + later.thinking,
         )
 
     @property
-    def entries(self) -> tuple[DroppedThinking, ...]:
-        slots = sorted({message.slot for message in self.thinking})
-        return (DroppedThinking(ranges.pack(slots)),) if slots else ()
+    def entries(self) -> list[DroppedThinking]:
+        if not self.thinking:
+            return []
+        return [DroppedThinking(ranges.pack(sorted({message.slot for message in self.thinking})))]
 
 
-def lesson_of(sent: Sent, refusal: Refusal, hidden: Sequence[Message]) -> Lesson | None:
-    """None if the refusal names nothing that could be changed."""
-    surface = sent.situation.surface
+def is_conclusive(sent: Sent, refusal: Refusal) -> bool:
+    """Whether the refusal points at something in the request, so that sending it again unchanged would be futile."""
+    if refusal.kind == "overflow" and refusal.limit:
+        return longest_accepted(sent) <= refusal.limit < sent.situation.size
+    return refusal.kind == "thinking"
+
+
+def longest_accepted(sent: Sent) -> int:
+    """The longest prompt that the model has taken in this session."""
+    accepted = Request.objects.filter(session_id=sent.session_id, model=sent.model, status=200)
+    return int(accepted.aggregate(longest=Max("prompt", default=0))["longest"])
+
+
+def confirm(state: SessionState, accepted: Sent, step: str, purpose: str, size: int = 0) -> bool:
+    """Log that a request was accepted after a fallback step. Returns whether the last one like it needed that too.
+
+    Requests are alike if they have the same `purpose` and at least `size` tokens. The last one is looked for in this
+    session, where other clients cannot hide the pattern, and in all of the user's, for sessions of one request.
+    """
+    target = {"model": accepted.model, "upstream": accepted.upstream}
+    same_step = Event.objects.filter(kind="fell-back", reason=step, at__gt=timezone.now() - ModelLimit.LIFETIME)
+    same_step = same_step.filter(data__model=accepted.model, data__upstream=accepted.upstream)
+    alike = Request.objects.filter(model=accepted.model, purpose=purpose, status=200, imported=False)
+    confirmed = False
+    for sessions in (Q(session=accepted.session_id), Q(session__owner=accepted.caller.user_id)):
+        if last := same_step.filter(sessions).order_by("pk").last():
+            smallest = min(size, last.data["refused_size"])
+            confirmed |= not alike.filter(sessions, at__gt=last.at, prompt__gte=smallest).exists()
+    details: dict[str, Any] = target | {"refused_size": size, "confirmed": confirmed}
+    events.log(state, accepted.branch, "fell-back", step, accepted.situation, **details)
+    return confirmed
+
+
+def remedy_for(sent: Sent, refusal: Refusal, hidden: Sequence[Message]) -> Remedy | None:
+    """The remedy for the cause that a refusal names, or None if it names nothing that could be changed."""
     match refusal.kind:
         case "thinking":
-            return _about_thinking(sent, refusal, hidden)
+            return _without_thinking(sent, refusal, hidden)
         case "overflow":
-            return _about_tokens(sent, refusal)
+            return _fewer_tokens(sent, refusal)
         case "too_large":
-            most = {"max_bytes": int(surface.size * GUESS)}
-            return Lesson(most, most)
+            most = {"max_bytes": int(sent.situation.surface.size * BELOW_REFUSED)}
+            return Remedy(bounds=most, route=most)
         case "images" if refusal.limit:
             most = {"max_images": refusal.limit}
-            return Lesson(most, most)
+            return Remedy(bounds=most, route=most)
     return None
 
 
-def _about_thinking(sent: Sent, refusal: Refusal, hidden: Sequence[Message]) -> Lesson | None:
+def _without_thinking(sent: Sent, refusal: Refusal, hidden: Sequence[Message]) -> Remedy | None:
     surface = sent.situation.surface
     made = [m for m in (*surface.line, *hidden) if m.role == "assistant" and m.slot not in surface.ledger.dropped]
     if not any(message.thinking for message in made):
         return None
-    news = refusal.bound and not WIRES[sent.protocol].binds(sent.model)
-    return Lesson(model={"binds": True} if news else {}, thinking=tuple(made))
+    if refusal.bound and not WIRES[sent.protocol].binds(sent.model):
+        return Remedy(model={"binds": True}, thinking=tuple(made))
+    return Remedy(thinking=tuple(made))
 
 
-def _about_tokens(sent: Sent, refusal: Refusal) -> Lesson:
-    local = sent.situation.surface.tokens
+def _fewer_tokens(sent: Sent, refusal: Refusal) -> Remedy:
+    our_count = sent.situation.surface.tokens
     meter = copy.copy(sent.situation.meter)
-    meter.calibrate(local, Usage(refusal.size or 0))
-    refused = meter.estimate(local)
-    size = (local, refusal.size) if refusal.size else None
-    stated: dict[str, object] = {"window": refusal.window} if refusal.window else {"limit": refusal.limit}
+    stated = Remedy()
+    if refusal.size:
+        meter.calibrate(our_count, Usage(refusal.size))
+        stated = Remedy(counts=(our_count, refusal.size))
+    if refusal.window:
+        stated = stated.plus(Remedy(model={"window": refusal.window}))
+    elif refusal.limit:
+        stated = stated.plus(Remedy(model={"limit": refusal.limit}))
+    refused = meter.estimate(our_count)
     if refusal.limit and refused > refusal.limit:
-        return Lesson({"learned": refusal.limit}, model=stated, size=size)
-    guess = int(refused * GUESS)
-    return Lesson({"learned": guess}, {"limit": guess}, stated if refusal.limit else {}, size)
+        return stated.plus(Remedy(bounds={"learned": refusal.limit}))
+    guess = int(refused * BELOW_REFUSED)
+    return stated.plus(Remedy(bounds={"learned": guess}, route={"limit": guess}))
 
 
-def under(snapshot: Snapshot, lesson: Lesson) -> Snapshot:
-    """The snapshot as if the lesson were kept."""
+def with_remedy(snapshot: Snapshot, remedy: Remedy) -> Snapshot:
+    """The snapshot as it would be if the remedy were kept."""
     situation = snapshot.situation
     surface = situation.surface
-    bounds = structs.replace(situation.bounds, **lesson.bounds)
+    bounds = structs.replace(situation.bounds, **remedy.bounds)
     meter = copy.copy(situation.meter)
-    if lesson.size:
-        meter.calibrate(lesson.size[0], Usage(lesson.size[1]))
-    if lesson.entries:
-        surface = surface.under(surface.ledger.plus(*lesson.entries))
+    if remedy.counts:
+        meter.calibrate(remedy.counts[0], Usage(remedy.counts[1]))
+    if remedy.entries:
+        surface = surface.under(surface.ledger.plus(*remedy.entries))
     thresholds = thresholds_for(snapshot.resolved, bounds)
     situation = structs.replace(situation, surface=surface, bounds=bounds, thresholds=thresholds, meter=meter)
     return structs.replace(snapshot, situation=situation)
 
 
-def keep_on_branch(state: SessionState, branch: BranchState, lesson: Lesson) -> None:
-    branch.route = structs.replace(branch.route, **lesson.route)
-    if lesson.size:
-        branch.meter.calibrate(lesson.size[0], Usage(lesson.size[1]))
-    for entry in lesson.entries:
-        thought = sum(1 for message in lesson.thinking if message.thinking)
+def keep_on_branch(state: SessionState, branch: BranchState, remedy: Remedy, now: float) -> None:
+    if remedy.route:
+        branch.route = structs.replace(branch.route, **remedy.route, learned_at=now)
+    if remedy.counts:
+        branch.meter.calibrate(remedy.counts[0], Usage(remedy.counts[1]))
+    for entry in remedy.entries:
+        thought = sum(1 for message in remedy.thinking if message.thinking)
         events.log(state, branch.number, "thinking-dropped", "provider_refused", messages=thought)
         state.enter(branch, entry)
 
 
-def keep_for_model(sent: Sent, facts: dict[str, object]) -> Sent:
-    """Returns the call with the caller's settings that include them."""
-    if not facts:
-        return sent
-    policies.learn(sent.caller.user_id, sent.upstream, sent.model, **facts)
-    return structs.replace(sent, caller=callers.caller(sent.caller.user_id))
+def log_overflow(sent: Sent, refusal: Refusal) -> None:
+    with store.editing(sent.session_id) as state:
+        events.log(state, sent.branch, "overflow", refusal.kind, sent.situation, stated_limit=refusal.limit)
 
 
-def take_note(sent: Sent, refusal: Refusal, lesson: Lesson, keep: bool) -> Sent:
-    """Log a refusal of the prompt's size. With `keep`, this branch takes the lesson on the provider's word."""
+def apply_untried(sent: Sent, refusal: Refusal, remedy: Remedy, now: float) -> bool:
+    """Keep a remedy for this branch alone, where it cannot be tried first. Returns whether the surface has changed."""
+    if remedy.bounds:
+        log_overflow(sent, refusal)
+    if "learned" in remedy.bounds:
+        remedy = remedy.plus(Remedy(route={"limit": remedy.bounds["learned"]}))
     with store.editing(sent.session_id) as state:
         branch = replies.branch_of(state, sent)
-        if lesson.bounds:
-            events.log(state, branch.number, "overflow", refusal.kind, sent.situation, stated_limit=refusal.limit)
-        if keep:
-            limit = {"limit": lesson.bounds["learned"]} if "learned" in lesson.bounds else {}
-            keep_on_branch(state, branch, structs.replace(lesson, route=lesson.route | limit))
-    return structs.replace(sent, branch=branch.number)
+        keep_on_branch(state, branch, remedy, now)
+    return bool(remedy.thinking or plans.force(sent.session_id, branch.number, sent.caller, "overflow", now))
 
 
-def recover(sent: Sent, refusal: Refusal, lesson: Lesson, now: float) -> Sent | None:
-    """Remedy a refusal for good, on this branch alone, where no trial is possible.
-
-    If that changed the surface, returns the call to prepare again.
-    """
-    sent = take_note(sent, refusal, lesson, keep=True)
-    changed = lesson.thinking or plans.force(sent.session_id, sent.branch, sent.caller, "overflow", now)
-    return sent if changed else None
-
-
-def go_as_sent(sent: Sent, wanted: bool) -> bool:
-    """Have the branch's next requests go as the client sends them, or stop that. Returns whether this is news."""
+def go_as_sent(sent: Sent, messages: int) -> bool:
+    """Leave the branch's requests as the client sends them for so many messages. Returns whether that is a change."""
+    until = len(sent.situation.surface.history) + messages if messages else 0
     with store.editing(sent.session_id) as state:
         branch = state.branch(sent.branch)
-        if bool(branch.route.as_sent_until) == wanted:
+        if branch.route.as_sent_until == until:
             return False
-        until = branch.length + AS_SENT_FOR if wanted else 0
-        state.touch(branch).route = structs.replace(branch.route, as_sent_until=until)
+        state.touch(branch).route = structs.replace(branch.route, as_sent_until=until, learned_at=sent.situation.now)
     return True
 
 
@@ -159,11 +194,11 @@ def guesses(session_id: int) -> dict[str, int]:
     """What the session's main conversation has learned for itself, by the fields of `Route`."""
     with store.reading(session_id) as state:
         route = state.branch().route if state.branches else Route()
-    return {name: value for name in UNGUESSED if (value := getattr(route, name))}
+    return {name: value for name in NO_GUESSES if (value := getattr(route, name))}
 
 
 def forget_guesses(session_id: int) -> None:
     with store.editing(session_id) as state:
         for branch in state.branches.values():
-            if (route := structs.replace(branch.route, **UNGUESSED)) != branch.route:
+            if (route := structs.replace(branch.route, **NO_GUESSES)) != branch.route:
                 state.touch(branch).route = route

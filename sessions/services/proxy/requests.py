@@ -19,7 +19,7 @@ from sessions.engine.history.messages import Message, label
 from sessions.engine.history.surface import Surface
 from sessions.engine.planning import reminders, schedule, timing
 from sessions.errors import NotFound
-from sessions.models import Request
+from sessions.models import ModelLimit, Request
 from sessions.protocols import WIRES
 from sessions.protocols.wire import Outgoing
 from sessions.services import database
@@ -37,6 +37,9 @@ Purpose = Request.Purpose
 Clock = Callable[[], float]
 FOLDER = re.compile(r"(?:[Ww]orking directory(?: is)?:? |<cwd>)((?:/|[A-Za-z]:\\)[^\n<]*[^\n<. ])")
 OPENING = 8  # a client names its working folder within this many messages
+# After these, the same request may well succeed. Not after a 500, which some servers give for what they cannot parse.
+INTERRUPTED = (408, 429, 502, 503, 504, 529, Request.CLIENT_LEFT, Request.BROKEN)
+RESUME_SECONDS = 600  # longer than clients go on retrying, and short enough for a round that always fails to be left
 
 
 class Sent(Struct, frozen=True, kw_only=True):
@@ -63,6 +66,7 @@ class Prepared(Struct):
     outgoing: list[Outgoing] = []  # empty if the client's own messages go unchanged
     tools: dict[str, bytes] = {}  # the declarations that we add, by name
     sent: Sent | None = None  # None if the call is not recorded
+    hidden: list[Message] = []  # the reply's earlier rounds, which `outgoing` ends with
 
 
 def prepare(arrival: Arrival, clock: Clock) -> Prepared:
@@ -143,11 +147,12 @@ def _prepare(arrival: Arrival, found: int | None, clock: Clock) -> Prepared:
         if branch.route.as_sent_until and _fits_unfolded(state, branch, arrival):
             return _record(state, branch, arrival, Purpose.UNFOLDED, [], clock())
 
-        if branch.route.has_mcp_tools:
-            served_calls.take_results(state, branch, first_new, arrival.parsed)
+        served_calls.take_results(state, branch, first_new, arrival.parsed, arrival.now)
         _withdraw_tools_from_subscriber(state, branch, arrival)
         if not branch.ledger.tools and not branch.route.why_no_tools:
             state.enter(branch, context_tools(branch.protocol))
+        if first_new == len(state.messages) and (hidden := _interrupted_rounds(state, branch, arrival.now)):
+            return _record(state, branch, arrival, Purpose.ROUND, hidden, clock())
 
         situation = plans.apply_due(state, branch, arrival.caller, arrival.now, first_new)
         refold_at = plans.withdraw_unguarded(state, branch) or placed.refold_at
@@ -161,6 +166,21 @@ def _prepare(arrival: Arrival, found: int | None, clock: Clock) -> Prepared:
     with store.editing(session_id) as state:
         branch = placement.branch_at(state, branch.number, history)
         return _record(state, branch, arrival, Purpose.STEP, [], clock())
+
+
+def _interrupted_rounds(state: SessionState, branch: BranchState, now: float) -> list[Message]:
+    """Return the hidden rounds that were paid for before this same request failed, so that its retry can go on."""
+    last = Request.objects.filter(branch=branch.id).order_by("pk").last()
+    if not last or last.status not in INTERRUPTED:
+        return []
+    state.flush()  # which gives a new head its id
+    then = last.length, last.entries, last.model, last.head_id
+    if then != (branch.length, len(branch.ledger.entries), branch.route.model, branch.head_id):
+        return []
+    hidden = [state.messages[seq] for seq in last.hidden]
+    if hidden and now - hidden[-1].at > RESUME_SECONDS:
+        return []
+    return hidden
 
 
 def _fits_unfolded(state: SessionState, branch: BranchState, arrival: Arrival) -> bool:
@@ -204,7 +224,7 @@ def _update_route(state: SessionState, branch: BranchState, arrival: Arrival) ->
     old = branch.route
     envelope = arrival.envelope
     learned = policies.learned(arrival.caller, arrival.upstream, arrival.model)
-    client_tools = served_calls.client_tools(arrival.own_tools, old.client_tools)
+    client_tools = served_calls.client_tools(arrival.own_tools, denied=arrival.now < old.denied_until)
     route = Route(
         model=arrival.model,
         upstream=arrival.upstream,
@@ -222,8 +242,11 @@ def _update_route(state: SessionState, branch: BranchState, arrival: Arrival) ->
         safeguards=old.safeguards or envelope.safeguards,
         proven=old.proven or not old.live,  # an agent's log says where it compacted
         launch=arrival.launch,
+        failed_expands=old.failed_expands,
+        denied_until=old.denied_until,
     )
-    if (old.model, old.upstream) == (route.model, route.upstream):
+    has_lapsed = arrival.now - old.learned_at > ModelLimit.LIFETIME.total_seconds()
+    if (old.model, old.upstream) == (route.model, route.upstream) and not has_lapsed:
         route = _with_learned_limits(route, old, branch.length)
     state.touch(branch).route = route
     branch.active_at = datetime.fromtimestamp(arrival.now, UTC)
@@ -233,7 +256,7 @@ def _update_route(state: SessionState, branch: BranchState, arrival: Arrival) ->
 
 def _with_learned_limits(route: Route, old: Route, length: int) -> Route:
     """Return `route` with what refusals have taught the `old` one, where that still holds at `length` messages."""
-    route = structs.replace(route, max_bytes=old.max_bytes, max_images=old.max_images)
+    route = structs.replace(route, max_bytes=old.max_bytes, max_images=old.max_images, learned_at=old.learned_at)
     if route.max_output >= old.max_output:  # a smaller output allowance may leave more room for the prompt
         route = structs.replace(route, limit=old.limit)
     if length < old.as_sent_until:
@@ -360,7 +383,7 @@ def _record(
         arrival.envelope.no_options = True
         return Prepared(sent=sent)
     arrival.envelope.long_cache = timing.long_cache_pays(situation)
-    return structs.replace(_render(state, surface, arrival), sent=sent)
+    return structs.replace(_render(state, surface, arrival), sent=sent, hidden=hidden)
 
 
 def _render(state: SessionState, surface: Surface, arrival: Arrival) -> Prepared:

@@ -1,6 +1,7 @@
 """Hidden rounds: a reply's calls to the context tools, which are answered out of the client's sight."""
 
 from collections.abc import Collection, Sequence
+from itertools import groupby
 
 from sessions.engine.history.ledger import Rounds
 from sessions.engine.history.messages import Block, Message, Parsed
@@ -15,15 +16,17 @@ from sessions.services.proxy.requests import Sent
 from sessions.services.revisions.plans import IdleTimer
 from sessions.services.tools import toolbox
 
-WITHOUT_ARCHIVE = 2  # rounds, when no policy can be read
+MOST_WITHOUT_ARCHIVE = 2  # rounds, when no policy can be read; few, since every call then fails
 
 
 class HiddenRounds:
+    """The rounds of one reply."""
+
     def __init__(self, wire: Wire) -> None:
         self.wire = wire
         self.messages: list[Message] = []  # what the model has said and been told so far
         self.count = 0
-        self.most = WITHOUT_ARCHIVE
+        self.most = MOST_WITHOUT_ARCHIVE
 
     @property
     def exhausted(self) -> bool:
@@ -33,6 +36,11 @@ class HiddenRounds:
     def is_first(self) -> bool:
         """Whether the round that has begun is the reply's first."""
         return self.count == 1
+
+    def resume(self, messages: Sequence[Message]) -> None:
+        """Go on from the rounds that an interrupted try of the same request has had."""
+        self.messages = list(messages)
+        self.count = sum(said for said, _ in groupby(message.role == "assistant" for message in messages))
 
     def begin(self, reply: Reply, parsed: Sequence[Parsed], tools: Collection[str]) -> tuple[list[Block], bool]:
         """The reply's calls to our tools, and whether the model must be asked again once they are answered."""
@@ -47,7 +55,7 @@ class HiddenRounds:
     def record(
         self, recorded: Recorded, reply: Reply, calls: Sequence[Block], visible: list[bytes] | None, now: float
     ) -> IdleTimer | None:
-        """Answer a round's calls and store the results. The last one comes with all that the client was shown."""
+        """Answer a round's calls and store the results. `visible` is what the client was shown, once the reply ends."""
         sent = recorded.sent
         results = self._answer(sent, reply, recorded.messages, calls)
         shown = [NewMessage.of(self.wire.NAME, raw) for raw in visible or ()]
@@ -62,7 +70,7 @@ class HiddenRounds:
             return replies.plan_next(state, branch, sent, now)
 
     def _answer(self, sent: Sent, reply: Reply, made: Sequence[Message], calls: Sequence[Block]) -> list[NewMessage]:
-        """Runs the tools, so the session must not be locked."""
+        """The messages that hold the calls' results. The tools read the session, so it must not be locked."""
         refusal = toolbox.ENOUGH if self.exhausted else ""
         if reply.cut_short:
             refusal = toolbox.CUT_SHORT
@@ -72,12 +80,12 @@ class HiddenRounds:
         return [NewMessage.of(self.wire.NAME, raw) for raw in self.wire.answer(answers)] if answers else []
 
     def unanswered(self, reply: Reply, calls: Sequence[Block]) -> list[Outgoing]:
-        """A round for when the archive cannot be reached."""
-        sorry = self.wire.answer([Answer(call.call, [Block("text", toolbox.UNAVAILABLE)], True) for call in calls])
-        return [*(Outgoing("assistant", raw) for raw in reply.messages), *(Outgoing("tool", raw) for raw in sorry)]
+        """The reply, followed by results which say that the archive cannot be reached."""
+        errors = self.wire.answer([Answer(call.call, [Block("text", toolbox.UNAVAILABLE)], True) for call in calls])
+        return [*(Outgoing("assistant", raw) for raw in reply.messages), *(Outgoing("tool", raw) for raw in errors)]
 
     def _link(self, state: SessionState, branch: BranchState, shown: Sequence[NewMessage], now: float) -> None:
-        """History gets what the client was shown; the ledger, what the model really said and was told."""
+        """Add what the client was shown to history, and a ledger entry that sends the rounds in its place."""
         said = [part for message in self.messages if message.role == "assistant" for part in message.parts]
         made_on = self.messages[0].made_on
         if messages := [state.add_message(each, now, (), numbered_as=said, made_on=made_on) for each in shown]:

@@ -1,4 +1,4 @@
-"""A program that calls its provider itself: an exchange in two halves, which any process may serve."""
+"""A program that calls its provider itself: `prepare` before the call, `report` after it, in any process."""
 
 import time
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from sessions.agents.base.client import Client
 from sessions.engine.history.messages import label
 from sessions.errors import NotFound, Refused, Stale
 from sessions.models import Request
-from sessions.protocols import WIRES, sse
+from sessions.protocols import WIRES, refusals, sse
 from sessions.protocols.jsonbytes import Malformed
 from sessions.protocols.wire import Expected, Refusal, Reply, Wire
 from sessions.services import database
@@ -25,13 +25,12 @@ from sessions.services.proxy.arrivals import Arrival
 from sessions.services.proxy.exchange import Exchange
 from sessions.services.proxy.requests import Sent
 from sessions.services.revisions.plans import IdleTimer
-from sessions.services.tools import toolbox
 
 SALT = "foldctl.ticket"
 
 
 class Ticket(Struct, frozen=True, array_like=True):
-    """What the second half needs and the request's row does not hold. Request 0 could not be recorded."""
+    """What `report` needs beyond the request's row. `request` is 0 if the request could not be recorded."""
 
     session: int = 0
     request: int = 0
@@ -73,7 +72,6 @@ def prepare(user: User, protocol: str, body: bytes, client: Client, upstream: st
         exchange.prepare()
     if not (sent := exchange.sent):
         return Issued(exchange.body, _signed(Ticket()), exchange.arrival.session_id, None, None)
-    _log_answered_calls(exchange, sent)
     ticket = Ticket(sent.session_id, sent.request_id, sent.upstream, envelope.max_output, sent.cache_ttl)
     return Issued(exchange.body, _signed(ticket), sent.session_id, sent.branch, sent.situation.size)
 
@@ -106,6 +104,11 @@ def _record(sent: Sent, reply: Reply, status: int, idle_timer: Callable[[IdleTim
         stream_status = 400 if reply.refusal else Request.BROKEN
         replies.record_failure(sent, stream_status if status == 200 else status, now)
         return Reported(recorded=True, retry=bool(reply.refusal and _recover(sent, reply.refusal, now)))
+    if sent.purpose == Request.Purpose.UNFOLDED and _follows_refusal(sent):
+        with store.editing(sent.session_id) as state:
+            confirmed = recovery.confirm(state, sent, "as_sent", Request.Purpose.STEP)
+        if confirmed:
+            recovery.go_as_sent(sent, recovery.AS_SENT_MESSAGES)
     parsed = [contents.parse(sent.protocol, raw) for raw in reply.messages]
     if parsed and _came_back(sent, parsed[-1].identity(sent.protocol).match_key):
         replies.record_late(sent, reply, now)
@@ -115,34 +118,29 @@ def _record(sent: Sent, reply: Reply, status: int, idle_timer: Callable[[IdleTim
 
 
 def _recover(sent: Sent, refusal: Refusal, now: float) -> bool:
-    """No call can be tried out between two of the program's, so an unnamed cause has one step: the body as sent."""
+    """Returns whether the program should try again. The only fallback step here is the body as it was sent."""
     if sent.purpose == Request.Purpose.UNFOLDED:
-        recovery.go_as_sent(sent, False)
+        recovery.go_as_sent(sent, 0)
         return False
-    if lesson := recovery.lesson_of(sent, refusal, ()):
-        return recovery.recover(sent, refusal, lesson, now) is not None
-    return refusal.kind == "unknown" and recovery.go_as_sent(sent, True)
+    if not recovery.is_conclusive(sent, refusal) and not _follows_refusal(sent):
+        return True
+    if remedy := recovery.remedy_for(sent, refusal, ()):
+        return recovery.apply_untried(sent, refusal, remedy, now)
+    return refusal.kind == "unknown" and recovery.go_as_sent(sent, 1)
+
+
+def _follows_refusal(sent: Sent) -> bool:
+    """Whether the provider has already refused a surface of ours for this history."""
+    tries = Request.objects.filter(session=sent.session_id, branch__number=sent.branch, pk__lt=sent.request_id)
+    tries = tries.filter(length=len(sent.situation.surface.history), purpose=Request.Purpose.STEP)
+    return tries.filter(status__in=refusals.STATUSES).exists()
 
 
 def _our_calls(sent: Sent, reply: Reply) -> tuple[Call, ...]:
+    """The reply's calls to the context tools."""
     tools = sent.situation.surface.ledger.tools
     blocks = (block for raw in reply.messages for block in contents.parse(sent.protocol, raw).blocks)
     return tuple(Call(b.call, b.tool) for b in blocks if b.kind == "call" and tools and b.tool in tools.declarations)
-
-
-def _log_answered_calls(exchange: Exchange, sent: Sent) -> None:
-    """The program carries the context tools' results itself, so they reach the timeline with its next request."""
-    history = sent.situation.surface.history
-    arrived = exchange.arrival.now
-    results = [
-        structs.replace(message, parts=ours)
-        for message in history
-        if message.at == arrived
-        and (ours := [p for p in message.parts if p.kind == "result" and p.tool in exchange.prepared.tools])
-    ]
-    if results:
-        with store.editing(sent.session_id) as state:
-            toolbox.log_calls(state, sent.branch, history, results)
 
 
 def _came_back(sent: Sent, match_key: bytes) -> bool:
@@ -166,11 +164,12 @@ def _sent(user: User, ticket: Ticket, request: Request) -> Sent:
         upstream=ticket.upstream,
         model=request.model,
         cache_ttl=ticket.cache_ttl,
-        situation=structs.replace(_as_sent(request).situation, now=request.at.timestamp()),
+        situation=structs.replace(_snapshot_at(request).situation, now=request.at.timestamp()),
     )
 
 
-def _as_sent(request: Request) -> Snapshot:
+def _snapshot_at(request: Request) -> Snapshot:
+    """The branch as it was when the request was prepared."""
     now = snapshots.snapshot(request.session_id, request.branch.number)
     unmoved = (len(now.surface.history), len(now.surface.ledger.entries)) == (request.length, request.entries)
     return now if unmoved and request.head_id == request.branch.head_id else snapshots.at_request(request)

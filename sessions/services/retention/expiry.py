@@ -15,6 +15,7 @@ from sessions.models import Account, Job, Session
 from sessions.services import database, jobs
 from sessions.services.accounts import audit
 from sessions.services.archive import disk, fold_files
+from sessions.services.policy import policies
 from sessions.services.retention import deletion
 from sessions.services.transfer import import_jobs, staging
 
@@ -66,6 +67,7 @@ def tidy() -> None:
             disk.remove_files(session_id)
     _remove_failed_uploads()
     jobs.forget_old()
+    policies.unlearn_lapsed()
     with database.writing():
         SessionStore.clear_expired()
     if removed:

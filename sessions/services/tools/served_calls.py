@@ -12,7 +12,7 @@ from sessions.engine.history.items import CONTROL_TOOLS, SERVED_TOOLS, TOOL_SERV
 from sessions.engine.history.ledger import OURS
 from sessions.engine.history.messages import Block, Message, Parsed, label
 from sessions.errors import NotFound
-from sessions.models import Branch, Request
+from sessions.models import Branch, ModelLimit, Request
 from sessions.protocols.jsonbytes import Json, dumps
 from sessions.protocols.wire import Answer
 from sessions.services.archive import codecs, snapshots
@@ -24,6 +24,9 @@ UNMATCHED = "foldctl cannot tell which conversation this call is from. Carry on 
 UNIQUE_ID = re.compile(r"toolu_\w{20,}")  # Anthropic's. Other servers number their calls alike in every conversation.
 LONGEST_PROMPT = timedelta(days=2)  # that a person may leave a call waiting for permission
 LONGEST_REPLY = timedelta(minutes=10)
+# How agents say that the user, or a rule of theirs, would not let a call run.
+DENIAL = re.compile(r"permission|denied|rejected|approval|not allowed|a rule which prevents", re.IGNORECASE)
+PAUSE_PER_FAILURE = timedelta(minutes=10)  # ample for a server to restart and an agent to connect again
 
 
 class Origin(Struct, frozen=True):
@@ -64,15 +67,15 @@ def _signed(answer: Answer) -> Answer:
     return structs.replace(answer, blocks=[Block("text", f"{OURS} {first.text}"), *rest])
 
 
-def client_tools(declared: Collection[str], before: ClientTools) -> ClientTools:
-    """Return how a request with these tools gives the model ours. A denial stands until a call gets through."""
+def client_tools(declared: Collection[str], denied: bool) -> ClientTools:
+    """Return how a request with these tools gives the model ours."""
     can_expand = any(name.endswith("context_expand") for name in declared)
     # Codex lists an MCP server's tools by their bare names, in a namespace.
     if f"mcp__{TOOL_SERVER}" not in declared and SERVED_TOOLS.keys().isdisjoint(declared):
         return "own" if can_expand else "none"
     if not can_expand:
         return "partial"
-    return "denied" if before == "denied" else "mcp"
+    return "denied" if denied else "mcp"
 
 
 def expect(state: SessionState, branch: BranchState, reply: Sequence[Message]) -> None:
@@ -82,27 +85,45 @@ def expect(state: SessionState, branch: BranchState, reply: Sequence[Message]) -
         state.touch(branch).route = structs.replace(branch.route, awaited=calls)
 
 
-def take_results(state: SessionState, branch: BranchState, first_new: int, parsed: Callable[[int], Parsed]) -> None:
-    """Log the calls whose results this request brings, and see whether the agent let `context_expand` through.
+def take_results(
+    state: SessionState, branch: BranchState, first_new: int, parsed: Callable[[int], Parsed], now: float
+) -> None:
+    """Log the context tools' results that a request brings, from our MCP server or from a program that uses the API.
 
     `parsed` gives the request's message at a position, counted from its end.
     """
+    if not branch.route.has_mcp_tools and not branch.ledger.tools:
+        return
     history = branch.history
     start = len(history)
     while start and history[start - 1].role != "assistant" and history[start - 1].seq >= first_new:
         start -= 1
+    expanded: list[str] = []
     for position in range(start - len(history), 0):
         message = history[position]
         ours = [part for part in message.parts if part.kind == "result" and part.tool in CONTROL_TOOLS]
-        if not ours:
-            continue
-        served = {block.call for block in parsed(position).blocks if block.kind == "result" and OURS in block.text}
-        ran = structs.replace(message, parts=[part for part in ours if part.call in served])
-        toolbox.log_calls(state, branch.number, history, [ran])
-        fetches = {part.call for part in ours if part.tool == "context_expand"}
-        if fetches and branch.route.client_tools != "partial":
-            outcome = "denied" if fetches.isdisjoint(served) else "mcp"
-            state.touch(branch).route = structs.replace(branch.route, client_tools=outcome)
+        if ours and branch.route.has_mcp_tools:
+            texts = {block.call: block.text for block in parsed(position).blocks if block.kind == "result"}
+            expanded += [texts.get(part.call, "") for part in ours if part.tool == "context_expand"]
+            ours = [part for part in ours if OURS in texts.get(part.call, "")]
+        if ours:
+            toolbox.log_calls(state, branch.number, history, [structs.replace(message, parts=ours)])
+    if expanded and branch.route.client_tools != "partial":
+        state.touch(branch).route = _after_expanding(branch.route, expanded, now)
+
+
+def _after_expanding(route: Route, results: Sequence[str], now: float) -> Route:
+    """The route, once one reply's calls to `context_expand` have had these results. One failure proves nothing."""
+    if any(OURS in text for text in results):
+        return structs.replace(route, client_tools="mcp", failed_expands=0, denied_until=0)
+    route = structs.replace(route, failed_expands=route.failed_expands + 1)
+    if any(map(DENIAL.search, results)):
+        pause = ModelLimit.LIFETIME
+    elif route.failed_expands > 1:
+        pause = min(PAUSE_PER_FAILURE * route.failed_expands, ModelLimit.LIFETIME)
+    else:
+        return route
+    return structs.replace(route, client_tools="denied", denied_until=now + pause.total_seconds())
 
 
 def _conversation(user_id: int, origin: Origin) -> tuple[int, int]:
