@@ -2,10 +2,11 @@
 
 import os
 import shutil
+import sqlite3
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
-from django.db import DatabaseError
+from django.db import DatabaseError, connection
 from django.utils.timesince import timesince
 from msgspec import Struct
 
@@ -21,6 +22,11 @@ if TYPE_CHECKING:
     from django.contrib.auth.models import User
 
 LOW_DISK = 500 * 2**20
+PASSING_THROUGH = (
+    "Until it does, requests go to their upstream as sent, unarchived and without the context tools. A folded session"
+    " sends its whole history, which misses the cache, and is refused or compacted if it no longer fits."
+)
+WAL_FIXED = (3, 51, 3)  # SQLite's WAL-reset bug; some earlier builds have the fix too
 
 
 class Finding(Struct):
@@ -32,6 +38,9 @@ class Finding(Struct):
 def examine(name: str | None, offline: bool) -> Iterator[Finding]:
     try:
         yield _folder()
+        if home.is_passing_through():  # before the store, which may be what is wrong
+            yield Finding("fail", "Server", f"cannot start: {server.last_words()}. {PASSING_THROUGH}")
+            return
         boot.open_store()
     except (OSError, DatabaseError) as error:
         yield Finding("fail", "Store", f"cannot be opened: {error}. Check FOLDCTL_HOME and DATABASE_URL.")
@@ -40,6 +49,7 @@ def examine(name: str | None, offline: bool) -> Iterator[Finding]:
     from sessions.services.accounts import callers
 
     user = callers.local_user(name)
+    yield from _sqlite()
     yield _vocabulary()
     yield (served := _server(user))
     yield from _agents(user)
@@ -54,6 +64,16 @@ def _folder() -> Finding:
     if free < LOW_DISK:
         return Finding("fail", "Data folder", f"{text}. Make room: what cannot be archived is not folded.")
     return Finding("ok", "Data folder", text)
+
+
+def _sqlite() -> Iterator[Finding]:
+    if connection.vendor == "sqlite" and sqlite3.sqlite_version_info < WAL_FIXED:
+        yield Finding(
+            "note",
+            "SQLite",
+            f"{sqlite3.sqlite_version} may have a rare bug that damages a database which two processes write at once."
+            " Keep a `foldctl backup`, or use a Python with SQLite 3.51.3 or later.",
+        )
 
 
 def _vocabulary() -> Finding:

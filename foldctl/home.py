@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from filelock import FileLock
 
 DEFAULT_PORT = 8750
+RECORDS = ("service.json", "agents.json", "task.xml")  # of what `foldctl enable` did
 SHARED = ("DATABASE_URL", "FOLDCTL_SECRET_KEY", "FOLDCTL_UPSTREAM_")
 
 
@@ -26,8 +27,16 @@ def folder() -> Path:
 
 
 def service_record() -> Path:
-    """Apart from the data folder, so that `disable` finds it from any shell."""
-    return user_state_path("foldctl", appauthor=False) / "service.json"
+    """Where 0.2.0 left its records, they stay until the next `enable`."""
+    earlier = user_state_path("foldctl", appauthor=False)
+    is_in_use = any((earlier / name).exists() for name in RECORDS)
+    return (earlier if is_in_use else state_folder()) / "service.json"
+
+
+def state_folder() -> Path:
+    """Apart from the data folder, so that `disable` needs none. macOS and Windows have one place for both."""
+    path = user_state_path("foldctl", appauthor=False)
+    return path.with_name("foldctl-state") if path == user_data_path("foldctl", appauthor=False) else path
 
 
 def service_settings() -> dict[str, str]:
@@ -69,6 +78,11 @@ def is_running() -> bool:
 def is_supervised() -> bool:
     """Whether the login service is there to start the next server."""
     return is_locked("service")
+
+
+def is_passing_through() -> bool:
+    """Whether the login service, for want of a server, sends requests on as they come."""
+    return is_locked("standby", patience=0.1)  # another command may be looking too
 
 
 def is_stopped() -> bool:

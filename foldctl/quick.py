@@ -22,6 +22,9 @@ from sessions.services.reports.activity import status
 OPTIONS = {"status": ("--user", "--session"), "url": ("--user",)}
 ARGUMENTS = {"status": 0, "url": 1}
 STDIN_SECONDS = 0.2
+PASSING_THROUGH = (
+    "server cannot start · requests pass through as sent, so a folded session sends its whole history · foldctl doctor"
+)
 MIGRATIONS = Path(sessions.__file__).parent / "migrations"
 APPLIED = "SELECT group_concat(name, ' ') FROM django_migrations WHERE app = 'agent_sessions'"
 ADDED = "SELECT group_concat(name, ' ') FROM agent_sessions_upstream WHERE owner_id = %s AND removed_at IS NULL"
@@ -34,6 +37,9 @@ def answer(command: str, words: Sequence[str]) -> str | None:
     if len(arguments) != ARGUMENTS[command] or any(word.startswith("-") for word in arguments):
         return None
     try:
+        if command == "status" and home.is_passing_through():  # the store may be what is wrong
+            return PASSING_THROUGH
+
         from foldctl import settings
 
         if settings.DATABASE_URL:
@@ -49,7 +55,7 @@ def answer(command: str, words: Sequence[str]) -> str | None:
             if command == "status":
                 return status_line(fetch, user_id, options.get("--session"))
             return _url(fetch, user_id, arguments[0])
-    except (Refused, sqlite3.Error):
+    except (Refused, OSError, sqlite3.Error):
         return None
 
 

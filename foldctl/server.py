@@ -34,6 +34,9 @@ MANAGER_SECONDS = 5
 STOP_SECONDS = 15
 WATCH_SECONDS = 0.5
 REPORT_SECONDS = 20
+RETRY_SECONDS = 10  # the supervisor's longest pause between two starts
+NO_SERVER = 502  # what /healthz answers while requests pass through
+OLD_LOG = ".old.log"
 RESTART = (
     "`foldctl enable` gives the login service this shell's settings. Without that service, `foldctl stop` is enough:"
     " the next `foldctl run` starts a server with its shell's."
@@ -117,7 +120,8 @@ def start_service(service: records.Service) -> bool:
         quiet = subprocess.DEVNULL
         subprocess.Popen(service_command(), cwd=home.folder(), stdin=quiet, stdout=quiet, stderr=quiet, **APART)
     # The supervisor takes the lock for an instant too, to see whether it is free. Only a server keeps it.
-    _soon(lambda: home.is_supervised() and home.is_locked("serve", patience=0.5), START_SECONDS)
+    patience = RETRY_SECONDS + MANAGER_SECONDS if home.is_passing_through() else START_SECONDS
+    _soon(lambda: home.is_supervised() and home.is_locked("serve", patience=0.5), patience)
     _wait_until_ready(lambda: not is_running())
     return managed
 
@@ -141,12 +145,23 @@ def _wait_until_ready(has_ended: Callable[[], bool] = lambda: False) -> None:
         status = status_of(f"{home.address()}/healthz")
         if status == 200:
             return
-        if status or time.monotonic() > deadline:
+        if status == NO_SERVER and is_ours_to_start() and not is_running():
+            break
+        if status not in (None, NO_SERVER) or time.monotonic() > deadline:
             raise Refused(f"The server at {home.address()} is not ready. `foldctl doctor` may tell why.")
         time.sleep(0.05)
-    log_path().touch(mode=0o600)
-    last = log_path().read_text(errors="replace").strip().rpartition("\n")[2] or "it said nothing"
-    raise Refused(f"The server did not start: {last.removeprefix('foldctl: ')} (see {log_path()})")
+    raise Refused(f"The server did not start: {last_words()}")
+
+
+def last_words() -> str:
+    """The log's last line, and where to read the rest. A server that is just being tried again has written none yet."""
+    for path in (log_path(), log_path().with_suffix(OLD_LOG)):
+        with suppress(OSError, IndexError):
+            last = path.read_text(errors="replace").strip().splitlines()[-1]
+            return f"{last.removeprefix('foldctl: ')} (see {path})"
+        if not home.is_passing_through():
+            break
+    return f"it said nothing (see {log_path()})"
 
 
 def stop() -> bool:
@@ -158,7 +173,7 @@ def stop() -> bool:
             raise Refused(f"No server is listening for {home.folder()}.")
         home.set_stopped(True)
         # Earlier versions do not look for that file. Until a server answers, the id may be the one before's.
-        if sys.platform != "win32" and is_running() and status_of(f"{home.address()}/healthz"):
+        if sys.platform != "win32" and is_running() and status_of(f"{home.address()}/healthz") not in (None, NO_SERVER):
             with suppress(ProcessLookupError):
                 os.kill(home.server_pid(), signal.SIGTERM)
     return not (home.is_locked("serve", STOP_SECONDS) or home.is_locked("service", STOP_SECONDS))
@@ -175,14 +190,19 @@ def _has_listened() -> bool:
     return b"foldctl is at" in log_path().read_bytes()
 
 
-def spawn(env: Mapping[str, str], port: int) -> "subprocess.Popen[bytes]":
+def spawn(env: Mapping[str, str], port: int, listener: socket.socket | None = None) -> "subprocess.Popen[bytes]":
     with suppress(FileNotFoundError, PermissionError):  # Windows will not move a file that someone is reading
-        log_path().replace(log_path().with_suffix(".old.log"))
+        log_path().replace(log_path().with_suffix(OLD_LOG))
     log_path().touch(mode=0o600)
     paths = {variable: str(path) for variable, path in bundles(env).items()}  # the server runs in another folder
+    command = [*FOLDCTL, "serve", "--port", str(port)]
+    if listener:
+        listener.set_inheritable(True)
+        command += ["--listener", str(listener.fileno())]
     with log_path().open("wb") as log:
         return subprocess.Popen(
-            [*FOLDCTL, "serve", "--port", str(port)],
+            command,
+            close_fds=listener is None,  # Windows has no `pass_fds`
             env={**env, **paths, "FOLDCTL_HOME": str(home.folder())},
             cwd=home.folder(),
             stdin=subprocess.DEVNULL,

@@ -1,13 +1,13 @@
 """The agents whose own files name the gateway: what is recorded of them, and what it takes to change that."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct, structs
 
-from foldctl.always_on import edits, records
+from foldctl.always_on import edits, records, strays
 from foldctl.always_on.edits import EditedFile
 from sessions.agents.base.install import File, Install, Setting
 from sessions.agents.base.launch import Call, Gateway
@@ -23,6 +23,13 @@ class Enabled(Struct):
     user: str
     shell: dict[str, str]
     files: list[EditedFile]
+    # These two only grow, since another tool may put back a copy of a file from the time of any `enable`.
+    paths: list[str] = []  # the files in which there have been settings of ours
+    upstreams: dict[str, str] = {}  # as `strays.upstreams_of` gives them
+
+    @property
+    def all_paths(self) -> list[str]:
+        return list(dict.fromkeys([*(file.path for file in self.files), *self.paths]))
 
 
 class FileChange(Struct):
@@ -71,7 +78,7 @@ def hold(text: str) -> bool:
 
 
 def still_routed(disabled: Iterable[Enabled]) -> list[str]:
-    paths = (file.path for each in disabled for file in each.files)
+    paths = (path for each in disabled for path in each.all_paths)
     return [path for path in paths if ROUTE.search(edits.read(Path(path)) or "")]
 
 
@@ -121,11 +128,25 @@ def enabling(agent: str, call: Call, install: Install, gateway: Gateway, user: s
     ]
     folder = str(LAUNCHERS[agent].folder(call.env))
     new = Enabled(agent, folder, user, install.shell, [file.new for file in files if file.new])
+    new.paths = sorted({*(old.all_paths if old else ()), *(str(each.path) for each in changes)})
+    new.upstreams = dict(old.upstreams) if old else {}
     return Change(old, new, _checked(files))
 
 
-def disabling(old: Enabled) -> Change:
-    return Change(old, None, _checked(_file_change(Path(file.path), file, []) for file in old.files))
+def disabling(old: Enabled, upstreams: Mapping[str, str] | None = None) -> Change:
+    """`upstreams` are those in the store now, of which the record may lack some."""
+    known = {**old.upstreams, **(upstreams or {})}
+    recorded = {file.path: file for file in old.files}
+    files = (_with_strays(Path(path), recorded.get(path), known) for path in old.all_paths)
+    return Change(old, None, _checked(_file_change(Path(file.path), file, []) for file in files if file))
+
+
+def _with_strays(path: Path, file: EditedFile | None, upstreams: Mapping[str, str]) -> EditedFile | None:
+    rest = edits.undo(file, edits.read(path)) if file else edits.read(path)
+    if not (found := list(strays.as_edits(path, rest, upstreams))):
+        return file
+    file = file or EditedFile(str(path), 0)
+    return structs.replace(file, edits=found + file.edits)
 
 
 def _file_change(path: Path, old: EditedFile | None, changes: Sequence[Setting | File]) -> FileChange:

@@ -132,10 +132,14 @@ def undo(file: EditedFile, text: str | None) -> str | None:
     return None if file.created and body.strip() in ("", "{}", "[]") else _saved_like(text, body)
 
 
+def parse(path: Path, text: str | None) -> Any:
+    return formats.of(path).read(_plain(text))
+
+
 def standing(file: EditedFile, text: str | None) -> list[Edit]:
     """Those of its edits that the text still holds, each with the value that it has there."""
     try:
-        data = formats.of(Path(file.path)).read(_plain(text))
+        data = parse(Path(file.path), text)
     except ValueError:
         return file.edits
     return [structs.replace(edit, value=_current(edit, data)) for edit in file.edits if _place_of(edit, data)]

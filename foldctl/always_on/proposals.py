@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from foldctl import boot, home, launch, server
-from foldctl.always_on import agents, records, service
+from foldctl.always_on import agents, records, service, strays
 from foldctl.always_on.agents import Change
 from foldctl.always_on.records import Service
 from sessions.agents.base.install import Install
@@ -27,7 +27,10 @@ class Candidate(Struct):
 
     def change(self, user: "User", address: str) -> Change:
         gateway = launch.gateway_for(user, self.agent, address)
-        return agents.enabling(self.agent, self.call, self.install, gateway, user.username)
+        change = agents.enabling(self.agent, self.call, self.install, gateway, user.username)
+        if change.new:
+            change.new.upstreams |= strays.upstreams_of(user, address)
+        return change
 
     def preview(self, user: "User", address: str) -> Change:
         """Any upstream or token that this takes is given up again."""
@@ -138,8 +141,10 @@ def carry_out(proposal: Proposal) -> bool:
 
     No agent is pointed at the gateway before it answers. Files are read afresh, since an agent may have saved one.
     """
+    from foldctl.always_on import standby
     from sessions.services.upstreams import registry
 
+    records.move_out_of_data_folder()
     managed = proposal.service is None or service.install(proposal.service)
     server.ensure({})
     if not server.takes_token(proposal.address + registry.gateway_path(proposal.user, "anthropic")):
@@ -147,4 +152,6 @@ def carry_out(proposal: Proposal) -> bool:
     with records.lock():
         for each, _ in proposal.changes:
             agents.carry_out(each.change(proposal.user, proposal.address))
+    if proposal.service:
+        standby.note_passes()
     return managed

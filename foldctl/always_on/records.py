@@ -32,6 +32,18 @@ def folder() -> Path:
     return home.service_record().parent
 
 
+def move_out_of_data_folder() -> None:
+    """All are copied before any is removed, so that one folder has them all at every moment."""
+    earlier = folder()
+    if earlier != home.state_folder():
+        home.state_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
+        found = [earlier / name for name in home.RECORDS if (earlier / name).exists()]
+        for path in found:
+            home.replace(home.state_folder() / path.name, path.read_bytes())
+        for path in found:
+            path.unlink()
+
+
 def lock() -> FileLock:
     """Held while the agents' files are changed."""
     folder().mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -74,7 +74,8 @@ def needs_restart(service: Service) -> bool:
 def install(service: Service) -> bool:
     """Returns, once a server answers, whether the system's service manager started it."""
     is_first = records.service() is None
-    if not (home.is_running() and server.last_port() == service.port):
+    is_held = home.is_running() or home.is_supervised()
+    if not (is_held and server.last_port() == service.port):
         server.check_free(service.port)
     if needs_restart(service) and not server.stop():
         with home.lock("serve"), home.lock("service"):

@@ -1,12 +1,12 @@
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from foldctl import boot, home, terminal
-from foldctl.cli import UserName
-from sessions.errors import Refused
+from foldctl.cli import UserName, open_as
 
 if TYPE_CHECKING:
     from foldctl.always_on.agents import Enabled
@@ -88,7 +88,9 @@ def disable(
         service.adopt(kept)
     has_archive = not service.is_folder_missing()
     outgrown = _outgrown(chosen) if has_archive else ()
-    for line in (*outgrown, *previews.of_disabling(list(map(agents.disabling, chosen)), with_service)):
+    upstreams = _upstreams(chosen, kept.address if kept else home.address()) if has_archive else {}
+    changes = [agents.disabling(each, upstreams) for each in chosen]
+    for line in (*outgrown, *previews.of_disabling(changes, with_service)):
         terminal.echo(line)
     if dry_run:
         terminal.echo("Nothing was changed.")
@@ -97,9 +99,9 @@ def disable(
         typer.confirm("Make these changes?", abort=True)
     with records.lock():
         for each in chosen:
-            agents.carry_out(agents.disabling(each))
+            agents.carry_out(agents.disabling(each, upstreams))
     for path in agents.still_routed(chosen):
-        terminal.echo(f"{path} still holds a gateway address, which `foldctl enable` did not write. Check it.")
+        terminal.echo(f"{path} still holds a gateway address, for which foldctl knows no upstream. Check it.")
     if with_service and not service.remove():
         terminal.echo("The server will stop when its last stream ends.")
     terminal.echo("Done. Restart any agent that is running.")
@@ -107,10 +109,20 @@ def disable(
         terminal.echo(f"Your sessions are still in {home.folder()}.")
 
 
-def _outgrown(chosen: Sequence["Enabled"]) -> Iterator[str]:
-    """A store that cannot be opened must not keep anyone from leaving."""
-    from django.db import DatabaseError
+def _upstreams(chosen: Sequence["Enabled"], address: str) -> dict[str, str]:
+    """As far as the store can be opened."""
+    from foldctl.always_on import strays
 
+    found: dict[str, str] = {}
+    with suppress(Exception):
+        boot.set_up_django()
+        for name in {each.user for each in chosen}:
+            found |= strays.upstreams_of(open_as(name), address)
+    return found
+
+
+def _outgrown(chosen: Sequence["Enabled"]) -> Iterator[str]:
+    """Whatever keeps the store from opening, a broken upgrade included, must not keep anyone from leaving."""
     try:
         boot.open_store()
 
@@ -122,7 +134,7 @@ def _outgrown(chosen: Sequence["Enabled"]) -> Iterator[str]:
             for name in sorted({each.user for each in chosen})
             for each in resumption.outgrown(callers.local_user(name), [e.agent for e in chosen if e.user == name])
         ]
-    except (Refused, DatabaseError, OSError) as error:
+    except Exception as error:
         yield f"Long sessions may no longer fit without foldctl. They cannot be listed: {error}\n"
         return
     if not found:

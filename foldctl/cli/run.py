@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -89,7 +90,22 @@ def _first_notices(agent: str) -> Iterator[str]:
         yield CLAUDE_NOTICE
 
 
+def _check_batch_file(command: list[str], env: Mapping[str, str]) -> None:
+    """On Windows, npm installs an agent as a batch file, whose arguments cmd.exe reads again by rules of its own."""
+    if not command[0].lower().endswith((".cmd", ".bat")):
+        return
+    line = subprocess.list2cmdline(command[1:])
+    unquoted = "".join(line.split('"')[::2])
+    variables = [f"%{name}%" for name in env if f"%{name.upper()}%" in line.upper()]
+    if changed := [*re.findall(r"[\r\n]", line), *re.findall(r"[&|<>^]", unquoted), *variables]:
+        raise Refused(
+            f"{command[0]} is a batch file, and cmd.exe would act on the {changed[0]!r} in its arguments."
+            " Give the agent that text on its standard input, or once it has started."
+        )
+
+
 def _wait_for(command: list[str], env: dict[str, str]) -> int:
+    _check_batch_file(command, env)
     try:
         agent = subprocess.Popen(command, env=env, close_fds=False)
     except OSError as error:

@@ -11,7 +11,6 @@ from foldctl import boot, home
 from sessions.errors import Refused
 
 app = typer.Typer()
-DRAIN_SECONDS = 600
 OPEN_FILES = 10_240  # the most that every macOS lets a process ask for
 
 
@@ -22,6 +21,7 @@ def serve(
         int | None, typer.Option(min=0, max=65535, help="By default 8750, or the login service's. 0 picks a free port.")
     ] = None,
     processes: Annotated[int, typer.Option(min=1, help="Web processes. More than one needs REDIS_URL.")] = 1,
+    lent: Annotated[int | None, typer.Option("--listener", hidden=True, help="The supervisor's socket.")] = None,
 ) -> None:
     from filelock import Timeout
 
@@ -44,36 +44,28 @@ def serve(
                 home.set_stopped(False)
     except Timeout:
         raise Refused(f"A server is already running on {home.folder()}, at {home.address()}.") from None
-    listener = _listen(host, port)
+    listener = _listen(host, port) if lent is None else socket.socket(fileno=lent)
+    _announce(host, listener)
     boot.open_store()
 
     import uvicorn
     from uvicorn.supervisors import Multiprocess
 
-    from foldctl.web_server import WebServer
+    from foldctl import web_server
     from sessions.services.accounts import callers, sign_ins
 
     typer.echo(f"foldctl is at {home.address()}, with its data in {home.folder()}")
     if not os.environ.get("FOLDCTL_URL"):  # a team's log is no place for a way in
         typer.echo(f"Sign in (this link works once): {home.address()}{sign_ins.sign_in_path(callers.local_user())}")
-    config = uvicorn.Config(
-        "foldctl.asgi:application",
-        ws="none",
-        lifespan="on",
-        log_config=None,
-        access_log=False,  # gateway paths carry tokens
-        server_header=False,
-        date_header=False,
-        timeout_keep_alive=120,
-        timeout_graceful_shutdown=DRAIN_SECONDS,
-        workers=processes,
-        timeout_worker_healthcheck=60,
+    config = web_server.config(
+        "foldctl.asgi:application", lifespan="on", workers=processes, timeout_worker_healthcheck=60
     )
     if processes > 1:
         Multiprocess(config, [listener]).run()
     else:
+        server = web_server.WebServer(config, lent is not None) if alone.is_locked else uvicorn.Server(config)
         with suppress(KeyboardInterrupt):  # uvicorn raises the signal again once the last stream has ended
-            (WebServer if alone.is_locked else uvicorn.Server)(config).run([listener])
+            server.run([listener])
 
 
 @app.command()
@@ -107,13 +99,18 @@ def _allow_open_files() -> None:
 def _listen(host: str, port: int) -> socket.socket:
     """Listening before the slow imports lets a client that starts with us wait instead of fail."""
     try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
-        raise Refused(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another with --port.") from None
+        is_held = home.is_passing_through()
+        advice = "The login service holds it until `foldctl stop`." if is_held else "Choose another with --port."
+        raise Refused(f"Cannot listen on {host}:{port}: {error.strerror}. {advice}") from None
+
+
+def _announce(host: str, listener: socket.socket) -> None:
+    listener.set_inheritable(False)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     name = f"[{host}]" if ":" in host else host
     if host in ("0.0.0.0", "::"):
         name = "127.0.0.1"
     os.environ["FOLDCTL_ALLOWED_HOSTS"] = f"{os.environ.get('FOLDCTL_ALLOWED_HOSTS', '')} {name}"
     home.set_address(f"http://{name}:{listener.getsockname()[1]}")
-    return listener

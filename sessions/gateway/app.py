@@ -14,14 +14,14 @@ from urllib.parse import unquote
 from django.conf import settings
 
 from sessions import protocols
-from sessions.agents.base.launch import RESERVED_FOR
+from sessions.agents.base.launch import RESERVED_FOR, host_of
 from sessions.agents.clients import identify, is_from
 from sessions.errors import NotFound
 from sessions.gateway import encodings
 from sessions.gateway.asgi import ClientLeft, Downstream, Failure
 from sessions.gateway.calls import ModelCall, pass_through
 from sessions.gateway.timers import IdleTimers
-from sessions.gateway.upstream import Upstream
+from sessions.gateway.upstream import Upstream, has_come_round
 from sessions.models import Request, Token
 from sessions.protocols.jsonbytes import Malformed
 from sessions.protocols.wire import Endpoint, Wire
@@ -41,6 +41,10 @@ BAD_TOKEN = (
     "This gateway address is not valid, or its token was revoked. "
     "`foldctl enable` gives your agents the current one, and `foldctl url` prints it."
 )
+LOOP = (
+    "This request is going round in a loop: the upstream at {host} sent it back to foldctl. "
+    "Give that proxy the provider's own address in the place of foldctl's."
+)
 T = TypeVar("T")
 
 
@@ -52,7 +56,8 @@ class Opened(NamedTuple):
 
 
 class Gateway:
-    def __init__(self) -> None:
+    def __init__(self, folding: bool = True) -> None:
+        self.folding = folding  # or else every request passes through
         self.threads = ThreadPoolExecutor(THREADS, "gateway")
         self.timers = IdleTimers(self.threads)
         self.litter = 0
@@ -90,7 +95,7 @@ class Gateway:
             asyncio.get_running_loop().call_later(CLOSING_SECONDS, gc.collect)
 
     async def _serve(self, client: Downstream, token: str, name: str, agent: str, path: str, body: bytes) -> None:
-        is_ours = not agent or is_from(agent, client.headers)
+        is_ours = self.folding and (not agent or is_from(agent, client.headers))
         route = protocols.route(path) if is_ours and client.method == "POST" else None
         opening = self.threads.submit(_open, client, token, name, route, body)
         try:
@@ -135,6 +140,8 @@ def _open(client: Downstream, token: str, name: str, route: tuple[Wire, Endpoint
     caller, base = admitted
     if refusal := provider_keys.refusal(base, client.headers):
         raise Failure(401, refusal)
+    if has_come_round(base, client):
+        raise Failure(508, LOOP.format(host=host_of(base)))
     if route is None:
         return Opened(base, None, body, body)
     wire, endpoint = route

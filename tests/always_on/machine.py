@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -65,8 +64,11 @@ class Machine:
             )
         return done.stdout + done.stderr
 
-    def log_in(self):
+    def start_service(self):
         subprocess.run([self.home / "bin/systemctl", "--user", "start", "foldctl.service"], check=True)
+
+    def log_in(self):
+        self.start_service()
         self.wait_for_server()
 
     @property
@@ -84,15 +86,19 @@ class Machine:
         until(self.answers, 90)
 
     def power_off(self):
-        """Ends the server of this data folder, and its parent if that is the service."""
+        """Ends the service of this home folder, and the server of this data folder."""
+        record = str(self.home / ".local/state/foldctl/service.json")
+        for process in psutil.process_iter(["cmdline"]):
+            if (process.info["cmdline"] or [])[-2:] == ["service", record]:
+                with suppress(psutil.NoSuchProcess):
+                    for each in (process, *process.children()):
+                        each.kill()
         with suppress(FileNotFoundError, psutil.NoSuchProcess):
             ours = self.server
             assert ours.environ()["FOLDCTL_HOME"] == str(self.data)
-            parent = ours.parent()
-            if parent.cmdline()[-1:] == [str(self.home / ".local/state/foldctl/service.json")]:
-                os.kill(parent.pid, signal.SIGKILL)
             ours.kill()
-            until(lambda: not self.answers())
+        with suppress(FileNotFoundError):
+            until(lambda: server.status_of(f"{self.address}/healthz") is None)
 
     def __enter__(self):
         return self

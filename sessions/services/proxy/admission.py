@@ -7,7 +7,10 @@ from sessions.services import database
 from sessions.services.accounts import callers, tokens
 from sessions.services.upstreams import registry
 
+Passes = dict[str, tuple[callers.Caller, dict[str, str]]]  # by a token's nonce: its holder, and their added upstreams
+
 _last_seen: dict[str, callers.Caller] = {}
+_noted: Passes = {}
 
 
 class Unavailable(Exception):
@@ -21,9 +24,26 @@ def admit(token: str, upstream: str) -> tuple[callers.Caller, str] | None:
             _last_seen[token] = caller
             return caller, registry.base_url(caller, upstream)
     except DatabaseError:
+        noted, added = _noted.get(token[tokens.NONCE], (None, {}))
+        if noted and (base := registry.beside_settings(added).get(upstream)):
+            return noted, base
         raise Unavailable("The database cannot be reached, so the gateway token cannot be checked.") from None
     _last_seen.pop(token, None)
     return None
+
+
+def passes() -> Passes:
+    """All that `admit` reads from the database. It holds no token and no key."""
+    working = Token.objects.filter(kind=Token.Kind.GATEWAY, revoked_at=None, user__is_active=True).order_by("pk")
+    holders = {nonce: callers.caller(user_id) for nonce, user_id in working.values_list("nonce", "user_id")}
+    return {nonce: (caller, registry.added_by(caller)) for nonce, caller in holders.items()}
+
+
+def fall_back_on(noted: Passes) -> None:
+    """Have this process go by another's `passes` during an outage, in the place of what it has seen itself."""
+    _last_seen.clear()
+    _noted.clear()
+    _noted.update(noted)
 
 
 def _holder(token: str) -> callers.Caller | None:

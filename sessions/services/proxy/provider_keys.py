@@ -56,7 +56,7 @@ REFUSAL = (
 
 def refusal(base: str, headers: Mapping[str, str]) -> str | None:
     """Why a request with these headers must not go to the upstream at `base`, if it must not."""
-    if not (vendor := _vendor_at(base)):
+    if not (vendor := vendor_at(base)):
         return None
     for header in KEY_HEADERS:
         key = headers.get(header, "").rpartition(" ")[2]
@@ -65,7 +65,7 @@ def refusal(base: str, headers: Mapping[str, str]) -> str | None:
     return None
 
 
-def _vendor_at(base: str) -> str | None:
+def vendor_at(base: str) -> str | None:
     host = "." + (urlsplit(base).hostname or "").rstrip(".")
     return next((name for name, domains in DOMAINS.items() for domain in domains if host.endswith(f".{domain}")), None)
 

@@ -37,15 +37,18 @@ class Listed(Struct, frozen=True):
 
 @lru_cache(maxsize=256)
 def known(caller: callers.Caller) -> dict[str, str]:
+    return beside_settings(added_by(caller))
+
+
+def beside_settings(added: dict[str, str]) -> dict[str, str]:
     """A name that a command and the environment give different addresses stands for neither."""
-    added = _added(caller)
     clashing = {in_variables(name) for name, url in added.items() if _environments(name) not in (None, url)}
     urls = settings.FOLDCTL_UPSTREAMS | added
     return {name: url for name, url in urls.items() if in_variables(name) not in clashing}
 
 
 def listed(caller: callers.Caller) -> list[Listed]:
-    urls = settings.FOLDCTL_UPSTREAMS | _added(caller)
+    urls = settings.FOLDCTL_UPSTREAMS | added_by(caller)
     return [Listed(name, USER_PART.sub("", url), _source(caller, name)) for name, url in urls.items()]
 
 
@@ -54,7 +57,7 @@ def base_url(caller: callers.Caller, name: str) -> str:
     if name in urls:
         return urls[name]
     variable = f"FOLDCTL_UPSTREAM_{in_variables(name)}"
-    if name in _added(caller) or name in settings.FOLDCTL_UPSTREAMS:
+    if name in added_by(caller) or name in settings.FOLDCTL_UPSTREAMS:
         raise NotFound(
             "{variable} gives {name!r} another address than `foldctl upstream add` did, so nothing is sent to either."
             " Unset the variable, or remove the upstream.",
@@ -146,7 +149,7 @@ def _checked(url: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _added(caller: callers.Caller) -> dict[str, str]:
+def added_by(caller: callers.Caller) -> dict[str, str]:
     rows = Upstream.objects.filter(owner_id=caller.user_id, removed_at=None).order_by("name")
     return dict(rows.values_list("name", "url"))
 
@@ -165,7 +168,7 @@ def _environments(name: str) -> str | None:
 def _source(caller: callers.Caller, name: str) -> str:
     if name not in known(caller):
         return "clash"
-    if name in _added(caller):
+    if name in added_by(caller):
         return "command"
     return "default" if known(caller)[name] == VENDORS.get(name) else "environment"
 

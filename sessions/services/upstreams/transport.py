@@ -1,8 +1,10 @@
 """The HTTP client for every call that leaves this machine: the gateway's, a worker's and the doctor's."""
 
+import errno
 import os
 import socket
 import ssl
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Self
@@ -15,6 +17,7 @@ from sessions.services.upstreams import network, resends
 
 CONNECT_SECONDS = 30
 RESENDS = 2  # whatever ended one idle connection may have ended the next
+LOCAL_NETWORK = "If it is on your network, allow Python under System Settings, Privacy & Security, Local Network"
 SOCKS_ERRORS = (aiohttp_socks.ProxyError, aiohttp_socks.ProxyConnectionError, aiohttp_socks.ProxyTimeoutError)
 
 
@@ -119,6 +122,8 @@ def _cause(error: BaseException) -> str:
             return _cause(error.__cause__)
         case ssl.SSLError() | socket.gaierror():
             return error.strerror or type(error).__name__
+        case OSError(errno=errno.EHOSTUNREACH) if sys.platform == "darwin":
+            return f"no route to host. {LOCAL_NETWORK}"
         case OSError(errno=int(number)):
             return os.strerror(number)
     return type(error).__name__
