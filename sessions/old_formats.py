@@ -25,6 +25,18 @@ def upgrade_entry(entry: Plain) -> Plain:
     return entry | {"change": upgrade_change(entry["change"])}
 
 
+def upgrade_route(route: Plain) -> Plain:
+    """Returns a branch's route with one state for the client's tools. Up to 0.2.0, there were three flags."""
+    new = {name: value for name, value in route.items() if name not in ("context_tools", "served", "denied")}
+    if route.get("denied"):
+        new["client_tools"] = "denied"
+    elif route.get("served"):
+        new["client_tools"] = "mcp" if route.get("context_tools") else "partial"
+    elif route.get("context_tools"):
+        new["client_tools"] = "own"
+    return new
+
+
 def _sections(fold: Plain) -> list[Plain]:
     sizes = fold.get("sections")
     if not sizes:

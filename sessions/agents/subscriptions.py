@@ -7,6 +7,9 @@ from msgspec import Struct
 
 TITLES = {"claude": "Claude", "chatgpt": "ChatGPT", "copilot": "GitHub Copilot"}
 CLAUDE_TOKEN = "sk-ant-oat"
+API_KEY = re.compile(r"\bsk-(?:ant-api|proj-|svcacct-|or-)")  # forms that no subscription issues
+GITHUB_TOKEN = re.compile(r"Bearer (?:gh[opu]_|github_pat_|tid=)", re.IGNORECASE)  # all that Copilot takes
+STATED = "x-foldctl-billing"
 CLAUDE_WINDOW = re.compile(r"(anthropic-ratelimit-unified-(\d{1,3})([hd])(?:_(\w{1,20}))?)-utilization")
 CHATGPT_WINDOW = re.compile(r"(x-codex-(?:primary|secondary))-used-percent")
 NUMBER = re.compile(r"\d{1,10}(\.\d+)?")
@@ -31,13 +34,31 @@ class Window(Struct, frozen=True):
 
 
 def of_request(headers: Mapping[str, str]) -> str:
-    """A key of TITLES, or nothing for an API key. `headers` has lower-case names."""
-    credentials = headers.get("authorization", "") + headers.get("x-api-key", "")
-    if CLAUDE_TOKEN in credentials or "oauth-" in headers.get("anthropic-beta", ""):
+    """Return whose subscription pays for a request, or "" if it is paid by the token. `headers` has lower-case names.
+
+    The user's word overrules the guess. A subscription that is not in TITLES is "other".
+    """
+    stated = headers.get(STATED, "").lower()
+    if stated == "api":
+        return ""
+    if stated == "subscription":
+        return _guess(headers) or "other"
+    return _guess(headers)
+
+
+def _guess(headers: Mapping[str, str]) -> str:
+    authorization = headers.get("authorization", "")
+    credentials = f"{authorization} {headers.get('x-api-key', '')}"
+    if CLAUDE_TOKEN in credentials:  # workload identity, which is paid by the token, issues this form too
+        return "claude"
+    if API_KEY.search(credentials):
+        return ""
+    if "oauth-" in headers.get("anthropic-beta", ""):
         return "claude"
     if "chatgpt-account-id" in headers:
         return "chatgpt"
-    if "x-initiator" in headers or "copilot-integration-id" in headers:
+    # Copilot CLI sends `x-initiator` with the user's own key too.
+    if "copilot-integration-id" in headers or ("x-initiator" in headers and GITHUB_TOKEN.match(authorization)):
         return "copilot"
     return ""
 

@@ -6,6 +6,8 @@ from typing import Any
 import msgspec
 from django.db import migrations, models
 
+from sessions import old_formats
+
 APP = "agent_sessions"
 
 
@@ -16,16 +18,8 @@ def join_flags(apps: Any, editor: object) -> None:
         # Damage must not stop the upgrade; `verify` reports it.
         with suppress(msgspec.DecodeError):
             route = msgspec.msgpack.decode(packed, type=dict)
-            if state := state_of(*(route.pop(flag, False) for flag in ("context_tools", "served", "denied"))):
-                branches.filter(pk=pk).update(route=msgspec.msgpack.encode(route | {"client_tools": state}))
-
-
-def state_of(declared: bool, served: bool, denied: bool) -> str:
-    if not served:
-        return "own" if declared else ""
-    if not declared:
-        return "partial"
-    return "denied" if denied else "mcp"
+            if (new := old_formats.upgrade_route(route)) != route:
+                branches.filter(pk=pk).update(route=msgspec.msgpack.encode(new))
 
 
 class Migration(migrations.Migration):

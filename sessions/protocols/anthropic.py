@@ -1,7 +1,7 @@
 """Anthropic Messages: requests, messages and errors."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 from sessions.engine.history.messages import ATTACHMENTS, PROVIDERS_SUMMARY, TOOL_CHANGE, Block, Parsed
@@ -47,7 +47,7 @@ def split(body: bytes) -> Envelope:
     fields, messages, fingerprints, model = bodies.open_body(_splitter, body)
     if messages is None:
         raise Malformed("The request needs `messages`, a list.")
-    ttl = 3600 if any(map(cache_marks.HOUR.search, (fields.get("cache_control", b""), *messages[-2:]))) else 300
+    ttl = 3600 if cache_marks.end_lasts_an_hour(fields, messages) else 300
     thread = value(fields, "thread")
     return Envelope(
         fields=fields,
@@ -91,12 +91,22 @@ def _blocks(block: Json) -> Iterator[Block]:
         case "compaction":
             yield Block("other", canonical(without(block)), standing=PROVIDERS_SUMMARY)
         case "tool_addition" | "tool_removal":
-            yield Block("other", canonical(without(block)), standing=TOOL_CHANGE)
+            tool = block.get("tool") or {}
+            names = _names([tool.get("definition") or tool], "name")
+            switches = tuple((name, block["type"] == "tool_addition") for name in names)
+            yield Block("other", canonical(without(block)), standing=TOOL_CHANGE, switches=switches)
         case kind if "tool_use_id" in block:  # the result of a tool that the provider runs
             loaded = f"tools:{block['tool_use_id']}" if kind.startswith("tool_search") else ""
-            yield Block("result", canonical(block.get("content")), text(block["tool_use_id"]), standing=loaded)
+            content = block.get("content")
+            found = content.get("tool_references") if loaded and isinstance(content, dict) else None
+            switches = tuple((name, True) for name in _names(found or (), "tool_name"))
+            yield Block("result", canonical(content), text(block["tool_use_id"]), standing=loaded, switches=switches)
         case _:
             yield Block("other", canonical(without(block)))
+
+
+def _names(references: Iterable[Json], key: str) -> list[str]:
+    return [text(each[key]) for each in references if key in each]
 
 
 def _result(block: Json) -> Iterator[Block]:
@@ -106,7 +116,10 @@ def _result(block: Json) -> Iterator[Block]:
     said = [m["text"] if m["type"] == "text" else canonical(without(m)) for m in inner if m["type"] not in ATTACHED]
     loaded = sorted(member["tool_name"] for member in inner if member["type"] == "tool_reference")
     standing = "tools:" + ",".join(loaded) if loaded else ""
-    yield Block("result", "\n".join(said), call, error=bool(block.get("is_error")), standing=standing)
+    switches = tuple((name, True) for name in loaded)
+    yield Block(
+        "result", "\n".join(said), call, error=bool(block.get("is_error")), standing=standing, switches=switches
+    )
     yield from (_attachment(member, call) for member in attached)
 
 
@@ -188,13 +201,25 @@ def _written(block: Block) -> Json:
 
 def assemble(envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[bytes], no_calls: bool = False) -> bytes:
     fields = dict(envelope.fields)
-    if not envelope.no_options:
-        messages = cache_marks.place(fields, messages, envelope.long_cache)
+    raws = arrange(messages, False) if envelope.no_options else _with_cache_marks(envelope, fields, messages)
     if tools:
         fields["tools"] = bodies.with_tools(fields.get("tools", b""), tools)
     if no_calls and "tools" in fields:
         fields["tool_choice"] = b'{"type":"none"}'
-    return join_object(fields, "messages", arrange(messages, False))
+    return join_object(fields, "messages", raws)
+
+
+def _with_cache_marks(envelope: Envelope, fields: dict[str, Bytes], messages: Sequence[Outgoing]) -> list[Bytes]:
+    """Return the arranged messages with our marks among them. The marks in `fields` may be lengthened."""
+    # On a subscription Claude Code asks for the hour itself, and stops when that would be charged for.
+    chose_short = envelope.subscribed or cache_marks.names_five_minutes(fields, envelope.messages)
+    long_cache = envelope.long_cache and not chose_short
+    if long_cache:
+        cache_marks.lengthen_head(fields)
+    raws = arrange(cache_marks.place(fields, messages, long_cache), False)
+    if any(message.index for message in messages):
+        cache_marks.put_in_order(fields, raws)
+    return raws
 
 
 def arrange(messages: Sequence[Outgoing], stored: bool) -> list[Bytes]:

@@ -1,7 +1,7 @@
 """Our own `cache_control` marks in a Messages request, beside the client's."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -14,36 +14,59 @@ MOST = 4
 KEY = "cache_control"
 MARK = b'"cache_control"'
 HOUR = re.compile(rb'"ttl":\s*"1h"')
+SHORT = re.compile(rb'"ttl":\s*"5m"')
 HEAD = ("tools", "system")
 
 
-def place(fields: dict[str, Bytes], messages: Sequence[Outgoing], long_cache: bool) -> Sequence[Outgoing]:
-    """Mark the end of the folded history, so that the next fold reads it, and then the end of the whole index.
+def end_lasts_an_hour(fields: Mapping[str, Bytes], messages: Sequence[Bytes]) -> bool:
+    """Whether the client asks for its whole prompt to be cached for an hour."""
+    return any(map(HOUR.search, (fields.get(KEY, b""), *messages[-2:])))
 
-    A client that uses no marks gets none. With `long_cache`, the marks in `fields` and up to the end of the folded
-    history last an hour. The provider wants the longer lives first, so none between them can be left out.
+
+def place(fields: Mapping[str, Bytes], messages: Sequence[Outgoing], long_cache: bool) -> Sequence[Outgoing]:
+    """Return the messages with a mark at the end of the folded history, for the next fold, and one after the index.
+
+    A client that uses no marks gets none. With `long_cache`, the first of ours lasts an hour.
     """
-    if long_cache:
-        fields |= {name: _lengthened(bytes(fields[name])) for name in HEAD if name in fields}
     places = [n for n, message in enumerate(messages) if message.index]
     if not places:
         return messages
     # Inside a string the quotes would be escaped, so this finds keys only: at worst, one in a tool's arguments.
-    theirs = {n: raw for n, message in enumerate(messages) if not message.index and MARK in (raw := bytes(message.raw))}
-    heads = [bytes(fields.get(name, b"")) for name in HEAD]
-    used = sum(raw.count(MARK) for raw in (*heads, *theirs.values())) + (KEY in fields)
+    theirs = [*(fields.get(name, b"") for name in HEAD), *(message.raw for message in messages if not message.index)]
+    used = sum(bytes(raw).count(MARK) for raw in theirs) + (KEY in fields)
+    if not used:
+        return messages
     lasting = [n for n in places if messages[n].lasting]
-    chosen = list(dict.fromkeys([*lasting[-1:], places[-1]]))[: max(0, MOST - used)] if used else []
     marked = list(messages)
-    for n in chosen:
-        later = [fields.get(KEY, b""), *(raw for place, raw in theirs.items() if place > n)]
-        ours = long_cache and messages[n].lasting
-        marked[n] = structs.replace(
-            messages[n], raw=_marked(bytes(messages[n].raw), ours or any(map(HOUR.search, later)))
-        )
-        for place in (place for place in theirs if ours and place < n):
-            marked[place] = structs.replace(messages[place], raw=_lengthened(theirs[place]))
+    for n in list(dict.fromkeys([*lasting[-1:], places[-1]]))[: max(0, MOST - used)]:
+        raw = _marked(bytes(messages[n].raw), long_cache and messages[n].lasting)
+        marked[n] = structs.replace(messages[n], raw=raw)
     return marked
+
+
+def names_five_minutes(fields: Mapping[str, Bytes], messages: Sequence[Bytes]) -> bool:
+    """Whether the client has chosen the short life in so many words, and not only by default."""
+    return any(map(SHORT.search, (*(fields.get(name, b"") for name in (*HEAD, KEY)), *messages[-2:])))
+
+
+def lengthen_head(fields: dict[str, Bytes]) -> None:
+    """Make the marks on the tools and the system prompt last an hour."""
+    fields |= {name: _in_order(bytes(fields[name]), True) for name in HEAD if name in fields}
+
+
+def put_in_order(fields: dict[str, Bytes], raws: list[Bytes]) -> None:
+    """Lengthen every mark that stands before one of an hour, since the provider wants the longer lives first.
+
+    `raws` is in its final order: a fold moves the client's system messages past the index.
+    """
+    hour_follows = bool(HOUR.search(fields.get(KEY, b"")))
+    for n in reversed(range(len(raws))):
+        raw = bytes(raws[n])
+        if MARK in raw and (hour_follows or HOUR.search(raw)):
+            raws[n] = _in_order(raw, hour_follows)
+            hour_follows = hour_follows or _has_hour_mark(raw)
+    if hour_follows:
+        lengthen_head(fields)
 
 
 @lru_cache(maxsize=64)
@@ -54,13 +77,24 @@ def _marked(raw: bytes, for_an_hour: bool) -> bytes:
 
 
 @lru_cache(maxsize=64)
-def _lengthened(raw: bytes) -> bytes:
-    if MARK not in raw:
+def _has_hour_mark(raw: bytes) -> bool:
+    return bool(HOUR.search(raw)) and any(block[KEY].get("ttl") == "1h" for block in _marked_blocks(loads(raw)))
+
+
+@lru_cache(maxsize=64)
+def _in_order(raw: bytes, hour_follows: bool) -> bytes:
+    """Return `raw` with each mark lengthened that one of an hour follows, in it or after it."""
+    if MARK not in raw or not (hour_follows or _has_hour_mark(raw)):
         return raw
     value = loads(raw)
-    for block in _marked_blocks(value):
-        block[KEY]["ttl"] = "1h"
-    return dumps(value)
+    changed = False
+    for block in reversed(list(_marked_blocks(value))):
+        if block[KEY].get("ttl") == "1h":
+            hour_follows = True
+        elif hour_follows:
+            block[KEY]["ttl"] = "1h"
+            changed = True
+    return dumps(value) if changed else raw
 
 
 def removed(raw: bytes) -> bytes:
@@ -79,6 +113,6 @@ def _marked_blocks(value: Any) -> Iterator[Json]:
         for member in value:
             yield from _marked_blocks(member)
     elif isinstance(value, dict):
+        yield from _marked_blocks(value.get("content"))
         if isinstance(value.get(KEY), dict):
             yield value
-        yield from _marked_blocks(value.get("content"))

@@ -133,6 +133,7 @@ def assemble(envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[b
     if envelope.stream and not envelope.usage_chunk and not envelope.no_options:
         options = value(fields, "stream_options")
         fields["stream_options"] = dumps((options if isinstance(options, dict) else {}) | {"include_usage": True})
+    messages = openai.with_breakpoints(envelope, messages, "text")
     return join_object(fields, "messages", [*envelope.preamble, *arrange(messages, False)])
 
 

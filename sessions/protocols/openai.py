@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Literal
 
+from msgspec import structs
+
 from sessions.engine.history.messages import Block
-from sessions.protocols import bodies
+from sessions.protocols import bodies, cache_marks
 from sessions.protocols.bodies import parts, value
 from sessions.protocols.jsonbytes import Bytes, Json, Malformed, array, canonical, dumps, loads
-from sessions.protocols.wire import Envelope, Question
+from sessions.protocols.wire import Envelope, Outgoing, Question
 
 SYSTEM_ROLES = [name for name, role in bodies.ROLES.items() if role == "system"]
 REASONING_MODEL = re.compile(r"gpt-[5-9]|o\d")
@@ -16,6 +19,8 @@ DATA_URL = re.compile(r"data:([\w.+/-]{0,100})(?:;[\w=.-]{1,100}){0,5};base64,")
 LONG_CACHE = re.compile(r"gpt-(?:5\.[5-9]|[6-9])")
 # These keep a cache as long unless the request, or an organisation that retains no data, says otherwise.
 LONG_BY_DEFAULT = re.compile(r"gpt-(?:4\.1|5(?:\.[1-4])?)(?:-codex.*|-chat.*|-\d{4}-\d\d-\d\d)?$")
+TAKES_BREAKPOINTS = re.compile(r"gpt-(?:5\.(?:[6-9]|\d\d)|[6-9])")
+HALF_DAY = re.compile(rb'"ttl":\s*"12h"')
 ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
@@ -35,7 +40,7 @@ def envelope(
         model=model,
         stream=value(fields, "stream") is True,
         max_output=bodies.allowance(fields, *allowances),
-        cache_ttl=_cache_ttl(fields, model),
+        cache_ttl=_cache_ttl(fields, messages, model),
     )
 
 
@@ -43,16 +48,38 @@ def _is_system(raw: Bytes) -> bool:
     return isinstance(message := loads(raw), dict) and message.get("role") in SYSTEM_ROLES
 
 
-def _cache_ttl(fields: Mapping[str, Bytes], model: str) -> float:
-    options = value(fields, "prompt_cache_options")
-    if isinstance(options, dict) and options.get("ttl") == "12h":
+def _cache_ttl(fields: Mapping[str, Bytes], messages: Sequence[Bytes], model: str) -> float:
+    """Return the seconds for which the provider keeps this prompt in its cache."""
+    if any(map(HALF_DAY.search, (fields.get("prompt_cache_options", b""), *messages[-2:]))):
         return 12 * 3600
+    if cache_marks.end_lasts_an_hour(fields, messages):  # as for Claude through OpenRouter or LiteLLM
+        return 3600
     if model.startswith("deepseek"):
         return bodies.DEEPSEEK_TTL
     retention = value(fields, "prompt_cache_retention")
     if LONG_CACHE.search(model) or retention == "24h":
         return 1800
     return 1800 if retention is None and LONG_BY_DEFAULT.search(model) else 300
+
+
+def with_breakpoints(envelope: Envelope, messages: Sequence[Outgoing], kind: str) -> Sequence[Outgoing]:
+    """Return the messages with a cache breakpoint after each text that later folds keep. `kind` is a text part's type.
+
+    From GPT-5.6 on, a cached prefix is found only at a breakpoint, and only at one that the new request has too.
+    """
+    if envelope.no_options or envelope.subscribed or not TAKES_BREAKPOINTS.search(envelope.model):
+        return messages
+    return [
+        structs.replace(message, raw=_with_breakpoint(bytes(message.raw), kind)) if message.lasting else message
+        for message in messages
+    ]
+
+
+@lru_cache(maxsize=256)
+def _with_breakpoint(raw: bytes, kind: str) -> bytes:
+    message = loads(raw)
+    part = {"type": kind, "text": message["content"], "prompt_cache_breakpoint": {"mode": "explicit"}}
+    return dumps(message | {"content": [part]})
 
 
 def binds(model: str) -> bool:

@@ -117,6 +117,7 @@ def assemble(envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[b
         fields["tools"] = bodies.with_tools(fields.get("tools", b""), tools)
     if no_calls:
         fields["tool_choice"] = b'"none"'
+    messages = openai.with_breakpoints(envelope, messages, "input_text")
     return join_object(fields, "input", raws + arrange(messages, envelope.may_chain))
 
 

@@ -63,7 +63,7 @@ def _output(item: Json) -> Iterator[Block]:
     output = item.get("output", _rest(item))
     content = [_part(part, call) for part in parts(output)]
     said = "\n".join(block.text for block in content if block.kind not in ATTACHMENTS)
-    yield Block("result" if call else "other", said, call, error=item.get("status") == "failed", standing=_loads(item))
+    yield _loading(Block("result" if call else "other", said, call, error=item.get("status") == "failed"), item)
     yield from (block for block in content if block.kind in ATTACHMENTS)
 
 
@@ -76,7 +76,7 @@ def _other(item: Json) -> Iterator[Block]:
     elif item["type"] == "image_generation_call" and item.get("result"):
         yield Block("other", canonical(without(_rest(item), "result")), data=text(item["result"]))
     else:
-        yield Block("other", canonical(_rest(item)), standing=_loads(item))
+        yield _loading(Block("other", canonical(_rest(item))), item)
 
 
 def _rest(item: Json) -> Json:
@@ -87,10 +87,12 @@ def _name(item: Json) -> str:
     return text(item.get("name") or item["type"].removesuffix("_call"))
 
 
-def _loads(item: Json) -> str:
-    """The standing name of an item that brings tool definitions."""
-    names = sorted(block.tool for block in tools(item.get("tools") or (), deferred=True))
-    return "tools:" + ",".join(names) if names else ""
+def _loading(block: Block, item: Json) -> Block:
+    """Return the item's block, marked with the tool definitions that the item brings, if any."""
+    if names := sorted(each.tool for each in tools(item.get("tools") or (), deferred=True)):
+        block.standing = "tools:" + ",".join(names)
+        block.switches = tuple((name, True) for name in names)
+    return block
 
 
 def tools(declared: Iterable[Json], deferred: bool = False) -> Iterator[Block]:

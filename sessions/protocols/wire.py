@@ -1,5 +1,6 @@
 """What a protocol module provides. Each one is the only place that knows its provider's JSON."""
 
+import re
 from collections.abc import Collection, Sequence
 from typing import Literal, Protocol
 
@@ -13,6 +14,7 @@ from sessions.protocols.sse import Event
 
 # generate: a model call, archived. view: counts tokens or compacts, so it sees the surface and changes nothing.
 Endpoint = Literal["generate", "view"]
+PREWARM = re.compile(rb'"prewarm":\s*true')
 
 
 class Expected(Struct, frozen=True):
@@ -37,6 +39,7 @@ class Envelope(Struct, kw_only=True):
     cache_ttl: float = 300.0
     session_hint: str = ""  # a session id that the client put in the body
     long_cache: bool = False  # set by us: the lasting start of the prompt is worth an hour in the cache
+    subscribed: bool = False  # set by us: a subscription pays, so how the prompt is cached is left to its client
     no_options: bool = False  # set by us: add no field and no cache mark
     may_chain: bool = False  # its next request may leave the history with the provider
     usage_chunk: bool = True
@@ -46,7 +49,9 @@ class Envelope(Struct, kw_only=True):
     @property
     def warms_cache(self) -> bool:
         """Whether it asks for no real answer."""
-        return self.max_output == 1 or bytes(self.fields.get("max_tokens", b"")).strip() == b"0"
+        if self.max_output == 1 or bytes(self.fields.get("max_tokens", b"")).strip() == b"0":
+            return True
+        return bool(PREWARM.search(self.fields.get("prompt_cache_options", b"")))
 
     @property
     def expected(self) -> Expected:

@@ -24,7 +24,7 @@ from tests.work import LOW_TRIGGER, SMALL, events, in_results, revisions, sessio
 LOGINS = {
     "claude": ("anthropic", {"authorization": "Bearer sk-ant-oat01-dummy"}),
     "chatgpt": ("responses", {"chatgpt-account-id": "account"}),
-    "copilot": ("chat", {"x-initiator": "user"}),
+    "copilot": ("chat", {"x-initiator": "user", "authorization": "Bearer gho_dummy"}),
 }
 CLAUDE = LOGINS["claude"][1]
 EXPAND = "mcp__fold__context_expand"

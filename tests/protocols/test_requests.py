@@ -122,6 +122,28 @@ def test_claude_codes_session_is_found_in_the_body_too():
     assert anthropic.split(raw(request("anthropic", metadata=metadata))).session_hint == session
 
 
+@pytest.mark.parametrize(
+    ("part", "fields", "seconds"),
+    [
+        ({"cache_control": {"type": "ephemeral"}}, {}, 300),
+        ({"cache_control": {"type": "ephemeral", "ttl": "1h"}}, {}, 3600),
+        ({}, {"cache_control": {"type": "ephemeral", "ttl": "1h"}}, 3600),
+        ({}, {"prompt_cache_options": {"ttl": "12h"}}, 43_200),
+        ({"prompt_cache_breakpoint": {"mode": "explicit", "ttl": "12h"}}, {}, 43_200),
+        ({"text": '"ttl": "1h"'}, {}, 300),
+    ],
+)
+def test_a_chat_request_says_how_long_its_cache_lasts(part, fields, seconds):
+    message = {"role": "user", "content": [{"type": "text", "text": "Go."} | part]}
+    assert chat.split(raw({"model": "anthropic/claude-opus-5-5", "messages": [message]} | fields)).cache_ttl == seconds
+
+
+@pytest.mark.parametrize("prewarm", [True, False])
+def test_a_prewarm_is_no_turn(prewarm):
+    body = request("responses", prompt_cache_options={"prewarm": prewarm})
+    assert responses.split(raw(body)).warms_cache is prewarm
+
+
 def test_a_string_input_is_one_user_message():
     assert assembled(responses, {"model": "m", "input": "Hello"})["input"] == [{"role": "user", "content": "Hello"}]
 

@@ -30,6 +30,15 @@ class Verifying(Struct, omit_defaults=True):
     folded_step: int | None = None
 
 
+class LongCache(Struct, frozen=True, omit_defaults=True):
+    """What the usage has shown of whether caching the prompt's start for an hour pays."""
+
+    head: bytes = b""  # the key of the last prompt's
+    unread: bool = False  # a request found nothing in a cache that had not expired, and none has read it since
+    writes: int = 0  # times that the start was written for an hour since that last bridged a pause
+    off_until: int = 0  # the step from which the hour may be asked for again
+
+
 class Usage(Struct, frozen=True, omit_defaults=True):
     """A provider's report. `prompt` includes both cache counts."""
 
@@ -77,6 +86,7 @@ class Meter(Struct, omit_defaults=True):
     caches: bool = False  # whether any usage has shown a cache
     long_lives: bool = False  # whether any usage has told writes for an hour from the others
     paused: bool = False  # whether any request has come after the cache had expired
+    long_cache: LongCache = LongCache()
     chain: bytes = b""  # of that prompt
     version: int = 0  # of the ledger, then
     steps: int = 0  # replies that did the user's work; calls to the context tools alone do not count

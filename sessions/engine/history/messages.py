@@ -18,6 +18,7 @@ READ_PREFIXES = (READ_PREFIX, SKILL_READ_PREFIX)
 EDIT_PREFIX = "edit:"  # no instruction: the call changes that file, which outdates earlier reads of it
 PROVIDERS_SUMMARY = "compaction"  # all that is left of what came before it, so it never gives way
 TOOL_CHANGE = "tool-change"  # adds a tool or removes one, so it never gives way either
+Switches = tuple[tuple[str, bool], ...]  # tools by name, each offered to the model from here on (True) or withdrawn
 
 
 class Block(Struct, gc=False):
@@ -32,6 +33,7 @@ class Block(Struct, gc=False):
     media_type: str = ""
     standing: str = ""  # the name of the standing instruction that it carries or loads
     namespace: str = ""  # that a tool is declared in
+    switches: Switches = ()
     # Set by `sessions.agents`, which sees the whole message:
     injected: bool = False  # text in the user's name with none of their words, or a system notice of a passing event
     synthetic: bool = False  # a log says that the client wrote it, whatever its wording
@@ -45,6 +47,7 @@ class Identity(Struct, frozen=True, gc=False):
     role: Role
     key: bytes  # of the content
     match_key: bytes  # of what survives pruning: the call ids, or else the content without its thinking
+    switches: Switches = ()
 
 
 class Parsed(Struct, gc=False):
@@ -57,10 +60,11 @@ class Parsed(Struct, gc=False):
         fingerprints = [digest(b.kind, b.call, b.tool, b.text.strip(), b.data, "!" * b.error) for b in blocks]
         key = digest(protocol, self.role, b"".join(fingerprints))
         calls = sorted({b.call for b in blocks if b.call})
+        switches = tuple(each for block in self.blocks for each in block.switches)
         if calls and (self.role != "assistant" or all(map(is_issued, calls))):
-            return Identity(self.role, key, digest(protocol, self.role, *calls))
+            return Identity(self.role, key, digest(protocol, self.role, *calls), switches)
         said = [each for each, b in zip(fingerprints, blocks, strict=True) if b.kind != "thinking"]
-        return Identity(self.role, key, digest(protocol, self.role, b"".join(said or fingerprints)))
+        return Identity(self.role, key, digest(protocol, self.role, b"".join(said or fingerprints)), switches)
 
 
 class Part(Struct, array_like=True, omit_defaults=True, gc=False):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from sessions.engine.conditions.meter import Meter, Usage
+from sessions.engine.conditions.meter import LongCache, Meter, Usage
 from sessions.engine.conditions.situation import Situation
 from sessions.engine.history.messages import Message
 from sessions.engine.planning import timing
@@ -12,6 +12,10 @@ from sessions.engine.planning.baseline import Baseline, for_hidden_round
 from sessions.engine.planning.reminders import is_business
 
 HIT_SHARE = 0.9  # providers cache in whole units, so a hit can fall a little short of the last prompt
+# Each write for an hour costs 0.75 of the input price more, and a pause that it bridges saves 1.15. After this many
+# writes and no such pause, the next pause could not repay them.
+MOST_LONG_WRITES = 3
+LONG_CACHE_OFF_STEPS = 100  # after which it is tried again
 
 
 class Observation(Struct, frozen=True):
@@ -34,6 +38,7 @@ def observe(
     hit = bool(meter.at) and not miss
     baseline = for_hidden_round(meter, usage) if hidden else Baseline(situation, model, usage).advance(hit, compacting)
     timing.accrue(situation)
+    meter.long_cache = _long_cache(situation, model, usage)
     meter.model = model
     meter.tier = usage.tier
     meter.at = situation.now
@@ -41,6 +46,25 @@ def observe(
     meter.chain = surface.chain
     meter.version = surface.ledger.version
     return Observation(miss, baseline)
+
+
+def _long_cache(situation: Situation, model: str, usage: Usage) -> LongCache:
+    """Return the branch's record of the one-hour cache, with this request's usage taken in."""
+    meter = situation.meter
+    surface = situation.surface
+    writes = meter.long_cache.writes
+    off_until = meter.long_cache.off_until
+    only_grew = meter.version != surface.ledger.version and usage.cache_read > 0  # a fold adds to the cached start
+    if usage.long_write and not only_grew:
+        writes += 1
+    elif situation.cold and usage.cache_read:
+        writes = 0
+    if writes >= MOST_LONG_WRITES:
+        writes = 0
+        off_until = meter.steps + LONG_CACHE_OFF_STEPS
+    could_read = not situation.cold and model == meter.model
+    unread = not usage.cache_read and (could_read or meter.long_cache.unread)
+    return LongCache(surface.head.key, unread, writes, off_until)
 
 
 def _miss(situation: Situation, model: str, usage: Usage) -> str:

@@ -84,10 +84,14 @@ def long_cache_pays(situation: Situation) -> bool:
     """Whether to have the lasting start of the prompt cached for an hour. That costs more once, and a pause repays it.
 
     Folded history is small beside the head that its mark also keeps. The head alone waits until the session has paused.
+    A head that has just changed, or was not read from the cache, is not taken to last.
     """
     meter = situation.meter
     policy = situation.policy
     if not policy.long_cache or policy.mode == "off" or not meter.long_lives or meter.ttl >= HOUR:
+        return False
+    seen = meter.long_cache
+    if seen.unread or seen.head not in (b"", situation.surface.head.key) or meter.steps < seen.off_until:
         return False
     if situation.prices.long_write == situation.prices.short_write:  # the hour has no price here, so it is not offered
         return False

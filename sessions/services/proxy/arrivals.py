@@ -1,7 +1,7 @@
 """A request as it comes in: which of its messages we have seen, without parsing those again."""
 
 import time
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from functools import cached_property
 from itertools import repeat
 
@@ -45,11 +45,13 @@ class Arrival:
         self.thread = label(client.thread) or self.session_key
         self.head, self.own_tools = read_head(wire.NAME, envelope.head)
         self.session_id: int | None = None  # once it is known
+        envelope.subscribed = bool(client.subscription)
         self._parsed: dict[int, Parsed] = {}
         self._fresh: dict[int, NewMessage] = {}
         self.identities = list(map(_young.get, envelope.fingerprints, repeat(UNKNOWN)))
         for position in paced([n for n, identity in enumerate(self.identities) if identity is UNKNOWN]):
             self.identities[position] = self._identify(position)
+        self.own_tools = _callable_tools(self.own_tools, self.identities)
         self.keys = [identity.key for identity in self.identities]
         self.reply = last_reply(self.identities)
 
@@ -101,3 +103,9 @@ class Arrival:
             _young, _old = {}, _young
         _young[fingerprint] = identity
         return identity
+
+
+def _callable_tools(declared: frozenset[str], identities: Iterable[Identity]) -> frozenset[str]:
+    """Return the names of the client's tools that the model can call now. Messages may add or withdraw some."""
+    offered = dict(switch for identity in identities for switch in identity.switches)
+    return frozenset(name for name in declared.union(offered) if offered.get(name, True))

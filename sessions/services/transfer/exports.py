@@ -50,7 +50,7 @@ VALUES: dict[tuple[type[Model], str], tuple[Any, bool]] = {
     (models.Revision, "packed"): (Change, True),
     (models.Event, "thresholds"): (list, False),
 }
-UPGRADES = {Entry: old_formats.upgrade_entry, Change: old_formats.upgrade_change}
+UPGRADES = {Entry: old_formats.upgrade_entry, Change: old_formats.upgrade_change, Route: old_formats.upgrade_route}
 # Columns that go by another name in an export.
 NAMES: dict[tuple[type[Model], str], str] = {(models.Event, "kind"): "mark", (models.Event, "thresholds"): "lines"}
 Link = Callable[[type[Model], Any], Any]  # turns a reference to another table's row from one form into the other

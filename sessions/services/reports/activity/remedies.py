@@ -45,7 +45,10 @@ OBSTACLES = {
     ),
     "subscription": Obstacle(
         _("Folding only at the limit: the agent has no context tools"),
-        _("On a subscription, the agent gets the tools from foldctl run or enable. Check its MCP server fold."),
+        _(
+            "On a subscription, the agent gets the tools from foldctl run or enable: check its MCP server fold. "
+            "If you pay by the token, send the header x-foldctl-billing: api."
+        ),
     ),
     "tools_denied": Obstacle(
         _("Folding only at the limit: the agent lacks context_expand, or its last call failed"),
