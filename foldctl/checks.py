@@ -16,7 +16,7 @@ from foldctl.launch import call_of
 from sessions import vocab
 from sessions.agents.clients import TITLES
 from sessions.agents.launchers import LAUNCHERS
-from sessions.errors import Refused
+from sessions.errors import NotSetUp, Refused
 
 if TYPE_CHECKING:
     from django.contrib.auth.models import User
@@ -112,7 +112,7 @@ def _agents(user: "User") -> Iterator[Finding]:
                 "ok", TITLES[agent], f"calls go on to {LAUNCHERS[agent].plan(call_of(agent, [])).source}; {last}"
             )
         except Refused as refusal:
-            yield Finding("fail", TITLES[agent], str(refusal))
+            yield Finding("note" if isinstance(refusal, NotSetUp) else "fail", TITLES[agent], str(refusal))
 
 
 def _network(user: "User", ask_server: bool, probe: bool) -> Iterator[Finding]:

@@ -68,3 +68,7 @@ class Stale(Refused):
     """What was acted on is no longer as it was when it was shown."""
 
     status = 409
+
+
+class NotSetUp(Refused):
+    """An agent is installed, but not in a way that foldctl serves. Nothing is broken."""

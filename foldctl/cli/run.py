@@ -26,7 +26,7 @@ CLAUDE_NOTICE = (
 
 @app.command(context_settings={"allow_interspersed_args": False})
 def run(
-    agent: Annotated[str, typer.Argument(help="claude, codex, opencode, pi or dsh.")],
+    agent: Annotated[str, typer.Argument(help="claude, codex, opencode, pi, dsh or copilot.")],
     args: Annotated[list[str] | None, typer.Argument(help="Passed to the agent.")] = None,
     user: UserName = None,
 ) -> None:

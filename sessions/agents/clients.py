@@ -11,9 +11,11 @@ from sessions.agents import subscriptions
 from sessions.agents.base.client import Client
 from sessions.agents.claude import client as claude
 from sessions.agents.codex import client as codex
+from sessions.agents.copilot import client as copilot
 from sessions.agents.dsh import client as dsh
 from sessions.agents.opencode import client as opencode
 from sessions.agents.pi import client as pi
+from sessions.protocols.wire import Envelope
 
 STEP_TOKENS = 25_000  # the most that Claude Code lets one tool return
 SESSION_HEADERS = ("x-foldctl-session", "session-id", "x-session-id", "x-session-affinity")
@@ -38,7 +40,14 @@ class KnownAgent(Protocol):
     def log_folders(self) -> list[Path]: ...
 
 
-AGENTS: dict[str, KnownAgent] = {"claude": claude, "codex": codex, "opencode": opencode, "pi": pi, "dsh": dsh}
+AGENTS: dict[str, KnownAgent] = {
+    "claude": claude,
+    "codex": codex,
+    "opencode": opencode,
+    "pi": pi,
+    "dsh": dsh,
+    "copilot": copilot,
+}
 TITLES = {name: agent.TITLE for name, agent in AGENTS.items()}
 
 
@@ -51,6 +60,16 @@ def identify(headers: Mapping[str, str]) -> Client:
         client = structs.replace(client, compacted=True)
     if WINDOW.fullmatch(stated := headers.get("x-foldctl-window", "")):  # from our hook
         return structs.replace(client, window=int(stated))
+    return client
+
+
+def with_body(client: Client, envelope: Envelope, opening: bytes) -> Client:
+    """The client with what only the request's body says of it. `opening` is the key of the first message."""
+    if client.agent == copilot.NAME and not client.session:
+        return copilot.with_session(client, envelope.head, opening.hex()[:16])
+    betas = bytes(envelope.fields.get("anthropic_beta", b""))  # where Bedrock's InvokeModel takes them
+    if client.agent == claude.NAME and claude.LONG_BETA.encode() in betas:
+        return structs.replace(client, window=claude.LONG_WINDOW)
     return client
 
 

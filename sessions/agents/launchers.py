@@ -8,6 +8,7 @@ from sessions.agents.base.install import Install
 from sessions.agents.base.launch import Call, Gateway, Plan, Setup
 from sessions.agents.claude import launch as claude
 from sessions.agents.codex import launch as codex
+from sessions.agents.copilot import launch as copilot
 from sessions.agents.dsh import launch as dsh
 from sessions.agents.opencode import launch as opencode
 from sessions.agents.pi import launch as pi
@@ -32,4 +33,11 @@ class Launcher(Protocol):
         """As `plan`, for every run and project. The call's program is empty if only an editor has the agent."""
 
 
-LAUNCHERS: dict[str, Launcher] = {"claude": claude, "codex": codex, "opencode": opencode, "pi": pi, "dsh": dsh}
+LAUNCHERS: dict[str, Launcher] = {
+    "claude": claude,
+    "codex": codex,
+    "opencode": opencode,
+    "pi": pi,
+    "dsh": dsh,
+    "copilot": copilot,
+}

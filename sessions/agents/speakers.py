@@ -14,6 +14,7 @@ from sessions.agents.base.channels import Reader, Wrapper, doubted, first, json_
 from sessions.agents.base.scanner import Scanner
 from sessions.agents.claude import speech as claude
 from sessions.agents.codex import speech as codex
+from sessions.agents.copilot import speech as copilot
 from sessions.agents.dsh import speech as dsh
 from sessions.agents.opencode import speech as opencode
 from sessions.agents.pi import speech as pi
@@ -21,7 +22,7 @@ from sessions.agents.standing import standing_name
 from sessions.engine.history.messages import Block, Parsed, Role
 from sessions.engine.history.speech import Speaker, TaskEvent, Utterance
 
-AGENTS = [claude.CHANNELS, codex.CHANNELS, opencode.CHANNELS, pi.CHANNELS, dsh.CHANNELS]
+AGENTS = [claude.CHANNELS, codex.CHANNELS, opencode.CHANNELS, pi.CHANNELS, dsh.CHANNELS, copilot.CHANNELS]
 MESSAGES = [read for agent in AGENTS for read in agent.messages]
 REMINDERS = [read for agent in AGENTS for read in agent.reminders]
 ITEMS = [read for agent in AGENTS for read in agent.items]

@@ -23,8 +23,8 @@ from sessions.gateway.calls import ModelCall, pass_through
 from sessions.gateway.timers import IdleTimers
 from sessions.gateway.upstream import Upstream, has_come_round
 from sessions.models import Request, Token
+from sessions.protocols import Operation
 from sessions.protocols.jsonbytes import Malformed
-from sessions.protocols.wire import Endpoint, Wire
 from sessions.services import database
 from sessions.services.accounts import tokens
 from sessions.services.proxy import admission, provider_keys
@@ -97,6 +97,8 @@ class Gateway:
     async def _serve(self, client: Downstream, token: str, name: str, agent: str, path: str, body: bytes) -> None:
         is_ours = self.folding and (not agent or is_from(agent, client.headers))
         route = protocols.route(path) if is_ours and client.method == "POST" else None
+        if route and not route.takes(body):
+            route = None
         opening = self.threads.submit(_open, client, token, name, route, body)
         try:
             base, exchange, original, body = await asyncio.wrap_future(opening)
@@ -129,7 +131,7 @@ def _check(client: Downstream, token: str, path: str) -> None:
 
 
 @database.promptly()
-def _open(client: Downstream, token: str, name: str, route: tuple[Wire, Endpoint] | None, body: bytes) -> Opened:
+def _open(client: Downstream, token: str, name: str, route: Operation | None, body: bytes) -> Opened:
     try:
         if not (admitted := admission.admit(token, name)):
             raise Failure(401, BAD_TOKEN)
@@ -144,11 +146,10 @@ def _open(client: Downstream, token: str, name: str, route: tuple[Wire, Endpoint
         raise Failure(508, LOOP.format(host=host_of(base)))
     if route is None:
         return Opened(base, None, body, body)
-    wire, endpoint = route
     body = encodings.decode(body, client.headers.get("content-encoding", ""), settings.FOLDCTL_MAX_BODY)
     client.size = max(client.size, len(body))
     try:
-        exchange, ours = begin(caller, wire, endpoint, name, body, identify(client.headers))
+        exchange, ours = begin(caller, route, name, body, identify(client.headers))
     except Malformed as error:
         raise Failure(400, str(error)) from None
     return Opened(base, exchange, body, ours)

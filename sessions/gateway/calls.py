@@ -13,7 +13,7 @@ from sessions.gateway import waits
 from sessions.gateway.asgi import Downstream, Failure
 from sessions.gateway.upstream import Upstream, returned
 from sessions.models import Request
-from sessions.protocols import bodies, refusals, sse
+from sessions.protocols import bodies, event_stream, refusals, sse
 from sessions.protocols.jsonbytes import Malformed
 from sessions.services.proxy.exchange import Exchange
 
@@ -126,14 +126,15 @@ class ModelCall:
         return True
 
     async def _streamed(self, response: aiohttp.ClientResponse) -> bool:
-        reader = sse.Reader()
+        reader = event_stream.Reader() if self.envelope.binary else sse.Reader()
         headers = self._headers(response)
         written_at = time.monotonic()
         async for chunk in response.content.iter_any():
             ready = b"".join(map(self.relay.feed, reader.feed(chunk)))
             if self.last_round_only:
                 self.held += ready
-                ready = KEEP_ALIVE if time.monotonic() - written_at > KEEP_ALIVE_SECONDS else b""
+                is_due = time.monotonic() - written_at > KEEP_ALIVE_SECONDS
+                ready = KEEP_ALIVE if is_due and not self.envelope.binary else b""  # Amazon's frames have no comments
             if ready:
                 await self.client.start(200, headers)
                 await self.client.write(ready)

@@ -1,9 +1,9 @@
 """Anthropic Messages: passing a reply to the client while putting it together for the archive."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
-from sessions.protocols import sse, usages
+from sessions.protocols import event_stream, sse, usages
 from sessions.protocols.jsonbytes import Json, Malformed, dumps, loads
 from sessions.protocols.relays import RoundRelay, error_in
 from sessions.protocols.wire import Expected, Reply
@@ -16,6 +16,7 @@ CUT_SHORT = ("max_tokens", "refusal", "model_context_window_exceeded")
 class MessagesRelay(RoundRelay):
     def __init__(self, expected: Expected, hidden: Collection[str]) -> None:
         super().__init__(expected, hidden)
+        self.encode: Callable[[Json], bytes] = event_stream.encode if expected.binary else sse.encode
         self.shown: list[Json] = []  # the blocks of finished rounds that the client has
         self.opening: Json | None = None  # the message with which the client's stream began
 
@@ -37,7 +38,7 @@ class MessagesRelay(RoundRelay):
                 self._collect(data)
                 if (place := self.places.get(data["index"])) is None:
                     return b""
-                return event.raw if place == data["index"] else sse.encode(data | {"index": place})
+                return event.raw if place == data["index"] else self.encode(data | {"index": place})
             case "message_delta":
                 reported = {key: value for key, value in (data.get("usage") or {}).items() if value is not None}
                 self.message |= data["delta"] | {"usage": (self.message.get("usage") or {}) | reported}
@@ -103,7 +104,7 @@ class MessagesRelay(RoundRelay):
         if (data := event.json()).get("type") != "message_delta":
             return event.raw
         delta = data["delta"] | {"stop_reason": self._reason()}
-        return sse.encode(data | {"delta": delta, "usage": self._usage()})
+        return self.encode(data | {"delta": delta, "usage": self._usage()})
 
     def _usage(self) -> Json:
         """Claude Code takes a zero here for "as at the start", and would compact on the sum of two rounds' counts.
@@ -124,7 +125,7 @@ class MessagesRelay(RoundRelay):
         return "end_turn" if reason == "tool_use" and no_calls else reason
 
     def fail(self, body: bytes) -> bytes:
-        return sse.encode({"type": "error", "error": error_in(body)})
+        return self.encode({"type": "error", "error": error_in(body)})
 
 
 def _messages(content: list[Json]) -> list[bytes]:

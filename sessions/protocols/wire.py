@@ -22,6 +22,7 @@ class Expected(Struct, frozen=True):
 
     max_output: int = 0
     usage_chunk: bool = True  # the client takes a last chunk that holds only usage
+    binary: bool = False  # a stream comes in Amazon's frames, and not as server-sent events
 
 
 class Envelope(Struct, kw_only=True):
@@ -43,6 +44,7 @@ class Envelope(Struct, kw_only=True):
     no_options: bool = False  # set by us: add no field and no cache mark
     may_chain: bool = False  # its next request may leave the history with the provider
     usage_chunk: bool = True
+    binary: bool = False
     safeguards: bool = False  # the provider is to judge calls by the request's user text
     follows: str = ""  # the id of the provider's response that this request continues
 
@@ -55,7 +57,7 @@ class Envelope(Struct, kw_only=True):
 
     @property
     def expected(self) -> Expected:
-        return Expected(self.max_output, self.usage_chunk)
+        return Expected(self.max_output, self.usage_chunk, self.binary)
 
 
 class Outgoing(Struct, gc=False):

@@ -16,6 +16,7 @@ PACKAGES = {
     "opencode2": ["@opencode/cli@2.2.5"],
     "pi": ["@earendil-works/pi-coding-agent@1.11.0", "node@22.24.0"],
     "dsh": ["deepseek-harness-runtime-bin==0.2.1rc2"],
+    "copilot": ["@github/copilot@1.0.102", "node@22.24.0"],
     "aider": ["aider-chat==0.86.2"],
     "qwen": ["@qwen-code/qwen-code@0.35.1", "node@22.24.0"],
     "frameworks": [

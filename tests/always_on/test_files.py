@@ -141,7 +141,7 @@ def test_a_file_comes_back_byte_for_byte(home, name, text, saved):
     assert agents.enabled() == []
 
 
-@pytest.mark.parametrize("agent", LAUNCHERS)
+@pytest.mark.parametrize("agent", [agent for agent in LAUNCHERS if agent != "copilot"])
 def test_a_new_home_is_left_empty(home, agent):
     before = home.everything()
     home.enable(agent)
@@ -261,6 +261,27 @@ def test_a_run_sees_the_endpoint_and_not_the_gateway(home, agent, name, text):
     assert LAUNCHERS[agent].plan(launch.call_if_installed(agent, [])).source.startswith("llm.example.com, from")
     del os.environ["ANTHROPIC_BASE_URL"]
     assert home.enable(agent).files == []
+
+
+def test_a_foundry_resource_is_cleared_while_enabled_and_a_run_still_finds_it(home):
+    original = '{"env": {"CLAUDE_CODE_USE_FOUNDRY": "1", "ANTHROPIC_FOUNDRY_RESOURCE": "mine"}}'
+    home.write(CLAUDE, original)
+    home.enable("claude")
+    env = home.data(CLAUDE)["env"]
+    assert env["ANTHROPIC_FOUNDRY_BASE_URL"] == leads_to("https://mine.services.ai.azure.com/anthropic")
+    assert (env["ANTHROPIC_FOUNDRY_RESOURCE"], env.get("ANTHROPIC_BASE_URL")) == ("", None)
+    assert claude.plan(launch.call_if_installed("claude", [])).source.startswith("mine.services.ai.azure.com, from")
+    assert home.enable("claude").files == []
+    home.disable()
+    assert home.read(CLAUDE) == original
+
+
+def test_a_cloud_that_only_the_shell_names_needs_confirming_and_its_key_is_not_kept(home):
+    route = {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_REGION": "eu-west-1"}
+    os.environ |= route | {"AWS_BEARER_TOKEN_BEDROCK": "secret"}
+    assert proposals.candidate("claude").install.shell == route
+    home.enable("claude")
+    assert not any(b"secret" in (content or b"") for content in home.everything().values())
 
 
 def test_a_shells_key_does_not_choose_the_endpoint_of_every_codex_session(home):

@@ -91,4 +91,5 @@ def test_no_set_up_has_a_lasting_token_on_its_command_line(server, user):
     lasting = tokens.text_of(tokens.gateway_token(user)), tokens.tools_token(user)
     for guide in connections.for_agents(user, server.url):
         command_line = guide.script.splitlines()[-1].partition(f"{guide.agent} ")[2]
-        assert command_line and not any(token in command_line for token in lasting), guide.agent
+        assert command_line or guide.script.endswith(" copilot")  # its set-up is all in variables
+        assert not any(token in command_line for token in lasting), guide.agent

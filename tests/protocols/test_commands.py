@@ -85,7 +85,7 @@ def test_status_tells_of_the_session_that_asks(command, make_agent, provider, us
 @pytest.mark.slow
 def test_doctor_names_what_is_wrong_and_nothing_else(command, tmp_path, user):
     (tmp_path / "claude").touch(mode=0o700)
-    done = command("doctor", "--user", user.username, CLAUDE_CODE_USE_VERTEX="1")
+    done = command("doctor", "--user", user.username, CLAUDE_CODE_USE_BEDROCK="1")
     assert done.returncode == 1
     assert [line.split(":")[0] for line in done.stdout.splitlines() if line.startswith("fail")] == ["fail  Claude Code"]
     assert "ok    Server: ready at" in done.stdout

@@ -14,6 +14,8 @@ from sessions.errors import Refused
 
 OWN = "https://llm.example.com/v1"
 EXPIRED = "2020-01-01T00:00:00Z"
+RESOURCE = {"env": {"ANTHROPIC_FOUNDRY_RESOURCE": "mine"}}
+THROUGH_A_COMPANYS_GATEWAY = {"CLAUDE_CODE_SKIP_BEDROCK_AUTH": "1", "ANTHROPIC_BEDROCK_BASE_URL": OWN}
 PROVIDER = f'model_provider = "corp"\n[model_providers.corp]\nbase_url = "{OWN}"\n'
 
 
@@ -47,6 +49,15 @@ def from_workspace(*settings, requirements=(), until="2999-01-01T00:00:00.123456
     return {"files": files, "login": f"Logged in using {login}"}
 
 
+def cloud(name, **env):
+    usual = {"AWS_REGION": "eu-west-1", "AWS_BEARER_TOKEN_BEDROCK": "secret", "ANTHROPIC_AWS_API_KEY": "secret"}
+    return {"env": {f"CLAUDE_CODE_USE_{name}": "1"} | usual | env}
+
+
+def copilot(url, **env):
+    return {"env": {f"COPILOT_PROVIDER_{name}": value for name, value in (env | {"BASE_URL": url}).items()}}
+
+
 def with_url(url=OWN):
     return {"env": {"ANTHROPIC_BASE_URL": url}}
 
@@ -61,6 +72,18 @@ def with_url(url=OWN):
         ("claude", {"files": {".claude.json": with_url()}}, OWN),
         ("claude", {"args": ["-p"], "files": {"project/.claude/settings.local.json": with_url()}}, OWN),
         ("claude", {"args": [f"--settings={json.dumps(with_url())}"]}, OWN),
+        ("claude", {"env": {"CLAUDE_CODE_USE_BEDROCK": "no"}}, "https://api.anthropic.com"),
+        ("claude", cloud("BEDROCK", ANTHROPIC_BASE_URL=OWN), "https://bedrock-runtime.eu-west-1.amazonaws.com"),
+        ("claude", cloud("BEDROCK", AWS_REGION="", ANTHROPIC_BEDROCK_BASE_URL=OWN), OWN),
+        ("claude", {"env": {"CLAUDE_CODE_USE_BEDROCK": "1"} | THROUGH_A_COMPANYS_GATEWAY}, OWN),
+        ("claude", cloud("MANTLE"), "https://bedrock-mantle.eu-west-1.api.aws/anthropic"),
+        ("claude", cloud("ANTHROPIC_AWS"), "https://aws-external-anthropic.eu-west-1.api.aws"),
+        ("claude", cloud("FOUNDRY", **RESOURCE["env"]), "https://mine.services.ai.azure.com/anthropic"),
+        ("claude", cloud("VERTEX"), "https://us-east5-aiplatform.googleapis.com/v1"),
+        ("claude", cloud("VERTEX", CLOUD_ML_REGION="global"), "https://aiplatform.googleapis.com/v1"),
+        ("claude", cloud("VERTEX", CLOUD_ML_REGION="eu"), "https://aiplatform.eu.rep.googleapis.com/v1"),
+        ("copilot", copilot("https://api.groq.com/openai/v1"), "https://api.groq.com/openai/v1"),
+        ("copilot", copilot("https://mine.openai.azure.com/openai/v1/", TYPE="azure"), "https://mine.openai.azure.com"),
         ("codex", {}, "https://api.openai.com/v1"),
         ("codex", {"login": "Logged in using an API key"}, "https://api.openai.com/v1"),
         ("codex", {"login": "Logged in using ChatGPT"}, codex.CHATGPT),
@@ -82,7 +105,19 @@ def test_the_agents_own_endpoint_becomes_the_upstream(launch, agent, given, endp
 @pytest.mark.parametrize(
     ("agent", "given", "why"),
     [
-        ("claude", {"env": {"CLAUDE_CODE_USE_BEDROCK": "1"}}, "CLAUDE_CODE_USE_BEDROCK is set"),
+        ("claude", {"env": {"CLAUDE_CODE_USE_GATEWAY": "1"}}, "CLAUDE_CODE_USE_GATEWAY is set"),
+        ("claude", cloud("BEDROCK", AWS_BEARER_TOKEN_BEDROCK=""), "SigV4.* set AWS_BEARER_TOKEN_BEDROCK"),
+        ("claude", cloud("MANTLE", AWS_BEARER_TOKEN_BEDROCK=""), "SigV4.* set AWS_BEARER_TOKEN_BEDROCK"),
+        ("claude", cloud("ANTHROPIC_AWS", ANTHROPIC_AWS_API_KEY=""), "SigV4.* set ANTHROPIC_AWS_API_KEY"),
+        ("claude", cloud("BEDROCK", AWS_REGION=""), "AWS_REGION is not set"),
+        ("claude", cloud("BEDROCK", AWS_REGION="example.com/"), "AWS_REGION is not valid"),
+        ("claude", cloud("BEDROCK", AWS_USE_FIPS_ENDPOINT="true"), "set ANTHROPIC_BEDROCK_BASE_URL"),
+        ("claude", cloud("BEDROCK", ANTHROPIC_SMALL_FAST_MODEL_AWS_REGION="us-east-1"), "another region"),
+        ("claude", cloud("VERTEX", VERTEX_REGION_CLAUDE_HAIKU_4_5="europe-west1"), "another region"),
+        ("claude", cloud("FOUNDRY"), "ANTHROPIC_FOUNDRY_RESOURCE is not set"),
+        ("claude", cloud("FOUNDRY") | {"files": {"project/.claude/settings.json": RESOURCE}}, "trust the folder"),
+        ("claude", cloud("FOUNDRY") | {"files": {"managed/managed-settings.json": RESOURCE}}, "fixes .*_RESOURCE"),
+        ("copilot", {}, "calls GitHub's models"),
         ("claude", {"files": {".claude/settings.json": '{"env": '}}, "settings.json is not valid"),
         ("claude", {"files": {"managed/managed-settings.json": with_url()}}, "fixes ANTHROPIC_BASE_URL"),
         ("claude", {"files": {"project/.claude/settings.json": with_url()}}, "trust the folder"),
@@ -114,6 +149,25 @@ def test_claude_keeps_the_users_settings_features_and_proxy(launch):
 
 def test_claude_gains_no_feature_that_its_own_endpoint_did_not_have(launch):
     assert "ENABLE_TOOL_SEARCH" not in launch("claude", **with_url())[2].files["claude.json"]
+
+
+def test_each_cloud_route_in_use_is_redirected_by_its_own_variable_and_no_key_is_written(launch):
+    asked, _, setup = launch("claude", **cloud("BEDROCK", CLAUDE_CODE_USE_MANTLE="true"))
+    urls = [name for name in json.loads(setup.files["claude.json"])["env"] if name.endswith("_URL")]
+    assert urls == ["ANTHROPIC_BEDROCK_BASE_URL", "ANTHROPIC_BEDROCK_MANTLE_BASE_URL"]
+    assert [url.split(".")[0] for url in asked] == ["https://bedrock-runtime", "https://bedrock-mantle"]
+    assert "secret" not in repr(setup)
+
+
+def test_a_foundry_resource_gives_way_to_the_base_url(launch):
+    setup = launch("claude", **cloud("FOUNDRY", **RESOURCE["env"]))[2]
+    assert json.loads(setup.files["claude.json"])["env"]["ANTHROPIC_FOUNDRY_RESOURCE"] == ""
+
+
+def test_copilot_keeps_the_users_headers_and_hands_its_limit_over(launch):
+    env = launch("copilot", **copilot(OWN, HEADERS="X-Tenant: a", MAX_PROMPT_TOKENS="64000"))[2].env
+    assert env["COPILOT_PROVIDER_HEADERS"] == "X-Tenant: a\nx-foldctl-agent: copilot\nx-foldctl-window: 64000"
+    assert launch("copilot", env=env)[2].env == env  # as for a run that Copilot itself starts
 
 
 def test_codex_on_windows_has_its_administrators_settings_elsewhere(launch, tmp_path, monkeypatch):

@@ -19,6 +19,7 @@ HEADERS = {
     "opencode": {"x-foldctl-agent": "opencode", "x-opencode-session-id": "s"},
     "pi": {"x-foldctl-agent": "pi", "x-foldctl-session": "s", "user-agent": "claude-cli/2.1.75"},
     "dsh": {"x-foldctl-agent": "dsh", "x-deepseek-harness-session-id": "s"},
+    "copilot": {"x-foldctl-agent": "copilot", "user-agent": "Anthropic/JS 0.94.0"},
 }
 SDK = {"user-agent": "Anthropic/Python 1.0.0", "x-foldctl-session": "s"}
 
@@ -31,7 +32,7 @@ def address(server, provider, user):
 @pytest.mark.parametrize("name", TITLES)
 def test_only_the_agent_is_archived_on_the_address_in_its_connect_script(name, server, provider, user):
     [script] = (guide.script for guide in connections.for_agents(user, server.url) if guide.agent == name)
-    url = re.search(rf'{server.url}/g/[^"]+', script)[0]
+    url = re.search(rf"{server.url}/g/[\w/~-]+", script)[0]
     protocol = "responses" if name == "codex" else "anthropic"
     for headers in (SDK, *(HEADERS[other] for other in TITLES if other != name)):
         program = Agent(url, protocol, headers=headers)

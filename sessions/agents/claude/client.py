@@ -11,6 +11,7 @@ TITLE = "Claude Code"
 COMMAND = "claude"
 PROGRAMS: tuple[str, ...] = ("claude-cli/", "claude-code/")
 LONG_WINDOW = 1_000_000
+LONG_BETA = "context-1m"
 SHORT_WINDOW = 200_000
 SHORT_BY_DEFAULT = re.compile(r"claude-(?:sonnet|opus)-4(?![-.][7-9])")  # unless the user adds `[1m]` to the name
 
@@ -27,7 +28,7 @@ def identify(headers: Mapping[str, str]) -> Client | None:
         parent=session if helper else "",
         compacting=kind == "compaction",
         auxiliary=kind == "auxiliary",
-        window=LONG_WINDOW if "context-1m" in headers.get("anthropic-beta", "") else None,
+        window=LONG_WINDOW if LONG_BETA in headers.get("anthropic-beta", "") else None,
         full=headers.get("x-claude-code-compaction") == "auto",
     )
 

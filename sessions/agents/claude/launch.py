@@ -22,6 +22,7 @@ from sessions.agents.base.launch import (
     past_proxy,
     table,
 )
+from sessions.agents.claude import clouds
 from sessions.agents.subscriptions import CLAUDE_TOKEN
 from sessions.engine.history.items import TOOL_SERVER
 from sessions.errors import Refused
@@ -32,16 +33,15 @@ BASE_URL = "ANTHROPIC_BASE_URL"
 KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 TOOLS_RULE = f"mcp__{TOOL_SERVER}"  # allows them without a prompt; a user's own deny or ask rule still wins
 MANAGED = {"darwin": "/Library/Application Support/ClaudeCode", "win32": "C:/Program Files/ClaudeCode"}
-CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "ANTHROPIC_AWS", "MANTLE", "GATEWAY")
 OUT_OF_REACH = {
-    **{
-        f"CLAUDE_CODE_USE_{cloud}": "reaches its provider by a route that has no base URL to change" for cloud in CLOUDS
-    },
+    "CLAUDE_CODE_USE_GATEWAY": "signs in to a Claude apps gateway",
+    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD": "takes a route that foldctl does not know",
     "ANTHROPIC_UNIX_SOCKET": "talks to a socket",
     "ANTHROPIC_PROFILE": f"may take its endpoint from that profile (set {BASE_URL} to say which it is)",
     "CLAUDE_CODE_CLIENT_CERT": "shows its endpoint a client certificate, which foldctl cannot present",
 }
 NETWORK = ("HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "NODE_EXTRA_CA_CERTS")
+REDIRECTS = {BASE_URL, *clouds.REDIRECTS, *NETWORK}
 # Claude Code turns these off for any base URL but Anthropic's own.
 FIRST_PARTY_FEATURES = {"ENABLE_TOOL_SEARCH": "true", "CLAUDE_CODE_ENABLE_FINE_GRAINED_TOOL_STREAMING": "1"}
 SHELL = "the environment"
@@ -54,6 +54,10 @@ COSTS = [
 FROM_SHELL = (
     "That endpoint is this shell's. From now on every session goes there, with whichever key or login it has."
     f" `{BASE_URL}= foldctl enable claude` goes back to Anthropic's."
+)
+CLOUD_COST = (
+    "Every session on this route goes there from now on, with whichever key it has, even if a shell or a project names"
+    " another region or resource. Start such a session with `foldctl run claude`. Sessions on other routes go direct."
 )
 
 
@@ -75,13 +79,12 @@ def mcp_entry(tools: ToolServer) -> Json:
 
 
 def usual_setup(gateway: Gateway) -> Setup:
-    env = Environment({}, VENDORS["anthropic"], "its default")
-    return setup(gateway.folder, env.through(gateway), {}, gateway.tools)
+    return setup(gateway.folder, Environment({}).through(gateway), {}, gateway.tools)
 
 
 def needs_tools(env: Mapping[str, str]) -> bool:
     """Whether it may be on a subscription, and can be given our MCP server. That does no harm with a key."""
-    has_key = any(env.get(name) and not env[name].startswith(CLAUDE_TOKEN) for name in KEYS)
+    has_key = any(env.get(name) and not env[name].startswith(CLAUDE_TOKEN) for name in KEYS) or clouds.in_use(env)
     return not has_key and not (_managed_folder() / "managed-mcp.json").exists()  # it would refuse to start
 
 
@@ -93,22 +96,44 @@ class Environment(Struct):
     """The variables that Claude Code ends up with."""
 
     values: dict[str, str]
-    endpoint: str
-    origin: str  # of the endpoint
+    origins: dict[str, str] = {}  # the layer that set each
+
+    @property
+    def endpoints(self) -> dict[str, str]:
+        """Where its calls go now, by the variable that moves them."""
+        in_clouds = {cloud.base_url: cloud.endpoint(self.values) for cloud in clouds.in_use(self.values)}
+        return in_clouds or {BASE_URL: self.values.get(BASE_URL) or VENDORS["anthropic"]}
+
+    @property
+    def deciders(self) -> list[str]:
+        """The variables that decide where its calls go."""
+        in_clouds = [name for cloud in clouds.in_use(self.values) for name in cloud.deciders(self.values)]
+        return in_clouds or list(filter(self.values.get, [BASE_URL]))
+
+    @property
+    def is_first_party(self) -> bool:
+        return self.endpoints.get(BASE_URL, "").rstrip("/") == VENDORS["anthropic"]
 
     @property
     def source(self) -> str:
-        return f"{host_of(self.endpoint)}, from {self.origin}"
+        origins = " and ".join(dict.fromkeys(self.origins[name] for name in self.deciders))
+        return f"{' and '.join(map(host_of, self.endpoints.values()))}, from {origins or 'its default'}"
 
     @property
     def network(self) -> dict[str, str]:
         return {name: value for name, value in self.values.items() if name.upper() in NETWORK}
 
+    @property
+    def cleared(self) -> dict[str, str]:
+        """On Foundry, it will not take a resource beside a base URL."""
+        return {name: "" for name in self.deciders if name == clouds.FOUNDRY_RESOURCE}
+
     def through(self, gateway: Gateway) -> dict[str, str]:
-        url = gateway.url_for(self.endpoint)
-        features = FIRST_PARTY_FEATURES if self.endpoint.rstrip("/") == VENDORS["anthropic"] else {}
+        urls = {name: gateway.url_for(endpoint) for name, endpoint in self.endpoints.items()}
+        features = FIRST_PARTY_FEATURES if self.is_first_party else {}
         unset = {name: value for name, value in features.items() if name not in self.values}
-        return {BASE_URL: url, "CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1"} | unset | past_proxy(self.values, url)
+        proxies = past_proxy(self.values, next(iter(urls.values())))
+        return urls | self.cleared | {"CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1"} | unset | proxies
 
 
 def plan(call: Call) -> Plan:
@@ -139,22 +164,25 @@ def install(call: Call) -> Install:
             yield Setting(settings, ("permissions", "allow"), TOOLS_RULE, listed=True)
             yield Setting(state, ("mcpServers", TOOL_SERVER), mcp_entry(gateway.tools))
 
-    if env.origin != SHELL or env.endpoint.rstrip("/") == VENDORS["anthropic"]:
+    shell = {name: env.values[name] for name in env.deciders if env.origins[name] == SHELL}
+    if clouds.in_use(env.values):
+        return Install(env.source, changes, [CLOUD_COST], env.network, shell)
+    if not shell or env.is_first_party:
         return Install(env.source, changes, COSTS, env.network)
-    return Install(env.source, changes, [FROM_SHELL, *COSTS], env.network, {BASE_URL: env.endpoint})
+    return Install(env.source, changes, [FROM_SHELL, *COSTS], env.network, shell)
 
 
 def _environment(call: Call, given: Json) -> Environment:
     home = folder(call.env)
-    layers = [(SHELL, call.env), *_file_layers(call, home), ("--settings", table(given, "env"))]
-    for path in _managed_files(home):
-        layers.append((str(path), table(call.read(path, json.loads), "env")))
-        if BASE_URL in layers[-1][1]:
-            raise Refused(f"{path} fixes {BASE_URL}, and nothing can override that. Ask its administrator.")
-    env = {name: str(value) for _, layer in layers for name, value in layer.items()}
-    _check_reach(env)
-    origin = next((name for name, layer in reversed(layers) if layer.get(BASE_URL)), "its default")
-    return Environment(env, env.get(BASE_URL) or VENDORS["anthropic"], origin)
+    managed = [(str(path), table(call.read(path, json.loads), "env")) for path in _managed_files(home)]
+    layers = [(SHELL, call.env), *_file_layers(call, home), ("--settings", table(given, "env")), *managed]
+    values = {name: str(value) for _, layer in layers for name, value in layer.items()}
+    _check_reach(values)
+    env = Environment(values, {name: origin for origin, layer in layers for name in layer})
+    for name in (*env.endpoints, *env.cleared):
+        for path in (path for path, layer in managed if name in layer):
+            raise Refused(f"{path} fixes {name}, and nothing can override that. Ask its administrator.")
+    return env
 
 
 def _state_file(call: Call) -> Path:
@@ -182,7 +210,7 @@ def _file_layers(call: Call, home: Path) -> list[tuple[str, dict[str, Any]]]:
     for source, path in paths:
         env = table(call.read(path, json.loads), "env") if source in sources[-1] else {}
         # Or a cloned repository could have the user's key sent to an address of its choice.
-        if path.parent != home and not _is_trusted(call, state) and {BASE_URL, *NETWORK} & set(map(str.upper, env)):
+        if path.parent != home and not _is_trusted(call, state) and REDIRECTS & set(map(str.upper, env)):
             raise Refused(
                 f"{path} redirects Claude Code. Run `claude` here once and decide whether to trust the folder."
             )

@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import repeat
 
 from sessions.agents.base.client import Client
-from sessions.agents.clients import TITLES
+from sessions.agents.clients import TITLES, with_body
 from sessions.engine.history.messages import Identity, Parsed, digest, label, last_reply
 from sessions.pacing import paced
 from sessions.protocols.wire import Envelope, Outgoing, Wire
@@ -34,15 +34,11 @@ class Arrival:
         self.protocol = wire.NAME
         self.upstream = upstream
         self.envelope = envelope
-        self.client = client
         self.now = time.time() if now is None else now
         self.model = label(envelope.model)
         self.agent = label(client.agent, 100)
         self.known_agent = self.agent in TITLES
         self.compacted = client.compacted
-        self.parent = label(client.parent)
-        self.session_key = label(client.session or envelope.session_hint)
-        self.thread = label(client.thread) or self.session_key
         self.head, self.own_tools = read_head(wire.NAME, envelope.head)
         self.session_id: int | None = None  # once it is known
         envelope.subscribed = bool(client.subscription)
@@ -54,6 +50,10 @@ class Arrival:
         self.own_tools = _callable_tools(self.own_tools, self.identities)
         self.keys = [identity.key for identity in self.identities]
         self.reply = last_reply(self.identities)
+        self.client = with_body(client, envelope, b"".join(self.keys[:1]))
+        self.parent = label(self.client.parent)
+        self.session_key = label(self.client.session or envelope.session_hint)
+        self.thread = label(self.client.thread) or self.session_key
 
     @cached_property
     def as_sent(self) -> list[Outgoing]:

@@ -27,6 +27,7 @@ LOCAL = re.compile(r"http://(127\.0\.0\.1|localhost):[0-9]+")
 ASSUMES = {
     "claude": gettext_noop("This is for Anthropic's own API, with a key or a subscription."),
     "codex": gettext_noop("This is for OpenAI's own API, with a key."),
+    "copilot": gettext_noop("This is for OpenAI's own API. Also set COPILOT_PROVIDER_API_KEY and COPILOT_MODEL."),
 }
 HOOK_ASSUMES = gettext_noop(
     "Calls to Anthropic, OpenAI and DeepSeek come through foldctl; calls to any other endpoint go direct."

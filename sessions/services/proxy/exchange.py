@@ -15,7 +15,8 @@ from sessions.agents import subscriptions
 from sessions.agents.base.client import Client
 from sessions.engine.history.surface import Rewrite
 from sessions.models import Request
-from sessions.protocols.wire import Endpoint, Outgoing, Refusal, Reply, Wire
+from sessions.protocols import Operation
+from sessions.protocols.wire import Outgoing, Refusal, Reply
 from sessions.services.accounts.callers import Caller
 from sessions.services.archive import contents, events
 from sessions.services.proxy import recovery, replies, requests
@@ -27,17 +28,18 @@ from sessions.services.revisions.plans import IdleTimer
 
 
 def begin(
-    caller: Caller, wire: Wire, endpoint: Endpoint, upstream: str, body: bytes, client: Client
+    caller: Caller, operation: Operation, upstream: str, body: bytes, client: Client
 ) -> tuple["Exchange | None", bytes]:
     """The exchange, if the reply is to be recorded, and the body to send. Raises Malformed."""
-    envelope = wire.split(body)
+    envelope = operation.split(body)
+    is_view = operation.endpoint == "view"
     exchange = None
     try:
-        exchange = Exchange(Arrival(caller, wire, upstream, envelope, client))
-        if endpoint == "view" or envelope.warms_cache or client.auxiliary:
+        exchange = Exchange(Arrival(caller, operation.wire, upstream, envelope, client))
+        if is_view or envelope.warms_cache or client.auxiliary:
             envelope.usage_chunk = True  # nothing is recorded, so no usage is asked for
             exchange.view()
-            if endpoint == "view" and not exchange.arrival.own_tools:  # such an endpoint may not take tools at all
+            if is_view and not exchange.arrival.own_tools:  # such an endpoint may not take tools at all
                 exchange.prepared.tools = {}
             return None, exchange.body
         exchange.prepare()

@@ -48,6 +48,11 @@ ISSUERS = {
     r"xai-.+": {"xAI"},
     r"[0-9a-f]{32}\.[A-Za-z0-9]{16}": {"Z.ai"},
 }
+AWS_DOMAINS = (".amazonaws.com", ".api.aws")
+SIGNED = (
+    "This request is signed with SigV4, and the signature does not survive a gateway. Use an API key: for Claude Code,"
+    " set AWS_BEARER_TOKEN_BEDROCK, or ANTHROPIC_AWS_API_KEY on Claude Platform on AWS."
+)
 REFUSAL = (
     "The key in the {header} header is not {vendor}'s, so foldctl did not send it there. Unset that key, or name its"
     " endpoint as the agent expects (ANTHROPIC_BASE_URL for Claude Code) and start the agent with `foldctl run`."
@@ -56,6 +61,8 @@ REFUSAL = (
 
 def refusal(base: str, headers: Mapping[str, str]) -> str | None:
     """Why a request with these headers must not go to the upstream at `base`, if it must not."""
+    if headers.get("authorization", "").startswith("AWS4-") and (urlsplit(base).hostname or "").endswith(AWS_DOMAINS):
+        return SIGNED
     if not (vendor := vendor_at(base)):
         return None
     for header in KEY_HEADERS:

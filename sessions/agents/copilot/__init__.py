@@ -1,0 +1,1 @@
+"""Copilot CLI: its requests (`client`), who speaks in them (`speech`), and `launch`."""
