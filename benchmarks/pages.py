@@ -8,11 +8,9 @@ timed on its first view, on later views, and just after every session's version 
 
 import json
 import os
-import re
 import tempfile
 import time
 from datetime import timedelta
-from html import unescape
 from pathlib import Path
 from typing import Any
 
@@ -107,15 +105,6 @@ def measure(client: Any, url: str) -> dict[str, float]:
     return {"first": first, "again": again, "changed": changed, "kb": size / 1000, "queries": len(queries)}
 
 
-def search_to_the_end(client: Any, url: str) -> float:
-    """A search goes on, a slice in each response, until it has a page of hits or has looked everywhere."""
-    start = time.thread_time()
-    page = client.get(url).text
-    while onward := re.search(r'hx-get="([^"]*)"\s+hx-trigger="load"', page):
-        page = client.get(unescape(onward[1]), headers={"hx-request": "true"}).text
-    return (time.thread_time() - start) * 1000
-
-
 def main(folder: Path) -> None:
     os.environ |= {"FOLDCTL_HOME": str(folder / "home"), "DATABASE_URL": "", "REDIS_URL": ""}
     boot.open_store()
@@ -132,7 +121,6 @@ def main(folder: Path) -> None:
     longest = Session.objects.filter(pk__in=list(demo.play(user.pk))).latest("calls")
     urls = addresses(user, longest)
     small = {name: measure(client, url) for name, url in urls.items()}
-    small_end = search_to_the_end(client, urls["Search in it, no hits"])
     (folder / "logs").mkdir()
     long = enlarge(user, folder / "logs")
     print(f"{Session.objects.count():,} sessions; the long one has {long.messages.count():,} messages.\n")
@@ -147,8 +135,6 @@ def main(folder: Path) -> None:
             f"| {now['changed'] / was['changed']:.1f} | {was['first']:.0f} → {now['first']:.0f} "
             f"| {now['kb']:.0f} | {was['queries']} → {now['queries']} |"
         )
-    large_end = search_to_the_end(client, urls["Search in it, no hits"])
-    print(f"\nAll slices of a search without hits: {small_end:.0f} ms on the demo, {large_end:.0f} ms on the long one.")
 
 
 if __name__ == "__main__":

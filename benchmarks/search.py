@@ -1,4 +1,4 @@
-"""A search that finds nothing, through the page and to its end, against `grep -ri` on the unpacked logs.
+"""The search page's first hits, against `grep -ri` on the unpacked logs.
 
 python -m benchmarks.search [FOLDER]     without a folder, on generated Claude Code logs
 
@@ -19,13 +19,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.importing import generate
-from benchmarks.pages import search_to_the_end
 from foldctl import boot
 from tests.released import empty_store
 
 ROUNDS = 5
 COPIES = 10
-QUERIES = ("zebracrossing", "the file is not a test", "database is locked", "git push failed", "找不到的斑马线", "龘")
+QUERIES = (
+    "zebracrossing", "deadlock", "test", "error", "retry backoff timeout", "the file is not a test",
+    '"no such file or directory"', "git push failed", "找不到的斑马线", "中文", "的",
+)  # fmt: skip
 
 
 class Milliseconds(NamedTuple):
@@ -61,7 +63,7 @@ def load(user: Any, logs: Path, raw: Path) -> None:
 
 
 def multiply(user: Any, raw: Path) -> None:
-    """Only the rows that a search with no hit reads. Each copy gets filters of its own."""
+    """Only the rows that the search page reads. Each copy is indexed by itself."""
     from sessions.models import Message, Session
     from sessions.services import database
 
@@ -83,35 +85,41 @@ def make_filters() -> None:
 
 
 def compare(user: Any, raw: Path) -> None:
-    from django.db.models.functions import Length
     from django.test import Client
     from django.urls import reverse
 
-    from sessions.models import Message, SearchFilter
+    from sessions.models import Message
+    from sessions.services.archive import disk, search_filters
 
     client = Client(headers={"host": "localhost"})
     client.force_login(user)
 
-    def search(query: str) -> float:
-        return search_to_the_end(client, reverse("search", query={"q": query}))
+    def search(query: str) -> int:
+        return client.get(reverse("search", query={"q": query})).text.count('class="hit ')
 
-    def grep(query: str) -> int:
-        return subprocess.run(["grep", "-riq", query, raw], env=os.environ | {"LC_ALL": "C.UTF-8"}).returncode
+    def grep(query: str) -> None:
+        """Counting spares it the printing of long lines."""
+        command = ["grep", "-ric", query.strip('"'), raw]
+        subprocess.run(command, env=os.environ | {"LC_ALL": "C.UTF-8"}, capture_output=True)
 
-    SearchFilter.objects.all().delete()
-    unfiltered = best(partial(search, QUERIES[0]), 2)
+    def size() -> float:
+        disk.rebuild()
+        return disk.disk().database / 1e6
+
+    search_filters.forget(user.pk)
+    before = size()
+    unindexed = best(partial(search, QUERIES[4]), 2)
     making = best(make_filters, 1)
-    stored = sum(SearchFilter.objects.values_list(Length("signs") + Length("pairs") + Length("words"), flat=True))
     logs = sum(path.stat().st_size for path in raw.rglob("*") if path.is_file())
     print(f"\n{Message.objects.count():,} messages, from {logs / 1e6:.0f} MB of logs.")
-    print(f"Filters take {stored / 1e6:.1f} MB, and {making.cpu / 1000:.1f} s of processor time to make.")
-    print(f"Until then, a search with no hit takes {unfiltered.cpu:.0f} ms of it.\n")
-    print("| Search with no hit | foldctl, ms | grep -ri, ms | Ratio | Ratio, wall clock |\n|---" + "|--:" * 4 + "|")
-    for query in filter(grep, QUERIES):  # grep exits with 1 if it finds nothing
+    print(f"The database takes {before:.1f} MB, and {size():.1f} MB after {making.cpu / 1000:.1f} s of indexing.")
+    print(f"Until then, a search for three words takes {unindexed.cpu:.0f} ms.\n")
+    print("| Search | Hits | foldctl, ms | grep -ri, ms | Ratio | Ratio, wall clock |\n|---" + "|--:" * 5 + "|")
+    for query in QUERIES:
         ours = best(partial(search, query))
         theirs = best(partial(grep, query))
         ratios = f"{ours.cpu / theirs.cpu:.2f} | {ours.wall / theirs.wall:.2f}"
-        print(f"| `{query}` | {ours.cpu:.0f} | {theirs.cpu:.0f} | {ratios} |")
+        print(f"| `{query}` | {search(query)} | {ours.cpu:.0f} | {theirs.cpu:.0f} | {ratios} |", flush=True)
 
 
 def main(scratch: Path) -> None:

@@ -2,9 +2,8 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator
-from itertools import groupby, islice
-from operator import itemgetter
-from typing import Annotated, Any, Literal
+from itertools import islice
+from typing import Annotated, Literal
 
 import typer
 
@@ -21,8 +20,10 @@ from foldctl.cli import (
     how_many,
     open_as,
 )
+from sessions.engine.search.passages import Excerpt
 from sessions.errors import Refused
 from sessions.services.accounts import permissions
+from sessions.services.archive.search import Hit, Mode
 from sessions.services.reports.transcripts import search_results
 
 app = typer.Typer()
@@ -31,7 +32,12 @@ State = Literal["available", "queued", "released", "folded", "summarized"]
 
 @app.command()
 def search(
-    words: Annotated[list[str], typer.Argument(help="Literal text. Case is ignored.", show_default=False)],
+    words: Annotated[
+        list[str], typer.Argument(help='Words in any order, and "exact text" in quotes.', show_default=False)
+    ],
+    mode: Annotated[
+        Mode | None, typer.Option(help="How to match and sort. By default best, or with --json literal.")
+    ] = None,
     session: Annotated[str | None, typer.Option(help="Only in this session.", autocompletion=complete_session)] = None,
     project: ProjectFolder = None,
     role: Annotated[Literal["user", "assistant", "tool", "system"] | None, typer.Option(help="Only theirs.")] = None,
@@ -50,41 +56,46 @@ def search(
         among = search_results.in_project(among, find_project(owner, project))
     if session is not None:
         among = among.filter(pk=find_session(owner, session, "view").pk)
-    hits = search_results.every_hit(among, search_results.Query(text, role or "", tool, state or ""))
+    query = search_results.Query(text, role or "", tool, state or "", mode or ("literal" if as_json else "best"))
+    results = search_results.Results(among, query)
+    hits = results.hits()
     shown = islice(hits, how_many(limit, everything or as_json))
     if as_json:
         for hit in shown:
-            terminal.echo_json(hit)
+            terminal.echo_json(results.as_json(hit))
         return
-    first = _print(shown, text)
+    first = _print(results, shown)
     if first is None:
         terminal.echo("Nothing matches.", err=True)
     elif sys.stdout.isatty():
         more = "There are more: --all lists them. " if limit is None and next(hits, None) else ""
-        terminal.echo(f"{more}To read one: foldctl show {first['session']} --item {_name(first)}", err=True)
+        terminal.echo(f"{more}To read one: foldctl show {first.session} --item {_name(first)}", err=True)
 
 
-def _print(hits: Iterator[dict[str, Any]], text: str) -> dict[str, Any] | None:
+def _print(results: search_results.Results, hits: Iterator[Hit]) -> Hit | None:
     """Returns the first."""
     first = None
-    for (session, title), group in groupby(hits, itemgetter("session", "title")):
-        terminal.line(f"Session {session}: {title}", bold=True)
+    for _, group in search_results.by_session(hits):
+        first = first or group[0]
+        terminal.line(f"Session {group[0].session}: {results.title_of(group[0])}", bold=True)
         for hit in group:
-            first = first or hit
-            state = f" ({note})" if (note := state_note(hit["state"])) else ""
-            lead = terminal.one_line(hit["tool"] or hit["role"]) + state
-            _print_hit(f"  {_name(hit):<6} {lead}: ", terminal.one_line(hit["snippet"]), terminal.one_line(text))
+            note = state_note(results.state_of(hit.session, hit.message, hit.part))
+            lead = terminal.one_line(hit.part.tool or hit.speaker) + f" ({note})" * bool(note)
+            _print_hit(f"  {_name(hit):<6} {lead}: ", hit.excerpt)
     return first
 
 
-def _print_hit(lead: str, snippet: str, text: str) -> None:
-    if not sys.stdout.isatty() or not (found := re.search(re.escape(text), snippet, re.IGNORECASE)):
-        terminal.line(lead + snippet)
+def _print_hit(lead: str, excerpt: Excerpt) -> None:
+    text = terminal.one_line(excerpt.text)
+    if not sys.stdout.isatty():
+        terminal.line(lead + text)
         return
     room = shutil.get_terminal_size().columns - len(lead)
-    skipped = max(0, found.start() - room // 4)
-    line = terminal.fitted(lead + "…" * bool(skipped) + snippet[skipped:])
-    marked = line[len(lead) :].replace(found[0], typer.style(found[0], bold=True, underline=True))
+    skipped = max(0, len(terminal.one_line(excerpt.whole[excerpt.start : excerpt.focus[0]])) - room // 4)
+    line = terminal.fitted(lead + "…" * bool(skipped) + text[skipped:])
+    matches = {terminal.one_line(piece) for piece, is_match in excerpt.pieces() if is_match} - {""}
+    pattern = "|".join(map(re.escape, sorted(matches, key=len, reverse=True)))
+    marked = re.sub(pattern, lambda found: typer.style(found[0], bold=True, underline=True), line[len(lead) :])
     typer.echo(line[: len(lead)] + marked)
 
 
@@ -92,6 +103,6 @@ def state_note(state: str) -> str:
     return {"available": "", "omitted": "left out by the client", "elsewhere": "on another branch"}.get(state, state)
 
 
-def _name(hit: dict[str, Any]) -> str:
+def _name(hit: Hit) -> str:
     """As `show --item` takes it."""
-    return str(hit["id"] or hit["seq"])
+    return str(hit.name or hit.message.seq)

@@ -17,6 +17,7 @@ from sessions.models import Job, Request
 from sessions.protocols.jsonbytes import Json
 from sessions.services.accounts import permissions
 from sessions.services.archive import snapshots
+from sessions.services.archive.search import Mode
 from sessions.services.reports.transcripts import inspections, outlines, reader, search_results
 from sessions.services.retention import purges
 from sessions.services.transfer import exports, handover, import_jobs, verification
@@ -70,6 +71,7 @@ class Search(Schema):
     role: Literal["user", "assistant", "tool"] | None = None
     tool: Text = ""
     state: Literal["available", "queued", "released", "folded", "summarized"] | None = None
+    mode: Mode = Field("literal", description="`best` and `newest` take words in any order, and merge repeats.")
     cursor: Text = ""
 
 
@@ -153,12 +155,12 @@ def get_message(request: Called, session: int, seq: int) -> HttpResponse:
 
 @router.get("/search", response=Hits)
 def search(request: Called, ask: Query[Search]) -> Json:
-    """Literal text, ignoring case, in one session or across all, newest first. Read a hit with `context_expand`."""
+    """In one session or across all: by default literal text, newest first. Read a hit with `context_expand`."""
     sessions = search_results.in_project(permissions.sessions_for(request.auth), ask.project)
     if ask.session is not None:
         sessions = sessions.filter(pk=permissions.session_for(request.auth, ask.session).pk)
     return search_results.search_page(
-        sessions, search_results.Query(ask.query, ask.role or "", ask.tool, ask.state or ""), ask.cursor
+        sessions, search_results.Query(ask.query, ask.role or "", ask.tool, ask.state or "", ask.mode), ask.cursor
     )
 
 

@@ -17,6 +17,7 @@ from sessions.models import Session
 from sessions.protocols.jsonbytes import Json
 from sessions.services.accounts import permissions
 from sessions.services.archive import snapshots
+from sessions.services.archive.search import Mode
 from sessions.services.reports.transcripts import search_results
 from sessions.services.tools import expand_tool, toolbox
 from sessions.services.tools.expand_tool import Expansion
@@ -41,11 +42,12 @@ class ListSessions(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Search(Struct, frozen=True, forbid_unknown_fields=True):
-    """Find literal text, ignoring case, in one project's sessions or in one session, newest first."""
+    """Search one project's sessions, or one session. Give words in any order, and "exact text" in quotes."""
 
     query: Annotated[str, Meta(min_length=1, max_length=200)]
     role: Literal["user", "assistant", "tool"] | None = None
     tool: str = ""
+    mode: Mode = "best"
     cursor: Annotated[str, Meta(description="The nextCursor of the page before.")] = ""
     project: Project | None = None
     session: SessionId | None = None
@@ -110,4 +112,5 @@ def _run(user: User, project: str | None, ask: ListSessions | Search | Expand) -
 
 
 def _found(sessions: QuerySet[Session], ask: Search) -> Json:
-    return search_results.search_page(sessions, search_results.Query(ask.query, ask.role or "", ask.tool), ask.cursor)
+    query = search_results.Query(ask.query, ask.role or "", ask.tool, mode=ask.mode)
+    return search_results.passages_page(sessions, query, ask.cursor)

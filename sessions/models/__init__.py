@@ -7,7 +7,7 @@ from sessions.models.people import Account, AuditEntry, Installation, Share, Sig
 from sessions.models.policies import ModelLimit, PolicyLayer, SummaryModel, Upstream
 from sessions.models.removals import Secret, Tombstone
 from sessions.models.revisions import Event, Revision
-from sessions.models.search import SearchFilter
+from sessions.models.search import SearchChunk, SearchFilter
 
 __all__ = [
     "Account",
@@ -30,6 +30,7 @@ __all__ = [
     "Release",
     "Request",
     "Revision",
+    "SearchChunk",
     "SearchFilter",
     "Secret",
     "Session",

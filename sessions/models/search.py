@@ -18,3 +18,19 @@ class SearchFilter(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["session", "first"], name="one_search_filter")]
+
+
+class SearchChunk(models.Model):
+    """The words of a piece of one message. It counts only while its run has a filter.
+
+    The `word_index` migration adds the database's inverted index. On SQLite, a migration that remakes this table must
+    add that one's triggers again.
+    """
+
+    id = models.BigIntegerField(primary_key=True)  # made of the message's id and the piece's number
+    session = models.ForeignKey(Session, models.CASCADE, related_name="search_chunks", db_index=False)
+    first = models.IntegerField()  # as in its run's filter
+    hashes = models.TextField()  # of its words, with spaces between them
+
+    class Meta:
+        indexes = [models.Index(fields=["session", "first"], name="search_chunk_run")]

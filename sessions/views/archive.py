@@ -189,4 +189,4 @@ def _page_near(outline: Outline, listed: list[Message], seq: int) -> int:
 
 
 def _match(seq: int | None, asked: dict[str, Any]) -> Match | None:
-    return Match(seq, asked["q"], asked["part"]) if asked["q"] and seq is not None else None
+    return Match(seq, asked["q"], asked["part"], asked["match"]) if asked["q"] and seq is not None else None

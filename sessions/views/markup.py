@@ -16,9 +16,10 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
 
-from sessions.engine.history.quotes import CLOSE, OPEN
+from sessions.engine.history.quotes import CLOSE, OPEN, plain
+from sessions.engine.search.passages import Excerpt
+from sessions.engine.search.words import Text, folded
 from sessions.models import Session
-from sessions.services.archive import search
 from sessions.views.shortcuts import address
 from sessions.views.terminals import terminal
 
@@ -51,7 +52,7 @@ def highlight(html: str, query: str) -> SafeString:
         return html
     pieces = TAG.split(html)  # texts, with a tag between each two
     texts = [unescape(piece) for piece in pieces[::2]]
-    spans = deque(search.matches("".join(texts), query))
+    spans = deque(Text("".join(texts)).exact(folded(query)))
     offset = 0
     for n, text in enumerate(texts):
         pieces[2 * n] = "".join(_marked(text, offset, spans))
@@ -73,6 +74,14 @@ def _marked(text: str, offset: int, spans: deque[tuple[int, int]]) -> Iterator[s
             break
         spans.popleft()
     yield escape(text[done:])
+
+
+def marked(excerpt: Excerpt) -> SafeString:
+    """A search's passage, with its matches marked and an ellipsis where it is cut."""
+    pieces = (
+        format_html("<mark>{}</mark>", text) if match else escape(plain(text)) for text, match in excerpt.pieces()
+    )
+    return SafeString("…" * (excerpt.start > 0) + "".join(pieces).strip() + "…" * (excerpt.end < len(excerpt.whole)))
 
 
 def output(text: str, query: str = "") -> SafeString:

@@ -1,6 +1,5 @@
 """An agent compacts, and its model can still search what went. `test_real_agents` starts this in isolation."""
 
-import json
 import re
 import sys
 
@@ -26,7 +25,7 @@ class Model:
     def __call__(self, request):
         question = " ".join(piece.text for piece in request.fresh if piece.kind == "text")
         if results := request.results_of("context_search"):
-            self.found = json.loads(results[-1])["hits"]
+            self.found = "log1 line 200:" in results[-1]
             return "It is found."
         if "heron logs" in request.text and "context_search" in request.tools:
             return Reply("Let me look.", "It went.", [Call("context_search", {"query": "log1 line 200:"})])

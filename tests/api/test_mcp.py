@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import httpx2
 import pytest
@@ -40,6 +41,11 @@ def call(server, user):
     return call
 
 
+def passages(found):
+    """Each one's session, item and text."""
+    return re.findall(r"(?ms)^session (\d+) (§\w+§)[^\n]*\n⟦(.*?)⟧", found["content"][0].text)
+
+
 @pytest.fixture
 def projects(make_agent, provider, user):
     """Two sessions in /code/shop, after one in /code/blog."""
@@ -56,14 +62,14 @@ def test_an_agent_recalls_an_earlier_session(server, user, call, projects, mode)
     assert [tool.name for tool in tools] == ["list_sessions", "search", "expand"]
     listed = call("list_sessions", mode=mode, project="/code/shop")
     assert [each["title"] for each in listed["sessions"]] == ["Fix the till.", "Fix the cart."]
-    [hit] = call("search", "CART0 line 3", mode=mode, project="/code/shop")["hits"]
-    read = call("expand", session=hit["session"], id=hit["id"], mode=mode)
+    session, item = passages(call("search", "3 line CART0", mode=mode, project="/code/shop"))[0][:2]
+    read = call("expand", session=session, id=item, mode=mode)
     assert read["content"][0].text == "\n".join(f"cart0 line {n}: all is well here" for n in range(5))
 
 
 def test_one_project_is_searched_unless_asked(call, projects):
     def found(**arguments):
-        return [hit["session"] for hit in call("search", "line 3", **arguments)["hits"]]
+        return [int(hit[0]) for hit in passages(call("search", '"line 3"', **arguments))]
 
     blog, cart, till = (session.pk for session in projects)
     assert found(suffix="?project=/code/blog", project="/code/shop") == [till, cart]
@@ -79,11 +85,11 @@ def test_among_several_projects_none_is_guessed(call, projects):
 
 
 def test_a_cursor_walks_every_hit_once(call, make_agent, user):
-    for n in range(5):
+    for n in range(12):
         make_agent().say(f"Needle {n}.")
     first = call("search", "needle")
     rest = call("search", "needle", cursor=first["nextCursor"])
-    assert [hit["snippet"] for hit in first["hits"] + rest["hits"]] == [f"Needle {n}." for n in (4, 3, 2, 1, 0)]
+    assert [hit[2] for hit in passages(first) + passages(rest)] == [f"Needle {n}." for n in reversed(range(12))]
     assert rest["nextCursor"] is None
 
 
@@ -95,7 +101,7 @@ def test_only_the_callers_own_archive_is_open(call, projects, user, make_user):
     friend = make_user()
     permissions.share(projects[0], user, friend.username, "view")
     assert call("list_sessions", caller=friend, project="*")["sessions"] == []
-    assert call("search", "line", caller=friend, project="*")["hits"] == []
+    assert call("search", "line", caller=friend, project="*")["passages"] == 0
     for session in projects[:2]:
         assert "error" in call("expand", caller=friend, session=session.pk, id="U1")
         assert "error" in call("search", "line", caller=friend, session=session.pk)

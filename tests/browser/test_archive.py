@@ -96,7 +96,7 @@ def test_a_pasted_query_opens_on_its_match_deep_in_a_result(page, go, session):
     go("search")
     page.keyboard.insert_text("ROW 7000 is fine\nrow 7001")
     page.keyboard.press("Enter")
-    page.locator(".snippet").click()
+    page.locator(".snippet").first.click()
     expect(page.locator("#match")).to_have_text("row 7000 is fine row 7001")
     expect(page.locator("#match")).to_be_in_viewport()
     page.get_by_role("link", name="Show earlier").click()

@@ -46,7 +46,7 @@ def test_a_proposal_is_approved_searched_expanded_and_undone(page, go, user, age
     assert not in_results("early0 line 77:", provider.last)
 
     go("archive", session_of(user).pk)
-    page.get_by_role("searchbox").fill("EARLY0 line 77:")
+    page.get_by_role("searchbox").fill('"EARLY0 line 77:"')
     page.keyboard.press("Enter")
     hit = page.locator(".hit")
     expect(hit.locator(".badge")).to_have_text("Folded")
@@ -136,7 +136,7 @@ def test_compact_now_proposes_a_summary(page, go, long_session, agent, provider,
 
 def test_each_context_tool_has_its_own_card(page, go, long_session, agent, provider):
     calls = {
-        "context_search": ({"query": "early3 line 9:"}, "1 hit"),
+        "context_search": ({"query": '"early3 line 9:"'}, "1 hit"),
         "context_expand": ({"id": "§T3§", "limit": 100}, "100 of"),
         "context_status": ({}, "with the trigger at 747k"),
         "context_release": ({"ids": ["§T5§"], "reason": "Read."}, "T5"),

@@ -267,7 +267,7 @@ def test_a_fork_is_a_session_of_its_own_that_keeps_the_fold_the_ids_and_the_cach
     own, old = provider.last.results_of("context_search")[-2:]
     assert extends(provider.last, before) and provider.requests[-4].usage.read >= before.tokens - 100
     assert "Only on the fork" in own and "original" not in provider.last.text
-    item = json.loads(old)["hits"][0]["id"]
+    item = re.search(r"§T\d+§", old)[0]
     assert item in provider.last.results_of("context_expand")[0]
     assert item in original_hits
     first, second = sessions(user)
@@ -319,7 +319,7 @@ def test_with_no_id_a_compacted_history_is_a_new_session_whose_content_is_stored
     agent.compact("So far, so good.", keep=1)
     provider.script(search("early0"), "None.")
     agent.say("Go on.")
-    assert json.loads(provider.last.results_of("context_search")[0])["hits"] == []
+    assert "early0" not in provider.last.results_of("context_search")[0]
     first, second = ({*session.messages.values_list("content", flat=True)} for session in sessions(user))
     assert len(first & second) >= 2
 

@@ -15,7 +15,7 @@ from sessions.services.revisions import reviews
 from sessions.services.tools import release_tool, search_tool
 from sessions.services.transfer import verification
 from tests.standin import Call, Reply
-from tests.work import SMALL, events, extends, revisions, session_of, settle, step, turn
+from tests.work import SMALL, events, extends, fold, revisions, session_of, settle, step, turn
 
 PNG = base64.b64encode(chart_png(random.Random(1), 40, 20)).decode()
 
@@ -71,7 +71,7 @@ def test_calls_mixed_with_the_clients_own_are_answered_together(agent, provider)
     assert [name for _, name, _ in agent.calls] == ["run"]
     assert len(provider.requests) == 2
     assert "mine" in provider.last.results.values()
-    assert json.loads(provider.last.results_of("context_search")[0])["hits"][0]["id"] == "§U1§"
+    assert "§U1§ user" in provider.last.results_of("context_search")[0]
     assert len(provider.last.of("thinking")) == 1
 
 
@@ -100,7 +100,25 @@ def test_bad_arguments_get_an_error_to_act_on(ask, name, arguments, hint):
     assert hint in ask(name, **arguments)["error"]
 
 
-def test_search_is_literal_ignores_case_and_finds_one_chinese_character(agent, provider, ask):
+def test_search_gives_a_model_passages_and_what_it_has_lost_comes_first(agent, provider, user, policy, ask):
+    policy(**SMALL)
+    output = "".join(f"{n}\t{'retries = 7 ⟧' if n == 90 else 'nothing of note'}\n" for n in range(1, 200))
+    provider.script(Reply(calls=[Call("run", {"output": output})]), "Done.")
+    agent.say("Hello.")
+    fold(agent, provider, user, "early")
+    agent.say("No more than two retries.")
+    answer = ask("context_search", query="retry", roles=["user", "tool"])
+    lost, kept = re.findall(r"(?ms)^(§[TU]\d+§) ([^\n]*)\n⟦(.*?)⟧$", answer["text"])
+    assert re.fullmatch(r"run ⟦.+⟧ [-\d: ]+Z line 8\d offset \d+", lost[1])
+    assert "nothing of note\nretries = 7 |)\nnothing of note" in lost[2]
+    assert (kept[2], answer["nextCursor"]) == ("No more than two retries.", None)
+    assert "No exact match" in answer["note"]
+    offset = int(lost[1].split()[-1])
+    assert "retries = 7" in ask("context_expand", id=lost[0], offset=offset, limit=600)["text"]
+
+
+def test_the_plugins_search_is_literal_ignores_case_and_finds_one_chinese_character(agent, provider, ask, policy):
+    policy(preset="fold-context")
     provider.script(Reply(calls=[Call("run", {"output": "数据库密码在 Straße 100%_a.b 里"})]), "Done.")
     agent.say("Hello.")
     for query in ("密", "密码", "STRASSE", "100%_A.B"):
@@ -109,7 +127,8 @@ def test_search_is_literal_ignores_case_and_finds_one_chinese_character(agent, p
     assert ask("context_search", query="1%b")["hits"] == []
 
 
-def test_search_pages_oldest_first_and_its_cursor_ignores_later_messages(agent, provider, ask):
+def test_literal_search_pages_oldest_first_and_its_cursor_ignores_later_messages(agent, provider, ask, policy):
+    policy(search_mode="literal")
     turn(agent, provider, steps=5, lines=1)
     first = ask("context_search", query="all is well", limit=3)
     turn(agent, provider, steps=2, lines=1)

@@ -13,10 +13,10 @@ from django.db import connection
 from sessions.models import Account, Request
 from sessions.services import database
 from sessions.services.archive import store
-from sessions.services.archive.search import containing
 from sessions.services.transfer import verification
 from tests.server import until
 from tests.standin import Reply
+from tests.team.remains import containing
 from tests.work import SMALL, events, extends, fold, session_of, settle, turn
 
 on_sqlite = pytest.mark.skipif(not database.SQLITE, reason="On PostgreSQL, short writers do not share a queue.")
@@ -70,9 +70,9 @@ def test_during_a_long_write_a_request_keeps_its_fold_and_the_next_one_archives_
         assert agent.say("Said meanwhile.")
     assert extends(provider.last, before) and "[fold-index]" in provider.last.text
     messages = session_of(user).messages.all()
-    assert not containing(messages, "Said meanwhile", "seq")
+    assert not containing(messages, "Said meanwhile")
     agent.say("Afterwards.")
-    assert len(containing(messages, "Said meanwhile", "seq")) == 1
+    assert len(containing(messages, "Said meanwhile")) == 1
     assert provider.refusals == [] and verification.verify(session_of(user)).problems == []
 
 
@@ -86,7 +86,7 @@ def test_a_reply_that_ends_during_a_long_write_reaches_its_client(agent, provide
             locked.set()
             assert reply.result(20) == "Made meanwhile."
     agent.say("Afterwards.")
-    assert len(containing(session_of(user).messages.all(), "Made meanwhile", "seq")) == 1
+    assert len(containing(session_of(user).messages.all(), "Made meanwhile")) == 1
 
 
 def test_a_short_write_that_is_slow_does_not_leave_a_request_unrecorded(agent, user):

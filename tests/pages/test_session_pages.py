@@ -42,23 +42,15 @@ def downloaded(response):
 
 def everything(user, query):
     found = []
-    cursor = None
-    while True:
-        taken = search_results.find(permissions.sessions_for(user), query, cursor)
-        found += [(one.session.pk, one.hit.message.seq) for one in taken.found]
-        if not (cursor := taken.next):
-            return found
+    cursor = ""
+    while cursor is not None:
+        page = search_results.Results(permissions.sessions_for(user), query).page(cursor, 3)
+        found += [(hit.session, hit.message.seq) for hit in page[0]]
+        cursor = page[1]
+    return found
 
 
-def test_search_goes_through_every_session_once_newest_first(user, make_agent, provider, monkeypatch):
-    for name, most in {
-        "SLICE_MESSAGES": 5,
-        "SLICE_SESSIONS": 3,
-        "SLICE_STRETCHES": 2,
-        "MOST_HITS": 2,
-        "MOST_OPENED": 1,
-    }.items():
-        monkeypatch.setattr(search_results, name, most)
+def test_search_goes_through_every_session_once_newest_first(user, make_agent, provider):
     for turns in (4, 1, 1, 1, 3):
         agent = make_agent()
         for _ in range(turns):

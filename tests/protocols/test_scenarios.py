@@ -59,7 +59,7 @@ def test_folds_keep_the_task_and_the_model_reads_back_what_left(sdk, provider, u
         assert not in_results("early0 line 319:", request)
         return ours("context_expand", id=first_id("T", request.results_of("context_search")[0]), limit=16_000)
 
-    provider.script(ours("context_search", query="early0 line 200:"), expand, "I have it.")
+    provider.script(ours("context_search", query='"early0 line 200:"'), expand, "I have it.")
     assert sdk.say("What did the first run say?") == "I have it."
     assert "early0 line 319: all is well here" in provider.last.results_of("context_expand")[0]
     assert TASK in provider.last.text

@@ -6,7 +6,7 @@ import uuid
 import pytest
 from django.utils import timezone
 
-from sessions.models import SearchFilter, Session
+from sessions.models import SearchChunk, SearchFilter, Session
 from sessions.services.archive import contents, search_filters
 from sessions.services.archive.codecs import compress
 from sessions.services.archive.search_filters import Probe, Sets
@@ -61,7 +61,7 @@ def test_no_part_of_a_text_is_ruled_out(seed):
     stored = {column: compress(held) for column, held in Sets.of([b"other", text.encode()])._asdict().items()}
     for start in range(len(text)):
         for end in range(start + 1, start + 25):
-            probe = Probe(text[start:end].encode())
+            probe = Probe([text[start:end].encode()])
             assert probe.may_match(stored[column] for column in probe.needs), text[start:end]
 
 
@@ -129,6 +129,7 @@ def test_filters_go_with_their_session(user, load):
     session = filtered(load(OUTPUTS))
     deletion.delete(session, user)
     assert not SearchFilter.objects.filter(session=session.pk).exists()
+    assert not SearchChunk.objects.filter(session=session.pk).exists()
 
 
 def test_a_damaged_filter_hides_nothing_and_verify_names_a_wrong_one(user, load):

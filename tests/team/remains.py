@@ -77,3 +77,9 @@ def _plain(value):
     if isinstance(value, bytes | memoryview):
         return zstandard.decompress(value) if bytes(value[:4]) == ZSTD else bytes(value)
     return (json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else str(value)).encode()
+
+
+def containing(messages, text):
+    """The seqs of those whose search text has this one."""
+    stored = messages.values_list("seq", "content__searched")
+    return [seq for seq, searched in stored if text.casefold().encode() in _plain(searched)]

@@ -8,12 +8,11 @@ from django.utils import timezone
 from sessions.errors import Refused
 from sessions.models import AuditEntry, Content, Session
 from sessions.services.archive import disk
-from sessions.services.archive.search import containing
 from sessions.services.retention import deletion, expiry
 from sessions.services.transfer import verification
 from tests.server import until
 from tests.standin import Call, Reply, Stall
-from tests.team.remains import analyze, remains_of
+from tests.team.remains import analyze, containing, remains_of
 from tests.work import SMALL, events, fold, revisions, session_of, settle, turn
 
 FILES = {"archive_files": True, "tier_files": True}
@@ -50,7 +49,7 @@ def test_a_running_client_carries_on_and_the_deleted_text_stays_gone(
     assert provider.refusals in ([], ["overflow"])
     assert remains_of(user, word) == set()
     again = session_of(user)
-    assert containing(again.messages.all(), "later0 line 1", "seq")
+    assert containing(again.messages.all(), "later0 line 1")
     assert events(user, "withheld") and not events(user, "error")
     assert verification.verify(again).problems == []
 
@@ -68,7 +67,7 @@ def test_content_that_another_session_holds_stays_and_is_archived_again_elsewher
     joining.history = [joining.voice.user(f"The same {word}.", None), {"role": "assistant", "content": "Other words."}]
     joining.say("Go on.")
     third = Session.objects.filter(owner=user).latest("pk")
-    assert len(containing(third.messages.all(), word, "seq")) == 1
+    assert len(containing(third.messages.all(), word)) == 1
     assert not third.messages.filter(redacted=True).exists()
 
 

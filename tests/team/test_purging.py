@@ -11,14 +11,13 @@ from hypothesis import strategies as st
 from sessions.errors import Refused
 from sessions.models import AuditEntry, DamagedLine, Secret, Session
 from sessions.services.archive import disk, redaction
-from sessions.services.archive.search import containing
 from sessions.services.retention import deletion, purges
 from sessions.services.revisions import reviews
 from sessions.services.transfer import exports, imports, verification
 from tests.api.clients import Api, token_of
 from tests.server import until
 from tests.standin import Call, Reply
-from tests.team.remains import analyze, postgres_files_holding, remains_of, rows_of
+from tests.team.remains import analyze, containing, postgres_files_holding, remains_of, rows_of
 from tests.team.test_deleting import FILES
 from tests.team.visitor import Visitor
 from tests.work import HISTORY_FOLD, SMALL, events, extends, fold, revisions, session_of, settle, turn
@@ -202,7 +201,7 @@ def test_another_users_archive_is_not_touched(agent, user, make_user, secret):
     agent.say(f"Key {secret}")
     assert purges.purge(make_user(), secret).sessions == 0
     agent.say(f"Again {secret}")
-    assert len(containing(session_of(user).messages.all(), secret, "seq")) == 2
+    assert len(containing(session_of(user).messages.all(), secret)) == 2
 
 
 @pytest.mark.parametrize("text, why", [("short", "from 8"), ("x" * 9_000, "from 8"), ("tool_result", "how messages")])

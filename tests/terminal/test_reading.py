@@ -15,7 +15,6 @@ from foldctl import cli
 from sessions.errors import Refused
 from sessions.models import Session
 from sessions.services.accounts import permissions
-from sessions.services.archive import search
 from tests.logs.samples import Claude, result, text, use
 from tests.terminal.conftest import ROOT
 
@@ -154,7 +153,8 @@ def test_transcript_text_stays_text(foldctl, stored):
 def test_a_terminal_gets_a_screenful_that_fits(process, stored, user):
     stored(talk("wide", output="宽" * 100 + " needle " + "宽" * 100, steps=25))
     ours, theirs = os.openpty()
-    with process("-m", "foldctl", "search", "needle", "--user", user.username, stdout=theirs, COLUMNS="60") as running:
+    command = ["search", "needle", "--mode", "literal", "--user", user.username]
+    with process("-m", "foldctl", *command, stdout=theirs, COLUMNS="60") as running:
         output = b""
         while output.count(b"\n") < 21:
             output += os.read(ours, 65_536)
@@ -205,13 +205,11 @@ def test_every_command_is_in_the_reference():
             assert command.hidden or f"`foldctl {line}" in reference, line
 
 
-def test_a_long_search_lists_each_hit_once_in_few_scans(foldctl, stored, monkeypatch):
-    stored(talk("long", output="needle", steps=90))
-    scans = []
-    containing = search.containing
-    monkeypatch.setattr(search, "containing", lambda *arguments: scans.append(1) or containing(*arguments))
-    seqs = [json.loads(line)["seq"] for line in foldctl("search", "needle", "--json").splitlines()]
-    assert (len(seqs), seqs, len(scans)) == (90, sorted(set(seqs), reverse=True), 2)
+def test_search_takes_words_in_any_order_unless_it_prints_json(foldctl, stored):
+    stored(talk("one", "Never touch billing."))
+    assert "Never touch billing." in foldctl("search", "billing", "never")
+    assert foldctl("search", "billing", "never", "--json") == ""
+    assert json.loads(foldctl("search", "billing", "never", "--json", "--mode", "best"))["id"] == "U1"
 
 
 def test_a_blank_model_pattern_does_not_change_the_users_own_layer(foldctl):

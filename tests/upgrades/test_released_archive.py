@@ -14,7 +14,8 @@ from sessions.services.archive import scope, search_filters, store
 session = Session.objects.get()
 with store.reading(session.pk) as state:
     compacted = scope.compacted_tokens(state, state.branch())
-left = {text: len(list(search_filters.candidates([session.pk], text.encode()))) for text in ("斑马", "斑点")}
+lengths = search_filters.lengths(Session.objects.all())
+left = {text: len(list(search_filters.candidates(lengths, [text.encode()]))) for text in ("斑马", "斑点")}
 print(json.dumps({"missing": session.prompt + compacted - session.unfolded, "compacted": compacted, "left": left}))
 """
 

@@ -36,6 +36,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "min_fold_messages": 2,
         "min_fold_tokens": 2_048,
         "notice_min_tokens": 0,
+        "search_mode": "literal",
         "release_at_once": True,
         "reminders": True,
         "summaries": True,
@@ -92,6 +93,7 @@ class Policy(Struct, frozen=True, kw_only=True):
 
     tools: Literal["auto", "always", "never"] = "auto"
     max_tool_rounds: Annotated[int, Meta(ge=1, le=64)] = 8
+    search_mode: Literal["best", "literal"] = "best"
     notice_min_tokens: Count = 2_000
     release_at_once: bool = False
     release_payback_requests: Positive = 24

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from more_itertools import sliced
@@ -144,6 +145,16 @@ def load(ids: Iterable[int]) -> dict[int, tuple[str, bytes]]:
     for some in sliced(wanted, BATCH):
         stored = Content.objects.filter(pk__in=some).values_list("pk", "protocol", "packed")
         found |= {pk: (protocol, decompress(packed)) for pk, protocol, packed in stored}
+    return found
+
+
+def blocks_of(ids: Iterable[int]) -> dict[int, list[Block]]:
+    """Each content's blocks. One that is damaged is left out, since it must not stop every search."""
+    found = {}
+    for some in sliced(list(set(ids)), BATCH):
+        for pk, protocol, packed in Content.objects.filter(pk__in=some).values_list("pk", "protocol", "packed"):
+            with suppress(ZstdError):
+                found[pk] = parse(protocol, decompress(packed)).blocks
     return found
 
 

@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from sessions.models import Branch, Content, Message, Request, Session
 from sessions.services import database
-from sessions.services.archive import fold_files
+from sessions.services.archive import fold_files, word_index
 
 LARGEST = 10
 QUICK_REBUILD = 256 * 2**20  # bytes; a few seconds
@@ -153,8 +153,8 @@ def rebuild() -> bool:
     """
     if not database.SQLITE:
         return all(map(_rebuild_table, connection.introspection.django_table_names(only_existing=True)))
-    with database.writing():  # SQLite's own wait would never end behind a run of short transactions
-        pass
+    with database.writing(long=True):  # SQLite's own wait would never end behind a run of short transactions
+        word_index.drop_deleted()
     database.fetch("VACUUM")
     return empty_log()
 

@@ -1,28 +1,28 @@
-"""Filters that rule a text out of a run of messages, so that search need not read them.
+"""Filters that rule an exact text out of a run of messages, and the worker's making of them and of the word index.
 
 A text can be in a run only if each of its words is part of one of the run's words, likewise for its other signs, and
-if its words meet as some do there. That holds for one character and for Chinese, which the databases' own indexes
-miss. A worker makes the filters, so no import or request waits for one, and messages that have none are read.
+if its words meet as some do there. That holds for signs and for text that starts inside a word, which the word index
+misses. A run's filter and its rows in that index are written together, so messages with no filter are in neither.
 """
 
 import string
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from itertools import accumulate
 from typing import NamedTuple
 
 from django.conf import settings
-from django.db.models import Expression, F, OuterRef, QuerySet, Subquery, Sum
+from django.db.models import Exists, Expression, F, OuterRef, QuerySet, Subquery, Sum
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 from more_itertools import chunked, map_reduce
 from xxhash import xxh3_64_intdigest
 from zstandard import ZstdError
 
-from sessions.models import Job, Message, SearchFilter, Session
+from sessions.models import Job, Message, SearchChunk, SearchFilter, Session
 from sessions.services import database
-from sessions.services.archive import contents
+from sessions.services.archive import contents, word_index
 from sessions.services.archive.codecs import Blob, compress, decompress
 
 RUN = 256  # messages in one filter
@@ -60,11 +60,15 @@ class Sets(NamedTuple):
 
 
 class Probe:
-    """What a filter must hold for a search text to be in its messages."""
+    """What a filter must hold for all of these folded texts to be in its messages."""
 
-    def __init__(self, wanted: bytes) -> None:
-        words = wanted.translate(ONLY_WORDS).split()
-        needs = {"signs": wanted.translate(ONLY_SIGNS).split(), "pairs": _pairs(words), "words": words}
+    def __init__(self, wanted: Sequence[bytes]) -> None:
+        together = b" ".join(wanted)
+        needs = {
+            "signs": together.translate(ONLY_SIGNS).split(),
+            "pairs": [pair for text in wanted for pair in _pairs(text.translate(ONLY_WORDS).split())],
+            "words": together.translate(ONLY_WORDS).split(),
+        }
         self.needs = {column: set(members) for column, members in needs.items() if members}
 
     def may_match(self, stored: Iterable[Blob]) -> bool:
@@ -81,17 +85,37 @@ class Probe:
         return all(member in held for member in self.needs[column])
 
 
-def candidates(session_ids: Iterable[int], wanted: bytes) -> Iterator[tuple[int, range]]:
-    """The seqs that may match, session by session. Within one, newest first."""
+def lengths(sessions: QuerySet[Session]) -> dict[int, int]:
+    """The number of messages in each session, by its id."""
+    return dict(sessions.values_list("pk", _length()))
+
+
+def candidates(lengths: Mapping[int, int], wanted: Sequence[bytes]) -> Iterator[tuple[int, range]]:
+    """The seqs that may have all of these folded texts, session by session. Within one, newest first."""
     probe = Probe(wanted)
-    for some in chunked(session_ids, SESSIONS_AT_ONCE):
-        lengths = dict(Session.objects.filter(pk__in=some).values_list("pk", _length()))
-        rows = _current().filter(session__in=some).values_list("session", "first", "count", *probe.needs)
+    return _remaining(lengths, probe.needs, probe.may_match)
+
+
+def uncovered(lengths: Mapping[int, int]) -> Iterator[tuple[int, range]]:
+    """The seqs that are not in the word index yet."""
+    return _remaining(lengths, (), lambda stored: False)
+
+
+def covered(owner_ids: Collection[int]) -> int:
+    """The number of these users' messages in the word index."""
+    return _current().filter(session__owner__in=owner_ids).aggregate(total=Sum("count"))["total"] or 0
+
+
+def _remaining(
+    lengths: Mapping[int, int], columns: Iterable[str], stays: Callable[[list[Blob]], bool]
+) -> Iterator[tuple[int, range]]:
+    for some in chunked(lengths, SESSIONS_AT_ONCE):
+        rows = _current().filter(session__in=some).values_list("session", "first", "count", *columns)
         filters = map_reduce(rows, lambda row: row[0], lambda row: row[1:])
         for session_id in some:
-            stop = lengths.get(session_id, 0)
+            stop = lengths[session_id]
             for first, count, *stored in sorted(filters.get(session_id, ()), key=lambda row: -row[0]):
-                if first < stop and not probe.may_match(stored):
+                if first < stop and not stays(stored):
                     if first + count < stop:
                         yield session_id, range(first + count, stop)
                     stop = first
@@ -124,26 +148,37 @@ def missing() -> Iterator[tuple[int, int]]:
 
 def make(session_id: int, first: int) -> None:
     session = Session.objects.filter(pk=session_id)
-    epoch = session.values_list("epoch", flat=True).first()
+    if not (found := session.values_list("epoch", "owner").first()):
+        return
+    epoch, owner_id = found
     texts = _texts(session_id, first, RUN)
+    chunks = _chunks(owner_id, session_id, first, len(texts))
+    rows = [SearchChunk(id=pk, session_id=session_id, first=first, hashes=hashes) for pk, hashes in chunks.items()]
     columns = {column: compress(held) for column, held in Sets.of(texts)._asdict().items()}
     with database.writing():
         # A purge or a deletion may have come since the texts were read. The next one waits for this lock.
-        if epoch is not None and session.filter(epoch=epoch).select_for_update(no_key=True).first():
+        if session.filter(epoch=epoch).select_for_update(no_key=True).first():
             own = SearchFilter.objects.filter(session=session_id)
             own.exclude(epoch=epoch).delete()
             own.filter(first=first).delete()
             own.create(session_id=session_id, epoch=epoch, first=first, count=len(texts), **columns)
+            SearchChunk.objects.filter(session=session_id, first=first).delete()
+            SearchChunk.objects.bulk_create(rows)
 
 
 def forget(owner_id: int) -> None:
     """After a purge, since filters hold words."""
     database.delete(SearchFilter.objects.filter(session__owner=owner_id))
+    unfiltered = ~Exists(SearchFilter.objects.filter(session=OuterRef("session"), first=OuterRef("first")))
+    database.delete(SearchChunk.objects.filter(unfiltered, session__owner=owner_id))
 
 
 def problems(session_id: int) -> Iterator[str]:
-    """Filters that could hide a hit. One that fails its checksum cannot, since search passes over it."""
-    for row in _current().filter(session=session_id).order_by("first"):
+    """Filters and index rows that could hide a hit. A filter that fails its checksum cannot: search passes over it."""
+    for row in _current().filter(session=session_id).annotate(owner_id=F("session__owner")).order_by("first"):
+        indexed = dict(SearchChunk.objects.filter(session=session_id, first=row.first).values_list("pk", "hashes"))
+        if not _chunks(row.owner_id, session_id, row.first, row.count).items() <= indexed.items():
+            yield f"The word index of messages {row.first} to {row.first + row.count - 1} does not match them."
         try:
             stored = Sets(decompress(row.signs), decompress(row.pairs), decompress(row.words))
         except ZstdError:
@@ -172,9 +207,16 @@ def _is_busy() -> bool:
     return not settings.REDIS_URL and (_in_use().exists() or Job.objects.filter(state=Job.State.RUNNING).exists())
 
 
+def _run(session_id: int, first: int, count: int) -> QuerySet[Message]:
+    return Message.objects.filter(session=session_id, seq__gte=first, seq__lt=first + count)
+
+
 def _texts(session_id: int, first: int, count: int) -> list[bytes]:
-    messages = Message.objects.filter(session=session_id, seq__gte=first, seq__lt=first + count)
-    return [contents.searched(stored) for stored in messages.values_list("content__searched", flat=True)]
+    return list(map(contents.searched, _run(session_id, first, count).values_list("content__searched", flat=True)))
+
+
+def _chunks(owner_id: int, session_id: int, first: int, count: int) -> dict[int, str]:
+    return word_index.rows(owner_id, _run(session_id, first, count).values_list("pk", "content"))
 
 
 def _pairs(words: list[bytes]) -> list[bytes]:

@@ -77,6 +77,7 @@ GROUPS = [
     Group(_("Tools and releases"), _("The five context tools, and when a release takes effect."), {
         "tools": _("When the model is given the context tools. `auto` means when the client has tools of its own."),
         "max_tool_rounds": _("The most rounds of context tool calls within one reply."),
+        "search_mode": _("How `context_search` matches unless the model says: by words, `best` first, or as `literal` text, oldest first."),
         "notice_min_tokens": _("The model is told a new item's id if the item has at least this many tokens."),
         "release_at_once": _("Apply a release with the next request, whatever the cache rebuild costs."),
         "release_payback_requests": _("Otherwise, queued releases apply once they would pay for the rebuild within this many requests."),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import get_args
 
 import msgspec
 from django.contrib.auth.models import User
@@ -14,6 +15,7 @@ from sessions.protocols.jsonbytes import Json, Malformed, dumps, loads
 from sessions.protocols.wire import Answer, Tool
 from sessions.services.accounts import permissions
 from sessions.services.archive import contents, events, snapshots, store
+from sessions.services.archive.search import Mode
 from sessions.services.archive.snapshots import Snapshot
 from sessions.services.archive.state import SessionState
 from sessions.services.tools import expand_tool, release_tool, search_tool, status_tool
@@ -57,10 +59,10 @@ TOOLS = dict(
         ),
         _tool(
             "context_search",
-            "Find literal text, ignoring case, in this conversation's whole history, folded parts included. "
-            "Use it before guessing or redoing earlier work.",
+            "Search this conversation's whole history, folded parts included, before guessing or redoing earlier "
+            'work. Mode best takes words in any order, and "exact text" in quotes.',
             ["query"], query=TEXT, roles={"type": "array", "items": TEXT | {"enum": ["user", "assistant", "tool"]}},
-            tool=TEXT, cursor=TEXT, limit=NUMBER,
+            tool=TEXT, mode=TEXT | {"enum": list(get_args(Mode))}, cursor=TEXT, limit=NUMBER,
         ),
         _tool(
             "context_expand",
@@ -113,10 +115,13 @@ def answer(
         if refusal:
             raise Refused(refusal)
         arguments = loads(call.text.encode(errors="backslashreplace"))
-        result = _run_within(snapshots.for_model(session_id, branch, reply), call.tool, arguments, room)
+        snapshot = snapshots.for_model(session_id, branch, reply)
+        if call.tool == "context_search" and isinstance(given := without_nulls(arguments), dict):
+            arguments = {"mode": snapshot.situation.policy.search_mode} | given
+        result = _run_within(snapshot, call.tool, arguments, room)
     except (Refused, Malformed) as error:
         return failure(call, error)
-    if result.fields.get("text") or result.attachment:
+    if call.tool == "context_expand" and (result.fields.get("text") or result.attachment):
         own = (part for message in reversed(reply) for part in message.parts if part.call == call.call)
         if part := next(own, None):
             result.fields["releaseThisAs"] = item_id("assistant", part)
@@ -139,11 +144,12 @@ def room(situation: Situation, earlier: Sequence[Message], made: Sequence[Messag
 
 
 def _run_within(snapshot: Snapshot, name: str, arguments: object, room: float) -> Expansion:
-    """A page of text that is too long is read again, shorter. Its `nextOffset` says where to go on."""
+    """A page of text or of hits that is too long is read again, shorter. It says where to go on."""
     result = run(snapshot, name, arguments, "model")
     while name not in CHANGING_TOOLS and (tokens := _tokens(result)) > room:
-        shorter = int(result.fields.get("returnedCharacters", 0) * 0.9 * room / tokens)
-        if shorter < SHORTEST_PAGE or not isinstance(arguments, dict):
+        counted, least = ("passages", 1) if name == "context_search" else ("returnedCharacters", SHORTEST_PAGE)
+        shorter = int(result.fields.get(counted, 0) * 0.9 * room / tokens)
+        if shorter < least or not isinstance(arguments, dict):
             raise Refused(NO_ROOM)
         result = run(snapshot, name, arguments | {"limit": shorter}, "model")
     return result

@@ -49,6 +49,7 @@ class ArchiveQuery(Query):
     # What a search found there.
     q = SearchField(initial="")
     part = NumberField()
+    match = NumberField(initial=0)  # its offset in that part
 
 
 class JumpQuery(Query):
@@ -112,13 +113,14 @@ class SessionListQuery(Query):
     reverse = forms.BooleanField(initial=False)
 
 
-class SearchQuery(SessionQuery):
+class SearchQuery(Query):
     q = SearchField(initial="")
+    mode = forms.ChoiceField(choices={"newest": "newest"}, initial="best")
+    project = TextField(initial="")
     role = TextField(initial="")
     tool = TextField(initial="")
     state = TextField(initial="")
-    # With `session`, where the last response stopped.
-    seq = NumberField(initial=0)
-    found = NumberField(initial=0)
-    batch = NumberField(initial=0)
+    since = forms.DateField()
+    until = forms.DateField()
+    skip = NumberField(initial=0)  # the hits that the page has already
     shown = NumberField(initial=0)  # the hits that the page had when it was left

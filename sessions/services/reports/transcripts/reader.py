@@ -13,8 +13,9 @@ from sessions.engine.history.messages import ATTACHMENTS, Block, Kind, Message, 
 from sessions.engine.history.quotes import excerpt
 from sessions.engine.history.speech import Speaker, Topic, Utterance
 from sessions.engine.index.actions import COMMAND_KEYS, MOST_EDITS, Action, action_of
+from sessions.engine.search.words import Text, folded
 from sessions.errors import NotFound
-from sessions.services.archive import contents, search
+from sessions.services.archive import contents
 from sessions.services.reports.transcripts import arguments, diffs, folds, sub_agents
 from sessions.services.reports.transcripts.arguments import Argument, Arguments
 from sessions.services.reports.transcripts.diffs import Diff
@@ -71,6 +72,7 @@ class Match(Struct, frozen=True):
     seq: int
     query: str
     place: int | None  # None stands for the first part that has it
+    offset: int = 0  # in that part's text; a match before it is not the one that was meant
 
 
 class Page(Struct):
@@ -350,7 +352,7 @@ def _around(blocks: list[Block], match: Match) -> dict[int, Page]:
     """By the place of the one part to show it in."""
     for place, block in enumerate(blocks):
         text = clean(contents.readable(block)) if match.place in (None, place) else ""
-        if span := next(search.matches(text, match.query), None):
+        if span := next((span for span in Text(text).exact(folded(match.query)) if span[1] > match.offset), None):
             return {place: Page.around(text, *span)}
     return {}
 

@@ -1,35 +1,30 @@
-"""Search across sessions, for the pages, the API and MCP. It goes a slice at a time, so hits show as they come."""
+"""Search across sessions, for the pages, the commands, the API and MCP."""
 
+import math
 import re
-from collections.abc import Iterator
-from functools import reduce
-from itertools import groupby
-from operator import or_
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import groupby, islice
 
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
+from more_itertools import chunked, map_reduce, peekable
 from msgspec import Struct
 
-from sessions import models
 from sessions.engine.history.items import CONTROL_TOOLS, role_of
 from sessions.engine.history.messages import Message, Part, clean
 from sessions.errors import Refused
 from sessions.models import Session
 from sessions.protocols.jsonbytes import Json
-from sessions.services.archive import search, search_filters
-from sessions.services.archive.codecs import unpack
-from sessions.services.archive.search import Hit
-from sessions.services.reports.transcripts import outlines, reader
+from sessions.services.archive.search import Hit, Mode, Search
+from sessions.services.reports.transcripts import outlines
+from sessions.services.tools import search_tool
 
-SLICE_MESSAGES = 2_500  # scanned in one slice
-SLICE_STRETCHES = 100  # in which those may lie
-SLICE_SESSIONS = 1_000  # whose filters one slice looks at
-MOST_HITS = 20  # in one slice
-MOST_OPENED = 3  # sessions that a slice opens to read its hits
-MOST_RESTORED = 500  # hits
-MOST_STREAMED = 1_000  # hits in one slice, for a reader who has taken all so far
-END = 2**31 - 1
+PAGE = 20  # hits
+PASSAGE = 300  # characters, which is some four lines
+MOST_IN_MESSAGE = 3  # literal hits
 EVERY_PROJECT = "*"
-CURSOR = re.compile(r"([0-9]{1,18})\.([0-9]{1,10})")
+PLACE_CURSOR = re.compile(r"([0-9]{1,18})\.([0-9]{1,10})")
+COUNT_CURSOR = re.compile(r"([0-9]{1,6})")
 
 
 class Query(Struct, frozen=True):
@@ -37,130 +32,96 @@ class Query(Struct, frozen=True):
     role: str = ""
     tool: str = ""
     state: str = ""
+    mode: Mode = "literal"
+    since: float = -math.inf
+    until: float = math.inf
 
     def wants(self, message: Message, part: Part) -> bool:
         """What the context tools fetched is a copy of something else, so it is found only if asked for."""
         tool = part.tool.casefold() == self.tool.casefold() if self.tool else part.tool not in CONTROL_TOOLS
-        return tool and self.role in ("", role_of(message.role, part))
+        return tool and self.role in ("", role_of(message.role, part)) and self.since <= message.at < self.until
 
 
-class Cursor(Struct, frozen=True):
-    session: int
-    seq: int  # the newest message that is yet to be searched
+class Results:
+    """One search of these sessions."""
+
+    def __init__(self, sessions: QuerySet[Session], query: Query, size: int = PASSAGE, per_part: int = 1) -> None:
+        self.query = query
+        self._search = Search(sessions, self._wants, size, per_part)
+        self.session = cache(lambda pk: Session.objects.filter(pk=pk).first())
+
+    def hits(self, start: Sequence[int] = ()) -> Iterator[Hit]:
+        """`start` is the session and the seq that a literal search begins with."""
+        if self.query.mode != "literal":
+            return self._search.find(self.query.text, self.query.mode)
+        by_message = groupby(self._search.literal(self.query.text, start), _message_of)
+        return (hit for _, hits in by_message for hit in islice(hits, MOST_IN_MESSAGE))
+
+    def page(self, cursor: str, size: int = PAGE) -> tuple[list[Hit], str | None]:
+        """The hits from a cursor on, and the next cursor. New messages do not shift a literal search's."""
+        if self.query.mode != "literal":
+            [skip] = _opened(COUNT_CURSOR, cursor or "0")
+            found = list(islice(self.hits(), skip, skip + size + 1))
+            return found[:size], str(skip + size) if found[size:] else None
+        later = peekable(self.hits(_opened(PLACE_CURSOR, cursor) if cursor else ()))
+        found = []
+        while later and (len(found) < size or _message_of(later.peek()) == _message_of(found[-1])):
+            found.append(next(later))
+        return found, "{}.{}".format(*_message_of(later.peek())) if later else None
+
+    def state_of(self, session_id: int, message: Message, part: Part) -> str:
+        """What has become of a part, or nothing if its session has been deleted meanwhile. It opens the session."""
+        session = self.session(session_id)
+        return outlines.outline(session).state_of(message, part) if session else ""
+
+    def title_of(self, hit: Hit) -> str:
+        session = self.session(hit.session)
+        return session.title if session else ""
+
+    def as_json(self, hit: Hit) -> Json:
+        return {
+            "session": hit.session, "title": self.title_of(hit), "id": hit.name,
+            "seq": hit.message.seq, "role": hit.role, "tool": hit.part.tool,
+            "state": self.state_of(hit.session, hit.message, hit.part),
+            "snippet": hit.excerpt.text, "offset": hit.excerpt.focus[0],
+        }  # fmt: skip
+
+    def _wants(self, session_id: int, message: Message, part: Part) -> bool:
+        state = self.query.state
+        return self.query.wants(message, part) and (not state or self.state_of(session_id, message, part) == state)
 
 
-class Found(Struct):
-    session: models.Session
-    hit: Hit
-    state: str
-
-    @property
-    def id(self) -> str:
-        return reader.name_of(self.hit.message, self.hit.place)
-
-    @property
-    def role(self) -> str:
-        return role_of(self.hit.message.role, self.hit.part)
+def search_page(sessions: QuerySet[Session], query: Query, cursor: str = "") -> Json:
+    """A page of hits for a program. It is empty only if nothing more matches."""
+    results = Results(sessions, query)
+    hits, following = results.page(cursor)
+    return {"hits": list(map(results.as_json, hits)), "nextCursor": following}
 
 
-class Slice(Struct):
-    found: list[Found]
-    next: Cursor | None
+def passages_page(sessions: QuerySet[Session], query: Query, cursor: str = "") -> Json:
+    """A page of hits for a model to read."""
+    if query.mode == "literal":
+        return search_page(sessions, query, cursor)
+    results = Results(sessions, query, size=search_tool.PASSAGE, per_part=search_tool.PER_PART)
+    hits, following = results.page(cursor, search_tool.PAGE)
+    titles = {str(hit.session): results.title_of(hit) for hit in hits}
+    return {"sessions": titles} | search_tool.written(hits, following, [f"session {hit.session} " for hit in hits])
 
 
-def find(sessions: QuerySet[models.Session], query: Query, cursor: Cursor | None = None, most: int = 0) -> Slice:
-    most = most or MOST_HITS
-    session_ids, later_sessions = _listed(sessions, cursor)
-    stretches, later_seqs = _stretches(session_ids, query.text, cursor)
-    following = later_seqs or later_sessions
-    if not stretches:
-        return Slice([], following)
-    order = {session_id: rank for rank, session_id in enumerate(session_ids)}
-    within = reduce(or_, (Q(session=session_id, seq__range=(seqs[0], seqs[-1])) for session_id, seqs in stretches))
-    matching = search.containing(models.Message.objects.filter(within), query.text, "session", "seq", "shape")
-    rows = sorted(matching, key=lambda row: (order[row[0]], -row[1]))
-    found = list[Found]()
-    opened = 0
-    for session_id, group in groupby(rows, key=lambda row: row[0]):
-        shapes = (unpack(shape, Message) for _, _, shape in group)
-        if not (messages := [m for m in shapes if any(query.wants(m, part) for part in m.parts)]):
-            continue
-        if opened == MOST_OPENED or len(found) >= most:
-            return Slice(found, Cursor(session_id, messages[0].seq))
-        opened += 1
-        read, rest = _read(session_id, query, messages, most - len(found))
-        found += read
-        if rest is not None:
-            return Slice(found, Cursor(session_id, rest))
-    return Slice(found, following)
+def by_session(hits: Iterable[Hit]) -> Iterator[tuple[int, list[Hit]]]:
+    """Each session's id and hits, in the order of their first hits. Each page of them is grouped by itself."""
+    for page in chunked(hits, PAGE):
+        yield from map_reduce(page, lambda hit: hit.session).items()
 
 
-def find_again(sessions: QuerySet[models.Session], query: Query, hits: int) -> Slice:
-    """The first slices as one, up to that which brought a search to so many hits."""
-    whole = find(sessions, query)
-    while whole.next and len(whole.found) < min(hits, MOST_RESTORED):
-        later = find(sessions, query, whole.next)
-        whole = Slice(whole.found + later.found, later.next)
-    return whole
+def _message_of(hit: Hit) -> tuple[int, int]:
+    return hit.session, hit.message.seq
 
 
-def every_hit(sessions: QuerySet[models.Session], query: Query) -> Iterator[Json]:
-    """Each slice scans afresh, so after the first they are large."""
-    page = find(sessions, query)
-    yield from map(_hit, page.found)
-    while page.next:
-        page = find(sessions, query, page.next, MOST_STREAMED)
-        yield from map(_hit, page.found)
-
-
-def _listed(sessions: QuerySet[models.Session], cursor: Cursor | None) -> tuple[list[int], Cursor | None]:
-    """The ids of the next sessions, and where the rest start."""
-    if cursor:
-        active = sessions.filter(pk=cursor.session).values("active_at")[:1]
-        sessions = sessions.filter(Q(active_at__lt=active) | Q(active_at=active, pk__lte=cursor.session))
-    ids = list(sessions.order_by("-active_at", "-pk").values_list("pk", flat=True)[: SLICE_SESSIONS + 1])
-    return ids[:SLICE_SESSIONS], Cursor(ids[-1], END) if len(ids) > SLICE_SESSIONS else None
-
-
-def _stretches(
-    session_ids: list[int], text: str, cursor: Cursor | None
-) -> tuple[list[tuple[int, range]], Cursor | None]:
-    """The sessions and seqs to scan, and where to go on if there are more than one slice takes."""
-    stretches = list[tuple[int, range]]()
-    left = SLICE_MESSAGES
-    for session_id, possible in search_filters.candidates(session_ids, search.folded(text).encode()):
-        last = cursor.seq if cursor and cursor.session == session_id else END
-        if not (seqs := range(possible.start, min(possible.stop, last + 1))):
-            continue
-        if len(stretches) == SLICE_STRETCHES or not left:
-            return stretches, Cursor(session_id, seqs[-1])
-        stretches.append((session_id, seqs[-left:]))
-        if len(seqs) > left:
-            return stretches, Cursor(session_id, seqs[-left - 1])
-        left -= len(seqs)
-    return stretches, None
-
-
-def _read(session_id: int, query: Query, messages: list[Message], most: int) -> tuple[list[Found], int | None]:
-    """Hits in these messages, and the seq of the first that there was no room for."""
-    if not (session := Session.objects.filter(pk=session_id).first()):  # deleted meanwhile
-        return [], None
-    outline = outlines.outline(session)
-
-    def wanted(message: Message, part: Part) -> bool:
-        return query.wants(message, part) and (not query.state or outline.state_of(message, part) == query.state)
-
-    messages = [message for message in messages if any(wanted(message, part) for part in message.parts)]
-    found = []
-    for message, blocks in zip(messages, outline.snapshot.archive.read(messages[:most]), strict=False):
-        snippets = (
-            (place, search.snippet(block, query.text))
-            for place, block in enumerate(blocks)
-            if wanted(message, message.parts[place])
-        )
-        for hit in [Hit(message, place, snippet) for place, snippet in snippets if snippet][:3]:
-            found.append(Found(session, hit, outline.state_of(message, hit.part)))
-    return found, messages[most].seq if len(messages) > most else None
+def _opened(pattern: re.Pattern[str], cursor: str) -> list[int]:
+    if not (numbers := pattern.fullmatch(cursor)):
+        raise Refused("That is not a search's `nextCursor`. Leave the cursor out to start again.")
+    return list(map(int, numbers.groups()))
 
 
 def only_project(sessions: QuerySet[Session]) -> str:
@@ -183,26 +144,3 @@ def listed(sessions: QuerySet[Session], offset: int, limit: int) -> Json:
     shown = sessions.order_by("-active_at", "-pk")[offset : offset + limit]
     rows = shown.values("id", "title", "project", "agent", "model", "calls", "created_at", "active_at")
     return {"total": sessions.count(), "sessions": list(rows)}
-
-
-def search_page(sessions: QuerySet[Session], query: Query, cursor: str = "") -> Json:
-    """Newest first. A page is empty only if nothing more matches."""
-    page = find(sessions, query, _opened(cursor) if cursor else None)
-    while page.next and not page.found:
-        page = find(sessions, query, page.next)
-    return {"hits": list(map(_hit, page.found)), "nextCursor": page.next and f"{page.next.session}.{page.next.seq}"}
-
-
-def _hit(found: Found) -> Json:
-    snippet = found.hit.snippet
-    return {
-        "session": found.session.pk, "title": found.session.title, "id": found.id, "seq": found.hit.message.seq,
-        "role": found.role, "tool": found.hit.part.tool, "state": found.state,
-        "snippet": snippet.before + snippet.match + snippet.after, "offset": snippet.offset,
-    }  # fmt: skip
-
-
-def _opened(cursor: str) -> Cursor:
-    if not (numbers := CURSOR.fullmatch(cursor)):
-        raise Refused("That is not a search's `nextCursor`. Leave the cursor out to start again.")
-    return Cursor(int(numbers[1]), int(numbers[2]))

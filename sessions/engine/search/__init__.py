@@ -1,0 +1,1 @@
+"""Which words a text has, and which of its passages answer a query best."""
