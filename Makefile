@@ -48,7 +48,9 @@ screenshot: $(READY)
 translations: $(READY)
 	$(BIN)/python -m tests.pages.catalogue
 
+# pyproject.toml gives Intel Macs another cryptography.
 lock:
 	$(PYTHON) -m venv --clear .venv/lock
 	.venv/lock/bin/pip install --quiet '.[dev]'
-	.venv/lock/bin/pip freeze --exclude foldctl > requirements.lock
+	.venv/lock/bin/pip freeze --exclude foldctl \
+		| sed 's/^cryptography==.*/&; sys_platform != "darwin" or platform_machine != "x86_64"/' > requirements.lock

@@ -1,12 +1,14 @@
 """Where each agent already sends its calls, and what `foldctl run` makes of that."""
 
 import json
+import plistlib
 from types import SimpleNamespace
 
 import pytest
 
 from foldctl.launch import call_of
 from sessions.agents.base.launch import Call, Gateway, Routes
+from sessions.agents.claude import device_policy
 from sessions.agents.claude import launch as claude
 from sessions.agents.codex import launch as codex
 from sessions.agents.launchers import LAUNCHERS
@@ -136,6 +138,18 @@ def test_the_agents_own_endpoint_becomes_the_upstream(launch, agent, given, endp
 def test_what_cannot_be_kept_is_refused_with_the_reason(launch, agent, given, why):
     with pytest.raises(Refused, match=why):
         launch(agent, **given)
+
+
+@pytest.mark.parametrize(
+    ("profile", "why"),
+    [(plistlib.dumps(with_url()).decode(), "plist fixes ANTHROPIC_BASE_URL"), ("<plist>", "plist cannot be read")],
+)
+def test_a_macos_profile_counts_among_claudes_managed_settings(launch, monkeypatch, tmp_path, profile, why):
+    monkeypatch.setattr(device_policy, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(device_policy, "PROFILES", tmp_path)
+    assert launch("claude")[0] == ["https://api.anthropic.com"]
+    with pytest.raises(Refused, match=why):
+        launch("claude", files={device_policy.PROFILE: profile})
 
 
 def test_claude_keeps_the_users_settings_features_and_proxy(launch):

@@ -22,7 +22,7 @@ from sessions.agents.base.launch import (
     past_proxy,
     table,
 )
-from sessions.agents.claude import clouds
+from sessions.agents.claude import clouds, device_policy
 from sessions.agents.subscriptions import CLAUDE_TOKEN
 from sessions.engine.history.items import TOOL_SERVER
 from sessions.errors import Refused
@@ -175,6 +175,7 @@ def install(call: Call) -> Install:
 def _environment(call: Call, given: Json) -> Environment:
     home = folder(call.env)
     managed = [(str(path), table(call.read(path, json.loads), "env")) for path in _managed_files(home)]
+    managed += [(place, table(settings, "env")) for place, settings in device_policy.layers()]
     layers = [(SHELL, call.env), *_file_layers(call, home), ("--settings", table(given, "env")), *managed]
     values = {name: str(value) for _, layer in layers for name, value in layer.items()}
     _check_reach(values)
