@@ -20,7 +20,7 @@ def upgrade_change(change: Plain) -> Plain:
 
 
 def upgrade_entry(entry: Plain) -> Plain:
-    if "change" not in entry:
+    if not isinstance(entry.get("change"), dict):  # an edit has a `change` too, which is a word
         return entry
     return entry | {"change": upgrade_change(entry["change"])}
 
