@@ -9,6 +9,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from dataclasses import astuple
+from urllib.request import Request, urlopen
 
 from tests.agents import recipes
 from tests.agents.compaction import SUMMARY, WRAPPED
@@ -141,19 +142,41 @@ def pi(user):
 
 
 def opencode(user):
-    """It rewinds by deleting the messages, so that its export no longer has their calls."""
+    """A rewind deletes the messages, so their calls are only in an export from before it."""
+    folder = HOME / "exports"
+    folder.mkdir()
+
+    def export(moment):
+        command = ["opencode", "session", "export"] if user.recipe.version else ["opencode", "export"]
+        for session in json.loads(user.run("session", "list", "--format", "json")):
+            path = folder / f"{moment}-{session['id']}.json"
+            with path.open("w") as file:  # it cuts its output short in a pipe
+                subprocess.run([*command, session["id"]], env=user.env, cwd=HOME / "project", stdout=file, check=True)
+        return json.loads(path.read_text())
+
     user.run(*user.recipe.start, FIRST)
+    user.run(*user.recipe.resume, TAKEN_BACK)
+    before = export(1)
+    asked = next(message for message in before["messages"] if TAKEN_BACK in json.dumps(message))
+    rewind_opencode(user, before["info"]["id"], json.dumps({"messageID": asked.get("info", asked)["id"]}))
     user.run(*user.recipe.resume, LONG)
-    user.run(*user.recipe.resume, LAST)
     user.run(*user.recipe.resume, "--fork", IN_FORK)
-    export = ["session", "export"] if user.recipe.version else ["export"]
-    (HOME / "exports").mkdir()
-    for session in json.loads(user.run("session", "list", "--format", "json")):
-        with (HOME / f"exports/{session['id']}.json").open("w") as file:
-            subprocess.run(
-                ["opencode", *export, session["id"]], env=user.env, cwd=HOME / "project", stdout=file, check=True
-            )
-    return [HOME / "exports"]
+    export(2)
+    return [folder]
+
+
+def rewind_opencode(user, session, body):
+    """As `/undo` does in its terminal."""
+    if user.recipe.version:
+        user.run("api", "post", f"/api/session/{session}/revert/stage", "--data", body)
+        return
+    command = ["opencode", "serve", "--hostname", "127.0.0.1"]
+    with subprocess.Popen(command, env=user.env, cwd=HOME / "project", stdout=subprocess.PIPE, text=True) as server:
+        try:
+            address = next(found[0] for line in server.stdout if (found := re.search(r"http://127\.0\.0\.1:\d+", line)))
+            urlopen(Request(f"{address}/session/{session}/revert", body.encode(), {"content-type": "application/json"}))
+        finally:
+            server.terminate()
 
 
 def dsh(user):
@@ -171,6 +194,8 @@ PLAYS = {
     "pi": (pi, recipes.pi("anthropic/claude-opus-5-5", {"baseUrl": "{url}"})),
     "dsh": (dsh, RECIPES["dsh-own-endpoint"]),
 }
+# DSH logs its request for a title. opencode 2's totals show that one in each of the two exports.
+UNBILLED = {"dsh": 1, "opencode2": 2}
 
 
 def imported(env, paths):
@@ -179,15 +204,16 @@ def imported(env, paths):
 
 
 def check(name, sessions, billed):
-    from sessions.models import Request, Session
+    from sessions.models import Session
     from sessions.services.transfer import verification
 
-    stored = Request.objects.values_list("prompt", "cache_read", "cache_write", "output")
-    # No agent logs the usage of the call that writes a title. Only opencode 1 leaves no trace of it.
-    titles = sum(purpose == "title" for purpose, _ in billed)
+    stored = Session.objects.values_list(
+        *(f"requests__{name}" for name in ("prompt", "cache_read", "cache_write", "output"))
+    )
+    titles = sum(purpose == "title" for purpose, _ in billed)  # no agent logs the usage of these
     wanted = [astuple(usage) for purpose, usage in billed if purpose != "title"]
     assert sorted(stored) == sorted(wanted), (sorted(stored), sorted(wanted))
-    assert sum(each["unbilled_calls"] for each in sessions) == titles * (name != "opencode"), (titles, sessions)
+    assert sum(each["unbilled_calls"] for each in sessions) == UNBILLED.get(name, 0), sessions
     assert not any(each["unknown_records"] or each["skipped"] for each in sessions), sessions
     assert len(sessions) == (1 if name == "dsh" else 2), sessions
     for session in Session.objects.all():
