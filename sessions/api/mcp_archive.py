@@ -16,7 +16,7 @@ from sessions.errors import Refused
 from sessions.models import Session
 from sessions.protocols.jsonbytes import Json
 from sessions.services.accounts import permissions
-from sessions.services.archive import snapshots
+from sessions.services.archive import projects, snapshots
 from sessions.services.archive.search import Mode
 from sessions.services.reports.transcripts import search_results
 from sessions.services.tools import expand_tool, toolbox
@@ -104,7 +104,7 @@ def _run(user: User, project: str | None, ask: ListSessions | Search | Expand) -
     if isinstance(ask, Search) and ask.session:
         return Expansion(_found(own.filter(pk=permissions.session_for(user, ask.session, "own").pk), ask))
     chosen = ask.project or project or search_results.only_project(own)
-    sessions = search_results.in_project(own, chosen)
+    sessions = search_results.in_project(own, projects.of(chosen, user.pk))
     return Expansion(
         {"project": chosen}
         | (_found(sessions, ask) if isinstance(ask, Search) else search_results.listed(sessions, ask.offset, ask.limit))

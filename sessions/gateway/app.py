@@ -29,6 +29,7 @@ from sessions.services import database
 from sessions.services.accounts import tokens
 from sessions.services.proxy import admission, provider_keys
 from sessions.services.proxy.exchange import Exchange, begin
+from sessions.services.proxy.side_calls import SideCall
 from sessions.services.upstreams.transport import Transport
 from sessions.web import hosts
 from sessions.web.bodies import Receive, Scope, Send
@@ -50,7 +51,7 @@ T = TypeVar("T")
 
 class Opened(NamedTuple):
     base: str  # the upstream's address
-    exchange: Exchange | None  # if this is a model call to record
+    exchange: Exchange | SideCall | None  # if this is a model call to record
     original: bytes  # the client's body
     body: bytes  # to send
 
@@ -106,6 +107,13 @@ class Gateway:
             if exchange is None:
                 await pass_through(upstream, client, body, original)
                 return
+            if isinstance(exchange, SideCall):
+                client.copy = bytearray()
+                try:
+                    await pass_through(upstream, client, body, original)
+                finally:  # a client may leave as soon as it has the last event
+                    self.threads.submit(exchange.bill, bytes(client.copy))
+                return
             await ModelCall(exchange, upstream, client, self._blocking).run(body)
         except asyncio.CancelledError:
             if not opening.cancelled():
@@ -157,5 +165,5 @@ def _open(client: Downstream, token: str, name: str, route: Operation | None, bo
 
 @database.promptly()
 def _abandon(opening: "Future[Opened]") -> None:
-    if exchange := opening.result().exchange:
+    if isinstance(exchange := opening.result().exchange, Exchange):
         exchange.close(Request.CLIENT_LEFT)

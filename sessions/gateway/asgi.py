@@ -35,6 +35,7 @@ class Downstream:
         self.size = 0  # of the body, as sent or unpacked
         self.status = 0
         self.ended = False
+        self.copy: bytearray | None = None  # of the response's body, for whoever sets it
 
     @property
     def started(self) -> bool:
@@ -88,6 +89,8 @@ class Downstream:
 
     async def write(self, data: bytes, last: bool = False) -> None:
         self.ended = last
+        if self.copy is not None:
+            self.copy += data
         await self._send({"type": "http.response.body", "body": data, "more_body": not last})
 
     async def respond(self, status: int, headers: Headers, body: bytes) -> None:

@@ -164,8 +164,10 @@ class Request(models.Model):
         STEP = "step"
         ROUND = "round"  # after calls to the context tools
         SUMMARY = "summary"  # our own call to the summary model
+        SIDE = "side"  # the client's call beside its conversation, as for a title; only its usage is kept
         UNFOLDED = "unfolded"  # passed through: the provider holds the history, or refused our surface
 
+    OUTSIDE_HISTORY = (Purpose.SUMMARY, Purpose.SIDE)  # these were not sent the branch's surface
     PENDING = 0
     CLIENT_LEFT = 499
     BROKEN = 598

@@ -29,6 +29,13 @@ def tier(name: object) -> str:
     return str(name) if name in TIERS else ""
 
 
+def at_tier(usage: Usage, name: str) -> Usage:
+    """The usage at this tier, unless it names one itself."""
+    if usage.tier or not name:
+        return usage
+    return structs.replace(usage, tier=name, passes=tuple(at_tier(each, name) for each in usage.passes))
+
+
 def with_searches(usage: Usage, searches: int) -> Usage:
     if not searches:
         return usage

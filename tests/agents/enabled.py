@@ -131,7 +131,8 @@ def main(name):
         for request in filter(lambda request: request.tools and subscribed, provider.requests):
             assert b"mcp__fold" in request.raw, request.tools
         assert list(Session.objects.values_list("agent", flat=True)) == [recipe.agent] * 2
-        assert Session.objects.latest("pk").requests.filter(branch__aside=False).count() == 1, "a second hop"
+        steps = Session.objects.latest("pk").requests.filter(branch__aside=False, purpose="step")
+        assert steps.count() == 1, "a second hop"
         assert not any("/g/" in request.path for request in proxy.requests), "the gateway was sought through a proxy"
         assert "own settings name the gateway" in machine.foldctl("doctor", "--offline", **env)
 

@@ -53,6 +53,11 @@ def test_a_background_command_is_listed_after_folds_until_it_ends(install, name)
 
 
 @pytest.mark.parametrize("agent", AGENTS)
+def test_an_agents_own_logs_give_the_bill_after_a_rewind_a_fork_and_a_compaction(install, agent):
+    assert isolated(install(agent), "logs", agent) == 0
+
+
+@pytest.mark.parametrize("agent", AGENTS)
 def test_a_model_can_search_what_its_agent_compacted_away(install, agent):
     assert isolated(install(agent), "compaction", agent) == 0
 

@@ -4,6 +4,7 @@ import json
 from datetime import UTC, datetime
 
 import pytest
+from django.urls import reverse
 
 from sessions.engine.conditions.economics import price_change
 from sessions.engine.conditions.meter import Usage
@@ -17,8 +18,10 @@ from sessions.services.accounts import callers
 from sessions.services.archive import snapshots
 from sessions.services.policy import catalog
 from sessions.services.policy.providers import Model
-from sessions.services.transfer import imports
+from sessions.services.reports.costs import tallies
+from sessions.services.transfer import imports, verification
 from tests.logs.samples import Claude, Codex, text, write
+from tests.server import until
 from tests.standin import Agent, Status
 from tests.work import session_of, turn
 
@@ -103,6 +106,44 @@ def test_web_searches_cost_a_cent_each_with_or_without_foldctl(make_agent, provi
     make_agent(model="claude-sonnet-4-5", stream=False).say("Search.")
     session = session_of(user)
     assert (session.cost, session.baseline_cost) == pytest.approx((0.125, 0.125))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_call_beside_the_conversation_is_billed_but_not_archived(make_agent, provider, user, client, stream):
+    agent = make_agent(session=None, stream=stream, headers={"x-claude-code-session-id": "abc"})
+    agent.say("Go.")
+    before = session_of(user)
+    searching = agent.fork()
+    searching.headers["x-claude-code-request-class"] = "auxiliary"
+    searching.say("Search the web.")
+    until(lambda: before.requests.count() == 2)
+    side = before.requests.get(purpose="side")
+    after = session_of(user)
+    assert (side.prompt, after.messages.count()) == (provider.last.tokens, 2)
+    assert side.cost > 0
+    assert (after.cost, after.saved) == pytest.approx((before.cost + side.cost, before.saved))
+    assert tallies.take(after.pk)[0].totals.dollars == pytest.approx(after.cost)
+    assert verification.verify(after).problems == []
+    client.force_login(user)
+    assert b"Only its usage is kept" in client.get(reverse("request", args=[after.pk, side.pk])).content
+
+
+def test_a_compaction_by_the_provider_is_billed_and_a_count_is_not(make_agent, provider, user):
+    agent = make_agent("responses", stream=False)
+    agent.say("Go.")
+    for path in ("/input_tokens", "/compact"):
+        agent.post(agent.voice.path + path, json.dumps(agent.body()).encode())
+    sides = session_of(user).requests.filter(purpose="side")
+    until(sides.exists)
+    assert sides.get().prompt == provider.last.tokens
+
+
+@pytest.mark.parametrize("headers, tier", [({"chatgpt-account-id": "dummy"}, "priority"), ({}, "")])
+def test_only_on_a_chatgpt_login_does_the_request_name_the_tier(make_agent, user, headers, tier):
+    make_agent("responses", model="gpt-5.5", headers=headers, fields={"service_tier": "priority"}).say("Hurry.")
+    request = session_of(user).requests.get()
+    standard = dollars(Model("gpt-5.5"), Usage(request.prompt, output=request.output))
+    assert (request.tier, request.cost) == (tier, pytest.approx(standard * (2.5 if tier else 1)))
 
 
 def test_openais_searches_are_counted_in_a_stream_whose_last_event_lists_nothing():

@@ -93,6 +93,18 @@ def with_sub_task():
     return export
 
 
+def test_a_relays_repeated_id_is_billed_for_each_reply_even_after_an_import_of_its_first(load, user):
+    claude = Claude()
+    for n in range(3):
+        claude.user(f"Question {n}")
+        claude.reply("relay", {"type": "text", "text": f"Answer {n}"})
+        claude.records[-1]["message"]["usage"]["input_tokens"] = 10 + n
+        load(claude.records)
+    session = session_of(user)
+    assert sorted(session.requests.values_list("length", "prompt")) == [(1, 1000), (3, 1001), (5, 1002)]
+    assert (session.calls, session.sent, session.messages.count()) == (3, 3003, 6)
+
+
 def test_a_tool_call_that_a_command_wrote_is_kept_but_is_no_model_call(load, user):
     [imported] = load(with_sub_task().records).sessions.values()
     assert (billed(user), imported.tool_calls) == ([(100, "ses_one"), (200, "ses_one")], 1)

@@ -44,6 +44,11 @@ def test_a_worktree_is_its_repositorys_project(load, user, repository, folder, p
     assert session_of(user).project == str(repository.parent / project)
 
 
+def test_a_live_session_in_a_worktree_is_its_repositorys_too(make_agent, user, repository):
+    make_agent(system=f"Working directory: {repository.parent / 'elsewhere'}").say("Go.")
+    assert session_of(user).project == str(repository)
+
+
 def test_only_an_admin_has_the_servers_folders_looked_at(make_user, repository):
     other = make_user()
     assert projects.of(str(repository.parent / "elsewhere"), other.pk) == str(repository.parent / "elsewhere")

@@ -24,12 +24,13 @@ from sessions.services.proxy.arrivals import Arrival
 from sessions.services.proxy.fallbacks import Fallbacks
 from sessions.services.proxy.requests import Prepared, Sent
 from sessions.services.proxy.rounds import HiddenRounds
+from sessions.services.proxy.side_calls import SideCall
 from sessions.services.revisions.plans import IdleTimer
 
 
 def begin(
     caller: Caller, operation: Operation, upstream: str, body: bytes, client: Client
-) -> tuple["Exchange | None", bytes]:
+) -> tuple["Exchange | SideCall | None", bytes]:
     """The exchange, if the reply is to be recorded, and the body to send. Raises Malformed."""
     envelope = operation.split(body)
     is_view = operation.endpoint == "view"
@@ -37,11 +38,11 @@ def begin(
     try:
         exchange = Exchange(Arrival(caller, operation.wire, upstream, envelope, client))
         if is_view or envelope.warms_cache or client.auxiliary:
-            envelope.usage_chunk = True  # nothing is recorded, so no usage is asked for
+            envelope.usage_chunk = True  # its reply passes untouched, so no usage is asked for
             exchange.view()
             if is_view and not exchange.arrival.own_tools:  # such an endpoint may not take tools at all
                 exchange.prepared.tools = {}
-            return None, exchange.body
+            return SideCall(exchange.arrival), exchange.body
         exchange.prepare()
         return exchange, exchange.body
     except Exception as error:  # no surface can be built, so the client's own request is the best there is

@@ -15,6 +15,7 @@ from sessions.engine.insights.profile import tokens_by_kind
 from sessions.engine.planning import summaries
 from sessions.engine.planning.observations import count_step, observe
 from sessions.models import Request, Session
+from sessions.protocols import usages
 from sessions.protocols.wire import Reply
 from sessions.services import database
 from sessions.services.archive import events, scope, snapshots, store
@@ -117,7 +118,7 @@ def plan_next(state: SessionState, branch: BranchState, sent: Sent, now: float) 
 
 def _account(state: SessionState, branch: BranchState, sent: Sent, reply: Reply, now: float) -> None:
     situation = structs.replace(sent.situation, meter=branch.meter)
-    usage = reply.usage
+    usage = usages.at_tier(reply.usage, sent.tier)
     held = sent.purpose == Request.Purpose.UNFOLDED
     if not usage.prompt:
         usage = structs.replace(usage, prompt=situation.size, cache_read=0, cache_write=0, long_write=None)

@@ -20,11 +20,11 @@ from sessions.engine.history.surface import Surface
 from sessions.engine.planning import reminders, schedule, timing
 from sessions.errors import NotFound
 from sessions.models import ModelLimit, Request
-from sessions.protocols import WIRES
+from sessions.protocols import WIRES, bodies, usages
 from sessions.protocols.wire import Outgoing
 from sessions.services import database
 from sessions.services.accounts.callers import Caller
-from sessions.services.archive import contents, events, snapshots, store, titles
+from sessions.services.archive import contents, events, projects, snapshots, store, titles
 from sessions.services.archive.branches import FROM_MCP, BranchState, ClientTools, Route
 from sessions.services.archive.state import SessionState
 from sessions.services.policy import policies
@@ -56,6 +56,7 @@ class Sent(Struct, frozen=True, kw_only=True):
     cache_ttl: float
     compacting: bool = False  # the client is asking for its own summary
     subscription: str = ""
+    tier: str = ""  # that the request asks for, where the reply will not say
     quota: tuple[Window, ...] = ()  # as the response's headers report it
     situation: Situation  # its surface is this request's own copy
 
@@ -121,6 +122,13 @@ def view(arrival: Arrival) -> Prepared | None:
         _update_route(state, branch, arrival)
         _withdraw_tools_from_subscriber(state, branch, arrival)
         return _render(state, branch.surface, arrival)
+
+
+def unreported_tier(arrival: Arrival) -> str:
+    """The tier that a request on a ChatGPT login asks for. That backend answers `default` whichever it used."""
+    if arrival.client.subscription != "chatgpt":
+        return ""
+    return usages.tier(bodies.value(arrival.envelope.fields, "service_tier"))
 
 
 def _prepare(arrival: Arrival, found: int | None, clock: Clock) -> Prepared:
@@ -215,7 +223,7 @@ def _set_title_and_project(state: SessionState, arrival: Arrival, stored_before:
     opening = map(arrival.parsed, range(min(len(arrival.keys), OPENING)))
     for text in (head, *(block.text for message in opening for block in message.blocks if block.kind == "text")):
         if found := FOLDER.search(text):
-            state.changes["project"] = label(state.scrubber.text(found[1]), 500)
+            state.changes["project"] = label(state.scrubber.text(projects.of(found[1], state.owner_id)), 500)
             break
 
 
@@ -377,6 +385,7 @@ def _record(
         cache_ttl=settings.FOLDCTL_CACHE_TTL or arrival.envelope.cache_ttl,
         compacting=arrival.client.compacting,
         subscription=_subscription(state, arrival),
+        tier=unreported_tier(arrival),
         situation=situation,
     )
     if purpose == Purpose.UNFOLDED:

@@ -67,9 +67,7 @@ class Merge:
         self.stored: dict[LogEntry, Message] = {}
         self.taken: set[int] = set()  # the slots in `stored`
         self.homes: dict[LogBranch, BranchState] = {}
-        self.earlier: dict[tuple[str, bytes, float], Message] = {}  # what imports stored, by thread, key and time
-        for each in (each for each in state.branches.values() if not each.route.live):
-            self.earlier |= {(each.thread, message.key, round(message.at, 3)): message for message in each.history}
+        self.earlier: dict[str, dict[tuple[bytes, float], Message]] = {}  # by thread, and then by key and time
         self.lengths: dict[LogBranch, list[int]] = {}  # where the log's places differ from those of the home
 
     def branch(self, branch: LogBranch) -> Iterator[int]:
@@ -205,7 +203,10 @@ class Merge:
 
     def _moved(self, home: BranchState, entry: LogEntry) -> Message | None:
         """The same message on another branch, where an earlier import put it because it misread what came before."""
-        found = self.earlier.get((home.thread, self.prepared.identities[entry].key, round(entry.at, 3)))
+        if home.thread not in self.earlier:
+            imported = (each for each in self._candidates() if each.thread == home.thread and not each.route.live)
+            self.earlier[home.thread] = {(m.key, round(m.at, 3)): m for each in imported for m in each.history}
+        found = self.earlier[home.thread].get((self.prepared.identities[entry].key, round(entry.at, 3)))
         return found if found and found.slot not in self.taken else None
 
     def _append(self, home: BranchState, messages: Sequence[Message]) -> None:

@@ -75,7 +75,7 @@ def moments(points: list[Point]) -> dict[int, datetime]:
 
 @lru_cache(maxsize=16)
 def _course(stamp: Stamp, branch: int | None) -> Course:
-    found = Request.objects.filter(session=stamp.session_id, status=200).exclude(purpose=Purpose.SUMMARY)
+    found = Request.objects.filter(session=stamp.session_id, status=200).exclude(purpose__in=Request.OUTSIDE_HISTORY)
     if branch is not None:
         found = found.filter(branch__number=branch)
     elif Branch.objects.filter(session=stamp.session_id, aside=False).exists():  # a sub-agent's log may come alone

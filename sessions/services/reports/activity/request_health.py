@@ -46,7 +46,7 @@ def latest_by_agent(user: User) -> dict[str, Request]:
 
 def _ended() -> QuerySet[Request]:
     """The clients' own requests that the provider answered or failed."""
-    sent = Request.objects.filter(imported=False).exclude(purpose=Request.Purpose.SUMMARY)
+    sent = Request.objects.filter(imported=False).exclude(purpose__in=Request.OUTSIDE_HISTORY)
     return sent.exclude(status__in=(Request.PENDING, Request.CLIENT_LEFT))
 
 

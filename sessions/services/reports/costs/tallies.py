@@ -50,7 +50,9 @@ class CostTally:
         self.caller = callers.caller(state.owner_id)
         self.causes = Causes(state.messages, state.archive)
         self.branches = {branch.id: branch for branch in state.branches.values()}
-        steps, self.without_prompt = partition(lambda bill: bill.purpose == Purpose.SUMMARY or not bill.prompt, bills)
+        steps, self.without_prompt = partition(
+            lambda bill: bill.purpose in Request.OUTSIDE_HISTORY or not bill.prompt, bills
+        )
         self.bills = map_reduce(steps, lambda bill: bill.branch_id)
         self.scales = self._scales()
         self.prunings = list(Event.objects.filter(session=state.id, kind="pruned").values_list("at", "data"))
