@@ -15,11 +15,15 @@ django: Any = get_asgi_application()
 
 from foldctl.celery import embedded_worker  # noqa: E402
 from sessions.api import mcp_app  # noqa: E402
-from sessions.api.limits import limited  # noqa: E402
 from sessions.gateway.app import PREFIX, Gateway  # noqa: E402
 from sessions.services.policy import catalog  # noqa: E402
 from sessions.services.transfer import import_jobs  # noqa: E402
-from sessions.web.bodies import Receive, Scope, Send  # noqa: E402
+from sessions.web.bodies import (  # noqa: E402
+    Receive,
+    Scope,
+    Send,
+    limited,
+)
 
 gateway = Gateway()
 api = limited(django, settings.FOLDCTL_MAX_BODY >> 20, "FOLDCTL_MAX_BODY_MB sets it.")

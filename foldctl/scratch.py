@@ -70,10 +70,10 @@ def _upgrade(scratch: Path) -> None:
 
 
 def _purge(scratch: Path) -> None:
-    from sessions.services.retention import repeated_purges
+    from sessions.services.retention import purges
     from sessions.services.transfer import backups, restrictions
 
-    repeated_purges.repeat(msgspec.msgpack.decode((scratch / RULES).read_bytes(), type=list[restrictions.PurgeRule]))
+    purges.repeat(msgspec.msgpack.decode((scratch / RULES).read_bytes(), type=list[restrictions.PurgeRule]))
     with (scratch / BACKUP).open("wb") as out:
         backups.write(out, None)
 

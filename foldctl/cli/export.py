@@ -11,7 +11,7 @@ from foldctl.cli import SessionOrAll, SessionOrLatest, UserName, find_session, o
 from sessions.errors import Refused
 from sessions.models import Session
 from sessions.services.accounts import callers
-from sessions.services.transfer import exports, handover, verification
+from sessions.services.transfer import exports, verification
 
 app = typer.Typer()
 PROBLEMS_SHOWN = 20
@@ -34,7 +34,7 @@ def export(
     owner = open_as(user)
     for each in owner.agent_sessions.order_by("pk") if every else [find_session(owner, session)]:
         if markdown:
-            sys.stdout.buffer.write(terminal.printable(handover.surface_markdown(each, branch)).encode())
+            sys.stdout.buffer.write(terminal.printable(exports.surface_markdown(each, branch)).encode())
         elif folder is None and sys.stdout.isatty():
             sys.stdout.buffer.writelines(terminal.printable_json(line.decode()) for line in exports.export_lines(each))
         elif folder is None:

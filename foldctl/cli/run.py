@@ -64,12 +64,12 @@ def _print_parting_line(user: "User", agent: str, began: datetime, args: list[st
     from django.db import DatabaseError
 
     from sessions.services import database
-    from sessions.services.reports.activity import runs
+    from sessions.services.reports.activity import resumption
 
     with suppress(DatabaseError, OSError):
         database.reconnect()  # it has been idle for the whole run
-        sessions = runs.sessions_of(user, agent, began, str(Path.cwd()), args)
-        terminal.echo(f"foldctl: {runs.parting_line(user, agent, home.address(), sessions)}", err=True)
+        sessions = resumption.sessions_of(user, agent, began, str(Path.cwd()), args)
+        terminal.echo(f"foldctl: {resumption.parting_line(user, agent, home.address(), sessions)}", err=True)
 
 
 def _network_notices(user: "User", env: Mapping[str, str]) -> Iterator[str]:

@@ -73,7 +73,7 @@ def search(
 
 
 def _print(results: search_results.Results, hits: Iterator[Hit]) -> Hit | None:
-    """Returns the first."""
+    """Print the hits by session, and return the first hit."""
     first = None
     for _, group in search_results.by_session(hits):
         first = first or group[0]
@@ -104,5 +104,5 @@ def state_note(state: str) -> str:
 
 
 def _name(hit: Hit) -> str:
-    """As `show --item` takes it."""
+    """Returns a hit's name as `show --item` takes it."""
     return str(hit.name or hit.message.seq)

@@ -9,7 +9,7 @@ from ninja import Field, File, Query, Router, Schema, Status
 from ninja.files import UploadedFile
 
 from sessions.api.base import Called, Number, Paging, Text, paged
-from sessions.api.schemas import JobSummary
+from sessions.api.jobs import JobSummary
 from sessions.engine.history.items import item_id
 from sessions.engine.history.messages import Message
 from sessions.engine.planning.states import States
@@ -20,7 +20,7 @@ from sessions.services.archive import snapshots
 from sessions.services.archive.search import Mode
 from sessions.services.reports.transcripts import inspections, outlines, reader, search_results
 from sessions.services.retention import purges
-from sessions.services.transfer import exports, handover, import_jobs, verification
+from sessions.services.transfer import exports, import_jobs, verification
 from sessions.web.bodies import streamed
 
 router = Router(tags=["archive"])
@@ -106,36 +106,6 @@ class Secret(Schema):
     secret: str
 
 
-class Purged(Schema):
-    sessions: int
-    messages: int
-    scoured: bool = Field(description="False if SQLite's log keeps old pages until the next hourly tidying.")
-
-
-class SessionPurge(Schema):
-    session: int
-    title: str = Field(description="As it would be afterwards.")
-    title_changes: bool
-    messages: int
-    system_prompts: int
-    folds: int = Field(description="With summaries, releases and proposals.")
-    other: int = Field(description="Events and damaged lines.")
-    excerpts: list[str] = Field(description="The first few places, as they would read afterwards.")
-
-
-class PurgePreview(Schema):
-    sessions: int
-    messages: int
-    changes: list[SessionPurge]
-
-
-class Verdict(Schema):
-    messages: int
-    branches: int
-    requests: int
-    problems: list[str]
-
-
 @router.get("/sessions/{int:session}/messages", response=Messages)
 def list_messages(request: Called, session: int, page: Query[Paging.Input], branch: Number | None = None) -> Json:
     """A branch's history, oldest first, with what has become of each item."""
@@ -185,11 +155,11 @@ def export(
     """The whole session as JSON Lines, which `import` takes back; or a branch's surface as Markdown."""
     found = permissions.session_for(request.auth, session)
     if format == "markdown":
-        return HttpResponse(handover.surface_markdown(found, branch), "text/markdown; charset=utf-8")
+        return HttpResponse(exports.surface_markdown(found, branch), "text/markdown; charset=utf-8")
     return StreamingHttpResponse(streamed(exports.export_lines(found)), "application/jsonl")
 
 
-@router.get("/sessions/{int:session}/verify", response=Verdict)
+@router.get("/sessions/{int:session}/verify", response=verification.Verdict)
 def verify(request: Called, session: int) -> verification.Verdict:
     """Rebuild each branch from the store and check its hashes, attachments and tiers."""
     return verification.verify(permissions.session_for(request.auth, session))
@@ -201,13 +171,13 @@ def import_logs(request: Called, files: File[list[UploadedFile]]) -> Status[Job]
     return Status(202, import_jobs.start_upload(request.auth, files))
 
 
-@router.post("/purge/preview", response=PurgePreview)
+@router.post("/purge/preview", response=purges.Preview)
 def preview_purge(request: Called, ask: Secret) -> purges.Preview:
     """What a purge of this text would change. Nothing is changed or kept."""
     return purges.preview(request.auth, ask.secret)
 
 
-@router.post("/purge", response=Purged)
+@router.post("/purge", response=purges.Purged)
 def purge(request: Called, ask: Secret) -> purges.Purged:
     """Remove a text from all your sessions and from everything derived from them, for good."""
     return purges.purge(request.auth, ask.secret)

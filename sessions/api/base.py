@@ -44,9 +44,7 @@ class Paging(LimitOffsetPagination):
         offset: Number = 0
 
 
-def paged(operation: Callable[..., Any]) -> Callable[..., Any]:
-    listing: Callable[..., Any] = paginate(Paging)(operation)
-    return listing
+paged: Callable[[Callable[..., Any]], Callable[..., Any]] = paginate(Paging)
 
 
 class ProblemOut(Schema):

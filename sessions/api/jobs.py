@@ -1,15 +1,32 @@
-from typing import Annotated
+from datetime import datetime
+from typing import Annotated, Any
 
 from django.db.models import QuerySet
-from ninja import Field, Router, Status
+from ninja import Field, Router, Schema, Status
 
 from sessions.api.base import Called, paged
-from sessions.api.schemas import JobDetail, JobSummary
 from sessions.models import Job
 from sessions.services import jobs
 from sessions.services.reports.activity import listings
 
 router = Router(tags=["jobs"])
+
+
+class JobSummary(Schema):
+    id: int
+    session: int | None = Field(alias="session_id")
+    kind: str = Field(description=", ".join(Job.Kind) + ".")
+    state: str = Field(description="queued, running, done or failed.")
+    attempts: int
+    done: int
+    total: int
+    error: str
+    created_at: datetime
+    finished_at: datetime | None
+
+
+class JobDetail(JobSummary):
+    result: Any
 
 
 @router.get("/jobs", response=list[JobSummary])

@@ -10,10 +10,9 @@ from django.db import close_old_connections
 
 from sessions.agents.base.launch import TOOLS_PATH
 from sessions.api import base
-from sessions.api.limits import refuse
 from sessions.services.accounts import tokens
 from sessions.web import hosts
-from sessions.web.bodies import Receive, Scope, Send
+from sessions.web.bodies import Receive, Scope, Send, refuse
 
 PATHS = ("/mcp", "/mcp/", TOOLS_PATH)
 BAD_TOOLS_TOKEN = "This token is not valid, or was revoked. `foldctl run` and `foldctl enable` set a new one."

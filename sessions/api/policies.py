@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from ninja import Body, Field, Query, Router, Schema, Status
 
 from sessions.api.base import Called, Number, Text, paged
-from sessions.api.schemas import JobSummary, Lines
+from sessions.api.jobs import JobSummary
 from sessions.engine.conditions.policy import SETTINGS, Policy
 from sessions.errors import Refused
 from sessions.models import Job, ModelLimit, PolicyLayer
@@ -22,6 +22,20 @@ from sessions.services.reports.editor import policy_editor
 router = Router(tags=["policies"])
 Settings = dict[Text, Any]
 A_FILE = {"requestBody": {"required": True, "content": {"text/plain": {"schema": {"type": "string"}}}}}
+
+
+class Lines(Schema):
+    """The thresholds in force, in tokens, each with where it came from."""
+
+    window: int | None
+    limit: int | None
+    limit_source: str
+    trigger: int
+    trigger_source: str
+    target: int
+    target_source: str
+    emergency: int
+    emergency_source: str
 
 
 class Where(Schema):

@@ -1,4 +1,4 @@
-"""Revisions: proposing, reading, deciding and undoing them, and pinning what they must leave."""
+"""Revisions: proposing, deciding and undoing them, pins, and what they have folded and released."""
 
 from datetime import datetime
 from typing import Literal
@@ -7,14 +7,15 @@ from django.db.models import QuerySet
 from ninja import Field, Router, Schema, Status
 
 from sessions.api.base import Called, Number, Text, paged
-from sessions.api.schemas import JobSummary
+from sessions.api.jobs import JobSummary
 from sessions.engine.conditions.economics import Figures as Priced
-from sessions.models import Job, Revision
+from sessions.models import Job, Release, Revision, TierIndex
 from sessions.protocols.jsonbytes import Json
 from sessions.services import jobs
 from sessions.services.accounts import permissions
 from sessions.services.archive import snapshots
 from sessions.services.reports.proposals import layouts
+from sessions.services.reports.transcripts import outlines
 from sessions.services.revisions import reviews
 from sessions.services.tools import lookup
 
@@ -191,3 +192,40 @@ def previewed(revision: Revision) -> Json:
     forecast = layouts.forecast(revision)
     outlook = {"behind": bool(forecast and forecast.behind), "undoable": forecast and forecast.undoable}
     return {"revision": revision, "leaving": leaving, "releases": list(shown.change.releases)} | folded | outlook
+
+
+class TierOut(Schema):
+    name: str
+    revision: int = Field(alias="revision.number")
+    kind: str = Field(alias="revision.kind", description="fold or summary.")
+    first_seq: int
+    last_seq: int
+    message_count: int
+    tokens: int = Field(alias="replacement.tokens", description="Of the text that stands for its messages.")
+    older: list[str] = Field(description="The tiers that it points to.")
+
+    @staticmethod
+    def resolve_older(tier: TierIndex) -> list[str]:
+        return [older.name for older in tier.older.all()]
+
+
+class ReleaseOut(Schema):
+    item: int
+    revision: int = Field(alias="revision.number")
+    tokens: int = Field(description="Of its placeholder.")
+
+
+@router.get("/sessions/{int:session}/tiers", response=list[TierOut])
+@paged
+def list_tiers(request: Called, session: int, state: Revision.State = Revision.State.APPLIED) -> QuerySet[TierIndex]:
+    """One for each fold or summary whose revision is in this state, on any branch. Newest first."""
+    found = outlines.tier_indexes(permissions.session_for(request.auth, session).pk).filter(revision__state=state)
+    return found.prefetch_related("older")
+
+
+@router.get("/sessions/{int:session}/releases", response=list[ReleaseOut])
+@paged
+def list_releases(request: Called, session: int, state: Revision.State = Revision.State.APPLIED) -> QuerySet[Release]:
+    """One for each item of a revision in this state, on any branch. Newest first."""
+    found = permissions.session_for(request.auth, session).releases.filter(revision__state=state)
+    return found.select_related("revision").defer("revision__packed").order_by("-revision__number", "item")

@@ -9,7 +9,7 @@ from ninja import Field, Router, Schema, Status
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from sessions.api.base import Called, Number, Text, paged
-from sessions.api.schemas import Lines
+from sessions.api.policies import Lines
 from sessions.engine.insights.profile import profile
 from sessions.engine.planning import summaries
 from sessions.models import Branch, Event, Session, Share

@@ -13,16 +13,9 @@ from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import Json, Malformed, loads
 from sessions.services.accounts import permissions
 from sessions.services.archive import snapshots
-from sessions.services.tools import expand_tool, release_tool, search_tool, status_tool, toolbox
+from sessions.services.tools import toolbox
 
 router = Router(tags=["context tools"])
-ARGUMENTS = {
-    "context_release": release_tool.Release,
-    "context_compact": release_tool.Compact,
-    "context_status": status_tool.Status,
-    "context_search": search_tool.Search,
-    "context_expand": expand_tool.Expand,
-}
 
 
 class Attachment(Schema):
@@ -70,7 +63,7 @@ def _add(name: str) -> None:
         return result.fields | ({"attachment": _attachment(result.attachment)} if result.attachment else {})
 
     run.__name__ = name
-    body = {"requestBody": {"content": {"application/json": {"schema": json_schema(ARGUMENTS[name])}}}}
+    body = {"requestBody": {"content": {"application/json": {"schema": json_schema(toolbox.ARGUMENTS[name])}}}}
     described = toolbox.TOOLS[name].description
     path = f"/sessions/{{int:session}}/tools/{name}"
     router.post(path, response=ToolResult, summary=name, description=described, openapi_extra=body, exclude_unset=True)(

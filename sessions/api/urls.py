@@ -13,7 +13,7 @@ from django.views.decorators.csrf import csrf_exempt
 from ninja import NinjaAPI, Swagger
 from ninja.operation import Operation
 
-from sessions.api import archive, base, costs, exchange, folds, jobs, policies, revisions, sessions, tools
+from sessions.api import archive, base, costs, exchange, jobs, policies, revisions, sessions, tools
 
 ABOUT = (
     "Make a token with `foldctl token create NAME`, or in the settings, and send it as a bearer token. "
@@ -54,7 +54,7 @@ api = Api(
     docs=Swagger({"validatorUrl": None, "defaultModelsExpandDepth": 0}), docs_decorator=_with_policy,
 )  # fmt: skip
 base.explain_errors(api)
-for part in (exchange, tools, sessions, revisions, folds, archive, costs, policies, jobs):
+for part in (exchange, tools, sessions, revisions, archive, costs, policies, jobs):
     api.add_router("", part.router)
 
 operations = api.urls

@@ -1,3 +1,5 @@
+# mypy: implicit-reexport
+# ruff: noqa: F401
 from sessions.models.archive import Branch, Content, DamagedLine, Entry, Message, Request, Session
 from sessions.models.folds import Fold, Release, Summary, TierIndex, TierMessage
 from sessions.models.jobs import Job
@@ -8,40 +10,3 @@ from sessions.models.policies import ModelLimit, PolicyLayer, SummaryModel, Upst
 from sessions.models.removals import Secret, Tombstone
 from sessions.models.revisions import Event, Revision
 from sessions.models.search import SearchChunk, SearchFilter
-
-__all__ = [
-    "Account",
-    "AuditEntry",
-    "Branch",
-    "Content",
-    "DamagedLine",
-    "Entry",
-    "Event",
-    "Fold",
-    "FollowedFolder",
-    "Installation",
-    "Job",
-    "LogFile",
-    "LogReading",
-    "Measurement",
-    "Message",
-    "ModelLimit",
-    "PolicyLayer",
-    "Release",
-    "Request",
-    "Revision",
-    "SearchChunk",
-    "SearchFilter",
-    "Secret",
-    "Session",
-    "Share",
-    "SignInAttempt",
-    "SignInLink",
-    "Summary",
-    "SummaryModel",
-    "TierIndex",
-    "TierMessage",
-    "Token",
-    "Tombstone",
-    "Upstream",
-]

@@ -54,16 +54,12 @@ def enqueue(
     While a job with this `key` is unfinished, that one stands for this.
     """
     key = f"{kind}:{key or uuid.uuid4().hex}"
+    new = {"owner_id": owner_id, "session_id": session_id, "arguments": arguments, "max_attempts": max_attempts}
     with database.writing():
-        job_id = database.insert(
-            Job, "ON CONFLICT DO NOTHING", owner_id=owner_id, session_id=session_id, kind=kind.value, key=key,
-            arguments=arguments, max_attempts=max_attempts, state=Job.State.QUEUED.value,
-        )  # fmt: skip
-        if job_id:
-            transaction.on_commit(partial(_publisher.submit, _publish, job_id, kind))
-            return job_id
-        twins = Job.objects.filter(key=key, state__in=Job.UNFINISHED)
-        return twins.values_list("pk", flat=True).first() or 0
+        job, is_new = Job.objects.get_or_create(kind=kind.value, key=key, state__in=Job.UNFINISHED, defaults=new)
+        if is_new:
+            transaction.on_commit(partial(_publisher.submit, _publish, job.pk, kind))
+    return job.pk
 
 
 def named(job_id: int) -> Job:

@@ -5,7 +5,7 @@ from django.shortcuts import render
 from django.utils.translation import gettext_lazy as _
 
 from sessions.services.accounts import audit, permissions
-from sessions.views.forms.queries import AuditQuery
+from sessions.views.forms import queries
 from sessions.views.shortcuts import SignedIn, page_of
 
 PER_PAGE = 50
@@ -40,9 +40,8 @@ ACTIONS = {
 
 
 def trail(request: SignedIn) -> HttpResponse:
-    query = AuditQuery.read(request)
-    action = query["action"]
-    session_id = query["session"]
+    action = queries.text(request, "action")
+    session_id = queries.number(request, "session")
     page = page_of(request, audit.trail(request.user, action if action in ACTIONS else "", session_id), PER_PAGE)
     visible = permissions.sessions_for(request.user).in_bulk([entry.session for entry in page if entry.session])
     rows = [(entry, ACTIONS[entry.action], visible.get(entry.session)) for entry in page]

@@ -13,17 +13,13 @@ from django.views.decorators.http import require_POST
 from sessions.models import Session
 from sessions.services.reports.costs import effects
 from sessions.services.reports.editor import policy_editor
-from sessions.views.forms.base import ButtonForm, NumberField
-from sessions.views.forms.queries import Query
+from sessions.views.forms import queries
+from sessions.views.forms.base import ButtonForm
 from sessions.views.session_page import session_page
 from sessions.views.shortcuts import SignedIn, back, page_of
 
 SHOWN = 5
 LISTED = 50
-
-
-class RevisionQuery(Query):
-    revision = NumberField()
 
 
 class PresetForm(ButtonForm):
@@ -47,7 +43,7 @@ def on_overview(user: User, since: datetime) -> dict[str, Any]:
 def listing(request: SignedIn, session_id: int) -> HttpResponse:
     here = session_page(request, session_id)
     session = here.session
-    revision = RevisionQuery.read(request)["revision"]
+    revision = queries.number(request, "revision") or 0
     after = effects.after_each(session, [revision]).get(revision)
     page = page_of(request, after.subjects if after else effects.subjects(session), LISTED)
     return here.render(

@@ -2,7 +2,7 @@
 
 from django.http import HttpResponse, HttpResponseBase
 
-from sessions.services.transfer import exports, handover, verification
+from sessions.services.transfer import exports, verification
 from sessions.views.session_page import session_page
 from sessions.views.shortcuts import SignedIn, download
 
@@ -19,5 +19,5 @@ def export(request: SignedIn, session_id: int) -> HttpResponseBase:
 
 def export_surface(request: SignedIn, session_id: int) -> HttpResponseBase:
     here = session_page(request, session_id)
-    text = handover.surface_markdown(here.session, here.branch)
+    text = exports.surface_markdown(here.session, here.branch)
     return download(iter([text.encode()]), f"session-{session_id}.md", "text/markdown; charset=utf-8")

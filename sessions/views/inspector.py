@@ -9,7 +9,8 @@ from sessions.services.reports.transcripts import inspections, reader
 from sessions.services.reports.transcripts.inspections import ComparedRow
 from sessions.services.reports.transcripts.outlines import Outline
 from sessions.views import archive
-from sessions.views.forms.queries import GroupQuery, InspectorQuery
+from sessions.views.forms import queries
+from sessions.views.forms.queries import InspectorQuery
 from sessions.views.session_page import session_page
 from sessions.views.shortcuts import SignedIn, address, download, page_of
 
@@ -19,7 +20,7 @@ SHOWN_CHARS = 600
 
 def requests(request: SignedIn, session_id: int) -> HttpResponse:
     here = session_page(request, session_id)
-    shown = GroupQuery.read(request)["show"]
+    shown = queries.text(request, "show")
     found = profiles.requests_of(here.session, here.branch, shown)
     return here.render("session/requests.html", page=page_of(request, found, 40), shown=shown)
 

@@ -21,11 +21,12 @@ from sessions.services.reports.costs.cost_scopes import Scope
 from sessions.services.reports.proposals import layouts
 from sessions.services.transfer import import_jobs
 from sessions.views import charts, effects, formats
-from sessions.views.forms.queries import OverviewQuery, SessionQuery
+from sessions.views.forms import queries
 from sessions.views.shortcuts import SignedIn
 from sessions.views.tags import clock, title_of
 
 PERIODS = {1: gettext_lazy("24 hours"), 7: gettext_lazy("7 days"), 30: gettext_lazy("30 days")}
+USUAL_DAYS = 7
 SHOWN = 6
 
 
@@ -36,13 +37,14 @@ def overview(request: SignedIn) -> HttpResponse:
     if not permissions.sessions_for(user).exists():
         first_steps = {"places": import_jobs.usual_places(user), "run": callers.command(user, "run", "claude")}
         return render(request, "welcome.html", needs | first_steps | {"running": running})
-    query = OverviewQuery.read(request)
-    days = query["days"] if query["days"] in PERIODS else 7
+    days = queries.number(request, "days") or USUAL_DAYS
+    if days not in PERIODS:
+        days = USUAL_DAYS
     course = overviews.running_totals(user, days * 24)
     totals = course[-1][1]
     live = list(overviews.latest(user, live=True)[:SHOWN])
     subscribed = any(session.subscription and session.owner_id == user.pk for session in live)
-    unit = query["unit"] or ("tokens" if subscribed else "dollars")
+    unit = queries.text(request, "unit") or ("tokens" if subscribed else "dollars")
     in_money = unit != "tokens" and totals.baseline_cost > 0
     saving = savings.within(permissions.sessions_for(user, "own"), Scope())
     context = {
@@ -87,7 +89,7 @@ def _needs(user: User) -> dict[str, Any]:
 def pulse(request: SignedIn) -> HttpResponse:
     """Open pages ask this every few seconds. The minute is part of the stamp because pages say how long ago."""
     waiting = layouts.approvable(request.user)
-    stamp = overviews.stamp(request.user, SessionQuery.read(request)["session"])
+    stamp = overviews.stamp(request.user, queries.number(request, "session"))
     news: dict[str, object] = {"stamp": f"{stamp}.{time.time() // 60:.0f}", "waiting": waiting.count()}
     if newest := waiting.reverse().first():
         news["newest"] = {

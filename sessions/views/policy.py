@@ -27,8 +27,8 @@ from sessions.services.reports.costs import simulations
 from sessions.services.reports.editor import policy_editor
 from sessions.services.reports.editor.policy_editor import PolicyDraft, Scope
 from sessions.views import labels
+from sessions.views.forms import queries
 from sessions.views.forms.policy import EditorActionForm, LayerForm, PolicyFileForm, named, spoken
-from sessions.views.forms.queries import PolicyQuery
 from sessions.views.shortcuts import SignedIn, back, wants_fragment
 
 SOURCES = {
@@ -40,7 +40,7 @@ SOURCES = {
 
 
 def scope_of(request: SignedIn, session_id: int | None) -> Scope:
-    model = "" if session_id else PolicyQuery.read(request)["model"]
+    model = "" if session_id else queries.text(request, "model")
     return policy_editor.scope(request.user, model, session_id)
 
 

@@ -14,7 +14,7 @@ from sessions.services.reports.proposals import layouts
 from sessions.services.reports.transcripts import outlines
 from sessions.services.reports.transcripts.outlines import Cell, Outline
 from sessions.views import charts, formats
-from sessions.views.forms.queries import BranchQuery
+from sessions.views.forms import queries
 from sessions.views.labels import label_for
 from sessions.views.shortcuts import SignedIn, address
 
@@ -61,4 +61,4 @@ class SessionPage(NamedTuple):
 
 def session_page(request: SignedIn, session_id: int, level: permissions.Level = "view") -> SessionPage:
     session = permissions.session_for(request.user, session_id, level)
-    return SessionPage(request, session, BranchQuery.read(request)["branch"])
+    return SessionPage(request, session, queries.number(request, "branch"))

@@ -12,7 +12,7 @@ from sessions.services.accounts import permissions
 from sessions.services.archive import events
 from sessions.services.reports import timelines
 from sessions.views import labels
-from sessions.views.forms.queries import DecisionQuery, GroupQuery
+from sessions.views.forms import queries
 from sessions.views.session_page import session_page
 from sessions.views.shortcuts import SignedIn, download, page_of
 
@@ -28,7 +28,7 @@ GROUPS = {
 
 def timeline(request: SignedIn, session_id: int) -> HttpResponse:
     here = session_page(request, session_id)
-    group = GroupQuery.read(request)["show"]
+    group = queries.text(request, "show")
     page = page_of(request, timelines.timeline(here.session, group, here.branch), 20)
     cards = timelines.cards(here.session, list(page))
     return here.render("session/timeline.html", page=page, cards=cards, groups=GROUPS, shown=group)
@@ -37,9 +37,9 @@ def timeline(request: SignedIn, session_id: int) -> HttpResponse:
 def decisions(request: SignedIn) -> HttpResponse:
     page = page_of(request, _chosen(request).select_related("session"), 40)
     rows = [(event, json.dumps(events.as_json(event), ensure_ascii=False, indent=2)[:3000]) for event in page]
-    query = DecisionQuery.read(request)
-    only = permissions.session_for(request.user, query["session"]) if query["session"] else None
-    context = {"page": page, "rows": rows, "kinds": labels.EVENTS, "mark": query["mark"], "only": only}
+    session_id = queries.number(request, "session")
+    only = permissions.session_for(request.user, session_id) if session_id else None
+    context = {"page": page, "rows": rows, "kinds": labels.EVENTS, "mark": queries.text(request, "mark"), "only": only}
     return render(request, "decisions.html", context)
 
 
@@ -48,5 +48,4 @@ def decision_lines(request: SignedIn) -> HttpResponseBase:
 
 
 def _chosen(request: SignedIn) -> QuerySet[Event]:
-    query = DecisionQuery.read(request)
-    return timelines.decisions(request.user, query["mark"], query["session"])
+    return timelines.decisions(request.user, queries.text(request, "mark"), queries.number(request, "session"))

@@ -6,7 +6,7 @@ import sys
 import pytest
 from django.utils import timezone
 
-from sessions.services.reports.activity import runs
+from sessions.services.reports.activity import resumption
 
 ADDRESS = "http://127.0.0.1:1"
 
@@ -16,7 +16,9 @@ def line(user):
     began = timezone.now()
 
     def read(*args):
-        return runs.parting_line(user, "claude", ADDRESS, runs.sessions_of(user, "claude", began, "/code/shop", args))
+        return resumption.parting_line(
+            user, "claude", ADDRESS, resumption.sessions_of(user, "claude", began, "/code/shop", args)
+        )
 
     return read
 
@@ -49,9 +51,9 @@ def test_it_names_no_session_that_may_be_another_runs(line, work):
 def test_an_earlier_or_imported_request_is_not_this_runs(work, user):
     session = work("earlier")
     began = timezone.now()
-    assert runs.sessions_of(user, "claude", began, "", []) == []
+    assert resumption.sessions_of(user, "claude", began, "", []) == []
     session.requests.update(at=timezone.now(), imported=True)
-    assert runs.sessions_of(user, "claude", began, "", []) == []
+    assert resumption.sessions_of(user, "claude", began, "", []) == []
 
 
 def test_a_run_that_never_came_through_says_so_on_stderr(server, user, tmp_path):

@@ -18,10 +18,8 @@ def key_fingerprint() -> str:
 
 
 def check_key() -> None:
-    if (
-        Installation.objects.get_or_create(pk=1, defaults={"key_fingerprint": key_fingerprint()})[0].key_fingerprint
-        != key_fingerprint()
-    ):
+    stored, _ = Installation.objects.get_or_create(pk=1, defaults={"key_fingerprint": key_fingerprint()})
+    if stored.key_fingerprint != key_fingerprint():
         raise Refused(
             "This database was made with another secret key. Set FOLDCTL_SECRET_KEY to the one that the other processes"
             " use. If that key is lost or has leaked, run `foldctl accept-key`."
@@ -31,9 +29,8 @@ def check_key() -> None:
 def accept_key() -> bool:
     """Give up all that rests on the old key. Returns False if the key has not changed."""
     with database.writing():
-        if not Installation.objects.exclude(key_fingerprint=key_fingerprint()).update(
-            key_fingerprint=key_fingerprint()
-        ):
+        outdated = Installation.objects.exclude(key_fingerprint=key_fingerprint())
+        if not outdated.update(key_fingerprint=key_fingerprint()):
             return False
         Token.objects.filter(revoked_at=None).update(revoked_at=timezone.now())
         for model in (SignIn, Secret, Tombstone):

@@ -55,7 +55,7 @@ def attached(block: Block) -> bytes:
 
 
 def head_text(pk: int | None) -> str:
-    """A system prompt and the client's tools."""
+    """Returns the text of a stored head: the system prompt and the client's tools."""
     if pk is None:
         return ""
     protocol, raw = load_one(pk)
@@ -126,7 +126,7 @@ def store(owner_id: int, protocol: str, raw: bytes, text: str = "") -> int:
 
 
 def store_many(owner_id: int, contents: Sequence[Packed]) -> list[int]:
-    """The id of each."""
+    """Store the contents that are new, and return the id of each content."""
     if len(contents) < FEW:
         return [database.insert(Content, KEEP_EXISTING, owner_id=owner_id, **each._asdict()) for each in contents]
     ids: list[int] = []
@@ -139,7 +139,7 @@ def store_many(owner_id: int, contents: Sequence[Packed]) -> list[int]:
 
 
 def load(ids: Iterable[int]) -> dict[int, tuple[str, bytes]]:
-    """Each content's protocol and bytes."""
+    """Returns each content's protocol and bytes, by its id."""
     wanted = list(set(ids))
     found = dict[int, tuple[str, bytes]]()
     for some in sliced(wanted, BATCH):

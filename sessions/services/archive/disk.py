@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from operator import itemgetter
 from pathlib import Path
 
-from django.apps import apps
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.db import OperationalError, connection
@@ -36,7 +35,7 @@ class Largest(Struct):
 
 
 class Use(Struct):
-    """One user's. Sizes are in bytes."""
+    """The size of one user's archive. Sizes are in bytes."""
 
     sessions: int
     messages: int
@@ -45,7 +44,7 @@ class Use(Struct):
 
 
 class Disk(Struct):
-    """The whole server's."""
+    """The bytes that the whole server takes on disk."""
 
     database: int
     files: int
@@ -64,11 +63,9 @@ def use_of(user: User) -> Use:
 def disk() -> Disk:
     home = settings.FOLDCTL_HOME
     files = _size(fold_files.folder().rglob("*"))
-    if connection.vendor == "sqlite":
+    if database.SQLITE:
         return Disk(_size(home.glob("foldctl.sqlite3*")), files, shutil.disk_usage(home).free)
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_database_size(current_database())")
-        (size,) = cursor.fetchone()
+    (size,) = database.fetch("SELECT pg_database_size(current_database())") or (0,)
     return Disk(size, files, None)
 
 
@@ -77,7 +74,7 @@ def _size(paths: Iterable[Path]) -> int:
 
 
 def remove_unused(owner_id: int) -> None:
-    """Content that no message or request refers to any more."""
+    """Delete a user's content that no message, branch or request refers to any more."""
     unused = Content.objects.filter(owner_id=owner_id).only("pk")
     for model, column in ((Message, "content"), (Branch, "head"), (Request, "head")):
         unused = unused.filter(~Exists(model.objects.filter(**{column: OuterRef("pk")})))
@@ -107,7 +104,7 @@ def scour(whatever_size: bool = False) -> bool:
     SQLite zeroes a deleted row, but not the stale copies that moving it between pages left. A rebuild clears those.
     PostgreSQL's would stop readers too, so that is left to the operator.
     """
-    if connection.vendor == "sqlite" and (whatever_size or disk().database <= QUICK_REBUILD):
+    if database.SQLITE and (whatever_size or disk().database <= QUICK_REBUILD):
         try:
             return rebuild()
         except OperationalError:  # a rebuild needs room for a second copy
@@ -118,19 +115,18 @@ def scour(whatever_size: bool = False) -> bool:
 
 def stop_sampling() -> None:
     """PostgreSQL's planner keeps samples of each column's values, which would outlast a purge or a deletion."""
-    if connection.vendor != "postgresql":
+    if database.SQLITE:
         return
-    tables = [model._meta.db_table for model in apps.get_app_config("agent_sessions").get_models()]
     with connection.cursor() as cursor:
-        cursor.execute(SAMPLED_TEXT, [tables])
+        cursor.execute(SAMPLED_TEXT, [database.tables()])
         for table, column, kind in cursor.fetchall():
             # Giving a column the type that it has rewrites nothing, and drops the samples taken so far.
             cursor.execute(f"ALTER TABLE {table} ALTER {column} TYPE {kind}, ALTER {column} SET STATISTICS 0")
 
 
 def empty_log() -> bool:
-    """SQLite's log keeps old pages. Returns False if a reader still needs them."""
-    if connection.vendor != "sqlite":
+    """Clear SQLite's log of old pages. Returns False if a reader still needs them."""
+    if not database.SQLITE:
         return True
     deadline = time.monotonic() + READER_WAIT
     database.fetch("PRAGMA wal_checkpoint(PASSIVE)")  # most of the work, for which no writer waits

@@ -100,7 +100,7 @@ def save(session: Session, batch: Sequence[Rewritten]) -> int:
 
 def heads(session: Session, content_ids: Collection[int], scrub: Scrub, save: bool = True) -> int:
     """Returns how many of its system prompts, each with its tools, are among that content."""
-    held = contents.load(pk for pk in _head_ids(session) if pk in content_ids)
+    held = contents.load(pk for pk in head_ids(session) if pk in content_ids)
     for pk, (protocol, raw) in held.items():
         scrubbed = blanks.edited(raw, scrub)
         if save and scrubbed != raw:
@@ -145,7 +145,7 @@ def restored(session: Session) -> None:
     """Remove purged secrets and their parts from a session that was imported from an older export."""
     if not (scrubber := Scrubber.of(session.user_id)):
         return
-    ids = {*session.messages.values_list("content", flat=True), *_head_ids(session)}
+    ids = {*session.messages.values_list("content", flat=True), *head_ids(session)}
     secrets = set[str]()
     for pk in ids:
         blanks.edited(contents.load_one(pk)[1], partial(scrubber.text, on_secret=secrets.add))
@@ -174,14 +174,14 @@ def _scrubbed(protocol: str, raw: bytes, scrubs: list[Scrub]) -> Redacted | None
     return None
 
 
-def _head_ids(session: Session) -> set[int]:
+def head_ids(session: Session) -> set[int]:
     holders = (session.branches, session.requests)
     return {pk for each in holders for pk in each.values_list("head", flat=True) if pk}
 
 
 def _sent_texts(session: Session) -> Iterator[str]:
     """All that the client sent, in each spelling that an excerpt of it may have."""
-    yield from map(contents.head_text, _head_ids(session))
+    yield from map(contents.head_text, head_ids(session))
     hidden = _hidden(session)
     ids = {pk for seq, pk in session.messages.values_list("seq", "content") if seq not in hidden}
     for some in sliced(sorted(ids), contents.BATCH):

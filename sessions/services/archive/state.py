@@ -111,10 +111,14 @@ class SessionState:
     def branch(self, number: int | None = None) -> BranchState:
         """Returns the branch of this number, or by default the main conversation's latest."""
         if number is None and self.branches:
-            return max(self.branches.values(), key=lambda branch: branch.rank)
+            return self.latest_first()[0]
         if number not in self.branches:
             raise NotFound("Session {session} has no branch {number}.", session=self.id, number=number)
         return self.branches[number]
+
+    def latest_first(self) -> list[BranchState]:
+        """The branches of the main conversation from its latest back, and then those of the others."""
+        return sorted(self.branches.values(), key=lambda branch: branch.rank, reverse=True)
 
     def refresh(self) -> None:
         """Read what has changed. Rows that refer to others are read first, so all that they name is there."""

@@ -63,9 +63,9 @@ def _names(session: Session) -> list[bytes]:
 
 def _erect(owner_id: int, marks: Sequence[bytes]) -> None:
     for some in sliced(marks, database.ROWS_AT_ONCE):
-        rows = [{"owner_id": owner_id, "digest": keyed_number(each)} for each in some]
+        rows = [Tombstone(owner_id=owner_id, digest=keyed_number(each)) for each in some]
         with database.writing():
-            database.insert_many(Tombstone, rows, "ON CONFLICT DO NOTHING")
+            Tombstone.objects.bulk_create(rows, ignore_conflicts=True)
 
 
 def was_deleted(owner_id: int, name: str, names_file: bool = False) -> bool:

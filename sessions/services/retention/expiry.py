@@ -34,7 +34,7 @@ def checked_retention(days: int) -> int:
 
 
 def set_retention(user: User, days: int | None) -> None:
-    """None keeps sessions for good."""
+    """Set the idle days after which a user's sessions are deleted. None keeps them for good."""
     days = None if days is None else checked_retention(days)
     with database.writing():
         if days != retention(user):

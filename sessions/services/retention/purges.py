@@ -6,27 +6,30 @@ live session goes on, on the same branch.
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 
 from django.contrib.auth.models import User
-from django.db.models import F, Q
+from django.db.models import F, Max, Q
 from more_itertools import sliced
-from msgspec import Struct
 
 from sessions.engine.history import ranges
 from sessions.engine.history.ledger import DroppedThinking
 from sessions.engine.history.messages import clean
 from sessions.errors import NotFound, Refused
-from sessions.models import Content, Entry, Job, Revision, Secret, Session
+from sessions.models import AuditEntry, Content, Entry, Job, Revision, Secret, Session
 from sessions.models.archive import new_epoch
+from sessions.protocols import blanks
 from sessions.services import database, jobs
 from sessions.services.accounts import audit
 from sessions.services.archive import contents, disk, events, redaction, rewrites, search_filters, store
-from sessions.services.archive.redaction import PURGED, SHORTEST, Scrub, one_line
+from sessions.services.archive.redaction import PURGED, SHORTEST, Scrub, Scrubber, one_line
 from sessions.services.archive.rewrites import Scrubs
 from sessions.services.reports.costs import measurements
+from sessions.services.retention import purges
 from sessions.services.transfer import staging
+from sessions.services.transfer.restrictions import PurgeRule
 
 LONGEST = 8_192
 BATCH = 100
@@ -35,10 +38,13 @@ MOST_EXCERPTS = 8  # for each session
 CONTEXT_CHARS = 40
 
 
-class Purged(Struct):
+@dataclass
+class Purged:
+    """`scoured` is false if a reader or a full disk kept SQLite's files from being cleared of the old text."""
+
     sessions: int
     messages: int
-    scoured: bool  # False if a reader or a full disk kept SQLite's files from being cleared
+    scoured: bool
 
 
 class SecretSearch:
@@ -128,23 +134,28 @@ def _rewrite(session_id: int, search: SecretSearch) -> int:
     return changed
 
 
-class SessionPreview(Struct):
-    """All its texts are as they would be afterwards, so none holds the secret."""
+@dataclass
+class SessionPurge:
+    """The title and the first few excerpts are as they would be afterwards, so none holds the secret.
+
+    `folds` counts summaries, releases and proposals too, and `other` counts events and damaged lines.
+    """
 
     session: int
     title: str
     title_changes: bool
     messages: int
     system_prompts: int
-    folds: int  # with summaries, releases and proposals
-    other: int  # events and damaged lines
+    folds: int
+    other: int
     excerpts: list[str]
 
 
-class Preview(Struct):
+@dataclass
+class Preview:
     sessions: int
     messages: int
-    changes: list[SessionPreview]
+    changes: list[SessionPurge]
 
 
 def preview(user: User, secret: str) -> Preview:
@@ -155,7 +166,7 @@ def preview(user: User, secret: str) -> Preview:
     return Preview(len(changes), sum(each.messages for each in changes), changes)
 
 
-def _changes(session: Session, search: SecretSearch) -> SessionPreview:
+def _changes(session: Session, search: SecretSearch) -> SessionPurge:
     excerpts: dict[str, None] = {}
 
     def watched(scrub: Scrub) -> Scrub:
@@ -172,7 +183,7 @@ def _changes(session: Session, search: SecretSearch) -> SessionPreview:
     heads = rewrites.heads(session, search.contents, scrubs.original, save=False)
     rows = rewrites.derived(session, scrubs.derived, save=False)
     title = plain.derived(session.title)
-    return SessionPreview(
+    return SessionPurge(
         session=session.pk,
         title=title,
         title_changes=title != session.title,
@@ -189,3 +200,34 @@ def _excerpts(text: str) -> Iterator[str]:
         start = max(0, found.start() - CONTEXT_CHARS)
         end = found.end() + CONTEXT_CHARS
         yield "…" * (start > 0) + clean(one_line(text[start:end])) + "…" * (end < len(text))
+
+
+def repeat(rules: Collection[PurgeRule]) -> None:
+    """Purge a backup's scratch store of these rules' secrets. The restore brings the rules and audit entries."""
+    Job.objects.filter(state=Job.State.RUNNING).update(state=Job.State.QUEUED)  # or a purge would wait for them
+    last = {model: model.objects.aggregate(last=Max("pk"))["last"] or 0 for model in (Secret, AuditEntry)}
+    for user in User.objects.filter(username__in={rule.user for rule in rules}):
+        staging.discard_all(user.pk)
+        scrubber = Scrubber(rule.row(user.pk) for rule in rules if rule.user == user.username)
+        for secret in sorted(_secrets_held(user, scrubber), key=len, reverse=True):
+            purges.purge(user, secret)
+    for model, pk in last.items():
+        model.objects.filter(pk__gt=pk).delete()
+
+
+def _secrets_held(user: User, scrubber: Scrubber) -> set[str]:
+    """A hash finds only a whole copy. With that in hand, a purge finds the parts that were cut from it too."""
+    found = set[str]()
+
+    def look(text: str) -> str:
+        scrubber.text(text, on_secret=found.add)
+        return text
+
+    for some in sliced(list(Content.objects.filter(owner=user).values_list("pk", flat=True)), contents.BATCH):
+        for _, raw in contents.load(some).values():
+            blanks.edited(raw, look)
+    for session in user.agent_sessions.all():
+        rewrites.derived(session, look, save=False)
+        rewrites.files(session, look)
+    jobs.forget_quoting(user.pk, lambda report: scrubber.text(report) != report)
+    return found

@@ -17,18 +17,14 @@ LIST_MESSAGES = """
 def write(revision: Revision, change: Change) -> None:
     """Call it in the revision's transaction, once its messages and the earlier revisions' rows are stored."""
     owned = {"session_id": revision.session_id, "revision_id": revision.pk}
-    # A request can call for a revision, and then waits for these rows.
-    database.insert_many(
-        models.Release, [owned | {"item": each.item, "tokens": each.tokens} for each in change.releases]
-    )
+    models.Release.objects.bulk_create(models.Release(**owned, item=r.item, tokens=r.tokens) for r in change.releases)
     if not (fold := change.fold):
         return
-    tier_id = database.insert(TierIndex, **owned, **_tier_columns(fold))
-    database.insert(_model_of(fold), **owned, tier_id=tier_id, cut=fold.cut, tokens=fold.tokens)
-    for first, last in fold.span:
-        database.fetch(LIST_MESSAGES, [tier_id, revision.session_id, first, last])
-    pointers = [{"from_tierindex_id": tier_id, "to_tierindex_id": pk} for pk in _older_tiers(revision, fold)]
-    database.insert_many(TierIndex.older.through, pointers)
+    tier = TierIndex.objects.create(**owned, **_tier_columns(fold))
+    _model_of(fold).objects.create(**owned, tier=tier, cut=fold.cut, tokens=fold.tokens)
+    tier.older.add(*_older_tiers(revision, fold))
+    for first, last in fold.span:  # thousands of rows, for which a request may be waiting
+        database.fetch(LIST_MESSAGES, [tier.pk, revision.session_id, first, last])
 
 
 def erase(revision: Revision) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 import msgspec
 from django.contrib.auth.models import User
+from more_itertools import unique_everseen
 from msgspec import Struct, structs
 
 from sessions.engine.conditions.cuts import Cuts
@@ -359,10 +360,9 @@ def _check_item(state: SessionState, item: int) -> None:
 
 
 def _holders(state: SessionState, revision: Revision) -> list[BranchState]:
-    """The latest branch of each conversation, if the revision is in force there. Most recent first."""
-    latest = {b.thread: b for b in sorted(state.branches.values(), key=lambda b: b.rank)}
-    holding = [b for b in latest.values() if any(each.revision == revision.number for each in b.ledger.revisions)]
-    return sorted(holding, key=lambda branch: branch.active_at, reverse=True)
+    """The latest branch of each conversation, if the revision is in force there. The main conversation's is first."""
+    latest = unique_everseen(state.latest_first(), key=lambda branch: branch.thread)
+    return [b for b in latest if any(each.revision == revision.number for each in b.ledger.revisions)]
 
 
 def _branch_to_undo(state: SessionState, revision: Revision) -> BranchState:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import get_args
+from typing import Any, get_args
 
 import msgspec
 from django.contrib.auth.models import User
@@ -72,6 +72,13 @@ TOOLS = dict(
         ),
     ]
 )  # fmt: skip
+ARGUMENTS = {
+    "context_release": release_tool.Release,
+    "context_compact": release_tool.Compact,
+    "context_status": status_tool.Status,
+    "context_search": search_tool.Search,
+    "context_expand": expand_tool.Expand,
+}
 
 
 def without_nulls(arguments: object) -> object:
@@ -81,27 +88,23 @@ def without_nulls(arguments: object) -> object:
 
 def run(snapshot: Snapshot, name: str, arguments: object, by: str) -> Expansion:
     """Raises Refused for arguments that the tool does not take."""
-    arguments = without_nulls(arguments)
+    if name not in TOOLS:
+        raise Refused("There is no such tool. There are: {tools}.", tools=", ".join(TOOLS))
     try:
+        ask: Any = msgspec.convert(without_nulls(arguments), ARGUMENTS[name], strict=False)
         match name:
             case "context_release":
-                return Expansion(release_tool.release(snapshot, msgspec.convert(arguments, release_tool.Release), by))
+                return Expansion(release_tool.release(snapshot, ask, by))
             case "context_compact":
-                return Expansion(release_tool.compact(snapshot, msgspec.convert(arguments, release_tool.Compact), by))
+                return Expansion(release_tool.compact(snapshot, ask, by))
             case "context_status":
-                return Expansion(
-                    status_tool.status(snapshot, msgspec.convert(arguments, status_tool.Status, strict=False))
-                )
+                return Expansion(status_tool.status(snapshot, ask))
             case "context_search":
-                return Expansion(
-                    search_tool.context_search(snapshot, msgspec.convert(arguments, search_tool.Search, strict=False))
-                )
-            case "context_expand":
-                return expand_tool.expand(snapshot, msgspec.convert(arguments, expand_tool.Expand, strict=False))
+                return Expansion(search_tool.context_search(snapshot, ask))
+        return expand_tool.expand(snapshot, ask)
     except (msgspec.ValidationError, UnicodeError) as error:
         takes = ", ".join(TOOLS[name].schema["properties"])
         raise Refused(clean(f"Bad arguments: {error}. {name} takes: {takes}.")) from None
-    raise Refused("There is no such tool. There are: {tools}.", tools=", ".join(TOOLS))
 
 
 def answer(
@@ -189,7 +192,7 @@ def answer_reported(user: User, session_id: int, call_id: str) -> tuple[str, Ans
 
 def _find_call(session_id: int, call_id: str) -> tuple[int, Message, int]:
     with store.reading(session_id) as state:
-        for branch in sorted(state.branches.values(), key=lambda branch: branch.active_at, reverse=True):
+        for branch in state.latest_first():
             for message in reversed(branch.history):
                 for place, part in enumerate(message.parts):
                     if (part.kind, part.call) == ("call", call_id) and part.tool in TOOLS:

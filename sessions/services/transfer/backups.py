@@ -126,13 +126,15 @@ def restore(header: Header, frames: Iterator[Frame], before: Present, is_emptied
         staged = Path(staging) / root.name
         with _all_or_nothing():
             tables = [*(model._meta.db_table for model in _tables()), SignIn._meta.db_table]
-            _lock(tables)
+            if not database.SQLITE:  # whose transaction has locked everything already
+                database.fetch(f"LOCK {', '.join(tables)} IN EXCLUSIVE MODE")
             present = before if is_emptied else Present()
             if present.rules - before.rules:
                 raise Refused("A secret was purged during the restore. Nothing was changed, so run it again.")
-            _empty(tables)
+            for table in reversed(tables):
+                database.fetch(f"DELETE FROM {table}")
             _insert(frames, _tables(), staged)
-            _advance_sequences(_tables())
+            _advance_sequences()
             outcome = restrictions.carry_over(present, header.made_at)
             Session.objects.update(epoch=new_epoch())  # so that no process trusts what it has cached
             for user_id in User.objects.values_list("pk", flat=True):
@@ -241,18 +243,6 @@ def _frames(source: IO[bytes]) -> Iterator[Frame]:
     raise Refused(DAMAGED)
 
 
-def _lock(tables: list[str]) -> None:
-    """SQLite's transaction has locked everything already."""
-    if connection.vendor == "postgresql":
-        database.fetch(f"LOCK {', '.join(tables)} IN EXCLUSIVE MODE")
-
-
-def _empty(tables: list[str]) -> None:
-    with connection.cursor() as cursor:
-        for table in reversed(tables):
-            cursor.execute(f"DELETE FROM {table}")
-
-
 def _append(root: Path, piece: FilePiece) -> None:
     if not (path := (root / piece.path).resolve()).is_relative_to(root.resolve()):
         raise Refused("The backup names a file outside the data folder. Nothing was changed.")
@@ -261,9 +251,10 @@ def _append(root: Path, piece: FilePiece) -> None:
         file.write(piece.data)
 
 
-def _advance_sequences(models: list[type[Model]]) -> None:
-    """Never backwards: a process may remember an id that was given out after the backup. SQLite does this itself."""
-    for table in (m._meta.db_table for m in models if connection.vendor == "postgresql" and m._meta.auto_field):
+def _advance_sequences() -> None:
+    """Never backwards: a process may remember an id that was given out after the backup."""
+    if database.SQLITE:  # it does this itself
+        return
+    for table in (model._meta.db_table for model in _tables() if model._meta.auto_field):
         sequence = f"pg_get_serial_sequence('{table}', 'id')"
-        with connection.cursor() as cursor:
-            cursor.execute(f"SELECT setval({sequence}, GREATEST(nextval({sequence}), (SELECT MAX(id) FROM {table})))")
+        database.fetch(f"SELECT setval({sequence}, GREATEST(nextval({sequence}), (SELECT MAX(id) FROM {table})))")

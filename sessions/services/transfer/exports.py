@@ -1,7 +1,8 @@
-"""A session out again: whole as JSON Lines, which `export_reader` reads back, or in history-fold's layout."""
+"""A session out again: as JSON Lines that `export_reader` reads back, in history-fold's layout, or as Markdown."""
 
 import base64
 import hashlib
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -17,16 +18,19 @@ from more_itertools import sliced
 from sessions import models, old_formats
 from sessions.agents.base.source import MAX_DEPTH, nests_deeper
 from sessions.engine.conditions.meter import Meter
+from sessions.engine.history.items import role_of
 from sessions.engine.history.ledger import Change, Entry
-from sessions.engine.history.messages import Message
+from sessions.engine.history.messages import ATTACHMENTS, Block, Message, clean
 from sessions.engine.index.frames import Files
 from sessions.engine.index.tiers import BATCH
 from sessions.errors import Stale
+from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import Json, Malformed, dumps, loads
 from sessions.services import database
 from sessions.services.archive import contents, fold_files, snapshots, store
 from sessions.services.archive.branches import Route
 from sessions.services.archive.codecs import compress, decompress, pack, unpack
+from sessions.services.proxy import splices
 
 VERSION = 1
 # Each table follows those that it refers to.
@@ -55,6 +59,7 @@ UPGRADES = {Entry: old_formats.upgrade_entry, Change: old_formats.upgrade_change
 NAMES: dict[tuple[type[Model], str], str] = {(models.Event, "kind"): "mark", (models.Event, "thresholds"): "lines"}
 Link = Callable[[type[Model], Any], Any]  # turns a reference to another table's row from one form into the other
 Rows = dict[str, list[dict[str, Any]]]
+HEADINGS = {"system": "System", "user": "User", "assistant": "Assistant", "tool": "Tool results"}
 
 
 @cache
@@ -193,3 +198,33 @@ def write_folder(session: models.Session, root: Path) -> Files:
         for fold in snapshot.surface.ledger.tiers.values():
             fold_files.write_tier(files, snapshot, fold)
     return files
+
+
+def surface_markdown(session: models.Session, branch: int | None = None) -> str:
+    """What the model would now be sent, without its thinking, to start a new session from."""
+    snapshot = snapshots.snapshot(session.pk, branch)
+    wire = WIRES[snapshot.protocol]
+    scope = (session.pk, session.epoch)
+    sections = [f"# {session.title or f'Session {session.pk}'}"]
+    last = ""
+    for message in splices.splice(wire, snapshot.surface, snapshot.archive, scope):
+        blocks = contents.parse(snapshot.protocol, message.raw).blocks
+        for block in blocks:
+            heading = "Earlier messages, folded" if message.index else HEADINGS[role_of(message.role, block)]
+            if text := _markdown(block):
+                sections += [f"## {heading}", text] if heading != last else [text]
+                last = heading
+    return clean("\n\n".join(sections)) + "\n"
+
+
+def _markdown(block: Block) -> str:
+    if block.kind in ATTACHMENTS:
+        return f"[{' '.join(filter(None, (block.kind, block.media_type, block.text[:200])))}]"
+    if block.kind in ("text", "thinking"):
+        return block.text.strip() if block.kind == "text" else ""
+    # A longer fence than any inside, so that a tool's output cannot pass for a heading or the user's words.
+    fence = "`" * max((len(run) + 1 for run in re.findall("```+", block.text)), default=3)
+    caption = "Failed:\n\n" if block.error else ""
+    if block.kind == "call":
+        caption = f"Called `{block.tool}`:\n\n"
+    return f"{caption}{fence}\n{block.text}\n{fence}"

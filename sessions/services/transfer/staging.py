@@ -110,7 +110,7 @@ def discard_copies(owner_id: int, key: str, created_at: datetime) -> None:
 
 
 def discard_all(owner_id: int) -> None:
-    """For a purge, whose secret a staged session may hold. An import that is still at work starts again."""
+    """Discard a user's staged sessions, which may hold a purged secret. An import at work starts again."""
     _discard(_staged().filter(staged_for=owner_id))
 
 

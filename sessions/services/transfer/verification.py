@@ -1,12 +1,12 @@
 """The proof that a session is whole: read afresh from the store, checked against its hashes, and rebuilt."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
 import msgspec
 import zstandard
 from more_itertools import chunked
-from msgspec import Struct
 
 from sessions import models
 from sessions.engine.conditions.meter import Meter
@@ -16,7 +16,7 @@ from sessions.engine.history.messages import Message, Part
 from sessions.engine.history.surface import Surface
 from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import Malformed
-from sessions.services.archive import contents, search_filters
+from sessions.services.archive import contents, rewrites, search_filters
 from sessions.services.archive.branches import Route
 from sessions.services.archive.codecs import decompress, unpack
 from sessions.services.archive.state import short_hash
@@ -28,7 +28,8 @@ UNREADABLE = (zstandard.ZstdError, msgspec.MsgspecError, LookupError, TypeError,
 BATCH = 100  # contents in memory at once
 
 
-class Verdict(Struct):
+@dataclass
+class Verdict:
     messages: int
     branches: int
     requests: int
@@ -59,8 +60,7 @@ def verify(session: models.Session) -> Verdict:
 
 
 def _heads(session: models.Session) -> Iterator[str]:
-    heads = {*session.branches.values_list("head", flat=True), *session.requests.values_list("head", flat=True)}
-    for pk in sorted(heads - {None}):
+    for pk in sorted(rewrites.head_ids(session)):
         if _original(models.Content.objects.filter(pk=pk).first()) is None:
             yield f"The system prompt and tools in content {pk} do not match their hash."
 
@@ -109,29 +109,21 @@ def _messages(session: models.Session, problems: list[str]) -> list[Message]:
 
 
 def _message(row: models.Message, message: Message, content: models.Content | None) -> str:
+    """Returns what is wrong with a message, or "" if nothing is."""
     if content is None or (raw := _original(content)) is None:
         return "its content is missing or does not match its hash"
     parsed = contents.parse(content.protocol, raw)
     if contents.searched(content.searched) != contents.search_text(parsed.blocks).encode():
         return "its search text does not match its content"
+    if (message.seq, message.role) != (row.seq, row.role) or not 0 <= message.slot <= message.seq:
+        return "its row does not match its content"
     if row.redacted:  # its keys and sizes are those of the bytes that the client sent
         alike = [part.kind for part in message.parts] == [block.kind for block in parsed.blocks]
-        return (
-            "" if alike and (message.seq, message.role) == (row.seq, row.role) else "its parts do not match its content"
-        )
+        return "" if alike else "its parts do not match its content"
     identity = parsed.identity(content.protocol)
-    if (message.seq, message.role, message.key, message.match_key) != (
-        row.seq,
-        identity.role,
-        identity.key,
-        identity.match_key,
-    ):
+    if (message.role, message.key, message.match_key) != (identity.role, identity.key, identity.match_key):
         return "its keys do not match its content"
-    if (
-        row.role != message.role
-        or row.reply_hash not in (None, short_hash(message.match_key))
-        or not 0 <= message.slot <= message.seq
-    ):
+    if row.reply_hash not in (None, short_hash(message.match_key)):
         return "its row does not match its content"
     if _layout(message.parts) != _layout(items.measure(parsed, lambda text: 0)) or message.size != len(raw):
         return "its parts or attachments do not match its content"

@@ -1,6 +1,7 @@
 """Query strings. A link may be old or mistyped, so a bad value counts as absent and the page still opens."""
 
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast
 
 from django import forms
 from django.http import HttpRequest
@@ -24,21 +25,25 @@ class SearchField(TextField):
         return super().to_python(str(value or "").replace("\r\n", "\n").replace(LINE_BREAK, "\n"))
 
 
+def number(request: HttpRequest, name: str) -> int | None:
+    with suppress(forms.ValidationError):
+        return cast(int, NumberField().clean(request.GET.get(name)))
+    return None
+
+
+def text(request: HttpRequest, name: str) -> str:
+    return TextField().to_python(request.GET.get(name))
+
+
 class Query(forms.Form):
+    """For a page that takes several values."""
+
     @classmethod
     def read(cls, request: HttpRequest) -> dict[str, Any]:
         """Each field's value, or else its initial one."""
         form = cls(request.GET)
         form.full_clean()
         return {name: form.cleaned_data.get(name, field.initial) for name, field in form.fields.items()}
-
-
-class BranchQuery(Query):
-    branch = NumberField()
-
-
-class SessionQuery(Query):
-    session = NumberField()
 
 
 class ArchiveQuery(Query):
@@ -57,8 +62,8 @@ class JumpQuery(Query):
     seq = NumberField()  # if `to` is a message's number
 
     def clean(self) -> dict[str, Any]:
-        number = self.cleaned_data.get("to", "").removeprefix("#")
-        return self.cleaned_data | {"seq": int(number)} if number.isdecimal() else self.cleaned_data
+        typed = self.cleaned_data.get("to", "").removeprefix("#")
+        return self.cleaned_data | {"seq": int(typed)} if typed.isdecimal() else self.cleaned_data
 
 
 class TextQuery(Query):
@@ -67,38 +72,17 @@ class TextQuery(Query):
     q = SearchField(initial="")
 
 
-class GroupQuery(Query):
-    show = TextField(initial="")
+class SignInQuery(Query):
+    next = forms.CharField(initial="")
 
 
 class InspectorQuery(Query):
     all = forms.BooleanField(initial=False)
 
 
-class OverviewQuery(Query):
-    days = NumberField()
-    unit = TextField(initial="")
-
-
-class PolicyQuery(Query):
-    model = TextField(initial="")
-
-
-class SignInQuery(Query):
-    next = forms.CharField(initial="")
-
-
 class JobQuery(Query):
     state = TextField(initial="")
     kind = TextField(initial="")
-
-
-class DecisionQuery(SessionQuery):
-    mark = TextField(initial="")
-
-
-class AuditQuery(SessionQuery):
-    action = TextField(initial="")
 
 
 class SessionListQuery(Query):

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from django.db.models import QuerySet
 from msgspec import Struct
 
 from sessions.engine.history import ranges
@@ -16,7 +17,6 @@ from sessions.models import Branch, Session, TierIndex
 from sessions.services.accounts import callers
 from sessions.services.archive import scope, snapshots, store
 from sessions.services.archive.snapshots import Snapshot
-from sessions.services.reports.transcripts import folds
 
 STRIP_CELLS = 60
 
@@ -129,7 +129,7 @@ class Outline:
     def tiers(self) -> list[Tier]:
         current = {fold.tier for fold in self.ledger.folds}
         in_force = {applied.revision for applied in self.ledger.revisions}
-        stored = folds.tiers(self.snapshot.session_id)
+        stored = tier_indexes(self.snapshot.session_id)
         return [Tier(index, index.name in current) for index in stored if index.revision.number in in_force]
 
     @cached_property
@@ -206,7 +206,7 @@ def at_stamp(stamp: Stamp, branch: int | None) -> Outline:
 def branch_holding(session: Session, slot: int) -> int | None:
     """The most recent branch with this message in its history or in one of its hidden rounds."""
     with store.reading(session.pk) as state:
-        latest = sorted(state.branches.values(), key=lambda branch: branch.rank, reverse=True)
+        latest = state.latest_first()
         shown = (b for b in latest if any(first <= slot <= last for first, last in b.path))
         hidden = (b for b in latest if any(slot in seqs for seqs in b.ledger.rounds.values()))
         found = next(shown, None) or next(hidden, None)
@@ -229,3 +229,9 @@ def merged(cells: list[Cell], scale: float) -> list[Cell]:
             filling = {}
             filled = 0
     return [Cell(cell.fate, round(cell.tokens * scale), cell.seq) for cell in drawn]
+
+
+def tier_indexes(session_id: int) -> QuerySet[TierIndex]:
+    """The session's tier indexes, on any branch and in any state, newest first."""
+    found = TierIndex.objects.filter(session=session_id).select_related("revision", "fold", "summary")
+    return found.defer("revision__packed").order_by("-revision__number")

@@ -16,7 +16,7 @@ from sessions.engine.index.actions import COMMAND_KEYS, MOST_EDITS, Action, acti
 from sessions.engine.search.words import Text, folded
 from sessions.errors import NotFound
 from sessions.services.archive import contents
-from sessions.services.reports.transcripts import arguments, diffs, folds, sub_agents
+from sessions.services.reports.transcripts import arguments, diffs, outlines, sub_agents
 from sessions.services.reports.transcripts.arguments import Argument, Arguments
 from sessions.services.reports.transcripts.diffs import Diff
 from sessions.services.reports.transcripts.outlines import Outline
@@ -206,7 +206,7 @@ def read(
 
 
 def whole_passage(outline: Outline, seq: int, place: int) -> Passage:
-    """With as much as a page holds."""
+    """Returns one part of a message, with as much of its text as a page holds."""
     _block(outline, seq, place)
     message = outline.message(seq)
     return Reader(outline, [message]).passage(message, place, PAGE_CHARS)
@@ -278,7 +278,7 @@ def tier(outline: Outline, name: str) -> Fold:
     """The branch's tier of this name; or else the newest, which may be proposed, undone or on another branch."""
     if fold := outline.ledger.tiers.get(name):
         return fold
-    stored = folds.tiers(outline.snapshot.session_id).filter(name=clean(name)).first()
+    stored = outlines.tier_indexes(outline.snapshot.session_id).filter(name=clean(name)).first()
     if not stored or not (fold := change_of(stored.revision).fold):
         raise NotFound("This branch has no tier {name}.", name=name)
     return fold
@@ -349,7 +349,7 @@ def _block(outline: Outline, seq: int, place: int) -> Block:
 
 
 def _around(blocks: list[Block], match: Match) -> dict[int, Page]:
-    """By the place of the one part to show it in."""
+    """Returns the text around a match, keyed by the place of the one part that shows it."""
     for place, block in enumerate(blocks):
         text = clean(contents.readable(block)) if match.place in (None, place) else ""
         if span := next((span for span in Text(text).exact(folded(match.query)) if span[1] > match.offset), None):
@@ -358,7 +358,7 @@ def _around(blocks: list[Block], match: Match) -> dict[int, Page]:
 
 
 def _line_start(text: str, offset: int, reach: int) -> int:
-    """That of the next line, if one is within reach."""
+    """Returns the offset at which the next line starts if that is within reach, and otherwise `offset`."""
     return 0 if offset <= 0 else text.find("\n", offset, offset + reach) + 1 or offset
 
 
