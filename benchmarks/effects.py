@@ -25,6 +25,10 @@ class Noting(Replay):
 
     steps: list[Bill]
 
+    def _abridged(self, ledger):
+        """The measure must know of all that was folded, however long ago."""
+        return self.surface.under(ledger)
+
     def _request(self, reply: list[Message]) -> None:
         super()._request(reply)
         entries = len(self.surface.ledger.entries)

@@ -5,13 +5,16 @@ import random
 import pytest
 
 from sessions.engine.conditions import cuts
+from sessions.engine.conditions.policy import resolve
 from sessions.engine.conditions.thresholds import Bounds
 from sessions.engine.history import ranges
 from sessions.engine.history.ledger import Ledger, Rounds, Undone
 from sessions.engine.history.messages import Block, Head
 from sessions.engine.history.surface import Surface
+from sessions.engine.index import lookback
+from sessions.engine.insights.simulation import Recording, Replay
 from sessions.engine.planning import planner
-from tests.engine.talk import Talk
+from tests.engine.talk import PRICES, Talk
 
 
 def test_a_simulation_reads_each_message_once_however_often_it_folds():
@@ -20,6 +23,21 @@ def test_a_simulation_reads_each_message_once_however_often_it_folds():
         talk.turn(12, f"Now part {turn}.")
     assert len(talk.replay(bounds=Bounds(40_000)).revisions) > 3
     assert talk.reads == len(talk.history)
+
+
+def test_a_simulation_lets_go_of_what_no_fold_can_quote_and_gives_the_same_figures(monkeypatch):
+    monkeypatch.setattr(lookback, "STEPS", 20)
+    talk = Talk()
+    for turn in range(15):
+        talk.turn(12, f"Now part {turn}.")
+    recording = Recording(history=talk.history, texts=talk, prices=PRICES, bounds=Bounds(40_000))
+    replay = Replay(recording, resolve())
+    abridged = replay.run()
+    assert len(replay.surface.history) < len(talk.history) / 3
+    monkeypatch.setattr(Replay, "_abridged", lambda self, ledger: self.surface.under(ledger))
+    whole = Replay(recording, resolve()).run()
+    assert abridged.bill == pytest.approx(whole.bill, rel=0.01)
+    assert (abridged.baseline_bill, abridged.dialogue_kept) == (pytest.approx(whole.baseline_bill), whole.dialogue_kept)
 
 
 @pytest.mark.parametrize("seed", range(4))

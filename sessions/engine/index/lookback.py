@@ -71,8 +71,8 @@ class Lookback(Struct):
 def look_back(situation: Situation, selection: Selection, extracts: Extracts) -> Lookback:
     """The latest steps, all that is not folded yet, and the steps that the last fold named as open work."""
     line = situation.surface.line
-    ages = _ages(line, situation.surface.ledger)
-    messages = [message for message in line if message.seq in ages and not message.deleted]
+    age_of = ages(line, situation.surface.ledger)
+    messages = [message for message in line if message.seq in age_of and not message.deleted]
     in_text = commands_in_text(line, extracts)
     tail = {message.seq for message in selection.tail}
     calls: list[Call] = []
@@ -82,12 +82,12 @@ def look_back(situation: Situation, selection: Selection, extracts: Extracts) ->
             part = extract.part
             if part.kind == "call" or (in_text and extract is parts[-1] and _is_command(extract)):
                 waiting[part.call] = Call(
-                    extract, ages[message.seq], message.slot in selection.slots, message.seq not in tail
+                    extract, age_of[message.seq], message.slot in selection.slots, message.seq not in tail
                 )
                 calls.append(waiting[part.call])
             elif part.call in waiting and (part.kind == "result" or message.role == "user"):
                 waiting.pop(part.call).output = extract
-    return Lookback(messages, ages, selection.slots, calls)
+    return Lookback(messages, age_of, selection.slots, calls)
 
 
 def commands_in_text(line: Sequence[Message], extracts: Extracts) -> bool:
@@ -112,13 +112,14 @@ def _is_command(extract: Extract) -> bool:
     return extract.message.role == "assistant" and (ends_in_action([extract.block]) or "```" in extract.text)
 
 
-def _ages(line: Sequence[Message], ledger: Ledger) -> dict[int, int]:
-    ages = list(_newest_first(line))
+def ages(line: Sequence[Message], ledger: Ledger) -> dict[int, int]:
+    """Returns the age in steps, by seq, of each message that a fold looks at."""
+    aged = list(_newest_first(line))
     open_items = {item for fold in ledger.folds[-1:] for item in fold.open_items}
-    open_steps = (
-        {age for message, age in ages if any(p.item in open_items for p in message.parts)} if open_items else ()
-    )
-    return {m.seq: age for m, age in ages if age < STEPS or m.slot not in ledger.covered or age in open_steps}
+    open_steps = set[int]()
+    if open_items:
+        open_steps = {age for message, age in aged if any(part.item in open_items for part in message.parts)}
+    return {m.seq: age for m, age in aged if age < STEPS or m.slot not in ledger.covered or age in open_steps}
 
 
 def _newest_first(line: Sequence[Message]) -> Iterator[tuple[Message, int]]:

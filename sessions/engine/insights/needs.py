@@ -64,7 +64,8 @@ class Needs:
 
 def _is_shown(extract: Extract, ledger: Ledger) -> bool:
     released = extract.part.kind != "call" and extract.part.item in ledger.released
-    return extract.message.slot not in ledger.covered and not released
+    slot = extract.message.slot
+    return slot not in ledger.covered and slot not in ledger.omitted and not released
 
 
 def _uses(reply: list[Extract], in_text: bool) -> dict[str, NeedKind]:

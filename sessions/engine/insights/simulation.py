@@ -4,6 +4,7 @@ A step that a log recorded keeps its real bill as the baseline, and only the pol
 other step is billed, with and without foldctl, by a model of the cache.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
@@ -16,11 +17,12 @@ from sessions.engine.conditions.meter import LONG_LIFE, Meter, Usage
 from sessions.engine.conditions.policy import Resolved
 from sessions.engine.conditions.situation import Cause, Plan, Situation
 from sessions.engine.conditions.thresholds import Bounds, thresholds_for
+from sessions.engine.history import ranges
 from sessions.engine.history.ledger import Applied, Change, Ledger, Tools
 from sessions.engine.history.messages import Head, Message, Texts
 from sessions.engine.history.quotes import fence, fenced
 from sessions.engine.history.surface import Surface
-from sessions.engine.index import dialogue
+from sessions.engine.index import dialogue, lookback
 from sessions.engine.index.part_texts import Extracts
 from sessions.engine.insights.needs import Lack, Needs
 from sessions.engine.insights.playback import Bill
@@ -208,9 +210,10 @@ class Replay:
     def _weigh_dialogue(self) -> None:
         ledger = self.surface.ledger
         quoted = fenced("\n".join(section.text for section in ledger.sections))
+        gone = ledger.covered | ledger.omitted
         for entry in self.recording.said:
             self.outcome.dialogue += entry.tokens
-            if entry.message.slot not in ledger.covered or fence(entry.text) in quoted:
+            if entry.message.slot not in gone or fence(entry.text) in quoted:
                 self.outcome.dialogue_kept += entry.tokens
 
     def situation(self, now: float) -> Situation:
@@ -270,11 +273,33 @@ class Replay:
         ledger = self.surface.ledger
         before = self.meter.estimate(self.surface.tokens)
         ledger.add(Applied(ledger.version, change))
-        self.surface = self.surface.under(ledger)
+        self.surface = self._abridged(ledger)
         self.waiting = None
         reset_waste(self.meter)
         after = self.meter.estimate(self.surface.tokens)
         self.outcome.revisions.append(Revised(len(self.outcome.steps), seq, cause, before, after))
+
+    def _abridged(self, ledger: Ledger) -> Surface:
+        """Returns the surface over a history without the folded messages that no later fold can quote.
+
+        Each fold walks the history, so a replay would otherwise take time by the square of its length.
+        """
+        history = self.surface.history
+        needed = {section.slot for section in ledger.sections}
+        needed.update(slot for fold in ledger.folds for slot in ranges.unpack(fold.quotes))
+        looked_at = lookback.ages(history, ledger)
+        compacted = max(self.meter.direct_compactions, default=math.inf)  # the baseline counts from that item on
+        gone = {
+            message.slot
+            for message in history
+            if message.seq not in looked_at
+            and message.slot not in needed
+            and all(part.item < compacted for part in message.parts)
+        }
+        ledger.omitted |= gone
+        surface = Surface(ledger, self.surface.head, self.surface.binds, (m for m in history if m.slot not in gone))
+        surface.unfolded = self.surface.unfolded
+        return surface
 
     def _recorded_step(self, situation: Situation, bill: Bill) -> SimulatedStep:
         """The call as it was billed, less what had left the prompt and plus what foldctl added."""
