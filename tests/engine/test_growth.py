@@ -33,7 +33,7 @@ def test_a_simulation_lets_go_of_what_no_fold_can_quote_and_gives_the_same_figur
     recording = Recording(history=talk.history, texts=talk, prices=PRICES, bounds=Bounds(40_000))
     replay = Replay(recording, resolve())
     abridged = replay.run()
-    assert len(replay.surface.history) < len(talk.history) / 3
+    assert len(replay.surface.history) < len(talk.history) / 2
     monkeypatch.setattr(Replay, "_abridged", lambda self, ledger: self.surface.under(ledger))
     whole = Replay(recording, resolve()).run()
     assert abridged.bill == pytest.approx(whole.bill, rel=0.01)

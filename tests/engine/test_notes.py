@@ -247,6 +247,21 @@ def test_a_task_list_kept_by_one_call_for_each_task_is_put_together_and_goes_whe
     assert "task list" not in index(talk).text
 
 
+def test_a_task_stays_open_if_the_call_that_finishes_it_fails():
+    talk = Talk()
+    talk.call("Task #1 created successfully: Lexer", subject="Lexer", description="All of it")
+    talk.call("The list is locked.", error=True, taskId="1", status="completed")
+    assert "#1 [pending] Lexer" in index(talk).text
+
+
+def test_once_safeguards_appear_the_history_is_written_again_without_what_tools_printed():
+    talk = Talk()
+    talk.call("PRINTED is the finding.", "Agent", prompt="Review it.")
+    assert "PRINTED" in index(talk).history
+    index(talk, safeguards=True)
+    assert not any("PRINTED" in fold.history for fold in talk.ledger.folds)
+
+
 def test_a_gap_quotes_commands_from_their_start_and_draws_no_conclusion():
     talk = Talk()
     first = talk.call("# Shop", "Read", file_path="/work/README.md")

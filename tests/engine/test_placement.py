@@ -322,6 +322,32 @@ def test_a_rewind_keeps_later_edits_and_cannot_read_what_it_left_behind(session)
     assert "Third output." not in session.reads(branch)
 
 
+def test_a_rewind_cannot_read_wording_that_was_sent_only_after_it_left(session):
+    session.talk(TALK)
+    session.talk([user("Open the secret parser."), *TALK[1:], NEXT, said("Going.")], start=9)
+    branch = session.send([*TALK[:4], user("Otherwise.")]).branch
+    assert branch.kind == "rewind"
+    assert "secret" not in session.reads(branch)
+
+
+def test_a_rewind_does_not_bring_back_a_fold_that_was_withdrawn(session):
+    session.fold(session.talk(TALK), 5)
+    later = [NEXT, said("Going."), user("Further."), calls("d")]
+    session.talk([*TALK, *later], start=9)
+    corrected = [*TALK[:3], said("It is closed."), *TALK[4:]]
+    assert not session.send([*corrected, *later, results(d="Fourth output.")]).branch.ledger.revisions
+    branch = session.send([*corrected, *later[:2], user("Otherwise.")]).branch
+    assert (branch.kind, branch.ledger.revisions) == ("rewind", [])
+
+
+def test_a_new_branch_measures_apart_from_its_parent(session):
+    parent = session.talk(TALK)
+    parent.meter.steps = 4
+    child = session.send([*TALK[:4], user("Otherwise.")]).branch
+    child.meter.steps += 1
+    assert (parent.meter.steps, child.meter.steps) == (4, 5)
+
+
 def test_a_compaction_cannot_read_what_its_parent_went_on_to(session):
     session.talk(TALK)
     branch = session.send([user(SUMMARY)], compacted=True).branch

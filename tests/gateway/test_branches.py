@@ -116,6 +116,32 @@ def test_a_proposal_follows_the_conversation_to_its_new_branch(agent, provider, 
     assert reviews.preview(proposal).change.fold.text in provider.last.text
 
 
+def test_a_proposal_follows_a_rewind_to_the_first_message_of_its_tail(agent, provider, user, policy):
+    policy(mode="review")
+    turn(agent, provider, steps=9)
+    settle(user)
+    [proposal] = revisions(user)
+    cut = reviews.preview(proposal).change.fold.cut
+    del agent.history[cut + 2 :]
+    agent.history[-1]["content"][0]["content"] = "Another outcome."
+    agent.work()
+    assert (kinds(user), revisions(user)[0].state) == (["main", "rewind"], "proposed")
+
+
+@pytest.mark.parametrize(("session", "state"), [(None, "superseded"), ("with-a-header", "applied")])
+def test_only_with_an_id_does_a_fold_apply_over_a_result_that_was_pruned_since(
+    make_agent, provider, user, policy, session, state
+):
+    policy(mode="review")
+    agent = make_agent(session=session)
+    turn(agent, provider, steps=9)
+    settle(user)
+    reviews.approve(revisions(user)[0], user)
+    agent.prune(agent.history[1]["content"][-1]["id"])
+    agent.say("Next.")
+    assert revisions(user)[0].state == state
+
+
 def test_a_session_is_titled_by_the_users_first_words_however_late(agent, provider, user):
     for n in range(5):
         agent.say(f"<system-reminder>Carry on {n}.</system-reminder>")
@@ -232,3 +258,24 @@ def test_simultaneous_requests_on_one_history_each_get_a_valid_branch(agent, pro
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda twin: [twin.say("Same words."), twin.say("More.")], twins))
     assert len(kinds(user)) == 4
+
+
+def test_with_no_id_a_request_gets_no_hidden_round_that_only_one_of_two_twins_made(make_agent, provider):
+    plain, searching = (make_agent(session=None) for _ in range(2))
+    provider.script("Hello.", Reply(calls=[Call("context_search", {"query": "private"})]), "Hello.")
+    plain.say("Hi.")
+    searching.say("Hi.")
+    plain.say("Go on.")
+    assert not provider.last.of("call")
+
+
+def test_a_failed_request_does_not_break_a_chain_of_held_responses(make_agent, provider, user):
+    agent = make_agent("responses", session=None, stream=False, tools={})
+    agent.say("First.")
+    agent.history = []
+    agent.fields = {"previous_response_id": json.loads(agent.received)["id"]}
+    provider.script(Status(500))
+    with pytest.raises(Refused):
+        agent.say("Second.")
+    agent.work()
+    assert session_of(user).calls == 2
