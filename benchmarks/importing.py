@@ -96,7 +96,7 @@ def floor(folder: Path) -> Callable[[], None]:
     from sessions.services.transfer import imports
 
     texts = []
-    files = imports.find([folder], imports.Report())
+    files = imports.find([folder], imports.ImportReport())
     for file in files:
         with opened(file.path) as source:
             for log in read_logs(source, source.records()):

@@ -40,7 +40,7 @@ def enlarge(user: Any, folder: Path) -> Any:
     records[3]["message"]["content"][0]["content"] = "".join(f"row {n:>16} ok\n" for n in range(HUGE // 24))
     log.write_text("".join(json.dumps(record) + "\n" for record in records))
     (generate(folder / "short", SESSIONS, 10) / "0.jsonl").unlink()
-    report = imports.Report()
+    report = imports.ImportReport()
     imports.import_files(user.pk, imports.find([folder], report), report, lambda done, total: None)
     long = Session.objects.get(key="session-0")
     now = timezone.now()

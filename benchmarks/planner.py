@@ -34,7 +34,7 @@ def imported(paths: list[Path]) -> list:
     from sessions.services.accounts import callers
     from sessions.services.transfer import imports
 
-    report = imports.Report()
+    report = imports.ImportReport()
     imports.import_files(callers.local_user().pk, imports.find(paths, report), report, lambda done, total: None)
     assert not report.failed, report.failed
     return list(Session.objects.filter(pk__in=report.sessions))

@@ -68,7 +68,7 @@ def main(scratch: Path) -> None:
     times = []
     for some in (logs[:FEW], logs[FEW:]):
         print(f"Importing {len(some)} logs.", file=sys.stderr)
-        report = imports.Report()
+        report = imports.ImportReport()
         imports.import_files(callers.local_user().pk, imports.find(some, report), report, lambda done, total: None)
         assert len(report.sessions) == len(some), report.failed
         times.append({name: fastest(work) for name, work in ways().items()})

@@ -53,7 +53,7 @@ def load(user: Any, logs: Path, raw: Path) -> None:
     from sessions.agents.base.compression import unpacked
     from sessions.services.transfer import imports
 
-    report = imports.Report()
+    report = imports.ImportReport()
     files = imports.find([logs], report)
     imports.import_files(user.pk, files, report, lambda done, total: None)
     raw.mkdir(parents=True)

@@ -15,7 +15,7 @@ django: Any = get_asgi_application()
 
 from foldctl.celery import embedded_worker  # noqa: E402
 from sessions.api import mcp_app  # noqa: E402
-from sessions.gateway.app import PREFIX, Gateway  # noqa: E402
+from sessions.gateway.app import PREFIX, GatewayApp  # noqa: E402
 from sessions.services.policy import catalog  # noqa: E402
 from sessions.services.transfer import import_jobs  # noqa: E402
 from sessions.web.bodies import (  # noqa: E402
@@ -25,7 +25,7 @@ from sessions.web.bodies import (  # noqa: E402
     limited,
 )
 
-gateway = Gateway()
+gateway = GatewayApp()
 api = limited(django, settings.FOLDCTL_MAX_BODY >> 20, "FOLDCTL_MAX_BODY_MB sets it.")
 pages = limited(
     django, import_jobs.MAX_UPLOAD_BYTES // 10**6, "Pack the logs, send fewer at once, or use `foldctl import`."

@@ -29,21 +29,21 @@ PASSING_THROUGH = (
 WAL_FIXED = (3, 51, 3)  # SQLite's WAL-reset bug; some earlier builds have the fix too
 
 
-class Finding(Struct):
+class Diagnosis(Struct):
     verdict: Literal["ok", "note", "fail"]
     subject: str
     text: str
 
 
-def examine(name: str | None, offline: bool) -> Iterator[Finding]:
+def examine(name: str | None, offline: bool) -> Iterator[Diagnosis]:
     try:
         yield _folder()
         if home.is_passing_through():  # before the store, which may be what is wrong
-            yield Finding("fail", "Server", f"cannot start: {server.last_words()}. {PASSING_THROUGH}")
+            yield Diagnosis("fail", "Server", f"cannot start: {server.last_words()}. {PASSING_THROUGH}")
             return
         boot.open_store()
     except (OSError, DatabaseError) as error:
-        yield Finding("fail", "Store", f"cannot be opened: {error}. Check FOLDCTL_HOME and DATABASE_URL.")
+        yield Diagnosis("fail", "Store", f"cannot be opened: {error}. Check FOLDCTL_HOME and DATABASE_URL.")
         return
 
     from sessions.services.accounts import callers
@@ -53,22 +53,22 @@ def examine(name: str | None, offline: bool) -> Iterator[Finding]:
     yield _vocabulary()
     yield (served := _server(user))
     yield from _agents(user)
-    yield from (Finding(verdict, "Always on", text) for verdict, text in findings.examine())
+    yield from (Diagnosis(verdict, "Always on", text) for verdict, text in findings.examine())
     yield from _network(user, ask_server=served.verdict == "ok", probe=not offline)
     yield from _recent(user)
 
 
-def _folder() -> Finding:
+def _folder() -> Diagnosis:
     free = shutil.disk_usage(home.folder()).free
     text = f"{home.folder()}, {free / 2**30:.1f} GB free"
     if free < LOW_DISK:
-        return Finding("fail", "Data folder", f"{text}. Make room: what cannot be archived is not folded.")
-    return Finding("ok", "Data folder", text)
+        return Diagnosis("fail", "Data folder", f"{text}. Make room: what cannot be archived is not folded.")
+    return Diagnosis("ok", "Data folder", text)
 
 
-def _sqlite() -> Iterator[Finding]:
+def _sqlite() -> Iterator[Diagnosis]:
     if connection.vendor == "sqlite" and sqlite3.sqlite_version_info < WAL_FIXED:
-        yield Finding(
+        yield Diagnosis(
             "note",
             "SQLite",
             f"{sqlite3.sqlite_version} may have a rare bug that damages a database which two processes write at once."
@@ -76,79 +76,79 @@ def _sqlite() -> Iterator[Finding]:
         )
 
 
-def _vocabulary() -> Finding:
+def _vocabulary() -> Diagnosis:
     try:
         vocab.encoding()
     except vocab.NoMeter as error:
-        return Finding("fail", "Token counts", str(error))
-    return Finding("ok", "Token counts", "the vocabulary is whole")
+        return Diagnosis("fail", "Token counts", str(error))
+    return Diagnosis("ok", "Token counts", "the vocabulary is whole")
 
 
-def _server(user: "User") -> Finding:
+def _server(user: "User") -> Diagnosis:
     from sessions.services.upstreams import registry
 
     address = home.address()
     if server.is_ours_to_start() and not server.is_running():
-        return Finding("note", "Server", "not running. `foldctl run` starts it, and so does `foldctl serve`.")
+        return Diagnosis("note", "Server", "not running. `foldctl run` starts it, and so does `foldctl serve`.")
     if (status := server.status_of(f"{address}/healthz")) != 200:
         said = f"answers {status}" if status else "does not answer"
-        return Finding("fail", "Server", f"{address}/healthz {said}. See its output, or {server.log_path()}.")
+        return Diagnosis("fail", "Server", f"{address}/healthz {said}. See its output, or {server.log_path()}.")
     if not server.takes_token(address + registry.gateway_path(user, "anthropic")):
-        return Finding("fail", "Server", f"{address} refuses our token: it has another database or secret key.")
-    return Finding("ok", "Server", f"ready at {address}")
+        return Diagnosis("fail", "Server", f"{address} refuses our token: it has another database or secret key.")
+    return Diagnosis("ok", "Server", f"ready at {address}")
 
 
-def _agents(user: "User") -> Iterator[Finding]:
+def _agents(user: "User") -> Iterator[Diagnosis]:
     from sessions.services.proxy import connections
 
     seen = connections.last_seen(user)
     installed = [agent for agent in TITLES if shutil.which(agent)]
     if not installed:
-        yield Finding("note", "Agents", f"none of {', '.join(TITLES)} is on PATH. Other clients take `foldctl url`.")
+        yield Diagnosis("note", "Agents", f"none of {', '.join(TITLES)} is on PATH. Other clients take `foldctl url`.")
     for agent in installed:
         last = f"last request {timesince(seen[agent], depth=1)} ago" if agent in seen else "no request yet"
         try:
-            yield Finding(
+            yield Diagnosis(
                 "ok", TITLES[agent], f"calls go on to {LAUNCHERS[agent].plan(call_of(agent, [])).source}; {last}"
             )
         except Refused as refusal:
-            yield Finding("note" if isinstance(refusal, NotSetUp) else "fail", TITLES[agent], str(refusal))
+            yield Diagnosis("note" if isinstance(refusal, NotSetUp) else "fail", TITLES[agent], str(refusal))
 
 
-def _network(user: "User", ask_server: bool, probe: bool) -> Iterator[Finding]:
+def _network(user: "User", ask_server: bool, probe: bool) -> Iterator[Diagnosis]:
     """The server makes the calls, with the settings of the shell that started it."""
     from sessions.services.reports.activity import reachability
 
     report = server.network_report(user, probe) if ask_server else None
     if report is None:
-        yield Finding("note", "Network", "no server reports its settings, so this shell's are checked instead")
+        yield Diagnosis("note", "Network", "no server reports its settings, so this shell's are checked instead")
         report = reachability.report(user, probe)
     elif server.is_ours_to_start() and (names := report.differences(os.environ)):
-        yield Finding("note", "Network", f"the server and this shell differ in {', '.join(names)}. {server.RESTART}")
+        yield Diagnosis("note", "Network", f"the server and this shell differ in {', '.join(names)}. {server.RESTART}")
     else:
-        yield Finding("ok", "Network", "checked with the running server's settings")
+        yield Diagnosis("ok", "Network", "checked with the running server's settings")
     for problem in report.problems:
-        yield Finding("fail", "Certificates", problem)
+        yield Diagnosis("fail", "Certificates", problem)
     for each in report.probes:
-        yield Finding("ok" if each.answers else "fail", f"Upstream {each.upstream}", each.text)
+        yield Diagnosis("ok" if each.answers else "fail", f"Upstream {each.upstream}", each.text)
 
 
-def _recent(user: "User") -> Iterator[Finding]:
+def _recent(user: "User") -> Iterator[Diagnosis]:
     from sessions.services.reports.activity import overviews, remedies
 
     seen = overviews.of(user)
     late = seen.late_jobs
     last = seen.last_request
     if late and (server.is_running() or not server.is_ours_to_start()):
-        yield Finding("fail", "Worker", f"{late} jobs are overdue. With REDIS_URL, `foldctl worker` must be running.")
+        yield Diagnosis("fail", "Worker", f"{late} jobs are overdue. With REDIS_URL, `foldctl worker` must be running.")
     if last and last.status in (401, 403):
-        yield Finding("fail", "Last request", f"the provider answered {last.status}. Check the agent's key or login.")
+        yield Diagnosis("fail", "Last request", f"the provider answered {last.status}. Check the agent's key or login.")
     elif last and last.status != 200:
-        yield Finding("note", "Last request", f"ended with status {last.status}, in session {last.session_id}")
+        yield Diagnosis("note", "Last request", f"ended with status {last.status}, in session {last.session_id}")
     if faults := seen.faulty:
-        yield Finding("note", "Faults", f"recorded in {faults} of today's sessions; their events say why")
+        yield Diagnosis("note", "Faults", f"recorded in {faults} of today's sessions; their events say why")
     for session in seen.not_folding:
         text = remedies.in_english(session.pk, session.obstacle, session.paused)
-        yield Finding("note", f"Session {session.pk}, as of its last request", text)
+        yield Diagnosis("note", f"Session {session.pk}, as of its last request", text)
     if waiting := seen.proposals:
-        yield Finding("note", "Review", f"{waiting} proposed revisions wait for you at {home.address()}")
+        yield Diagnosis("note", "Review", f"{waiting} proposed revisions wait for you at {home.address()}")

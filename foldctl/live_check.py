@@ -11,7 +11,7 @@ from django.contrib.auth.models import User
 from msgspec import Struct
 
 from foldctl import server
-from foldctl.checks import Finding
+from foldctl.checks import Diagnosis
 from sessions.agents.base.launch import LOOPBACK, host_of
 from sessions.agents.subscriptions import CLAUDE_TOKEN
 from sessions.engine.conditions.meter import Usage
@@ -147,19 +147,19 @@ class Conversation:
         return answer
 
 
-def examine(user: User, address: str, target: Target) -> Iterator[Finding]:
+def examine(user: User, address: str, target: Target) -> Iterator[Diagnosis]:
     talk = Conversation(user, address, target)
     session = talk.session
     try:
         yield from _play(user, talk)
     except Stopped as stop:
-        yield Finding("fail", "Conversation", str(stop))
+        yield Diagnosis("fail", "Conversation", str(stop))
     session.refresh_from_db()
     spent = f"cost ${session.cost:.3f}" if session.cost else "has no price"
-    yield Finding("note", "Session", f"{spent}; each request is at {address}/sessions/{session.pk}/requests/")
+    yield Diagnosis("note", "Session", f"{spent}; each request is at {address}/sessions/{session.pk}/requests/")
 
 
-def _play(user: User, talk: Conversation) -> Iterator[Finding]:
+def _play(user: User, talk: Conversation) -> Iterator[Diagnosis]:
     session = talk.session
     policies.save(user.pk, UNFOLDED, session_id=session.pk)
     for _ in range(LOGS):
@@ -190,49 +190,49 @@ def _refusals(requests: Sequence[Request]) -> int:
     return sum(request.status != 200 for request in requests)
 
 
-def _additions(session: Session, requests: Sequence[Request]) -> Finding:
+def _additions(session: Session, requests: Sequence[Request]) -> Diagnosis:
     fallbacks = session.events.filter(kind="fell-back").exclude(reason="repeated")
     if steps := list(fallbacks.values_list("reason", flat=True)):
-        return Finding("fail", "Additions", f"the provider refused what foldctl adds, and took: {', '.join(steps)}")
+        return Diagnosis("fail", "Additions", f"the provider refused what foldctl adds, and took: {', '.join(steps)}")
     if any(request.estimated for request in requests if request.status == 200):
-        return Finding("fail", "Additions", "taken, but the provider reported no usage, so sizes are estimates")
-    return Finding("ok", "Additions", "the provider took the requests as foldctl sent them, and reported their usage")
+        return Diagnosis("fail", "Additions", "taken, but the provider reported no usage, so sizes are estimates")
+    return Diagnosis("ok", "Additions", "the provider took the requests as foldctl sent them, and reported their usage")
 
 
-def _fold(made: bool, before: Request, after: Sequence[Request]) -> Finding:
+def _fold(made: bool, before: Request, after: Sequence[Request]) -> Diagnosis:
     if not made:
-        return Finding("note", "Fold", "not tried: the model read too few logs to fold. Try another with --model.")
+        return Diagnosis("note", "Fold", "not tried: the model read too few logs to fold. Try another with --model.")
     if _refusals(after):
-        return Finding("fail", "Fold", "the provider refused the folded prompt as it was first sent")
+        return Diagnosis("fail", "Fold", "the provider refused the folded prompt as it was first sent")
     sizes = f"the provider counted {before.prompt:,} tokens before it and {after[0].prompt:,} after"
-    return Finding("ok" if after[0].prompt < before.prompt else "fail", "Fold", sizes)
+    return Diagnosis("ok" if after[0].prompt < before.prompt else "fail", "Fold", sizes)
 
 
-def _hidden_round(session: Session, requests: Sequence[Request], found: bool) -> Finding:
+def _hidden_round(session: Session, requests: Sequence[Request], found: bool) -> Diagnosis:
     if not session.events.filter(kind="tool").exists():
-        return Finding("note", "Hidden round", "not tried: the model called no context tool, or was given none")
+        return Diagnosis("note", "Hidden round", "not tried: the model called no context tool, or was given none")
     if _refusals(requests):
-        return Finding("fail", "Hidden round", "the provider refused a request that carried a context tool's result")
+        return Diagnosis("fail", "Hidden round", "the provider refused a request that carried a context tool's result")
     if not found:
-        return Finding("fail", "Hidden round", "the model searched the archive, but did not repeat what it found")
-    return Finding("ok", "Hidden round", "the model read folded text back, and the next request replayed that")
+        return Diagnosis("fail", "Hidden round", "the model searched the archive, but did not repeat what it found")
+    return Diagnosis("ok", "Hidden round", "the model read folded text back, and the next request replayed that")
 
 
-def _thinking(session: Session, thought: bool) -> Finding:
+def _thinking(session: Session, thought: bool) -> Diagnosis:
     if session.events.filter(kind="thinking-dropped", reason="provider_refused").exists():
-        return Finding("fail", "Thinking", "the provider refused thinking that foldctl took to be valid")
+        return Diagnosis("fail", "Thinking", "the provider refused thinking that foldctl took to be valid")
     if not thought:
-        return Finding("note", "Thinking", "not tried: the model returned none")
+        return Diagnosis("note", "Thinking", "not tried: the model returned none")
     dropped = session.events.filter(kind="thinking-dropped").exists()
-    return Finding("ok", "Thinking", "taken back" + ", less what the fold made invalid" * dropped)
+    return Diagnosis("ok", "Thinking", "taken back" + ", less what the fold made invalid" * dropped)
 
 
-def _cache(requests: Sequence[Request], priced: bool) -> Finding:
+def _cache(requests: Sequence[Request], priced: bool) -> Diagnosis:
     """A provider may miss now and then, so half is enough."""
     answered = (request for request in requests if request.status == 200)
     pairs = [(last, new) for last, new in pairwise(answered) if last.prompt >= CACHED_FROM and not new.revised]
     hits = sum(new.cache_read >= last.prompt / 2 for last, new in pairs)
     text = f"{hits} of {len(pairs)} requests that extended the last one read it from the cache"
     if not pairs or not (priced or hits):
-        return Finding("note", "Cache", text)
-    return Finding("ok" if hits >= len(pairs) / 2 else "fail", "Cache", text)
+        return Diagnosis("note", "Cache", text)
+    return Diagnosis("ok" if hits >= len(pairs) / 2 else "fail", "Cache", text)

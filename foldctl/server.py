@@ -26,7 +26,7 @@ from sessions.services.upstreams.network import bundles, trust
 if TYPE_CHECKING:
     from django.contrib.auth.models import User
 
-    from sessions.services.reports.activity.reachability import Report
+    from sessions.services.reports.activity.reachability import NetworkReport
 
 FOLDCTL = (sys.executable, "-P", "-m", "foldctl")  # -P keeps the user's project off the import path
 START_SECONDS = 60
@@ -51,14 +51,14 @@ def status_of(url: str, timeout: float = 5) -> int | None:
     return fetch(url, {}, timeout)[0]
 
 
-def network_report(user: "User", probe: bool) -> "Report | None":
+def network_report(user: "User", probe: bool) -> "NetworkReport | None":
     """None from a server that is away, or was started before an upgrade."""
     from sessions.services.reports.activity import reachability
 
     url = f"{home.address()}/healthz/network{'?probe' if probe else ''}"
     _, body = fetch(url, {"authorization": f"Bearer {reachability.pass_for(user)}"}, REPORT_SECONDS)
     try:
-        return msgspec.json.decode(body, type=reachability.Report)
+        return msgspec.json.decode(body, type=reachability.NetworkReport)
     except msgspec.DecodeError:
         return None
 

@@ -6,7 +6,7 @@ from tests.work import session_of
 
 
 def import_log(user, folder, records):
-    report = imports.Report()
+    report = imports.ImportReport()
     found = imports.find([write(folder / "log.jsonl", records)], report)
     imports.import_files(user.pk, found, report, lambda done, total: None)
     return session_of(user)

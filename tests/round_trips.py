@@ -115,7 +115,7 @@ def check_export(user, folder):
     )
     User.objects.filter(pk=user.pk).update(username=f"{user.username}-before")
     importer = User.objects.create(username=user.username)
-    report = imports.Report()
+    report = imports.ImportReport()
     imports.read_files(importer.pk, imports.find([path], report), report)
     assert report.failed == [], report.failed
     assert_equal(portraits(importer.pk), portraits(user.pk))

@@ -10,7 +10,7 @@ from django.db import Error as DatabaseError
 
 from foldctl import home, web_server
 from foldctl.server import NO_SERVER
-from sessions.gateway.app import PREFIX, Gateway
+from sessions.gateway.app import PREFIX, GatewayApp
 from sessions.gateway.asgi import Downstream
 from sessions.services import database
 from sessions.services.proxy import admission
@@ -42,13 +42,13 @@ class Standby:
         self.lock = home.lock("standby")  # by which commands know
         self.serving: web_server.SharingServer | None = None
         self.threads: list[threading.Thread] = []
-        self._server(Gateway(folding=False))  # which imports the rest of uvicorn
+        self._server(GatewayApp(folding=False))  # which imports the rest of uvicorn
 
     def begin(self, listener: socket.socket) -> None:
         if self.serving:
             return
         admission.fall_back_on(_noted_passes())
-        gateway = Gateway(folding=False)
+        gateway = GatewayApp(folding=False)
         self.serving = self._server(gateway)
         self.threads.append(threading.Thread(target=_run, args=(gateway, self.serving, listener.dup())))
         self.threads[-1].start()
@@ -66,7 +66,7 @@ class Standby:
         for thread in self.threads:
             thread.join()
 
-    def _server(self, gateway: Gateway) -> web_server.SharingServer:
+    def _server(self, gateway: GatewayApp) -> web_server.SharingServer:
         async def application(scope: Scope, receive: Receive, send: Send) -> None:
             if scope["path"].startswith(PREFIX):
                 await gateway(scope, receive, send)
@@ -78,7 +78,7 @@ class Standby:
         return web_server.SharingServer(config)
 
 
-def _run(gateway: Gateway, server: web_server.SharingServer, listener: socket.socket) -> None:
+def _run(gateway: GatewayApp, server: web_server.SharingServer, listener: socket.socket) -> None:
     async def serve() -> None:
         async with gateway.running():
             await server.serve([listener])

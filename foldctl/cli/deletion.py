@@ -9,7 +9,7 @@ from foldctl.cli import SessionName, UserName, find_session, open_as
 from sessions.errors import Refused
 from sessions.services.archive import disk
 from sessions.services.retention import deletion, purges
-from sessions.services.retention.purges import Preview
+from sessions.services.retention.purges import PurgePreview
 
 app = typer.Typer()
 
@@ -55,7 +55,7 @@ def vacuum() -> None:
     typer.echo(f"The database took {before / 2**20:,.1f} MB and now takes {disk.disk().database / 2**20:,.1f} MB.")
 
 
-def _described(preview: Preview) -> Iterator[str]:
+def _described(preview: PurgePreview) -> Iterator[str]:
     for change in preview.changes:
         counts = {
             "title": int(change.title_changes),

@@ -8,7 +8,7 @@ from foldctl.cli import UserName
 from sessions.errors import Refused
 
 if TYPE_CHECKING:
-    from foldctl.checks import Finding
+    from foldctl.checks import Diagnosis
 
 app = typer.Typer()
 COLOURS = {"ok": typer.colors.GREEN, "note": typer.colors.YELLOW, "fail": typer.colors.RED}
@@ -39,7 +39,7 @@ def doctor(
     raise typer.Exit(failed)
 
 
-def _live(name: str | None, upstream: str, protocol: str | None, model: str | None, yes: bool) -> Iterator["Finding"]:
+def _live(name: str | None, upstream: str, protocol: str | None, model: str | None, yes: bool) -> Iterator["Diagnosis"]:
     boot.open_store()
 
     from foldctl import live_check, server

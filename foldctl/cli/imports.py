@@ -13,7 +13,7 @@ from foldctl.cli import UserName, open_as
 from sessions.errors import Refused
 from sessions.models import FollowedFolder
 from sessions.services.transfer import followed_folders, import_jobs, imports
-from sessions.services.transfer.imports import InputFile, Report
+from sessions.services.transfer.imports import ImportReport, InputFile
 
 app = typer.Typer()
 DAMAGE_SHOWN = 20
@@ -32,7 +32,7 @@ def import_logs(
 ) -> None:
     """Importing again adds only what is new."""
     owner = open_as(user)
-    report = imports.Report()
+    report = imports.ImportReport()
     files = imports.find(paths or _usual(), report)
     if not files and not report.failed and not watch:
         raise _no_logs(paths)
@@ -65,7 +65,7 @@ def follow(
     paths = list(map(Path, followed_folders.checked(owner, folders or _usual())))
     if not paths:
         raise _no_logs(folders)
-    report = imports.Report()
+    report = imports.ImportReport()
     _run(owner.pk, imports.find(paths, report), report)
     _show(report, as_json=False)
     followed_folders.follow(owner, paths)
@@ -105,7 +105,7 @@ def _no_logs(paths: list[Path] | None) -> Refused:
     return Refused(f"There are no logs in {', '.join(map(str, places))}.{hint}")
 
 
-def _run(owner_id: int, files: list[InputFile], report: Report) -> None:
+def _run(owner_id: int, files: list[InputFile], report: ImportReport) -> None:
     gc.freeze()
     gc.set_threshold(50_000)  # a log is millions of objects without cycles, which each collection would walk
     files = imports.report_unchanged(owner_id, files, report)
@@ -122,7 +122,7 @@ def _run(owner_id: int, files: list[InputFile], report: Report) -> None:
     imports.tally(report.sessions)
 
 
-def _show(report: Report, as_json: bool, sums: bool = True) -> None:
+def _show(report: ImportReport, as_json: bool, sums: bool = True) -> None:
     for each in report.sessions.values():
         news = f"+{each.added_messages:,} messages" if each.added_messages or each.added_calls else "nothing new"
         size = f"{each.model_calls:>6,} calls {each.tokens:>11,} tokens"

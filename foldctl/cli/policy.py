@@ -8,7 +8,7 @@ from foldctl.cli import AsJson, UserName, complete_session, find_session, open_a
 from sessions.engine.conditions.policy import SETTINGS
 from sessions.errors import Refused
 from sessions.services.reports.editor import policy_editor
-from sessions.services.reports.editor.policy_editor import Scope
+from sessions.services.reports.editor.policy_editor import PolicyScope
 from sessions.views.forms.policy import LayerForm, written
 
 app = typer.Typer()
@@ -72,7 +72,7 @@ def set_policy(
     _print(scope, as_json)
 
 
-def _scope(user: str | None, model: str, session: str | None) -> Scope:
+def _scope(user: str | None, model: str, session: str | None) -> PolicyScope:
     if model and not model.strip():
         raise Refused("--model is blank. Give a pattern, or leave it out for your own layer.")
     owner = open_as(user)
@@ -99,7 +99,7 @@ def _known(name: str) -> str:
     raise Refused("There is no setting {name!r}. {fix}", name=name[:100], fix=fix)
 
 
-def _print(scope: Scope, as_json: bool, everything: bool = False) -> None:
+def _print(scope: PolicyScope, as_json: bool, everything: bool = False) -> None:
     described = policy_editor.described(scope)
     if as_json:
         terminal.echo_json(described)

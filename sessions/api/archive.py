@@ -47,7 +47,7 @@ class Messages(Schema):
     count: int
 
 
-class Hit(Schema):
+class HitOut(Schema):
     session: int
     title: str
     id: str
@@ -60,11 +60,11 @@ class Hit(Schema):
 
 
 class Hits(Schema):
-    hits: list[Hit]
+    hits: list[HitOut]
     nextCursor: str | None
 
 
-class Search(Schema):
+class SearchIn(Schema):
     query: Text = Field(min_length=1, max_length=200)
     session: Number | None = None
     project: Text = search_results.EVERY_PROJECT
@@ -96,13 +96,13 @@ class RequestOut(Schema):
     miss: str = Field(description="Why the cache missed: revision, expiry, client or provider.")
 
 
-class Inspection(Schema):
+class InspectionOut(Schema):
     head: dict[str, Any] = Field(description="The system prompt and the client's tools.")
     context_tools: list[dict[str, Any]] = Field([], description="Those that foldctl added.")
     messages: list[dict[str, Any]]
 
 
-class Secret(Schema):
+class SecretIn(Schema):
     secret: str
 
 
@@ -124,7 +124,7 @@ def get_message(request: Called, session: int, seq: int) -> HttpResponse:
 
 
 @router.get("/search", response=Hits)
-def search(request: Called, ask: Query[Search]) -> Json:
+def search(request: Called, ask: Query[SearchIn]) -> Json:
     """In one session or across all: by default literal text, newest first. Read a hit with `context_expand`."""
     sessions = search_results.in_project(permissions.sessions_for(request.auth), ask.project)
     if ask.session is not None:
@@ -141,7 +141,7 @@ def list_requests(request: Called, session: int) -> QuerySet[Request]:
     return permissions.session_for(request.auth, session).requests.select_related("branch").order_by("pk")
 
 
-@router.get("/sessions/{int:session}/requests/{int:id}", response=Inspection)
+@router.get("/sessions/{int:session}/requests/{int:id}", response=InspectionOut)
 def inspect_request(request: Called, session: int, id: int, side: Literal["seen", "sent"] = "seen") -> HttpResponse:
     """What the model saw, or what the client sent."""
     call = inspections.request_of(permissions.session_for(request.auth, session), id)
@@ -171,14 +171,14 @@ def import_logs(request: Called, files: File[list[UploadedFile]]) -> Status[Job]
     return Status(202, import_jobs.start_upload(request.auth, files))
 
 
-@router.post("/purge/preview", response=purges.Preview)
-def preview_purge(request: Called, ask: Secret) -> purges.Preview:
+@router.post("/purge/preview", response=purges.PurgePreview)
+def preview_purge(request: Called, ask: SecretIn) -> purges.PurgePreview:
     """What a purge of this text would change. Nothing is changed or kept."""
     return purges.preview(request.auth, ask.secret)
 
 
 @router.post("/purge", response=purges.Purged)
-def purge(request: Called, ask: Secret) -> purges.Purged:
+def purge(request: Called, ask: SecretIn) -> purges.Purged:
     """Remove a text from all your sessions and from everything derived from them, for good."""
     return purges.purge(request.auth, ask.secret)
 

@@ -41,7 +41,7 @@ class ListSessions(Struct, frozen=True, forbid_unknown_fields=True):
     offset: Annotated[int, Meta(ge=0, lt=2**31)] = 0
 
 
-class Search(Struct, frozen=True, forbid_unknown_fields=True):
+class SearchSessions(Struct, frozen=True, forbid_unknown_fields=True):
     """Search one project's sessions, or one session. Give words in any order, and "exact text" in quotes."""
 
     query: Annotated[str, Meta(min_length=1, max_length=200)]
@@ -53,16 +53,16 @@ class Search(Struct, frozen=True, forbid_unknown_fields=True):
     session: SessionId | None = None
 
 
-class Expand(expand_tool.Expand, frozen=True, kw_only=True):
+class ExpandInSession(expand_tool.Expand, frozen=True, kw_only=True):
     """Read an item (§T19§) or a tier index (f3-120) of a session verbatim. Go on from nextOffset."""
 
     session: SessionId
 
 
-TOOLS: dict[str, type[ListSessions | Search | Expand]] = {
+TOOLS: dict[str, type[ListSessions | SearchSessions | ExpandInSession]] = {
     "list_sessions": ListSessions,
-    "search": Search,
-    "expand": Expand,
+    "search": SearchSessions,
+    "expand": ExpandInSession,
 }
 LISTED = [
     types.Tool(
@@ -96,21 +96,25 @@ def _call(user: User, project: str | None, name: str, arguments: Json) -> types.
     return types.CallToolResult(content=content, is_error="error" in fields)
 
 
-def _run(user: User, project: str | None, ask: ListSessions | Search | Expand) -> Expansion:
+def _run(user: User, project: str | None, ask: ListSessions | SearchSessions | ExpandInSession) -> Expansion:
     own = permissions.sessions_for(user, "own")
-    if isinstance(ask, Expand):
+    if isinstance(ask, ExpandInSession):
         session = permissions.session_for(user, ask.session, "own")
         return expand_tool.expand(snapshots.snapshot(session.pk), ask, takes_attachments=True)
-    if isinstance(ask, Search) and ask.session:
+    if isinstance(ask, SearchSessions) and ask.session:
         return Expansion(_found(own.filter(pk=permissions.session_for(user, ask.session, "own").pk), ask))
     chosen = ask.project or project or search_results.only_project(own)
     sessions = search_results.in_project(own, projects.of(chosen, user.pk))
     return Expansion(
         {"project": chosen}
-        | (_found(sessions, ask) if isinstance(ask, Search) else search_results.listed(sessions, ask.offset, ask.limit))
+        | (
+            _found(sessions, ask)
+            if isinstance(ask, SearchSessions)
+            else search_results.listed(sessions, ask.offset, ask.limit)
+        )
     )
 
 
-def _found(sessions: QuerySet[Session], ask: Search) -> Json:
+def _found(sessions: QuerySet[Session], ask: SearchSessions) -> Json:
     query = search_results.Query(ask.query, ask.role or "", ask.tool, mode=ask.mode)
     return search_results.passages_page(sessions, query, ask.cursor)

@@ -11,7 +11,7 @@ from sessions.engine.history.items import TOOL_SERVER
 from sessions.protocols.jsonbytes import Json
 from sessions.protocols.wire import Answer
 from sessions.services.tools import served_calls, toolbox
-from sessions.services.tools.served_calls import Origin
+from sessions.services.tools.served_calls import CallOrigin
 from sessions.web.bodies import Receive, Scope, Send
 
 # A hook that cannot set a header for each call says so, and overwrites this argument. No model may choose the thread.
@@ -37,16 +37,16 @@ async def serve(user_id: int, thread: str, scope: Scope, receive: Receive, send:
     async def call_tool(call: types.CallToolRequestParams) -> types.CallToolResult:
         arguments = dict(call.arguments or {})
         meta: dict[str, Any] = dict(call.meta or {})
-        origin = Origin(str(meta.get("threadId") or thread), str(meta.get("claudecode/toolUseId", "")))
+        origin = CallOrigin(str(meta.get("threadId") or thread), str(meta.get("claudecode/toolUseId", "")))
         if thread == IN_ARGUMENTS:
-            origin = Origin(str(arguments.pop(THREAD_ARGUMENT, "")))
+            origin = CallOrigin(str(arguments.pop(THREAD_ARGUMENT, "")))
         answer = await _answer(user_id, origin, call.name, arguments)
         return types.CallToolResult(content=[content_of(block) for block in answer.blocks], is_error=answer.error)
 
     await serve_tools(TOOL_SERVER, None, LISTED, call_tool, scope, receive, send)
 
 
-async def _answer(user_id: int, origin: Origin, name: str, arguments: Json) -> Answer:
+async def _answer(user_id: int, origin: CallOrigin, name: str, arguments: Json) -> Answer:
     while True:
         try:
             return await blocking(served_calls.answer, user_id, origin, name, arguments)

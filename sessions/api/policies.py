@@ -65,7 +65,7 @@ class Layer(Schema):
     settings: dict[str, Any]
 
 
-class Setting(Schema):
+class SettingOut(Schema):
     name: str
     default: Any
     allowed: dict[str, Any] = Field(description="A JSON Schema.")
@@ -130,7 +130,7 @@ def list_layers(request: Called) -> QuerySet[PolicyLayer]:
     return policy_editor.layers(request.auth)
 
 
-@router.get("/policy/settings", response=list[Setting])
+@router.get("/policy/settings", response=list[SettingOut])
 def list_settings(request: Called) -> list[Json]:
     return [
         {"name": name, "default": getattr(Policy(), name), "allowed": msgspec.json.schema(SETTINGS[name])}
@@ -159,9 +159,9 @@ def simulate(request: Called, ask: Simulation) -> Status[Job]:
     return Status(202, simulations.start(request.auth, session, ask.policies))
 
 
-def _scope(request: Called, where: Where) -> policy_editor.Scope:
+def _scope(request: Called, where: Where) -> policy_editor.PolicyScope:
     return policy_editor.scope(request.auth, where.model, where.session)
 
 
-def _described(at: policy_editor.Scope) -> Json:
+def _described(at: policy_editor.PolicyScope) -> Json:
     return msgspec.structs.asdict(policy_editor.described(at))

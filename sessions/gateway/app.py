@@ -21,7 +21,7 @@ from sessions.gateway import encodings
 from sessions.gateway.asgi import ClientLeft, Downstream, Failure
 from sessions.gateway.calls import ModelCall, pass_through
 from sessions.gateway.timers import IdleTimers
-from sessions.gateway.upstream import Upstream, has_come_round
+from sessions.gateway.upstream import UpstreamClient, has_come_round
 from sessions.models import Request, Token
 from sessions.protocols import Operation
 from sessions.protocols.jsonbytes import Malformed
@@ -56,7 +56,7 @@ class Opened(NamedTuple):
     body: bytes  # to send
 
 
-class Gateway:
+class GatewayApp:
     def __init__(self, folding: bool = True) -> None:
         self.folding = folding  # or else every request passes through
         self.threads = ThreadPoolExecutor(THREADS, "gateway")
@@ -103,7 +103,7 @@ class Gateway:
         opening = self.threads.submit(_open, client, token, name, route, body)
         try:
             base, exchange, original, body = await asyncio.wrap_future(opening)
-            upstream = Upstream(self.http, base, path, client, decoded=route is not None)
+            upstream = UpstreamClient(self.http, base, path, client, decoded=route is not None)
             if exchange is None:
                 await pass_through(upstream, client, body, original)
                 return

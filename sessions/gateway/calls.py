@@ -11,7 +11,7 @@ import aiohttp
 from sessions.agents.codex import client as codex
 from sessions.gateway import waits
 from sessions.gateway.asgi import Downstream, Failure
-from sessions.gateway.upstream import Upstream, returned
+from sessions.gateway.upstream import UpstreamClient, returned
 from sessions.models import Request
 from sessions.protocols import bodies, event_stream, refusals, sse
 from sessions.protocols.jsonbytes import Malformed
@@ -22,7 +22,7 @@ KEEP_ALIVE = b": foldctl is waiting for the end of the reply\n\n"
 KEEP_ALIVE_SECONDS = 15  # well within the minute after which proxies close a silent connection
 
 
-async def pass_through(upstream: Upstream, client: Downstream, body: bytes, original: bytes) -> None:
+async def pass_through(upstream: UpstreamClient, client: Downstream, body: bytes, original: bytes) -> None:
     """A request that is not recorded. If the provider refuses what we made of it, it gets the client's own."""
     async with await upstream.call(body) as response:
         if response.status not in refusals.BAD_REQUEST or body == original:
@@ -47,7 +47,7 @@ async def _pass_on(response: aiohttp.ClientResponse, client: Downstream) -> None
 
 
 class ModelCall:
-    def __init__(self, exchange: Exchange, upstream: Upstream, client: Downstream, blocking: Blocking) -> None:
+    def __init__(self, exchange: Exchange, upstream: UpstreamClient, client: Downstream, blocking: Blocking) -> None:
         self.exchange = exchange
         self.upstream = upstream
         self.client = client

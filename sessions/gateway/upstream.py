@@ -36,7 +36,7 @@ def _mark(base: str) -> str:
     return hashes.keyed(f"loop {base}".encode(), 8).hex()
 
 
-class Upstream:
+class UpstreamClient:
     def __init__(self, http: Transport, base: str, path: str, client: Downstream, decoded: bool) -> None:
         self.http = http
         self.base = base

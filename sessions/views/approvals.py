@@ -99,7 +99,7 @@ def review(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
         leaving=layouts.leaving(layout, list(page)),
         staying=reader.glimpses(outline, layout.staying[:LISTED]),
         released=reader.glimpses(outline, layout.released[:LISTED]),
-        text=reader.Page.of(fold.text, 0, SHOWN_CHARS) if fold else None,
+        text=reader.TextPage.of(fold.text, 0, SHOWN_CHARS) if fold else None,
         cut=layout.cuts.index(fold.cut) if fold and fold.cut in layout.cuts else None,
         tail=layout.tail + (forecast.arrived if forecast else 0),
         undo=_undo(found) if found.state == Revision.State.APPLIED else None,

@@ -13,7 +13,7 @@ from sessions.engine.history.messages import Message
 from sessions.errors import NotFound
 from sessions.services.reports.transcripts import outlines, reader, sub_agents, turns
 from sessions.services.reports.transcripts.outlines import Outline
-from sessions.services.reports.transcripts.reader import Match, Page
+from sessions.services.reports.transcripts.reader import SearchMatch, TextPage
 from sessions.views.forms.queries import ArchiveQuery, JumpQuery, TextQuery
 from sessions.views.session_page import SessionPage, session_page
 from sessions.views.shortcuts import SignedIn, wants_fragment
@@ -104,7 +104,7 @@ def part(request: SignedIn, session_id: int, seq: int, place: int) -> HttpRespon
     here = session_page(request, session_id)
     asked = TextQuery.read(request)
     text = reader.part_text(here.outline, seq, place)
-    page = Page.before(text, asked["before"]) if asked["before"] else Page.of(text, asked["offset"])
+    page = TextPage.before(text, asked["before"]) if asked["before"] else TextPage.of(text, asked["offset"])
     heading = _("Message %(seq)s") % {"seq": seq}
     return show_text(here, page, heading, here.address("message", seq), "output")
 
@@ -134,14 +134,14 @@ def _show_call(here: SessionPage, seq: int, fragment: str, **shown: Any) -> Http
 
 def raw(request: SignedIn, session_id: int, seq: int) -> HttpResponse:
     here = session_page(request, session_id)
-    text = Page.of(reader.raw_text(here.outline, seq), offset(request))
+    text = TextPage.of(reader.raw_text(here.outline, seq), offset(request))
     return show_text(here, text, _("Message %(seq)s as JSON") % {"seq": seq}, here.address("message", seq))
 
 
 def tier(request: SignedIn, session_id: int, name: str) -> HttpResponse:
     here = session_page(request, session_id)
     fold = reader.tier(here.outline, name)
-    text = Page.of(here.outline.snapshot.tier_index(fold), offset(request))
+    text = TextPage.of(here.outline.snapshot.tier_index(fold), offset(request))
     start = here.address("message", fold.span[0][0])
     return show_text(here, text, _("Tier index %(name)s") % {"name": name}, start, "index")
 
@@ -157,7 +157,7 @@ def offset(request: SignedIn) -> int:
     return int(TextQuery.read(request)["offset"])
 
 
-def show_text(here: SessionPage, text: Page, heading: str, source: str, kind: str = "") -> HttpResponse:
+def show_text(here: SessionPage, text: TextPage, heading: str, source: str, kind: str = "") -> HttpResponse:
     """In place for htmx, and otherwise as a page of its own. An "output" has colours, and an "index" has links."""
     asked = TextQuery.read(here.request)
     in_place = wants_fragment(here.request)
@@ -188,5 +188,5 @@ def _page_near(outline: Outline, listed: list[Message], seq: int) -> int:
     return bisect_left(listed, wanted, key=lambda each: transcript.positions[each.slot]) // MESSAGES + 1
 
 
-def _match(seq: int | None, asked: dict[str, Any]) -> Match | None:
-    return Match(seq, asked["q"], asked["part"], asked["match"]) if asked["q"] and seq is not None else None
+def _match(seq: int | None, asked: dict[str, Any]) -> SearchMatch | None:
+    return SearchMatch(seq, asked["q"], asked["part"], asked["match"]) if asked["q"] and seq is not None else None

@@ -77,7 +77,7 @@ def _rows(outline: Outline, rows: list[ComparedRow]) -> list[dict[str, object]]:
             "ends": [read[seq] for seq in seqs if seq in read],
             "between": max(0, len(row.sent) - 2),
             "round": message and read.get(message.seq),
-            "text": reader.Page.of(row.text, 0, SHOWN_CHARS),
+            "text": reader.TextPage.of(row.text, 0, SHOWN_CHARS),
         }
         for row, seqs, message in zip(rows, ends, hidden, strict=True)
     ]

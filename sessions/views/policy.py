@@ -25,7 +25,7 @@ from sessions.services.policy.policy_files import PolicyFile, read_policy
 from sessions.services.proxy import recovery
 from sessions.services.reports.costs import simulations
 from sessions.services.reports.editor import policy_editor
-from sessions.services.reports.editor.policy_editor import PolicyDraft, Scope
+from sessions.services.reports.editor.policy_editor import PolicyDraft, PolicyScope
 from sessions.views import labels
 from sessions.views.forms import queries
 from sessions.views.forms.policy import EditorActionForm, LayerForm, PolicyFileForm, named, spoken
@@ -39,12 +39,12 @@ SOURCES = {
 }
 
 
-def scope_of(request: SignedIn, session_id: int | None) -> Scope:
+def scope_of(request: SignedIn, session_id: int | None) -> PolicyScope:
     model = "" if session_id else queries.text(request, "model")
     return policy_editor.scope(request.user, model, session_id)
 
 
-def url_of(scope: Scope, name: str = "policy") -> str:
+def url_of(scope: PolicyScope, name: str = "policy") -> str:
     if scope.session:
         return reverse(f"session-{name}", args=[scope.session.pk])
     return reverse(name) + (f"?{urlencode({'model': scope.model})}" if scope.model else "")
@@ -73,7 +73,7 @@ def edit(request: SignedIn, session_id: int | None = None) -> HttpResponse:
     return render(request, "policy/edit.html", context, status=400 if form.errors else 200)
 
 
-def saved(request: SignedIn, scope: Scope, kept: Sequence[str] = ()) -> HttpResponse:
+def saved(request: SignedIn, scope: PolicyScope, kept: Sequence[str] = ()) -> HttpResponse:
     """Back to the editor. `kept` are the settings that were changed elsewhere while its page was open."""
     messages.success(request, _("Saved. It takes effect with the next request."))
     if kept:
@@ -101,7 +101,7 @@ def _forgotten(request: SignedIn) -> HttpResponse:
     return back(request, reverse("policy"))
 
 
-def _context(scope: Scope, form: LayerForm) -> dict[str, Any]:
+def _context(scope: PolicyScope, form: LayerForm) -> dict[str, Any]:
     outlook = policy_editor.outlook(scope, form.settings)
     # A blank field stands for what lies below this layer, under the preset that is chosen in it.
     inherited = policy_editor.with_layer(scope, {"preset": outlook.resolved.policy.preset})
@@ -109,7 +109,7 @@ def _context(scope: Scope, form: LayerForm) -> dict[str, Any]:
     thresholds = outlook.thresholds
     titles = {"limit": _("Limit"), "trigger": _("Trigger"), "target": _("Target"), "emergency": _("Emergency")}
     layers = [
-        (layer, url_of(Scope(scope.user, layer.model, layer.session)))
+        (layer, url_of(PolicyScope(scope.user, layer.model, layer.session)))
         for layer in policy_editor.other_layers(scope.user)
     ]
     return {
@@ -146,7 +146,12 @@ def _row(form: LayerForm, name: str, text: Promise, inherited: Resolved) -> dict
 
 
 def _choices(
-    scope: Scope, form: LayerForm, name: str, texts: Mapping[str, Promise], titles: Mapping[str, Promise], below: Policy
+    scope: PolicyScope,
+    form: LayerForm,
+    name: str,
+    texts: Mapping[str, Promise],
+    titles: Mapping[str, Promise],
+    below: Policy,
 ) -> list[tuple[str, object, object, bool]]:
     """Value, label, explanation and whether it is chosen. The user's own layer has only the defaults below it."""
     inherited = getattr(below, name)
@@ -181,7 +186,7 @@ def import_file(request: SignedIn, session_id: int | None = None) -> HttpRespons
     return render(request, "policy/import.html", context, status=form.status)
 
 
-def _changes(scope: Scope, file: PolicyFile) -> list[tuple[str, str, str, str]]:
+def _changes(scope: PolicyScope, file: PolicyFile) -> list[tuple[str, str, str, str]]:
     """For each setting that would change: its layer's model pattern, its name, its old value and its new."""
     changes = []
     for where, new in policy_editor.layers_in(scope, file):

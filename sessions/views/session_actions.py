@@ -49,7 +49,7 @@ def compact(request: SignedIn, session_id: int) -> HttpResponse:
 def release(request: SignedIn, session_id: int) -> HttpResponse:
     here = session_page(request, session_id, "approve")
     name = ReleaseForm.read(request)["item"]
-    ask = release_tool.Release((name,), _("Released on the dashboard."))
+    ask = release_tool.ReleaseArguments((name,), _("Released on the dashboard."))
     answer = release_tool.release(here.outline.snapshot, ask, request.user.get_username())
     if "error" in answer:
         raise Refused("Only a tool result or an attachment that is not pinned can be released.")

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from sessions.gateway.asgi import Downstream
-from sessions.gateway.upstream import Upstream
+from sessions.gateway.upstream import UpstreamClient
 from sessions.services.upstreams import registry
 from tests.standin import Agent, Refused
 
@@ -63,4 +63,6 @@ def test_a_second_visit_on_the_way_to_another_upstream_is_no_loop(relay, by_rela
 
 def test_a_vendors_own_api_is_sent_no_mark():
     client = Downstream({"method": "POST", "query_string": b"", "headers": [(b"x-api-key", b"k")]}, None, None)
-    assert Upstream(None, "https://api.anthropic.com", "/v1/messages", client, True).headers == [("x-api-key", "k")]
+    assert UpstreamClient(None, "https://api.anthropic.com", "/v1/messages", client, True).headers == [
+        ("x-api-key", "k")
+    ]

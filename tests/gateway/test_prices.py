@@ -38,7 +38,7 @@ def dollars(model, usage, **policy):
 
 
 def imported(user, tmp_path, records):
-    report = imports.Report()
+    report = imports.ImportReport()
     path = write(tmp_path / "log.jsonl", records)
     imports.import_files(user.pk, imports.find([path], report), report, lambda done, total: None)
     return session_of(user)

@@ -230,7 +230,7 @@ def test_one_bad_id_refuses_the_whole_batch(agent, provider, user, policy, ask):
 def test_a_persons_release_waits_for_approval_under_review(agent, provider, user, policy):
     policy(preset="fold-context", mode="review")
     turn(agent, provider, steps=2, topic="old")
-    release = release_tool.Release((result_id(user, "old0 line"),), "Noise.")
+    release = release_tool.ReleaseArguments((result_id(user, "old0 line"),), "Noise.")
     release_tool.release(snapshots.snapshot(session_of(user).pk), release, user.username)
     agent.say("Next.")
     settle(user)

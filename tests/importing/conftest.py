@@ -10,7 +10,7 @@ def load(user, tmp_path):
 
     def run(log, owner=user, name="log.jsonl"):
         path = tmp_path / name
-        report = imports.Report()
+        report = imports.ImportReport()
         if isinstance(log, bytes):
             path.write_bytes(log)
         else:

@@ -92,7 +92,7 @@ def test_in_an_archive(load, user, tmp_path, rollouts):
 def test_in_an_upload(user, tmp_path, rollouts):
     paths = {each.path.rpartition("/")[2]: write(tmp_path / each.name, each.records) for each in rollouts}
     files = [imports.InputFile(path, 1, 0, named=True, uploaded_as=name) for name, path in paths.items()]
-    imports.import_files(user.pk, files, imports.Report(), lambda done, total: None)
+    imports.import_files(user.pk, files, imports.ImportReport(), lambda done, total: None)
     assert_whole(user)
 
 

@@ -65,7 +65,7 @@ def run(user, path, meanwhile):
             assert not connection.in_atomic_block
             meanwhile()
 
-    report = imports.Report()
+    report = imports.ImportReport()
     imports.import_files(user.pk, imports.find([path], report), report, progress)
     return report
 

@@ -38,7 +38,7 @@ def session(user, tmp_path):
     ]
     path = tmp_path / "log.json"
     path.write_text(json.dumps(messages))
-    report = imports.Report()
+    report = imports.ImportReport()
     imports.import_files(user.pk, imports.find([path], report), report, lambda done, total: None)
     return session_of(user)
 

@@ -39,7 +39,7 @@ def stored(user, tmp_path, log, head=1_000, scale=1.0):
 
 def load(user, tmp_path, log):
     write(tmp_path / "log.jsonl", log.records)
-    report = imports.Report()
+    report = imports.ImportReport()
     imports.import_files(user.pk, imports.find([tmp_path], report), report, lambda done, total: None)
     return Session.objects.get(owner=user)
 

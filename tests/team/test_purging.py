@@ -191,7 +191,7 @@ def test_imports_of_an_older_export_and_of_a_log_are_scrubbed(agent, user, secre
     (tmp_path / "chat.json").write_text(json.dumps(said))
     deletion.delete(session_of(user), user)
     assert purges.purge(user, secret).sessions == 0
-    report = imports.Report()
+    report = imports.ImportReport()
     imports.import_files(user.pk, imports.find(sorted(tmp_path.iterdir()), report), report, lambda *_: None)
     assert (report.failed, len(report.sessions)) == ([], 2)
     assert not {place for place in traces(user, secret) if "sqlite" not in place}

@@ -17,7 +17,7 @@ def stored(user, tmp_path):
     """Imports a log, and returns its session."""
 
     def run(log, owner=user):
-        report = imports.Report()
+        report = imports.ImportReport()
         files = imports.find([write(tmp_path / "logs" / f"{log.session}.jsonl", log.records)], report)
         imports.import_files(owner.pk, files, report, lambda done, total: None)
         return Session.objects.get(owner=owner, key=log.session)

@@ -28,7 +28,7 @@ SAMPLED_TEXT = """
 """
 
 
-class Largest(Struct):
+class SessionSize(Struct):
     session: Session
     messages: int
     size: int  # of its messages as they were sent
@@ -40,7 +40,7 @@ class Use(Struct):
     sessions: int
     messages: int
     unique: int  # every distinct message and head, as sent
-    largest: list[Largest]
+    largest: list[SessionSize]
 
 
 class Disk(Struct):
@@ -56,7 +56,7 @@ def use_of(user: User) -> Use:
     sizes = sorted(own.annotate(count=Count("pk"), size=Sum("content__size")), key=lambda row: -row[2])
     sessions = Session.objects.in_bulk([row[0] for row in sizes[:LARGEST]])
     unique = Content.objects.filter(owner=user).aggregate(size=Sum("size"))["size"] or 0
-    largest = [Largest(sessions[pk], count, size) for pk, count, size in sizes if pk in sessions]
+    largest = [SessionSize(sessions[pk], count, size) for pk, count, size in sizes if pk in sessions]
     return Use(user.agent_sessions.count(), sum(row[1] for row in sizes), unique, largest)
 
 

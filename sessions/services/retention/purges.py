@@ -152,18 +152,18 @@ class SessionPurge:
 
 
 @dataclass
-class Preview:
+class PurgePreview:
     sessions: int
     messages: int
     changes: list[SessionPurge]
 
 
-def preview(user: User, secret: str) -> Preview:
+def preview(user: User, secret: str) -> PurgePreview:
     """Returns what a purge would change, without writing anything. It refuses what a purge would."""
     search = SecretSearch(user, secret)
     search.scan()
     changes = [_changes(session, search) for session in search.sessions()]
-    return Preview(len(changes), sum(each.messages for each in changes), changes)
+    return PurgePreview(len(changes), sum(each.messages for each in changes), changes)
 
 
 def _changes(session: Session, search: SecretSearch) -> SessionPurge:

@@ -19,7 +19,7 @@ from sessions.services.tools import lookup
 Reason = Annotated[str, Meta(min_length=1, max_length=1000)]
 
 
-class Release(Struct, frozen=True, forbid_unknown_fields=True):
+class ReleaseArguments(Struct, frozen=True, forbid_unknown_fields=True):
     ids: Annotated[tuple[Annotated[str, Meta(max_length=64)], ...], Meta(min_length=1, max_length=128)]
     reason: Reason
 
@@ -28,7 +28,7 @@ class Compact(Struct, frozen=True, forbid_unknown_fields=True):
     reason: Reason
 
 
-def release(snapshot: Snapshot, ask: Release, by: str) -> Json:
+def release(snapshot: Snapshot, ask: ReleaseArguments, by: str) -> Json:
     """One id that cannot be released refuses the whole batch, and the answer then has an `error`."""
     states = States(snapshot.situation)
     answer: dict[str, list[str]] = {name: [] for name in ("unknown", "unsupported", "pinned", "queued", "settled")}

@@ -29,7 +29,7 @@ DENIAL = re.compile(r"permission|denied|rejected|approval|not allowed|a rule whi
 PAUSE_PER_FAILURE = timedelta(minutes=10)  # ample for a server to restart and an agent to connect again
 
 
-class Origin(Struct, frozen=True):
+class CallOrigin(Struct, frozen=True):
     """What an agent says of where a call comes from."""
 
     thread: str = ""
@@ -37,7 +37,7 @@ class Origin(Struct, frozen=True):
     at: datetime = field(default_factory=timezone.now)
 
 
-class Candidate(Struct, frozen=True):
+class CallingBranch(Struct, frozen=True):
     """A branch whose agent has our tools over MCP."""
 
     session_id: int
@@ -50,7 +50,7 @@ class NotYet(Exception):
     """An agent may run a call while the reply that holds it is still streaming."""
 
 
-def answer(user_id: int, origin: Origin, name: str, arguments: Json) -> Answer:
+def answer(user_id: int, origin: CallOrigin, name: str, arguments: Json) -> Answer:
     """Raises NotYet."""
     call = Block("call", dumps(arguments).decode(), origin.call, name)
     try:
@@ -126,7 +126,7 @@ def _after_expanding(route: Route, results: Sequence[str], now: float) -> Route:
     return structs.replace(route, client_tools="denied", denied_until=now + pause.total_seconds())
 
 
-def _conversation(user_id: int, origin: Origin) -> tuple[int, int]:
+def _conversation(user_id: int, origin: CallOrigin) -> tuple[int, int]:
     branches = Branch.objects.filter(session__owner=user_id).exclude(kind=Branch.Kind.SIDE)
     if origin.thread:
         found = _calling(branches.filter(thread=label(origin.thread)), origin)
@@ -139,7 +139,7 @@ def _conversation(user_id: int, origin: Origin) -> tuple[int, int]:
     return found[0].session_id, found[0].number
 
 
-def _calling(thread: QuerySet[Branch], origin: Origin) -> list[Candidate]:
+def _calling(thread: QuerySet[Branch], origin: CallOrigin) -> list[CallingBranch]:
     """Those of a thread's branches that may have made the call. Sub-agents can share a thread."""
     recent = _candidates(thread.filter(active_at__gt=origin.at - LONGEST_REPLY), origin)
     found = [each for each in recent if each.streaming or each.awaited]
@@ -148,7 +148,7 @@ def _calling(thread: QuerySet[Branch], origin: Origin) -> list[Candidate]:
     return found or _candidates(thread.order_by("-active_at", "-number")[:1], origin)
 
 
-def _awaiting(branches: QuerySet[Branch], origin: Origin) -> list[Candidate]:
+def _awaiting(branches: QuerySet[Branch], origin: CallOrigin) -> list[CallingBranch]:
     """The branches whose latest reply made a call with this id. A reply that may still make one is waited for."""
     recent = _candidates(branches.filter(active_at__gt=origin.at - LONGEST_PROMPT), origin)
     found = [each for each in recent if origin.call in each.awaited]
@@ -157,12 +157,12 @@ def _awaiting(branches: QuerySet[Branch], origin: Origin) -> list[Candidate]:
     return found
 
 
-def _candidates(branches: QuerySet[Branch], origin: Origin) -> list[Candidate]:
+def _candidates(branches: QuerySet[Branch], origin: CallOrigin) -> list[CallingBranch]:
     """Read in one query, so that a reply which ends meanwhile is seen either as streaming or as awaited."""
     begun = (timezone.now() - LONGEST_REPLY, origin.at)
     pending = Request.objects.filter(branch=OuterRef("pk"), status=Request.PENDING, at__range=begun)
     return [
-        Candidate(session_id, number, route.awaited, streaming)
+        CallingBranch(session_id, number, route.awaited, streaming)
         for session_id, number, packed, streaming in branches.values_list("session", "number", "route", Exists(pending))
         if (route := codecs.unpack(packed, Route)).has_mcp_tools
     ]

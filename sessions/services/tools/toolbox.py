@@ -73,7 +73,7 @@ TOOLS = dict(
     ]
 )  # fmt: skip
 ARGUMENTS = {
-    "context_release": release_tool.Release,
+    "context_release": release_tool.ReleaseArguments,
     "context_compact": release_tool.Compact,
     "context_status": status_tool.Status,
     "context_search": search_tool.Search,

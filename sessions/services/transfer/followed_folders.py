@@ -91,7 +91,7 @@ def _check(folder: FollowedFolder) -> None:
     started = time.monotonic()
     path = Path(folder.path)
     missing = not path.is_dir()
-    report = imports.Report()
+    report = imports.ImportReport()
     files, failed_before = imports.changed(folder.owner_id, imports.find([] if missing else [path], report))
     for some in sliced(files, FILES_AT_ONCE):
         if not _renew(folder, LEASE):

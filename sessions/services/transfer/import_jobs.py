@@ -21,7 +21,7 @@ from sessions.models import Job
 from sessions.protocols.jsonbytes import Json
 from sessions.services import database, jobs
 from sessions.services.transfer import followed_folders, imports
-from sessions.services.transfer.imports import InputFile, Report
+from sessions.services.transfer.imports import ImportReport, InputFile
 
 MAX_UPLOAD_BYTES = 256 * MB
 MAX_FILES = 10_000
@@ -46,7 +46,7 @@ def usual_places(user: User) -> list[Place]:
     """Returns the usual folders that hold logs. They are the server account's, so only an admin gets any."""
     if not user.is_superuser:
         return []
-    found = [(agent, path, imports.find([path], Report())) for agent, path in usual_folders() if path.is_dir()]
+    found = [(agent, path, imports.find([path], ImportReport())) for agent, path in usual_folders() if path.is_dir()]
     return [Place(agent, path, len(files), sum(file.size for file in files)) for agent, path, files in found if files]
 
 
@@ -98,7 +98,7 @@ def start_upload(user: User, files: Uploaded, from_folder: Uploaded = ()) -> Job
 
 def scan(job: Job, folders: list[str]) -> Json:
     followed_folders.permit(job.owner)  # again, since a job can be retried by someone who is no longer an admin
-    report = Report()
+    report = ImportReport()
     files = imports.find(map(Path, folders), report)
     imports.import_files(job.owner_id, files, report, _progress(job))
     return _result(report)
@@ -106,7 +106,7 @@ def scan(job: Job, folders: list[str]) -> Json:
 
 def upload(job: Job, folder: str, names: list[str], named: int = MAX_FILES) -> Json:
     """Import an upload. Its first `named` files were chosen one by one, and the rest came as a folder."""
-    report = Report()
+    report = ImportReport()
     place = uploads() / folder
     if not place.is_dir():
         raise Refused("The uploaded files are no longer here. Upload them again.")
@@ -132,7 +132,7 @@ def _progress(job: Job) -> Callable[[int, int], None]:
     return report
 
 
-def _result(report: Report) -> Json:
+def _result(report: ImportReport) -> Json:
     lists: dict[str, list[Any]] = {
         "sessions": list(report.sessions.values()),
         "failed": report.failed,

@@ -68,7 +68,7 @@ class Problem(Struct, omit_defaults=True):
         return f"{self.file}{f':{self.line}' if self.line else ''}: {self.reason}"
 
 
-class Report(Struct):
+class ImportReport(Struct):
     sessions: dict[int, ImportedSession] = field(default_factory=dict)
     failed: list[Problem] = field(default_factory=list)
     damaged: list[Problem] = field(default_factory=list)
@@ -104,7 +104,7 @@ class InputFile(Struct, frozen=True):
         return clean(self.uploaded_as or str(self.path))
 
 
-def find(paths: Iterable[Path], report: Report) -> list[InputFile]:
+def find(paths: Iterable[Path], report: ImportReport) -> list[InputFile]:
     """The files named and those below the folders named. By name, which puts most parents before their forks."""
 
     def unreadable(error: OSError) -> None:
@@ -142,7 +142,9 @@ def changed(owner_id: int, files: list[InputFile]) -> tuple[list[InputFile], int
     return [file for file in files if file.path not in known], sum(outcome.failed for outcome in known.values())
 
 
-def import_files(owner_id: int, files: list[InputFile], report: Report, progress: Callable[[int, int], None]) -> None:
+def import_files(
+    owner_id: int, files: list[InputFile], report: ImportReport, progress: Callable[[int, int], None]
+) -> None:
     """`progress` is called with the bytes done and their total."""
     read_files(owner_id, report_unchanged(owner_id, files, report), report, progress)
     tally(report.sessions)
@@ -159,7 +161,7 @@ def tally(session_ids: Iterable[int]) -> None:
 def read_files(
     owner_id: int,
     files: list[InputFile],
-    report: Report,
+    report: ImportReport,
     progress: Callable[[int, int], None] = lambda done, total: None,
     stored: Callable[[int], None] = lambda session_id: None,
 ) -> None:
@@ -183,7 +185,7 @@ def read_files(
     progress(total, total)
 
 
-def report_unchanged(owner_id: int, files: list[InputFile], report: Report) -> list[InputFile]:
+def report_unchanged(owner_id: int, files: list[InputFile], report: ImportReport) -> list[InputFile]:
     """Report the files that need not be read again, and return the others."""
     known = log_index.unchanged(owner_id, {file.path: file.stamp for file in files if not file.uploaded_as})
     settled = {file: known[file.path] for file in files if file.path in known and _stands(known[file.path], file)}
@@ -218,7 +220,7 @@ class LogOrigin(Struct, frozen=True):
 class Run:
     """Stores each log once the next has been read, so that the tokens of one are counted while the other is written."""
 
-    def __init__(self, owner_id: int, report: Report, stored: Callable[[int], None]) -> None:
+    def __init__(self, owner_id: int, report: ImportReport, stored: Callable[[int], None]) -> None:
         """`stored` is given a session's id when the files go on to another."""
         self.owner_id = owner_id
         self.report = report
@@ -381,15 +383,15 @@ def _described(readings: Sequence[Reading]) -> Iterator[ImportedSession]:
 
 
 def watch(
-    owner_id: int, paths: Callable[[], Iterable[Path]], files: list[InputFile], report: Report
-) -> Iterator[Report]:
+    owner_id: int, paths: Callable[[], Iterable[Path]], files: list[InputFile], report: ImportReport
+) -> Iterator[ImportReport]:
     """Goes on from an import of `files` that gave `report`. Each later report holds only what is new."""
     told = set[str]()
     while True:
         told.update(map(str, report.failed + report.damaged))
         time.sleep(POLL_SECONDS)
         seen = set(files)
-        report = Report()
+        report = ImportReport()
         files = find(paths(), report)
         # That a file has grown is no request to bring its session back.
         read_files(owner_id, [structs.replace(file, named=False) for file in files if file not in seen], report)

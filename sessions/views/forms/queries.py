@@ -35,7 +35,7 @@ def text(request: HttpRequest, name: str) -> str:
     return TextField().to_python(request.GET.get(name))
 
 
-class Query(forms.Form):
+class QueryForm(forms.Form):
     """For a page that takes several values."""
 
     @classmethod
@@ -46,7 +46,7 @@ class Query(forms.Form):
         return {name: form.cleaned_data.get(name, field.initial) for name, field in form.fields.items()}
 
 
-class ArchiveQuery(Query):
+class ArchiveQuery(QueryForm):
     at = NumberField()
     page = NumberField()
     near = NumberField(initial=0)  # with no page: the message to find one for
@@ -57,7 +57,7 @@ class ArchiveQuery(Query):
     match = NumberField(initial=0)  # its offset in that part
 
 
-class JumpQuery(Query):
+class JumpQuery(QueryForm):
     to = TextField(initial="")
     seq = NumberField()  # if `to` is a message's number
 
@@ -66,26 +66,26 @@ class JumpQuery(Query):
         return self.cleaned_data | {"seq": int(typed)} if typed.isdecimal() else self.cleaned_data
 
 
-class TextQuery(Query):
+class TextQuery(QueryForm):
     offset = NumberField(initial=0)
     before = NumberField(initial=0)  # in place of `offset`: where the page is to end
     q = SearchField(initial="")
 
 
-class SignInQuery(Query):
+class SignInQuery(QueryForm):
     next = forms.CharField(initial="")
 
 
-class InspectorQuery(Query):
+class InspectorQuery(QueryForm):
     all = forms.BooleanField(initial=False)
 
 
-class JobQuery(Query):
+class JobQuery(QueryForm):
     state = TextField(initial="")
     kind = TextField(initial="")
 
 
-class SessionListQuery(Query):
+class SessionListQuery(QueryForm):
     q = TextField(initial="")
     project = TextField(initial="")
     agent = TextField(initial="")
@@ -97,7 +97,7 @@ class SessionListQuery(Query):
     reverse = forms.BooleanField(initial=False)
 
 
-class SearchQuery(Query):
+class SearchQuery(QueryForm):
     q = SearchField(initial="")
     mode = forms.ChoiceField(choices={"newest": "newest"}, initial="best")
     project = TextField(initial="")

@@ -28,7 +28,7 @@ class UpstreamProbe(Struct):
     text: str
 
 
-class Report(Struct):
+class NetworkReport(Struct):
     settings: dict[str, str]  # a keyed hash for each variable, since a proxy's address may hold a password
     problems: list[str]
     probes: list[UpstreamProbe]
@@ -52,10 +52,10 @@ def holder_of(text: str) -> User | None:
     return User.objects.filter(pk=user_id, is_active=True).first()
 
 
-def report(user: User, probe: bool) -> Report:
+def report(user: User, probe: bool) -> NetworkReport:
     probes = asyncio.run(_probe_all(_in_use(user))) if probe else []
     trust = network.trust()
-    return Report(_hashed(trust.settings), trust.problems, probes)
+    return NetworkReport(_hashed(trust.settings), trust.problems, probes)
 
 
 def _hashed(settings: Mapping[str, str]) -> dict[str, str]:

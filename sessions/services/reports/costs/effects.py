@@ -39,7 +39,7 @@ from sessions.services.reports.activity import overviews
 from sessions.services.reports.costs import measurements, tallies
 from sessions.services.reports.costs.measurements import Measure
 from sessions.services.reports.editor import policy_editor
-from sessions.services.reports.editor.policy_editor import Scope
+from sessions.services.reports.editor.policy_editor import PolicyScope
 
 VERDICTS: tuple[Verdict, ...] = ("excess", "usual", "few", "none")  # the gravest first
 MORE_CAUTIOUS = {"thrifty": "balanced", "balanced": "cautious"}
@@ -208,7 +208,7 @@ def more_cautious(owner_id: int, session: Session | None = None) -> str | None:
     return MORE_CAUTIOUS.get(resolved.policy.preset)
 
 
-def use_preset(scope: Scope, preset: str) -> None:
+def use_preset(scope: PolicyScope, preset: str) -> None:
     """Set a more cautious preset in the scope's layer, and keep its other settings."""
     if preset not in MORE_CAUTIOUS.values():
         raise Refused("That is not one of the more cautious presets.")

@@ -33,7 +33,7 @@ LASTING = ("mode", "emergency_folds", *GROUPS[-1].settings)
 DRAFT_LABEL = "draft"  # among a simulation's policies
 
 
-class Scope(Struct, frozen=True):
+class PolicyScope(Struct, frozen=True):
     """Whose layer it is: the user's own, a model pattern's or a session's."""
 
     user: User
@@ -69,12 +69,14 @@ class Described(Struct, frozen=True):
     example: int | None  # the session that the lines were worked out on
 
 
-def scope(user: User, model: str = "", session_id: int | None = None) -> Scope:
+def scope(user: User, model: str = "", session_id: int | None = None) -> PolicyScope:
     if model and session_id is not None:
         raise Refused("A layer is for a model or for a session, not both.")
     if len(model) > LONGEST_PATTERN or not model.isprintable():
         raise Refused("A model pattern is a model's name of at most 200 characters, in which * stands for anything.")
-    return Scope(user, model.strip(), None if session_id is None else permissions.session_for(user, session_id, "own"))
+    return PolicyScope(
+        user, model.strip(), None if session_id is None else permissions.session_for(user, session_id, "own")
+    )
 
 
 def layers(user: User) -> QuerySet[PolicyLayer]:
@@ -90,7 +92,7 @@ def learned_limits(user: User) -> QuerySet[ModelLimit]:
     return user.model_limits.order_by("model", "upstream")
 
 
-def learned_in(at: Scope) -> list[ModelLimit]:
+def learned_in(at: PolicyScope) -> list[ModelLimit]:
     """About the models that the layer is for."""
     learned = learned_limits(at.user)
     if at.session:
@@ -104,15 +106,15 @@ def forget(user: User, learned_id: int) -> None:
     policies.unlearn(user.pk, learned_id)
 
 
-def stored(at: Scope) -> dict[str, object]:
+def stored(at: PolicyScope) -> dict[str, object]:
     return policies.layer(at.user.pk, at.model, at.session_id)
 
 
-def save(at: Scope, settings: Settings) -> None:
+def save(at: PolicyScope, settings: Settings) -> None:
     policies.save(at.user.pk, settings, at.model, at.session_id)
 
 
-def edit(at: Scope, change: Callable[[dict[str, object]], Settings]) -> Settings:
+def edit(at: PolicyScope, change: Callable[[dict[str, object]], Settings]) -> Settings:
     """Save and return what `change` makes of the layer, with no other save in between."""
     with database.writing():
         callers.settings_changed(at.user.pk)  # which puts one user's saves in a row
@@ -120,14 +122,14 @@ def edit(at: Scope, change: Callable[[dict[str, object]], Settings]) -> Settings
     return layer
 
 
-def with_layer(at: Scope, settings: Settings) -> Resolved:
+def with_layer(at: PolicyScope, settings: Settings) -> Resolved:
     """The policy that would hold if the layer had these settings."""
     others = at.user.policy_layers.exclude(model=at.model, session=at.session)
     draft = PolicyLayer(model=at.model, session=at.session, settings=settings)
     return policies.combine([*others, draft], at.session.model if at.session else at.model, at.session_id)
 
 
-def outlook(at: Scope, settings: Settings) -> PolicyOutlook:
+def outlook(at: PolicyScope, settings: Settings) -> PolicyOutlook:
     resolved = with_layer(at, settings)
     example = at.session or _latest(at)
     floor = 0
@@ -143,7 +145,7 @@ def outlook(at: Scope, settings: Settings) -> PolicyOutlook:
     return PolicyOutlook(resolved, thresholds, example, _warnings(resolved, thresholds, floor, can_summarize))
 
 
-def described(at: Scope) -> Described:
+def described(at: PolicyScope) -> Described:
     layer = dict(sorted(stored(at).items()))
     seen = outlook(at, layer)
     values = msgspec.to_builtins(seen.resolved.policy)
@@ -151,12 +153,12 @@ def described(at: Scope) -> Described:
     return Described(layer, values, seen.resolved.sources, seen.thresholds, seen.warnings, example)
 
 
-def adopted(at: Scope, settings: Settings) -> dict[str, object]:
+def adopted(at: PolicyScope, settings: Settings) -> dict[str, object]:
     """The layer once these settings have replaced its own."""
     return {name: value for name, value in stored(at).items() if name in LASTING} | dict(settings)
 
 
-def adopt(at: Scope, settings: Settings) -> None:
+def adopt(at: PolicyScope, settings: Settings) -> None:
     """Make exactly this the strategy here: what a lower layer sets otherwise is set back."""
     layer = adopted(at, {name: value for name, value in settings.items() if name not in LASTING})
     wanted = structs.asdict(resolve([("", settings)]).policy)
@@ -166,7 +168,7 @@ def adopt(at: Scope, settings: Settings) -> None:
     save(at, layer)
 
 
-def layers_in(at: Scope, file: PolicyFile) -> list[tuple[Scope, dict[str, object]]]:
+def layers_in(at: PolicyScope, file: PolicyFile) -> list[tuple[PolicyScope, dict[str, object]]]:
     """Each layer that a policy file would replace, with its new settings."""
     if file.models and at.name != "user":
         raise Refused("This file has settings for particular models. Read it into your own policy instead.")
@@ -174,13 +176,13 @@ def layers_in(at: Scope, file: PolicyFile) -> list[tuple[Scope, dict[str, object
     return [(where, adopted(where, settings)) for where, settings in wanted if settings]
 
 
-def take_in(at: Scope, file: PolicyFile) -> None:
+def take_in(at: PolicyScope, file: PolicyFile) -> None:
     with database.writing():
         for where, settings in layers_in(at, file):
             save(where, settings)
 
 
-def _latest(at: Scope) -> Session | None:
+def _latest(at: PolicyScope) -> Session | None:
     """For the user's own layer, one on a model whose window is known, since that is the usual case."""
     recent = permissions.sessions_for(at.user, "own").filter(calls__gt=0).order_by("-active_at")[:RECENT_SESSIONS]
     if at.model:
@@ -230,7 +232,7 @@ class PolicyDraft(Struct, frozen=True):
     before: dict[str, object]  # the layer when its editor was opened
     settings: dict[str, object]
 
-    def scope(self, user: User) -> policy_editor.Scope:
+    def scope(self, user: User) -> policy_editor.PolicyScope:
         return policy_editor.scope(user, self.model, self.session)
 
     def over(self, layer: dict[str, object]) -> dict[str, object]:

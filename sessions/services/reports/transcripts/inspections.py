@@ -16,7 +16,7 @@ from sessions.services.archive import contents, snapshots
 from sessions.services.archive.snapshots import Snapshot
 from sessions.services.proxy import splices
 from sessions.services.reports.transcripts.outlines import Outline
-from sessions.services.reports.transcripts.reader import Page
+from sessions.services.reports.transcripts.reader import TextPage
 
 NEWEST = 4  # messages at the end of a request that each get a row, since they are what it asks about
 
@@ -64,14 +64,14 @@ def inspect(request: Request) -> Inspection:
     return _inspect(request, request.session.epoch)
 
 
-def head_text(request: Request, offset: int) -> Page:
-    return Page.of(contents.head_text(request.head_id), offset)
+def head_text(request: Request, offset: int) -> TextPage:
+    return TextPage.of(contents.head_text(request.head_id), offset)
 
 
-def added_text(request: Request, row: int, offset: int) -> Page:
+def added_text(request: Request, row: int, offset: int) -> TextPage:
     if row >= len(rows := inspect(request).every):
         raise NotFound("Request {request} has no row {row}.", request=request.pk, row=row)
-    return Page.of(rows[row].text, offset)
+    return TextPage.of(rows[row].text, offset)
 
 
 def as_json(request: Request, seen: bool) -> Iterator[bytes]:

@@ -66,7 +66,7 @@ class Stretch(Struct):
         return excerpt(self.text, GLIMPSE)
 
 
-class Match(Struct, frozen=True):
+class SearchMatch(Struct, frozen=True):
     """What a search found in a message."""
 
     seq: int
@@ -75,7 +75,7 @@ class Match(Struct, frozen=True):
     offset: int = 0  # in that part's text; a match before it is not the one that was meant
 
 
-class Page(Struct):
+class TextPage(Struct):
     """A stretch of a long text."""
 
     text: str
@@ -83,7 +83,7 @@ class Page(Struct):
     length: int  # of the whole
 
     @classmethod
-    def of(cls, text: str, offset: int, chars: int = PAGE_CHARS) -> "Page":
+    def of(cls, text: str, offset: int, chars: int = PAGE_CHARS) -> "TextPage":
         """To the end of a line, if one is near."""
         end = offset + chars
         if end < len(text):
@@ -91,12 +91,12 @@ class Page(Struct):
         return cls(clean(text[offset:end]), offset, len(text))
 
     @classmethod
-    def before(cls, text: str, end: int) -> "Page":
+    def before(cls, text: str, end: int) -> "TextPage":
         start = _line_start(text, end - PAGE_CHARS, PAGE_CHARS // 4)
         return cls(clean(text[start:end]), start, len(text))
 
     @classmethod
-    def around(cls, text: str, start: int, end: int) -> "Page":
+    def around(cls, text: str, start: int, end: int) -> "TextPage":
         offset = _line_start(text, start - LEAD_CHARS, LEAD_CHARS)
         return cls.of(text, offset, max(EXCERPT_CHARS, 2 * (end - offset)))
 
@@ -130,7 +130,7 @@ class Passage(Struct):
     beneath: bool = False  # a result that comes right after its call, and alone
     diff: Diff | None = None
     arguments: Arguments | None = None
-    match: Page | None = None  # the text around what a search found
+    match: TextPage | None = None  # the text around what a search found
     brief: str = ""  # what says more in one line than the start of its text
 
     @property
@@ -188,12 +188,12 @@ def name_of(message: Message, place: int) -> str:
 
 
 def read(
-    outline: Outline, messages: Sequence[Message], room: int = PAGE_CHARS, match: Match | None = None
+    outline: Outline, messages: Sequence[Message], room: int = PAGE_CHARS, match: SearchMatch | None = None
 ) -> list[list[Passage]]:
     """Each message's passages. A message with too many for the page has only its first, and the one that matches."""
     crowded = sum(len(message.parts) for message in messages) > MOST_PARTS
     most = MOST_PARTS // len(messages) if crowded else MOST_PARTS
-    reader = Reader(outline, messages)
+    reader = PassageReader(outline, messages)
     lengths = [len(block.text) for message in messages for block in reader.blocks[message.seq][:most]]
     chars = _fair_share(lengths, room, room // LEAST_PARTS)
     found = []
@@ -209,12 +209,12 @@ def whole_passage(outline: Outline, seq: int, place: int) -> Passage:
     """Returns one part of a message, with as much of its text as a page holds."""
     _block(outline, seq, place)
     message = outline.message(seq)
-    return Reader(outline, [message]).passage(message, place, PAGE_CHARS)
+    return PassageReader(outline, [message]).passage(message, place, PAGE_CHARS)
 
 
 def dialogue(outline: Outline, messages: Sequence[Message]) -> list[list[Utterance]]:
     """For each message, what the user or the agent is proven to say in it."""
-    reader = Reader(outline, messages)
+    reader = PassageReader(outline, messages)
     return [
         [said for place in range(len(message.parts)) for said in reader.spoken(message, place) if _is_dialogue(said)]
         for message in messages
@@ -233,7 +233,7 @@ def dialogue_of(passages: list[Passage]) -> list[Passage]:
 
 def glimpses(outline: Outline, places: Sequence[tuple[Message, int]]) -> list[Passage]:
     """Enough of each part for one line."""
-    reader = Reader(outline, [message for message, _ in places])
+    reader = PassageReader(outline, [message for message, _ in places])
     return [reader.glimpse(message, place, GLIMPSE * 8) for message, place in places]
 
 
@@ -284,7 +284,7 @@ def tier(outline: Outline, name: str) -> Fold:
     return fold
 
 
-class Reader:
+class PassageReader:
     """Some messages and the calls that they answer, read in one query."""
 
     def __init__(self, outline: Outline, messages: Sequence[Message]) -> None:
@@ -348,12 +348,12 @@ def _block(outline: Outline, seq: int, place: int) -> Block:
     return blocks[place]
 
 
-def _around(blocks: list[Block], match: Match) -> dict[int, Page]:
+def _around(blocks: list[Block], match: SearchMatch) -> dict[int, TextPage]:
     """Returns the text around a match, keyed by the place of the one part that shows it."""
     for place, block in enumerate(blocks):
         text = clean(contents.readable(block)) if match.place in (None, place) else ""
         if span := next((span for span in Text(text).exact(folded(match.query)) if span[1] > match.offset), None):
-            return {place: Page.around(text, *span)}
+            return {place: TextPage.around(text, *span)}
     return {}
 
 

@@ -12,7 +12,7 @@ from sessions.engine.history.messages import Message, Part, clean
 from sessions.engine.history.quotes import excerpt
 from sessions.services.reports.transcripts import reader
 from sessions.services.reports.transcripts.outlines import Compaction, Outline
-from sessions.services.reports.transcripts.reader import Match, Passage
+from sessions.services.reports.transcripts.reader import Passage, SearchMatch
 
 MOST_TURNS = 100  # in an outline; a longer conversation has those around the page
 TURN_CHARS = 90
@@ -76,7 +76,11 @@ def conversation(outline: Outline) -> list[Message]:
 
 
 def rows(
-    outline: Outline, page: Sequence[Message], before: Message | None, only_dialogue: bool, match: Match | None = None
+    outline: Outline,
+    page: Sequence[Message],
+    before: Message | None,
+    only_dialogue: bool,
+    match: SearchMatch | None = None,
 ) -> list[TranscriptRow]:
     """`before` is the last message of the page before."""
     transcript = outline.transcript
