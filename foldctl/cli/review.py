@@ -179,9 +179,10 @@ def _described(revision: Revision) -> Iterator[str]:
 
 def _priced(figures: Figures) -> Iterator[str]:
     yield f"Prompt, estimated: {figures.before:,} -> {figures.after:,} tokens"
+    ceiling = "at most " if figures.at_most else ""
     cost = f" (${figures.rebuild_cost:.3f})" if figures.priced else ""
     payback = "never pays back" if figures.payback is None else f"requests to pay back: {figures.payback}"
-    yield f"Cache rebuild, once: {figures.rebuild_tokens:,} tokens{cost}; {payback}"
+    yield f"Cache rebuild, once: {ceiling}{figures.rebuild_tokens:,} tokens{cost}; {payback}"
     yield f"Thinking lost for good: {figures.thinking_lost:,} tokens"
 
 

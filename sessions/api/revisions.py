@@ -34,6 +34,7 @@ class FiguresOut(Schema):
     payback: int | None = Field(description="Requests until the saving has paid for the cache rebuild.")
     thinking_lost: int
     priced: bool
+    at_most: bool = Field(False, description="The cache may hold more than is known, so the rebuild may cost less.")
 
 
 class RevisionOut(Schema):

@@ -61,6 +61,7 @@ def split(body: bytes) -> Envelope:
         follows=str(thread.get("previous_message_id", "")) if isinstance(thread, dict) else "",
         safeguards=bool(value(fields, "safeguards")),
         cache_ttl=bodies.DEEPSEEK_TTL if model.startswith("deepseek") else ttl,
+        marks=cache_marks.of_client(fields, messages),
         session_hint=found[1].decode() if (found := SESSION.search(bytes(fields.get("metadata", b"")))) else "",
     )
 
@@ -212,7 +213,7 @@ def assemble(envelope: Envelope, messages: Sequence[Outgoing], tools: Sequence[b
 def _with_cache_marks(envelope: Envelope, fields: dict[str, Bytes], messages: Sequence[Outgoing]) -> list[Bytes]:
     """Return the arranged messages with our marks among them. The marks in `fields` may be lengthened."""
     # On a subscription Claude Code asks for the hour itself, and stops when that would be charged for.
-    chose_short = envelope.subscribed or cache_marks.names_five_minutes(fields, envelope.messages)
+    chose_short = envelope.subscribed or not envelope.marks.may_lengthen
     long_cache = envelope.long_cache and not chose_short
     if long_cache:
         cache_marks.lengthen_head(fields)

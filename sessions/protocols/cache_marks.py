@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import structs
 
+from sessions.engine.conditions.meter import CacheMarks
 from sessions.protocols.jsonbytes import Bytes, Json, dumps, loads
 from sessions.protocols.wire import Outgoing
 
@@ -44,9 +45,15 @@ def place(fields: Mapping[str, Bytes], messages: Sequence[Outgoing], long_cache:
     return marked
 
 
-def names_five_minutes(fields: Mapping[str, Bytes], messages: Sequence[Bytes]) -> bool:
-    """Whether the client has chosen the short life in so many words, and not only by default."""
-    return any(map(SHORT.search, (*(fields.get(name, b"") for name in (*HEAD, KEY)), *messages[-2:])))
+def of_client(fields: Mapping[str, Bytes], messages: Sequence[Bytes]) -> CacheMarks:
+    """Clients keep their marks on the head and the last messages, so only those are read."""
+    head = [bytes(fields.get(name, b"")) for name in HEAD]
+    marked = [*head, *map(bytes, messages[-2:])]
+    return CacheMarks(
+        head=any(MARK in raw for raw in head),
+        spare=sum(raw.count(MARK) for raw in marked) + (KEY in fields) < MOST,
+        may_lengthen=not any(map(SHORT.search, (*marked, fields.get(KEY, b"")))),
+    )
 
 
 def lengthen_head(fields: dict[str, Bytes]) -> None:

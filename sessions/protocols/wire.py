@@ -6,7 +6,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct, field
 
-from sessions.engine.conditions.meter import Usage
+from sessions.engine.conditions.meter import CacheMarks, Usage
 from sessions.engine.history.messages import Block, Parsed, Role
 from sessions.engine.history.surface import Rewrite
 from sessions.protocols.jsonbytes import Bytes, Json
@@ -38,6 +38,7 @@ class Envelope(Struct, kw_only=True):
     max_output: int = 0
     server_held: bool = False  # the provider holds the history, so there is nothing for us to fold
     cache_ttl: float = 300.0
+    marks: CacheMarks = CacheMarks()
     session_hint: str = ""  # a session id that the client put in the body
     long_cache: bool = False  # set by us: the lasting start of the prompt is worth an hour in the cache
     subscribed: bool = False  # set by us: a subscription pays, so how the prompt is cached is left to its client

@@ -10,7 +10,6 @@ from sessions.agents.clients import identify, usual_window
 from sessions.engine.conditions.thresholds import Bounds
 from sessions.protocols import WIRES
 from sessions.services.archive import snapshots, store
-from sessions.services.reports.costs import simulations
 from tests.work import revisions, session_of, turn
 
 SUMMARY = {"x-claude-code-request-class": "compaction"}
@@ -65,7 +64,15 @@ def test_claude_code_has_the_short_window_until_the_long_one_is_chosen(claude, u
     assert limit(user) == 150_300
     claude.headers["anthropic-beta"] = "claude-code-20250219,context-1m-2025-08-07"
     claude.say("Go on.")
-    assert limit(user) == 275_000
+    assert limit(user) == 342_000
+
+
+def test_a_limit_that_the_clients_prompts_have_passed_is_dropped(claude, provider, user, policy):
+    policy(mode="off")
+    provider.scale = 4
+    claude.say("word " * 50_000)
+    claude.say("Go on.")
+    assert limit(user) > provider.last.tokens > 200_000
 
 
 @pytest.mark.parametrize("stated, expected", [("116384", 90_000), ("", 230_616), ("-1", 230_616), ("1e5", 230_616)])
@@ -81,7 +88,7 @@ def test_an_agents_own_compaction_lowers_the_limit_from_the_next_request_on(clau
     assert provider.requests[-2].tokens > size and revisions(user) == []
     claude.model = "claude-opus-4-7"
     claude.say("Go on.")
-    assert limit(user) == 275_000
+    assert limit(user) == 342_000
 
 
 def test_the_request_for_a_summary_is_not_held_to_the_limit_that_it_teaches(claude, provider, user):
@@ -117,7 +124,7 @@ def test_nothing_is_learned_while_folding_is_off(claude, provider, user, policy)
 
 @pytest.mark.parametrize("largest, kept", [(165_000, 150_300), (180_000, None)])
 def test_a_simulation_keeps_the_agents_limit_unless_the_session_passed_it(largest, kept):
-    assert simulations._as_shown(Bounds(1_000_000, client_limit=150_300), largest).client_limit == kept
+    assert snapshots.as_shown(Bounds(1_000_000, client_limit=150_300), largest).client_limit == kept
 
 
 @pytest.mark.parametrize(

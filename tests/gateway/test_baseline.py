@@ -189,3 +189,38 @@ def test_a_history_first_seen_far_past_the_limit_was_compacted_long_ago(pair, pr
     provider.cached.clear()
     assert_close(pair.do(lambda client: client.work(1)))
     assert_close(pair.prompts())
+
+
+def test_a_step_that_only_looks_something_up_over_mcp_is_not_in_the_baseline(make_agent, provider, user):
+    agent = make_agent(tools={"mcp__fold__context_search": lambda arguments: "hit " * 3_000})
+    agent.say("Hello.")
+    provider.script(Reply(calls=[Call("mcp__fold__context_search", {"query": "parser"})]), "Found.")
+    agent.say("Look it up.")
+    agent.say("Thanks.")
+    _, asking, after, later = Request.objects.filter(session__owner=user).order_by("pk")
+    assert (asking.baseline, after.baseline) == (asking.prompt, 0)
+    assert later.baseline == pytest.approx(later.prompt - 3_000, abs=100)
+
+
+@pytest.mark.slow
+def test_a_compaction_stands_when_the_client_returns_to_an_earlier_branch(pair):
+    client = pair.folded
+    agent = client.agent
+    for n in range(7):
+        agent.add("Here is more.")
+        agent.history.append({"role": "system", "content": f"Notice {n}"})
+        client._step(Reply("Noted."))
+        client.work(1)
+    with_notices = agent.history
+    agent.history = []
+    for message in with_notices:  # Claude Code sends Haiku each notice inside the message before it
+        if message["role"] == "system":
+            message = agent.voice.user(f"Here is more.<system-reminder>{message['content']}</system-reminder>")
+            agent.history.pop()
+        agent.history.append(message)
+    switch(HAIKU, turns=2)(client)
+    agent.history = with_notices + agent.history[-8:]
+    switch(OPUS)(client)
+    requests = list(Request.objects.filter(session__owner=pair.user).order_by("pk"))
+    assert requests[-1].branch_id == requests[0].branch_id != requests[-3].branch_id
+    assert requests[-1].baseline < 0.8 * requests[20].baseline

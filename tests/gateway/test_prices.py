@@ -6,11 +6,8 @@ from datetime import UTC, datetime
 import pytest
 from django.urls import reverse
 
-from sessions.engine.conditions.economics import price_change
 from sessions.engine.conditions.meter import Usage
 from sessions.engine.conditions.policy import Policy
-from sessions.engine.history.ledger import Applied, Change
-from sessions.engine.planning import releases
 from sessions.models import Request, Upstream
 from sessions.protocols import WIRES, sse, usages
 from sessions.protocols.wire import Expected
@@ -23,7 +20,7 @@ from sessions.services.transfer import imports, verification
 from tests.logs.samples import Claude, Codex, text, write
 from tests.server import until
 from tests.standin import Agent, Status
-from tests.work import session_of, turn
+from tests.work import session_of
 
 OPENROUTER = "https://openrouter.ai/api/v1"
 PROXY = "http://127.0.0.1:4000/v1"
@@ -270,22 +267,3 @@ def test_the_gateway_prices_a_call_by_its_upstream(gateway, provider, user):
     request = Request.objects.get(session__owner=user)
     assert request.cost == pytest.approx((request.prompt * 0.33 + request.output * 0.71) / 1e6)
     assert snapshots.snapshot(request.session_id).situation.thresholds.window == 131_072
-
-
-@pytest.mark.parametrize(("steps_after", "from_the_head"), [(2, False), (9, True)])
-def test_a_release_is_priced_from_where_the_provider_still_finds_its_cache(
-    agent, provider, user, steps_after, from_the_head
-):
-    provider.long_lives = True
-    provider.binds = False
-    agent.model = "claude-haiku-4-5"
-    turn(agent, provider, steps=5)
-    turn(agent, provider, steps=1 + steps_after)
-    snapshot = snapshots.snapshot(session_of(user).pk)
-    situation = snapshot.situation
-    results = [part for message in snapshot.surface.history for part in message.parts if part.kind == "result"]
-    change = Change(releases=releases.make_releases(situation, [results[5].item], snapshot.archive))
-    after = snapshot.surface.under(snapshot.surface.ledger.plus(Applied(1, change)))
-    figures = price_change(snapshot.surface, after, situation.meter, situation.prices)
-    kept = figures.after - figures.rebuild_tokens
-    assert kept < 1_000 if from_the_head else kept > 7_000

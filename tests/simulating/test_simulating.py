@@ -157,11 +157,13 @@ def test_the_baseline_is_the_recorded_bill_with_the_steps_that_a_rewind_abandone
 
 
 def test_with_no_revision_only_the_one_hour_cache_saves(user, tmp_path):
-    log = billed_log(3, pause_at=1)
-    for _ in range(3):
+    log = billed_log(3)
+    for _ in range(4):
+        log.answer()
         log.clock += 900
         log.cached = 0
-        log.call("Bash", words(100), command="again")
+        log.say()
+    log.answer()
     outcome = simulations.simulate_session(load(user, tmp_path, log), {"it": BALANCED})["it"]
     assert not outcome.revisions
     assert 0 < outcome.baseline_bill - outcome.bill < outcome.hour_saving

@@ -13,6 +13,7 @@ PROGRAMS: tuple[str, ...] = ("claude-cli/", "claude-code/")
 LONG_WINDOW = 1_000_000
 LONG_BETA = "context-1m"
 SHORT_WINDOW = 200_000
+COMPACTION_WINDOW = 400_000  # what version 2.1.358 uses of a longer one
 SHORT_BY_DEFAULT = re.compile(r"claude-(?:sonnet|opus)-4(?![-.][7-9])")  # unless the user adds `[1m]` to the name
 
 
@@ -38,7 +39,7 @@ def usual_window(model: str) -> int | None:
 
 
 def compacts_at(window: int, max_output: int) -> int:
-    return min(300_000, window - min(max_output, 20_000) - 13_000)
+    return min(window, COMPACTION_WINDOW) - min(max_output, 20_000) - 13_000
 
 
 def log_folders() -> list[Path]:

@@ -1,16 +1,8 @@
 """Money: what a request cost, and what a revision costs and saves."""
 
-import math
-from collections.abc import Sequence
-from itertools import takewhile
-
 from msgspec import Struct
 
-from sessions.engine.conditions.meter import Meter, Usage
-from sessions.engine.history.ledger import Section
-from sessions.engine.history.surface import Piece, Surface
-
-LOOK_BACK = 20  # blocks
+from sessions.engine.conditions.meter import Usage
 
 
 class Prices(Struct, frozen=True):
@@ -61,31 +53,4 @@ class Figures(Struct, frozen=True):
     payback: int | None  # requests until the saving has paid for the rebuild
     thinking_lost: int
     priced: bool
-
-
-def rewritten(surface: Surface, changed: Sequence[Piece], meter: Meter) -> int:
-    """The tokens that the cache takes anew when a surface's last pieces change, as after a release.
-
-    Anthropic, which reports its writes by lifetime, looks only a short way back from each cache mark. Past that, it
-    finds nothing nearer than the index or the head.
-    """
-    if meter.long_lives and sum(len(surface.shown(piece)) or 1 for piece in changed) > LOOK_BACK:
-        unmarked = list(takewhile(lambda piece: not isinstance(piece.ours, Section), reversed(surface.pieces)))
-        changed = max(changed, unmarked, key=len)
-    return sum(piece.tokens for piece in changed)
-
-
-def price_change(old: Surface, new: Surface, meter: Meter, prices: Prices) -> Figures:
-    before = meter.estimate(old.tokens)
-    after = meter.estimate(new.tokens)
-    same = {piece.chain for piece in old.pieces}
-    changed = [piece for piece in new.pieces if piece.chain not in same]
-    in_place = new.ledger.sections == old.ledger.sections
-    rebuilt = round(meter.scale * (rewritten(new, changed, meter) if in_place else sum(p.tokens for p in changed)))
-    read, write = (prices.cache_read, prices.cache_write) if meter.caches else (prices.input, prices.input)
-    cost = rebuilt * max(0, write - read) / 1e6
-    saving = (before - after) * read / 1e6
-    unbound = set(new.unbound) - set(old.unbound)
-    thinking = round(meter.scale * sum(message.thinking for message in new.line if message.slot in unbound))
-    payback = math.ceil(cost / saving) if saving > 0 else None
-    return Figures(before, after, rebuilt, cost, saving, payback, thinking, prices.known)
+    at_most: bool = False  # the cache may hold more than is known, so the rebuild may cost less

@@ -76,14 +76,25 @@ class DirectPrompt(Struct, frozen=True):
     version: int  # of our ledger, then
 
 
+class CacheMarks(Struct, frozen=True):
+    """How a client marks its prompt for the cache. The defaults are Claude Code's."""
+
+    head: bool = True  # it marks its system prompt or tools
+    spare: bool = True  # it leaves a mark for us to place
+    may_lengthen: bool = True  # it has not chosen the short life
+
+
 class Meter(Struct, omit_defaults=True):
     model: str = ""
     reported: int = 0  # the provider's count of the last prompt
     local: int = 0  # ours, of the same prompt
+    largest: int = 0  # the provider's count of the largest prompt since the model last changed
     scale: float = 1.0
     at: float = 0.0  # when that prompt was sent
     ttl: float = 300.0  # seconds for which the provider caches it
     caches: bool = False  # whether any usage has shown a cache
+    writes: bool = False  # whether any usage has shown a cache write
+    marks: CacheMarks = CacheMarks()
     long_lives: bool = False  # whether any usage has told writes for an hour from the others
     paused: bool = False  # whether any request has come after the cache had expired
     long_cache: LongCache = LongCache()
@@ -96,6 +107,7 @@ class Meter(Struct, omit_defaults=True):
     direct_size: int = 0  # the last prompt, if the client's limit was known
     direct_output: int = 0  # of the reply to it, as the provider counts
     direct_prompts: dict[str, DirectPrompt] = {}  # the last to each model
+    direct_lookups: dict[int, int] = {}  # by the item of a reply, its calls to the context tools with their results
     direct_compactions: dict[int, int] = {}  # by the item of a reply, what is left of the history up to it
     # The history's size when a person last rejected each. The planner asks again once that has changed enough.
     fold_rejected_at: int = 0
@@ -117,6 +129,7 @@ class Meter(Struct, omit_defaults=True):
             self.local = local
             self.scale = min(max(usage.prompt / local, LOWEST_SCALE), HIGHEST_SCALE)
         self.caches = self.caches or usage.cache_read + usage.cache_write > 0
+        self.writes = self.writes or usage.cache_write > 0
         self.long_lives = self.long_lives or usage.long_write is not None
 
     def is_cold(self, now: float) -> bool:

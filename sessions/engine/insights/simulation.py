@@ -26,7 +26,7 @@ from sessions.engine.index import dialogue, lookback
 from sessions.engine.index.part_texts import Extracts
 from sessions.engine.insights.needs import Lack, Needs
 from sessions.engine.insights.playback import Bill
-from sessions.engine.planning import planner, schedule, timing
+from sessions.engine.planning import planner, pricing, schedule, timing
 from sessions.engine.planning.observations import count_step, observe, reset_waste
 
 
@@ -177,8 +177,7 @@ class Replay:
         declared = self.policy.offers_tools(own_tools)
         ledger = Ledger((), [Tools({}, recording.tools_tokens)] if declared else [])
         self.surface = Surface(ledger, recording.head, recording.binds)
-        self.sent = self.surface  # as of the last request
-        self.sent_lasting = 0
+        self.cached = 0  # tokens of the surface that a warm cache holds
         self.meter = Meter(scale=recording.scale, ttl=recording.ttl, long_lives=recording.long_lives)
         self.waiting: schedule.Waiting | None = None
         self.change = Change()  # that it would make
@@ -258,8 +257,7 @@ class Replay:
         for message in reply:
             self.surface.extend([replace(message, made_on=self.surface.chain)])
         count_step(self.meter, reply)
-        self.sent = self.surface
-        self.sent_lasting = self.surface.lasting
+        self.cached = self.meter.local
 
     def revise(self, seq: int) -> None:
         """Take up the waiting revision if its moment has come, and fold inline if the request would not fit."""
@@ -271,9 +269,11 @@ class Replay:
 
     def apply(self, change: Change, cause: Cause, seq: int) -> None:
         ledger = self.surface.ledger
-        before = self.meter.estimate(self.surface.tokens)
-        ledger.add(Applied(ledger.version, change))
-        self.surface = self._abridged(ledger)
+        situation = self.situation(self.now)
+        before = situation.size
+        self.surface = self._abridged(ledger.plus(Applied(ledger.version, change)))
+        same = pricing.unchanged(situation.surface, self.surface)
+        self.cached = min(self.cached, pricing.surely_cached(situation, same, in_place=not change.fold))
         self.waiting = None
         reset_waste(self.meter)
         after = self.meter.estimate(self.surface.tokens)
@@ -311,7 +311,7 @@ class Replay:
         if not real.cache_read:
             read = 0
         elif self.meter.version != self.surface.ledger.version:
-            read = min(read, round(self._cached() * scale))
+            read = min(read, round(self.cached * scale))
         short = _resized(real, prompt, read)
         usage = self._with_hour_mark(situation, short, scale)
         observe(situation, "", usage, self.recording.ttl)
@@ -328,8 +328,9 @@ class Replay:
         prompt = round(self.surface.tokens * recording.scale)
         short = Usage(prompt, output=round(sum(message.tokens for message in reply) * recording.scale))
         if recording.caches:
-            read = 0 if situation.cold or not self.outcome.steps else round(self._cached() * recording.scale)
-            short = replace(short, cache_read=read, cache_write=prompt - read)
+            read = 0 if situation.cold or not self.outcome.steps else round(self.cached * recording.scale)
+            bills_writes = recording.prices.cache_write > recording.prices.input
+            short = replace(short, cache_read=read, cache_write=(prompt - read) * bills_writes)
         usage = self._with_hour_mark(situation, short, recording.scale)
         direct = observe(situation, "", usage, recording.ttl).baseline
         prices = recording.prices
@@ -345,27 +346,13 @@ class Replay:
             return usage
         read = usage.cache_read
         if situation.cold and situation.now - self.meter.at <= self.meter.ttl * LONG_LIFE:
-            read = max(read, round(min(self._cached(), self.kept_long) * scale))
+            read = max(read, round(min(self.cached, self.kept_long) * scale))
         marked = self.surface.lasting if timing.long_cache_pays(situation) else 0
         written = max(0, usage.cache_write - (read - usage.cache_read))
         long_write = min(written, max(0, round(marked * scale) - read))
         # What is only read keeps the life that it had.
         self.kept_long = marked if long_write else min(self.kept_long, round(read / scale))
         return replace(usage, cache_read=read, cache_write=written, long_write=long_write or usage.long_write)
-
-    def _cached(self) -> int:
-        """What a warm cache holds of this prompt."""
-        surface = self.surface
-        prices = self.recording.prices
-        if self.meter.version == surface.ledger.version:
-            return self.meter.local
-        chains = [piece.chain for piece in self.sent.pieces]
-        sent = set(chains[: chains.index(self.meter.chain) + 1])
-        shared = surface.fixed + sum(piece.tokens for piece in surface.pieces if piece.chain in sent)
-        if prices.cache_write <= prices.input:
-            return shared
-        # Such a provider caches only up to a mark. One follows the head, and one the folded history.
-        return self.sent_lasting if shared >= self.sent_lasting else surface.fixed
 
 
 def _resized(real: Usage, prompt: int, read: int) -> Usage:

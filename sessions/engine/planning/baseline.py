@@ -8,8 +8,10 @@ from collections.abc import Sequence
 
 from sessions.engine.conditions.meter import DirectPrompt, Meter, Usage
 from sessions.engine.conditions.situation import Situation
+from sessions.engine.history.items import CONTROL_TOOLS
 from sessions.engine.history.messages import Message, last_reply
 from sessions.engine.planning import timing
+from sessions.engine.planning.reminders import is_business
 
 SUMMARY_TOKENS = 4_000  # what an agent's own compaction writes
 KEPT_TOKENS = 20_000  # and keeps beside it: recent messages, or files read again
@@ -27,6 +29,8 @@ class Baseline:
         self.usage = usage
         self.line = situation.bounds.client_limit or situation.thresholds.limit or 0
         self.start, self.size = self._since_compaction()
+        compacted = max(self.meter.direct_compactions, default=0)
+        self.size -= sum(tokens for item, tokens in self.meter.direct_lookups.items() if item > compacted)
 
     def advance(self, hit: bool, compacting: bool) -> list[Usage]:
         """The step's own call comes last. `hit` is whether our cache held our last prompt."""
@@ -142,6 +146,31 @@ class Baseline:
         read = min(cached, prompt) if self.meter.caches else 0
         written = prompt - read if like.cache_write else 0
         return Usage(prompt, read, written, output, tier=like.tier, us_only=like.us_only, model=like.model)
+
+
+def note_lookups(meter: Meter, history: Sequence[Message]) -> bool:
+    """Record what the last reply's calls to the context tools added to history. Returns whether it did nothing else.
+
+    Where an agent runs those tools itself, as over MCP, the calls are in its own history.
+    """
+    reply = last_reply(history)
+    item = _item(history[reply.stop - 1]) if reply else 0
+    parts = [part for message in history[reply.start :] for part in message.parts]
+    calls = {part.call for part in parts if part.kind == "call" and part.tool in CONTROL_TOOLS}
+    meter.direct_lookups = {each: tokens for each, tokens in meter.direct_lookups.items() if each < item}
+    if calls:
+        meter.direct_lookups[item] = sum(part.tokens for part in parts if part.call in calls)
+    return bool(calls) and not is_business(history[reply.start : reply.stop])
+
+
+def carry_over(left: Meter, its_history: Sequence[Message], meter: Meter, history: Sequence[Message]) -> None:
+    """Keep the compactions of a branch that the client has left for an older one, where both hold that reply."""
+    compacted = {
+        m.match_key: left.direct_compactions[_item(m)] for m in its_history if _item(m) in left.direct_compactions
+    }
+    for message in history:
+        if _item(message) and message.match_key in compacted:
+            meter.direct_compactions.setdefault(_item(message), compacted[message.match_key])
 
 
 def for_hidden_round(meter: Meter, usage: Usage) -> list[Usage]:

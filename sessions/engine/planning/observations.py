@@ -8,7 +8,7 @@ from sessions.engine.conditions.meter import LongCache, Meter, Usage
 from sessions.engine.conditions.situation import Situation
 from sessions.engine.history.messages import Message
 from sessions.engine.planning import timing
-from sessions.engine.planning.baseline import Baseline, for_hidden_round
+from sessions.engine.planning.baseline import Baseline, for_hidden_round, note_lookups
 from sessions.engine.planning.reminders import is_business
 
 HIT_SHARE = 0.9  # providers cache in whole units, so a hit can fall a little short of the last prompt
@@ -28,7 +28,8 @@ def observe(
 ) -> Observation:
     """Update the meter for a request sent at `situation.now`.
 
-    Without us, a `hidden` round would not have been made. A `compacting` client is asking for its own summary.
+    Without us, neither a `hidden` round nor a step that follows only lookups would have been made.
+    A `compacting` client is asking for its own summary.
     """
     meter = situation.meter
     surface = situation.surface
@@ -36,9 +37,13 @@ def observe(
     meter.paused = meter.paused or (bool(meter.at) and situation.cold)
     meter.calibrate(surface.tokens, usage)
     hit = bool(meter.at) and not miss
-    baseline = for_hidden_round(meter, usage) if hidden else Baseline(situation, model, usage).advance(hit, compacting)
+    if note_lookups(meter, surface.history) or hidden:
+        baseline = for_hidden_round(meter, usage)
+    else:
+        baseline = Baseline(situation, model, usage).advance(hit, compacting)
     timing.accrue(situation)
     meter.long_cache = _long_cache(situation, model, usage)
+    meter.largest = max(usage.prompt, meter.largest if model == meter.model else 0)
     meter.model = model
     meter.tier = usage.tier
     meter.at = situation.now

@@ -6,7 +6,6 @@ from msgspec import structs
 
 from sessions.engine.conditions.budgets import budgets
 from sessions.engine.conditions.cuts import Cuts, Selection
-from sessions.engine.conditions.economics import price_change
 from sessions.engine.conditions.kept import deleted_may_go, is_bystander
 from sessions.engine.conditions.situation import MARGIN, URGENT, Cause, Decision, Plan, Situation
 from sessions.engine.history.ledger import Applied, Change, Fold
@@ -16,6 +15,7 @@ from sessions.engine.index.frames import Files, make_fold
 from sessions.engine.index.part_texts import Extracts
 from sessions.engine.index.tiers import sampled_index
 from sessions.engine.index.working_index import working_fold
+from sessions.engine.planning.pricing import price_change
 from sessions.engine.planning.releases import make_releases
 
 CHARS_PER_TOKEN = 3  # of an index, which is dense with ids and paths
@@ -109,7 +109,7 @@ def revise(
     sliver = after.tokens > surface.tokens * (1 - SLIVER) and cause in ("emergency", "limit")
     if sliver and situation.on(after).over_limit:
         return Decision("no-safe-cut", "no_saving")
-    return Plan(cause, change, price_change(surface, after, situation.meter, situation.prices), surface.ledger.version)
+    return Plan(cause, change, price_change(situation, after), surface.ledger.version)
 
 
 def _unpaired(line: Sequence[Message], folded: set[int]) -> tuple[str, ...]:

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Collection, Iterator
 
-from sessions.engine.conditions.economics import rewritten
 from sessions.engine.conditions.situation import Situation
 from sessions.engine.history.items import CONTROL_TOOLS, FRAMING, item_id
 from sessions.engine.history.ledger import Release
 from sessions.engine.history.messages import ATTACHMENTS, Part, Texts
 from sessions.engine.history.surface import Piece, Surface
+from sessions.engine.planning.pricing import surely_cached
 
 PLACEHOLDER_TOKENS = 30
 
@@ -64,7 +64,7 @@ def queue_payback(situation: Situation) -> float | None:
     if situation.cold or not situation.meter.caches:
         return 0
     start = next(n for n, piece in enumerate(surface.pieces) if piece is ready[0][0])
-    rebuilt = rewritten(surface, surface.pieces[start:], situation.meter) - removed
+    rebuilt = surface.tokens - surely_cached(situation, start) - removed
     saving = removed * prices.cache_read
     return rebuilt * (prices.cache_write - prices.cache_read) / saving if saving else math.inf
 

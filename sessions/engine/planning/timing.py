@@ -114,7 +114,7 @@ def _would_thrash(situation: Situation) -> bool:
     removable = _removable(situation) * situation.meter.scale
     if situation.size - removable <= thresholds.trigger * WELL_BELOW:
         return False
-    left = ceiling(situation) - situation.size if thresholds.limit else 0
+    left = ceiling(situation) - situation.size if thresholds.limit else situation.size * MATERIAL
     return removable < max(left, budgets(situation).least * situation.meter.scale)
 
 

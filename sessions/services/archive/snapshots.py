@@ -8,7 +8,7 @@ from functools import lru_cache
 from msgspec import Struct, structs
 
 from sessions import models
-from sessions.agents.clients import compaction_limit, usual_window
+from sessions.agents.clients import compaction_limit, less_a_step, usual_window
 from sessions.engine.conditions.policy import Policy, Resolved
 from sessions.engine.conditions.situation import Situation
 from sessions.engine.conditions.thresholds import Bounds, Thresholds, thresholds_for
@@ -89,6 +89,9 @@ def situate(state: SessionState, branch: BranchState, caller: Caller, now: float
     meter = branch.meter
     now = time.time() if now is None else now
     policy, bounds, thresholds = _conditions(caller, state.id, branch.protocol, route)
+    if meter.model == route.model and (shown := as_shown(bounds, max(meter.largest, meter.reported))) is not bounds:
+        bounds = shown
+        thresholds = thresholds_for(policies.resolved(caller, route.model, state.id), bounds)
     return Situation(
         surface=surface,
         policy=policy,
@@ -130,6 +133,15 @@ def bounds_for(caller: Caller, protocol: str, route: Route, policy: Policy) -> B
         window, route.max_output, client_limit, min(limits, default=None),
         route.max_bytes or wire.MAX_BYTES, route.max_images or wire.max_images(window),
     )  # fmt: skip
+
+
+def as_shown(bounds: Bounds, accepted: int) -> Bounds:
+    """Returns the bounds without those that a prompt of this size has passed: some accounts have a longer window."""
+    if bounds.client_limit and less_a_step(accepted) > bounds.client_limit:
+        bounds = structs.replace(bounds, client_limit=None)
+    if bounds.window and accepted > bounds.window:
+        bounds = structs.replace(bounds, window=None)
+    return bounds
 
 
 def freeze(state: SessionState, branch: BranchState, caller: Caller, now: float | None = None) -> Snapshot:

@@ -13,6 +13,7 @@ from sessions.engine.history.matches import Resent
 from sessions.engine.history.messages import Message
 from sessions.engine.history.placement import Placement, decide, retry
 from sessions.engine.history.scope import ForeignEntries, foreign_entries
+from sessions.engine.planning import baseline
 from sessions.services.archive import scope
 from sessions.services.archive.branches import BranchState
 from sessions.services.archive.state import SessionState
@@ -38,9 +39,13 @@ def place(state: SessionState, arrival: Arrival) -> Placed:
     placement = decide(scope.tree(state), arrival)
     if not arrival.thread and placement.case in ("fork", "subagent", "side", "main") and state.editing and state.live:
         raise Taken
+    latest = state.branch() if state.branches else None
     branch = _branch_for(state, placement, arrival.protocol, arrival.thread)
+    branch.meter.marks = arrival.envelope.marks
     checked = branch.route.checked
     entered = _take_in(state, branch, arrival, placement)
+    if latest and latest is not branch and latest.thread == branch.thread and placement.case in ("extend", "edit"):
+        baseline.carry_over(latest.meter, latest.history, branch.meter, branch.history)
     if not arrival.thread:
         state.touch(branch).history_hash = arrival.history_hash
     if not checked and state.editing:

@@ -9,7 +9,7 @@ from django.db.models import Max
 from django.utils import timezone
 from msgspec import Struct
 
-from sessions.engine.conditions.economics import Figures, price_change
+from sessions.engine.conditions.economics import Figures
 from sessions.engine.conditions.situation import Plan, Situation
 from sessions.engine.history import ranges
 from sessions.engine.history.items import items_in
@@ -17,6 +17,7 @@ from sessions.engine.history.ledger import Applied, Change, Edited, Undone, Unli
 from sessions.engine.history.surface import Surface
 from sessions.engine.planning import summaries
 from sessions.engine.planning.observations import reset_waste
+from sessions.engine.planning.pricing import price_change
 from sessions.errors import Stale
 from sessions.models import Entry, Revision
 from sessions.services.archive import events, scope
@@ -274,7 +275,7 @@ def apply(state: SessionState, branch: BranchState, situation: Situation, at: in
         return
     seq = state.enter(branch, Applied(revision.number, change), at)
     after = branch.surface
-    figures = price_change(before, after, meter, situation.prices)
+    figures = price_change(situation, after)
     folded = {p.item for m in after.line if m.slot in branch.ledger.covered for p in m.parts} if asked else set()
     if settled := tuple(item for item in branch.ledger.queued if item in folded or item in revision.pins):
         state.enter(branch, Withdrawn(settled), at)

@@ -11,7 +11,7 @@ from more_itertools import unique_everseen
 from msgspec import Struct, structs
 
 from sessions.engine.conditions.cuts import Cuts
-from sessions.engine.conditions.economics import Figures, price_change
+from sessions.engine.conditions.economics import Figures
 from sessions.engine.conditions.situation import Cause, Decision, Plan
 from sessions.engine.history.items import items_in
 from sessions.engine.history.ledger import Applied, Change, Undone, Withdrawn
@@ -19,6 +19,7 @@ from sessions.engine.history.messages import Message
 from sessions.engine.history.ranges import unpack
 from sessions.engine.planning import planner, summaries
 from sessions.engine.planning.observations import reset_waste
+from sessions.engine.planning.pricing import price_change
 from sessions.errors import NotFound, Refused, Stale
 from sessions.models import Job, Revision
 from sessions.services import jobs
@@ -383,7 +384,7 @@ def _branch_to_undo(state: SessionState, revision: Revision) -> BranchState:
 def _price_undo(state: SessionState, branch: BranchState, revision: Revision) -> Figures:
     situation = snapshots.situate(state, branch, callers.caller(state.owner_id))
     after = situation.surface.under(branch.ledger.plus(Undone(revision.number)))
-    figures = price_change(situation.surface, after, branch.meter, situation.prices)
+    figures = price_change(situation, after)
     undone = situation.on(after)
     if undone.over_limit and undone.tight_on_tokens:
         limit = situation.thresholds.limit

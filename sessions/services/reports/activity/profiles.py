@@ -8,13 +8,14 @@ from django.db.models import QuerySet
 from msgspec import Struct, structs
 
 from sessions.engine.conditions.budgets import budgets
-from sessions.engine.conditions.economics import Figures, price_change
+from sessions.engine.conditions.economics import Figures
 from sessions.engine.conditions.situation import Decision
 from sessions.engine.history.ledger import Applied, Change
 from sessions.engine.history.surface import Surface
 from sessions.engine.index.frames import make_fold
 from sessions.engine.insights.profile import Profile, profile
 from sessions.engine.planning import planner, summaries
+from sessions.engine.planning.pricing import price_change
 from sessions.engine.planning.summaries import Schedule
 from sessions.models import Branch, Request, Session
 from sessions.services.archive.snapshots import Snapshot
@@ -126,5 +127,5 @@ def _estimate(snapshot: Snapshot) -> Figures | None:
     index = structs.replace(frame.sections[0], tokens=max(frame.tokens, tokens))
     fold = structs.replace(frame, sections=(index,))
     after = surface.under(surface.ledger.plus(Applied(0, Change(fold))))
-    figures = price_change(surface, after, situation.meter, situation.prices)
+    figures = price_change(situation, after)
     return figures if figures.after < figures.before else None

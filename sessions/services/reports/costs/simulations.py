@@ -10,11 +10,9 @@ from django.contrib.auth.models import User
 from django.db.models import QuerySet
 from msgspec import Struct, structs
 
-from sessions.agents.clients import less_a_step
 from sessions.engine.conditions.economics import Prices
 from sessions.engine.conditions.meter import HIGHEST_SCALE, LOWEST_SCALE
 from sessions.engine.conditions.policy import Policy, resolve
-from sessions.engine.conditions.thresholds import Bounds
 from sessions.engine.history.messages import Head, Message, clean
 from sessions.engine.index.part_texts import Extracts
 from sessions.engine.insights.playback import Bill
@@ -87,7 +85,8 @@ def recordings(session: Session, draft: PolicyDraft | None = None) -> tuple[list
     bills = [structs.replace(bill, prices=prices_at(bill, bill.prompt)) for bill in logged]
     if draft and not draft.settings.keys().isdisjoint(PRICES):
         bills = [structs.replace(bill, cost=None) for bill in bills]
-    by_reply = {reply.slot: bill for bill in bills if bill.prompt for reply in replies[bill.pk]}
+    steps = [bill for bill in bills if bill.prompt and bill.purpose not in Request.OUTSIDE_HISTORY]
+    by_reply = {reply.slot: bill for bill in steps for reply in replies[bill.pk]}
     found = []
     replayed = set[int]()
     for snapshot, head_id in lines:
@@ -111,7 +110,7 @@ def recordings(session: Session, draft: PolicyDraft | None = None) -> tuple[list
                 inherited=frozenset(slots & replayed),
                 head=head,
                 system=contents.head_text(head_id),
-                bounds=_as_shown(bounds, max((prompt for _, _, prompt in known), default=0)),
+                bounds=snapshots.as_shown(bounds, max((prompt for _, _, prompt in known), default=0)),
                 prices=catalog.prices(model, policy, 0, session.active_at.timestamp(), ttl),
                 ttl=ttl,
                 caches=meter.caches or not known,
@@ -172,15 +171,6 @@ def _calibrated(
     before, growth = (sum(message.tokens for message in part) for part in (history[:start], history[start:end]))
     scale = min(max((last - first) / growth, LOWEST_SCALE), HIGHEST_SCALE) if growth >= LEAST_GROWTH else 1.0
     return structs.replace(head, tokens=max(head.tokens, round(first / scale) - before)), scale
-
-
-def _as_shown(bounds: Bounds, largest: int) -> Bounds:
-    """A line that the session's own prompts passed did not hold for it: some accounts have a longer window."""
-    if bounds.window and largest > bounds.window:
-        return structs.replace(bounds, window=None, client_limit=None)
-    if bounds.client_limit and less_a_step(largest) > bounds.client_limit:
-        return structs.replace(bounds, client_limit=None)
-    return bounds
 
 
 class Lacking(Struct):

@@ -9,13 +9,14 @@ from django.db.models.functions import Coalesce
 from msgspec import Struct, structs
 
 from sessions.engine.conditions.cuts import Cuts
-from sessions.engine.conditions.economics import Figures, price_change
+from sessions.engine.conditions.economics import Figures
 from sessions.engine.conditions.situation import MARGIN, Plan, Situation
 from sessions.engine.history import ranges
 from sessions.engine.history.ledger import Applied, Change, DroppedThinking, Section
 from sessions.engine.history.messages import Message
 from sessions.engine.history.surface import Surface
 from sessions.engine.planning import planner, releases
+from sessions.engine.planning.pricing import price_change
 from sessions.models import Revision, Session, TierIndex
 from sessions.services.accounts import permissions
 from sessions.services.archive import snapshots
@@ -242,7 +243,7 @@ def _forecast(stamp: Stamp, revision: Revision, branch: int) -> Forecast:
     surface = situation.surface
     change = lifecycle.change_of(revision)
     after = _revised(surface, revision, change)
-    now = price_change(surface, after, situation.meter, situation.prices)
+    now = price_change(situation, after)
     planned = lifecycle.figures_of(revision)
     behind = now.after - planned.after >= max(planned.after * BEHIND_SHARE, BEHIND_TOKENS)
     if not change.fold:
