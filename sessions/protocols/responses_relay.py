@@ -24,8 +24,8 @@ class ResponsesRelay(RoundRelay):
     def reset(self) -> None:
         self.response: Json = {}
         self.items: dict[int, Json] = {}
-        self.places: dict[int, int | None] = {}  # an item's index upstream, and for the client unless it is hidden
-        self.indexes: dict[str, int] = {}  # by an item's id, and by a call's
+        self.places: dict[int, int | None] = {}  # by an item's number, its index for the client unless it is hidden
+        self.numbers: dict[tuple[int | None, str], int] = {}  # by the index and the id that the provider gave
 
     def pass_on(self, event: sse.Event, data: Json) -> bytes:
         kind = data.get("type", "")
@@ -39,34 +39,38 @@ class ResponsesRelay(RoundRelay):
         self.ended |= kind in ENDINGS
         if self.ended or self.failed:
             return self.hold(event)
-        if (index := self._index(data)) is None:  # a keep-alive, or news of the account's limits
+        if (number := self._item_number(data)) is None:  # a keep-alive, or news of the account's limits
             return self.hold(event) if self.held and kind else self._numbered(event, data)
         opening = b"".join(self._numbered(each, each.json()) for each in self.held)
         self.held = []
         self.first = self.first or self.response
-        place = self._place(index, data.get("item") or {})
+        place = self._place(number, data.get("item") or {})
         if kind == "response.output_item.done":
-            self.items[index] = dict(data["item"])
+            self.items[number] = dict(data["item"])
         return opening if place is None else opening + self._numbered(event, data | {"output_index": place})
 
-    def _index(self, data: Json) -> int | None:
-        """The upstream index of the item that an event is about. llama.cpp sends none, and only names the item."""
-        item = data.get("item") or {}
-        names = list(filter(None, (data.get("item_id"), item.get("id"), item.get("call_id"))))
-        index: int | None = data.get("output_index")
-        if index is None and names:
-            index = next((self.indexes[name] for name in names if name in self.indexes), len(self.places))
-        if index is not None:
-            self.indexes |= dict.fromkeys(names, index)
-        return index
+    def _item_number(self, data: Json) -> int | None:
+        """Return the number, in this round, of the item that an event is about, or None if it is about none.
 
-    def _place(self, index: int, item: Json) -> int | None:
-        if index not in self.places:
+        llama.cpp gives items no index, Ollama gives two the same one, and some gateways change an item's id.
+        """
+        item = data.get("item") or {}
+        index = data.get("output_index")
+        by_id = [(index, name) for name in (data.get("item_id"), item.get("id"), item.get("call_id")) if name]
+        by_index = [] if index is None else [(index, "")]
+        if not by_id and not by_index:
+            return None
+        keys = by_id if data.get("type") == "response.output_item.added" else by_id + by_index
+        number = next((self.numbers[key] for key in keys if key in self.numbers), len(self.places))
+        self.numbers |= dict.fromkeys(by_id + by_index, number)
+        return number
+
+    def _place(self, number: int, item: Json) -> int | None:
+        if number not in self.places:
             before = len(self.shown) + sum(place is not None for place in self.places.values())
             self.altered |= self._is_hidden(item)
-            place = before if self.altered else index
-            self.places[index] = None if self._is_hidden(item) else place
-        return self.places[index]
+            self.places[number] = None if self._is_hidden(item) else before
+        return self.places[number]
 
     def _is_hidden(self, item: Json) -> bool:
         # Tools outside any namespace are in the one called `functions`.
@@ -86,7 +90,7 @@ class ResponsesRelay(RoundRelay):
 
     def close(self) -> Reply:
         # Only the `done` events carry whole reasoning, and Codex's backend leaves the last event's list empty.
-        items = [self.items[index] for index in sorted(self.items)] or self.response.get("output") or []
+        items = [self.items[number] for number in sorted(self.items)] or self.response.get("output") or []
         self.altered |= any(map(self._is_hidden, items))
         self.shown += [item for item in items if not self._is_hidden(item)]
         return Reply(

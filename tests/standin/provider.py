@@ -44,7 +44,7 @@ class Provider:
         self.cache_ttl = 300  # 0 turns the cache off
         self.long_lives = False  # Messages: usage tells writes for an hour from the others
         self.binds = True  # Messages: thinking holds only on the prefix that it was made on
-        self.flavour = "openai"  # Chat: openai, deepseek, llama.cpp, vllm or ollama. Others: deepseek, llama.cpp.
+        self.flavour = "openai"  # Chat: openai, deepseek, llama.cpp, vllm or ollama. Some also shape the others.
         self.alternation = False  # Chat: the model's template wants user and assistant in turn
         self.overflow_in_stream = False  # Responses: an overflow is a `response.failed` event
         self.secret = "key"  # Responses: change it, and earlier reasoning cannot be decrypted

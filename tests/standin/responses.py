@@ -136,6 +136,9 @@ def compacted(request):
 
 def events(provider, request, made):
     inner = [data | {"output_index": n} for n, item in enumerate(made["output"]) for data in _item_events(item)]
+    if provider.flavour == "ollama":  # a call has the index of the text before it
+        last = max(0, sum(item["type"] != "function_call" for item in made["output"]) - 1)
+        inner = [data | {"output_index": min(data["output_index"], last)} for data in inner]
     if provider.flavour == "llama.cpp":  # it gives no index, and ends every item after the last has begun
         inner.sort(key=lambda data: data["type"].endswith(".done"))
         inner = [{key: value for key, value in data.items() if key != "output_index"} for data in inner]
