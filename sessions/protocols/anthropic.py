@@ -180,6 +180,10 @@ def user_text(text: str) -> bytes:
     return dumps({"role": "user", "content": [{"type": "text", "text": text}]})
 
 
+def reply_text(text: str) -> bytes:
+    return dumps({"role": "assistant", "content": [{"type": "text", "text": text}]})
+
+
 def declare(tool: Tool) -> bytes:
     return dumps({"name": tool.name, "description": tool.description, "input_schema": tool.schema})
 

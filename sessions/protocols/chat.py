@@ -103,6 +103,10 @@ def rewrite(raw: Bytes, rewrite: Rewrite) -> bytes | None:
     return dumps(message)
 
 
+def reply_text(text: str) -> bytes:
+    return dumps({"role": "assistant", "content": text})
+
+
 def declare(tool: Tool) -> bytes:
     function = {"name": tool.name, "description": tool.description, "parameters": tool.schema}
     return dumps({"type": "function", "function": function})

@@ -82,6 +82,10 @@ def rewrite(raw: Bytes, rewrite: Rewrite) -> bytes | None:
     return dumps(responses_items.release(item, rewrite))
 
 
+def reply_text(text: str) -> bytes:
+    return dumps({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]})
+
+
 def declare(tool: Tool) -> bytes:
     # Strict mode, the default here, would make every optional argument required.
     described = {"name": tool.name, "description": tool.description, "parameters": tool.schema, "strict": False}

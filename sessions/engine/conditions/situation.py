@@ -44,6 +44,7 @@ class Situation(Struct, frozen=True, kw_only=True):
     own_context_tools: bool = False  # the client declares them itself
     safeguards: bool = False  # the provider judges calls by the request's user text
     system_needs_reply: bool = False  # the protocol takes a system message only just before a reply
+    templated: bool = False  # a local server puts the messages through the model's chat template
 
     @property
     def has_tools(self) -> bool:

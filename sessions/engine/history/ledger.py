@@ -23,6 +23,7 @@ class Section(Struct, frozen=True, omit_defaults=True):
     lasting: bool = False  # later folds leave it as it is
     inside: bool = False  # it joins the first tool result from that message on
     joins: bool = False  # it and the user messages beside it are sent as one, on every protocol; not so up to 0.2.0
+    bridge: str = ""  # a reply that stands before it where it would follow a tool result
 
 
 class Fold(Struct, frozen=True, omit_defaults=True):

@@ -8,7 +8,7 @@ from sessions.engine.conditions.budgets import budgets
 from sessions.engine.conditions.cuts import Cuts, Selection
 from sessions.engine.conditions.kept import deleted_may_go, is_bystander
 from sessions.engine.conditions.situation import MARGIN, URGENT, Cause, Decision, Plan, Situation
-from sessions.engine.history.ledger import Applied, Change, Fold
+from sessions.engine.history.ledger import OURS, Applied, Change, Fold
 from sessions.engine.history.messages import Message, Texts
 from sessions.engine.index import dialogue
 from sessions.engine.index.frames import Files, make_fold
@@ -22,6 +22,8 @@ CHARS_PER_TOKEN = 3  # of an index, which is dense with ids and paths
 INDEX_SHARE = 0.1  # of the limit, at most
 SLIVER = 0.1
 DEEP = ("compact", "waste", "cold")
+# Strict chat templates want a reply in words between two user messages, and count a kept tool round as none.
+BRIDGE = f"{OURS} Folded messages follow."
 
 
 def plan(
@@ -99,6 +101,8 @@ def revise(
         items -= {part.item for message in covered for part in message.parts if part.kind != "call"}
     if selection and fold:
         fold = structs.replace(fold, guarded=situation.safeguards, unpaired=_unpaired(surface.line, selection.slots))
+    if fold and situation.templated:
+        fold = structs.replace(fold, sections=tuple(structs.replace(each, bridge=BRIDGE) for each in fold.sections))
     change = Change(fold, make_releases(situation, items, texts))
     if not fold and not change.releases:
         return Decision("idle", "nothing_to_release")

@@ -52,6 +52,7 @@ class Route(Struct, frozen=True, omit_defaults=True):
     max_images: int | None = None  # that a refusal named
     checked: bool = False  # its ledger is known to hold no other conversation's text, as in 0.1.0 it could
     provider: str = ""  # of a branch that was only imported, as its log names it
+    window: int | None = None  # as a local server states it
     agent_window: int | None = None  # the model's window, where the agent says what it takes it to be
     compacted_at: int | None = None  # the prompt size at which the agent was seen to compact by itself
     compacting: bool = False  # the agent is asking for its own summary

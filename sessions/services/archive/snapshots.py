@@ -29,6 +29,9 @@ from sessions.services.policy import catalog, policies
 from sessions.services.policy.providers import Model
 from sessions.services.upstreams import registry, summarizers
 
+# Of a local server's window, where the client names no output allowance. A prompt that fills it leaves no reply.
+REPLY_SHARE = 1 / 8
+
 
 class Snapshot(Struct, frozen=True):
     """A branch at one moment, safe to use without the lock."""
@@ -108,6 +111,7 @@ def situate(state: SessionState, branch: BranchState, caller: Caller, now: float
         own_context_tools=route.can_expand or not route.live,  # an import's dry run shows what the gateway would do
         safeguards=route.safeguards,
         system_needs_reply=WIRES[branch.protocol].SYSTEM_NEEDS_REPLY,
+        templated=route.window is not None,
     )
 
 
@@ -121,7 +125,7 @@ def _conditions(caller: Caller, session_id: int, protocol: str, route: Route) ->
 def bounds_for(caller: Caller, protocol: str, route: Route, policy: Policy) -> Bounds:
     wire = WIRES[protocol]
     name = policy.same_as or route.model
-    window = policy.window or catalog.window(model_of(caller, route)._replace(name=name))
+    window = policy.window or route.window or catalog.window(model_of(caller, route)._replace(name=name))
     learned = policies.learned(caller, route.upstream, route.model)
     room = learned.window and max(0, learned.window - route.max_output)
     limits = filter(None, (learned.limit, room, route.limit))
@@ -129,8 +133,11 @@ def bounds_for(caller: Caller, protocol: str, route: Route, policy: Policy) -> B
     # A fold comes too late for a compaction under way, and would only give its summary less to read.
     compacted_at = None if route.compacting else route.compacted_at
     client_limit = compaction_limit(route.agent, agent_window, route.max_output, compacted_at)
+    max_output = route.max_output
+    if window and route.window and not max_output:
+        max_output = int(window * REPLY_SHARE)
     return Bounds(
-        window, route.max_output, client_limit, min(limits, default=None),
+        window, max_output, client_limit, min(limits, default=None),
         route.max_bytes or wire.MAX_BYTES, route.max_images or wire.max_images(window),
     )  # fmt: skip
 

@@ -32,6 +32,7 @@ from sessions.services.proxy import compactions, forks, placement, recognition, 
 from sessions.services.proxy.arrivals import Arrival
 from sessions.services.revisions import plans
 from sessions.services.tools import served_calls, toolbox
+from sessions.services.upstreams import windows
 
 Purpose = Request.Purpose
 Clock = Callable[[], float]
@@ -136,6 +137,7 @@ def _prepare(arrival: Arrival, found: int | None, clock: Clock) -> Prepared:
     inherited = None if found else recognition.inherited(arrival)
     session_id = arrival.session_id = found or recognition.create(arrival)
     arrival.count_unknown({m.key for m in inherited.history} if inherited else store.loaded(session_id).keys)
+    window = windows.stated(snapshots.model_of(arrival.caller, Route(arrival.model, arrival.upstream)))
     with store.editing(session_id, arrival.envelope.messages) as state:
         stored_before = len(state.messages)
         if inherited and not state.messages:
@@ -143,7 +145,7 @@ def _prepare(arrival: Arrival, found: int | None, clock: Clock) -> Prepared:
         first_new = len(state.messages)  # the seq of the first message that this request brings
         placed = placement.place(state, arrival)
         branch = placed.branch
-        _update_route(state, branch, arrival)
+        _update_route(state, branch, arrival, window)
         if not branch.aside or arrival.envelope.server_held:
             _set_title_and_project(state, arrival, stored_before)
         if not state.live:
@@ -227,9 +229,15 @@ def _set_title_and_project(state: SessionState, arrival: Arrival, stored_before:
             break
 
 
-def _update_route(state: SessionState, branch: BranchState, arrival: Arrival) -> None:
-    """Store on the branch what this request says about its model, its agent and its tools."""
+def _update_route(state: SessionState, branch: BranchState, arrival: Arrival, window: int | None = None) -> None:
+    """Store on the branch what this request says about its model, its agent and its tools.
+
+    `window` is what a local server has just stated. Without one, the last that it stated for this model holds.
+    """
     old = branch.route
+    same_model = (old.model, old.upstream) == (arrival.model, arrival.upstream)
+    if same_model:
+        window = window or old.window
     envelope = arrival.envelope
     learned = policies.learned(arrival.caller, arrival.upstream, arrival.model)
     client_tools = served_calls.client_tools(arrival.own_tools, denied=arrival.now < old.denied_until)
@@ -244,6 +252,7 @@ def _update_route(state: SessionState, branch: BranchState, arrival: Arrival) ->
         client_tools=client_tools,
         why_no_tools=_why_no_tools(state, branch, arrival, client_tools),
         stored=envelope.may_chain,
+        window=window,
         agent_window=arrival.client.window,
         compacted_at=compactions.learned(state, branch, arrival),
         compacting=arrival.client.compacting,
@@ -254,7 +263,7 @@ def _update_route(state: SessionState, branch: BranchState, arrival: Arrival) ->
         denied_until=old.denied_until,
     )
     has_lapsed = arrival.now - old.learned_at > ModelLimit.LIFETIME.total_seconds()
-    if (old.model, old.upstream) == (route.model, route.upstream) and not has_lapsed:
+    if same_model and not has_lapsed:
         route = _with_learned_limits(route, old, branch.length)
     state.touch(branch).route = route
     branch.active_at = datetime.fromtimestamp(arrival.now, UTC)

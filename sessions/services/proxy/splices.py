@@ -32,18 +32,29 @@ def splice(
     """
     stored = _stored(surface, archive, scope, everything=sent is None)
     outgoing = []
+    before = None  # the last piece that is no note
     for piece in surface.pieces:
         message = piece.message
         position = piece.position
         if message is None:
             assert piece.ours is not None
+            if isinstance(piece.ours, Section) and _needs_bridge(piece.ours, before):
+                outgoing.append(Outgoing("assistant", wire.reply_text(piece.ours.bridge)))
             outgoing.append(_ours(wire, piece.ours))
         elif sent is not None and position is not None:
             raw = _rewritten(wire, piece, sent[position], fingerprints[position]) if piece.rewrite else sent[position]
             outgoing += [Outgoing(piece.role, raw)] if len(raw) else []
         elif raw := _rewritten(wire, piece, stored[message.seq], _key(scope, message)):
             outgoing.append(Outgoing(piece.role, raw, hidden=position is None))
+        if not isinstance(piece.ours, Note):
+            before = piece
     return outgoing
+
+
+def _needs_bridge(section: Section, before: Piece | None) -> bool:
+    if not section.bridge or section.inside or not before or not before.message:
+        return False
+    return before.role != "assistant" and before.message.paired
 
 
 def _ours(wire: Wire, ours: Section | Note) -> Outgoing:
