@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run test test-slow test-agents test-faults test-upgrades test-live check bench screenshot translations lock
+.PHONY: run test test-slow test-agents test-servers test-faults test-upgrades test-live check bench screenshot translations lock
 
 $(READY): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
@@ -22,6 +22,9 @@ test-slow: $(READY)
 
 test-agents: $(READY)
 	$(BIN)/pytest -q tests/agents
+
+test-servers: $(READY)
+	$(BIN)/pytest -q tests/servers
 
 test-faults: $(READY)
 	$(BIN)/pytest -q tests/faults
