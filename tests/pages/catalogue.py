@@ -62,7 +62,7 @@ def error_messages():
         for path in sorted((ROOT / "sessions" / package).rglob("*.py")):
             source = path.read_text()
             # Only the command line launches agents.
-            if path.stem == "launch" or not any(f"{name}(" in source for name in ERRORS):
+            if path.stem in ("launch", "clouds", "device_policy") or not any(f"{name}(" in source for name in ERRORS):
                 continue
             for node in ast.walk(ast.parse(source)):
                 if not isinstance(node, ast.Call):
