@@ -14,8 +14,7 @@ from foldctl import boot, home, server
 from foldctl.always_on import findings
 from foldctl.launch import call_of
 from sessions import vocab
-from sessions.agents.clients import TITLES
-from sessions.agents.launchers import LAUNCHERS
+from sessions.agents.clients import AGENTS, TITLES
 from sessions.errors import NotSetUp, Refused
 
 if TYPE_CHECKING:
@@ -109,7 +108,7 @@ def _agents(user: "User") -> Iterator[Diagnosis]:
         last = f"last request {timesince(seen[agent], depth=1)} ago" if agent in seen else "no request yet"
         try:
             yield Diagnosis(
-                "ok", TITLES[agent], f"calls go on to {LAUNCHERS[agent].plan(call_of(agent, [])).source}; {last}"
+                "ok", TITLES[agent], f"calls go on to {AGENTS[agent].plan(call_of(agent, [])).source}; {last}"
             )
         except Refused as refusal:
             yield Diagnosis("note" if isinstance(refusal, NotSetUp) else "fail", TITLES[agent], str(refusal))

@@ -13,8 +13,8 @@ from msgspec import structs
 
 from foldctl import home, server
 from foldctl.always_on import agents
-from sessions.agents.base.launch import Call, Gateway, Plan, Routes, Setup
-from sessions.agents.clients import TITLES
+from sessions.agents.base.launch import Gateway, Invocation, LaunchPlan, Routes, Setup
+from sessions.agents.clients import AGENTS, TITLES
 from sessions.engine.history.messages import digest
 from sessions.errors import Refused
 
@@ -24,20 +24,23 @@ if TYPE_CHECKING:
 SPOKEN = "Anthropic Messages, OpenAI Chat Completions or OpenAI Responses"
 
 
-def call_of(agent: str, args: list[str]) -> Call:
+def call_of(agent: str, args: list[str]) -> Invocation:
     call = call_if_installed(agent, args)
     if not call.program:
         raise Refused(f"{TITLES[agent]} is not installed: there is no `{agent}` on PATH.")
     return call
 
 
-def call_if_installed(agent: str, args: list[str]) -> Call:
+def call_if_installed(agent: str, args: list[str]) -> Invocation:
     """With an empty program where there is none on PATH."""
     if agent.lower().startswith("gemini"):
         raise Refused(f"Gemini CLI is not supported, since it speaks Google's own protocol. foldctl needs {SPOKEN}.")
     if agent not in TITLES:
         raise Refused(f"Choose one of {', '.join(TITLES)}. Another client of {SPOKEN} can use `foldctl url`.")
-    return agents.as_before(agent, Call(shutil.which(agent) or "", args, dict(os.environ), Path.cwd()))
+    return agents.as_before(
+        agent,
+        Invocation(shutil.which(agent) or "", args, dict(os.environ), Path.cwd(), AGENTS[agent].folder(os.environ)),
+    )
 
 
 def gateway_for(user: "User", agent: str, address: str) -> Gateway:
@@ -50,7 +53,7 @@ def gateway_for(user: "User", agent: str, address: str) -> Gateway:
 
 
 @contextmanager
-def set_up(plan: Plan, gateway: Gateway) -> Iterator[Setup]:
+def set_up(plan: LaunchPlan, gateway: Gateway) -> Iterator[Setup]:
     """The files stay if they can: an agent names them in its hint for resuming, and in background sessions."""
     lasting = home.folder() / "agents" / digest(*plan.setup(gateway).files.values()).hex()[:12]
     with TemporaryDirectory(prefix="foldctl-") if plan.secret else nullcontext(str(lasting)) as folder:

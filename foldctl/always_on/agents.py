@@ -9,9 +9,8 @@ from msgspec import Struct, structs
 
 from foldctl.always_on import edits, records, strays
 from foldctl.always_on.edits import EditedFile
-from sessions.agents.base.install import File, Install, Setting
-from sessions.agents.base.launch import Call, Gateway
-from sessions.agents.launchers import LAUNCHERS
+from sessions.agents.base.launch import File, Gateway, Install, Invocation, Setting
+from sessions.agents.clients import AGENTS
 from sessions.errors import Refused
 
 ROUTE = re.compile(r"https?://[^/\s\"']+/g/fg_[^\s\"']+")
@@ -63,8 +62,8 @@ def enabled() -> list[Enabled]:
 
 def named(names: Sequence[str]) -> list[Enabled]:
     """With no names, all."""
-    if unknown := [name for name in names if name not in LAUNCHERS]:
-        raise Refused(f"There is no agent named {unknown[0]!r}. Choose from {', '.join(LAUNCHERS)}.")
+    if unknown := [name for name in names if name not in AGENTS]:
+        raise Refused(f"There is no agent named {unknown[0]!r}. Choose from {', '.join(AGENTS)}.")
     return [each for each in enabled() if each.agent in names or not names]
 
 
@@ -82,12 +81,12 @@ def still_routed(disabled: Iterable[Enabled]) -> list[str]:
     return [path for path in paths if ROUTE.search(edits.read(Path(path)) or "")]
 
 
-def _find(agent: str, call: Call) -> Enabled | None:
-    folder = str(LAUNCHERS[agent].folder(call.env))
+def _find(agent: str, call: Invocation) -> Enabled | None:
+    folder = str(call.folder)
     return next((each for each in enabled() if (each.agent, each.folder) == (agent, folder)), None)
 
 
-def as_before(agent: str, call: Call) -> Call:
+def as_before(agent: str, call: Invocation) -> Invocation:
     """The call as if the agent were not enabled, so that the gateway is never taken for its endpoint."""
     if not (found := _find(agent, call)):
         return call
@@ -105,19 +104,19 @@ def as_before(agent: str, call: Call) -> Call:
     return structs.replace(call, env=env, originals=originals)
 
 
-def as_enabled(agent: str, call: Call) -> Call:
+def as_enabled(agent: str, call: Invocation) -> Invocation:
     """With the endpoint of the shell that enabled it, unless this one names another. A run must not inherit that."""
     found = _find(agent, call)
     return structs.replace(call, env=found.shell | call.env) if found else call
 
 
-def is_new_from_shell(agent: str, call: Call, install: Install) -> bool:
+def is_new_from_shell(agent: str, call: Invocation, install: Install) -> bool:
     """Whether this would give every session an endpoint that only a shell's variable names so far."""
     found = _find(agent, call)
     return bool(install.shell) and (found is None or found.shell != install.shell)
 
 
-def enabling(agent: str, call: Call, install: Install, gateway: Gateway, user: str) -> Change:
+def enabling(agent: str, call: Invocation, install: Install, gateway: Gateway, user: str) -> Change:
     """What an earlier `enable` did is taken back first, which makes it safe to repeat."""
     old = _find(agent, call)
     earlier = {Path(file.path): file for file in old.files} if old else {}
@@ -126,7 +125,7 @@ def enabling(agent: str, call: Call, install: Install, gateway: Gateway, user: s
         _file_change(path, earlier.get(path), [each for each in changes if each.path == path])
         for path in dict.fromkeys([*(each.path for each in changes), *earlier])
     ]
-    folder = str(LAUNCHERS[agent].folder(call.env))
+    folder = str(call.folder)
     new = Enabled(agent, folder, user, install.shell, [file.new for file in files if file.new])
     new.paths = sorted({*(old.all_paths if old else ()), *(str(each.path) for each in changes)})
     new.upstreams = dict(old.upstreams) if old else {}

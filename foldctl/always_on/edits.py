@@ -19,7 +19,7 @@ from msgspec import UNSET, Struct, structs
 from foldctl import home
 from foldctl.always_on import formats
 from foldctl.always_on.formats import Format, Place
-from sessions.agents.base.install import File, Setting
+from sessions.agents.base.launch import File, Setting
 from sessions.errors import Refused
 
 BOM = "\ufeff"

@@ -6,8 +6,7 @@ from typing import Literal
 
 from foldctl import home, server
 from foldctl.always_on import agents, managers, proposals, records
-from sessions.agents.clients import TITLES
-from sessions.agents.launchers import LAUNCHERS
+from sessions.agents.clients import AGENTS, TITLES
 from sessions.errors import Refused
 
 Verdict = tuple[Literal["ok", "note", "fail"], str]
@@ -22,7 +21,7 @@ def examine() -> Iterator[Verdict]:
     if service:
         yield _service(service)
     for each in agents.enabled():
-        if each.folder == str(LAUNCHERS[each.agent].folder(os.environ)):
+        if each.folder == str(AGENTS[each.agent].folder(os.environ)):
             yield _agent(each, service.address if service else home.address())
 
 

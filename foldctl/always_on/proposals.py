@@ -10,10 +10,8 @@ from foldctl import boot, home, launch, server
 from foldctl.always_on import agents, records, service, strays
 from foldctl.always_on.agents import Change
 from foldctl.always_on.records import Service
-from sessions.agents.base.install import Install
-from sessions.agents.base.launch import Call
-from sessions.agents.clients import TITLES
-from sessions.agents.launchers import LAUNCHERS
+from sessions.agents.base.launch import Install, Invocation
+from sessions.agents.clients import AGENTS, TITLES
 from sessions.errors import Refused
 
 if TYPE_CHECKING:
@@ -22,7 +20,7 @@ if TYPE_CHECKING:
 
 class Candidate(Struct):
     agent: str
-    call: Call
+    call: Invocation
     install: Install
 
     def change(self, user: "User", address: str) -> Change:
@@ -61,7 +59,7 @@ class Proposal(Struct):
 
 def candidate(agent: str) -> Candidate:
     call = agents.as_enabled(agent, launch.call_if_installed(agent, []))
-    return Candidate(agent, call, LAUNCHERS[agent].install(call))
+    return Candidate(agent, call, AGENTS[agent].install(call))
 
 
 def propose(
@@ -120,7 +118,7 @@ def _unconfirmed(each: Candidate) -> str:
 def _present() -> list[str]:
     """An editor's extension puts no command on PATH, but uses the same folder."""
     calls = {agent: launch.call_if_installed(agent, []) for agent in TITLES}
-    if found := [agent for agent, call in calls.items() if call.program or LAUNCHERS[agent].folder(call.env).is_dir()]:
+    if found := [agent for agent, call in calls.items() if call.program or call.folder.is_dir()]:
         return found
     raise Refused(f"None of {', '.join(TITLES)} is installed. For any other client, use `foldctl url`.")
 
@@ -131,7 +129,7 @@ def _moved(wanted: Service) -> list[str]:
     if not kept or kept.port == wanted.port:
         return []
     for each in agents.enabled():
-        if each.folder != str(LAUNCHERS[each.agent].folder(os.environ)):
+        if each.folder != str(AGENTS[each.agent].folder(os.environ)):
             raise Refused(f"{TITLES[each.agent]} is also enabled in {each.folder}. Run `foldctl disable` first.")
     return [each.agent for each in agents.enabled()]
 

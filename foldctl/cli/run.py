@@ -33,10 +33,10 @@ def run(
     from foldctl import server
     from foldctl.launch import call_of, gateway_for, set_up
     from sessions.agents.base.launch import past_proxy
-    from sessions.agents.launchers import LAUNCHERS
+    from sessions.agents.clients import AGENTS
 
     call = call_of(agent, args or [])
-    plan = LAUNCHERS[agent].plan(call)
+    plan = AGENTS[agent].plan(call)
     if pid := server.ensure(plan.network):
         started = f"foldctl: started the server at {home.address()} (process {pid})."
         typer.echo(f"{started} `foldctl login` signs in, and `foldctl stop` ends it.", err=True)

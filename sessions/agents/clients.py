@@ -1,20 +1,19 @@
-"""The known agents as clients: which one sent a request, and what follows from that."""
+"""The known agents: which one sent a request, and what follows from that."""
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Protocol
 
 from msgspec import structs
 
 from sessions.agents import subscriptions
+from sessions.agents.base.agent import Agent
 from sessions.agents.base.client import Client
-from sessions.agents.claude import client as claude
-from sessions.agents.codex import client as codex
-from sessions.agents.copilot import client as copilot
-from sessions.agents.dsh import client as dsh
-from sessions.agents.opencode import client as opencode
-from sessions.agents.pi import client as pi
+from sessions.agents.claude import agent as claude
+from sessions.agents.codex import agent as codex
+from sessions.agents.copilot import agent as copilot
+from sessions.agents.dsh import agent as dsh
+from sessions.agents.opencode import agent as opencode
+from sessions.agents.pi import agent as pi
 from sessions.protocols.wire import Envelope
 
 STEP_TOKENS = 25_000  # the most that Claude Code lets one tool return
@@ -22,37 +21,12 @@ SESSION_HEADERS = ("x-foldctl-session", "session-id", "x-session-id", "x-session
 WINDOW = re.compile(r"[1-9][0-9]{3,8}")
 
 
-class KnownAgent(Protocol):
-    """What each agent's `client` module provides."""
-
-    NAME: str
-    TITLE: str
-    COMMAND: str  # that starts it
-    PROGRAMS: tuple[str, ...]  # how it names itself in a request, if it loads no hook of ours
-
-    def identify(self, headers: Mapping[str, str]) -> Client | None: ...
-
-    def usual_window(self, model: str) -> int | None:
-        """Where it gives a model less than the provider does."""
-
-    def compacts_at(self, window: int, max_output: int) -> int: ...
-
-    def log_folders(self) -> list[Path]: ...
-
-
-AGENTS: dict[str, KnownAgent] = {
-    "claude": claude,
-    "codex": codex,
-    "opencode": opencode,
-    "pi": pi,
-    "dsh": dsh,
-    "copilot": copilot,
-}
-TITLES = {name: agent.TITLE for name, agent in AGENTS.items()}
+AGENTS: dict[str, Agent] = {each.NAME: each.AGENT for each in (claude, codex, opencode, pi, dsh, copilot)}
+TITLES = {name: agent.title for name, agent in AGENTS.items()}
 
 
 def identify(headers: Mapping[str, str]) -> Client:
-    """`headers` has lower-case names."""
+    """Returns what these headers, whose names are in lower case, say of the program that sent them."""
     client = _sender(headers)
     if subscription := subscriptions.of_request(headers):
         client = structs.replace(client, subscription=subscription)
@@ -79,7 +53,7 @@ def says_compacted(headers: Mapping[str, str]) -> bool:
 
 def _sender(headers: Mapping[str, str]) -> Client:
     for agent in AGENTS.values():
-        if client := agent.identify(headers):
+        if agent.identify and (client := agent.identify(headers)):
             return client
     session = next(filter(None, map(headers.get, SESSION_HEADERS)), "")
     program = headers.get("x-foldctl-agent") or headers.get("user-agent", "").replace("/", " ").partition(" ")[0]
@@ -92,13 +66,14 @@ def is_from(agent: str, headers: Mapping[str, str]) -> bool:
         return hooked == agent
     # Some of an agent's side requests belong to no session, and older versions name none.
     program = headers.get("originator") or headers.get("user-agent", "")
-    return identify(headers).agent == agent or (agent in AGENTS and program.lower().startswith(AGENTS[agent].PROGRAMS))
+    return identify(headers).agent == agent or (agent in AGENTS and program.lower().startswith(AGENTS[agent].programs))
 
 
 def usual_window(agent: str, model: str, listed: int | None) -> int | None:
     """The window that an agent gives a model unless it is told otherwise."""
-    own = AGENTS[agent].usual_window(model) if agent in AGENTS else None
-    return min(filter(None, (own, listed)), default=None)
+    short = AGENTS[agent].short_windows if agent in AGENTS else {}
+    own = [window for pattern, window in short.items() if re.search(pattern, model)]
+    return min(filter(None, (*own, listed)), default=None)
 
 
 def compaction_limit(agent: str, window: int | None, max_output: int, compacted_at: int | None = None) -> int | None:
@@ -109,5 +84,5 @@ def compaction_limit(agent: str, window: int | None, max_output: int, compacted_
 
 
 def less_a_step(size: int) -> int:
-    """An agent adds the reply and its tools' results to the last prompt and decides before we see them."""
+    """Returns the size less room for one step, which an agent adds and judges before we see it."""
     return size - min(size // 10, STEP_TOKENS)

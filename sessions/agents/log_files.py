@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO, Protocol
+from typing import Protocol
 
 from more_itertools import map_reduce
 
@@ -16,7 +16,7 @@ from sessions.agents.base import archives
 from sessions.agents.base.archives import ArchiveMember, FileArchive
 from sessions.agents.base.compression import Unreadable, unpacked
 from sessions.agents.base.log import MADE, Log, LogBranch, LogEntry, made_id
-from sessions.agents.base.source import NOT_AS_EXPECTED, Finder, Record, Source, explain
+from sessions.agents.base.source import NOT_AS_EXPECTED, Record, Source, explain
 from sessions.agents.claude import log as claude
 from sessions.agents.codex import log as codex
 from sessions.agents.dsh import log as dsh
@@ -61,7 +61,7 @@ class NotALog(Unreadable):
 
 @contextmanager
 def opened(path: Path, uploaded_as: str = "", together: Sequence[NamedPath] = ()) -> Iterator[Source | FileArchive]:
-    """`together` are the files of the same import. An upload may refer to no other file of this machine."""
+    """Open a log or an archive. It may refer to the files imported `together`, and unless uploaded, to its folder."""
     with _explained(), path.open("rb") as file:
         facts = os.fstat(file.fileno())
         with unpacked(file, facts.st_size) as (stream, broken):
@@ -70,11 +70,11 @@ def opened(path: Path, uploaded_as: str = "", together: Sequence[NamedPath] = ()
             else:
                 folder = None if uploaded_as else path.resolve().parent
                 others = partial(_other_files, folder, together)
-                yield _source(stream, broken, uploaded_as or path.name, facts.st_mtime, folder, others)
+                yield Source(stream, broken, uploaded_as or path.name, facts.st_mtime, folder, others)
 
 
 def _other_files(folder: Path | None, together: Sequence[NamedPath], pattern: str) -> Iterator[Source]:
-    """Those that match in the log's own folder, or else in the import, or else in its agent's other folders."""
+    """Yields the matching logs in the log's own folder, or else in the import, or else in Codex's other folders."""
     found = [(path, "") for path in sorted(folder.glob(pattern))] if folder else []
     found = found or [(path, name) for path, name in together if fnmatchcase(name or path.name, pattern)]
     if folder and not found:
@@ -98,14 +98,7 @@ def opened_member(archive: FileArchive, member: ArchiveMember) -> Iterator[Sourc
     with _explained(), archives.opened(member) as file, unpacked(file, member.size, archive.spend) as (stream, broken):
         if archives.is_archive(stream):
             raise Unreadable("It is an archive inside an archive. Import it by itself.")
-        yield _source(stream, broken, member.path.name, member.modified, None, partial(_other_members, archive))
-
-
-def _source(stream: IO[bytes], broken: str, name: str, modified: float, folder: Path | None, others: Finder) -> Source:
-    source = Source(stream, name, modified, folder, others)
-    if broken:
-        source.report(0, broken, b"")
-    return source
+        yield Source(stream, broken, member.path.name, member.modified, None, partial(_other_members, archive))
 
 
 @contextmanager
@@ -164,7 +157,7 @@ def _refusal(source: Source, reason: str) -> Unreadable:
 
 
 def finished(log: Log, source: Source) -> list[Log]:
-    """The log, if it has any message."""
+    """Encode and name what a reader gave. Returns the log in a list, which is empty if it has no message."""
     entries = list(dict.fromkeys(entry for branch in log.branches for entry in branch.entries))
     if len(entries) > MAX_MESSAGES:
         raise Unreadable("It has a session of more than {limit:,} messages, the limit.", limit=MAX_MESSAGES)
@@ -214,7 +207,7 @@ def _encode(entry: LogEntry, protocol: str, source: Source) -> None:
 
 
 def _name_by_content(log: Log, entries: list[LogEntry]) -> None:
-    """What has no id is known by all that was said up to it: a session, by that up to its first reply."""
+    """Give each call with no id a hash of all that was said up to it, and a session that of its first call."""
     said = ""
     for entry in paced(entries):
         if entry.parsed:
@@ -226,6 +219,7 @@ def _name_by_content(log: Log, entries: list[LogEntry]) -> None:
 
 
 def _lay_out(branch: LogBranch, log: Log) -> None:
+    """Fill in what each of a branch's calls was sent, and keep only messages among its entries."""
     preamble: list[bytes] = []  # the OpenAI protocols count the system messages that open a request to its head
     messages: list[LogEntry] = []
     envelopes: dict[tuple[int, str], Envelope] = {}

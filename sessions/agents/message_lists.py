@@ -69,9 +69,8 @@ class MessageListReader:
         entry = LogEntry(message, seconds(extra.get("timestamp") or record.get("timestamp")), line)
         item = kind == "reasoning" or kind.endswith("_call") or (role == "assistant" and kind == "message")
         if (role == "assistant" or item) and not record.get("is_demo"):
-            entry.call = (item and not record.get("usage") and self.reply) or self._call(
-                extra.get("response") or record
-            )
+            continues = item and not record.get("usage")
+            entry.call = (continues and self.reply) or self._call(extra.get("response") or record)
         self.reply = entry.call if item else None
         # In a trajectory without tool calls, what the commands printed comes in the user's name.
         observed = bool(self.log.agent) and any(earlier.call for earlier in self.entries)

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from sessions.agents import aider
-from sessions.agents.base.channels import Reader, Wrapper, doubted, first, json_object, tagged, unproven
+from sessions.agents.base.channels import Wrapper, doubted, first, json_object, tagged, unproven
 from sessions.agents.base.scanner import Scanner
 from sessions.agents.claude import speech as claude
 from sessions.agents.codex import speech as codex
@@ -113,18 +113,15 @@ def _spoken(role: Role, block: Block, call: Block | None) -> list[Utterance]:
 def _text(role: Role, block: Block) -> list[Utterance]:
     match role:
         case "assistant":
-            return REPLY.split(block.text, _plain("agent"))
+            return REPLY.split(block.text, lambda text: [Utterance("agent", text)])
         case "system":
             # It may quote a hook or a server, so the user's words are proven only at its start.
             opening, *later = PROMPT.split(block.text, _sections)
             return [opening, *(unproven(each) if each.speaker == "user" else each for each in later)]
         case "user":
-            return PROMPT.split(block.text, _plain("notice" if block.synthetic else "user"), MESSAGES)
+            speaker: Speaker = "notice" if block.synthetic else "user"
+            return PROMPT.split(block.text, lambda text: [Utterance(speaker, text)], MESSAGES)
     return [Utterance("tool", block.text)]
-
-
-def _plain(speaker: Speaker) -> Reader:
-    return lambda text: [Utterance(speaker, text)]
 
 
 def _result(block: Block, call: Block | None) -> list[Utterance]:
@@ -150,7 +147,7 @@ def _refusal(output: str, tool: str, failed: bool) -> list[Utterance]:
 
 
 def _without_reminders(text: str) -> tuple[str, list[str]]:
-    """A client appends its reminders to a result, so one anywhere else is part of the tool's output."""
+    """Returns a result's output, and the reminders appended to it. One anywhere else is part of the output."""
     reminders: list[str] = []
     end = len(text)
     while len(reminders) < MOST_APPENDED:
@@ -174,7 +171,7 @@ def _notice(text: str) -> list[Utterance]:
 
 
 def _sections(text: str) -> list[Utterance]:
-    """A system message is a run of notices."""
+    """Returns the notices in a system message. Each starts at a paragraph that some agent is known to write."""
     sections: list[list[str]] = []
     for paragraph in text.split("\n\n"):
         if not sections or (paragraph and first(REMINDERS, paragraph)):

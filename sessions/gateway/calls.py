@@ -8,7 +8,7 @@ from typing import Any
 
 import aiohttp
 
-from sessions.agents.codex import client as codex
+from sessions.agents.codex import agent as codex
 from sessions.gateway import waits
 from sessions.gateway.asgi import Downstream, Failure
 from sessions.gateway.upstream import UpstreamClient, returned

@@ -118,7 +118,7 @@ def check(recipe, model, provider):
     assert not snapshots.snapshot(session.pk).surface.ledger.edits, "the agent pruned by itself"
     assert not any("early0" in request.text for request in model.others), "the agent compacted by itself"
     assert not any(b'"dsh_' in request.raw for request in provider.requests)
-    if AGENTS[recipe.agent].PROGRAMS:  # a hook names its agent on every call
+    if AGENTS[recipe.agent].programs:  # a hook names its agent on every call
         assert all(is_from(recipe.agent, request.headers) for request in provider.requests if request.endpoint)
     assert verification.verify(session).problems == []
     cached = sum(request.usage.read for request in model.requests) / sum(request.tokens for request in model.requests)

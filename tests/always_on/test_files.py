@@ -12,11 +12,10 @@ from hypothesis import strategies as st
 
 from foldctl import launch
 from foldctl.always_on import agents, edits, previews, proposals, records
-from sessions.agents.base.install import Setting
-from sessions.agents.base.launch import Gateway, Routes, ToolServer
+from sessions.agents.base.launch import Gateway, Routes, Setting, ToolServer
 from sessions.agents.claude import launch as claude
+from sessions.agents.clients import AGENTS
 from sessions.agents.codex import launch as codex
-from sessions.agents.launchers import LAUNCHERS
 from sessions.errors import Refused
 
 OWN = "https://llm.example.com/v1"
@@ -141,7 +140,7 @@ def test_a_file_comes_back_byte_for_byte(home, name, text, saved):
     assert agents.enabled() == []
 
 
-@pytest.mark.parametrize("agent", [agent for agent in LAUNCHERS if agent != "copilot"])
+@pytest.mark.parametrize("agent", [agent for agent in AGENTS if agent != "copilot"])
 def test_a_new_home_is_left_empty(home, agent):
     before = home.everything()
     home.enable(agent)
@@ -258,7 +257,7 @@ def test_a_run_sees_the_endpoint_and_not_the_gateway(home, agent, name, text):
     os.environ["ANTHROPIC_BASE_URL"] = OWN
     home.enable(agent)
     os.environ["ANTHROPIC_BASE_URL"] = leads_to(OWN)  # as in a shell that the agent starts
-    assert LAUNCHERS[agent].plan(launch.call_if_installed(agent, [])).source.startswith("llm.example.com, from")
+    assert AGENTS[agent].plan(launch.call_if_installed(agent, [])).source.startswith("llm.example.com, from")
     del os.environ["ANTHROPIC_BASE_URL"]
     assert home.enable(agent).files == []
 

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pytest
 
 from foldctl.launch import call_of
-from sessions.agents.base.launch import Call, Gateway, Routes
+from sessions.agents.base.launch import Gateway, Invocation, Routes
 from sessions.agents.claude import device_policy
 from sessions.agents.claude import launch as claude
+from sessions.agents.clients import AGENTS
 from sessions.agents.codex import launch as codex
-from sessions.agents.launchers import LAUNCHERS
 from sessions.errors import Refused
 
 OWN = "https://llm.example.com/v1"
@@ -34,7 +34,9 @@ def launch(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(content if isinstance(content, str) else json.dumps(content))
         (program := tmp_path / "project/agent").chmod(0o700)
-        plan = LAUNCHERS[agent].plan(Call(str(program), list(args), env or {}, program.parent))
+        plan = AGENTS[agent].plan(
+            Invocation(str(program), list(args), env or {}, program.parent, AGENTS[agent].folder(env or {}))
+        )
         asked = []
         setup = plan.setup(Gateway(lambda url: asked.append(url) or "http://127.0.0.1:1/g/t/u", Routes({}), "/run"))
         return asked, plan.command(setup), setup

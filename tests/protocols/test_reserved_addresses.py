@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from sessions.agents.base.launch import VENDORS
+from sessions.agents.base.vendors import VENDORS
 from sessions.agents.clients import TITLES
 from sessions.models import Content, Session
 from sessions.services.proxy import connections

@@ -41,7 +41,7 @@ def is_archive(stream: IO[bytes]) -> bool:
 
 
 class FileArchive:
-    """Its regular files. Links and devices are left out."""
+    """An archive's regular files. Links and devices are left out."""
 
     def __init__(self, stream: IO[bytes], size: int, broken: str) -> None:
         """`size` is the file's as it came, and `broken` is why its content ends early."""
@@ -59,7 +59,7 @@ class FileArchive:
             self.broken = "The archive is damaged or cut short."
 
     def spend(self, size: int) -> None:
-        """Members that are packed themselves share the archive's limit."""
+        """Count unpacked bytes against the archive's limit, which its packed members share."""
         self.spent += size
         if self.spent > (limit := allowance(self.size)):
             raise Unreadable(

@@ -117,7 +117,7 @@ def first(readers: Iterable[Reader], text: str) -> list[Utterance]:
 
 
 def unproven(utterance: Utterance) -> Utterance:
-    """Without a subject, what may be forged cannot displace what is proven."""
+    """Returns the utterance marked as possibly forged. It loses its subject, so it displaces no proven one."""
     return utterance if utterance.speaker == "tool" else replace(utterance, proven=False, subject="")
 
 
@@ -132,17 +132,17 @@ def tagged(tag: str, speaker: Speaker, topic: Topic = "", subject: str = "") -> 
 
 
 def followers(blocks: list[Block]) -> list[tuple[Block, Block]]:
-    """Each text block that is not the first block, after the block before it."""
+    """Returns each text block but the first block, paired with the block before it."""
     return [(before, block) for before, block in pairwise(blocks) if block.kind == "text"]
 
 
 def report(text: str) -> Utterance:
-    """Some clients deliver one report several times, so it is its own subject."""
+    """Returns a sub-agent's report. Its subject is its hash, since some clients deliver one several times."""
     return Utterance("report", text.strip(), subject=f"report {digest(text.strip()).hex()[:8]}")
 
 
 def questions(arguments: Json) -> list[Utterance]:
-    """The four agents that have a question tool give it the same arguments."""
+    """Returns what a question tool asks. The four agents that have one give it the same arguments."""
     return [Utterance("agent", "\n\n".join(map(_question, objects(arguments.get("questions")))), "question")]
 
 
@@ -166,7 +166,7 @@ def answered(pairs: Iterable[tuple[str, str]]) -> list[Utterance]:
 
 
 def json_value(text: str) -> object:
-    """A model or a tool wrote the text, so it may be anything."""
+    """Returns the value of a JSON text, or None if it is not JSON."""
     try:
         return loads(text.encode(errors="surrogatepass"))
     except Malformed:

@@ -1,8 +1,5 @@
 """What a request says about the program that sent it."""
 
-import os
-from pathlib import Path
-
 from msgspec import Struct
 
 
@@ -17,8 +14,3 @@ class Client(Struct, frozen=True):
     window: int | None = None  # the model's, where the request says what the client takes it to be
     full: bool = False  # it is compacting unasked, because of the prompt's size
     subscription: str = ""  # whose, if the request is made on a subscription login
-
-
-def home_folder(variable: str, default: str) -> Path:
-    """An agent's own folder, which this environment variable moves."""
-    return Path(os.environ.get(variable) or Path.home() / default).expanduser()

@@ -34,7 +34,7 @@ class Unreadable(ReadableError):
 
 
 def allowance(size: int) -> int:
-    """The bytes that this many may unpack to."""
+    """Returns the most bytes that a packed file of this size may unpack to."""
     return min(max(size * MAX_RATIO, ALWAYS_ALLOWED), MAX_BYTES)
 
 
@@ -60,7 +60,7 @@ def unpacked(
 
 
 def _copy(packed: Any, plain: IO[bytes], file: IO[bytes], spend: Callable[[int], None]) -> str:
-    """The limit grows with what has been read, so that a bomb is stopped at its start."""
+    """Unpack into `plain`, and return why it ends early if it does. A bomb is stopped at its start."""
     while True:
         try:
             chunk = packed.read1(CHUNK)

@@ -1,9 +1,9 @@
-"""An agent's command as the user gave it, and the set-up that points it at the gateway for one run."""
+"""An agent's command as the user gave it, and what points it at the gateway: for one run, or for good."""
 
 import json
 import re
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from sessions.agents.base.vendors import VENDORS as VENDORS
+from sessions.agents.base.vendors import VENDORS
 from sessions.engine.history.items import TOOL_SERVER
 from sessions.errors import Refused
 
@@ -51,18 +51,18 @@ class Routes(Struct):
 
 
 def vendor_of(endpoint: str) -> tuple[str, str] | None:
-    """The upstream that stands for a vendor's own address, and the path below it."""
+    """Returns the upstream that stands for a vendor's own address, and the path below it."""
     places = ((name, endpoint.removeprefix(url)) for name, url in VENDORS.items() if endpoint.startswith(url))
     return next(((name, path) for name, path in places if path[:1] in ("", "/")), None)
 
 
 def reserved(url: str, agent: str) -> str:
-    """A gateway URL for this agent alone. The programs that an agent starts inherit its base URL."""
+    """Returns the gateway URL marked for this agent alone, since the programs that it starts inherit the URL."""
     return GATEWAY_URL.sub(rf"\1{RESERVED_FOR}{agent}\2", url)
 
 
 def hook(agent: str, routes: Routes, tools: ToolServer | None = None, lasting: bool = False) -> dict[str, str]:
-    """These agents can change provider in mid-session, so their calls are redirected one by one, from inside."""
+    """Returns, by file name, the script that redirects an agent's calls from inside, whichever provider each has."""
     server = tools and {"name": TOOL_SERVER, "url": tools.url, "headers": tools.headers}
     given = {"agent": agent, "routes": dict(routes.known), "resolver": routes.resolver, "tools": server}
     settings = json.dumps(given | {"lasting": lasting}, indent=2)
@@ -71,25 +71,28 @@ def hook(agent: str, routes: Routes, tools: ToolServer | None = None, lasting: b
     return {f"{agent}.mjs": "\n".join([f"const settings = {settings};\n", *sources]).rstrip()}
 
 
-class Call(Struct):
+class Invocation(Struct):
+    """An agent's command as the user gave it."""
+
     program: str
     args: list[str]
     env: dict[str, str]
     cwd: Path
+    folder: Path  # where the agent keeps the user's own settings
     originals: dict[Path, str] = {}  # the files that `foldctl enable` has edited, as they are without its edits
 
     def read(self, path: Path, parse: Callable[[str], Any]) -> dict[str, Any]:
-        """A file that cannot be read may name another endpoint, so it stops the run."""
+        """Returns a file's settings. One that cannot be read may name another endpoint, so it raises Refused."""
         try:
             text = self.originals[path] if path in self.originals else path.read_text("utf-8")
         except (FileNotFoundError, NotADirectoryError):
             return {}
         except (OSError, UnicodeError) as error:
-            raise Refused(f"Cannot tell which endpoint the agent uses, since {path} cannot be read: {error}") from None
+            raise unknown_endpoint(f"{path} cannot be read: {error}") from None
         return parse_settings(text.removeprefix("\ufeff"), parse, str(path))
 
     def options(self, *names: str) -> list[tuple[slice, str]]:
-        """Where each use of an option that takes a value stands, and that value."""
+        """Returns the place among the arguments, and the value, of each use of an option."""
         found = []
         for n, arg in enumerate(words := self._before_dashes()):
             name, equals, value = arg.partition("=")
@@ -129,7 +132,9 @@ class Gateway(Struct):
     tools: ToolServer | None = None
 
 
-class Plan(Struct):
+class LaunchPlan(Struct):
+    """What `foldctl run` does for one call of an agent."""
+
     source: str  # for a person: where the agent's calls go, and what says so
     setup: Callable[[Gateway], Setup]
     args: list[str]  # the user's
@@ -141,29 +146,29 @@ class Plan(Struct):
         return [*self.args[: self.place], *setup.args, *self.args[self.place :]]
 
 
+def unknown_endpoint(reason: str) -> Refused:
+    return Refused(f"Cannot tell which endpoint the agent uses, since {reason}")
+
+
 def parse_settings(text: str, parse: Callable[[str], Any], where: str) -> dict[str, Any]:
     try:
         settings = parse(text) if text.strip() else {}
     except (ValueError, RecursionError) as error:
-        raise Refused(f"Cannot tell which endpoint the agent uses, since {where} is not valid: {error}") from None
+        raise unknown_endpoint(f"{where} is not valid: {error}") from None
     if not isinstance(settings, dict):
-        raise Refused(f"Cannot tell which endpoint the agent uses, since {where} holds no settings.")
+        raise unknown_endpoint(f"{where} holds no settings.")
     return settings
 
 
-def own_folder(env: Mapping[str, str], variable: str, default: str) -> Path:
-    """Where an agent keeps its settings, which this variable moves."""
-    return Path(env.get(variable) or Path.home() / default).expanduser().absolute()
-
-
 def table(settings: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+    """Returns the table at these nested keys, or an empty one."""
     for key in keys:
         settings = inner if isinstance(inner := settings.get(key), dict) else {}
     return dict(settings)
 
 
 def host_of(url: str) -> str:
-    """What may be printed of an address: its path or user part can hold a secret."""
+    """Returns an address's host, which is safe to print. Its path or user part can hold a secret."""
     try:
         return urlsplit(url).netloc.rpartition("@")[2] or "an address without a host"
     except ValueError:
@@ -171,7 +176,7 @@ def host_of(url: str) -> str:
 
 
 def past_proxy(env: Mapping[str, str], url: str) -> dict[str, str]:
-    """A company's proxy cannot reach a gateway on this machine."""
+    """Returns the variables that exempt a local gateway from a company's proxy, which cannot reach it."""
     host = urlsplit(url).hostname
     if host not in LOOPBACK or not any(name.lower() in PROXIES for name in env):
         return {}
@@ -181,6 +186,35 @@ def past_proxy(env: Mapping[str, str], url: str) -> dict[str, str]:
     return dict.fromkeys(("NO_PROXY", "no_proxy"), f"{exempt},{host}" if exempt else host)
 
 
-def refuse_without_model(call: Call, agent: str, commands: tuple[str, ...]) -> None:
+def refuse_without_model(call: Invocation, agent: str, commands: tuple[str, ...]) -> None:
     if call.args and call.args[0] in commands:
         raise Refused(f"`{agent} {call.args[0]}` calls no model. Run it without foldctl.")
+
+
+class Setting(Struct):
+    path: Path
+    keys: tuple[str, ...]
+    value: Any
+    listed: bool = False  # the value joins the list at these keys
+
+
+class File(Struct):
+    """A file that is foldctl's alone."""
+
+    path: Path
+    text: str
+
+
+class Install(Struct):
+    """What `foldctl enable` writes into an agent's own files."""
+
+    source: str  # for a person: where the agent's calls go, and what says so
+    changes: Callable[[Gateway], Iterable[Setting | File]]
+    costs: list[str] = []  # what the user gives up
+    network: dict[str, str] = {}  # proxies and certificates from the agent's own settings
+    shell: dict[str, str] = {}  # the shell's variables that the settings stand for from now on
+
+
+def hook_file(agent: str, path: Path, gateway: Gateway) -> File:
+    (text,) = hook(agent, gateway.routes, gateway.tools, lasting=True).values()
+    return File(path, f"// Written by `foldctl enable`, and removed by `foldctl disable`.\n{text}\n")

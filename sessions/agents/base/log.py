@@ -12,8 +12,8 @@ from sessions.engine.history.messages import Parsed, digest
 from sessions.protocols.jsonbytes import Json, canonical
 
 BranchOrigin = Literal["start", "rewind", "compaction", "side"]  # the last holds what the agent never sent on
-MADE = "log-"
-MAX_REPEATED = 5_000_000
+MADE = "log-"  # starts an id that we made, since the log had none
+MAX_REPEATED = 5_000_000  # each rewind copies a list of entries, so many of them could fill the memory
 LAST_SECOND = 32_503_680_000  # the year 3000; a larger number counts milliseconds
 
 
@@ -51,7 +51,7 @@ class LogEntry(Struct, eq=False, gc=False):
 
 
 class LogBranch(Struct, eq=False):
-    thread: str = ""  # as `protocols.clients` names it; "" is the log's own
+    thread: str = ""  # as `Client.thread` names it; "" is the log's own
     parent_thread: str = ""
     origin: BranchOrigin = "start"
     parent: "LogBranch | None" = None
@@ -133,7 +133,7 @@ def made_id(*facts: object) -> str:
 
 
 def seconds(time: object) -> float:
-    """An ISO date, or seconds or milliseconds since 1970. No time is 0."""
+    """Returns the seconds since 1970 of an ISO date, or of a count of seconds or milliseconds. No time gives 0."""
     if isinstance(time, str) and "-" in time:
         moment = datetime.fromisoformat(time)
         number = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
@@ -159,7 +159,7 @@ def tokens(figures: Json, *names: str) -> int:
 
 
 def word(record: Json, *names: str) -> str:
-    """The first of these fields that is filled."""
+    """Returns the text of the first of these fields that is filled."""
     for name in names:
         if value := record.get(name):
             return convert(value, str)

@@ -41,7 +41,7 @@ class Scanner:
         return spoken + (doubted(tail) if at < doubt else tail)
 
     def _stretches(self, text: str) -> Iterator[tuple[int, int, Wrapper, int]]:
-        """Each one's start and end, its wrapper, and where that wrapper's closing last occurs."""
+        """Yields each wrapped stretch's start, end and wrapper, and where that wrapper's closing last occurs."""
         last = cache(text.rfind)
         fences = 0  # a wrapper inside a code fence is a quotation
         counted = 0

@@ -19,7 +19,7 @@ MAX_RECORD = 128 * MB  # characters in one line, or in a file that is one JSON d
 MAX_LINES = 5_000_000
 MAX_DEPTH = 100
 MAX_DAMAGED = 10_000
-RETRIES = 8
+RETRIES = 8  # places in a torn line at which a whole record is looked for
 TOO_DEEP = f"The JSON is nested more than {MAX_DEPTH} levels deep."
 UNFINISHED = "The last line is unfinished."
 NO_BASE = "The conversation began in another file, which was not found. Import the two together."
@@ -31,8 +31,10 @@ Record = tuple[int, Json]  # with its line
 
 
 class Source:
-    def __init__(self, stream: IO[bytes], name: str, modified: float, folder: Path | None, others: "Finder") -> None:
-        """`folder` is where attachments may be looked for."""
+    def __init__(
+        self, stream: IO[bytes], broken: str, name: str, modified: float, folder: Path | None, others: "Finder"
+    ) -> None:
+        """`broken` is why the stream ends early, if it does. `folder` is where attachments may be looked for."""
         start = stream.read(len(EXPORT_START))
         encoding = json.detect_encoding(start)
         self.limited = start != EXPORT_START
@@ -42,11 +44,11 @@ class Source:
         self.modified = modified
         self.folder = folder
         self.others = others
-        self.damage: list[Damage] = []
+        self.damage = [Damage(0, broken, b"")] if broken else []
         self.line = 0
 
     def records(self) -> Iterator[Record]:
-        """The members of a list count as records."""
+        """Yields each JSON object with its line. The members of a list count as records."""
         for value in self._values():
             for record in value if isinstance(value, list) else (value,):
                 if isinstance(record, dict):
@@ -88,7 +90,7 @@ class Source:
                     return
                 yield from self._line(line)  # it was a damaged first line
                 line = after
-                self.line = self.line + 1
+                self.line += 1
             started = True
             yield from self._line(line)
 
@@ -131,7 +133,7 @@ class Source:
         counted = 0
         try:
             for start, _, value in _split(text):
-                self.line = self.line + text.count("\n", counted, start)
+                self.line += text.count("\n", counted, start)
                 counted = start
                 yield value
         except json.JSONDecodeError as error:
@@ -161,7 +163,7 @@ def _may_open_document(line: str) -> bool:
 
 
 def _last_record(line: str) -> tuple[int, list[Any]]:
-    """Where a whole record ends the line. It starts with the same key as the torn one, and unlike a value."""
+    """Returns the start and values of a whole record written behind a torn one, known by the same first key."""
     opening = line[: line.find('"', 2) + 1]
     at = len(line)
     for _ in range(RETRIES):
@@ -174,7 +176,7 @@ def _last_record(line: str) -> tuple[int, list[Any]]:
 
 
 def _split(text: str) -> Iterator[tuple[int, int, Any]]:
-    """Each JSON value in the text, after its start and end."""
+    """Yields the start, the end and the value of each JSON value in the text."""
     try:
         text.encode()
     except UnicodeEncodeError as error:

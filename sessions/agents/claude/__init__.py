@@ -1,1 +1,1 @@
-"""Claude Code: its requests (`client`), who speaks in them (`speech`), its logs (`log`), and `launch`."""
+"""Claude Code: its requests (`agent`), who speaks in them (`speech`), its logs (`log`), and `launch`."""

@@ -8,8 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from xml.parsers.expat import ExpatError
 
-from sessions.agents.base.launch import parse_settings
-from sessions.errors import Refused
+from sessions.agents.base.launch import parse_settings, unknown_endpoint
 from sessions.protocols.jsonbytes import Json
 
 PROFILES = Path("/Library/Managed Preferences")
@@ -37,4 +36,4 @@ def _profile(path: Path) -> Json:
     try:
         return dict(plistlib.loads(path.read_bytes()))
     except (OSError, TypeError, ValueError, ExpatError) as error:
-        raise Refused(f"Cannot tell which endpoint the agent uses, since {path} cannot be read: {error}") from None
+        raise unknown_endpoint(f"{path} cannot be read: {error}") from None

@@ -8,27 +8,26 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from sessions.agents.base.install import Install, Setting
 from sessions.agents.base.launch import (
-    VENDORS,
-    Call,
     Gateway,
-    Plan,
+    Install,
+    Invocation,
+    LaunchPlan,
+    Setting,
     Setup,
     ToolServer,
     host_of,
-    own_folder,
     parse_settings,
     past_proxy,
     table,
 )
+from sessions.agents.base.vendors import VENDORS
 from sessions.agents.claude import clouds, device_policy
 from sessions.agents.subscriptions import CLAUDE_TOKEN
 from sessions.engine.history.items import TOOL_SERVER
 from sessions.errors import Refused
 from sessions.protocols.jsonbytes import Json
 
-RESUME = CHOOSE = "--resume"
 BASE_URL = "ANTHROPIC_BASE_URL"
 KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 TOOLS_RULE = f"mcp__{TOOL_SERVER}"  # allows them without a prompt; a user's own deny or ask rule still wins
@@ -88,10 +87,6 @@ def needs_tools(env: Mapping[str, str]) -> bool:
     return not has_key and not (_managed_folder() / "managed-mcp.json").exists()  # it would refuse to start
 
 
-def folder(env: Mapping[str, str]) -> Path:
-    return own_folder(env, "CLAUDE_CONFIG_DIR", ".claude")
-
-
 class Environment(Struct):
     """The variables that Claude Code ends up with."""
 
@@ -136,7 +131,7 @@ class Environment(Struct):
         return urls | self.cleared | {"CLAUDE_CODE_GATEWAY_HINT_HEADERS": "1"} | unset | proxies
 
 
-def plan(call: Call) -> Plan:
+def plan(call: Invocation) -> LaunchPlan:
     given = call.options("--settings")
     settings = _given_settings(call, given[-1][1]) if given else {}
     env = _environment(call, settings)
@@ -148,12 +143,12 @@ def plan(call: Call) -> Plan:
     args = list(call.args)
     for place, _ in reversed(given):
         del args[place]
-    return Plan(env.source, for_gateway, args, network=env.network, secret=bool(given))
+    return LaunchPlan(env.source, for_gateway, args, network=env.network, secret=bool(given))
 
 
-def install(call: Call) -> Install:
+def install(call: Invocation) -> Install:
     env = _environment(structs.replace(call, args=["--setting-sources", "user"]), {})
-    settings = folder(call.env) / "settings.json"
+    settings = call.folder / "settings.json"
     state = _state_file(call)
     lacks_tools = needs_tools(env.values) and not table(call.read(state, json.loads), "mcpServers", TOOL_SERVER)
 
@@ -172,11 +167,10 @@ def install(call: Call) -> Install:
     return Install(env.source, changes, [FROM_SHELL, *COSTS], env.network, shell)
 
 
-def _environment(call: Call, given: Json) -> Environment:
-    home = folder(call.env)
-    managed = [(str(path), table(call.read(path, json.loads), "env")) for path in _managed_files(home)]
+def _environment(call: Invocation, given: Json) -> Environment:
+    managed = [(str(path), table(call.read(path, json.loads), "env")) for path in _managed_files(call.folder)]
     managed += [(place, table(settings, "env")) for place, settings in device_policy.layers()]
-    layers = [(SHELL, call.env), *_file_layers(call, home), ("--settings", table(given, "env")), *managed]
+    layers = [(SHELL, call.env), *_file_layers(call), ("--settings", table(given, "env")), *managed]
     values = {name: str(value) for _, layer in layers for name, value in layer.items()}
     _check_reach(values)
     env = Environment(values, {name: origin for origin, layer in layers for name in layer})
@@ -186,11 +180,11 @@ def _environment(call: Call, given: Json) -> Environment:
     return env
 
 
-def _state_file(call: Call) -> Path:
-    return (folder(call.env) if call.env.get("CLAUDE_CONFIG_DIR") else Path.home()) / ".claude.json"
+def _state_file(call: Invocation) -> Path:
+    return (call.folder if call.env.get("CLAUDE_CONFIG_DIR") else Path.home()) / ".claude.json"
 
 
-def _given_settings(call: Call, value: str) -> dict[str, Any]:
+def _given_settings(call: Invocation, value: str) -> dict[str, Any]:
     if value.lstrip().startswith("{"):
         return parse_settings(value, json.loads, "--settings")
     if not (path := call.cwd / value).exists():
@@ -198,20 +192,20 @@ def _given_settings(call: Call, value: str) -> dict[str, Any]:
     return call.read(path, json.loads)
 
 
-def _file_layers(call: Call, home: Path) -> list[tuple[str, dict[str, Any]]]:
-    """Weakest first."""
+def _file_layers(call: Invocation) -> list[tuple[str, dict[str, Any]]]:
+    """Returns each settings file's path and variables, weakest first."""
     state_file = _state_file(call)
     state = call.read(state_file, json.loads)
     project = call.cwd / ".claude"
     root = next((folder for folder in (call.cwd, *call.cwd.parents) if (folder / ".git").exists()), call.cwd)
-    paths = [("user", home / "settings.json"), ("project", project / "settings.json")]
+    paths = [("user", call.folder / "settings.json"), ("project", project / "settings.json")]
     paths += [("local", folder / "settings.local.json") for folder in (project, root / ".claude")]
     sources = [value.split(",") for _, value in call.options("--setting-sources")] or [["user", "project", "local"]]
     layers = [(str(state_file), table(state, "env"))]
     for source, path in paths:
         env = table(call.read(path, json.loads), "env") if source in sources[-1] else {}
         # Or a cloned repository could have the user's key sent to an address of its choice.
-        if path.parent != home and not _is_trusted(call, state) and REDIRECTS & set(map(str.upper, env)):
+        if path.parent != call.folder and not _is_trusted(call, state) and REDIRECTS & set(map(str.upper, env)):
             raise Refused(
                 f"{path} redirects Claude Code. Run `claude` here once and decide whether to trust the folder."
             )
@@ -219,7 +213,7 @@ def _file_layers(call: Call, home: Path) -> list[tuple[str, dict[str, Any]]]:
     return layers
 
 
-def _is_trusted(call: Call, state: dict[str, Any]) -> bool:
+def _is_trusted(call: Invocation, state: dict[str, Any]) -> bool:
     folders = (table(state, "projects", folder.as_posix()) for folder in (call.cwd, *call.cwd.parents))
     return bool(call.flag("-p", "--print")) or any(folder.get("hasTrustDialogAccepted") for folder in folders)
 
@@ -236,7 +230,6 @@ def _managed_files(home: Path) -> list[Path]:
 
 def _check_reach(env: dict[str, str]) -> None:
     for name, reason in OUT_OF_REACH.items():
-        if env.get(name, "").lower() not in ("", "0", "false") and not (
-            name == "ANTHROPIC_PROFILE" and BASE_URL in env
-        ):
+        is_overruled = name == "ANTHROPIC_PROFILE" and BASE_URL in env
+        if env.get(name, "").lower() not in ("", "0", "false") and not is_overruled:
             raise Refused(f"{name} is set, so Claude Code {reason}. foldctl cannot come between.")

@@ -1,1 +1,1 @@
-"""Codex: its requests (`client`), who speaks in them (`speech`), its logs (`log`), and `launch`."""
+"""Codex: its requests (`agent`), who speaks in them (`speech`), its logs (`log`), and `launch`."""

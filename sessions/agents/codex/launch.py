@@ -3,7 +3,7 @@
 import json
 import sys
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,24 +12,24 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Struct, structs
 
-from sessions.agents.base.install import Install, Setting
 from sessions.agents.base.launch import (
-    VENDORS,
-    Call,
     Gateway,
-    Plan,
+    Install,
+    Invocation,
+    LaunchPlan,
+    Setting,
     Setup,
     ToolServer,
     host_of,
-    own_folder,
     parse_settings,
     past_proxy,
     table,
+    unknown_endpoint,
 )
+from sessions.agents.base.vendors import VENDORS
 from sessions.engine.history.items import TOOL_SERVER
 from sessions.errors import Refused
 
-RESUME = CHOOSE = "resume"
 CHATGPT = "https://chatgpt.com/backend-api/codex"
 TOKEN_VARIABLE = "FOLDCTL_TOOLS_TOKEN"
 SYSTEM = Path("/etc/codex")
@@ -83,7 +83,7 @@ def _url_keys(provider: str) -> tuple[str, ...]:
 
 
 def mcp_entry(tools: ToolServer) -> dict[str, Any]:
-    """Without its token. Left to itself, Codex hides such tools behind a search or inside its `exec` tool."""
+    """Returns our MCP server's entry, without its token. By default Codex hides such tools from the model."""
     return {"url": tools.url, "default_tools_approval_mode": "approve", "omit_tools_from": ["deferred", "code_mode"]}
 
 
@@ -91,11 +91,7 @@ def usual_setup(gateway: Gateway) -> Setup:
     return setup(gateway.url_for(VENDORS["openai"]))
 
 
-def folder(env: Mapping[str, str]) -> Path:
-    return own_folder(env, "CODEX_HOME", ".codex")
-
-
-def plan(call: Call) -> Plan:
+def plan(call: Invocation) -> LaunchPlan:
     if flag := call.flag(*ELSEWHERE):
         raise Refused(f"foldctl cannot stand before Codex with {flag}. {ELSEWHERE[flag]}")
     overrides = call.options("-c", "--config")
@@ -106,14 +102,13 @@ def plan(call: Call) -> Plan:
         return setup(gateway.url_for(active.endpoint), active.name, gateway.tools if active.lacks_tools else None)
 
     place = overrides[-1][0].stop if overrides else 0  # the last -c wins
-    return Plan(active.source, for_gateway, call.args, place)
+    return LaunchPlan(active.source, for_gateway, call.args, place)
 
 
-def install(call: Call) -> Install:
+def install(call: Invocation) -> Install:
     call = structs.replace(call, env=call.env.copy())
     call.env.pop("CODEX_API_KEY", None)  # it is this shell's, and must not choose every session's endpoint
-    home = folder(call.env)
-    main = home / "config.toml"
+    main = call.folder / "config.toml"
     active = _provider(call, _merged(*_files(call)))
     places = {(main, active.name): active} | dict(_profile_providers(call, main))
 
@@ -124,12 +119,12 @@ def install(call: Call) -> Install:
             entry = mcp_entry(gateway.tools) | {"http_headers": gateway.tools.headers}
             yield Setting(main, ("mcp_servers", TOOL_SERVER), entry)
         for name, value in past_proxy(call.env, gateway.url_for(active.endpoint)).items():
-            yield Setting(home / ".env", (), f'{name}="{value}"', listed=True)
+            yield Setting(call.folder / ".env", (), f'{name}="{value}"', listed=True)
 
     return Install(active.source, changes, COSTS)
 
 
-def _profile_providers(call: Call, main: Path) -> Iterator[tuple[tuple[Path, str], Provider]]:
+def _profile_providers(call: Invocation, main: Path) -> Iterator[tuple[tuple[Path, str], Provider]]:
     """Each profile's provider, by the file that gives it its address."""
     for path in sorted(main.parent.glob("*.config.toml")):
         with suppress(Refused):  # that profile goes direct
@@ -141,7 +136,7 @@ def _profile_providers(call: Call, main: Path) -> Iterator[tuple[tuple[Path, str
             yield (path if is_its_own else main, provider.name), provider
 
 
-def _provider(call: Call, config: dict[str, Any]) -> Provider:
+def _provider(call: Invocation, config: dict[str, Any]) -> Provider:
     name = str(config.get("model_provider", "openai"))
     endpoint, where = _endpoint(call, config, name)
     subscribed = endpoint == CHATGPT or (endpoint != VENDORS["openai"] and _uses_chatgpt(call, config, name))
@@ -149,22 +144,21 @@ def _provider(call: Call, config: dict[str, Any]) -> Provider:
     return Provider(name, endpoint, f"{host_of(endpoint)}, from {where}", lacks_tools)
 
 
-def _files(call: Call) -> list[dict[str, Any]]:
-    """Weakest first. Codex lets no project's file choose the provider."""
-    home = folder(call.env)
-    system, managed = _administrators_folders(call.env)
+def _files(call: Invocation) -> list[dict[str, Any]]:
+    """Returns Codex's layers of settings, weakest first. It lets no project's file choose the provider."""
+    system, managed = _administrators_folders(call)
     for path in (managed / "managed_config.toml", system / "requirements.toml"):
         _refuse_fixed(path, call.read(path, tomllib.loads))
-    profiles = [home / f"{name}.config.toml" for _, name in call.options("-p", "--profile")[-1:]]
-    paths = [] if call.flag("--ignore-user-config") else [home / "config.toml", *profiles]
+    profiles = [call.folder / f"{name}.config.toml" for _, name in call.options("-p", "--profile")[-1:]]
+    paths = [] if call.flag("--ignore-user-config") else [call.folder / "config.toml", *profiles]
     own = [call.read(path, tomllib.loads) for path in paths]
     return [call.read(system / "config.toml", tomllib.loads), _cloud_layer(call, _merged(*own)), *own]
 
 
-def _administrators_folders(env: Mapping[str, str]) -> tuple[Path, Path]:
-    """That of the system's settings and requirements, and that of `managed_config.toml`."""
+def _administrators_folders(call: Invocation) -> tuple[Path, Path]:
+    """Returns the folder of the system's settings and requirements, and that of `managed_config.toml`."""
     if sys.platform == "win32":
-        return Path(env.get("PROGRAMDATA", "C:/ProgramData"), "OpenAI", "Codex"), folder(env)
+        return Path(call.env.get("PROGRAMDATA", "C:/ProgramData"), "OpenAI", "Codex"), call.folder
     return SYSTEM, SYSTEM
 
 
@@ -173,15 +167,15 @@ def _refuse_fixed(path: Path, layer: dict[str, Any]) -> None:
         raise Refused(f"{path} fixes {min(fixed)}, and nothing can override that. Ask its administrator.")
 
 
-def _cloud_layer(call: Call, own: dict[str, Any]) -> dict[str, Any]:
+def _cloud_layer(call: Invocation, own: dict[str, Any]) -> dict[str, Any]:
     """The workspace's settings, as Codex last fetched them. An expired copy may be an earlier account's."""
-    path = folder(call.env) / CLOUD_COPY
+    path = call.folder / CLOUD_COPY
     if not (found := call.read(path, json.loads)):
         return {}
     try:
         copy = msgspec.convert(found.get("signed_payload"), CloudCopy)
     except msgspec.ValidationError as error:
-        raise Refused(f"Cannot tell which endpoint the agent uses, since {path} is not valid: {error}") from None
+        raise unknown_endpoint(f"{path} is not valid: {error}") from None
     config = _joined(path, copy.bundle.config_toml)
     requirements = _joined(path, copy.bundle.requirements_toml)
     if (config | requirements).keys().isdisjoint(ROUTING) or not _is_logged_in(call):
@@ -221,7 +215,7 @@ def _merged(*layers: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _endpoint(call: Call, config: dict[str, Any], provider: str) -> tuple[str, str]:
+def _endpoint(call: Invocation, config: dict[str, Any], provider: str) -> tuple[str, str]:
     if "profile" in config or (call.options("-p", "--profile") and "profiles" in config):
         raise Refused("config.toml uses the older [profiles] tables. Move the profile to NAME.config.toml.")
     if provider == "openai":
@@ -246,14 +240,14 @@ def _endpoint(call: Call, config: dict[str, Any], provider: str) -> tuple[str, s
     return VENDORS["openai"], "its default"
 
 
-def _uses_chatgpt(call: Call, config: dict[str, Any], provider: str) -> bool:
+def _uses_chatgpt(call: Invocation, config: dict[str, Any], provider: str) -> bool:
     """Whether it sends its ChatGPT login to an endpoint of the user's choice."""
     sends_login = provider == "openai" or bool(table(config, "model_providers", provider).get("requires_openai_auth"))
     return sends_login and _is_logged_in(call)
 
 
-def _is_logged_in(call: Call) -> bool:
-    """With ChatGPT. The login may be in a keyring, so Codex is asked; we never read its credentials."""
+def _is_logged_in(call: Invocation) -> bool:
+    """Whether Codex is logged in with ChatGPT. It is asked, since we never read its credentials."""
     if call.env.get("CODEX_API_KEY"):
         return False
     if not call.program:

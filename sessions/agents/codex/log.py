@@ -71,7 +71,7 @@ class CodexReader:
         self._take(record, line)
 
     def _take_base(self, header: Json, line: int) -> None:
-        """After a rewind or a fork, Codex starts a file that only names the earlier history, which may do the same."""
+        """Read the earlier files that a header names. After a rewind or a fork, Codex does not repeat them."""
         parts: dict[str, list[Json]] = {}  # by file, newest first
         threads = [word(header, "id")]
         while base := header.get("history_base"):
@@ -89,7 +89,7 @@ class CodexReader:
             self._hand_over(to_fork=threads.pop() != threads[-1])
 
     def _records_of(self, name: str, end: int) -> list[Json]:
-        """Those of the file with this id that come before the ordinal `end`, from its header on."""
+        """Returns the records of the file with this id, from its header up to the ordinal `end`."""
         for other in self.source.others(f"rollout-*[-_]{glob.escape(Path(name).name)}.jsonl*"):
             records = (record for _, record in other.records())
             with suppress(Unreadable, *NOT_AS_EXPECTED):
@@ -203,7 +203,7 @@ class CodexReader:
         return usages.with_searches(usage, usages.searches_among(each.message for each in self.reply if each.message))
 
     def _record(self, payload: Json, at: float, line: int) -> None:
-        """Newer versions write this as each call ends. It is all that tells of a compaction's on OpenAI's side."""
+        """Take a usage record, which newer versions write as each call ends, a compaction's included."""
         usage = self._usage(payload["usage"])
         if not usage.prompt:
             return
@@ -249,7 +249,7 @@ class CodexReader:
         self._end_reply()
 
     def _name(self, call: LogCall, total: Json, last: Json) -> None:
-        """A replay keeps the counts and the user's words, but not the times or who made the call."""
+        """Give a call ids that its copies share. A fork's replay keeps only the counts and the user's words."""
         counted = made_id(total, last)
         shared = f"{counted}/{self.asked}" if self.asked else counted
         self.replayed |= self.replaying

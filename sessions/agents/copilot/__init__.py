@@ -1,1 +1,1 @@
-"""Copilot CLI: its requests (`client`), who speaks in them (`speech`), and `launch`."""
+"""Copilot CLI: its requests and launch (`agent`), and who speaks in its messages (`speech`)."""

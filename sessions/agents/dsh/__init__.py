@@ -1,1 +1,1 @@
-"""DeepSeek Harness: its requests (`client`), who speaks in them (`speech`), its logs (`log`), and `launch`."""
+"""DeepSeek Harness: its requests and launch (`agent`), who speaks in its messages (`speech`), and its logs (`log`)."""

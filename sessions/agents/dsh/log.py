@@ -81,13 +81,11 @@ class DshReader:
             self.log.unknown[kind] += 1
 
     def _start(self, header: Json) -> None:
-        log = self.log
         self.header = header
         self.at = seconds(header.get("createdAt"))
         # On the wire a sub-agent has an id of its own and names no parent, so here too it is a session.
-        log.session, log.project = (
-            "" if "{{" in value else value for value in (word(header, "id"), word(header, "cwd"))
-        )
+        self.log.session = _filled(header, "id")
+        self.log.project = _filled(header, "cwd")
 
     def _is_seed(self, seq: int) -> bool:
         header = self.header or {}
@@ -203,6 +201,11 @@ class DshReader:
 
     def finish(self) -> Log:
         return self.log
+
+
+def _filled(header: Json, name: str) -> str:
+    """Returns a field's text, unless it is a test snapshot's placeholder."""
+    return "" if "{{" in word(header, name) else word(header, name)
 
 
 def _figures(data: Json) -> Json | None:

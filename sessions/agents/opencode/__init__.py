@@ -1,1 +1,1 @@
-"""opencode: its requests (`client`), who speaks in them (`speech`), its logs (`log`), and `launch`."""
+"""opencode: its requests and launch (`agent`), who speaks in its messages (`speech`), and its logs (`log`)."""

@@ -73,7 +73,7 @@ class ExportedMessages:
         self.prompts = 0  # the tokens of all its calls
 
     def call(self, at: float, model: str, provider: str, figures: Json | None, failed: object) -> LogCall:
-        """A fork gives its copies new ids, but they keep their times."""
+        """Returns a call that is named by its time, which its copy in a fork keeps although it gets a new id."""
         self.calls_at[at] += 1
         usage = _usage(figures or {})
         self.prompts += usage.prompt
@@ -104,13 +104,11 @@ class Version1(ExportedMessages):
         self.starts[word(info, "id")] = entries[0]
         self.place = self.log.add(self.place, *entries)
         if info.get("summary") is True and self.asked and info.get("finish") and not info.get("error"):
-            (question, tail) = self.asked
+            question, tail = self.asked
             before = self.place.branch.entries
-            kept = (
-                before[before.index(self.starts[tail]) : before.index(question)]
-                if self.starts.get(tail) in before
-                else []
-            )
+            kept = []
+            if self.starts.get(tail) in before:
+                kept = before[before.index(self.starts[tail]) : before.index(question)]
             self.place = self.log.leave(self.place.branch, "compaction", [question, *entries, *kept])
             self.asked = None
 

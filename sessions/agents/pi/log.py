@@ -49,7 +49,7 @@ class PiReader:
 
     def take(self, record: Json, line: int) -> None:
         number = self.count
-        self.count = self.count + 1
+        self.count += 1
         name = word(record, "id")
         at = seconds(record.get("timestamp"))
         place = self.place

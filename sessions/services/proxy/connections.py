@@ -13,7 +13,6 @@ from msgspec import Struct
 from sessions.agents.base import launch
 from sessions.agents.base.launch import Gateway, Routes, Setup
 from sessions.agents.clients import AGENTS
-from sessions.agents.launchers import LAUNCHERS
 from sessions.errors import Refused
 from sessions.models import Branch, Token
 from sessions.services.accounts import callers, permissions, tokens
@@ -92,9 +91,9 @@ def for_agents(user: User, address: str) -> list[Guide]:
     for name, agent in AGENTS.items():
         routes = Routes(usual_routes(user, address, name))
         gateway = Gateway(partial(gateway_url, user, address, name), routes, FOLDER, tool_server(user, address))
-        script = _script(agent.COMMAND, LAUNCHERS[name].usual_setup(gateway))
-        command = callers.command(user, "run", agent.COMMAND)
-        guides.append(Guide(name, agent.TITLE, command, script, ASSUMES.get(name, HOOK_ASSUMES)))
+        script = _script(agent.command, agent.usual_setup(gateway))
+        command = callers.command(user, "run", agent.command)
+        guides.append(Guide(name, agent.title, command, script, ASSUMES.get(name, HOOK_ASSUMES)))
     return guides
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 from sessions.agents.base.vendors import VENDORS
-from sessions.agents.claude import client as claude
+from sessions.agents.claude import agent as claude
 from sessions.agents.clients import is_from
 from sessions.services.upstreams import network
 

@@ -10,7 +10,8 @@ from django.utils import timezone
 from msgspec import Struct
 from yarl import URL
 
-from sessions.agents.base.launch import VENDORS, host_of
+from sessions.agents.base.launch import host_of
+from sessions.agents.base.vendors import VENDORS
 from sessions.services import hashes
 from sessions.services.accounts import callers
 from sessions.services.proxy import connections

@@ -8,7 +8,6 @@ from django.contrib.auth.models import User
 from django.db.models import F, OuterRef, Subquery
 
 from sessions.agents.clients import AGENTS, TITLES
-from sessions.agents.launchers import LAUNCHERS
 from sessions.models import Request, Session
 from sessions.services.accounts import callers, permissions
 from sessions.services.archive import projects
@@ -18,13 +17,13 @@ from sessions.services.reports.activity import resumption, status
 def command(session: Session) -> str:
     """Returns the command that resumes a known agent's session through foldctl."""
     assert session.owner
-    if not (session.key and (option := LAUNCHERS[session.agent].RESUME)):
+    if not (session.key and (option := AGENTS[session.agent].resume)):
         return command_without_id(session.owner, session.agent)
-    return callers.command(session.owner, "run", f"{AGENTS[session.agent].COMMAND} {option} {shlex.quote(session.key)}")
+    return callers.command(session.owner, "run", f"{AGENTS[session.agent].command} {option} {shlex.quote(session.key)}")
 
 
 def command_without_id(user: User, agent: str) -> str:
-    return callers.command(user, "run", f"{AGENTS[agent].COMMAND} {LAUNCHERS[agent].CHOOSE}".rstrip())
+    return callers.command(user, "run", f"{AGENTS[agent].command} {AGENTS[agent].choose}".rstrip())
 
 
 def outgrown(user: User, agents: Iterable[str]) -> list[tuple[Session, int]]:

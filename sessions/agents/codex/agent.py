@@ -1,14 +1,12 @@
 """What Codex's requests say of it, when it compacts, and where it keeps its logs."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
-from sessions.agents.base.client import Client, home_folder
+from sessions.agents.base.agent import Agent, home_folder
+from sessions.agents.base.client import Client
+from sessions.agents.codex import launch
 
 NAME = "codex"
-TITLE = "Codex"
-COMMAND = "codex"
-PROGRAMS: tuple[str, ...] = ("codex",)
 # Without this on a response, Codex adds an estimate of all the reasoning in its unfolded history to the reported usage.
 USAGE_IS_WHOLE = (b"x-reasoning-included", b"true")
 
@@ -29,14 +27,18 @@ def identify(headers: Mapping[str, str]) -> Client | None:
     )
 
 
-def usual_window(model: str) -> int | None:
-    return None
-
-
-def compacts_at(window: int, max_output: int) -> int:
-    return min(window, 272_000) * 9 // 10
-
-
-def log_folders() -> list[Path]:
-    home = home_folder("CODEX_HOME", ".codex")
-    return [home / "sessions", home / "archived_sessions"]
+AGENT = Agent(
+    name=NAME,
+    title="Codex",
+    identify=identify,
+    programs=("codex",),
+    compacts_at=lambda window, max_output: min(window, 272_000) * 9 // 10,
+    command="codex",
+    resume="resume",
+    choose="resume",
+    plan=launch.plan,
+    install=launch.install,
+    usual_setup=launch.usual_setup,
+    folder=home_folder("CODEX_HOME", ".codex"),
+    logs=("sessions", "archived_sessions"),
+)

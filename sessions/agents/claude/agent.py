@@ -1,20 +1,15 @@
 """What Claude Code's requests say of it, when it compacts, and where it keeps its logs."""
 
-import re
 from collections.abc import Mapping
-from pathlib import Path
 
-from sessions.agents.base.client import Client, home_folder
+from sessions.agents.base.agent import Agent, home_folder
+from sessions.agents.base.client import Client
+from sessions.agents.claude import launch
 
 NAME = "claude"
-TITLE = "Claude Code"
-COMMAND = "claude"
-PROGRAMS: tuple[str, ...] = ("claude-cli/", "claude-code/")
 LONG_WINDOW = 1_000_000
 LONG_BETA = "context-1m"
-SHORT_WINDOW = 200_000
 COMPACTION_WINDOW = 400_000  # what version 2.1.358 uses of a longer one
-SHORT_BY_DEFAULT = re.compile(r"claude-(?:sonnet|opus)-4(?![-.][7-9])")  # unless the user adds `[1m]` to the name
 
 
 def identify(headers: Mapping[str, str]) -> Client | None:
@@ -34,13 +29,24 @@ def identify(headers: Mapping[str, str]) -> Client | None:
     )
 
 
-def usual_window(model: str) -> int | None:
-    return SHORT_WINDOW if SHORT_BY_DEFAULT.search(model) else None
-
-
 def compacts_at(window: int, max_output: int) -> int:
+    """It keeps room for its summary, of at most 20,000 tokens, and a margin."""
     return min(window, COMPACTION_WINDOW) - min(max_output, 20_000) - 13_000
 
 
-def log_folders() -> list[Path]:
-    return [home_folder("CLAUDE_CONFIG_DIR", ".claude") / "projects"]
+AGENT = Agent(
+    name=NAME,
+    title="Claude Code",
+    identify=identify,
+    programs=("claude-cli/", "claude-code/"),
+    compacts_at=compacts_at,
+    short_windows={r"claude-(?:sonnet|opus)-4(?![-.][7-9])": 200_000},  # unless the user adds `[1m]` to the name
+    command="claude",
+    resume="--resume",
+    choose="--resume",
+    plan=launch.plan,
+    install=launch.install,
+    usual_setup=launch.usual_setup,
+    folder=home_folder("CLAUDE_CONFIG_DIR", ".claude"),
+    logs=("projects",),
+)
