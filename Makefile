@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: run test test-slow test-agents test-servers test-faults test-upgrades test-live check bench screenshot translations lock
+.PHONY: run test test-slow test-agents test-servers test-faults test-upgrades test-live check bench screenshot reference translations lock
 
 $(READY): pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
@@ -47,6 +47,9 @@ bench: $(READY)
 
 screenshot: $(READY)
 	$(BIN)/python -m benchmarks.screenshot
+
+reference: $(READY)
+	$(BIN)/python -m tests.reference
 
 translations: $(READY)
 	$(BIN)/python -m tests.pages.catalogue

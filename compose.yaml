@@ -1,4 +1,4 @@
-# A team's server. docs/deployment.md says what goes in .env, and how to put TLS in front.
+# A team's server. docs/guide/team.md says what goes in .env, and how to put TLS in front.
 name: foldctl
 
 x-foldctl: &foldctl

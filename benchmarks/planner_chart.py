@@ -1,4 +1,4 @@
-"""The chart of docs/planner.md: each policy's bill against its steps that lacked something."""
+"""The chart of docs/figures.md: each policy's bill against its steps that lacked something."""
 
 import math
 from typing import NamedTuple

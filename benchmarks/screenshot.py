@@ -1,4 +1,4 @@
-"""The pictures in docs/, taken of the demo data: python -m benchmarks.screenshot"""
+"""The pictures in docs/images/, taken of the demo data: python -m benchmarks.screenshot"""
 
 import shutil
 import tempfile
@@ -8,7 +8,7 @@ from playwright.sync_api import sync_playwright
 
 from tests.server import Server
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[1] / "docs" / "images"
 NOWHERE = {f"FOLDCTL_UPSTREAM_{name}": "http://127.0.0.1:0" for name in ("ANTHROPIC", "OPENAI", "DEEPSEEK")}
 
 

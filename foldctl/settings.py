@@ -1,4 +1,4 @@
-"""Django's settings, and ours, from the environment. `docs/deployment.md` lists the variables."""
+"""Django's settings, and ours, from the environment. `docs/reference/environment.md` lists the variables."""
 
 import os
 import re

@@ -24,26 +24,31 @@ def summarize(job_id: int) -> None:
 
 @shared_task
 def deliver_memory(job_id: int) -> None:
+    """Post an applied fold or summary to the memory webhook."""
     jobs.execute(job_id, memory.deliver)
 
 
 @shared_task
 def import_logs(job_id: int) -> None:
+    """Import the logs in folders on the server."""
     jobs.execute(job_id, import_jobs.scan)
 
 
 @shared_task
 def import_upload(job_id: int) -> None:
+    """Import uploaded logs."""
     jobs.execute(job_id, import_jobs.upload)
 
 
 @shared_task
 def simulate(job_id: int) -> None:
+    """Replay sessions under several policies."""
     jobs.execute(job_id, simulations.compare)
 
 
 @shared_task
 def make_demo(job_id: int) -> None:
+    """Add the sample sessions."""
     jobs.execute(job_id, demo.make)
 
 

@@ -28,7 +28,7 @@ TASKS = {
         "enable": ("enable", "Keep foldctl on, for your agents' plain commands and their editors."),
         "disable": ("enable", "Undo what `enable` did."),
         "import": ("imports", "Import agents' logs."),
-        "follow": ("imports", "Import folders of logs, and have the server import what they gain from now on."),
+        "follow": ("imports", "Import folders of logs, and have the server keep importing them."),
         "unfollow": ("imports", "Stop following folders of logs."),
         "demo": ("demo", "Add sample sessions, with folds, releases and a proposal to approve."),
         "login": ("access", "Print a new one-time sign-in link."),
@@ -37,14 +37,14 @@ TASKS = {
     "Look at sessions": {
         "sessions": ("sessions", "List sessions, with the ids that other commands take."),
         "show": ("show", "Print a session's figures and its conversation."),
-        "search": ("search", "Find text in every session, folded or not, newest first."),
+        "search": ("search", "Find messages by their words, in every session, folded or not."),
         "report": ("report", "Show where the money goes, whether folding hurts, and what to do about it."),
         "status": ("status", "Print one line about a session, for an agent's status bar."),
     },
     "Steer folding": {
         "review": ("review", "List, preview, approve, reject and undo revisions."),
         "policy": ("policy", "Show and change when sessions are folded, and who decides."),
-        "simulate": ("simulate", "Replay sessions under a policy, for the bill and what steps would have lacked."),
+        "simulate": ("simulate", "Estimate what sessions would have cost, and lost, under a policy."),
     },
     "Connect providers and programs": {
         "upstream": ("upstream", "Add and test providers, and set the summary model."),
@@ -58,15 +58,15 @@ TASKS = {
         "restore": ("backup", "Replace everything with a backup's contents, on SQLite or PostgreSQL."),
         "delete": ("deletion", "Delete a session for good."),
         "purge": ("deletion", "Remove a secret from the archive and keep it out."),
-        "vacuum": ("deletion", "Write the database anew, which gives back the room of deleted sessions."),
+        "vacuum": ("deletion", "Rewrite the database, to free the space of deleted sessions."),
     },
     "Run a server": {
         "serve": ("serve", "Start the dashboard, the gateway and the worker."),
         "stop": ("serve", "Stop the server on this data folder, once its streams have ended."),
         "worker": ("workers", "Run a Celery worker on the Redis at REDIS_URL."),
-        "scheduler": ("workers", "Have the workers sweep for lost jobs and apply retention."),
-        "user": ("access", "Add, change and remove the people who may sign in."),
-        "accept-key": ("backup", "Go on under a new secret key, when the old one is lost or has leaked."),
+        "scheduler": ("workers", "Schedule the workers' periodic jobs, such as retention."),
+        "user": ("access", "Add, change and disable the people who may sign in."),
+        "accept-key": ("backup", "Switch to a new secret key, when the old one is lost or has leaked."),
     },
     "": {
         "route": ("run", "Print the gateway URL that stands for an endpoint."),
@@ -109,7 +109,7 @@ SessionOrLatest = Annotated[str | None, session_argument("By default, the curren
 ProjectFolder = Annotated[
     str | None, typer.Option("--project", help="Only this folder's project; . for the current one.")
 ]
-Limit = Annotated[int | None, typer.Option("--limit", "-n", min=1, max=LARGEST_COUNT, help="At most so many.")]
+Limit = Annotated[int | None, typer.Option("--limit", "-n", min=1, max=LARGEST_COUNT, help="Print at most this many.")]
 Everything = Annotated[bool, typer.Option("--all", help=f"In a terminal, do not stop at {SCREENFUL}.")]
 
 

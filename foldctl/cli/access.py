@@ -15,6 +15,7 @@ token_app = typer.Typer(no_args_is_help=True)
 app.add_typer(token_app, name="token")
 user_app = typer.Typer(no_args_is_help=True)
 app.add_typer(user_app, name="user")
+Account = Annotated[str, typer.Argument(help="The name with which they sign in.")]
 
 
 @app.command()
@@ -35,8 +36,10 @@ def url(
 
 @token_app.command()
 def create(
-    name: Annotated[str, typer.Argument(help="What will use it.")],
-    kind: Annotated[Literal["api", "gateway"], typer.Option(help="An API token also opens MCP.")] = "api",
+    name: Annotated[str, typer.Argument(help="A label, such as the program that will use it.")],
+    kind: Annotated[
+        Literal["api", "gateway"], typer.Option(help="An API token opens REST and MCP; a gateway token, the gateway.")
+    ] = "api",
     user: UserName = None,
 ) -> None:
     """Print a new token."""
@@ -63,7 +66,7 @@ def revoke(number: Annotated[int, typer.Argument(help="As `token list` prints it
 
 
 @user_app.command()
-def add(name: str, admin: Annotated[bool, typer.Option("--admin", help="May manage users.")] = False) -> None:
+def add(name: Account, admin: Annotated[bool, typer.Option("--admin", help="May manage users.")] = False) -> None:
     """Add a user, and print the link at which they choose a password."""
     boot.open_store()
     typer.echo(home.address() + user_admin.invitation_path(user_admin.create(None, name, admin)))
@@ -81,7 +84,7 @@ def list_users() -> None:
 
 
 @user_app.command()
-def password(name: str) -> None:
+def password(name: Account) -> None:
     """Set a user's password, from a prompt or from standard input. Replacing one revokes their tokens."""
     boot.open_store()
     user = user_admin.named(None, name)
@@ -94,9 +97,9 @@ def password(name: str) -> None:
 
 @user_app.command()
 def change(
-    name: str,
-    admin: Annotated[bool | None, typer.Option("--admin/--member")] = None,
-    active: Annotated[bool | None, typer.Option("--enable/--disable")] = None,
+    name: Account,
+    admin: Annotated[bool | None, typer.Option("--admin/--member", help="Whether they may manage users.")] = None,
+    active: Annotated[bool | None, typer.Option("--enable/--disable", help="Whether they may sign in.")] = None,
 ) -> None:
     """Change a user's role, or shut them out, which revokes their tokens and keeps their sessions."""
     boot.open_store()

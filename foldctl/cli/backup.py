@@ -113,7 +113,9 @@ def _without_server(reason: str) -> AbstractContextManager[object]:
 
 
 @app.command()
-def accept_key(yes: Yes = False) -> None:
+def accept_key(
+    yes: Annotated[bool, typer.Option("--yes", help="Confirm that every token is revoked.")] = False,
+) -> None:
     """Restart every process afterwards."""
     if not yes:
         raise Refused("This revokes every token, and forgets which texts were deleted or purged. Add --yes to do that.")

@@ -53,15 +53,17 @@ def _day(meaning: str) -> Any:
 @app.command()
 def report(
     session: SessionOrAll = None,
-    days: Annotated[int | None, typer.Option(min=1, help="The last so many days. By default, all time.")] = None,
+    days: Annotated[int | None, typer.Option(min=1, help="Only this many recent days. By default, all time.")] = None,
     since: Annotated[datetime | None, _day("The first day.")] = None,
     until: Annotated[datetime | None, _day("The last day.")] = None,
     project: ProjectFolder = None,
-    agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
+    agent: Annotated[str | None, typer.Option(help="Only this agent's sessions.")] = None,
     model: Annotated[str | None, typer.Option(help="Only the calls to this model.")] = None,
-    source: Annotated[Literal["live", "imported"] | None, typer.Option(help="Only these calls.")] = None,
+    source: Annotated[
+        Literal["live", "imported"] | None, typer.Option(help="Only calls through foldctl, or only those from logs.")
+    ] = None,
     unit: Annotated[
-        Literal["dollars", "tokens"] | None, typer.Option(help="What comes first. For a subscriber, tokens.")
+        Literal["dollars", "tokens"] | None, typer.Option(help="What to rank by. For a subscriber, tokens.")
     ] = None,
     as_json: AsJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="A row for each day, session, model and part.")] = False,

@@ -40,9 +40,11 @@ def search(
     ] = None,
     session: Annotated[str | None, typer.Option(help="Only in this session.", autocompletion=complete_session)] = None,
     project: ProjectFolder = None,
-    role: Annotated[Literal["user", "assistant", "tool", "system"] | None, typer.Option(help="Only theirs.")] = None,
+    role: Annotated[
+        Literal["user", "assistant", "tool", "system"] | None, typer.Option(help="Only messages with this role.")
+    ] = None,
     tool: Annotated[str, typer.Option(help="Only in this tool's calls and results.", show_default=False)] = "",
-    state: Annotated[State | None, typer.Option(help="Only in what is now in this state.")] = None,
+    state: Annotated[State | None, typer.Option(help="Only items that are now in this state.")] = None,
     limit: Limit = None,
     everything: Everything = False,
     as_json: AsJson = False,

@@ -24,11 +24,13 @@ def list_sessions(
         typer.Argument(help="Only those with these words in the title, project or id.", show_default=False),
     ] = None,
     project: ProjectFolder = None,
-    agent: Annotated[str, typer.Option(help="Only this agent's.", show_default=False)] = "",
+    agent: Annotated[str, typer.Option(help="Only this agent's sessions.", show_default=False)] = "",
     model: Annotated[str, typer.Option(help="Only those on this model.", show_default=False)] = "",
-    source: Annotated[Literal["live", "imported"] | None, typer.Option(help="Only these.")] = None,
-    sort: Annotated[Sort, typer.Option(help="The latest, the largest or the first in the alphabet leads.")] = "active",
-    reverse: Annotated[bool, typer.Option("--reverse", help="The other way round.")] = False,
+    source: Annotated[
+        Literal["live", "imported"] | None, typer.Option(help="Only sessions from the gateway, or only imported ones.")
+    ] = None,
+    sort: Annotated[Sort, typer.Option(help="The column to sort by: latest or largest first.")] = "active",
+    reverse: Annotated[bool, typer.Option("--reverse", help="Reverse the order.")] = False,
     limit: Limit = None,
     everything: Everything = False,
     as_json: AsJson = False,

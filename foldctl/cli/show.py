@@ -25,10 +25,11 @@ QUOTE = "│ "  # before each line of a transcript's text, which therefore canno
 def show(
     session: SessionOrLatest = None,
     item: Annotated[
-        str | None, typer.Option(help="Only this, in full: an id such as T19, or a message's number.")
+        str | None, typer.Option(help="Print one item in full: an id such as T19, or a message's number.")
     ] = None,
     last: Annotated[
-        int | None, typer.Option("--last", "-n", min=0, max=LARGEST_COUNT, help="Only so many messages, from the end.")
+        int | None,
+        typer.Option("--last", "-n", min=0, max=LARGEST_COUNT, help="Print only this many messages, from the end."),
     ] = None,
     everything: Everything = False,
     full: Annotated[bool, typer.Option("--full", help="With tools' input and output, thinking and notices.")] = False,

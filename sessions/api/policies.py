@@ -94,6 +94,7 @@ class Simulation(Schema):
 
 @router.get("/policy", response=PolicyOut)
 def get_policy(request: Called, where: Query[Where]) -> Json:
+    """The policy in force for you, a model or a session, and where each value comes from."""
     return _described(_scope(request, where))
 
 
@@ -127,11 +128,13 @@ def import_policy(request: Called, where: Query[Where]) -> Json:
 @router.get("/policy/layers", response=list[Layer])
 @paged
 def list_layers(request: Called) -> QuerySet[PolicyLayer]:
+    """The settings that you have saved for yourself, for models and for sessions."""
     return policy_editor.layers(request.auth)
 
 
 @router.get("/policy/settings", response=list[SettingOut])
 def list_settings(request: Called) -> list[Json]:
+    """Every setting, with its default and meaning."""
     return [
         {"name": name, "default": getattr(Policy(), name), "allowed": msgspec.json.schema(SETTINGS[name])}
         | {"explanation": str(text)}
@@ -148,6 +151,7 @@ def list_learned(request: Called) -> QuerySet[ModelLimit]:
 
 @router.delete("/policy/learned/{int:id}", response={204: None})
 def forget_learned(request: Called, id: int) -> Status[None]:
+    """Forget what was learned about one model."""
     policy_editor.forget(request.auth, id)
     return Status(204, None)
 

@@ -96,6 +96,7 @@ def dry_run(
 
 @router.get(ONE, response=PreviewOut)
 def preview_revision(request: Called, session: int, number: int) -> Json:
+    """What a revision removes, what that costs, and the text that replaces it."""
     return previewed(permissions.revision_for(request.auth, session, number))
 
 
@@ -129,6 +130,7 @@ def refresh(request: Called, session: int, number: int) -> Status[Json | Job]:
 
 @router.get(f"{ONE}/undo", response=FiguresOut)
 def price_undo(request: Called, session: int, number: int) -> Priced:
+    """What undoing this revision would cost."""
     return reviews.undo_figures(permissions.revision_for(request.auth, session, number))
 
 
@@ -155,6 +157,7 @@ def pause(request: Called, session: int) -> Status[None]:
 
 @router.post("/sessions/{int:session}/resume", response={204: None})
 def resume(request: Called, session: int) -> Status[None]:
+    """Let a paused session fold by itself again."""
     reviews.pause(permissions.session_for(request.auth, session, "approve").pk, request.auth, paused=False)
     return Status(204, None)
 
@@ -175,6 +178,7 @@ def pin(request: Called, session: int, item: Text) -> Status[None]:
 
 @router.delete("/sessions/{int:session}/pins/{item}", response={204: None})
 def unpin(request: Called, session: int, item: Text) -> Status[None]:
+    """Let revisions remove the item again."""
     return _set_pin(request, session, item, False)
 
 

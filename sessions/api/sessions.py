@@ -124,11 +124,13 @@ def list_sessions(
 
 @router.get("/sessions/{int:session}", response=SessionOut)
 def get_session(request: Called, session: int) -> Session:
+    """One session, with its size and cost."""
     return permissions.session_for(request.auth, session)
 
 
 @router.patch("/sessions/{int:session}", response=SessionOut)
 def rename_session(request: Called, session: int, change: Title) -> Session:
+    """Give the session a title of your own."""
     titles.rename(permissions.session_for(request.auth, session, "own"), change.title)
     return permissions.session_for(request.auth, session)
 
@@ -143,6 +145,7 @@ def delete_session(request: Called, session: int) -> Status[None]:
 @router.get("/sessions/{int:session}/branches", response=list[BranchOut])
 @paged
 def list_branches(request: Called, session: int) -> QuerySet[Branch]:
+    """The session's branches, from retries, rewinds, compactions and sub-agents."""
     return listings.branches(permissions.session_for(request.auth, session))
 
 
@@ -166,16 +169,19 @@ def list_events(request: Called, session: Number | None = None, mark: Text = "")
 
 @router.get("/sessions/{int:session}/shares", response=list[ShareOut])
 def list_shares(request: Called, session: int) -> QuerySet[Share]:
+    """The users with whom the session is shared."""
     return permissions.shares(permissions.session_for(request.auth, session, "own"))
 
 
 @router.put("/sessions/{int:session}/shares/{user}", response={204: None})
 def share(request: Called, session: int, user: Text, level: Share.Level = Share.Level.VIEW) -> Status[None]:
+    """Let a user `view` the session, or also `approve` its revisions."""
     permissions.share(permissions.session_for(request.auth, session, "own"), request.auth, user, level)
     return Status(204, None)
 
 
 @router.delete("/sessions/{int:session}/shares/{user}", response={204: None})
 def unshare(request: Called, session: int, user: Text) -> Status[None]:
+    """End a user's access to the session."""
     permissions.unshare(permissions.session_for(request.auth, session, "own"), request.auth, user)
     return Status(204, None)

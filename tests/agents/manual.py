@@ -13,7 +13,7 @@ from tests.agents.trial import HOME
 from tests.server import Server
 from tests.standin import Call, Provider, Reply
 
-PAGE = Path(__file__).parents[2] / "docs" / "other-agents.md"
+PAGE = Path(__file__).parents[2] / "docs" / "guide" / "other-clients.md"
 PROJECT = HOME / "project"
 KEYS = {"OPENAI_API_KEY": "dummy", "ANTHROPIC_API_KEY": "dummy"}
 EDIT = "notes.txt\n```\n<<<<<<< SEARCH\nold\n=======\nnew\n>>>>>>> REPLACE\n```\n"

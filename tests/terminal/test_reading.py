@@ -16,7 +16,6 @@ from sessions.errors import Refused
 from sessions.models import Session
 from sessions.services.accounts import permissions
 from tests.logs.samples import Claude, result, text, use
-from tests.terminal.conftest import ROOT
 
 HOSTILE = "\x1b]0;owned\x07\x1b[2J\x9b31m\r[bold red]x[/nothing]\u202e$(touch x)`id`"
 ACTS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]")
@@ -195,14 +194,6 @@ def test_every_command_is_under_a_task_in_the_help():
     modules = [import_module(f"foldctl.cli.{module.name}") for module in pkgutil.iter_modules(cli.__path__)]
     assert {name for module in modules for name in get_group(module.app).commands} == cli.COMMANDS.keys()
     assert re.search("(?s)Get started.* run .*Look at sessions.* show ", CliRunner().invoke(cli.application()).output)
-
-
-def test_every_command_is_in_the_reference():
-    reference = (ROOT / "docs/commands.md").read_text()
-    for name in cli.COMMANDS:
-        command = cli.load(name)
-        for line in [f"{name} {each}" for each in getattr(command, "commands", ())] or [name]:
-            assert command.hidden or f"`foldctl {line}" in reference, line
 
 
 def test_search_takes_words_in_any_order_unless_it_prints_json(foldctl, stored):

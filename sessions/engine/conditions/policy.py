@@ -54,7 +54,7 @@ THRESHOLD_RATIOS = ("trigger_ratio", "target_ratio", "emergency_ratio")
 
 
 class Policy(Struct, frozen=True, kw_only=True):
-    """The defaults are the `balanced` preset. `docs/policy.md` explains each setting."""
+    """The defaults are the `balanced` preset. `docs/reference/settings.md` explains each setting."""
 
     preset: str = DEFAULT_PRESET
     mode: Mode = "auto"

@@ -1,4 +1,4 @@
-"""What each setting, preset and mode means. The editor, the API and docs/policy.md all show these words."""
+"""What each setting, preset and mode means. The editor, the API and docs/reference/settings.md show these words."""
 
 # ruff: noqa: E501
 

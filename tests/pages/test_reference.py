@@ -1,10 +1,12 @@
-"""Every setting is explained, in the editor and in the manual alike."""
+"""Every setting is explained, and the reference pages say what the code does."""
 
 from typing import get_args
 
+import pytest
+
 from sessions.engine.conditions.policy import PRESETS, SETTINGS, Mode
 from sessions.services.policy import descriptions
-from tests import policy_reference
+from tests import reference
 
 
 def test_every_setting_preset_and_mode_has_its_explanation():
@@ -13,5 +15,6 @@ def test_every_setting_preset_and_mode_has_its_explanation():
     assert descriptions.MODES.keys() == set(get_args(Mode))
 
 
-def test_the_manual_matches_the_code():
-    assert policy_reference.PAGE.read_text() == policy_reference.current(), "Run python -m tests.policy_reference"
+@pytest.mark.parametrize("name", reference.NAMES)
+def test_the_reference_matches_the_code(name):
+    assert reference.path_of(name).read_text(encoding="utf-8") == reference.text_of(name), "Run make reference"
