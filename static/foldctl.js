@@ -24,7 +24,8 @@ on("click", "[data-copy]", async (button) => {
 // The second click of a double click would land on whichever button has taken the first one's place.
 on("click", "button", (button, event) => event.detail > 1 && button.form?.method === "post" && event.preventDefault());
 
-on("change", "form[data-auto]", (form) => form.requestSubmit());
+// A date changes with each digit of its year, so it waits for Enter or the button.
+on("change", "form[data-auto]", (form, event) => event.target.type === "date" || form.requestSubmit());
 on("change", "[data-all]", (all) =>
   all.form.querySelectorAll("[data-row] [type=checkbox]").forEach((box) => (box.checked = all.checked)),
 );

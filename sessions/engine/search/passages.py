@@ -19,6 +19,8 @@ SATURATION = 0.5  # BM25's k1: a word's repeats add at most this share to its we
 LEAD = 0.3  # the share of a passage's context that comes before its matches; the rest follows them
 MOST_MATCHES = 2_000  # of one word in one text; only generated text has more
 EXACT = -1  # stands for the whole query among the numbers of its terms
+GIST_WORDS = 8  # before a match, and twice as many after it; passages that share these are repeats
+LINE_NUMBER = re.compile(r"^ *\d+[\t→:]", re.MULTILINE)
 SPACE = re.compile(r"\s")
 
 Weights = Mapping[Term, float]
@@ -48,6 +50,15 @@ class Excerpt(Struct, frozen=True):
                 yield self.whole[max(start, done) : end], True
                 done = end
         yield self.whole[done : self.end], False
+
+    def gist(self) -> tuple[str, ...]:
+        """The words at and around its focus, which stay the same when a text is shown again in another listing."""
+        low, high = self.focus
+        start = max(0, low - NEAR)
+        before = LINE_NUMBER.sub("", self.whole[start:low]).split()[bool(start) :]
+        within = LINE_NUMBER.sub("", self.whole[low:high]).split()
+        after = LINE_NUMBER.sub("", self.whole[high : high + 2 * NEAR]).split()
+        return *before[-GIST_WORDS:], *within, *after[: 2 * GIST_WORDS]
 
     def bare(self) -> tuple[str, int]:
         """Its text without escape codes or a tool's line numbers, and the first of those numbers or 0."""

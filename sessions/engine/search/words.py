@@ -21,7 +21,7 @@ WORD = re.compile(rf"[^\W_{UNSPACED}]+")
 PART = re.compile(rf"(?<![A-Z])[A-Z]+(?!{SMALL})|[A-Z]{SMALL}+|(?<!{LETTER}){SMALL}+|(?<!\d)\d+")
 RUN = re.compile(f"[{UNSPACED}]+")
 LONGEST_WORD = 80  # characters; a longer one is encoded data, which only exact text finds
-INNER_WORD = re.compile(rf"(?<=[\s!-/:-@\[-`])[a-z0-9]{{1,{LONGEST_WORD}}}(?=[\s!-/:-@\[-`])")  # between ASCII signs
+INNER_WORD = re.compile(rf"(?<=[\s!-/:-@\[-`])[a-z0-9]{{2,{LONGEST_WORD}}}(?=[\s!-/:-@\[-`])")  # between ASCII signs
 QUOTED = re.compile(r'["“]([^"“”]*[^"“”\s][^"“”]*)["”]')
 MOST_TERMS = 24  # of a query; each costs a look in the index
 
@@ -103,6 +103,7 @@ class Wording(NamedTuple):
             return cls.literal(alone[1])
         rest = QUOTED.sub(" ", query)
         words = [form for word in WORD.findall(rest) for form in _forms(word)]
+        words = [word for word in words if len(word) > 1 or word.isdigit()] or words  # "a" tells nothing, slowly
         words += [pair for run in RUN.findall(rest) for pair in _pairs(run) or [run]]
         terms = list({term.stem: term for term in map(Term.of, words)}.values())
         required = tuple(map(folded, QUOTED.findall(query)))

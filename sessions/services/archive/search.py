@@ -27,7 +27,7 @@ from sessions.services.archive.word_index import WordIndex
 
 SNIPPET = 160  # characters of a literal hit
 LEAD = 50  # of those, before the match
-SUBJECT = 100  # characters of a file's name or a command
+SUBJECT = 200  # characters of a file's name or a command
 CALL_REACH = 24  # messages before a result, among which its call is looked for
 SCANNED_WHOLE = 4_000  # messages; so few are scanned sooner than they are picked out of the index
 LOOKED_UP = 250  # messages in one query
@@ -115,7 +115,7 @@ class Search(Struct, frozen=True, dict=True):
         wording = Wording.of(query)
         weights = dict.fromkeys(wording.terms, 1 / (len(wording.terms) or 1))
         rows = self._holding([*wording.required, *(term.root for term in wording.terms)])
-        hits = (hit for pool in chunked(rows, self.pool) for hit in self._read(pool, wording, weights))
+        hits = (hit for pool in self._pools(rows, set()) for hit in self._read(pool, wording, weights))
         return unique_everseen((hit for hit in hits if _has_all(hit, wording)), _gist)
 
     def best(self, query: str) -> Iterator[Hit]:
@@ -127,9 +127,7 @@ class Search(Struct, frozen=True, dict=True):
         seen = set[int]()
 
         def pools(rows: Iterable[Row]) -> Iterator[list[Hit]]:
-            for pool in chunked((row for row in rows if row.id not in seen), self.pool):
-                seen.update(row.id for row in pool)
-                yield list(self._read(pool, wording, weights))
+            return (list(self._read(pool, wording, weights)) for pool in self._pools(rows, seen))
 
         # The index knows neither signs nor text that starts inside a word, so exact text is looked for as well.
         exact = pools(self._holding(wording.required or [wording.whole]))
@@ -144,6 +142,20 @@ class Search(Struct, frozen=True, dict=True):
             yield from self._sorted(strong)
         for hits in exact:
             yield from self._sorted(hits)
+
+    def _pools(self, rows: Iterable[Row], seen: set[int]) -> Iterator[list[Row]]:
+        """The messages, in order, whose content is not yet `seen`. Of those in a pool that share one, the latest."""
+        pool = dict[int, Row]()
+        for row in rows:
+            if row.content not in pool and len(pool) == self.pool:
+                seen.update(pool)
+                yield list(pool.values())
+                pool = {}
+            if row.content not in seen:
+                pool[row.content] = max(pool.get(row.content, row), row, key=lambda each: each.message.at)
+        if pool:
+            seen.update(pool)
+            yield list(pool.values())
 
     def _sorted(self, hits: list[Hit]) -> list[Hit]:
         """The latest of each text, best first."""
@@ -283,6 +295,6 @@ def _has_all(hit: Hit, wording: Wording) -> bool:
     return hit.excerpt.exact or all(any(text.forms(term)) for term in wording.terms)
 
 
-def _gist(hit: Hit) -> tuple[bool, str]:
+def _gist(hit: Hit) -> tuple[bool, tuple[str, ...]]:
     """What repeats have in common. A tool that prints the user's words does not repeat the user."""
-    return hit.speaker == "user", " ".join(hit.excerpt.bare()[0].split())
+    return hit.speaker == "user", hit.excerpt.gist()

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 
 import msgspec
+from django.db import connection
 from xxhash import xxh3_64_digest
 
 from sessions.engine.history.messages import clean
 from sessions.engine.search.words import Term, stems_in
-from sessions.models import Message
 from sessions.services import database
 from sessions.services.archive import contents
 
@@ -21,6 +21,7 @@ from sessions.services.archive import contents
 CHUNK = 2_000  # characters that are indexed together, so that words far apart in a long message do not count as near
 CHUNKS = 64  # of one message; the last takes all the rest
 HASH_CHARS = 4  # 20 bits; a longer hash would make the index larger than half of the archive
+IN_STRETCH = "SELECT id FROM agent_sessions_message WHERE session_id = %s AND seq >= %s AND seq < %s ORDER BY seq DESC"
 IN_SQLITE = "SELECT json_group_array(rowid) FROM agent_sessions_words WHERE agent_sessions_words MATCH %s"
 IN_POSTGRESQL = """
     SELECT coalesce(json_agg(id), '[]')::text FROM agent_sessions_searchchunk
@@ -55,8 +56,10 @@ def rows(owner_id: int, messages: Iterable[tuple[int, int]]) -> dict[int, str]:
 def ids_in(stretches: Iterable[tuple[int, range]]) -> Iterator[int]:
     """The ids of the messages in these sessions and seqs. Within a stretch, newest first."""
     for session_id, seqs in stretches:
-        messages = Message.objects.filter(session=session_id, seq__gte=seqs.start, seq__lt=seqs.stop)
-        yield from messages.order_by("-seq").values_list("pk", flat=True)
+        with connection.cursor() as cursor:  # the ORM would take several times as long as the database
+            cursor.execute(IN_STRETCH, [session_id, seqs.start, seqs.stop])
+            rows = cursor.fetchall()
+        yield from (pk for (pk,) in rows)
 
 
 class WordIndex:

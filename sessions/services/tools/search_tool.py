@@ -21,9 +21,10 @@ from sessions.services.tools import lookup
 
 # A model reads one page, and a second call costs it a whole prompt. So it gets more of each hit than a person does.
 PAGE = 10  # passages
-PASSAGE = 560  # characters
+PASSAGE = 600  # characters
+SUBJECT = 50  # characters
 PER_PART = 3  # passages
-POOL = 100  # messages
+POOL = 250  # messages
 GONE = 1.2  # what is no longer in the prompt scores so many times as much
 LITERAL_PAGE = 8  # hits, as in the fold-context plugin
 INEXACT = "No exact match. These passages have some of the words."
@@ -95,12 +96,22 @@ def _passage(hit: Hit) -> str:
         item_id(hit.message.role, part) if part.item else "",
         word(part.tool) or hit.speaker,
         "call" * (part.kind == "call"),
-        hit.subject and fence(hit.subject),
+        _subject(hit),
         moment(hit.message.at),
         line and f"line {line}",
         hit.excerpt.start and f"offset {hit.excerpt.start}",
     ]
     return f"{' '.join(str(each) for each in heading if each)}\n{fence(text)}"
+
+
+def _subject(hit: Hit) -> str:
+    """The end of its file's path, or the start of its command. Nothing for a call that the passage shows whole."""
+    subject = hit.subject
+    if not subject or (hit.part.kind == "call" and hit.excerpt.text == hit.excerpt.whole):
+        return ""
+    if len(subject) > SUBJECT:
+        subject = f"{subject[:SUBJECT]}…" if " " in subject else f"…{subject[-SUBJECT:]}"
+    return fence(subject)
 
 
 def _listed(states: States, hit: Hit) -> Json:
