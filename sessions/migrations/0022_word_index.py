@@ -38,19 +38,16 @@ class Migration(migrations.Migration):
             name="SearchChunk",
             fields=[
                 ("id", models.BigIntegerField(primary_key=True, serialize=False)),
-                ("first", models.IntegerField()),
                 ("hashes", models.TextField()),
                 (
-                    "session",
+                    "content",
                     models.ForeignKey(
-                        db_index=False,
                         on_delete=django.db.models.deletion.CASCADE,
                         related_name="search_chunks",
-                        to="agent_sessions.session",
+                        to="agent_sessions.content",
                     ),
                 ),
             ],
-            options={"indexes": [models.Index(fields=["session", "first"], name="search_chunk_run")]},
         ),
         migrations.RunPython(add_index),
         # A filter now says that its messages are in the word index too. The worker makes both.

@@ -2,7 +2,7 @@
 
 from django.db import models
 
-from sessions.models.archive import Session
+from sessions.models.archive import Content, Session
 
 
 class SearchFilter(models.Model):
@@ -21,16 +21,11 @@ class SearchFilter(models.Model):
 
 
 class SearchChunk(models.Model):
-    """The words of a piece of one message. It counts only while its run has a filter.
+    """The words of a piece of one content, however many messages have that.
 
-    The `word_index` migration adds the database's inverted index. On SQLite, a migration that remakes this table must
-    add that one's triggers again.
+    A migration adds the database's inverted index. On SQLite, one that remakes this table must add its triggers again.
     """
 
-    id = models.BigIntegerField(primary_key=True)  # made of the message's id and the piece's number
-    session = models.ForeignKey(Session, models.CASCADE, related_name="search_chunks", db_index=False)
-    first = models.IntegerField()  # as in its run's filter
+    id = models.BigIntegerField(primary_key=True)  # made of the content's id and the piece's number
+    content = models.ForeignKey(Content, models.CASCADE, related_name="search_chunks")
     hashes = models.TextField()  # of its words, with spaces between them
-
-    class Meta:
-        indexes = [models.Index(fields=["session", "first"], name="search_chunk_run")]

@@ -129,7 +129,7 @@ def test_filters_go_with_their_session(user, load):
     session = filtered(load(OUTPUTS))
     deletion.delete(session, user)
     assert not SearchFilter.objects.filter(session=session.pk).exists()
-    assert not SearchChunk.objects.filter(session=session.pk).exists()
+    assert not SearchChunk.objects.filter(content__owner=user).exists()
 
 
 def test_a_damaged_filter_hides_nothing_and_verify_names_a_wrong_one(user, load):

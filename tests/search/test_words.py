@@ -8,10 +8,10 @@ import pytest
 from django.test import Client
 
 from sessions.engine.search.words import Text, Wording, stems_in
+from sessions.models import SearchChunk
 from sessions.services import database
 from sessions.services.accounts import permissions
-from sessions.services.archive import disk, search, search_filters
-from sessions.services.archive.word_index import WordIndex
+from sessions.services.archive import disk, search, search_filters, word_index
 from sessions.services.reports.transcripts.search_results import Query, Results
 from sessions.services.retention import deletion, purges
 from sessions.services.transfer import verification
@@ -125,9 +125,23 @@ def test_the_index_is_used_and_later_messages_are_found_before_it_has_them(user,
     session = load([*OUTPUTS, "bills came later"])
     assert texts(user, "billed") == [BILLED, "bills came later", NEVER]
     assert texts(user, '"ls came la"') == ["bills came later"]
-    session.search_chunks.filter(first=0).delete()
+    SearchChunk.objects.filter(content__messages__in=session.messages.filter(seq=2)).delete()
     assert texts(user, "billed") == [BILLED, "bills came later"]
     assert verification.verify(session).problems == ["The word index of messages 0 to 3 does not match them."]
+
+
+def test_sessions_that_share_their_messages_share_the_index_until_the_last_is_deleted(user, load):
+    own = SearchChunk.objects.filter(content__owner=user)
+    session = filtered(load(OUTPUTS))
+    size = own.count()
+    fork = user.agent_sessions.create(active_at=session.active_at)
+    for row in session.messages.values("seq", "content_id", "role", "shape"):
+        fork.messages.create(**row)
+    assert filtered(fork).search_filters.exists() and own.count() == size
+    deletion.delete(session, user)
+    assert (texts(user, "bills"), verification.verify(fork).problems) == ([BILLED, NEVER], [])
+    deletion.delete(fork, user)
+    assert not own.exists()
 
 
 def test_another_users_words_are_found_only_in_what_is_shared(user, make_user, load):
@@ -144,14 +158,14 @@ def test_a_removed_word_is_in_no_byte_of_the_database_and_leaves_the_index(user,
     secret = uuid.uuid4().hex
     disk.rebuild()
     empty = index_size()
-    session = filtered(load([" ".join(f"word{n}" for n in range(1_000)), f"key {secret}"]))
+    session = filtered(load([" ".join(f"word{n}" for n in range(1_000)) + f" key {secret}"]))
     term = Wording.of(secret).terms[0]
-    assert WordIndex({user.pk}, []).holders(term) and (index_size() > empty + 3_000 or not database.SQLITE)
+    assert word_index.holders([user.pk], term) and (index_size() > empty + 3_000 or not database.SQLITE)
     if removal == "purge":
         purges.purge(user, secret)
     else:
         deletion.delete(session, user)
-    assert (remains_of(user, secret), WordIndex({user.pk}, []).holders(term)) == (set(), set())
+    assert (remains_of(user, secret), word_index.holders([user.pk], term)) == (set(), set())
     assert index_size() < empty + 500
 
 

@@ -13,7 +13,7 @@ from Stemmer import Stemmer
 
 from sessions.engine.history.messages import clean
 
-# The stored index depends on all of these. To change one, delete the search filters in a migration.
+# The stored index depends on all of these. To change one, delete the search filters and chunks in a migration.
 UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"  # Chinese, Japanese and Korean
 LETTER = rf"[^\W\d_{UNSPACED}]"
 SMALL = rf"[^\W\d_A-Z{UNSPACED}]"
@@ -55,6 +55,11 @@ def _pairs(run: str) -> list[str]:
     return [first + second for first, second in pairwise(run)]
 
 
+def _unspaced(query: str) -> list[str]:
+    """What stands for the words of a query where no spaces part them: each pair, or a character that is alone."""
+    return [pair for run in RUN.findall(query) for pair in _pairs(run) or [run]]
+
+
 def folded(text: str) -> str:
     """The text as search texts are stored."""
     return clean(text).casefold()
@@ -82,7 +87,7 @@ class Term(NamedTuple):
 
 def inner_terms(text: str) -> list[Term]:
     """The words that a message must have whole, if it has this folded text. Those at its ends may go on."""
-    return [Term.of(word) for word in INNER_WORD.findall(text)[:MOST_TERMS]]
+    return [Term.of(word) for word in [*INNER_WORD.findall(text), *_unspaced(text)][:MOST_TERMS]]
 
 
 class Wording(NamedTuple):
@@ -104,7 +109,7 @@ class Wording(NamedTuple):
         rest = QUOTED.sub(" ", query)
         words = [form for word in WORD.findall(rest) for form in _forms(word)]
         words = [word for word in words if len(word) > 1 or word.isdigit()] or words  # "a" tells nothing, slowly
-        words += [pair for run in RUN.findall(rest) for pair in _pairs(run) or [run]]
+        words += _unspaced(rest)
         terms = list({term.stem: term for term in map(Term.of, words)}.values())
         required = tuple(map(folded, QUOTED.findall(query)))
         return cls(folded(query), required, tuple(terms[:MOST_TERMS])) if terms or required else cls.literal(query)

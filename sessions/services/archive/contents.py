@@ -77,6 +77,10 @@ def searched(stored: Blob) -> bytes:
         return b""
 
 
+def search_texts(ids: Iterable[int]) -> dict[int, bytes]:
+    return {pk: searched(stored) for pk, stored in Content.objects.filter(pk__in=ids).values_list("pk", "searched")}
+
+
 def count(text: str) -> int:
     """Tokens, or a guess if the vocabulary is lost: the archive must go on, though nothing will be folded."""
     try:

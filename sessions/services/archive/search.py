@@ -5,10 +5,11 @@ neither covers yet are scanned.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import chain, dropwhile, islice
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
+from django.db import connection
 from django.db.models import F, QuerySet
 from more_itertools import chunked, map_reduce, unique_everseen
 from msgspec import Struct
@@ -20,17 +21,19 @@ from sessions.engine.history.quotes import excerpt
 from sessions.engine.index.actions import action_of
 from sessions.engine.search import passages
 from sessions.engine.search.passages import Excerpt, Weights
-from sessions.engine.search.words import Text, Wording, folded, inner_terms, spellings
+from sessions.engine.search.words import Term, Text, Wording, folded, inner_terms, spellings
 from sessions.services.archive import contents, search_filters, word_index
 from sessions.services.archive.codecs import Blob, unpack
-from sessions.services.archive.word_index import WordIndex
 
 SNIPPET = 160  # characters of a literal hit
 LEAD = 50  # of those, before the match
 SUBJECT = 200  # characters of a file's name or a command
 CALL_REACH = 24  # messages before a result, among which its call is looked for
 SCANNED_WHOLE = 4_000  # messages; so few are scanned sooner than they are picked out of the index
-LOOKED_UP = 250  # messages in one query
+LOOKED_UP = 100  # rows in one query
+IN_STRETCH = """
+    SELECT id, content_id FROM agent_sessions_message WHERE session_id = %s AND seq >= %s AND seq < %s ORDER BY seq DESC
+"""
 # These were chosen by how often one search brought back a fact that a recorded agent went on to use.
 DIALOGUE = 1.5  # what the user or the agent said scores so many times as much
 NEWEST = 0.3  # the newest of the passages that are compared scores this share more than the oldest
@@ -172,31 +175,31 @@ class Search(Struct, frozen=True, dict=True):
         """The terms' weights, and the messages that have any of them, those with most in one chunk first."""
         if not wording.terms:
             return {}, iter(())
-        lengths = self._lengths
-        holders = {term: set[int]() for term in wording.terms}
+        holders = {term: set(self._holders(term)) for term in wording.terms}
         exact = set[int]()
-        unindexed = [(session_id, range(length)) for session_id, length in lengths.items()]
-        total = sum(lengths.values())
-        if index := self._index:
-            holders = {term: set(index.holders(term)) for term in wording.terms}
-            unindexed = index.uncovered
-            total = search_filters.covered(index.owner_ids) + sum(len(seqs) for _, seqs in unindexed)
-        roots = [term.root for term in wording.terms]
+        roots = [term.root.encode() for term in wording.terms]
         wholes = spellings(wording.whole)
-        for row, text in self._scan(unindexed, lambda text: any(root.encode() in text for root in roots)):
-            for chunk_id, chunk in word_index.chunks(row.id, text.decode()):
+        for row, text in self._scan(self._unindexed, lambda text: any(map(text.__contains__, roots))):
+            for chunk_id, chunk in word_index.chunks(row.content, text.decode()):
                 for term in wording.terms:
                     if term.root in chunk:
                         holders[term].add(chunk_id)
                 if any(whole in chunk for whole in wholes):
                     exact.add(chunk_id)
+        total = search_filters.covered(self._indexed_users) + len(self._unindexed)
         weights = passages.weights({term: len(ids) for term, ids in holders.items()}, total)
         if wording.required:
             return weights, iter(())
         chunk_ids = passages.best_first([(1, exact), *((weights[term], ids) for term, ids in holders.items())])
-        message_ids = unique_everseen(chunk_id // word_index.CHUNKS for chunk_id in chunk_ids)
-        rows = (Row.of(*row) for row in _stored(message_ids) if row[1] in lengths)
-        return weights, filter(self._is_wanted, rows)
+        return weights, self._having(unique_everseen(chunk_id // word_index.CHUNKS for chunk_id in chunk_ids))
+
+    def _having(self, content_ids: Iterable[int]) -> Iterator[Row]:
+        """The wanted messages that have these contents, in that order."""
+        for some in chunked(content_ids, LOOKED_UP):
+            found = map_reduce(_stored(content__in=some), lambda columns: columns[2])
+            for columns in chain.from_iterable(found.get(content_id, ()) for content_id in some):
+                if columns[1] in self._lengths and self._is_wanted(row := Row.of(*columns)):
+                    yield row
 
     def _holding(self, texts: Sequence[str], start: Sequence[int] = ()) -> Iterator[Row]:
         """The messages that have all of these folded texts."""
@@ -205,10 +208,12 @@ class Search(Struct, frozen=True, dict=True):
         if start:
             lengths = dict(dropwhile(lambda pair: pair[0] != start[0], lengths.items()))
             lengths |= {start[0]: min(lengths[start[0]], start[1] + 1)} if lengths else {}
-        stretches = search_filters.candidates(lengths, [text.encode() for text in texts])
-        inner = [term for text in texts for term in inner_terms(text)]
-        among = self._index.message_ids(inner) if inner and self._index else None
-        for row, _ in self._scan(stretches, lambda text: all(any(map(text.__contains__, s)) for s in wanted), among):
+        messages = _in_stretches(search_filters.candidates(lengths, [text.encode() for text in texts]))
+        if inner := [term for text in texts for term in inner_terms(text)]:
+            holding = ({chunk_id // word_index.CHUNKS for chunk_id in self._holders(term)} for term in inner)
+            among = set.intersection(*holding).union(content_id for _, content_id in self._unindexed)
+            messages = (message for message in messages if message[1] in among) if among else iter(())
+        for row, _ in self._scan(messages, lambda text: all(any(map(text.__contains__, s)) for s in wanted)):
             yield row
 
     @cached_property
@@ -216,20 +221,34 @@ class Search(Struct, frozen=True, dict=True):
         return search_filters.lengths(self.sessions.order_by("-active_at", "-pk"))
 
     @cached_property
-    def _index(self) -> WordIndex | None:
+    def _indexed_users(self) -> set[int]:
+        """Those whose part of the word index this search uses."""
         if sum(self._lengths.values()) <= SCANNED_WHOLE:
-            return None
-        owner_ids = set(self.sessions.values_list("owner", flat=True))
-        return WordIndex(owner_ids, list(search_filters.uncovered(self._lengths)))
+            return set()
+        return set(self.sessions.values_list("owner", flat=True))
 
-    def _scan(
-        self, stretches: Iterable[tuple[int, range]], test: Callable[[bytes], bool], among: set[int] | None = None
-    ) -> Iterator[tuple[Row, bytes]]:
-        """The wanted messages whose search text passes the test, with that text. Each stretch goes newest first."""
-        message_ids = (pk for pk in word_index.ids_in(stretches) if among is None or pk in among)
-        for *columns, searched in _stored(message_ids, "content__searched"):
-            if test(text := contents.searched(searched)) and self._is_wanted(row := Row.of(*columns)):
-                yield row, text
+    @cached_property
+    def _holders(self) -> Callable[[Term], set[int]]:
+        return cache(partial(word_index.holders, self._indexed_users))
+
+    @cached_property
+    def _unindexed(self) -> list[tuple[int, int]]:
+        """The id and the content of each message that the word index does not answer for."""
+        if self._indexed_users:
+            return list(_in_stretches(search_filters.uncovered(self._lengths)))
+        return list(_in_stretches((session_id, range(length)) for session_id, length in self._lengths.items()))
+
+    def _scan(self, messages: Iterable[tuple[int, int]], test: Callable[[bytes], bool]) -> Iterator[tuple[Row, bytes]]:
+        """Of these messages, given by id and content, the wanted ones whose search text passes the test, with that."""
+        failed = set[int]()
+        for some in chunked((message for message in messages if message[1] not in failed), LOOKED_UP):
+            texts = contents.search_texts(content_id for _, content_id in some)
+            failed.update(content_id for content_id, text in texts.items() if not test(text))
+            passed = [pk for pk, content_id in some if content_id not in failed]
+            found = {columns[0]: Row.of(*columns) for columns in _stored(pk__in=passed)}
+            for row in filter(None, map(found.get, passed)):
+                if row.content in texts and self._is_wanted(row):  # a purge or a deletion may have come between
+                    yield row, texts[row.content]
 
     def _read(self, pool: list[Row], wording: Wording, weights: Weights) -> Iterator[Hit]:
         calls = _calls_before(pool)
@@ -253,12 +272,18 @@ class Search(Struct, frozen=True, dict=True):
                 yield place, block
 
 
-def _stored(message_ids: Iterable[int], *columns: str) -> Iterator[tuple[Any, ...]]:
-    """In this order, each message's id, session, content, shape and these columns. One that is gone is left out."""
-    for some in chunked(message_ids, LOOKED_UP):
-        stored = models.Message.objects.filter(pk__in=some).values_list("pk", "session", "content", "shape", *columns)
-        found = {row[0]: row for row in stored}
-        yield from filter(None, map(found.get, some))
+def _stored(**lookup: list[int]) -> Iterable[tuple[int, int, int, Blob]]:
+    """The columns that make a Row, of the messages that a lookup finds."""
+    return models.Message.objects.filter(**lookup).values_list("pk", "session", "content", "shape")
+
+
+def _in_stretches(stretches: Iterable[tuple[int, range]]) -> Iterator[tuple[int, int]]:
+    """The id and the content of each message in these sessions and seqs. Within a stretch, newest first."""
+    for session_id, seqs in stretches:
+        with connection.cursor() as cursor:  # the ORM would take several times as long as the database
+            cursor.execute(IN_STRETCH, [session_id, seqs.start, seqs.stop])
+            rows = cursor.fetchall()
+        yield from rows
 
 
 def _calls_before(pool: list[Row]) -> dict[tuple[int, int], tuple[int, int]]:

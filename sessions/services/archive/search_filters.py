@@ -2,7 +2,7 @@
 
 A text can be in a run only if each of its words is part of one of the run's words, likewise for its other signs, and
 if its words meet as some do there. That holds for signs and for text that starts inside a word, which the word index
-misses. A run's filter and its rows in that index are written together, so messages with no filter are in neither.
+misses. A run's filter is written with its contents' rows in that index, so messages that have a filter are in both.
 """
 
 import string
@@ -13,7 +13,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from django.conf import settings
-from django.db.models import Exists, Expression, F, OuterRef, QuerySet, Subquery, Sum
+from django.db.models import Expression, F, OuterRef, QuerySet, Subquery, Sum
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 from more_itertools import chunked, map_reduce
@@ -152,8 +152,8 @@ def make(session_id: int, first: int) -> None:
         return
     epoch, owner_id = found
     texts = _texts(session_id, first, RUN)
-    chunks = _chunks(owner_id, session_id, first, len(texts))
-    rows = [SearchChunk(id=pk, session_id=session_id, first=first, hashes=hashes) for pk, hashes in chunks.items()]
+    unindexed = _run(session_id, first, len(texts)).filter(content__search_chunks=None)
+    rows = list(word_index.rows(owner_id, unindexed.values_list("content", flat=True)))
     columns = {column: compress(held) for column, held in Sets.of(texts)._asdict().items()}
     with database.writing():
         # A purge or a deletion may have come since the texts were read. The next one waits for this lock.
@@ -162,22 +162,20 @@ def make(session_id: int, first: int) -> None:
             own.exclude(epoch=epoch).delete()
             own.filter(first=first).delete()
             own.create(session_id=session_id, epoch=epoch, first=first, count=len(texts), **columns)
-            SearchChunk.objects.filter(session=session_id, first=first).delete()
-            SearchChunk.objects.bulk_create(rows)
+            SearchChunk.objects.bulk_create(rows, ignore_conflicts=True)  # another worker may have been quicker
 
 
 def forget(owner_id: int) -> None:
-    """After a purge, since filters hold words."""
+    """After a purge, since filters hold words. Rows of the word index go with their content."""
     database.delete(SearchFilter.objects.filter(session__owner=owner_id))
-    unfiltered = ~Exists(SearchFilter.objects.filter(session=OuterRef("session"), first=OuterRef("first")))
-    database.delete(SearchChunk.objects.filter(unfiltered, session__owner=owner_id))
 
 
 def problems(session_id: int) -> Iterator[str]:
     """Filters and index rows that could hide a hit. A filter that fails its checksum cannot: search passes over it."""
     for row in _current().filter(session=session_id).annotate(owner_id=F("session__owner")).order_by("first"):
-        indexed = dict(SearchChunk.objects.filter(session=session_id, first=row.first).values_list("pk", "hashes"))
-        if not _chunks(row.owner_id, session_id, row.first, row.count).items() <= indexed.items():
+        content_ids = list(_run(session_id, row.first, row.count).values_list("content", flat=True))
+        indexed = dict(SearchChunk.objects.filter(content__in=content_ids).values_list("pk", "hashes"))
+        if any(indexed.get(chunk.pk) != chunk.hashes for chunk in word_index.rows(row.owner_id, content_ids)):
             yield f"The word index of messages {row.first} to {row.first + row.count - 1} does not match them."
         try:
             stored = Sets(decompress(row.signs), decompress(row.pairs), decompress(row.words))
@@ -213,10 +211,6 @@ def _run(session_id: int, first: int, count: int) -> QuerySet[Message]:
 
 def _texts(session_id: int, first: int, count: int) -> list[bytes]:
     return list(map(contents.searched, _run(session_id, first, count).values_list("content__searched", flat=True)))
-
-
-def _chunks(owner_id: int, session_id: int, first: int, count: int) -> dict[int, str]:
-    return word_index.rows(owner_id, _run(session_id, first, count).values_list("pk", "content"))
 
 
 def _pairs(words: list[bytes]) -> list[bytes]:

@@ -24,10 +24,10 @@ PUBLISH = (
     " WHERE id = %s AND staged_until IS NOT NULL RETURNING id"
 )
 ANY_STAGED = "SELECT 1 FROM agent_sessions_session WHERE owner_id IS NULL LIMIT 1"
-# All that an import writes, and the index of its messages. Each table comes before those that it refers to.
+# All that an import writes. Each table comes before those that it refers to.
 TABLES: tuple[Any, ...] = (
     models.Release, models.Fold, models.Summary, models.TierIndex, models.Revision, models.Request, models.Event,
-    models.DamagedLine, models.Branch, models.Entry, models.Message, models.SearchChunk,
+    models.DamagedLine, models.Branch, models.Entry, models.Message,
 )  # fmt: skip
 T = TypeVar("T")
 
