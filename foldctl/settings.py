@@ -119,7 +119,12 @@ TEMPLATES = [
                 "django.contrib.messages.context_processors.messages",
                 "sessions.views.middleware.frame",
             ],
-            "builtins": ["django.templatetags.i18n", "django.templatetags.static", "sessions.views.tags"],
+            "builtins": [
+                "django.templatetags.i18n",
+                "django.templatetags.static",
+                "sessions.views.tags",
+                "sessions.views.versions",
+            ],
         },
     }
 ]

@@ -1,12 +1,14 @@
 // HTMX polls, sends forms and morphs the page, as the templates declare. These handlers add what attributes cannot.
+import "./focus.js";
+
 const HIDDEN_POLL_MS = 10_000;
 const TOAST_MS = 6000;
 const [main, offline, poller] = ["main", "offline", "pulse"].map((id) => document.getElementById(id));
 
 // It stays until it is dismissed. With no text, it says that the server did not answer.
-export function showError(text) {
+export function showError(text, template = "error-toast") {
   const toasts = document.getElementById("toasts");
-  const toast = document.importNode(document.getElementById("error-toast").content.firstElementChild, true);
+  const toast = document.importNode(document.getElementById(template).content.firstElementChild, true);
   if (text?.trim()) toast.querySelector("span").textContent = text;
   [...toasts.children].find((shown) => shown.textContent === toast.textContent)?.remove();
   toasts.append(toast);
@@ -36,6 +38,7 @@ Object.assign(Idiomorph.defaults.callbacks, {
   beforeAttributeUpdated(name, element, change) {
     // HTMX looks only for elements that have its attributes, so it would leave its listener on this one.
     if (name === "hx-get" && change === "remove") queueMicrotask(() => htmx.process(element));
+    if (name === "tabindex" && element === document.activeElement) return false;
     return !(name === "open" && element.localName === "details");
   },
 });
@@ -43,6 +46,25 @@ Object.assign(Idiomorph.defaults.callbacks, {
 htmx.on("htmx:beforeSwap", ({ target }) => target.closest("[data-keeps]")?.setAttribute("data-kept", ""));
 
 // Forms
+
+// While one form is on its way HTMX drops another, whose page is about to change.
+document.addEventListener("submit", ({ target: form }) => {
+  const sending = document.querySelector("form[method=post].htmx-request");
+  if (!sending || sending === form || !form.matches("[hx-sync$=drop]")) return;
+  const tell = () => showError("", "wait-toast");
+  tell();
+  sending.addEventListener("htmx:afterRequest", tell, { once: true }); // its answer replaces the toasts
+});
+
+// Back does not restore what was typed, so a form that is left for a look puts it in the page's address.
+document.addEventListener("submit", ({ target: form, submitter }) => {
+  if (!submitter?.matches("[data-returns]")) return;
+  const address = new URL(form.getAttribute("action"), location);
+  for (const [name, value] of new FormData(form)) {
+    if (value && name !== "csrfmiddlewaretoken") address.searchParams.set(name, value);
+  }
+  history.replaceState(null, "", address);
+});
 
 htmx.on("htmx:configRequest", ({ detail }) => {
   if (!detail.boosted) return;

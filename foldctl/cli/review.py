@@ -152,7 +152,7 @@ def _echo_revision(revision: Revision) -> None:
 
 
 def _state(revision: Revision) -> str:
-    return "dry run" if revision.is_preview else revision.state
+    return "dry run" if revision.is_trial else revision.state
 
 
 def _row(revision: Revision) -> tuple[str, ...]:

@@ -62,6 +62,21 @@ class Revision(models.Model):
         return self.dry_run and self.state == self.State.PROPOSED
 
     @property
+    def is_trial(self) -> bool:
+        """A preview that is called a dry run. Queued releases wait beside a fold as one too, but are meant."""
+        return self.is_preview and self.kind != "release"
+
+    def rivals(self) -> list["Revision"]:
+        """The branch's other revisions that wait for a person or have their approval. Only one of them can apply."""
+        pending = getattr(self.branch, "pending", None) or self.unsettled().filter(branch=self.branch_id)
+        return [one for one in pending if one != self and (one.is_chosen or not one.automatic)]
+
+    @classmethod
+    def unsettled(cls) -> models.QuerySet["Revision"]:
+        """Those that may still apply. A list prefetches them as its branches' `pending`, for `rivals`."""
+        return cls.objects.filter(state__in=cls.OPEN).defer("packed").order_by("number")
+
+    @property
     def is_chosen(self) -> bool:
         """A person approved it, or asked for it with "Compact now", and it has yet to apply."""
         return self.state == self.State.APPROVED and (not self.automatic or self.asked_by_id is not None)

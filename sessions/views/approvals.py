@@ -1,6 +1,7 @@
 """What will this revision remove? And the queue of those that wait."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from django.contrib import messages
 from django.http import HttpResponse
@@ -17,7 +18,7 @@ from sessions.services.reports.proposals import layouts
 from sessions.services.reports.proposals.losses import Volume
 from sessions.services.reports.transcripts import reader
 from sessions.services.revisions import lifecycle, reviews
-from sessions.views import charts
+from sessions.views import charts, versions
 from sessions.views.errors import translated
 from sessions.views.forms.sessions import DecisionForm, ReworkForm
 from sessions.views.labels import label_for
@@ -48,9 +49,9 @@ def decide(request: SignedIn) -> HttpResponse:
     ]
     if not chosen:
         raise Refused("Choose at least one proposal.")
-    verdicts = reviews.decide(chosen, request.user, verdict)
-    for error in verdicts.refusals:
-        messages.error(request, translated(error.text))
+    verdicts = reviews.decide(chosen, request.user, verdict, partial(_check_shown, request))
+    for reason in dict.fromkeys(translated(error.text) for error in verdicts.refusals):
+        messages.error(request, reason)
     warn_of_cancelled(request, verdicts.cancelled)
     if count := len(chosen) - len(verdicts.refusals):
         done = {
@@ -64,6 +65,12 @@ def decide(request: SignedIn) -> HttpResponse:
         }
         messages.success(request, done[verdict] % {"count": count})
     return back(request, address("approvals"))
+
+
+def _check_shown(request: SignedIn, revision: Revision) -> None:
+    """An approval that has gone since the page was loaded is one that this verdict cannot cancel."""
+    approved = versions.approvals([revision])
+    approved.check(request, lambda name: name in approved.values)
 
 
 def warn_of_cancelled(request: SignedIn, cancelled: list[Revision]) -> None:
@@ -84,14 +91,15 @@ def review(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
     outline = layout.outline
     page = page_of(request, layout.leaving, LISTED)
     total = sum(cell.tokens for cell in strips.before)
-    rival = layouts.open_on(found.session, found.branch.number) if found.is_preview else None
+    editable = found.state == Revision.State.PROPOSED and permissions.may(request.user, found.session, "approve")
+    cuts = reviews.cuts_for(found) if editable and found.kind == "fold" else []
     return here.render(
         "session/revision.html",
         revision=found,
         layout=layout,
         forecast=forecast,
         figures=forecast.figures if forecast else lifecycle.figures_of(found),
-        editable=found.state == Revision.State.PROPOSED and permissions.may(request.user, found.session, "approve"),
+        editable=editable,
         before=here.strip(strips.before, total),
         after=here.strip(strips.after, total),
         volumes=list(_volumes(layout.volume, found)),
@@ -100,10 +108,10 @@ def review(request: SignedIn, session_id: int, revision: int) -> HttpResponse:
         staying=reader.glimpses(outline, layout.staying[:LISTED]),
         released=reader.glimpses(outline, layout.released[:LISTED]),
         text=reader.TextPage.of(fold.text, 0, SHOWN_CHARS) if fold else None,
-        cut=layout.cuts.index(fold.cut) if fold and fold.cut in layout.cuts else None,
+        cut=cuts.index(fold.cut) if fold and fold.cut in cuts else None,
+        last_cut=len(cuts) - 1,
         tail=layout.tail + (forecast.arrived if forecast else 0),
         undo=_undo(found) if found.state == Revision.State.APPLIED else None,
-        rival=rival if rival and (rival.is_chosen or not rival.automatic) else None,
         aftermath=effects.after_each(found.session, [found.number]).get(found.number),
         newer=layouts.successor(found),
         following=layouts.approvable(request.user).exclude(pk=found.pk).first(),

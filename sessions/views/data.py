@@ -8,6 +8,7 @@ from django.views.decorators.http import require_POST
 
 from sessions.services.archive import disk
 from sessions.services.retention import expiry, purges
+from sessions.views import versions
 from sessions.views.forms.accounts import PurgeForm, RetentionForm
 from sessions.views.shortcuts import SignedIn
 
@@ -37,6 +38,7 @@ def retention(request: SignedIn) -> HttpResponse:
     if request.method != "POST":
         expired = days and expiry.expired(request.user.pk, days).count()
         return render(request, "settings/retention.html", {"form": form, "days": days, "expired": expired})
+    versions.retention(request.user, days).check(request)
     expiry.set_retention(request.user, days)
     messages.success(request, _("Retention is on.") if days else _("Sessions are kept until you delete them."))
     return redirect("data")

@@ -13,6 +13,7 @@ from django.views.decorators.http import require_POST
 from sessions.models import Session
 from sessions.services.reports.costs import effects
 from sessions.services.reports.editor import policy_editor
+from sessions.views import versions
 from sessions.views.forms import queries
 from sessions.views.forms.base import ButtonForm
 from sessions.views.session_page import session_page
@@ -60,6 +61,7 @@ def listing(request: SignedIn, session_id: int) -> HttpResponse:
 def use_preset(request: SignedIn, session_id: int | None = None) -> HttpResponse:
     scope = policy_editor.scope(request.user, "", session_id)
     preset = PresetForm.read(request)["preset"]
+    versions.preset(request.user, scope.session).check(request)
     effects.use_preset(scope, preset)
     messages.success(request, _("The preset is now %(preset)s, from the next request on.") % {"preset": preset})
     return back(request)

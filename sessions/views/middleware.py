@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, tzinfo
+from functools import partial
 from urllib.parse import unquote
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -18,6 +19,7 @@ from sessions.services.revisions.reviews import NothingToFold
 from sessions.views.errors import translated
 from sessions.views.forms.accounts import THEMES
 from sessions.views.labels import label_for
+from sessions.views.navigation import lists_system
 from sessions.views.shortcuts import HtmxRequest, back, wants_fragment
 
 POLICY = (
@@ -55,7 +57,7 @@ class Dashboard:
 
 def frame(request: HttpRequest) -> dict[str, object]:
     theme = request.COOKIES.get("foldctl_theme")
-    return {"theme": theme if theme in THEMES else "system"}
+    return {"theme": theme if theme in THEMES else "system", "lists_system": partial(lists_system, request)}
 
 
 def _for_htmx(request: HtmxRequest, response: HttpResponse) -> HttpResponse:

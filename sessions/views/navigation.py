@@ -2,8 +2,12 @@
 
 from typing import Literal, NamedTuple
 
+from django.contrib.auth.models import User
+from django.http import HttpRequest
 from django.utils.functional import Promise
 from django.utils.translation import gettext_lazy as _
+
+from sessions.services.reports.activity import overviews
 
 
 class Link(NamedTuple):
@@ -51,12 +55,24 @@ MENUS = {
         Link("import", _("Import"), "upload", ("upload",)),
         Link("policy", _("Policy"), "sliders", ("policy-import",)),
         Link("simulation", _("Simulate"), "flask", ("simulation-run",)),
+        Link("settings", _("Settings"), "settings", _url_names(SETTINGS_TABS)),
     ],
     "system": [
         Link("jobs", _("Jobs"), "jobs"),
         Link("decisions", _("Decisions"), "list"),
-        Link("settings", _("Settings"), "settings", _url_names(SETTINGS_TABS)),
     ],
     "session": SESSION_TABS,
     "settings": SETTINGS_TABS,
 }
+
+
+def lists_system(request: HttpRequest) -> bool:
+    """Whether the sidebar has the "system" menu, which a lone user needs only when something is wrong."""
+    user = request.user
+    assert isinstance(user, User)
+    match = request.resolver_match
+    if match and match.url_name in _url_names(MENUS["system"]):
+        return True
+    if User.objects.filter(is_active=True).exclude(pk=user.pk).exists():
+        return True
+    return bool(overviews.late_jobs(user) or overviews.failed_jobs(user).exists() or overviews.failures(user, 1))

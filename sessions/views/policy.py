@@ -19,16 +19,17 @@ from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_POST
 
 from sessions.engine.conditions.policy import Policy, Resolved
+from sessions.errors import Stale
 from sessions.services.accounts import permissions
-from sessions.services.policy import descriptions
-from sessions.services.policy.policy_files import PolicyFile, read_policy
+from sessions.services.policy import descriptions, policies
+from sessions.services.policy.policy_files import read_policy
 from sessions.services.proxy import recovery
 from sessions.services.reports.costs import simulations
 from sessions.services.reports.editor import policy_editor
-from sessions.services.reports.editor.policy_editor import PolicyDraft, PolicyScope
-from sessions.views import labels
+from sessions.services.reports.editor.policy_editor import PolicyDraft, PolicyScope, Settings
+from sessions.views import labels, versions
 from sessions.views.forms import queries
-from sessions.views.forms.policy import EditorActionForm, LayerForm, PolicyFileForm, named, spoken
+from sessions.views.forms.policy import EditorActionForm, LayerForm, PolicyFileForm, named, spoken, written
 from sessions.views.shortcuts import SignedIn, back, wants_fragment
 
 SOURCES = {
@@ -50,27 +51,59 @@ def url_of(scope: PolicyScope, name: str = "policy") -> str:
     return reverse(name) + (f"?{urlencode({'model': scope.model})}" if scope.model else "")
 
 
+def draft_url(scope: PolicyScope, draft: PolicyDraft) -> str:
+    """The editor, filled in with a draft. static/updates.js makes the same address of a form that is left."""
+    fields = {name: written(value) for name, value in draft.settings.items()}
+    where = {"model": scope.model} if scope.model else {}
+    query = urlencode(where | {"shown": json.dumps(draft.before)} | fields)
+    return f"{url_of(scope).partition('?')[0]}?{query}"
+
+
 def edit(request: SignedIn, session_id: int | None = None) -> HttpResponse:
     scope = scope_of(request, session_id)
     stored = policy_editor.stored(scope)
     sent = EditorActionForm.read(request)
-    action = sent["action"]
-    before = stored if sent["before"] is None else sent["before"]
-    form = LayerForm(request.POST if request.method == "POST" else None, stored)
+    posted = request.method == "POST"
+    action = sent["action"] if posted else ""
+    is_draft = not posted and sent["shown"] is not None
+    form = LayerForm(request.POST or request.GET if posted or is_draft else None, stored)
     valid = form.is_valid()
-    draft = PolicyDraft(scope.model, scope.session_id, before, form.settings)
+    draft = PolicyDraft(
+        scope.model, scope.session_id, stored if sent["shown"] is None else sent["shown"], form.settings
+    )
+    version = versions.policy(request.user, scope.session, [scope.model])
     if action == "reset":
+        version.check(request)
         policy_editor.save(scope, {})
         return saved(request, scope)
     if valid and action == "save":
-        return saved(request, scope, policy_editor.save_draft(request.user, draft))
+        return save_draft(request, draft)
     if valid and action == "simulate":
         job = simulations.start(request.user, scope.session, {"current": None}, draft)
         return redirect("simulation-run", job.pk)
-    context = _context(scope, form) | {"stored": stored, "before": json.dumps(before), "redraw": action == "preset"}
+    context = _context(scope, form) | {"redraw": action == "preset"}
     if wants_fragment(request):
         return render(request, "policy/checked.html", context)
+    # The page names each clash, so the form that it holds has shown those values.
+    clashes = draft.clashes(stored) if valid else []
+    shown = {name: value for name, value in draft.before.items() if name not in clashes}
+    shown |= {name: stored[name] for name in clashes if name in stored}
+    context |= {
+        "version": version,
+        "shown": json.dumps(shown),
+        "is_draft": is_draft,
+        "clashes": [versions.describe_setting(name, stored.get(name)) for name in clashes],
+    }
     return render(request, "policy/edit.html", context, status=400 if form.errors else 200)
+
+
+def save_draft(request: SignedIn, draft: PolicyDraft) -> HttpResponse:
+    """On a clash, the editor comes back with the draft, and names it."""
+    scope = draft.scope(request.user)
+    try:
+        return saved(request, scope, policy_editor.save_draft(request.user, draft))
+    except Stale:
+        return redirect(draft_url(scope, draft))
 
 
 def saved(request: SignedIn, scope: PolicyScope, kept: Sequence[str] = ()) -> HttpResponse:
@@ -121,7 +154,7 @@ def _context(scope: PolicyScope, form: LayerForm) -> dict[str, Any]:
         "import_url": url_of(scope, "policy-import"),
         "presets": _choices(scope, form, "preset", descriptions.PRESETS, descriptions.PRESET_NAMES, below.policy),
         "modes": _choices(scope, form, "mode", descriptions.MODES, descriptions.MODE_NAMES, below.policy),
-        "groups": [_group(form, group, inherited) for group in descriptions.GROUPS],
+        "groups": [_group(form, group, inherited, outlook.unused) for group in descriptions.GROUPS],
         "thresholds": [
             (titles[n], getattr(thresholds, n), labels.SOURCES[getattr(thresholds, f"{n}_source")]) for n in titles
         ],
@@ -131,18 +164,30 @@ def _context(scope: PolicyScope, form: LayerForm) -> dict[str, Any]:
     }
 
 
-def _group(form: LayerForm, group: descriptions.Group, inherited: Resolved) -> dict[str, Any]:
-    rows = [_row(form, name, text, inherited) for name, text in group.settings.items()]
-    wrong = any(row["field"].errors for row in rows)
-    return {"group": group, "rows": rows, "set": sum(row["set"] for row in rows), "wrong": wrong}
+def _group(form: LayerForm, group: descriptions.Group, inherited: Resolved, unused: set[str]) -> dict[str, Any]:
+    rows = [_row(form, name, text, inherited, unused) for name, text in group.settings.items()]
+    return {
+        "group": group,
+        "rows": rows,
+        "set": sum(row["set"] for row in rows),
+        "wrong": any(row["field"].errors for row in rows),
+        "unused": all(row["unused"] for row in rows),
+    }
 
 
-def _row(form: LayerForm, name: str, text: Promise, inherited: Resolved) -> dict[str, Any]:
+def _row(form: LayerForm, name: str, text: Promise, inherited: Resolved, unused: set[str]) -> dict[str, Any]:
     is_set = name in form.settings
     source = SOURCES[inherited.sources.get(name, "default")]
     instead = spoken(getattr(inherited.policy, name))
     form.show_for_blank(name, instead)
-    return {"field": form[name], "about": _with_code(text), "set": is_set, "source": source, "instead": instead}
+    return {
+        "field": form[name],
+        "about": _with_code(text),
+        "set": is_set,
+        "unused": name in unused and not is_set and name not in form.errors,
+        "source": source,
+        "instead": instead,
+    }
 
 
 def _choices(
@@ -179,20 +224,26 @@ def import_file(request: SignedIn, session_id: int | None = None) -> HttpRespons
         with form.catching(form.source):
             content = form.content()
             file = read_policy(content)
-            context |= {"changes": _changes(scope, file), "file": file, "checked": base64.b64encode(content).decode()}
+            layers = policy_editor.layers_in(scope, file)
+            version = versions.policy(request.user, scope.session, [where.model for where, _settings in layers])
+            context |= {
+                "changes": [
+                    row for where, new in layers for row in changes(where.model, policy_editor.stored(where), new)
+                ],
+                "file": file,
+                "checked": base64.b64encode(content).decode(),
+                "version": version,
+            }
             if form.cleaned_data["checked"]:
+                version.check(request)
                 policy_editor.take_in(scope, file)
                 return saved(request, scope)
     return render(request, "policy/import.html", context, status=form.status)
 
 
-def _changes(scope: PolicyScope, file: PolicyFile) -> list[tuple[str, str, str, str]]:
-    """For each setting that would change: its layer's model pattern, its name, its old value and its new."""
-    changes = []
-    for where, new in policy_editor.layers_in(scope, file):
-        old = policy_editor.stored(where)
-        for name in new | old:
-            was, becomes = (named(name, layer[name]) if name in layer else "" for layer in (old, new))
-            if was != becomes:
-                changes.append((where.model, name, was, becomes))
-    return changes
+def changes(model: str, old: Settings, new: Settings) -> list[tuple[str, ...]]:
+    """For policy/changes.html: each setting that differs, with its layer's model pattern and both its values."""
+    return [
+        (model, name, *(named(name, layer[name]) if name in layer else "" for layer in (old, new)))
+        for name in policies.differing(new, old)
+    ]

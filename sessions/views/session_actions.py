@@ -7,11 +7,13 @@ from django.utils.translation import gettext as _
 from django.views.decorators.http import require_POST
 
 from sessions.errors import Refused
+from sessions.models import Revision
 from sessions.services.accounts import permissions
 from sessions.services.archive import titles
 from sessions.services.retention import deletion
 from sessions.services.revisions import reviews
 from sessions.services.tools import release_tool
+from sessions.views import versions
 from sessions.views.approvals import warn_of_cancelled
 from sessions.views.forms.accounts import PurgeForm, UserForm
 from sessions.views.forms.sessions import CancelForm, PinForm, ReleaseForm, RenameForm, ShareForm
@@ -83,8 +85,22 @@ def pause(request: SignedIn, session_id: int, paused: bool) -> HttpResponse:
 def pin(request: SignedIn, session_id: int) -> HttpResponse:
     session_page(request, session_id, "approve")
     sent = PinForm.read(request)
-    warn_of_cancelled(request, reviews.pin(session_id, request.user, sent["item"], sent["pinned"]))
+    for displaced in reviews.pin(session_id, request.user, sent["item"], sent["pinned"]):
+        _tell_of(request, displaced)
     return back(request)
+
+
+def _tell_of(request: SignedIn, displaced: reviews.Displaced) -> None:
+    old = displaced.revision
+    if old.is_chosen:
+        warn_of_cancelled(request, [old])
+    if isinstance(displaced.renewal, Revision):
+        said = _("Revision %(old)s is renewed with the pin, and waits as revision %(new)s.")
+        messages.warning(request, said % {"old": old.number, "new": displaced.renewal.number})
+    elif displaced.renewal:
+        messages.success(request, _("A summary is being written."))
+    elif not old.is_chosen:
+        messages.warning(request, _("Revision %(old)s would have removed it, and is withdrawn.") % {"old": old.number})
 
 
 def rename(request: SignedIn, session_id: int) -> HttpResponse:
@@ -93,6 +109,7 @@ def rename(request: SignedIn, session_id: int) -> HttpResponse:
     form = RenameForm.of(request)
     if form.is_valid():
         with form.catching("title"):
+            versions.title(here.session).check(request)
             titles.rename(here.session, form.cleaned_data["title"])
             return back(request)
     form.initial = {"title": here.session.title}
@@ -103,8 +120,10 @@ def settings(request: SignedIn, session_id: int) -> HttpResponse:
     session = permissions.session_for(request.user, session_id, "own")
     form = ShareForm.of(request)
     if form.is_valid():
+        name = form.cleaned_data["name"]
+        versions.shares(session).check(request, lambda other: other == name)
         with form.catching("name"):
-            permissions.share(session, request.user, form.cleaned_data["name"], form.cleaned_data["level"])
+            permissions.share(session, request.user, name, form.cleaned_data["level"])
             return redirect("session-settings", session_id)
     context = {
         "session": session,
@@ -119,7 +138,9 @@ def settings(request: SignedIn, session_id: int) -> HttpResponse:
 @require_POST
 def unshare(request: SignedIn, session_id: int) -> HttpResponse:
     session = permissions.session_for(request.user, session_id, "own")
-    permissions.unshare(session, request.user, UserForm.read(request)["name"])
+    name = UserForm.read(request)["name"]
+    versions.shares(session).check(request, lambda other: other == name)
+    permissions.unshare(session, request.user, name)
     return redirect("session-settings", session_id)
 
 

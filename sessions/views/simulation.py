@@ -19,10 +19,10 @@ from sessions.services.policy import descriptions
 from sessions.services.reports.costs import simulations
 from sessions.services.reports.costs.simulations import Policies, Report, Result
 from sessions.services.reports.editor import policy_editor
-from sessions.services.reports.editor.policy_editor import PolicyDraft
-from sessions.views import charts, formats
+from sessions.services.reports.editor.policy_editor import PolicyDraft, PolicyScope
+from sessions.views import charts, formats, versions
 from sessions.views.forms.policy import AdoptForm, SimulationForm
-from sessions.views.policy import saved, url_of
+from sessions.views.policy import changes, draft_url, save_draft, url_of
 from sessions.views.shortcuts import SignedIn, wants_fragment
 from sessions.views.tags import title_of
 
@@ -63,10 +63,11 @@ def adopt(request: SignedIn, job_id: int) -> HttpResponse:
     job = simulations.run_for(request.user, job_id)
     sent = AdoptForm.read(request)
     if sent["label"] == policy_editor.DRAFT_LABEL and (draft := simulations.draft_of(job)):
-        return saved(request, draft.scope(request.user), policy_editor.save_draft(request.user, draft))
+        return save_draft(request, draft)
     if (settings := simulations.candidates_of(job).get(sent["label"])) is None:
         raise Refused("That simulation has no such policy to adopt.")
     at = policy_editor.scope(request.user, session_id=job.session_id if sent["scope"] == "session" else None)
+    versions.policy(request.user, at.session).check(request, lambda name: name not in policy_editor.LASTING)
     policy_editor.adopt(at, settings)
     messages.success(request, _("Adopted. It takes effect with the next request, and the mode is as it was."))
     if not at.session and policy_editor.other_layers(request.user).exists():
@@ -102,6 +103,9 @@ def _page(request: SignedIn, form: SimulationForm, session: Session | None, job:
         "choices": [(name, NAMES.get(name, name), about, name in picked) for name, about in offered.items()],
         "anything": session or permissions.sessions_for(request.user, "own").exists(),
     }
+    if job and (draft := simulations.draft_of(job)):
+        scope = PolicyScope(request.user, draft.model, session if draft.session else None)
+        context |= {"changes": changes(draft.model, draft.before, draft.settings), "editor": draft_url(scope, draft)}
     if job and (report := simulations.report_of(job)) and report.sessions:
         context |= _totals(job, report) | (_steps(session, report) if session else _sessions(request, report))
     return render(request, "simulation/page.html", context, status=form.status)

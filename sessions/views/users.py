@@ -1,6 +1,7 @@
 """What an admin does with other people's accounts."""
 
 from django.contrib import messages
+from django.contrib.auth.models import User
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.utils.translation import gettext as _
@@ -8,6 +9,7 @@ from django.views.decorators.http import require_POST
 
 from sessions.services.accounts import user_admin
 from sessions.services.retention import deletion
+from sessions.views import versions
 from sessions.views.forms.accounts import ChangeUserForm, NewUserForm, UserForm
 from sessions.views.shortcuts import SignedIn
 
@@ -29,7 +31,7 @@ def users(request: SignedIn) -> HttpResponse:
 @require_POST
 def change(request: SignedIn) -> HttpResponse:
     sent = ChangeUserForm.read(request)
-    person = user_admin.named(request.user, sent["name"])
+    person = _person(request)
     user_admin.change(request.user, person, sent["admin"], sent["active"])
     messages.success(request, _("The account of %(name)s is changed.") % {"name": person.username})
     return redirect("settings" if person == request.user else "users")
@@ -37,7 +39,7 @@ def change(request: SignedIn) -> HttpResponse:
 
 @require_POST
 def reset(request: SignedIn) -> HttpResponse:
-    person = user_admin.named(request.user, UserForm.read(request)["name"])
+    person = _person(request)
     user_admin.reset_password(request.user, person)
     request.session["invited"] = person.pk
     return redirect("users")
@@ -45,7 +47,13 @@ def reset(request: SignedIn) -> HttpResponse:
 
 @require_POST
 def delete(request: SignedIn) -> HttpResponse:
-    person = user_admin.named(request.user, UserForm.read(request)["name"])
+    person = _person(request)
     deletion.delete_user(request.user, person)
     messages.success(request, _("%(name)s and their sessions are deleted.") % {"name": person.username})
     return redirect("users")
+
+
+def _person(request: SignedIn) -> User:
+    person = user_admin.named(request.user, UserForm.read(request)["name"])
+    versions.account(person).check(request)
+    return person

@@ -23,7 +23,7 @@ def test_a_dry_run_is_tried_and_discarded_beside_an_approved_fold(page, go, prop
     reviews.approve(proposal, user)
     go("session", proposal.session_id)
     button(page, "Dry-run a fold now").click()
-    expect(page.locator("#preview")).to_contain_text("Approving it cancels revision 1")
+    expect(page.locator(".rival")).to_contain_text("Approving it cancels revision 1")
     button(page, re.compile("^Pin T3$")).click()
     expect(button(page, "Unpin T3").first).to_be_visible()
     go("timeline", proposal.session_id)

@@ -23,7 +23,7 @@ def test_a_policy_is_checked_while_typed_then_saved_and_read_from_a_file(page, g
     page.get_by_role("button", name="Forget").click()
     expect(page.get_by_text("Learned from errors")).to_have_count(0)
     assert policies.layer(user.pk) == {"preset": "cautious", "mode": "review", "target_tokens": 190_000}
-    page.get_by_role("link", name="Read a file").click()
+    page.get_by_role("link", name="Read a plugin's file").click()
     page.get_by_label("Or paste it").fill("scheduling:\n  paybackTurns: 8\n")
     page.get_by_role("button", name="Read", exact=True).click()
     page.get_by_role("button", name="Save").click()
@@ -56,3 +56,21 @@ def test_a_draft_is_simulated_and_adopted(page, go, agent, provider, user):
 def test_the_api_docs_draw_under_their_policy(page):
     page.goto("/api/docs")
     expect(page.get_by_text("Get Profile")).to_be_visible()
+
+
+def test_only_the_settings_that_apply_are_listed(page, go, user):
+    policies.save(user.pk, {"reminder_large_tokens": 9_000})
+    go("policy")
+    expect(page.locator("main h2").first).to_have_text("Mode")
+    for group in ("Emergencies", "Reminders"):
+        page.get_by_text(group, exact=True).click()
+    expect(page.locator("#group-5 .setting:visible label")).to_have_text(["reminders", "reminder_large_tokens"])
+    expect(page.get_by_label("emergency_folds")).to_be_hidden()
+    page.get_by_role("radio", name="Review").check()
+    expect(page.get_by_label("emergency_folds")).to_be_visible()
+    page.get_by_label("reminders", exact=True).select_option("true")
+    expect(page.get_by_label("reminder_stale_steps")).to_be_visible()
+    page.get_by_role("radio", name="Off").check()
+    expect(page.get_by_text("Summaries", exact=True)).to_be_hidden()
+    page.get_by_label("Show all").check()
+    expect(page.get_by_text("Summaries", exact=True)).to_be_visible()

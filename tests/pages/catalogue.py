@@ -37,6 +37,8 @@ ERRORS = {
 }
 # A log's damaged lines are stored with a plain sentence, given to this call.
 REPORT = "self.report"
+# Only the command line launches agents, so no page shows these modules' errors.
+LAUNCHERS = {"agent", "launch", "clouds", "device_policy"}
 PLACEHOLDER = re.compile(r"%\(\w+\)[sd]|\{\w+[^{}]*\}")
 
 
@@ -61,8 +63,7 @@ def error_messages():
     for package in ("agents", "services", "views"):
         for path in sorted((ROOT / "sessions" / package).rglob("*.py")):
             source = path.read_text()
-            # Only the command line launches agents.
-            if path.stem in ("launch", "clouds", "device_policy") or not any(f"{name}(" in source for name in ERRORS):
+            if path.stem in LAUNCHERS or not any(f"{name}(" in source for name in ERRORS):
                 continue
             for node in ast.walk(ast.parse(source)):
                 if not isinstance(node, ast.Call):

@@ -12,7 +12,7 @@ from tests.work import settle, turn
 @pytest.fixture
 def simulate(client, user):
     def replayed(**fields):
-        client.post("/policy/", {"action": "simulate", "before": json.dumps(policies.layer(user.pk))} | fields)
+        client.post("/policy/", {"action": "simulate", "shown": json.dumps(policies.layer(user.pk))} | fields)
         settle(user)
         return simulations.report_of(simulations.runs(user).first()).sessions[0]
 

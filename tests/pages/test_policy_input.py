@@ -41,7 +41,7 @@ def test_a_stored_small_window_still_holds_but_no_new_one_is_saved(client, user,
 
 def test_a_drafts_window_is_simulated_and_adopting_keeps_a_later_change(client, user, agent, provider, policy):
     turn(agent, provider, steps=8)
-    client.post("/policy/", {"action": "simulate", "window": "12000", "before": "{}"})
+    client.post("/policy/", {"action": "simulate", "window": "12000", "shown": "{}"})
     settle(user)
     job = simulations.runs(user).get()
     current, draft = simulations.report_of(job).sessions[0].results
@@ -60,5 +60,5 @@ def test_a_draft_for_a_model_with_no_session_says_so(client, agent):
 
 
 def test_a_damaged_record_of_the_opened_layer_saves_nothing(client, user):
-    assert client.post("/policy/", {"action": "save", "mode": "off", "before": "[1"}).status_code == 400
+    assert client.post("/policy/", {"action": "save", "mode": "off", "shown": "[1"}).status_code == 400
     assert not user.policy_layers.exists()

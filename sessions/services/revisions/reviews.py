@@ -3,7 +3,7 @@
 Callers have checked that the person may. Each action is safe to repeat.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import msgspec
 from django.contrib.auth.models import User
@@ -52,6 +52,13 @@ class Preview(Struct):
 class Verdicts(Struct):
     refusals: list[Refused] = []
     cancelled: list[Revision] = []  # approved earlier, and replaced by one that was approved now
+
+
+class Displaced(Struct):
+    """A pending revision that would have removed an item which is now pinned."""
+
+    revision: Revision  # as it was until then
+    renewal: Revision | Job | None  # None if it is not proposed again
 
 
 def preview(revision: Revision) -> Preview:
@@ -170,17 +177,28 @@ def discard(revision: Revision, user: User) -> None:
         events.log(state, branch.number, "discarded", revision=revision.number, by=user.get_username())
 
 
-def decide(revisions: list[Revision], user: User, verdict: str) -> Verdicts:
-    """Approve, reject or discard each. One that has gone stale does not hold up the others."""
+def decide(revisions: list[Revision], user: User, verdict: str, check: Callable[[Revision], None]) -> Verdicts:
+    """Approve, reject or discard each that `check` does not refuse. One that is refused does not hold up the others."""
     act = {"approve": approve, "reject": reject, "discard": discard}[verdict]
     verdicts = Verdicts()
     for revision in revisions:
         try:
+            check(revision)
+            if verdict == "approve":
+                _check_alone(revision, revisions)
             if cancelled := act(revision, user):
                 verdicts.cancelled.append(cancelled)
         except Refused as refusal:
             verdicts.refusals.append(refusal)
     return verdicts
+
+
+def _check_alone(revision: Revision, chosen: list[Revision]) -> None:
+    """A branch takes one revision at a time, so approving a second would cancel the first."""
+    rivals = {one.number for one in chosen if one.branch_id == revision.branch_id and one.state in Revision.OPEN}
+    if len(rivals) > 1:
+        numbers = ", ".join(map(str, sorted(rivals)))
+        raise Refused("Revisions {numbers} exclude each other, so none was approved. Choose one.", numbers=numbers)
 
 
 def undo_figures(revision: Revision) -> Figures:
@@ -220,27 +238,45 @@ def pause(session_id: int, user: User, paused: bool = True) -> None:
         _set_paused(state, user, paused)
 
 
-def pin(session_id: int, user: User, item: int, pinned: bool = True) -> list[Revision]:
+def pin(session_id: int, user: User, item: int, pinned: bool = True) -> list[Displaced]:
     """Nothing removes a pinned item. One that is already folded comes back with the next fold.
 
-    Returns the revisions that a person had approved, and that would have removed it.
+    A proposal that would have removed it is made again with the pin.
     """
     with store.editing(session_id) as state:
         _check_item(state, item)
         if pinned == (item in state.pinned):
             return []
-        cancelled = _repin(state, user.get_username(), [item] if pinned else [], [] if pinned else [item])
+        dropped = _repin(state, user.get_username(), [item] if pinned else [], [] if pinned else [item])
         branch = state.branch()
         if pinned and item in branch.ledger.queued and item in items_in(branch.surface.line):
             state.enter(branch, Withdrawn((item,)))
             _offer_releases(state, branch)
-        return cancelled
+    return [Displaced(revision, _renew(revision, user, item)) for revision in dropped]
+
+
+def _renew(revision: Revision, user: User, pinned: int) -> Revision | Job | None:
+    """Releases are offered again by `pin` itself, and what approves itself is planned again after the next reply."""
+    fold = None if revision.automatic else change_of(revision).fold
+    if not fold:
+        return None
+    unpins = tuple(item for item in revision.unpins if item != pinned)
+    try:
+        return _rework(revision, user, Origin(user.pk, revision.dry_run, tuple(revision.pins), unpins), fold.cut)
+    except Refused:  # the pin stands all the same
+        return None
+
+
+def cuts_for(revision: Revision) -> list[int]:
+    """The slots at which a proposal's tail could start, in the history as it is now."""
+    snapshot = snapshots.snapshot(revision.session_id, revision.branch.number)
+    return Cuts(snapshot.repinned(revision.pins, revision.unpins).situation).choices()
 
 
 def move_cut(revision: Revision, user: User, position: int) -> Revision:
     """Propose the fold again, cut at this one of the cuts open to it."""
     _check_open(revision)
-    if position >= len(cuts := Cuts(preview(revision).snapshot.situation).choices()):
+    if position >= len(cuts := cuts_for(revision)):
         raise Refused("A fold cannot be cut there.")
     origin = Origin.reworking(revision, user.pk)
     return _propose(revision.session_id, revision.branch.number, "person", origin, cuts[position])
@@ -328,7 +364,7 @@ def _skip(state: SessionState, branch: BranchState, revision: Revision) -> None:
 
 
 def _repin(state: SessionState, by: str, pins: Iterable[int], unpins: Iterable[int]) -> list[Revision]:
-    """Change the session's pins, and drop what would remove one. Returns those of them that a person had approved."""
+    """Change the session's pins, and drop what would remove one. Returns those that a person had a part in."""
     added = set(pins) - state.pinned
     removed = state.pinned.intersection(unpins)
     for kind, items in (("pinned", added), ("unpinned", removed)):
@@ -341,7 +377,7 @@ def _repin(state: SessionState, by: str, pins: Iterable[int], unpins: Iterable[i
             if lifecycle.removes_pinned(state, change_of(revision), frozenset(added)):
                 lifecycle.drop(state, branch, revision, "pinned", by)
                 dropped.append(revision)
-    return [revision for revision in dropped if revision.is_chosen]
+    return [revision for revision in dropped if revision.is_chosen or not revision.automatic]
 
 
 def _set_paused(state: SessionState, user: User, paused: bool, reason: str = "") -> None:

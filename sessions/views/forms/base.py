@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
+import msgspec
 from django import forms
 from django.http import HttpRequest
 
@@ -60,7 +61,21 @@ class ButtonForm(forms.Form):
 
     @classmethod
     def read(cls, request: HttpRequest) -> dict[str, Any]:
-        form = cls(request.POST)
+        form = cls(request.POST if request.method == "POST" else request.GET)
         if not form.is_valid():
             raise Refused("The form did not arrive whole. Reload the page and try again.")
         return form.cleaned_data
+
+
+class VersionField(forms.CharField):
+    """The values that a page showed, by name, in JSON. None if the form has no such field."""
+
+    def to_python(self, value: Any) -> Any:
+        try:
+            return msgspec.json.decode(value or "null", type=dict[str, Any] | None)
+        except (msgspec.DecodeError, RecursionError):
+            raise forms.ValidationError("") from None
+
+
+class VersionForm(ButtonForm):
+    shown = VersionField(required=False)

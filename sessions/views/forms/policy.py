@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
 from django import forms
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
@@ -17,7 +16,7 @@ from sessions.services.policy import descriptions
 from sessions.services.policy.policy_files import kind_of
 from sessions.services.policy.policy_text import MAX_POLICY_BYTES
 from sessions.services.policy.providers import Model, listings
-from sessions.views.forms.base import ButtonForm, ListField, NumberField, PageForm
+from sessions.views.forms.base import ButtonForm, ListField, NumberField, PageForm, VersionForm
 
 NONE = "none"  # sets an optional setting back to having no value, over a layer that gives it one
 LITERALS = {"true": True, "false": False, NONE: None}
@@ -125,15 +124,8 @@ class LayerForm(forms.Form):
                 self.add_error(name, error)
 
 
-class EditorActionForm(ButtonForm):
+class EditorActionForm(VersionForm):
     action = forms.CharField(required=False)
-    before = forms.CharField(required=False)  # the layer when the page was opened, in JSON
-
-    def clean_before(self) -> dict[str, object] | None:
-        try:
-            return msgspec.json.decode(self.cleaned_data["before"] or "null", type=dict[str, Any] | None)
-        except (msgspec.DecodeError, RecursionError):
-            raise forms.ValidationError("") from None
 
 
 class PolicyFileForm(PageForm):

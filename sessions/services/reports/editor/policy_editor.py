@@ -8,11 +8,11 @@ from django.db.models import QuerySet
 from django.utils.translation import gettext as _
 from msgspec import Struct, structs
 
-from sessions.engine.conditions.policy import Resolved, resolve
+from sessions.engine.conditions.policy import SETTINGS, Policy, Resolved, resolve
 from sessions.engine.conditions.situation import Decision, Situation
 from sessions.engine.conditions.thresholds import Bounds, Thresholds, thresholds_for
 from sessions.engine.planning import planner
-from sessions.errors import NotFound, Refused
+from sessions.errors import NotFound, Refused, Stale
 from sessions.models import ModelLimit, PolicyLayer, Session
 from sessions.services import database
 from sessions.services.accounts import callers, permissions
@@ -21,7 +21,6 @@ from sessions.services.policy import catalog, policies
 from sessions.services.policy.descriptions import GROUPS
 from sessions.services.policy.policy_files import PolicyFile
 from sessions.services.policy.providers import Model
-from sessions.services.reports.editor import policy_editor
 from sessions.services.upstreams import summarizers
 
 Settings = Mapping[str, object]
@@ -56,6 +55,7 @@ class PolicyOutlook(Struct, frozen=True):
     thresholds: Thresholds
     example: Session | None  # whose limit and messages the thresholds were worked out on
     warnings: list[str]
+    unused: set[str]  # the settings that do not apply under this policy
 
 
 class Described(Struct, frozen=True):
@@ -142,7 +142,8 @@ def outlook(at: PolicyScope, settings: Settings) -> PolicyOutlook:
         example = None
         thresholds = thresholds_for(resolved, Bounds(catalog.window(Model(at.model)) or USUAL_WINDOW))
     can_summarize = summarizers.current(callers.caller(at.user.pk)) is not None
-    return PolicyOutlook(resolved, thresholds, example, _warnings(resolved, thresholds, floor, can_summarize))
+    warnings = _warnings(resolved, thresholds, floor, can_summarize)
+    return PolicyOutlook(resolved, thresholds, example, warnings, _unused(resolved.policy, can_summarize))
 
 
 def described(at: PolicyScope) -> Described:
@@ -198,6 +199,25 @@ def _floor(situation: Situation) -> int:
     return round((situation.surface.tokens - removed - indexes) * situation.meter.scale)
 
 
+def _unused(policy: Policy, can_summarize: bool) -> set[str]:
+    """The settings of whatever this policy has switched off."""
+    if policy.mode == "off":
+        return SETTINGS.keys() - {"mode", "preset", "profile", *GROUPS[-1].settings}
+    switches = [
+        (policy.mode == "review", ["emergency_folds"]),
+        (policy.timing == "economic", ["keep_recent_tokens", "revision_cost_tokens", "short_session_steps"]),
+        (policy.index == "working", ["index_tokens", "index_detail"]),
+        (policy.index == "sampled", ["index_max_chars"]),
+        (policy.archive_files, ["tier_files"]),
+        (policy.tools != "never", ["max_tool_rounds", "search_mode", "catalog_limit"]),
+        (not policy.release_at_once, ["release_payback_requests"]),
+        (policy.reminders, [name for name in SETTINGS if name.startswith("reminder_")]),
+        (policy.summaries, ["summary_auto", "summary_proactive"]),
+        (policy.summaries or can_summarize, list(GROUPS[-2].settings)),
+    ]
+    return {name for is_on, names in switches if not is_on for name in names}
+
+
 def _warnings(resolved: Resolved, thresholds: Thresholds, floor: int, can_summarize: bool) -> list[str]:
     policy = resolved.policy
     found = set(thresholds.warnings)
@@ -232,20 +252,34 @@ class PolicyDraft(Struct, frozen=True):
     before: dict[str, object]  # the layer when its editor was opened
     settings: dict[str, object]
 
-    def scope(self, user: User) -> policy_editor.PolicyScope:
-        return policy_editor.scope(user, self.model, self.session)
+    def scope(self, user: User) -> PolicyScope:
+        return scope(user, self.model, self.session)
+
+    @property
+    def edited(self) -> list[str]:
+        return policies.differing(self.before, self.settings)
 
     def over(self, layer: dict[str, object]) -> dict[str, object]:
         """A layer with this draft's edits, and with whatever else has been set in it meanwhile."""
-        edited = policies.differing(self.before, self.settings)
+        edited = self.edited
         kept = {name: value for name, value in layer.items() if name not in edited}
         return kept | {name: value for name, value in self.settings.items() if name in edited}
 
+    def clashes(self, layer: dict[str, object]) -> list[str]:
+        """The settings that were edited here, and meanwhile given another value in the layer."""
+        changed = set(policies.differing(self.before, layer)).intersection(policies.differing(self.settings, layer))
+        return [name for name in self.edited if name in changed]
+
 
 def save_draft(user: User, draft: PolicyDraft) -> list[str]:
-    """Returns the settings that stay as they were set elsewhere while the draft was open."""
-    layer = policy_editor.edit(draft.scope(user), draft.over)
-    return policies.differing(draft.settings, layer)
+    """Returns the settings that stay as they were set elsewhere while the draft was open. Raises Stale on a clash."""
+
+    def merged(layer: dict[str, object]) -> dict[str, object]:
+        if clashes := draft.clashes(layer):
+            raise Stale("Changed elsewhere meanwhile: {names}.", names=", ".join(clashes))
+        return draft.over(layer)
+
+    return policies.differing(draft.settings, edit(draft.scope(user), merged))
 
 
 def draft_covers(draft: PolicyDraft, session: Session) -> bool:

@@ -4,7 +4,7 @@ from collections import Counter
 from functools import lru_cache
 
 from django.contrib.auth.models import User
-from django.db.models import BigIntegerField, QuerySet
+from django.db.models import BigIntegerField, Prefetch, QuerySet
 from django.db.models.functions import Coalesce
 from msgspec import Struct, structs
 
@@ -64,7 +64,6 @@ class Layout(Struct):
     replaced: list[TierIndex]  # the earlier texts that its own takes the place of
     messages: int  # that it folds
     tail: int  # messages after the cut
-    cuts: list[int]  # the slots at which the tail could start instead
 
 
 def waiting(user: User) -> QuerySet[Revision]:
@@ -72,7 +71,8 @@ def waiting(user: User) -> QuerySet[Revision]:
     found = Revision.objects.filter(
         state=Revision.State.PROPOSED, session__in=permissions.sessions_for(user, "approve")
     )
-    return _for_lists(found).order_by("-session__live", "created_at", "pk")
+    rivals = Prefetch("branch__revisions", Revision.unsettled(), to_attr="pending")
+    return _for_lists(found).prefetch_related(rivals).order_by("-session__live", "created_at", "pk")
 
 
 def approvable(user: User) -> QuerySet[Revision]:
@@ -213,9 +213,8 @@ def _lay_out(stamp: Stamp, revision: Revision, *changes_with: object) -> Layout:
     fold = change.fold
     scale = situation.meter.scale
     after = _revised(surface, revision, change)
-    cuts = Cuts(situation)
     cut = outline.positions.get(fold.cut, 0) if fold else 0
-    kept = [m for m in outline.line[len(cuts.opening) : cut] if m.slot not in after.ledger.covered]
+    kept = [m for m in outline.line[len(Cuts(situation).opening) : cut] if m.slot not in after.ledger.covered]
     released = {release.item for release in change.releases}
     return Layout(
         outline=outline,
@@ -233,7 +232,6 @@ def _lay_out(stamp: Stamp, revision: Revision, *changes_with: object) -> Layout:
         replaced=list(TierIndex.objects.filter(newer__revision=revision).order_by("revision__number")),
         messages=len(preview.leaving),
         tail=len(outline.line) - cut,
-        cuts=cuts.choices(),
     )
 
 
