@@ -25,6 +25,7 @@ PASSING_THROUGH = (
     "Until it does, requests go to their upstream as sent, unarchived and without the context tools. A folded session"
     " sends its whole history, which misses the cache, and is refused or compacted if it no longer fits."
 )
+SET_UP_WRONG = ("access_refused", "token_revoked", "web_page", "jobs_late")  # troubles that do not pass by themselves
 WAL_FIXED = (3, 51, 3)  # SQLite's WAL-reset bug; some earlier builds have the fix too
 
 
@@ -133,21 +134,17 @@ def _network(user: "User", ask_server: bool, probe: bool) -> Iterator[Diagnosis]
 
 
 def _recent(user: "User") -> Iterator[Diagnosis]:
-    from sessions.services.reports.activity import overviews, remedies
+    from sessions.services.reports.activity import remedies, troubles
+    from sessions.services.reports.proposals import layouts
 
-    seen = overviews.of(user)
-    late = seen.late_jobs
-    last = seen.last_request
-    if late and (server.is_running() or not server.is_ours_to_start()):
-        yield Diagnosis("fail", "Worker", f"{late} jobs are overdue. With REDIS_URL, `foldctl worker` must be running.")
-    if last and last.status in (401, 403):
-        yield Diagnosis("fail", "Last request", f"the provider answered {last.status}. Check the agent's key or login.")
-    elif last and last.status != 200:
-        yield Diagnosis("note", "Last request", f"ended with status {last.status}, in session {last.session_id}")
-    if faults := seen.faulty:
-        yield Diagnosis("note", "Faults", f"recorded in {faults} of today's sessions; their events say why")
-    for session in seen.not_folding:
-        text = remedies.in_english(session.pk, session.obstacle, session.paused)
-        yield Diagnosis("note", f"Session {session.pk}, as of its last request", text)
-    if waiting := seen.proposals:
+    for trouble in troubles.of_user(user):
+        if trouble.code == "jobs_late" and server.is_ours_to_start() and not server.is_running():
+            continue  # they run when it starts
+        subject = f"Session {trouble.session.pk}" if trouble.session else TITLES.get(trouble.agent, "Server")
+        text = f"{trouble.cause}. {trouble.job.error if trouble.job else trouble.remedy}"
+        said = f" The error: {trouble.said}" if trouble.said else ""
+        yield Diagnosis("fail" if trouble.code in SET_UP_WRONG else "note", subject, text + said)
+    for session in layouts.paused(user).filter(active_at__gt=troubles.since()):
+        yield Diagnosis("note", f"Session {session.pk}", remedies.in_english(session.pk, "paused"))
+    if waiting := layouts.approvable(user).exclude(session__format="demo").count():
         yield Diagnosis("note", "Review", f"{waiting} proposed revisions wait for you at {home.address()}")

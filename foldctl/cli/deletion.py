@@ -22,6 +22,8 @@ def delete(
 ) -> None:
     owner = open_as(user)
     found = find_session(owner, session)
+    if deletion.ends_way_back(found):
+        typer.echo("If its agent is still running, the model can no longer fetch back what was folded.", err=True)
     if yes or typer.confirm(f"Delete session {found.pk}, {found.title!r}, for good?", abort=True):
         deletion.delete(found, owner)
 

@@ -70,6 +70,8 @@ def set_policy(
         raise Refused("\n".join(["Nothing was changed.", *problems]))
     policy_editor.edit(scope, lambda layer: {name: layer[name] for name in layer if name not in typed} | form.settings)
     _print(scope, as_json)
+    if policy_editor.matches_nothing(scope):
+        terminal.echo(f"Warning: no session so far has a model that matches {scope.model}.", err=True)
 
 
 def _scope(user: str | None, model: str, session: str | None) -> PolicyScope:

@@ -8,6 +8,7 @@ from sessions.api.base import Called, paged
 from sessions.models import Job
 from sessions.services import jobs
 from sessions.services.reports.activity import listings
+from sessions.services.revisions import reviews
 
 router = Router(tags=["jobs"])
 
@@ -46,4 +47,4 @@ def get_job(request: Called, id: int, wait: Annotated[float, Field(ge=0, le=60)]
 @router.post("/jobs/{int:id}/retry", response={202: JobSummary})
 def retry_job(request: Called, id: int) -> Status[Job]:
     """Run a failed job again, as a new one."""
-    return Status(202, jobs.retry(listings.job_for(request.auth, id)))
+    return Status(202, reviews.retry(listings.job_for(request.auth, id), request.auth))

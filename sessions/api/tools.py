@@ -56,7 +56,7 @@ def _add(name: str) -> None:
             arguments = loads(request.body or b"{}")
         except Malformed as error:
             raise Refused(str(error)) from None
-        result = toolbox.run(snapshots.snapshot(session, branch), name, arguments, request.auth.get_username())
+        result = toolbox.run(snapshots.snapshot(session, branch), name, arguments, request.auth)
         if "error" in result.fields:
             named = {key: ids for key in ("unknown", "unsupported", "pinned") if (ids := result.fields.get(key))}
             raise Refused(" ".join([result.fields["error"], *(f"{key}: {', '.join(named[key])}." for key in named)]))

@@ -141,6 +141,16 @@ def _check(client: Downstream, token: str, path: str) -> None:
 @database.promptly()
 def _open(client: Downstream, token: str, name: str, route: Operation | None, body: bytes) -> Opened:
     try:
+        return _admit(client, token, name, route, body)
+    except Failure as failure:
+        if route:
+            said = str(failure).removeprefix("foldctl: ")
+            admission.note_turned_away(token, identify(client.headers).agent, said)
+        raise
+
+
+def _admit(client: Downstream, token: str, name: str, route: Operation | None, body: bytes) -> Opened:
+    try:
         if not (admitted := admission.admit(token, name)):
             raise Failure(401, BAD_TOKEN)
     except NotFound as unknown:

@@ -13,7 +13,8 @@ from sessions.gateway import waits
 from sessions.gateway.asgi import Downstream, Failure
 from sessions.gateway.upstream import UpstreamClient, returned
 from sessions.models import Request
-from sessions.protocols import bodies, event_stream, refusals, sse
+from sessions.protocols import bodies, complaints, event_stream, refusals, sse
+from sessions.protocols.complaints import Complaint
 from sessions.protocols.jsonbytes import Malformed
 from sessions.services.proxy.exchange import Exchange
 
@@ -81,7 +82,7 @@ class ModelCall:
                     return await self._streamed(response)
                 return await self._plain(response, await response.read())
             except aiohttp.ClientError:
-                await self.blocking(self.exchange.close, Request.BROKEN)
+                await self.blocking(self.exchange.close, Request.BROKEN, Complaint("broke_off"))
                 self.relay.end_round()
                 await self.client.start(response.status, self._headers(response))
                 await self.client.write(bytes(self.held) + self.relay.finish())  # unfinished, as it came
@@ -111,7 +112,7 @@ class ModelCall:
             await self._refuse(Request.BROKEN, headers, body)
             return False
         self.relay.take(body)
-        if await self._conclude():
+        if await self._conclude(response, body):
             return True
         await self.client.respond(status, headers, self.relay.finish())
         return False
@@ -129,7 +130,9 @@ class ModelCall:
         reader = event_stream.Reader() if self.envelope.binary else sse.Reader()
         headers = self._headers(response)
         written_at = time.monotonic()
+        tail = b""
         async for chunk in response.content.iter_any():
+            tail = tail[-complaints.TAIL :] + chunk
             ready = b"".join(map(self.relay.feed, reader.feed(chunk)))
             if self.last_round_only:
                 self.held += ready
@@ -140,13 +143,13 @@ class ModelCall:
                 await self.client.write(ready)
                 written_at = time.monotonic()
         rest = b"".join(map(self.relay.feed, reader.rest()))
-        if await self._conclude():
+        if await self._conclude(response, tail):
             return True
         await self.client.start(200, headers)
         await self.client.write(bytes(self.held) + rest + self.relay.finish(), last=True)
         return False
 
-    async def _conclude(self) -> bool:
+    async def _conclude(self, response: aiohttp.ClientResponse, tail: bytes) -> bool:
         """Record the round that has ended. Returns whether to call the provider again."""
         self.waited = []
         reply = self.relay.end_round()
@@ -155,11 +158,16 @@ class ModelCall:
         if reply.complete:
             with suppress(Malformed):  # the client may know what to make of it
                 return bool(await self.blocking(self.exchange.record, reply, self.relay.visible()))
-        await self.blocking(self.exchange.close, Request.BROKEN)
+        complaint = Complaint("web_page") if response.content_type == "text/html" else self._complaint(200, tail)
+        await self.blocking(self.exchange.close, Request.BROKEN, complaint)
         return False
 
+    def _complaint(self, status: int, body: bytes) -> Complaint:
+        return complaints.read(status, body, complaints.credentials(str(self.upstream.url), self.upstream.headers))
+
     async def _refuse(self, status: int, headers: list[tuple[bytes, bytes]], body: bytes) -> None:
-        await self.blocking(self.exchange.close, status)
+        complaint = Complaint("broke_off") if status == Request.BROKEN else self._complaint(status, body)
+        await self.blocking(self.exchange.close, status, complaint)
         if self.client.started:
             await self.client.write(self.relay.fail(body), last=True)
         else:

@@ -9,6 +9,7 @@ from yarl import URL
 from sessions.gateway.asgi import Downstream, Failure
 from sessions.services import hashes
 from sessions.services.proxy import provider_keys
+from sessions.services.upstreams import registry
 from sessions.services.upstreams.transport import NoAnswer, Transport
 
 HOP_BY_HOP = {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "content-length"}
@@ -41,7 +42,7 @@ class UpstreamClient:
         self.http = http
         self.base = base
         self.method = client.method
-        self.url = URL(base + path + (f"?{client.query}" if client.query else ""), encoded=True)
+        self.url = URL(registry.join(base, path) + (f"?{client.query}" if client.query else ""), encoded=True)
         self.headers = [
             (name, value)
             for name, value in client.raw_headers

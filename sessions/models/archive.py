@@ -48,7 +48,7 @@ class Session(models.Model):
     prompt = models.BigIntegerField(default=0)
     unfolded = models.BigIntegerField(default=0)  # its whole history, with what the client's compactions took out
     limit = models.BigIntegerField(null=True)
-    obstacle = models.CharField(max_length=32, blank=True, default="")  # to folding; a key of `remedies.OBSTACLES`
+    obstacle = models.CharField(max_length=32, blank=True, default="")  # a key of `remedies.OBSTACLES`
     # Sums over its requests.
     calls = models.IntegerField(default=0)
     sent = models.BigIntegerField(default=0)

@@ -28,6 +28,19 @@ class Token(models.Model):
     revoked_at = models.DateTimeField(null=True)
 
 
+class TurnedAway(models.Model):
+    """An agent's latest model call that the gateway itself refused, and that therefore belongs to no session."""
+
+    owner = models.ForeignKey(User, models.CASCADE, related_name="+", db_index=False)
+    agent = models.CharField(max_length=100, blank=True)
+    at = models.DateTimeField(default=timezone.now)
+    code = models.CharField(max_length=32)  # a key of `remedies.FAILURES`
+    said = models.TextField(blank=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["owner", "agent"], name="one_turned_away")]
+
+
 class SignInLink(models.Model):
     user = models.ForeignKey(User, models.CASCADE, related_name="+")
     digest = models.CharField(max_length=64, unique=True)

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from typing import Any
 
+from django.contrib import messages
 from django.core.paginator import Paginator
 from django.http import HttpResponse
 from django.shortcuts import redirect
@@ -14,9 +15,10 @@ from sessions.errors import NotFound
 from sessions.services.reports.transcripts import outlines, reader, sub_agents, turns
 from sessions.services.reports.transcripts.outlines import Outline
 from sessions.services.reports.transcripts.reader import SearchMatch, TextPage
+from sessions.views.errors import translated
 from sessions.views.forms.queries import ArchiveQuery, JumpQuery, TextQuery
 from sessions.views.session_page import SessionPage, session_page
-from sessions.views.shortcuts import SignedIn, wants_fragment
+from sessions.views.shortcuts import SignedIn, back, wants_fragment
 
 MESSAGES = 30
 TIERS = 40
@@ -77,9 +79,14 @@ def item(request: SignedIn, session_id: int, name: str) -> HttpResponse:
 def jump(request: SignedIn, session_id: int) -> HttpResponse:
     """To a message by its number, an item or a tier."""
     asked = JumpQuery.read(request)
-    if asked["seq"] is not None:
-        return message(request, session_id, asked["seq"])
-    return item(request, session_id, asked["to"])
+    transcript = session_page(request, session_id).address("archive")
+    try:
+        if asked["seq"] is not None:
+            return message(request, session_id, asked["seq"])
+        return item(request, session_id, asked["to"])
+    except NotFound as unknown:
+        messages.error(request, translated(unknown.text))
+        return back(request, transcript)
 
 
 def one_message(request: SignedIn, session_id: int, seq: int) -> HttpResponse:

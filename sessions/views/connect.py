@@ -8,7 +8,7 @@ from django.shortcuts import render
 from sessions.agents.base.launch import host_of
 from sessions.services.accounts import callers
 from sessions.services.proxy import connections
-from sessions.services.reports.activity import request_health
+from sessions.services.reports.activity import troubles
 from sessions.services.upstreams import registry, summarizers
 from sessions.services.upstreams.presets import PRESETS
 from sessions.views.shortcuts import SignedIn
@@ -26,7 +26,7 @@ def connect(request: SignedIn) -> HttpResponse:
     user = request.user
     address = settings.FOLDCTL_URL or request.build_absolute_uri("/").rstrip("/")
     shown = connections.for_agents(user, address)
-    latest = request_health.latest_by_agent(user)
+    latest = troubles.by_agent(user)
     caller = callers.caller(user.pk)
     summarizer = summarizers.current(caller)
     known = {guide.agent for guide in shown}

@@ -20,6 +20,7 @@ from sessions.engine.insights.sheets import Totals
 from sessions.errors import Refused
 from sessions.models import Session
 from sessions.services.accounts import permissions
+from sessions.services.reports.activity import listings
 from sessions.services.reports.costs import advice, bills, cost_tables
 from sessions.services.reports.costs.bills import Part, Report, Share
 from sessions.services.reports.costs.cost_scopes import Scope
@@ -121,7 +122,10 @@ def _filters(request: SignedIn, scope: Scope) -> list[tuple[str, object, str, st
     filters = []
     for name in FILTERS:
         if (value := getattr(scope, name)) is not None:
-            label = title_of(permissions.session_for(request.user, value)) if name == "session" else _named(name, value)
+            if name == "session":
+                label = title_of(permissions.session_for(request.user, value))
+            else:
+                label = _named(name, value, listings.project_names(request.user))
             filters.append((name, value, label, _with(request, **{name: None})))
     return filters
 
@@ -137,6 +141,7 @@ class CostPage:
     def __init__(self, request: SignedIn, report: Report) -> None:
         self.request = request
         self.report = report
+        self.projects = listings.project_names(request.user)
         self.in_money = report.unit == "dollars"
         self.shown = formats.money if self.in_money else formats.tokens
         self.whole = self.amount(report.total) or 1
@@ -177,10 +182,12 @@ class CostPage:
             shown = formats.money(priced.dollars or None)
         return CostRow(label, amount, shown, amount / self.whole if amount else None, **more)
 
-    def _with_rest(self, rows: list[CostRow], rest: Sequence[Part | Share], tone: str = "accent") -> list[CostRow]:
+    def _with_rest(
+        self, rows: list[CostRow], rest: Sequence[Part | Share], tone: str = "accent", hidden: Sequence[CostRow] = ()
+    ) -> list[CostRow]:
         label = _("%(count)s more") % {"count": formats.exact(len(rest))}
         together = Share("", sum(each.dollars for each in rest), sum(each.tokens for each in rest))
-        return [*rows, self._row(label, together, tone=f"{tone} pale")] if rest else rows
+        return [*rows, self._row(label, together, tone=f"{tone} pale", rows=hidden)] if rest else rows
 
     def _cause(self, cause: Part) -> CostRow:
         row = self._part(cause, TONES[cause.name])
@@ -193,14 +200,14 @@ class CostPage:
     def _shares(self, field: str, shares: list[Share]) -> list[CostRow]:
         rows = [
             self._row(
-                _named(field, each.name),
+                _named(field, each.name, self.projects),
                 each,
                 url=_with(self.request, **{field: each.name}),
                 hint=each.name,
             )
-            for each in shares[:SHOWN]
+            for each in shares
         ]
-        return self._with_rest(rows, shares[SHOWN:])
+        return self._with_rest(rows[:SHOWN], shares[SHOWN:], hidden=rows[SHOWN:])
 
     def _sessions(self) -> list[CostRow]:
         return [
@@ -232,10 +239,10 @@ class CostPage:
         return charts.columns(span.title, bars, self.shown)
 
 
-def _named(field: str, value: str) -> str:
+def _named(field: str, value: str, projects: dict[str, str]) -> str:
     match field:
         case "project":
-            return folder(value) or _("No project")
+            return folder(value, projects) or _("No project")
         case "agent":
             return advice.agent_title(value)
         case "model":

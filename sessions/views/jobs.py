@@ -9,6 +9,7 @@ from django.views.decorators.http import require_POST
 from sessions.models import Job
 from sessions.services import jobs
 from sessions.services.reports.activity import listings
+from sessions.services.revisions import reviews
 from sessions.views import labels
 from sessions.views.forms.queries import JobQuery
 from sessions.views.shortcuts import SignedIn, address, back, page_of
@@ -31,6 +32,6 @@ def job_list(request: SignedIn) -> HttpResponse:
 
 @require_POST
 def retry(request: SignedIn, job_id: int) -> HttpResponse:
-    jobs.retry(listings.job_for(request.user, job_id))
+    reviews.retry(listings.job_for(request.user, job_id), request.user)
     messages.success(request, _("The job is queued again."))
     return back(request, address("jobs"))

@@ -7,6 +7,7 @@ from django.utils.functional import Promise
 from django.utils.translation import gettext_lazy as _
 
 from sessions.services.policy import descriptions
+from sessions.services.reports.activity import remedies
 
 
 class Label(NamedTuple):
@@ -50,6 +51,7 @@ EVENTS = {
     "withheld": Label(_("Deleted text withheld"), "warn", "trash"),
     "near-limit": Label(_("Near the limit"), "warn", "alert"),
     "overflow": Label(_("Refused as too long"), "warn", "alert"),
+    "request-failed": Label(_("Request failed"), "bad", "alert"),
     "error": Label(_("Fault in foldctl"), "bad", "alert"),
     "archive-failed": Label(_("Archive write failed"), "bad", "alert"),
     "index-failed": Label(_("Tier file not written"), "warn", "alert"),
@@ -58,7 +60,6 @@ EVENTS = {
 }
 # What a failure leaves unaffected, or what to do about it.
 CONSEQUENCES = {
-    "near-limit": _("Nothing folds without approval here. Approve a fold before the provider refuses a request."),
     "overflow": _("The provider would not take a request of this size. foldctl folds and retries if the mode allows."),
     "fell-back": _("The client saw no error. If foldctl learned a limit from this, the Policy tab can forget it."),
     "paused": _("Until you resume it, only the limit or a fold that you approve changes it."),
@@ -151,7 +152,7 @@ REASONS = {
     "safeguards": _("the provider began to check calls against the user's text, where it quoted tool output"),
     "refold": _("an earlier fold had to be replaced"),
     "by_client": _("the client decided"),
-}
+} | {code: _(words.cause) for code, words in remedies.FAILURES.items()}
 NEXT_STEPS = {
     "below_trigger": _("It folds once the prompt passes the trigger."),
     "short_session": _("Short sessions are left as they are. It looks again after each reply."),

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from datetime import UTC, tzinfo
 from functools import partial
+from typing import cast
 from urllib.parse import unquote
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
@@ -11,16 +12,18 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 from django.utils.cache import add_never_cache_headers
+from django.utils.functional import SimpleLazyObject
 from django.utils.translation import gettext as _
 from django_htmx.http import HttpResponseClientRefresh, push_url
 
 from sessions.errors import Refused
+from sessions.services.reports.activity import listings
 from sessions.services.revisions.reviews import NothingToFold
 from sessions.views.errors import translated
 from sessions.views.forms.accounts import THEMES
 from sessions.views.labels import label_for
 from sessions.views.navigation import lists_system
-from sessions.views.shortcuts import HtmxRequest, back, wants_fragment
+from sessions.views.shortcuts import HtmxRequest, SignedIn, back, wants_fragment
 
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self';"
@@ -57,7 +60,11 @@ class Dashboard:
 
 def frame(request: HttpRequest) -> dict[str, object]:
     theme = request.COOKIES.get("foldctl_theme")
-    return {"theme": theme if theme in THEMES else "system", "lists_system": partial(lists_system, request)}
+    return {
+        "theme": theme if theme in THEMES else "system",
+        "lists_system": partial(lists_system, request),
+        "project_names": SimpleLazyObject(lambda: listings.project_names(cast(SignedIn, request).user)),
+    }
 
 
 def _for_htmx(request: HtmxRequest, response: HttpResponse) -> HttpResponse:

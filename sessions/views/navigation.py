@@ -7,7 +7,7 @@ from django.http import HttpRequest
 from django.utils.functional import Promise
 from django.utils.translation import gettext_lazy as _
 
-from sessions.services.reports.activity import overviews
+from sessions.services.reports.activity import troubles
 
 
 class Link(NamedTuple):
@@ -75,4 +75,4 @@ def lists_system(request: HttpRequest) -> bool:
         return True
     if User.objects.filter(is_active=True).exclude(pk=user.pk).exists():
         return True
-    return bool(overviews.late_jobs(user) or overviews.failed_jobs(user).exists() or overviews.failures(user, 1))
+    return bool(troubles.of_user(user))

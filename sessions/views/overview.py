@@ -12,9 +12,8 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 from django_htmx.http import trigger_client_event
 
-from sessions.services import jobs
 from sessions.services.accounts import callers, permissions
-from sessions.services.reports.activity import listings, overviews, remedies, request_health
+from sessions.services.reports.activity import listings, overviews, troubles
 from sessions.services.reports.activity.overviews import Savings
 from sessions.services.reports.costs import quotas, savings
 from sessions.services.reports.costs.cost_scopes import Scope
@@ -28,6 +27,7 @@ from sessions.views.tags import clock, title_of
 PERIODS = {1: gettext_lazy("24 hours"), 7: gettext_lazy("7 days"), 30: gettext_lazy("30 days")}
 USUAL_DAYS = 7
 SHOWN = 6
+SHOWN_TROUBLES = 12
 
 
 def overview(request: SignedIn) -> HttpResponse:
@@ -68,20 +68,15 @@ def overview(request: SignedIn) -> HttpResponse:
 
 def _needs(user: User) -> dict[str, Any]:
     """For parts/needs.html."""
-    failing = request_health.failing(permissions.sessions_for(user))
+    found = troubles.of_user(user)
     waiting = layouts.approvable(user)
-    blocked = overviews.not_folding(permissions.sessions_for(user)).filter(paused=False)  # a pause has its own row
     needs = {
-        "not_folding": [(each, remedies.translated(each.pk, each.obstacle, _)) for each in blocked[:SHOWN]],
-        "not_folding_count": blocked.count(),
-        "failing": failing[:SHOWN],
-        "failing_count": len(failing),
-        "late_jobs": overviews.late_jobs(user),
-        "waiting": waiting[:SHOWN],
+        "troubles": found[:SHOWN_TROUBLES],
+        "trouble_count": len(found),
+        "failing": any(each.is_failure for each in found),
+        "waiting": waiting.exclude(pk__in=[each.proposal.pk for each in found if each.proposal])[:SHOWN],
         "waiting_count": waiting.count(),
         "paused": layouts.paused(user)[:SHOWN],
-        "failures": overviews.failures(user, SHOWN),
-        "failed_jobs": [(job, jobs.is_final(job)) for job in overviews.failed_jobs(user)[:3]],
     }
     return needs | {"needed": any(needs.values())}
 

@@ -109,6 +109,8 @@ def save_draft(request: SignedIn, draft: PolicyDraft) -> HttpResponse:
 def saved(request: SignedIn, scope: PolicyScope, kept: Sequence[str] = ()) -> HttpResponse:
     """Back to the editor. `kept` are the settings that were changed elsewhere while its page was open."""
     messages.success(request, _("Saved. It takes effect with the next request."))
+    if policy_editor.matches_nothing(scope):
+        messages.warning(request, _("No session so far has a model that matches %(model)s.") % {"model": scope.model})
     if kept:
         notice = _(
             "These were changed elsewhere after you opened the editor, and stay as they were set there: %(names)s."
@@ -125,7 +127,7 @@ def forget(request: SignedIn, learned_id: int) -> HttpResponse:
 
 @require_POST
 def forget_guesses(request: SignedIn, session_id: int) -> HttpResponse:
-    recovery.forget_guesses(permissions.session_for(request.user, session_id, "own").pk)
+    recovery.forget_guesses(permissions.session_for(request.user, session_id, "own").pk, request.user)
     return _forgotten(request)
 
 

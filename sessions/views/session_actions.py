@@ -52,7 +52,7 @@ def release(request: SignedIn, session_id: int) -> HttpResponse:
     here = session_page(request, session_id, "approve")
     name = ReleaseForm.read(request)["item"]
     ask = release_tool.ReleaseArguments((name,), _("Released on the dashboard."))
-    answer = release_tool.release(here.outline.snapshot, ask, request.user.get_username())
+    answer = release_tool.release(here.outline.snapshot, ask, request.user)
     if "error" in answer:
         raise Refused("Only a tool result or an attachment that is not pinned can be released.")
     if answer["queued"]:
@@ -131,6 +131,7 @@ def settings(request: SignedIn, session_id: int) -> HttpResponse:
         "others": permissions.candidates(session),
         "form": form,
         "purge_form": PurgeForm(),
+        "ends_way_back": deletion.ends_way_back(session),
     }
     return render(request, "session/settings.html", context, status=form.status)
 

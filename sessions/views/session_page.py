@@ -5,11 +5,9 @@ from typing import Any, NamedTuple
 from django.http import HttpResponse
 from django.shortcuts import render
 from django.utils.functional import SimpleLazyObject
-from django.utils.translation import gettext
 
 from sessions.models import Session
 from sessions.services.accounts import permissions
-from sessions.services.reports.activity import remedies
 from sessions.services.reports.proposals import layouts
 from sessions.services.reports.transcripts import outlines
 from sessions.services.reports.transcripts.outlines import Cell, Outline
@@ -37,7 +35,6 @@ class SessionPage(NamedTuple):
             "session": self.session,
             "branch": self.branch,
             "branch_query": query,
-            "obstacle": remedies.translated(self.session.pk, self.session.obstacle, gettext),
             "may_approve": permissions.may(self.request.user, self.session, "approve"),
             "thinking_after": SimpleLazyObject(lambda: layouts.thinking_after(self.session, self.branch)),
         }

@@ -3,7 +3,7 @@
 import json
 from datetime import UTC, datetime, timedelta
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlencode
 
 from django import template
@@ -19,9 +19,9 @@ from django.utils.translation import gettext as _
 from sessions.agents.clients import TITLES
 from sessions.engine.history import quotes
 from sessions.engine.history.messages import clean
-from sessions.models import Request, Session
+from sessions.models import Session
 from sessions.services.accounts import permissions
-from sessions.services.reports.activity import listings, request_health
+from sessions.services.reports.activity import listings, troubles
 from sessions.services.reports.activity.listings import ListedSession
 from sessions.services.reports.proposals import layouts
 from sessions.services.reports.transcripts.reader import Passage
@@ -99,7 +99,10 @@ def agent_name(agent: str) -> str:
 
 
 @register.filter
-def folder(project: str) -> str:
+def folder(project: str, names: dict[str, str] | None = None) -> str:
+    """`names` is from `listings.project_names`, which a page has as `project_names`."""
+    if names and project in names:
+        return names[project]
     return project.replace("\\", "/").rstrip("/").rpartition("/")[2] or project
 
 
@@ -154,6 +157,7 @@ def session_frame(context: RequestContext) -> dict[str, object]:
     session = context["session"]
     return {
         "listed": listings.described([session])[0],
+        "troubles": troubles.of_session(session),
         "damaged": session.damaged.count() if session.format else 0,
         "may_approve": permissions.may(context["user"], session, "approve"),
     }
@@ -226,43 +230,7 @@ def may_decide(context: RequestContext, session: Session) -> bool:
     return permissions.may(context["user"], session, "approve")
 
 
-class Explanation(NamedTuple):
-    cause: str
-    advice: str
-
-
-@register.filter
-def failing(session: Session) -> list[request_health.Failing]:
-    return request_health.failing(Session.objects.filter(pk=session.pk)) if session.live else []
-
-
 @register.filter
 def failing_ids(rows: list[ListedSession]) -> set[int]:
     listed = Session.objects.filter(pk__in=[row.session.pk for row in rows])
-    return {each.request.session_id for each in request_health.failing(listed)}
-
-
-@register.filter
-def explained(status: int) -> Explanation:
-    """What a failed request's status means, and what to do about it."""
-    cause, advice = _texts(status)
-    return Explanation(cause if status == Request.BROKEN else f"{cause} ({status})", advice)
-
-
-def _texts(status: int) -> tuple[str, str]:
-    match status:
-        case 401 | 403:
-            return _("Access refused"), _("Check the agent's key or login. foldctl passes it on unchanged.")
-        case 402:
-            return _("Payment required"), _("Check the credit on your account with the provider.")
-        case 404:
-            return _("Not found"), _("Check the model's name and the upstream's address.")
-        case 429:
-            return _("Rate limit or quota reached"), _("Wait for the limit to reset, or check your plan.")
-        case 502 | 504:
-            return _("No answer from the provider"), _("Run foldctl doctor to check the way to the upstream.")
-        case Request.BROKEN:
-            return _("The reply broke off"), _("Have the agent try again. If it goes on, run foldctl doctor.")
-        case _ if status >= 500:
-            return _("The provider failed"), _("It may be overloaded or down. Have the agent try again later.")
-    return _("Request refused"), _("The agent was given the provider's own error, which says why.")
+    return {each.session.pk for each in troubles.of_sessions(listed) if each.session and each.is_failure}

@@ -6,10 +6,11 @@ from playwright.sync_api import expect
 
 from sessions.models import Job
 from sessions.services import jobs
+from sessions.services.accounts import tokens
 from sessions.services.retention import deletion
 from tests.browser.test_updates import FAILED
 from tests.standin import Refused, Status
-from tests.work import session_of, settle
+from tests.work import session_of, settle, turn
 
 pytestmark = pytest.mark.slow
 
@@ -26,14 +27,55 @@ def test_open_pages_follow_a_provider_that_refuses_and_then_answers(open_page, a
     provider.script(Status(401))
     with pytest.raises(Refused):
         agent.say("Go on.")
-    expect(overview.locator(".page-head")).to_contain_text("Requests are failing in 1 session.")
+    expect(overview.locator(".page-head")).to_contain_text("Requests are failing.")
     expect(overview.locator("#needs")).to_contain_text("Access refused (401) · Mend the build.")
     expect(connect.locator("#other")).to_contain_text("Access refused (401)")
+    expect(connect.locator("#other .said")).to_have_text("Scripted error 401.")
     expect(connect.locator("#other .good")).to_have_count(0)
 
     agent.work()
     expect(overview.locator(".page-head")).to_contain_text("Nothing needs you")
     expect(connect.locator("#other .good")).to_contain_text("Connected")
+
+
+def test_compact_now_says_on_profile_why_it_failed_until_a_retry_works(
+    page, go, user, agent, provider, summarizer, policy
+):
+    policy(retain_tokens=1_000)
+    turn(agent, provider, steps=4)
+    summarizer.script(Status(500))
+    go("session", session_of(user).pk)
+    page.get_by_label("More actions").click()
+    page.get_by_role("button", name="Compact now").click()
+    expect(page.locator("#troubles")).to_contain_text("it answered 500: “Scripted error 500.”")
+    page.get_by_role("button", name="Retry").click()
+    expect(page.locator("#planner")).to_contain_text("Summary #")
+    expect(page.locator("#troubles")).to_have_count(0)
+    go("overview")
+    expect(page.locator(".page-head")).to_contain_text("Nothing needs you")
+    go("audit")
+    expect(page.locator("main li").first).to_contain_text("Retried a fold or a summary")
+
+
+def test_an_open_connect_page_follows_a_revoked_token(page, go, user, agent, gateway):
+    agent.say("Hello.")
+    go("connect")
+    tokens.revoke(user, tokens.gateway_token(user).pk)
+    with pytest.raises(Refused):
+        agent.say("Go on.")
+    expect(page.locator("#other .bad")).to_contain_text("gateway token was revoked")
+    agent.url = gateway()
+    agent.work()
+    expect(page.locator("#other .good")).to_contain_text("Connected")
+
+
+def test_go_to_with_an_unknown_id_stays_in_the_transcript(page, go, user, agent):
+    agent.say("Hello.")
+    go("archive", session_of(user).pk)
+    page.get_by_placeholder("Go to").fill("T99")
+    page.keyboard.press("Enter")
+    expect(page.locator(".toast.bad")).to_contain_text("has no item T99")
+    expect(page.locator("#transcript")).to_contain_text("Hello.")
 
 
 def test_a_failed_job_gives_its_reason_and_is_retried_once(open_page, user):

@@ -105,7 +105,7 @@ def test_held_history_is_one_session_that_names_its_cure(make_agent, provider, u
         agent.history += agent.voice.results([(call, f"Log {n} is fine. " * 50 * (n + 1), None)])
     stored = session_of(user)
     assert (stored.calls, stored.prompt, stored.title) == (4, provider.last.tokens, "Read the logs.")
-    assert cure in remedies.in_english(stored.pk, stored.obstacle, stored.paused)
+    assert cure in remedies.in_english(stored.pk, stored.obstacle)
     client.force_login(user)
     assert cure in client.get(reverse("session", args=[stored.pk]), headers={"host": "localhost"}).text
     history = snapshots.snapshot(stored.pk).surface.history

@@ -101,7 +101,7 @@ class Run:
                 reviews.pause(session.pk, self.user, paused=n > 4)  # mostly resumed, so that the planner stays in play
             case "release" if hits:
                 release_tool.release(
-                    snapshots.snapshot(session.pk), release_tool.ReleaseArguments(tuple(hits[-2:]), "Done."), "test"
+                    snapshots.snapshot(session.pk), release_tool.ReleaseArguments(tuple(hits[-2:]), "Done."), self.user
                 )
             case "pin" if hits:
                 reviews.pin(session.pk, self.user, int(hits[0][2:-1]))

@@ -131,4 +131,4 @@ def test_a_fold_whose_job_fails_is_reported(agent, provider, user, policy, repor
 
 
 def test_a_reason_without_words_is_still_reported():
-    assert remedies.in_english(1, "new_reason", False) == "Not folding. The session's timeline says why."
+    assert remedies.in_english(1, "new_reason") == "Not folding. The session's timeline says why."

@@ -231,7 +231,7 @@ def test_a_persons_release_waits_for_approval_under_review(agent, provider, user
     policy(preset="fold-context", mode="review")
     turn(agent, provider, steps=2, topic="old")
     release = release_tool.ReleaseArguments((result_id(user, "old0 line"),), "Noise.")
-    release_tool.release(snapshots.snapshot(session_of(user).pk), release, user.username)
+    release_tool.release(snapshots.snapshot(session_of(user).pk), release, user)
     agent.say("Next.")
     settle(user)
     assert "old0 line 149" in provider.last.text

@@ -31,6 +31,8 @@ ERRORS = {
     "TryAgain",
     "Failed",
     "SummaryFailed",
+    "CallFailed",
+    "NoAnswer",
     "Unreadable",
     "NotALog",
     "Translatable",

@@ -9,18 +9,21 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db.models import F
 
+from foldctl import checks
 from sessions.errors import Refused
-from sessions.models import Job, Request, Session
-from sessions.services import jobs
-from sessions.services.accounts import permissions, tokens
-from sessions.services.reports.activity import overviews, request_health
+from sessions.models import Job, Session
+from sessions.services import database, jobs
+from sessions.services.accounts import tokens
+from sessions.services.archive import events
+from sessions.services.reports.activity import overviews, status, troubles
 from sessions.services.reports.costs import simulations
-from sessions.services.retention import deletion
+from sessions.services.retention import deletion, purges
+from sessions.services.revisions import reviews
 from sessions.services.transfer import import_jobs
 from tests import standin
 from tests.pages.tour import log_file
-from tests.standin import Cut, Status
-from tests.work import session_of, settle
+from tests.standin import Cut, Status, StreamError
+from tests.work import SMALL, revisions, session_of, settle, turn, work_until
 
 
 def fail(agent, provider, fault):
@@ -36,7 +39,26 @@ def in_thread(function, *arguments):
 
 
 def failing(user):
-    return [(each.request.status, each.count) for each in request_health.failing(permissions.sessions_for(user))]
+    return [(each.status, each.count) for each in troubles.of_user(user)]
+
+
+@pytest.fixture
+def places(client, user):
+    """What each place that reports trouble says."""
+    return lambda: {
+        "overview": client.get("/").text,
+        "connect": client.get("/connect/").text,
+        "profile": client.get(f"/sessions/{session_of(user).pk}/").text,
+        "doctor": " ".join(finding.text for finding in checks._recent(user)),
+        "status": status.line(database.fetch, user.pk, None),
+    }
+
+
+def saying(words, places):
+    return {name for name, text in places().items() if words in text}
+
+
+EVERYWHERE = {"overview", "connect", "profile", "doctor", "status"}
 
 
 @pytest.mark.parametrize(
@@ -51,6 +73,123 @@ def test_a_first_request_that_fails_is_on_overview_and_connect(client, visit, ma
     assert said in overview and "Nothing needs you" not in overview
     assert said in connect and "Connected" not in connect
     assert said not in visit(make_user()).get("/").text
+
+
+def test_a_failure_is_everywhere_in_the_providers_words_until_an_answer(client, user, make_agent, provider, places):
+    agent = make_agent(key="my-own-key")
+    agent.say("Hello.")
+    fail(agent, provider, Status(401, body=b'{"error":{"message":"<b>Expired</b> key my-own-key"}}'))
+    assert saying("Access refused", places) == EVERYWHERE
+    assert saying("&lt;b&gt;Expired&lt;/b&gt; key [hidden]", places) == {"overview", "connect", "profile"}
+    assert saying("my-own-key", places) == set() and "Expired" in places()["doctor"]
+    agent.work()
+    assert saying("Access refused", places) == set()
+    assert "Expired" in client.get(f"/sessions/{session_of(user).pk}/timeline/?show=problems").text
+    assert "Request failed" in client.get("/decisions/?mark=problems").text
+
+
+def test_a_purge_reaches_the_providers_words(user, agent, provider, places):
+    fail(agent, provider, Status(429, body=b"Not for Rumpelstiltskin"))
+    purges.purge(user, "Rumpelstiltskin")
+    assert saying("Not for [purged]", places) == EVERYWHERE - {"status"}
+
+
+def test_only_like_failures_that_the_agent_saw_are_counted(user, agent, provider):
+    agent.say("Hello.")
+    for code in (500, 429, 500):
+        fail(agent, provider, Status(code))
+    assert failing(user) == [(500, 2)]
+    provider.objects_to = lambda request: True
+    with pytest.raises(standin.Refused):
+        agent.work()
+    assert session_of(user).requests.filter(status=400).count() > 1 and failing(user) == [(400, 1)]
+
+
+def test_an_error_within_a_stream_keeps_its_words(user, agent, provider):
+    fail(agent, provider, StreamError())
+    [trouble] = troubles.of_user(user)
+    assert trouble.code == "broke_off" and trouble.said and trouble.said.encode() in provider.last.sent
+
+
+@pytest.mark.parametrize("stream", [True, False])
+def test_an_upstream_that_answers_with_a_web_page(user, make_agent, provider, stream):
+    provider.script(Status(200, {"content-type": "text/html"}, b"<html>Sign in</html>"))
+    agent = make_agent(stream=stream)
+    agent.add("Hello.")
+    with suppress(standin.Broken, ValueError):
+        agent.step()
+    assert [each.cause for each in troubles.of_user(user)] == ["The upstream answered with a web page"]
+
+
+def test_a_revoked_token_is_reported_until_the_agent_comes_through(user, agent, gateway, provider, places):
+    agent.say("Hello.")
+    tokens.revoke(user, tokens.gateway_token(user).pk)
+    stamp = overviews.stamp(user)
+    with pytest.raises(standin.Refused):
+        agent.say("Go on.")
+    assert saying("gateway token was revoked", places) == EVERYWHERE - {"profile"}
+    assert saying("Connected", places) == set() and overviews.stamp(user) != stamp
+    agent.url = gateway()
+    agent.work()
+    assert saying("revoked", places) == set() and saying("Connected", places) == {"connect"}
+
+
+def test_an_unknown_upstream_is_reported(user, agent):
+    agent.url = agent.url.replace("/anthropic", "/antropic")
+    with pytest.raises(standin.Refused):
+        agent.say("Hello.")
+    [trouble] = troubles.of_user(user)
+    assert trouble.code == "turned_away" and "antropic" in trouble.said
+
+
+def test_a_session_too_long_under_review_is_one_trouble_that_approval_ends(user, agent, provider, policy, places):
+    policy(**SMALL, mode="review")
+    agent.say("Hello.")
+    work_until(
+        lambda: session_of(user).obstacle == "near_limit" and revisions(user, state="proposed"), agent, provider, user
+    )
+    assert saying("Approve the proposal before", places) == EVERYWHERE - {"connect"}
+    provider.window = provider.last.tokens * 9 // 10
+    with pytest.raises(standin.Refused):
+        agent.say("Go on.")
+    assert saying("Approving the proposal unblocks it", places) == EVERYWHERE
+    assert places()["overview"].count('<li class="entry') == 1
+    reviews.approve(revisions(user, state="proposed")[0], user)
+    assert saying("too long", places) | saying("Near the limit", places) == set()
+    agent.work()
+    assert "Nothing needs you" in places()["overview"]
+
+
+def test_a_failed_summary_shows_where_it_was_asked_for_until_one_works(
+    client, user, agent, provider, summarizer, policy, places
+):
+    policy(retain_tokens=1_000)
+    turn(agent, provider, steps=4)
+    summarizer.script(Status(500, body=b'{"error":{"message":"No credit for summary-key"}}'))
+    job = reviews.compact_now(session_of(user).pk, user)
+    settle(user)
+    assert saying("No credit for [hidden]", places) == {"overview", "profile", "doctor"}
+    assert "它返回了 500" in client.get("/jobs/", headers={"accept-language": "zh-hans"}).text
+    assert troubles.of_jobs(user)
+    client.post(f"/jobs/{job}/retry/")
+    settle(user)
+    assert troubles.of_jobs(user) == [] and "Nothing needs you" in places()["overview"]
+
+
+def test_a_fault_is_over_once_a_request_has_got_past_it(user, agent, places):
+    agent.say("Hello.")
+    events.log_fault(session_of(user).pk, None, KeyError(), "tool")
+    assert saying("Fault in foldctl", places) == {"overview", "profile", "doctor"}
+    agent.say("Go on.")
+    assert saying("Fault in foldctl", places) == set()
+
+
+def test_a_dry_run_awaits_nobody(user, agent, provider, places):
+    turn(agent, provider, steps=4)
+    turn(agent, provider, steps=1)
+    reviews.dry_run(session_of(user).pk, user)
+    said = places()
+    assert "Nothing needs you" in said["overview"] and "review" not in said["status"] and not said["doctor"]
 
 
 def test_a_failure_changes_the_stamp_of_a_page_that_saw_the_request_leave(user, agent, provider):
@@ -82,13 +221,13 @@ def test_only_an_answer_in_the_main_conversation_ends_its_failure(user, agent, p
 
 def test_a_session_that_was_given_up_is_dropped_once_another_works(user, make_agent, provider):
     fail(make_agent(), provider, Status(401))
-    refused = Request.objects.filter(session__owner=user, status=401)
-    refused.update(at=F("at") - timedelta(hours=1))
+    refused = Session.objects.filter(pk=session_of(user).pk)
+    refused.update(active_at=F("active_at") - timedelta(hours=1))
     make_agent(model="another-model").say("Hello.")
     assert failing(user) == [(401, 1)]
     make_agent().say("Hello again.")
     assert failing(user) == []
-    refused.update(at=F("at") + timedelta(hours=1))
+    refused.update(active_at=F("active_at") + timedelta(hours=1))
     assert failing(user) == [(401, 1)]
 
 
@@ -107,8 +246,9 @@ def test_a_job_that_fails_with_a_result_keeps_it_and_an_upload_offers_no_retry(c
     jobs.execute(job.pk, give_up)
     job.refresh_from_db()
     assert (job.state, job.attempts, job.result) == ("failed", 1, {"failed": []})
-    for page in (client.get("/jobs/").text, client.get("/").text):
+    for page in (client.get("/jobs/").text, client.get("/import/").text):
         assert "No file of 2 could be read." in page and "/retry/" not in page
+    assert troubles.of_user(user) == []
     with pytest.raises(Refused, match="Upload them again"):
         jobs.retry(job)
 

@@ -57,7 +57,7 @@ def live_session(user, make_agent, provider, policy):
     turn(agent, provider, steps=1)
     agent.rewind(1)
     turn(agent, provider, HOSTILE, steps=4)
-    release_tool.compact(snapshots.snapshot(session.pk), release_tool.Compact(HOSTILE), user.username)
+    release_tool.compact(snapshots.snapshot(session.pk), release_tool.Compact(HOSTILE), user)
     reviews.pin(session.pk, user, 4)
     reviews.dry_run(session.pk, user)
     reviews.pause(session.pk, user)

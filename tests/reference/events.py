@@ -42,6 +42,7 @@ MEANINGS = {
     "withheld": "The client resent deleted text, which was forwarded but not stored.",
     "near-limit": "The prompt is near the limit, and the mode allows no automatic fold.",
     "overflow": "The provider refused a request as too large.",
+    "request-failed": "The client got an error. `said` has the provider's words, with anything like a key hidden.",
     "error": "foldctl hit a fault of its own. The request still went to the provider.",
     "archive-failed": "The archive could not be written, so nothing was folded.",
     "index-failed": "A tier file could not be written. The fold went ahead.",

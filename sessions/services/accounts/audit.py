@@ -15,7 +15,8 @@ Action = Literal[
     "approved", "rejected", "undone", "policy-changed", "deleted", "purged", "retention-changed", "shared", "unshared",
     "token-created", "token-revoked", "user-created", "user-changed", "user-deleted", "password-changed",
     "password-reset", "signed-in", "restored", "key-changed", "logs-followed", "logs-unfollowed", "upstream-added",
-    "upstream-removed", "summary-model-changed", "paused", "resumed",
+    "upstream-removed", "summary-model-changed", "paused", "resumed", "compacted", "retried", "pinned", "unpinned",
+    "released", "release-cancelled", "learned-forgotten",
 ]  # fmt: skip
 
 

@@ -17,7 +17,7 @@ from sessions.services.archive.codecs import pack, unpack
 from sessions.services.archive.state import SessionState
 
 logger = logging.getLogger(__name__)
-FAILURES = ("error", "archive-failed", "index-failed", "no-meter", "summary-failed", "overflow", "near-limit")
+FAULTS = ("error", "archive-failed", "index-failed", "no-meter")
 NEEDED_TO_FOLD = ("request", "fold", "reply")  # the steps in which a fault keeps a session from folding
 _unwritten: dict[int, list[dict[str, Any]]] = {}
 

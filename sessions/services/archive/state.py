@@ -42,6 +42,7 @@ class SessionRow(Struct, frozen=True):
     title: str = ""
     pinned: Sequence[int] = ()
     paused: bool = False
+    obstacle: str = ""
 
 
 class Savepoint(Struct, frozen=True):
@@ -269,7 +270,7 @@ class SessionState:
             database.insert(models.Event, **row)
         database.update(models.Session, self.id, self.sums, version=self.version, **self.changes)
         # A new epoch is left out, so that this process too starts again from the stored rows.
-        written = self.changes.keys() & {"next_item", "live", "title", "pinned", "paused"}
+        written = self.changes.keys() & {"next_item", "live", "title", "pinned", "paused", "obstacle"}
         self.header = structs.replace(self.header, **{name: self.changes[name] for name in written})
         self.changes = {}
 

@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_left
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from functools import lru_cache
@@ -19,6 +20,7 @@ TAKES_IMAGES = re.compile(r"claude|gemini|gpt-(?:4o|4\.1|[5-9])|\bo[34]\b|vision
 # Multiples of the standard price that genai-prices lacks. These fast modes have ended, but logs still hold them.
 FORMER_TIERS = {("claude-opus-4-6", "fast"): 6.0, ("claude-opus-4-7", "fast"): 6.0}
 US_ONLY = 1.1
+DATE = r"-(?:\d{8}|\d{4}-\d\d-\d\d)"  # at the end of the name of a model's snapshot
 # Above this prompt, these models bill the whole request at higher rates. genai-prices lacks that for some of them.
 LONG_PROMPT = 200_000
 DEARER_WHEN_LONG = re.compile(r"claude-sonnet-4(?:-0|[-.]5)?(?:-\d{8}|$)")
@@ -31,6 +33,15 @@ def warm_up() -> None:
     window(Model("claude"))
     with suppress(vocab.NoMeter):  # each fold that this prevents says so
         vocab.encoding()
+
+
+def undated(name: str) -> str:
+    return re.sub(f"{DATE}$", "", name)
+
+
+def usual_names(names: Collection[str]) -> dict[str, str]:
+    """Returns the name to list each model under: without its date, if that name is among them too."""
+    return {name: undated(name) if undated(name) in names else name for name in names}
 
 
 def window(model: Model) -> int | None:

@@ -1,12 +1,18 @@
 """Letting a request into the gateway, even while the database is away."""
 
-from django.db import Error as DatabaseError
+from contextlib import suppress
 
-from sessions.models import Token
+from django.db import Error as DatabaseError
+from django.db.models import Q
+
+from sessions.engine.history.messages import label
+from sessions.models import Token, TurnedAway
+from sessions.protocols.complaints import LONGEST
 from sessions.services import database
 from sessions.services.accounts import callers, tokens
 from sessions.services.upstreams import registry
 
+MOST_AGENTS = 10  # whose refusals are kept, since a client chooses its own name
 Passes = dict[str, tuple[callers.Caller, dict[str, str]]]  # by a token's nonce: its holder, and their added upstreams
 
 _last_seen: dict[str, callers.Caller] = {}
@@ -30,6 +36,19 @@ def admit(token: str, upstream: str) -> tuple[callers.Caller, str] | None:
         raise Unavailable("The database cannot be reached, so the gateway token cannot be checked.") from None
     _last_seen.pop(token, None)
     return None
+
+
+def note_turned_away(token: str, agent: str, said: str) -> None:
+    """Keep why the gateway refused a model call, for the owner of its genuine token."""
+    with suppress(DatabaseError), database.writing():
+        if not (row := Token.objects.filter(nonce=token[tokens.NONCE]).first()):
+            return
+        agent = label(agent, 100)
+        own = TurnedAway.objects.filter(owner_id=row.user_id)
+        older = list(own.order_by("-pk").values_list("pk", flat=True)[MOST_AGENTS:])
+        own.filter(Q(agent=agent) | Q(pk__in=older)).delete()
+        why = {"code": "token_revoked"} if row.revoked_at else {"code": "turned_away", "said": label(said, LONGEST)}
+        TurnedAway.objects.create(owner_id=row.user_id, agent=agent, **why)
 
 
 def passes() -> Passes:

@@ -16,6 +16,7 @@ from sessions.agents.base.client import Client
 from sessions.engine.history.surface import Rewrite
 from sessions.models import Request
 from sessions.protocols import Operation
+from sessions.protocols.complaints import Complaint
 from sessions.protocols.wire import Outgoing, Refusal, Reply
 from sessions.services.accounts.callers import Caller
 from sessions.services.archive import contents, events
@@ -147,10 +148,12 @@ class Exchange:
                     return self._try_again(sent, refusal, status)
             return self._recover_unrecorded(refusal)
 
-    def close(self, status: int) -> None:
-        """Record how a request ended, unless it was answered."""
+    def close(self, status: int, complaint: Complaint | None = None) -> None:
+        """Record how a request ended, unless it was answered. The `complaint` is what the client is told."""
         with self._lock, self._failing_open("reply"):
             self._end(status)
+            if complaint and self.sent:
+                replies.record_complaint(self.sent, complaint, self.clock())
 
     def _try_again(self, sent: Sent, refusal: Refusal, status: int) -> bool:
         fallbacks = self._fallbacks or Fallbacks(self.arrival, sent, self._rounds.messages, self._has_options)

@@ -1,11 +1,14 @@
-"""Finding what keeps a growing session from folding. `reports/activity/remedies.py` has the words for each code."""
+"""Finding a session's obstacle: why its requests fail, or what keeps it from folding as it grows.
+
+`reports/activity/remedies.py` has the words for each code.
+"""
 
 from django.utils import timezone
 
 from sessions.engine.conditions.situation import Situation
 from sessions.engine.planning import timing
 from sessions.models import Job
-from sessions.protocols import anthropic
+from sessions.protocols import anthropic, complaints
 from sessions.services.archive.branches import BranchState, Route
 from sessions.services.archive.state import SessionState
 from sessions.services.proxy.placement import SERVER_HELD
@@ -14,6 +17,21 @@ GROWN = 80_000  # tokens; the default policy has usually folded a prompt before 
 # These need nobody, or are shown in their own right. Any other reason is reported, so that a new one is never silent.
 NOT_OBSTACLES = ("prepared", "awaiting_approval", "paused")
 WAITS_BELOW_TRIGGER = ("below_trigger", "short_session", "not_paid_back", "too_little_to_remove", "mid_turn")
+ASIDE_FAILED = "aside_failed"
+FAILING = (*complaints.ALL_CODES, ASIDE_FAILED)
+
+
+def note_failure(state: SessionState, branch: BranchState, code: str) -> None:
+    if _is_main(state, branch):
+        state.changes["obstacle"] = code
+    elif state.header.obstacle not in FAILING:
+        state.changes["obstacle"] = ASIDE_FAILED
+
+
+def note_answer(state: SessionState, branch: BranchState) -> None:
+    """An answer to a title request or a sub-agent may be another model's, so it does not end the main failure."""
+    if state.header.obstacle == ASIDE_FAILED or (state.header.obstacle in FAILING and _is_main(state, branch)):
+        state.changes["obstacle"] = ""
 
 
 def note(state: SessionState, branch: BranchState, situation: Situation, reason: str) -> None:
@@ -36,6 +54,8 @@ def _is_main(state: SessionState, branch: BranchState) -> bool:
 
 def _find(session_id: int, branch: BranchState, situation: Situation, reason: str) -> str:
     """Return the branch's obstacle, or "" if it has none."""
+    if situation.near_limit:
+        return "near_limit"
     is_above_trigger = situation.size > situation.thresholds.trigger or situation.over_limit
     if reason in NOT_OBSTACLES or not (is_above_trigger or situation.size > GROWN):
         return ""

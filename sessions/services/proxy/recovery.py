@@ -8,6 +8,7 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
+from django.contrib.auth.models import User
 from django.db.models import Max, Q
 from django.utils import timezone
 from msgspec import Struct, structs
@@ -20,6 +21,7 @@ from sessions.engine.history.messages import Message
 from sessions.models import Event, ModelLimit, Request
 from sessions.protocols import WIRES
 from sessions.protocols.wire import Refusal
+from sessions.services.accounts import audit
 from sessions.services.archive import events, store
 from sessions.services.archive.branches import BranchState, Route
 from sessions.services.archive.snapshots import Snapshot
@@ -197,8 +199,9 @@ def guesses(session_id: int) -> dict[str, int]:
     return {name: value for name in NO_GUESSES if (value := getattr(route, name))}
 
 
-def forget_guesses(session_id: int) -> None:
+def forget_guesses(session_id: int, user: User) -> None:
     with store.editing(session_id) as state:
+        audit.record(user, "learned-forgotten", session_id)
         for branch in state.branches.values():
             if (route := structs.replace(branch.route, **NO_GUESSES)) != branch.route:
                 state.touch(branch).route = route

@@ -16,6 +16,7 @@ from sessions.engine.planning import summaries
 from sessions.engine.planning.observations import count_step, observe
 from sessions.models import Request, Session
 from sessions.protocols import usages
+from sessions.protocols.complaints import Complaint
 from sessions.protocols.wire import Reply
 from sessions.services import database
 from sessions.services.archive import events, scope, snapshots, store
@@ -69,6 +70,16 @@ def record_failure(sent: Sent, status: int, now: float) -> None:
         login = _login(sent) if sent.subscription else {}
         database.update(Session, sent.session_id, {"version": 1}, **login)  # open pages watch the version
         database.update(Request, sent.request_id, status=status, milliseconds=round((now - sent.situation.now) * 1000))
+
+
+def record_complaint(sent: Sent, complaint: Complaint, now: float) -> None:
+    """Record an error that the client gets. The refusals that foldctl answers with another try are not among them."""
+    with store.editing(sent.session_id) as state:
+        branch = state.branch(sent.branch)
+        details: dict[str, Any] = {"status": complaint.status, "said": complaint.said, "request": sent.request_id}
+        events.log(state, branch.number, "request-failed", complaint.code, **details)
+        obstacles.note_failure(state, branch, complaint.code)
+        state.changes["active_at"] = datetime.fromtimestamp(now, UTC)
 
 
 def _login(sent: Sent) -> dict[str, Any]:
@@ -150,6 +161,7 @@ def _account(state: SessionState, branch: BranchState, sent: Sent, reply: Reply,
     sums = {"sent": usage.prompt, "baseline_sent": would_send, "cost": cost or 0, "baseline_cost": baseline_cost or 0}
     state.sums = {"calls": 1} | sums
     state.changes["active_at"] = datetime.fromtimestamp(now, UTC)
+    obstacles.note_answer(state, branch)
     if state.branch() is branch or not branch.aside:
         state.changes |= _login(sent)
         state.changes |= {

@@ -13,7 +13,7 @@ from sessions.agents.base.client import Client
 from sessions.engine.history.messages import label
 from sessions.errors import NotFound, Refused, Stale
 from sessions.models import Request
-from sessions.protocols import WIRES, refusals, sse
+from sessions.protocols import WIRES, complaints, refusals, sse
 from sessions.protocols.jsonbytes import Malformed
 from sessions.protocols.wire import Expected, Refusal, Reply, Wire
 from sessions.services import database
@@ -92,18 +92,21 @@ def report(
         if not requests.filter(status=Request.PENDING).update(status=Request.BROKEN):
             raise Stale("This request has been reported already. Prepare the body again for a new ticket.")
     try:
-        return _record(sent, reply, status, idle_timer)
+        return _record(sent, reply, status, body, idle_timer)
     except Exception as error:
         events.log_fault(sent.session_id, sent.branch, error, "reply")
         return Reported(recorded=False, calls=_our_calls(sent, reply))
 
 
-def _record(sent: Sent, reply: Reply, status: int, idle_timer: Callable[[IdleTimer], object]) -> Reported:
+def _record(sent: Sent, reply: Reply, status: int, body: bytes, idle_timer: Callable[[IdleTimer], object]) -> Reported:
     now = time.time()
     if not reply.complete:
         stream_status = 400 if reply.refusal else Request.BROKEN
         replies.record_failure(sent, stream_status if status == 200 else status, now)
-        return Reported(recorded=True, retry=bool(reply.refusal and _recover(sent, reply.refusal, now)))
+        retry = bool(reply.refusal and _recover(sent, reply.refusal, now))
+        if not retry:
+            replies.record_complaint(sent, complaints.read(status, body), now)
+        return Reported(recorded=True, retry=retry)
     if sent.purpose == Request.Purpose.UNFOLDED and _follows_refusal(sent):
         with store.editing(sent.session_id) as state:
             confirmed = recovery.confirm(state, sent, "as_sent", Request.Purpose.STEP)

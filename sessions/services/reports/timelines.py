@@ -22,7 +22,7 @@ GROUPS = {
     "summaries": ("summarized", "compact-queued", "verified", "summary-failed"),
     "releases": ("released", "release-queued", "release-cancelled", "pinned", "unpinned", "reminded"),
     "tools": ("tool",),
-    "problems": (*events.FAILURES, "fell-back"),
+    "problems": (*events.FAULTS, "request-failed", "summary-failed", "overflow", "near-limit", "fell-back"),
     "other": ("pruned", "purged", "withheld"),
 }
 SHOWN_ITEMS = 6
@@ -55,7 +55,7 @@ class Card(Struct):
 
 
 def timeline(session: Session, group: str = "", branch: int | None = None) -> QuerySet[Event]:
-    """What the model queued shows as its tool's card.
+    """Where calls to the tools are listed too, what the model queued shows only as its tool's card.
 
     A replaced revision shows only if a person had approved it, or had paid for it with "Compact now".
     """
@@ -63,7 +63,9 @@ def timeline(session: Session, group: str = "", branch: int | None = None) -> Qu
     asked = Q(asked_by__isnull=False) & (Q(automatic=True) | Q(kind="summary"))
     chosen = session.revisions.filter(Q(decided_by__isnull=False) | asked)
     gone = session.revisions.filter(state__in=(Revision.State.SUPERSEDED, Revision.State.DISCARDED), decided_by=None)
-    found = session.events.filter(kind__in=kinds).exclude(kind__endswith="-queued", by="model")
+    found = session.events.filter(kind__in=kinds)
+    if group not in GROUPS:
+        found = found.exclude(kind__endswith="-queued", by="model")
     found = found.exclude(kind="would-fold", revision__in=gone.values("number"))
     found = found.filter(~Q(kind="superseded") | Q(revision__in=chosen.values("number")))
     return (found if branch is None else found.filter(Q(branch=branch) | Q(branch=None))).order_by("-pk")

@@ -14,7 +14,7 @@ from zstandard import ZstdError
 from sessions.engine.history import ranges
 from sessions.engine.history.messages import Message
 from sessions.errors import NotFound
-from sessions.models import Job, LogReading, PolicyLayer, Session, Share, Tombstone
+from sessions.models import Job, LogReading, PolicyLayer, Revision, Session, Share, Tombstone
 from sessions.services import database
 from sessions.services.accounts import audit, callers, user_admin
 from sessions.services.archive import disk, store, tombstones
@@ -23,6 +23,11 @@ from sessions.services.archive.state import SessionState
 from sessions.services.transfer import staging
 
 REPORTING = (Job.Kind.IMPORT_LOGS, Job.Kind.IMPORT_UPLOAD, Job.Kind.SIMULATE)
+
+
+def ends_way_back(session: Session) -> bool:
+    """Whether a model may still want to fetch something of this session that was folded or released."""
+    return session.live and session.revisions.filter(state=Revision.State.APPLIED).exists()
 
 
 def delete(session: Session, user: User) -> None:

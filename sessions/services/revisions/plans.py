@@ -131,7 +131,7 @@ def prepare(
         raise jobs.Failed(result, "{reason} A fold was prepared in its place.", reason=failure)
     if failure:
         raise jobs.Failed(result, "{reason} The session is unchanged.", reason=failure)
-    if result.get("outcome") in events.FAILURES:
+    if result.get("outcome") in events.FAULTS:
         raise jobs.Failed(
             result, "Nothing was folded ({problem}). The session's timeline says why.", problem=result["outcome"]
         )

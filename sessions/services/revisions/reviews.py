@@ -3,7 +3,7 @@
 Callers have checked that the person may. Each action is safe to repeat.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Set
 
 import msgspec
 from django.contrib.auth.models import User
@@ -12,7 +12,7 @@ from msgspec import Struct, structs
 
 from sessions.engine.conditions.cuts import Cuts
 from sessions.engine.conditions.economics import Figures
-from sessions.engine.conditions.situation import Cause, Decision, Plan
+from sessions.engine.conditions.situation import MARGIN, Cause, Decision, Plan
 from sessions.engine.history.items import items_in
 from sessions.engine.history.ledger import Applied, Change, Undone, Withdrawn
 from sessions.engine.history.messages import Message
@@ -22,7 +22,7 @@ from sessions.engine.planning.observations import reset_waste
 from sessions.engine.planning.pricing import price_change
 from sessions.errors import NotFound, Refused, Stale
 from sessions.models import Job, Revision
-from sessions.services import jobs
+from sessions.services import database, jobs
 from sessions.services.accounts import audit, callers
 from sessions.services.archive import events, snapshots, store
 from sessions.services.archive.branches import BranchState
@@ -103,6 +103,7 @@ def cancel_release(session_id: int, user: User, item: int, branch: int | None = 
         by = user.get_username()
         state.enter(chosen, Withdrawn((item,)))
         events.log(state, chosen.number, "release-cancelled", by=by, items=[item])
+        audit.record(user, "release-cancelled", state.id, item_numbers=[item])
         releasing = [one for one in lifecycle.pending(state, chosen) if lifecycle.hides(change_of(one), set(), {item})]
         for revision in releasing:
             lifecycle.drop(state, chosen, revision, "release_cancelled", by)
@@ -118,11 +119,25 @@ def compact_now(session_id: int, user: User, branch: int | None = None, reworks:
         snapshot = snapshot.repinned(reworks.pins, reworks.unpins)
     if reason := summaries.why_not_compact(snapshot.situation):
         raise NothingToFold(Decision("no-safe-cut", reason))
-    return jobs.enqueue(
-        Job.Kind.SUMMARIZE, snapshot.owner_id, session_id, f"{session_id}:{snapshot.branch}:compact",
-        branch=snapshot.branch, cause="compact", version=snapshot.surface.ledger.version, person=user.pk,
-        reworks=msgspec.to_builtins(reworks),
-    )  # fmt: skip
+    with database.writing():
+        if not reworks:  # that only makes a proposal
+            audit.record(user, "compacted", session_id)
+        return jobs.enqueue(
+            Job.Kind.SUMMARIZE, snapshot.owner_id, session_id, f"{session_id}:{snapshot.branch}:compact",
+            branch=snapshot.branch, cause="compact", version=snapshot.surface.ledger.version, person=user.pk,
+            reworks=msgspec.to_builtins(reworks),
+        )  # fmt: skip
+
+
+def retry(job: Job, user: User) -> Job:
+    """Run a failed job again. What it does to a session is then this person's act, whoever first asked for it."""
+    with database.writing():
+        if job.kind in Job.REVISING:
+            audit.record(user, "retried", job.session_id)
+        for origin in (job.arguments, job.arguments.get("reworks") or {}):
+            if origin.get("person"):
+                origin["person"] = user.pk
+        return jobs.retry(job)
 
 
 def approve(revision: Revision, user: User) -> Revision | None:
@@ -144,7 +159,7 @@ def approve(revision: Revision, user: User) -> Revision | None:
         pins = [item for item in revision.pins if item not in state.pinned]
         unpins = [item for item in revision.unpins if item in state.pinned]
         lifecycle.move(state, branch, revision, State.APPROVED, decided_by=user, pins=pins, unpins=unpins)
-        _repin(state, by, pins, unpins)
+        _repin(state, user, pins, unpins)
         events.log(state, branch.number, "approved", revision=revision.number, by=by)
         audit.record(user, "approved", state.id, revision=revision.number)
         return rival if rival and rival.is_chosen else None
@@ -159,7 +174,7 @@ def reject(revision: Revision, user: User) -> None:
         by = user.get_username()
         lifecycle.move(state, branch, revision, State.REJECTED, decided_by=user)
         if revision.state == State.APPROVED:
-            _repin(state, by, pins=revision.unpins, unpins=revision.pins)
+            _repin(state, user, pins=revision.unpins, unpins=revision.pins)
         if revision.is_planners:
             _skip(state, branch, revision)
         events.log(state, branch.number, "rejected", revision=revision.number, by=by)
@@ -247,7 +262,7 @@ def pin(session_id: int, user: User, item: int, pinned: bool = True) -> list[Dis
         _check_item(state, item)
         if pinned == (item in state.pinned):
             return []
-        dropped = _repin(state, user.get_username(), [item] if pinned else [], [] if pinned else [item])
+        dropped = _repin(state, user, [item] if pinned else [], [] if pinned else [item])
         branch = state.branch()
         if pinned and item in branch.ledger.queued and item in items_in(branch.surface.line):
             state.enter(branch, Withdrawn((item,)))
@@ -363,14 +378,17 @@ def _skip(state: SessionState, branch: BranchState, revision: Revision) -> None:
         state.enter(branch, Withdrawn((), summary=True))
 
 
-def _repin(state: SessionState, by: str, pins: Iterable[int], unpins: Iterable[int]) -> list[Revision]:
+def _repin(state: SessionState, user: User, pins: Iterable[int], unpins: Iterable[int]) -> list[Revision]:
     """Change the session's pins, and drop what would remove one. Returns those that a person had a part in."""
+    by = user.get_username()
     added = set(pins) - state.pinned
     removed = state.pinned.intersection(unpins)
-    for kind, items in (("pinned", added), ("unpinned", removed)):
+    changes: dict[audit.Action, Set[int]] = {"pinned": added, "unpinned": removed}
+    for kind, items in changes.items():
         if items:
             state.changes["pinned"] = sorted(state.pinned ^ items)
             events.log(state, None, kind, by=by, items=sorted(items))
+            audit.record(user, kind, state.id, item_numbers=sorted(items))
     dropped = []
     for branch in state.branches.values() if added else ():
         for revision in lifecycle.pending(state, branch):
@@ -423,10 +441,12 @@ def _price_undo(state: SessionState, branch: BranchState, revision: Revision) ->
     figures = price_change(situation, after)
     undone = situation.on(after)
     if undone.over_limit and undone.tight_on_tokens:
-        limit = situation.thresholds.limit
+        limit = situation.thresholds.limit or 0
         raise Refused(
-            "Undone, the prompt would be about {tokens:,} tokens, and the limit is {limit:,}.",
-            tokens=figures.after,
+            "Undone, the prompt would be about {tokens:,} tokens. It must stay under {most:,}, which leaves a margin"
+            " below the limit of {limit:,}.",
+            tokens=undone.size,
+            most=int(limit * MARGIN),
             limit=limit,
         )
     if undone.over_limit:

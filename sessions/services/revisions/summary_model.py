@@ -109,7 +109,9 @@ def _ask(snapshot: Snapshot, summarizer: Summarizer, model: Model, blocks: list[
     try:
         reply = summarizers.ask(summarizer, model.address, INSTRUCTIONS, blocks, most)
     except registry.CallFailed as failure:
-        raise SummaryFailed("call_failed", "The summary model gave no summary: {failure}.", failure=failure) from None
+        raise SummaryFailed(
+            "call_failed", "The summary model gave no summary: {failure}.", failure=failure.text
+        ) from None
     _bill(snapshot, model, reply, time.monotonic() - start)
     parsed = (contents.parse(summarizer.protocol, raw) for raw in reply.messages)
     said = [block for message in parsed for block in message.blocks if block.kind == "text"]

@@ -86,17 +86,17 @@ def without_nulls(arguments: object) -> object:
     return {k: v for k, v in arguments.items() if v is not None} if isinstance(arguments, dict) else arguments
 
 
-def run(snapshot: Snapshot, name: str, arguments: object, by: str) -> Expansion:
-    """Raises Refused for arguments that the tool does not take."""
+def run(snapshot: Snapshot, name: str, arguments: object, person: User | None = None) -> Expansion:
+    """Raises Refused for arguments that the tool does not take. With no `person`, the model calls it."""
     if name not in TOOLS:
         raise Refused("There is no such tool. There are: {tools}.", tools=", ".join(TOOLS))
     try:
         ask: Any = msgspec.convert(without_nulls(arguments), ARGUMENTS[name], strict=False)
         match name:
             case "context_release":
-                return Expansion(release_tool.release(snapshot, ask, by))
+                return Expansion(release_tool.release(snapshot, ask, person))
             case "context_compact":
-                return Expansion(release_tool.compact(snapshot, ask, by))
+                return Expansion(release_tool.compact(snapshot, ask, person))
             case "context_status":
                 return Expansion(status_tool.status(snapshot, ask))
             case "context_search":
@@ -148,13 +148,13 @@ def room(situation: Situation, earlier: Sequence[Message], made: Sequence[Messag
 
 def _run_within(snapshot: Snapshot, name: str, arguments: object, room: float) -> Expansion:
     """A page of text or of hits that is too long is read again, shorter. It says where to go on."""
-    result = run(snapshot, name, arguments, "model")
+    result = run(snapshot, name, arguments)
     while name not in CHANGING_TOOLS and (tokens := _tokens(result)) > room:
         counted, least = ("passages", 1) if name == "context_search" else ("returnedCharacters", SHORTEST_PAGE)
         shorter = int(result.fields.get(counted, 0) * 0.9 * room / tokens)
         if shorter < least or not isinstance(arguments, dict):
             raise Refused(NO_ROOM)
-        result = run(snapshot, name, arguments | {"limit": shorter}, "model")
+        result = run(snapshot, name, arguments | {"limit": shorter})
     return result
 
 

@@ -134,7 +134,7 @@ def _progress(job: Job) -> Callable[[int, int], None]:
 
 def _result(report: ImportReport) -> Json:
     lists: dict[str, list[Any]] = {
-        "sessions": list(report.sessions.values()),
+        "sessions": sorted(report.sessions.values(), key=lambda each: not each.added_messages),
         "failed": report.failed,
         "damaged": report.damaged,
     }
@@ -142,6 +142,8 @@ def _result(report: ImportReport) -> Json:
     result: Json = {name: msgspec.to_builtins(members[:LISTED]) for name, members in lists.items()}
     result |= counts | {"passed_over": report.passed_over, "deleted": report.deleted}
     result |= {"unknown_records": report.unknown_records.most_common(LISTED), "unbilled": report.unbilled_calls}
+    result |= {"added_messages": sum(each.added_messages for each in report.sessions.values())}
+    result |= {"grown_count": sum(each.added_messages > 0 for each in report.sessions.values())}
     if not report.sessions and (report.failed or (report.passed_over and not report.deleted)):
         raise jobs.Failed(result, "Nothing was imported: no file could be read as a log.")
     return result

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import re
 from functools import lru_cache
+from typing import cast
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -17,8 +18,9 @@ from yarl import URL
 from sessions import protocols
 from sessions.agents.base.launch import host_of
 from sessions.agents.base.vendors import VENDORS
-from sessions.errors import NotFound, Refused
+from sessions.errors import NotFound, ReadableError, Refused
 from sessions.models import SummaryModel, Upstream
+from sessions.protocols import complaints
 from sessions.services import database
 from sessions.services.accounts import audit, callers, lookups, tokens
 from sessions.services.upstreams.presets import PRESETS
@@ -116,7 +118,7 @@ def remove(user: User, name: str) -> None:
             raise Refused("The summary model is at {name}. Run `foldctl upstream summary --clear` first.", name=name)
         row.removed_at = timezone.now()
         row.save()
-        audit.record(None, "upstream-removed", owner=user, name=name, address=host_of(row.url))
+        audit.record(user, "upstream-removed", name=name, address=host_of(row.url))
 
 
 def _store(user: User, name: str, url: str) -> None:
@@ -134,7 +136,7 @@ def _store(user: User, name: str, url: str) -> None:
             return
         callers.settings_changed(user.pk)
         Upstream.objects.update_or_create(owner=user, name=name, defaults={"url": url, "removed_at": None})
-        audit.record(None, "upstream-added", owner=user, name=name, address=host_of(url))
+        audit.record(user, "upstream-added", name=name, address=host_of(url))
 
 
 def _checked(url: str) -> str:
@@ -178,10 +180,15 @@ def gateway_path(user: User, name: str) -> str:
     return lookups.gateway_path(settings.SECRET_KEY, tokens.gateway_token(user).nonce, name)
 
 
-class CallFailed(Exception):
-    def __init__(self, text: str, status: int | None = None) -> None:
-        super().__init__(text)
-        self.status = status
+def join(base: str, path: str) -> str:
+    """Anthropic's clients put /v1 in the path, and OpenAI's in the base. An address that ends in it serves both."""
+    return (base.removesuffix("/v1") if path.startswith("/v1/") else base) + path
+
+
+class CallFailed(ReadableError):
+    @property
+    def status(self) -> int | None:
+        return cast(int | None, self.text.params.get("status"))
 
 
 def post(url: str, headers: dict[str, str], body: bytes, timeout: float) -> bytes:
@@ -196,9 +203,9 @@ def _call(method: str, url: str, headers: dict[str, str], body: bytes, timeout: 
     try:
         return asyncio.run(_request(method, url, headers | {"user-agent": "foldctl"}, body, timeout))
     except TimeoutError:
-        raise CallFailed(f"no answer within {timeout:g} seconds") from None
+        raise CallFailed("no answer within {seconds:g} seconds", seconds=timeout) from None
     except NoAnswer as error:
-        raise CallFailed(f"it {error}") from None
+        raise CallFailed("it {problem}", problem=error.text) from None
     except aiohttp.ClientError:
         raise CallFailed("its answer broke off") from None
     except ValueError:
@@ -211,6 +218,9 @@ async def _request(method: str, url: str, headers: dict[str, str], body: bytes, 
         Transport() as http,
         await http.request(method, URL(url), list(headers.items()), body) as response,
     ):
-        if response.status >= 300:  # the body may repeat our key or the transcript
-            raise CallFailed(f"it answered {response.status}", response.status)
+        if response.status >= 300:
+            secrets = complaints.credentials(url, headers.items())
+            if said := complaints.read(response.status, await response.read(), secrets).said:
+                raise CallFailed("it answered {status}: “{said}”", status=response.status, said=said)
+            raise CallFailed("it answered {status}", status=response.status)
         return await response.read()

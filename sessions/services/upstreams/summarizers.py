@@ -56,14 +56,14 @@ def choose(user: User, summarizer: Summarizer) -> None:
     with database.writing():
         callers.settings_changed(user.pk)
         SummaryModel.objects.update_or_create(owner=user, defaults=chosen)
-        audit.record(None, "summary-model-changed", owner=user, name=summarizer.upstream, model=summarizer.model)
+        audit.record(user, "summary-model-changed", name=summarizer.upstream, model=summarizer.model)
 
 
 def clear(user: User) -> None:
     with database.writing():
         callers.settings_changed(user.pk)
         if SummaryModel.objects.filter(owner=user).delete()[0]:
-            audit.record(None, "summary-model-changed", owner=user)
+            audit.record(user, "summary-model-changed")
 
 
 def key_variable(upstream: str) -> str:
@@ -82,7 +82,8 @@ def ask(summarizer: Summarizer, url: str, instructions: str, blocks: Sequence[Bl
     wire = WIRES[summarizer.protocol]
     question = wire.ask(summarizer.model, key_for(summarizer.upstream), instructions, blocks, most_tokens)
     relay = wire.relay(Expected(most_tokens), ())
-    answer = registry.post(url + question.path, question.headers, question.body, settings.FOLDCTL_SUMMARY_TIMEOUT)
+    url = registry.join(url, question.path)
+    answer = registry.post(url, question.headers, question.body, settings.FOLDCTL_SUMMARY_TIMEOUT)
     try:
         relay.take(answer)
         return relay.end_round()

@@ -13,6 +13,7 @@ import aiohttp
 import aiohttp_socks
 from yarl import URL
 
+from sessions.errors import ReadableError
 from sessions.services.upstreams import network, resends
 
 CONNECT_SECONDS = 30
@@ -21,7 +22,7 @@ LOCAL_NETWORK = "If it is on your network, allow Python under System Settings, P
 SOCKS_ERRORS = (aiohttp_socks.ProxyError, aiohttp_socks.ProxyConnectionError, aiohttp_socks.ProxyTimeoutError)
 
 
-class NoAnswer(Exception):
+class NoAnswer(ReadableError):
     """Its text continues a sentence about the provider, and holds no password, key or path."""
 
 
@@ -43,16 +44,16 @@ class Transport:
         try:
             proxy = network.proxy_for(str(url.origin()))
         except network.BadProxy as error:
-            raise NoAnswer(f"could not be reached: {error}") from None
+            raise NoAnswer("could not be reached{way}: {cause}", way="", cause=error) from None
         try:
             for _ in range(RESENDS):
                 with suppress(resends.StaleConnection):
                     return await self._send(method, url, headers, body, proxy)
             return await self._send(method, url, headers, body, proxy)
         except (resends.StaleConnection, resends.BrokenConnection):
-            raise NoAnswer(f"gave no answer{through(proxy)}: the connection was closed") from None
+            raise NoAnswer("gave no answer{way}: the connection was closed", way=through(proxy)) from None
         except (aiohttp.ClientError, OSError, UnicodeError, *SOCKS_ERRORS) as error:
-            raise NoAnswer(f"could not be reached{through(proxy)}: {_cause(error)}") from None
+            raise NoAnswer("could not be reached{way}: {cause}", way=through(proxy), cause=_cause(error)) from None
 
     async def _send(
         self, method: str, url: URL, headers: Sequence[tuple[str, str]], body: bytes, proxy: URL | None

@@ -35,9 +35,10 @@ def list_models(caller: Caller, name: str, protocol: str | None = None) -> Check
     key = summarizers.key_for(name)
     question = WIRES[protocol].ask("", key, "", (), 1)
     path = "/v1/models" if protocol == "anthropic" else "/models"
-    hint = "Check the base URL: for OpenAI's protocols it usually ends in /v1, and for Anthropic's it does not."
+    hint = "Check the base URL: for OpenAI's protocols it usually ends in /v1."
     try:
-        listing = msgspec.json.decode(registry.get(url + path, question.headers, LISTING_SECONDS), type=ModelList)
+        answer = registry.get(registry.join(url, path), question.headers, LISTING_SECONDS)
+        listing = msgspec.json.decode(answer, type=ModelList)
     except msgspec.DecodeError:
         return CheckResult(False, f"it answers, but not with a list of models. {hint}")
     except CallFailed as failure:

@@ -1,6 +1,7 @@
 """Lists of sessions, of a session's branches, and of jobs."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Literal
@@ -14,6 +15,7 @@ from sessions.engine.history.messages import clean
 from sessions.errors import NotFound
 from sessions.models import Branch, Job, Request, Revision, Session
 from sessions.services.accounts import permissions
+from sessions.services.policy import catalog
 
 Sort = Literal["active", "title", "project", "agent", "model", "size", "prompt", "cost", "saved"]
 SORTS = {
@@ -50,8 +52,10 @@ class ListedSession(Struct):
 
 def sessions(user: User, wanted: Filter, sort: str = "active", reverse: bool = False) -> QuerySet[Session]:
     found = permissions.sessions_for(user).filter(
-        **{name: value for name in FACETS if (value := getattr(wanted, name))}
+        **{name: value for name in ("project", "agent") if (value := getattr(wanted, name))}
     )
+    if wanted.model:
+        found = found.filter(model__regex=f"^{re.escape(wanted.model)}({catalog.DATE})?$")
     for word in wanted.text.split()[:10]:
         found = found.filter(Q(title__icontains=word) | Q(project__icontains=word) | Q(key__istartswith=word))
     if wanted.source:
@@ -65,7 +69,21 @@ def choices(user: User) -> dict[str, list[str]]:
     """The commonest values of each facet."""
     visible = permissions.sessions_for(user)
     counted = {name: visible.exclude(**{name: ""}).values_list(name).annotate(n=Count("pk")) for name in FACETS}
-    return {name: sorted(value for value, _ in rows.order_by("-n")[:MOST_CHOICES]) for name, rows in counted.items()}
+    common = {name: [value for value, _ in rows.order_by("-n")[:MOST_CHOICES]] for name, rows in counted.items()}
+    common["model"] = list(catalog.usual_names(common["model"]).values())
+    return {name: sorted(set(values)) for name, values in common.items()}
+
+
+def project_names(user: User) -> dict[str, str]:
+    """For each project, as few of its path's last folders as tell it from the person's other projects."""
+    projects = permissions.sessions_for(user).values_list("project", flat=True).distinct()
+    folders = {project: re.findall(r"[^/\\]+", project) for project in projects}
+    endings = Counter(tuple(each[start:]) for each in folders.values() for start in range(len(each)))
+    names = {}
+    for project, each in folders.items():
+        own = (each[start:] for start in reversed(range(len(each))) if endings[tuple(each[start:])] == 1)
+        names[project] = "/".join(next(own, ())) or project
+    return names
 
 
 def described(shown: Sequence[Session]) -> list[ListedSession]:

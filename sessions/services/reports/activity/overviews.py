@@ -1,19 +1,16 @@
-"""Across a person's sessions: what is running or failing, what was spent and saved, and the line for a status bar."""
+"""Across a person's sessions: what is running, and what was spent and saved."""
 
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
 from django.contrib.auth.models import User
-from django.db.models import Count, Exists, Func, IntegerField, Max, OuterRef, QuerySet, Sum
+from django.db.models import Count, Func, IntegerField, Max, QuerySet, Sum
 from django.utils import timezone
 from msgspec import Struct
 
-from sessions.models import Event, Job, Measurement, Request, Revision, Session
-from sessions.services import jobs
+from sessions.models import Job, Measurement, Request, Session, TurnedAway
 from sessions.services.accounts import permissions
-from sessions.services.archive import events
-from sessions.services.reports.activity.request_health import RECENT
 
 HOUR = 3600
 
@@ -27,7 +24,8 @@ def stamp(user: User, session_id: int | None = None) -> str:
     work = work if session_id is None else work.filter(session=session_id)
     busy = work.filter(state__in=Job.UNFINISHED).aggregate(Count("pk"), Sum("done"), Sum("attempts"))
     measured = Measurement.objects.filter(session__in=sessions, kind="savings").count()
-    parts = *seen.values(), *busy.values(), work.aggregate(n=Max("pk"))["n"], measured
+    turned_away = TurnedAway.objects.filter(owner=user).aggregate(n=Max("pk"))["n"]
+    parts = *seen.values(), *busy.values(), work.aggregate(n=Max("pk"))["n"], measured, turned_away
     return ".".join(str(value or 0) for value in parts)
 
 
@@ -35,48 +33,9 @@ def latest(user: User, live: bool) -> QuerySet[Session]:
     return permissions.sessions_for(user).filter(live=live).order_by("-active_at")
 
 
-def failures(user: User, most: int) -> list[tuple[Event, int]]:
-    """The last day's newest failure of each kind in each session, and how often it came.
-
-    An overflow that a later fold or summary remedied is no longer failing, and nor is a session that has shrunk since.
-    A failed summary is left to its job, which says why and can be tried again.
-    """
-    # The second condition lets the database use its index of the events that are not profiles.
-    recent = Event.objects.filter(kind__in=events.FAILURES, at__gt=_since()).exclude(kind="profile")
-    with_failed_job = failed_jobs(user).filter(kind__in=Job.REVISING, session__isnull=False).values("session")
-    recent = recent.exclude(kind="summary-failed", session__in=with_failed_job)
-    later = Event.objects.filter(session=OuterRef("session"), pk__gt=OuterRef("pk"), kind__in=("folded", "summarized"))
-    remedied = recent.filter(Exists(later), kind__in=("overflow", "near-limit")).values("pk")
-    recent = recent.filter(session__in=permissions.sessions_for(user)).exclude(pk__in=remedied)
-    grouped = recent.values("session", "kind").annotate(last=Max("pk"), count=Count("pk")).order_by("-last")
-    counts = {row["last"]: row["count"] for row in grouped[:most]}
-    newest = Event.objects.filter(pk__in=counts).select_related("session").order_by("-pk")
-    return [(event, counts[event.pk]) for event in newest]
-
-
-def not_folding(sessions: QuerySet[Session]) -> QuerySet[Session]:
-    """The last day's sessions that are paused or have an obstacle to folding, the most recent first."""
-    return sessions.filter(active_at__gt=_since()).exclude(obstacle="", paused=False).order_by("-active_at")
-
-
 def running_jobs(user: User) -> QuerySet[Job]:
     """Imports and the like. A session's own jobs show on its page."""
     return permissions.jobs_for(user).filter(state__in=Job.UNFINISHED, session=None).order_by("-pk")
-
-
-def failed_jobs(user: User) -> QuerySet[Job]:
-    """Returns the jobs that failed in the last day and were not tried again."""
-    recent = permissions.jobs_for(user).filter(finished_at__gt=_since())
-    return jobs.open_failures(recent).select_related("session").order_by("-pk")
-
-
-def late_jobs(user: User) -> int:
-    """Returns the number of the user's overdue jobs, which no worker has taken up."""
-    return user.jobs.filter(state=Job.State.QUEUED, due_at__lt=timezone.now() - Job.LATE).count()
-
-
-def _since() -> datetime:
-    return timezone.now() - RECENT
 
 
 class Savings(Struct):
@@ -136,22 +95,3 @@ def _running_totals(user: User, changes_with: str, first: int, hours: int) -> li
         so_far = [sum_ + (more or 0) for sum_, more in zip(so_far, by_hour.get(hour, [0] * len(sums)), strict=True)]
         totals.append((min((hour + 1) * HOUR, timezone.now().timestamp()), Savings(*so_far)))
     return totals
-
-
-class Symptoms(Struct):
-    late_jobs: int
-    last_request: Request | None
-    faulty: int  # sessions
-    not_folding: list[Session]
-    proposals: int
-
-
-def of(user: User) -> Symptoms:
-    sessions = permissions.real_sessions(user).filter(active_at__gt=_since())
-    return Symptoms(
-        late_jobs(user),
-        Request.objects.filter(session__in=sessions).exclude(status=Request.PENDING).order_by("pk").last(),
-        sessions.filter(events__kind__in=("error", "archive-failed")).distinct().count(),
-        list(not_folding(sessions)),
-        Revision.objects.filter(session__in=sessions, state=Revision.State.PROPOSED).count(),
-    )

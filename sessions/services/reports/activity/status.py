@@ -7,11 +7,15 @@ from sessions.services.accounts.lookups import Fetch
 from sessions.services.reports.activity import remedies
 
 NO_REQUEST = "foldctl: no request yet"
-REVISIONS = "(SELECT COUNT(*) FROM agent_sessions_revision r WHERE r.session_id = s.id AND r.state = '{}')"
+REVISIONS = "(SELECT COUNT(*) FROM agent_sessions_revision r WHERE r.session_id = s.id AND r.state = {})"
+TURNED_AWAY = (
+    "(SELECT code FROM agent_sessions_turnedaway t"
+    " WHERE t.owner_id = s.owner_id AND t.agent = s.agent AND t.at > s.active_at)"
+)
+STATES = ("'applied'", "'approved'", "'proposed' AND NOT r.dry_run")
 SESSIONS = (
     'SELECT prompt, "limit", unfolded, baseline_cost - cost, baseline_sent - sent, subscription, CAST(quota AS TEXT),'
-    " id, obstacle, paused,"
-    f" {REVISIONS.format('applied')}, {REVISIONS.format('proposed')}"
+    f" id, COALESCE({TURNED_AWAY}, obstacle), paused, {', '.join(map(REVISIONS.format, STATES))}"
     " FROM agent_sessions_session s WHERE owner_id = %s AND live AND format <> 'demo'"
 )
 LATEST = f"{SESSIONS} ORDER BY active_at DESC LIMIT 1"
@@ -30,6 +34,7 @@ class SessionStatus(NamedTuple):
     obstacle: str
     paused: bool
     applied: int
+    approved: int
     waiting: int
 
 
@@ -43,6 +48,7 @@ def line(fetch: Fetch, user_id: int, key: str | None) -> str:
 
 def _described(session: SessionStatus) -> str:
     applied = session.applied
+    trouble = remedies.current(session.obstacle, session.paused, session.waiting > 0, session.approved > 0)
     facts = [
         f"foldctl {_tokens(session.prompt)}" + (f" of {_tokens(session.limit)}" if session.limit else ""),
         f"history {_tokens(session.unfolded)}" if applied else "",
@@ -50,7 +56,7 @@ def _described(session: SessionStatus) -> str:
         saving(session.saved, session.unsent, bool(session.subscription)),
         *(_windows(session.quota) if session.subscription else ()),
         f"{session.waiting} to review" if session.waiting else "",
-        remedies.in_english(session.id, session.obstacle, session.paused),
+        remedies.in_english(session.id, trouble),
     ]
     return " · ".join(filter(None, facts))
 

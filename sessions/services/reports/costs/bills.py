@@ -14,6 +14,7 @@ from django.utils.translation import gettext_lazy as _
 from sessions.engine.insights.causes import SUMMARIES
 from sessions.engine.insights.sheets import Totals
 from sessions.engine.insights.statements import Statement, abridged, summed
+from sessions.services.policy import catalog
 from sessions.services.reports.costs import cost_scopes, findings, harms, savings
 from sessions.services.reports.costs.cost_scopes import Period, Scope
 from sessions.services.reports.costs.findings import Finding
@@ -121,7 +122,8 @@ def report(user: User, scope: Scope, unit: Unit | None = None) -> Report:
     for _spender, each in statements:
         total.add(each.totals)
     own = [SessionShare(spender.title, *each.totals.spent, spender.pk) for spender, each in statements]
-    models = ((model, totals.spent) for _spender, each in statements for model, totals in each.models.items())
+    names = catalog.usual_names({model for _spender, each in statements for model in each.models})
+    models = ((names[name], totals.spent) for _spender, each in statements for name, totals in each.models.items())
     quarters = (quarter for _spender, each in statements for quarter in each.quarters)
     subscribed = [each for spender, each in statements if spender.subscription]
     unit = _unit(total, bool(subscribed), unit)

@@ -15,6 +15,7 @@ from sessions.engine.insights.statements import Statement, statement
 from sessions.errors import InvalidField
 from sessions.models import Session
 from sessions.services.accounts import permissions
+from sessions.services.policy import catalog
 from sessions.services.reports.costs import measurements
 from sessions.services.reports.costs.tallies import COSTS
 
@@ -69,17 +70,20 @@ class Scope:
     source: Source | None = None  # of the calls, since a session may have both kinds
     session: int | None = None
 
+    def covers_model(self, name: str) -> bool:
+        return self.model in (None, name, catalog.undated(name))
+
     def covers(self, sheet: Sheet) -> bool:
-        return sheet.start in self.period and self.model in (None, sheet.model) and self.source in (None, sheet.source)
+        return sheet.start in self.period and self.covers_model(sheet.model) and self.source in (None, sheet.source)
 
     def covers_all(self, whole: Statement) -> bool:
         within = whole.quarters[0][0] in self.period and whole.quarters[-1][0] in self.period
-        one_model = self.model is None or set(whole.models) == {self.model}
+        one_model = all(map(self.covers_model, whole.models))
         return within and one_model and (self.source is None or whole.sources == {self.source})
 
     def may_cover(self, whole: Statement) -> bool:
         overlaps = whole.quarters[0][0] < self.period.end and whole.quarters[-1][0] >= self.period.start
-        return overlaps and self.model in (None, *whole.models) and self.source in (None, *whole.sources)
+        return overlaps and any(map(self.covers_model, whole.models)) and self.source in (None, *whole.sources)
 
 
 class Spender(NamedTuple):

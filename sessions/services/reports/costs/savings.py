@@ -71,7 +71,7 @@ def within(sessions: QuerySet[Session], scope: Scope) -> Saving | None:
     found = []
     quarters = []
     for each in measurements.summaries(SAVINGS, imported.exclude(pk__in=waiting)).values():
-        covered = [one for one in each.quarters if one.start in scope.period and scope.model in (None, one.model)]
+        covered = [one for one in each.quarters if one.start in scope.period and scope.covers_model(one.model)]
         if covered:
             found.append(each)
             quarters += covered

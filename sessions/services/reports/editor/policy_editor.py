@@ -13,9 +13,9 @@ from sessions.engine.conditions.situation import Decision, Situation
 from sessions.engine.conditions.thresholds import Bounds, Thresholds, thresholds_for
 from sessions.engine.planning import planner
 from sessions.errors import NotFound, Refused, Stale
-from sessions.models import ModelLimit, PolicyLayer, Session
+from sessions.models import ModelLimit, PolicyLayer, Request, Session
 from sessions.services import database
-from sessions.services.accounts import callers, permissions
+from sessions.services.accounts import audit, callers, permissions
 from sessions.services.archive import snapshots
 from sessions.services.policy import catalog, policies
 from sessions.services.policy.descriptions import GROUPS
@@ -101,9 +101,17 @@ def learned_in(at: PolicyScope) -> list[ModelLimit]:
 
 
 def forget(user: User, learned_id: int) -> None:
-    if not learned_limits(user).filter(pk=learned_id).exists():
+    if not (learned := learned_limits(user).filter(pk=learned_id).first()):
         raise NotFound("There is no learned limit {id}.", id=learned_id)
-    policies.unlearn(user.pk, learned_id)
+    with database.writing():
+        policies.unlearn(user.pk, learned_id)
+        audit.record(user, "learned-forgotten", model=learned.model)
+
+
+def matches_nothing(at: PolicyScope) -> bool:
+    """Whether the layer is for a model pattern that none of the user's sessions has used."""
+    used = Request.objects.filter(session__owner=at.user).values_list("model", flat=True).distinct()
+    return bool(at.model) and not any(policies.matches(model, at.model) for model in used)
 
 
 def stored(at: PolicyScope) -> dict[str, object]:

@@ -77,7 +77,7 @@ def waiting(user: User) -> QuerySet[Revision]:
 
 def approvable(user: User) -> QuerySet[Revision]:
     """Returns the proposals that this person can decide on and that a running agent waits for."""
-    return waiting(user).filter(session__live=True)
+    return waiting(user).filter(session__live=True, dry_run=False)
 
 
 def decided(user: User) -> QuerySet[Revision]:

@@ -1,5 +1,7 @@
 """One past request: what the client sent, beside what the model saw."""
 
+import math
+from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -18,6 +20,7 @@ from sessions.services.proxy import splices
 from sessions.services.reports.transcripts.outlines import Outline
 from sessions.services.reports.transcripts.reader import TextPage
 
+NOTHING = Piece("user", 0, b"")
 NEWEST = 4  # messages at the end of a request that each get a row, since they are what it asks about
 
 
@@ -99,7 +102,7 @@ def _inspect(request: Request, epoch: int) -> Inspection:
     outline = Outline(_as_seen(request))
     surface = outline.snapshot.surface
     scale = outline.snapshot.situation.meter.scale
-    every = list(_align(outline))
+    every = _align(outline)
     for number, row in enumerate(every):
         row.number = number
         row.sent_tokens = round(scale * sum(message.tokens for message in row.sent))
@@ -133,25 +136,40 @@ def _as_seen(request: Request) -> Snapshot:
     return structs.replace(past, situation=past.situation.on(surface.under(bare)))
 
 
-def _align(outline: Outline) -> Iterator[ComparedRow]:
-    """In the surface's order. All that folds hide stands beside their text."""
+def _align(outline: Outline) -> list[ComparedRow]:
+    """In the surface's order. Each folded message stands beside the section in its place, or else in its own place."""
     surface = outline.snapshot.surface
     ledger = outline.ledger
     replaced = {ledger.rounds[m.slot][0]: m for m in surface.history if ledger.rounds.get(m.slot)}
-    hidden = [m for m in surface.history if m.slot in ledger.covered or _round_is_folded(outline, m)]
+    hidden = deque(m for m in surface.history if m.slot in ledger.covered or _round_is_folded(outline, m))
+    rows = list[ComparedRow]()
+    sections = list[ComparedRow]()
+
+    def place_hidden(before: float) -> None:
+        while sections and hidden and hidden[0].slot < before:
+            if rows[-1] is not sections[-1]:  # a message that was kept lies between
+                sections.append(ComparedRow(sections[-1].kind, [], NOTHING))
+                rows.append(sections[-1])
+            rows[-1].sent.append(hidden.popleft())
+
     for piece in surface.pieces:
         message = piece.message
         if isinstance(piece.ours, Section):
-            yield ComparedRow("summarized" if piece.ours.summary else "folded", hidden, piece)
-            hidden = []
-        elif message is None:
-            yield ComparedRow("note", [], piece)
+            place_hidden(piece.ours.slot)
+            sections.append(ComparedRow("summarized" if piece.ours.summary else "folded", [], piece))
+            rows.append(sections[-1])
+            continue
+        place_hidden(message.slot if message else -1)
+        if message is None:
+            rows.append(ComparedRow("note", [], piece))
         elif piece.position is None:
-            yield ComparedRow("round", [replaced[message.seq]] if message.seq in replaced else [], piece)
+            rows.append(ComparedRow("round", [replaced[message.seq]] if message.seq in replaced else [], piece))
         elif piece.rewrite:
-            yield ComparedRow("thinking" if piece.rewrite.drop_thinking else "released", [message], piece)
+            rows.append(ComparedRow("thinking" if piece.rewrite.drop_thinking else "released", [message], piece))
         else:
-            yield ComparedRow("same", [message], piece)
+            rows.append(ComparedRow("same", [message], piece))
+    place_hidden(math.inf)
+    return rows
 
 
 def _round_is_folded(outline: Outline, message: Message) -> bool:
