@@ -19,7 +19,7 @@ from sessions.engine.conditions.policy import Policy
 from sessions.engine.history.messages import Block
 from sessions.errors import Refused
 from sessions.models import Request, Session
-from sessions.protocols import WIRES, sse
+from sessions.protocols import WIRES
 from sessions.protocols.jsonbytes import dumps
 from sessions.protocols.wire import Answer, Outgoing, Tool
 from sessions.services.accounts import callers
@@ -128,10 +128,7 @@ class Conversation:
     def _step(self) -> list[Block]:
         body = self.wire.assemble(self._envelope, self._history, [self.wire.declare(READ_LOG)])
         relay = self.wire.relay(self._envelope.expected, ())
-        reader = sse.Reader()
-        for event in (*reader.feed(self._post(body)), *reader.rest()):
-            relay.feed(event)
-        if not (reply := relay.end_round()).complete:
+        if not (reply := relay.read_whole(self._post(body), streamed=True)).complete:
             raise Stopped("a reply broke off, or was not a stream in this protocol.")
         self._history += [Outgoing("assistant", raw) for raw in reply.messages]
         return [block for raw in reply.messages for block in self.wire.parse(raw).blocks]

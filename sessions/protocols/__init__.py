@@ -42,7 +42,10 @@ def route(path: str) -> Operation | None:
         return Operation(anthropic, "generate", found["model"])
     if found := INVOKE_MODEL.search(path):
         return Operation(anthropic, "generate", unquote(found["model"]), binary=bool(found["stream"]))
-    return next((Operation(wire, endpoint) for wire in WIRES.values() if (endpoint := wire.endpoint(path))), None)
+    for wire in WIRES.values():
+        if found := wire.PATH.search(path):
+            return Operation(wire, "view" if found.lastgroup == "view" else "generate")
+    return None
 
 
 def likeliest(upstream: str, path: str) -> Wire:

@@ -1,7 +1,7 @@
 """Anthropic Messages: requests, messages and errors."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from sessions.engine.history.messages import ATTACHMENTS, PROVIDERS_SUMMARY, TOOL_CHANGE, Block, Parsed
@@ -11,13 +11,13 @@ from sessions.protocols.anthropic_relay import MessagesRelay
 from sessions.protocols.bodies import parts, text, value, without
 from sessions.protocols.body_splitter import Splitter
 from sessions.protocols.jsonbytes import Bytes, Json, Malformed, canonical, dumps, join_object, loads
-from sessions.protocols.wire import Answer, Endpoint, Envelope, Expected, Outgoing, Question, Relay, Tool
+from sessions.protocols.wire import Answer, Envelope, Outgoing, Question, Tool
 
 NAME = "anthropic"
 MAX_BYTES: int | None = 32_000_000
 SYSTEM_NEEDS_REPLY = True
 MODEL_VERSION = re.compile(r"(fable|mythos|opus|sonnet|haiku)-(\d{1,2})(?!\d)(?:[-.](\d{1,2})(?!\d))?")
-PATH = re.compile(r"(?:^/?|/v\d+/)messages(/count_tokens)?$")  # an upstream's base URL may hold the version
+PATH = re.compile(r"(?:^/?|/v\d+/)messages(?P<view>/count_tokens)?$")  # a base URL may hold the version
 SESSION = re.compile(rb'session_(?:id\\":\\")?([0-9a-f-]{36})')  # Claude Code's, for a proxy that drops its header
 RESULT = re.compile(rb'"tool_result"')
 ERROR_TYPES = {
@@ -33,14 +33,8 @@ ERROR_TYPES = {
 THINKING = ("thinking", "redacted_thinking")
 ATTACHED = ("image", "document")
 _splitter = Splitter("messages")
+relay = MessagesRelay
 refusal = refusals.refusal
-
-
-def endpoint(path: str) -> Endpoint | None:
-    found = PATH.search(path)
-    if not found:
-        return None
-    return "view" if found[1] else "generate"
 
 
 def split(body: bytes) -> Envelope:
@@ -146,11 +140,13 @@ def parse_head(head: bytes) -> list[Block]:
 
 
 def binds(model: str) -> bool:
+    """From these releases on, Anthropic signs thinking for the exact prefix that it was made on."""
     family, version = _release(model)
     return version >= ((5, 1) if family in ("fable", "mythos") else (5, 5))
 
 
 def max_images(window: int | None) -> int | None:
+    """Anthropic's limits for one request."""
     return 600 if (window or 0) >= 1_000_000 else 100
 
 
@@ -275,10 +271,6 @@ def _in_last_result(results: Bytes, note: Bytes) -> bytes | None:
         return dumps(message)
     except bodies.MISSHAPEN:
         return None
-
-
-def relay(expected: Expected, hidden: Collection[str]) -> Relay:
-    return MessagesRelay(expected, hidden)
 
 
 def error(status: int, message: str) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 
 from sessions.protocols import event_stream, sse, usages
 from sessions.protocols.jsonbytes import Json, Malformed, dumps, loads
-from sessions.protocols.relays import RoundRelay, error_in
+from sessions.protocols.relays import Relay, error_in
 from sessions.protocols.wire import Expected, Reply
 
 PROMPT = usages.ANTHROPIC[:3]
@@ -13,7 +13,7 @@ PROVIDERS_CALLS = ("server_tool_use", "mcp_tool_use")
 CUT_SHORT = ("max_tokens", "refusal", "model_context_window_exceeded")
 
 
-class MessagesRelay(RoundRelay):
+class MessagesRelay(Relay):
     def __init__(self, expected: Expected, hidden: Collection[str]) -> None:
         super().__init__(expected, hidden)
         self.encode: Callable[[Json], bytes] = event_stream.encode if expected.binary else sse.encode

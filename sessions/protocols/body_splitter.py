@@ -1,12 +1,15 @@
-"""Splitting a request body into its raw fields and raw messages, without parsing what earlier bodies held."""
+"""Splitting a request body into its raw fields and raw messages, without parsing what earlier bodies held.
+
+An agent sends its whole history with every request. So the list of messages is hashed in strides of fixed length, and
+where the hash up to a stride's end is known, so are the messages that end in it. Only the rest is parsed.
+"""
 
 import re
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import lru_cache
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Raw
@@ -20,7 +23,6 @@ Parsed = tuple[dict[str, Bytes], list[Bytes] | None]
 # escapes from it, keeps the JSON valid even if the backslash is itself escaped, and is not UTF-8, so it reverses.
 ESCAPE = b"\\u"
 MASK = b"\\/\xff"
-MOST_FIELDS = 128
 STRIDE = 16_384  # bytes of a list that are recognised together
 MOST_REMEMBERED = 200_000  # strides and members, about 200 bytes each
 STAND_IN = b'"%s"' % secrets.token_hex(16).encode()
@@ -41,7 +43,6 @@ class Splitter:
         self.key = b'"%s"' % name.encode()
         self.opening = re.compile(self.key + rb"\s*:\s*\[\s*")
         self.seed = secrets.randbits(64)  # xxHash is fast but not cryptographic; this leaves nothing to aim at
-        self.fields: tuple[str, ...] = ()  # those met so far: a struct that names them all splits in a single pass
         # By the hash of a list up to the end of a stride: the places and fingerprints of the members that end in it.
         self.strides: dict[bytes, tuple[list[slice], list[bytes]]] = {}
         self.remembered = 0
@@ -117,15 +118,7 @@ class Splitter:
         return {key: _unmask(value) for key, value in fields.items()}, members and list(map(_unmask, members))
 
     def _decode(self, body: bytes) -> Parsed:
-        known = self.fields
-        try:
-            members, *values = msgspec.structs.astuple(_decoder(self.name, known).decode(body))
-            return {key: value for key, value in zip(known, values, strict=True) if len(value)}, members
-        except msgspec.ValidationError:
-            fields: dict[str, Bytes] = dict(msgspec.json.decode(body, type=dict[str, Raw]))
-        names = {name for name in (*known, *fields) if name != self.name and name.isidentifier()}
-        if len(names) <= MOST_FIELDS:
-            self.fields = tuple(sorted(names))
+        fields: dict[str, Bytes] = dict(msgspec.json.decode(body, type=dict[str, Raw]))
         if bytes(memoryview(fields.get(self.name, b""))[:1]) != b"[":
             return fields, None
         return fields, list(msgspec.json.decode(fields.pop(self.name), type=list[Raw]))
@@ -142,13 +135,6 @@ def _places(body: bytes, start: int, after: int, members: Sequence[Bytes]) -> li
             return None
         places.append(slice(at - start, (at := at + len(member)) - start))
     return None if at == start or COMMA.match(body, at) else places
-
-
-@lru_cache(maxsize=16)
-def _decoder(name: str, others: tuple[str, ...]) -> "msgspec.json.Decoder[Any]":
-    fields: list[Any] = [("members", list[Raw]), *((f"f{n}", Raw, Raw()) for n in range(len(others)))]
-    rename = {"members": name} | {f"f{n}": other for n, other in enumerate(others)}
-    return msgspec.json.Decoder(msgspec.defstruct("Body", fields, rename=rename, forbid_unknown_fields=True))
 
 
 def _unmask(raw: Bytes) -> Bytes:

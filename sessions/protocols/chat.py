@@ -1,6 +1,7 @@
 """OpenAI Chat Completions, also as DeepSeek and local servers speak it: requests, messages and errors."""
 
-from collections.abc import Collection, Iterator, Sequence
+import re
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from sessions.engine.history.messages import ATTACHMENTS, Block, Parsed
@@ -10,22 +11,20 @@ from sessions.protocols.bodies import parts, text, value, without
 from sessions.protocols.body_splitter import Splitter
 from sessions.protocols.chat_relay import SEALED_THOUGHTS, THOUGHTS, ChatRelay
 from sessions.protocols.jsonbytes import Bytes, Json, Malformed, canonical, dumps, join_object, loads
-from sessions.protocols.wire import Answer, Endpoint, Envelope, Expected, Outgoing, Question, Relay, Tool
+from sessions.protocols.wire import Answer, Envelope, Outgoing, Question, Tool
 
 NAME = "chat"
 MAX_BYTES: int | None = None
 SYSTEM_NEEDS_REPLY = False
+PATH = re.compile(r"(?:^|/)chat/completions$")
 ATTACHED = ("image_url", "file", "input_audio")
 _splitter = Splitter("messages")
 binds = openai.binds
 max_images = openai.max_images
 user_text = openai.user_text
 error = openai.error
+relay = ChatRelay
 refusal = refusals.refusal
-
-
-def endpoint(path: str) -> Endpoint | None:
-    return "generate" if f"/{path}".endswith("/chat/completions") else None
 
 
 def split(body: bytes) -> Envelope:
@@ -164,10 +163,6 @@ def _without_extra_turns(messages: Iterator[Outgoing]) -> list[Outgoing]:
         else:
             turns.append(message)
     return turns
-
-
-def relay(expected: Expected, hidden: Collection[str]) -> Relay:
-    return ChatRelay(expected, hidden)
 
 
 def ask(model: str, key: str, system: str, blocks: Sequence[Block], max_tokens: int) -> Question:

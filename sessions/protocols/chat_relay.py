@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from sessions.protocols import sse, usages
 from sessions.protocols.bodies import without
 from sessions.protocols.jsonbytes import Json, dumps
-from sessions.protocols.relays import RoundRelay, error_in
+from sessions.protocols.relays import Relay, error_in
 from sessions.protocols.wire import Expected, Reply
 
 THOUGHTS = ("reasoning_content", "reasoning", "reasoning_text")  # DeepSeek and llama.cpp; vLLM and Ollama; Copilot
@@ -38,7 +38,7 @@ class GrowingCall(Struct):
         return self.fields | {self.kind: {"name": self.name, key: "".join(self.pieces)}}
 
 
-class ChatRelay(RoundRelay):
+class ChatRelay(Relay):
     """The client gets one message, so the texts of all rounds are joined."""
 
     def __init__(self, expected: Expected, hidden: Collection[str]) -> None:

@@ -47,7 +47,7 @@ def array(items: Iterable[Bytes]) -> bytes:
 def join_object(fields: Mapping[str, Bytes], name: str, items: Iterable[Bytes]) -> bytes:
     """An object of raw fields and one raw list, copied once."""
     chunks: list[Bytes] = [b"{"]
-    for key in sorted(fields):  # the order in which a splitter gives them depends on what it has met
+    for key in sorted(fields):
         chunks += dumps(key), b":", fields[key], b","
     chunks += dumps(name), b":["
     for n, item in enumerate(items):

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection
 from contextlib import suppress
 
+from sessions.protocols import event_stream, sse
 from sessions.protocols.bodies import MISSHAPEN, text
 from sessions.protocols.jsonbytes import Json, dumps, loads
 from sessions.protocols.refusals import refusal
@@ -11,7 +12,12 @@ from sessions.protocols.sse import Event
 from sessions.protocols.wire import Expected, Refusal, Reply
 
 
-class RoundRelay(ABC):
+class Relay(ABC):
+    """Turns one or more upstream rounds into one reply for the client, without the calls to `hidden` tools.
+
+    A single round with no such call reaches the client byte for byte.
+    """
+
     def __init__(self, expected: Expected, hidden: Collection[str]) -> None:
         self.expected = expected
         self.hidden = hidden
@@ -30,6 +36,7 @@ class RoundRelay(ABC):
         self.reset()
 
     def feed(self, event: Event) -> bytes:
+        """Returns what the client may have now. The events that end a reply are held for `finish`."""
         self._begin()
         try:
             if not self.refusal:
@@ -50,6 +57,7 @@ class RoundRelay(ABC):
         return self.refusal is not None
 
     def take(self, body: bytes) -> None:
+        """Take in a round that was not streamed."""
         self._begin()
         self.plain = body
         self.ended = True
@@ -58,7 +66,21 @@ class RoundRelay(ABC):
         except MISSHAPEN:
             self.failed = True
 
+    def read_whole(self, body: bytes, streamed: bool) -> Reply:
+        """Returns the reply in a response body that has arrived in full."""
+        if streamed:
+            reader = self.reader()
+            for event in (*reader.feed(body), *reader.rest()):
+                self.feed(event)
+        else:
+            self.take(body)
+        return self.end_round()
+
+    def reader(self) -> event_stream.Reader | sse.Reader:
+        return event_stream.Reader() if self.expected.binary else sse.Reader()
+
     def end_round(self) -> Reply:
+        """Close the round that was fed or taken. Another may follow."""
         self._begin()
         self._open = False
         try:
@@ -72,12 +94,21 @@ class RoundRelay(ABC):
         return reply
 
     def finish(self) -> bytes:
+        """Returns the held events, or the whole plain body, with the last round's usage."""
         with suppress(*MISSHAPEN):
             if self.altered and self.plain is None:
                 return b"".join(map(self.last_event, self.held))
             if self.altered and not self.failed:
                 return dumps(self.last_body())
         return self.plain or b"".join(event.raw for event in self.held)
+
+    @abstractmethod
+    def visible(self) -> list[bytes]:
+        """The reply as the client has seen it over all rounds, in the form in which it will send it back."""
+
+    @abstractmethod
+    def fail(self, body: bytes) -> bytes:
+        """An error body as the last event of a stream that has begun."""
 
     @abstractmethod
     def reset(self) -> None:

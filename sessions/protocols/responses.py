@@ -1,7 +1,7 @@
 """OpenAI Responses: requests, items and errors."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from sessions.engine.history.messages import Block, Parsed
 from sessions.engine.history.surface import Rewrite
@@ -10,12 +10,12 @@ from sessions.protocols.bodies import value, without
 from sessions.protocols.body_splitter import Splitter
 from sessions.protocols.jsonbytes import Bytes, Json, Malformed, dumps, join_object, loads
 from sessions.protocols.responses_relay import ResponsesRelay
-from sessions.protocols.wire import Answer, Endpoint, Envelope, Expected, Outgoing, Question, Relay, Tool
+from sessions.protocols.wire import Answer, Envelope, Outgoing, Question, Tool
 
 NAME = "responses"
 MAX_BYTES: int | None = None
 SYSTEM_NEEDS_REPLY = False
-PATH = re.compile(r"(?:^|/)responses(/input_tokens|/compact)?$")
+PATH = re.compile(r"(?:^|/)responses(?P<view>/input_tokens|/compact)?$")
 HELD_BY_PROVIDER = ("previous_response_id", "conversation", "background", "prompt")
 TAKES_TEXT = re.compile(rb'"type":\s*"(?:function_call|custom_tool_call)_output"')
 REASONING = re.compile(rb'"type":\s*"reasoning"')
@@ -27,14 +27,8 @@ binds = openai.binds
 max_images = openai.max_images
 user_text = openai.user_text
 error = openai.error
+relay = ResponsesRelay
 refusal = refusals.refusal
-
-
-def endpoint(path: str) -> Endpoint | None:
-    found = PATH.search(path)
-    if not found:
-        return None
-    return "view" if found[1] else "generate"
 
 
 def split(body: bytes) -> Envelope:
@@ -171,10 +165,6 @@ def _without_dropped(messages: Sequence[Outgoing]) -> Iterator[Outgoing]:
             item = loads(message.raw)
             optional = item.get("type") in ("message", "function_call", "custom_tool_call")
             yield Outgoing(message.role, dumps(without(item, "id"))) if optional else message
-
-
-def relay(expected: Expected, hidden: Collection[str]) -> Relay:
-    return ResponsesRelay(expected, hidden)
 
 
 def ask(model: str, key: str, system: str, blocks: Sequence[Block], max_tokens: int) -> Question:

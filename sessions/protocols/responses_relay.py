@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from sessions.protocols import sse, usages
 from sessions.protocols.jsonbytes import Json, dumps
-from sessions.protocols.relays import RoundRelay, error_in
+from sessions.protocols.relays import Relay, error_in
 from sessions.protocols.wire import Expected, Reply
 
 OPENINGS = ("response.created", "response.queued", "response.in_progress")
@@ -12,7 +12,7 @@ ENDINGS = ("response.completed", "response.incomplete", "response.done")
 FAILURES = ("response.failed", "error")
 
 
-class ResponsesRelay(RoundRelay):
+class ResponsesRelay(Relay):
     """An overflow may come as an event after the opening ones, so those wait until the first item."""
 
     def __init__(self, expected: Expected, hidden: Collection[str]) -> None:

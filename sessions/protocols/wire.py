@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from msgspec import Struct, field
 
@@ -10,7 +10,9 @@ from sessions.engine.conditions.meter import CacheMarks, Usage
 from sessions.engine.history.messages import Block, Parsed, Role
 from sessions.engine.history.surface import Rewrite
 from sessions.protocols.jsonbytes import Bytes, Json
-from sessions.protocols.sse import Event
+
+if TYPE_CHECKING:
+    from sessions.protocols.relays import Relay
 
 # generate: a model call, archived. view: counts tokens or compacts, so it sees the surface and changes nothing.
 Endpoint = Literal["generate", "view"]
@@ -114,39 +116,13 @@ class Reply(Struct, kw_only=True):
     refusal: Refusal | None = None  # an error inside a stream, of which the client has been sent nothing
 
 
-class Relay(Protocol):
-    """Turns one or more upstream rounds into one reply for the client, without the calls to `hidden` tools.
-
-    A single round with no such call reaches the client byte for byte.
-    """
-
-    def feed(self, event: Event) -> bytes:
-        """What the client may have now. The events that end a reply are held for `finish`."""
-
-    def take(self, body: bytes) -> None:
-        """A round that was not streamed."""
-
-    def end_round(self) -> Reply:
-        """Close the round that was fed or taken. Another may follow."""
-
-    def visible(self) -> list[bytes]:
-        """The reply as the client has seen it over all rounds, in the form in which it will send it back."""
-
-    def finish(self) -> bytes:
-        """The held events, or the whole plain body, with the last round's usage."""
-
-    def fail(self, body: bytes) -> bytes:
-        """An error body as the last event of a stream that has begun."""
-
-
 class Wire(Protocol):
     NAME: str
+    PATH: re.Pattern[str]  # its endpoints; the group `view` marks those that are no model call
     MAX_BYTES: int | None
     SYSTEM_NEEDS_REPLY: bool  # a system message is legal only just before a reply, or last
 
     def max_images(self, window: int | None) -> int | None: ...
-
-    def endpoint(self, path: str) -> Endpoint | None: ...
 
     def split(self, body: bytes) -> Envelope:
         """Raises Malformed."""
@@ -183,7 +159,7 @@ class Wire(Protocol):
     ) -> bytes:
         """The body to forward, with `tools` added. `no_calls` makes the model answer in words."""
 
-    def relay(self, expected: Expected, hidden: Collection[str]) -> Relay: ...
+    def relay(self, expected: Expected, hidden: Collection[str]) -> "Relay": ...
 
     def refusal(self, status: int, body: bytes, max_output: int) -> Refusal | None: ...
 

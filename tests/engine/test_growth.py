@@ -7,7 +7,6 @@ import pytest
 from sessions.engine.conditions import cuts
 from sessions.engine.conditions.policy import resolve
 from sessions.engine.conditions.thresholds import Bounds
-from sessions.engine.history import ranges
 from sessions.engine.history.ledger import Ledger, Rounds, Undone
 from sessions.engine.history.messages import Block, Head
 from sessions.engine.history.surface import Surface
@@ -97,8 +96,3 @@ def test_a_ledger_that_took_its_entries_one_by_one_equals_one_that_read_them_all
     talk.ledger.add(Undone(talk.ledger.revisions[-1].revision))
     talk.fold("compact", index="sampled")
     assert vars(talk.ledger) == vars(Ledger(talk.history, talk.ledger.entries))
-
-
-@pytest.mark.parametrize("numbers", [set(), {0}, {3, 4, 5}, {0, 2, 3, 7, 9, 10}])
-def test_a_set_packs_as_its_sorted_numbers_do(numbers):
-    assert ranges.pack_set(numbers) == ranges.pack(sorted(numbers))

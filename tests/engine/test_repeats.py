@@ -12,7 +12,7 @@ LOG = "\n".join(f"ok  example.com/pkg/module{n}" for n in range(5))
 def repeated(talk):
     """Of each repeat, its kind, its subject, the seq of its call, and that of the latest copy of each piece."""
     repeats = Repeats()
-    found = (repeats.add(each.call, each.result) for each in results(talk.history, talk))
+    found = (repeats.add(call, result) for call, result in results(talk.history, talk))
     return [
         (each.kind, each.subject, each.call.seq, *(copies[0].call.seq for copies in each.sources))
         for each in found

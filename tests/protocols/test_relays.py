@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from sessions.protocols import WIRES, sse
+from sessions.protocols import WIRES, route, sse
 from tests.standin import PROTOCOLS, Agent, Broken, Call, Provider, Refused, Reply, StreamError
 
 HIDDEN = ("context_status",)
@@ -29,7 +29,7 @@ class Relayed(Agent):
     rounds = 1
 
     def post(self, path, body, headers=None):
-        self.wire = next(wire for wire in WIRES.values() if wire.endpoint(path))
+        self.wire = route(path).wire
         envelope = self.wire.split(body)
         self.relay = self.wire.relay(envelope.expected, HIDDEN)
         self.replies = []

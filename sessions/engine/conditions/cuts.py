@@ -10,10 +10,10 @@ from msgspec import Struct
 from sessions.engine.conditions.kept import must_stay
 from sessions.engine.conditions.situation import Situation
 from sessions.engine.history.messages import Message
-from sessions.engine.history.ranges import Ranges, pack_set
+from sessions.engine.history.ranges import Ranges, pack
 from sessions.engine.history.steps import Step, Steps
 
-EXPANDED_STEPS = 8
+EXPANDED_STEPS = 8  # for this many steps, no fold takes back what the model has just fetched
 
 
 class Selection(Struct, dict=True):
@@ -27,7 +27,7 @@ class Selection(Struct, dict=True):
 
     @cached_property
     def covers(self) -> Ranges:
-        return pack_set(self.slots)
+        return pack(sorted(self.slots))
 
 
 def split_steps(line: list[Message]) -> tuple[list[Message], list[Step]]:

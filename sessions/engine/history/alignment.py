@@ -13,6 +13,7 @@ Alignment = list[Message | None]  # for each incoming message, the stored one wh
 
 def align(history: Sequence[Message], incoming: Sequence[Identity]) -> Alignment:
     shared = common_prefix(history, incoming)
+    # For each incoming message, its position in the history.
     places: list[int | None] = [*range(shared), *[None] * (len(incoming) - shared)]
     if shared < min(len(history), len(incoming)):
         _pair_by_key(history, incoming, places, shared)
@@ -45,7 +46,7 @@ def _pair_last_replies(
 
 
 def _pair_by_key(history: Sequence[Message], incoming: Sequence[Identity], places: list[int | None], at: int) -> None:
-    """Follow the history while match keys agree. After a break, pick it up again at one that it holds only once."""
+    """Pair from position `at` on while match keys agree. After a gap, resume at a key that the history holds once."""
     end, stop = _pair_last_replies(history, incoming, places, at)
     counts = Counter(message.match_key for message in history[at:stop])
     anchors = {history[place].match_key: place for place in range(at, stop) if counts[history[place].match_key] == 1}

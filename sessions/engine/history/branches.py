@@ -1,8 +1,8 @@
 """A session's branches and an incoming request, as the rules for placing and reading see them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -46,13 +46,14 @@ class Line(Protocol):
 
     number: int
     parent: int | None
-    kind: str
-    shared: int
+    kind: str  # the case of `placement.py` that started it
+    aside: bool  # it is a sub-agent's or a side request, or a branch of one
+    shared: int  # how many of its parent's messages it begins with
     thread: str
     protocol: str
     active_at: datetime
-    path: ranges.Ranges
-    entry_seqs: ranges.Ranges
+    path: ranges.Ranges  # its slots
+    entry_seqs: ranges.Ranges  # its ledger, as positions in the session's list of entries
 
     @property
     def ledger(self) -> Ledger: ...
@@ -62,10 +63,16 @@ class Line(Protocol):
     def keys(self) -> list[bytes]: ...
     @property
     def route(self) -> LatestRequest: ...
-    @property
-    def rank(self) -> tuple[bool, datetime, int]: ...
     def rest(self) -> None:
         """Free the cached history and ledger, which are built again when they are next read."""
+
+
+AnyLine = TypeVar("AnyLine", bound=Line)
+
+
+def latest_first(branches: Iterable[AnyLine]) -> list[AnyLine]:
+    """Returns the main conversation's branches from its latest back, and then those of sub-agents and side requests."""
+    return sorted(branches, key=lambda branch: (not branch.aside, branch.active_at, branch.number), reverse=True)
 
 
 class Tree(Struct, frozen=True, kw_only=True):
@@ -75,25 +82,26 @@ class Tree(Struct, frozen=True, kw_only=True):
     messages: Sequence[Message]
     entries: Sequence[Entry]
     entry_ats: Sequence[int]  # for each entry, the seq of the first message after it
-    keys: Mapping[bytes, int]
+    keys: Mapping[bytes, int]  # by a message's key, the seq of the first that has it
     texts: Texts
     live: bool  # a request has passed through us
     is_awaited: Callable[[int], bool]  # whether the provider has yet to answer this branch's whole history
     is_proven: Callable[[int], bool]  # whether this branch is known to be a compaction of its parent
     planned_after: Callable[[int], dict[int, int]]  # for this branch's revisions, the newest entry that each had seen
 
-    def of_thread(self, thread: str) -> list[Line]:
-        """The thread's branches, latest first. Side requests come after all the others."""
+    def latest(self, thread: str) -> Line | None:
+        """Returns the branch on which the thread's conversation last went on."""
+        own = (branch for branch in self.branches.values() if branch.thread == thread and branch.kind != "side")
+        return next(iter(latest_first(own)), None)
+
+    def recently_active(self, thread: str) -> list[Line]:
+        """Returns the thread's branches by their last request, a sub-agent's included. Side requests come last."""
         own = [branch for branch in self.branches.values() if branch.thread == thread]
         return sorted(own, key=lambda branch: (branch.kind != "side", branch.active_at, branch.number), reverse=True)
 
-    def latest(self, thread: str) -> Line | None:
-        """The branch on which the thread's conversation last went on."""
-        return next((branch for branch in self.of_thread(thread) if branch.kind != "side"), None)
-
     def candidates(self, request: Incoming) -> list[Line]:
-        """The branches that a request is compared with, latest first."""
-        own = [branch for branch in self.of_thread(request.thread) if branch.protocol == request.protocol]
+        """Returns the branches that a request is compared with, likeliest first."""
+        own = [branch for branch in self.recently_active(request.thread) if branch.protocol == request.protocol]
         return own[:COMPARED_BRANCHES]
 
     def lineage(self, branch: Line) -> Iterator[tuple[Line, Line]]:

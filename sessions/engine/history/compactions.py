@@ -22,7 +22,7 @@ def compacted(tree: Tree, request: Incoming, match: Match | None) -> Line | None
     exchange; or the client or the provider says that it is compacted, and the thread has had only one conversation.
     """
     branches = tree.candidates(request)
-    if not request.thread or not branches:
+    if not request.thread or not branches:  # without an id, a compacted history is a new conversation
         return None
     tail_of = _keeps_tail_of(match)
     if branch := summarized(tree, request, match):
@@ -51,7 +51,7 @@ def summarized(tree: Tree, request: Incoming, match: Match | None = None) -> Lin
 def opens_with_summary(tree: Tree, branch: Line, length: int) -> bool:
     """Whether a stored branch's first request, of `length` messages, brought a summary of its parent."""
     opening = _blocks(tree, branch.history[branch.shared : length])
-    earlier = [each for each in tree.of_thread(branch.thread) if each.number < branch.number]
+    earlier = [each for each in tree.recently_active(branch.thread) if each.number < branch.number]
     found = _summarized_in(tree, earlier, opening)
     of_parent = any(each.number == branch.parent or _is_rewind_of(each, branch.parent) for each in found)
     return of_parent or _has_providers_summary(opening)

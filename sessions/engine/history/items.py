@@ -8,6 +8,7 @@ from itertools import islice
 from sessions.engine.history.messages import ATTACHMENTS, Block, Message, Parsed, Part, Role, clean
 
 ID = re.compile(r"§?([UATIF])(\d{1,9})R?§?")
+LETTERS = {"call": "T", "result": "T", "image": "I", "file": "F"}  # words are the user's (U) or the agent's (A)
 CONTROL_TOOLS = ("context_release", "context_compact", "context_status", "context_search", "context_expand")
 TOOL_SERVER = "fold"  # the name under which an agent knows our MCP server
 SERVED_TOOLS = {
@@ -16,11 +17,14 @@ SERVED_TOOLS = {
 CALL_REACH = 512  # messages; a result further from its call than this is an item of its own
 FRAMING = 4  # tokens that a provider spends around each block
 IMAGE_TOKENS = 1_500  # providers scale images down to about this
+TEXT_BYTES_PER_TOKEN = 5  # of a text file in base64
 FILE_BYTES_PER_TOKEN = 30  # a PDF page is some 60 KB of base64 and 2,000 tokens
 
 
 def letter(role: Role, part: Part) -> str:
-    return {"call": "T", "result": "T", "image": "I", "file": "F"}.get(part.kind, "A" if role == "assistant" else "U")
+    if part.kind in LETTERS:
+        return LETTERS[part.kind]
+    return "A" if role == "assistant" else "U"
 
 
 def role_of(role: Role, part: Part | Block) -> Role:
@@ -61,12 +65,13 @@ def _tokens(block: Block, count: Callable[[str], int]) -> int:
     if block.kind == "image":
         return IMAGE_TOKENS
     if block.kind == "file" and block.data:
-        return len(block.data) // (5 if block.media_type.startswith("text/") else FILE_BYTES_PER_TOKEN)
+        is_text = block.media_type.startswith("text/")
+        return len(block.data) // (TEXT_BYTES_PER_TOKEN if is_text else FILE_BYTES_PER_TOKEN)
     return count(block.text) + count(block.tool)
 
 
 def price_reasoning(reply: Sequence[Part], output: int) -> None:
-    """A provider may show a summary of its reasoning, or none, and still count all of it in later prompts."""
+    """Charge the reply's thinking with the `output` tokens that its text lacks: providers show less than they count."""
     if thought := next((part for part in reply if part.kind == "thinking"), None):
         thought.tokens += max(0, output - sum(part.tokens for part in reply))
 

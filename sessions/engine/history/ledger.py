@@ -88,7 +88,7 @@ NO_TOOLS = Tools({}, 0, withdrawn=True)
 class Note(Struct, frozen=True, tag="note"):
     """An id notice, perhaps with a reminder, that follows a message."""
 
-    after: int
+    after: int  # that message's slot
     text: str
     tokens: int
     inside: bool = False  # it joins a result in that message, if there is one; those that 0.1.0 stored do not
@@ -97,8 +97,8 @@ class Note(Struct, frozen=True, tag="note"):
 class Rounds(Struct, frozen=True, tag="rounds"):
     """The hidden tool rounds, and the reply as the model made it, that stand for what the client was shown."""
 
-    replaces: tuple[int, ...]
-    messages: tuple[int, ...]
+    replaces: tuple[int, ...]  # the slots of the reply as the client has it
+    messages: tuple[int, ...]  # the seqs of what the model is sent in its place
 
 
 class DroppedThinking(Struct, frozen=True, tag="dropped-thinking"):
@@ -148,7 +148,9 @@ class Withdrawn(Struct, frozen=True, tag="withdrawn"):
 
 
 Entry = Tools | Note | Rounds | Unlinked | DroppedThinking | Edited | Omitted | Applied | Undone | Asked | Withdrawn
-TIMELESS = (Tools, Unlinked, DroppedThinking, Edited, Omitted)  # a branch inherits these wherever it leaves its parent
+# A rewind inherits these even if they were made after the point that it goes back to. They record what the client or
+# the provider did, which going back does not undo.
+TIMELESS = (Tools, Unlinked, DroppedThinking, Edited, Omitted)
 
 
 class Ledger:
@@ -160,15 +162,15 @@ class Ledger:
         self.tools: Tools | None = None
         self.notes: dict[int, list[Note]] = {}
         self.rounds: dict[int, tuple[int, ...]] = {}
-        self.dropped: set[int] = set()
-        self.edits: dict[int, int] = {}
+        self.dropped: set[int] = set()  # the slots that go without their thinking
+        self.edits: dict[int, int] = {}  # by slot, the seq of the client's latest version
         self.omitted: set[int] = set()
         self.unlinked: set[int] = set()
         self.revisions: list[Applied] = []
         self.version = 0  # counts revisions applied and undone; a plan holds only for the version it was made on
         self.folds: list[Fold] = []  # those whose text is on the surface, oldest first
         self.sections: list[Section] = []  # and what of it is: a fold's notes give way to the next fold's
-        self.covered: frozenset[int] = frozenset()
+        self.covered: frozenset[int] = frozenset()  # the slots that are folded
         self.unpaired: frozenset[str] = frozenset()
         self.released: dict[int, Release] = {}
         self.queued: dict[int, Asked] = {}

@@ -16,11 +16,11 @@ class Match(Struct):
 
     branch: Line
     alignment: Alignment
-    paired: int
-    identical: int
+    paired: int  # the request's messages that take the place of one of the branch's
+    identical: int  # those of them that are unchanged
     shared: int  # leading messages that stand where the branch has them, edited or not
     reaches_end: bool  # the request has the branch's last message
-    inserts: bool = False  # and new ones among the old
+    inserts: bool = False  # the request has new messages between old ones
     edits: dict[int, Edit] = field(default_factory=dict)  # by place in the request, once `find_edits` has run
 
     @property
@@ -29,6 +29,7 @@ class Match(Struct):
 
     @property
     def whole(self) -> bool:
+        """Whether the request has every message of the branch, unchanged."""
         return self.identical == len(self.branch.history)
 
     @property
@@ -112,7 +113,7 @@ def resent_reply(tree: Tree, request: Incoming, match: Match) -> Resent | None:
 
 
 def without_id(tree: Tree, request: Incoming) -> Match | None:
-    """A branch whose latest exchange the request presents whole, or only with parts taken out."""
+    """Returns the match for a request with no id. It must present a branch whole, or only with parts taken out."""
     for branch in tree.candidates(request):
         match = compare(branch, request)
         if not match.whole:
@@ -125,6 +126,7 @@ def without_id(tree: Tree, request: Incoming) -> Match | None:
             return match
     if tree.live:
         return None
+    # The session was only imported, so the request may be its agent resuming it.
     logs = (branch for branch in tree.branches.values() if not branch.route.live and branch.thread)
     matches = (compare(branch, request) for branch in logs if branch.protocol == request.protocol)
     return next((match for match in matches if match.whole and last_reply(match.branch.history)), None)
@@ -151,7 +153,7 @@ def _only_takes_out(tree: Tree, request: Incoming, match: Match) -> bool:
 
 
 def with_id(tree: Tree, request: Incoming) -> Match | None:
-    """The branch of its thread that the request fits best, unless that may be another conversation's.
+    """Returns the match with the thread's branch that fits best, or None if that may be another conversation's.
 
     Sub-agents can share an id. Likeness is enough only where the branch holds nothing that the request lacks.
     """
@@ -188,7 +190,10 @@ def _best_fits(tree: Tree, request: Incoming) -> list[Match]:
 
 
 def _without_new_input(tree: Tree, request: Incoming, match: Match) -> Match:
-    """The match with its edits. Other words after the last reply are no edit, since they may be another's."""
+    """Returns the match with its edits noted, and with any changed message after the last reply taken as new.
+
+    Two conversations with one id may ask different questions there, and neither is an edit of the other.
+    """
     find_edits(tree, request, match)
     if differing := [n for n, edit in match.edits.items() if n >= request.reply.stop and edit != "respelled"]:
         earlier = {n: edit for n, edit in match.edits.items() if n < differing[0]}

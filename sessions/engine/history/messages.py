@@ -89,8 +89,8 @@ class Part(Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 class Message(Struct, gc=False):
-    seq: int  # unique in the session, in order of arrival
-    slot: int  # the seq of the first message that stood in this place; differs once the client has edited it
+    seq: int  # its number in the session, in order of arrival
+    slot: int  # its place in a branch: its own seq or, if it is the client's edit of a message, that one's slot
     role: Role
     parts: list[Part]
     key: bytes
@@ -122,6 +122,7 @@ class Message(Struct, gc=False):
 
     @property
     def paired(self) -> bool:
+        """Whether it makes or answers a tool call."""
         return any(part.call for part in self.parts)
 
     @property
@@ -170,7 +171,7 @@ def digest(*fields: str | bytes) -> bytes:
 
 def is_issued(call: str) -> bool:
     """Whether an id is likely to name one call of a conversation. It proves nothing across two."""
-    return len(call) >= 16
+    return len(call) >= 16  # providers issue long random ids; local servers count from "call_0"
 
 
 def clean(text: str) -> str:
@@ -180,7 +181,7 @@ def clean(text: str) -> str:
 
 
 def last_reply(messages: Sequence[Identity | Message]) -> range:
-    """Its places. With no reply, an empty range at the start."""
+    """Returns the positions of the last run of assistant messages. With no reply, an empty range at the start."""
     stop = next((n + 1 for n in reversed(range(len(messages))) if messages[n].role == "assistant"), 0)
     start = stop
     while start and messages[start - 1].role == "assistant":
@@ -189,4 +190,5 @@ def last_reply(messages: Sequence[Identity | Message]) -> range:
 
 
 def label(text: str, chars: int = 200) -> str:
+    """Returns a client's text made fit for a short database column."""
     return clean(text[:chars])

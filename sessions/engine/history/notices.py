@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from sessions.engine.history.items import item_id
-from sessions.engine.history.messages import ATTACHMENTS, Message, Part
+from sessions.engine.history.messages import ATTACHMENTS, Message, Part, last_reply
 from sessions.engine.history.quotes import word
 
-MOST_IDS = 8
+MOST_IDS = 8  # in one notice; `context_status` lists the rest
 
 
 def may_follow(history: Sequence[Message]) -> bool:
@@ -27,8 +27,9 @@ def id_notice(history: Sequence[Message], min_tokens: int) -> str:
         if part.kind in ("result", *ATTACHMENTS) or (part.kind == "text" and not min_tokens)
     }
     listed = [f"{name} {label}".strip() for name, label in named.items()]
-    more = f", and {len(listed) - MOST_IDS} more" if len(listed) > MOST_IDS else ""
-    return f"ids: {', '.join(listed[:MOST_IDS])}{more}." if listed else ""
+    if len(listed) > MOST_IDS:
+        listed[MOST_IDS:] = [f"and {len(listed) - MOST_IDS} more"]
+    return f"ids: {', '.join(listed)}." if listed else ""
 
 
 def _label(part: Part) -> str:
@@ -38,9 +39,4 @@ def _label(part: Part) -> str:
 
 
 def _last_step(history: Sequence[Message]) -> Sequence[Message]:
-    start = len(history)
-    while start and history[start - 1].role != "assistant":
-        start -= 1
-    while start and history[start - 1].role == "assistant":
-        start -= 1
-    return history[start:]
+    return history[last_reply(history).start :]

@@ -12,7 +12,8 @@ The first case that applies wins. Only the first two stay on a stored branch; th
 | fork       | begins exactly as another thread's branch does            | what was derived from that prefix only |
 | subagent   | does the same, and names a parent thread                  | the same                               |
 
-Any other request starts from nothing, and `_unrelated` gives its branch a kind.
+Any other request starts from nothing, and `_unrelated` gives its branch a kind. `services/proxy/intake.py` then
+stores the request. The branch that a rewind leaves stays archived as it is.
 """
 
 from typing import Literal
@@ -21,7 +22,7 @@ from msgspec import Struct
 
 from sessions.engine.history import compactions, matches, ranges, scope
 from sessions.engine.history.alignment import Alignment, common_prefix
-from sessions.engine.history.branches import COMPARED_BRANCHES, Incoming, Line, Tree
+from sessions.engine.history.branches import COMPARED_BRANCHES, Incoming, Line, Tree, latest_first
 from sessions.engine.history.edits import Edit
 from sessions.engine.history.ledger import TIMELESS, Rounds
 from sessions.engine.history.matches import Match, Resent
@@ -130,7 +131,10 @@ def retry(tree: Tree, branch: Line, length: int) -> Placement:
 
 
 def _entries_until(tree: Tree, branch: Line, last_slot: int) -> list[int]:
-    """The seqs of the branch's ledger entries that were made before it went on from that slot, or that always hold."""
+    """Returns the ledger entries that a branch inherits if it leaves this one after `last_slot`.
+
+    Those are the ones made before this branch went past that slot, so a later fold stays behind, and the `TIMELESS`.
+    """
     left = tree.first_after(branch, last_slot)
     seqs = ranges.unpack(branch.entry_seqs)
     return [seq for seq in seqs if tree.entry_ats[seq] <= left or isinstance(tree.entries[seq], TIMELESS)]
@@ -157,9 +161,12 @@ def fork(tree: Tree, parent: Line, length: int, case: Case = "fork", rounds: boo
 
 
 def longest_prefix(tree: Tree, request: Incoming) -> tuple[Line | None, int]:
-    """The branch that the request begins with for longest, and for how many messages. None unless one is a reply."""
+    """Returns the branch that shares the most leading messages with the request, and how many.
+
+    A prefix without a reply in it does not count, since many conversations open alike.
+    """
     branches = [branch for branch in tree.branches.values() if branch.protocol == request.protocol]
-    recent = sorted(branches, key=lambda branch: branch.rank, reverse=True)[:COMPARED_BRANCHES]
+    recent = latest_first(branches)[:COMPARED_BRANCHES]
     prefixes = ((branch, common_prefix(branch.history, request.identities)) for branch in recent)
     branch, length = max(prefixes, key=lambda prefix: prefix[1], default=(None, 0))
     if any(identity.role == "assistant" for identity in request.identities[:length]):

@@ -1,7 +1,7 @@
 """Lists of numbers, stored as inclusive runs. A branch of 20,000 messages is usually one pair."""
 
-from collections.abc import Iterable, Sequence, Set
-from itertools import chain, filterfalse, pairwise
+from collections.abc import Iterable, Sequence
+from itertools import chain
 
 Ranges = list[tuple[int, int]]
 
@@ -14,14 +14,6 @@ def pack(numbers: Iterable[int], onto: Iterable[Sequence[int]] = ()) -> Ranges:
         else:
             runs.append((number, number))
     return runs
-
-
-def pack_set(numbers: Set[int]) -> Ranges:
-    """By the gaps between them, which are few beside the numbers."""
-    if not numbers:
-        return []
-    gaps = filterfalse(numbers.__contains__, range(min(numbers) - 1, max(numbers) + 2))
-    return [(before + 1, after - 1) for before, after in pairwise(gaps) if after - before > 1]
 
 
 def unpack(runs: Iterable[Sequence[int]]) -> list[int]:

@@ -6,7 +6,8 @@ A branch may read:
 2. with an id, also what it once held and the client has since edited or left out;
 3. and likewise what each earlier branch held, if the client is proven to have compacted that one into this.
 
-Under 2 and 3 it never reads another thread's messages, nor what a parent went on to after the branch left it.
+Under 2 and 3 it never reads another thread's messages, nor what a parent went on to after the branch left it. So after
+a rewind, the abandoned messages stay in the archive for people, and the model's tools cannot find them.
 """
 
 import math
@@ -34,8 +35,8 @@ def readable(tree: Tree, branch: Line) -> frozenset[int]:
     seqs.update(_hidden(branch, {message.slot for message in branch.history}))
     if not branch.thread:
         return frozenset(seqs)
-    barred = set[int]()  # another thread's, and what a branch went on to after it was compacted
-    left_behind = set[int]()  # by a rewind
+    barred = set[int]()  # slots of another thread, and those that a parent gained after it was compacted
+    left_behind = set[int]()  # seqs that a parent gained after a rewind or a retry left it
     for child, parent in tree.lineage(branch):
         if parent.thread != branch.thread:
             barred.update(ranges.unpack(parent.path))
@@ -109,7 +110,7 @@ def derived_from_prefix(tree: Tree, branch: Line, length: int, rounds: bool) -> 
 
 
 def foreign_entries(tree: Tree, branch: Line, claimed: frozenset[int]) -> ForeignEntries:
-    """What in this branch's ledger was made from more than the `claimed` seqs."""
+    """Returns the hidden rounds and folds of this branch that may quote any message but the `claimed` seqs."""
     slots = {tree.messages[seq].slot for seq in claimed}
     entries = [(seq, tree.entries[seq]) for seq in ranges.unpack(branch.entry_seqs)]
     # For each slot that once held other words than those claimed, the entry that says when it last changed.
@@ -134,7 +135,7 @@ def foreign_entries(tree: Tree, branch: Line, claimed: frozenset[int]) -> Foreig
 
 def _foreign_rounds(tree: Tree, branch: Line, slots: set[int], changed: dict[int, int]) -> Iterator[Rounds]:
     """The hidden rounds that could read more than these slots when they ran, since a search may quote any of it."""
-    wide = bool(branch.thread) or not branch.route.checked  # they could read past the history of the moment
+    wide = bool(branch.thread) or not branch.route.checked  # whether they could read under the rules 2 and 3
     searched = [branch, *tree.compacted_from(branch)] if wide else []
     oldest = _oldest(slot for each in searched for slot in _ever_held(each) - slots)
     strangers = [
@@ -160,4 +161,5 @@ def _ever_held(branch: Line) -> set[int]:
 
 
 def _hidden(branch: Line, slots: set[int]) -> list[int]:
+    """Returns the seqs of the hidden rounds behind the replies in these slots."""
     return [seq for slot, hidden in branch.ledger.rounds.items() if slot in slots for seq in hidden]

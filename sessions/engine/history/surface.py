@@ -43,7 +43,7 @@ class Surface:
     def __init__(self, ledger: Ledger, head: Head, binds: bool, history: Iterable[Message] = ()) -> None:
         self.ledger = ledger
         self.head = head
-        self.binds = binds
+        self.binds = binds  # the model refuses thinking that was made on another prefix
         self.history: list[Message] = []
         self.line: list[Message] = []  # history with its hidden rounds put back, folded or not
         self.pieces: list[Piece] = []
@@ -91,6 +91,7 @@ class Surface:
             self._lasting = self.tokens
 
     def under(self, ledger: Ledger) -> "Surface":
+        """Returns the surface that the same history would have with another ledger."""
         other = Surface(ledger, self.head, self.binds, self.history)
         if other.line == self.line:
             other._steps = self._steps
@@ -117,9 +118,9 @@ class Surface:
 
     def shown(self, piece: Piece) -> list[Part]:
         """The parts of a piece that the model still sees whole."""
-        if piece.message is None or piece.rewrite is None:
-            return piece.message.parts if piece.message else []
-        return _remaining(piece.message, piece.rewrite)
+        if piece.message is None:
+            return []
+        return _remaining(piece.message, piece.rewrite) if piece.rewrite else piece.message.parts
 
     def _place(self, message: Message, position: int | None) -> None:
         self.line.append(message)
@@ -135,7 +136,9 @@ class Surface:
         parts = message.parts
         tokens = message.tokens
         size = message.size
+        changes = []  # which set the chain apart from that of the message as it was sent
         if rewrite:
+            changes = [rewrite.drop_thinking, *rewrite.results, *rewrite.attachments, *rewrite.unpaired]
             self._as_sent = False
             parts = _remaining(message, rewrite)
             placeholders = {p.item: r.tokens for p in message.parts if (r := self._placeholder(p, rewrite))}
@@ -144,12 +147,7 @@ class Surface:
         for part in parts:
             self.kinds[message.role if part.kind == "text" or message.role == "system" else part.kind] += part.tokens
             self.images += part.kind == "image"
-        changes = (
-            (str(rewrite.drop_thinking), *map(str, rewrite.results + rewrite.attachments + rewrite.unpaired))
-            if rewrite
-            else ()
-        )
-        chain = digest(self.chain, message.key, *changes)
+        chain = digest(self.chain, message.key, *map(str, changes))
         standing = any(part.instructs and part.kind != "call" for part in message.parts)
         spoken = message.spoken
         piece = Piece(message.role, tokens, chain, message, position, rewrite, None, message.speaks, standing, spoken)
@@ -174,8 +172,8 @@ class Surface:
 
     def _append(self, piece: Piece, size: int) -> None:
         self.pieces.append(piece)
-        self.tokens = self.tokens + piece.tokens
-        self.size = self.size + size
+        self.tokens += piece.tokens
+        self.size += size
         self.chain = piece.chain
 
     def _rewrite(self, message: Message) -> Rewrite | None:
@@ -193,9 +191,9 @@ class Surface:
 
     def _placeholder(self, part: Part, rewrite: Rewrite) -> Release | None:
         inside_result = part.kind != "result" and any(call == part.call for call, _ in rewrite.results)
-        return (
-            None if rewrite.drop_thinking or rewrite.unpaired or inside_result else self.ledger.released.get(part.item)
-        )
+        if rewrite.drop_thinking or rewrite.unpaired or inside_result:
+            return None
+        return self.ledger.released.get(part.item)
 
     def _loses_thinking(self, message: Message) -> bool:
         if message.slot in self.ledger.dropped:

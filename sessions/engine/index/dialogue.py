@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from enum import IntEnum
+from itertools import groupby, pairwise
 
 from more_itertools import interleave_longest, map_reduce
 from msgspec import Struct, structs
@@ -23,10 +24,10 @@ class Claim(IntEnum):
     STATE = 0  # the latest word on a mode
     USER = 1  # with the questions that the user answered, and approved plans
     ENDING = 2  # of one of the agent's turns; also a remark that corrects something
-    FINDING = 3
+    FINDING = 3  # any other remark of the agent's
     REPORT = 4
     UNPROVEN = 5  # it reads as the user's or the client's, but a tool could have printed it
-    ASIDE = 6  # a remark that only announces the next call, or what a later text on its subject replaces
+    OUTDATED = 6  # a later text on its subject replaces it
 
 
 # Of the whole budget: the most that one entry takes, and the least that a claim leaves to those after it.
@@ -43,9 +44,6 @@ UNPROVEN_SHARE = 0.08
 SHORTEST = 70  # tokens to which an entry is cut before it is left out
 LINE_TOKENS = 20  # for an entry's label and the note on the calls before it
 CORRECTS = re.compile(r"\b(?:actually|correction|wrong|mistake|misread|turns out|instead|revert|no longer)\b", re.I)
-ANNOUNCES = re.compile(
-    r"(?:(?:ok(?:ay)?|now|next|first)\W+)*(?:let me|let's|i'll|i will|now)\b[^.!?\n]{0,120}\W*", re.I
-)
 USER_TOPICS = {
     "answer": "user, answering",
     "refusal": "user, refusing this call",
@@ -67,8 +65,8 @@ class Entry(Struct):
     allowed: int = 0  # tokens; none if it is left out
 
     @property
-    def item(self) -> int:
-        return self.message.parts[self.place].item
+    def part(self) -> Part:
+        return self.message.parts[self.place]
 
     @property
     def printed(self) -> bool:
@@ -109,7 +107,7 @@ def entries(messages: Sequence[Message], line: Sequence[Message], extracts: Extr
     latest = {entry.said.subject: entry for entry in found}
     for entry in found:
         if entry.said.subject and entry is not latest[entry.said.subject]:
-            entry.claim = Claim.ASIDE
+            entry.claim = Claim.OUTDATED
     return found
 
 
@@ -117,7 +115,7 @@ def still_said(situation: Situation, messages: Sequence[Message], extracts: Extr
     """The entries that a fold may quote. A released result stays out, but for the user's words in it."""
     gone = situation.surface.ledger.released.keys() | situation.queued
     found = entries([message for message in messages if not message.deleted], situation.surface.line, extracts)
-    return [entry for entry in found if entry.item not in gone or entry.claim <= Claim.USER]
+    return [entry for entry in found if entry.part.item not in gone or entry.claim <= Claim.USER]
 
 
 def _entries_in(extracts: Extracts, extract: Extract, place: int, call: Extract | None, ends_turn: bool) -> list[Entry]:
@@ -137,15 +135,14 @@ def fit(found: Sequence[Entry], tokens: int, cut_by: int) -> None:
     for entry in found:
         entry.allowed = 0
     left = tokens
-    for reserving in (True, False):
+    for reserving in (True, False):  # the second pass hands out what later claims did not use
         for claim in Claim:
             own = [entry for entry in reversed(found) if entry.claim == claim]
             room = left - int(tokens * LEAVES.get(claim, 0)) * reserving
             if claim == Claim.UNPROVEN:
                 room = min(room, int(tokens * UNPROVEN_SHARE) - sum(entry.cost for entry in own))
-                own = list(
-                    interleave_longest(*map_reduce(own, _carrier).values())
-                )  # one tool's pages crowd out no other's
+                by_tool = map_reduce(own, lambda entry: entry.part.tool)
+                own = list(interleave_longest(*by_tool.values()))  # one tool's pages crowd out no other's
             longest = max(SHORTEST, int(cut_by * LONGEST.get(claim, 0)))
             # The start of each of the user's messages comes before the whole of any.
             for size in (SHORTEST, longest) if claim in (Claim.USER, Claim.UNPROVEN) else (longest,):
@@ -159,10 +156,6 @@ def spent(found: Sequence[Entry]) -> Counter[Claim]:
     for entry in found:
         totals[entry.claim] += entry.cost
     return totals
-
-
-def _carrier(entry: Entry) -> str:
-    return entry.message.parts[entry.place].tool
 
 
 def _grant(newest_first: Sequence[Entry], size: int, room: int) -> int:
@@ -206,7 +199,7 @@ def _claim(said: Utterance, ends_turn: bool, is_system_text: bool) -> Claim | No
         return Claim.USER
     if ends_turn or CORRECTS.search(said.text):
         return Claim.ENDING
-    return Claim.ASIDE if ANNOUNCES.fullmatch(said.text.strip()) else Claim.FINDING
+    return Claim.FINDING
 
 
 def _label(message: Message, part: Part, said: Utterance) -> str:
@@ -232,17 +225,10 @@ def _reading(said: Utterance) -> str:
 def _turn_ends(messages: Sequence[Message], line: Sequence[Message]) -> set[int]:
     """Among these, the seqs of replies that made no call, and of those that the user's words followed at once."""
     wanted = {message.seq for message in messages if message.role == "assistant"}
+    runs = (list(run) for _, run in groupby(line, lambda message: message.role == "assistant"))
     ends = set[int]()
-    end = 0
-    for place in [n for n, message in enumerate(line) if message.seq in wanted]:
-        if place < end:
-            continue
-        start = end = place
-        while start > 0 and line[start - 1].role == "assistant":
-            start -= 1
-        while end < len(line) and line[end].role == "assistant":
-            end += 1
-        reply = line[start:end]
-        if end < len(line) and (line[end].speaks or not any(message.paired for message in reply)):
-            ends.update(message.seq for message in reply)
+    for reply, following in pairwise(runs):
+        seqs = [message.seq for message in reply]
+        if not wanted.isdisjoint(seqs) and (following[0].speaks or not any(message.paired for message in reply)):
+            ends.update(seqs)
     return ends

@@ -246,7 +246,7 @@ def _fold(situation: Situation, draft: Draft, sections: list[Section], ending: N
     shown = [entry for entry in draft.entries if entry.allowed]
     quoted = {entry.message.slot for entry in shown}
     # A result is understood only beside its call.
-    if items := {entry.item for entry in shown if entry.message.parts[entry.place].call}:
+    if items := {entry.part.item for entry in shown if entry.part.call}:
         covered = (message for message in situation.surface.line if message.slot in selection.slots)
         quoted.update(m.slot for m in covered for p in m.parts if p.item in items and p.kind == "call")
     fold = tier_of(selection, ledger, files)

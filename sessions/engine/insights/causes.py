@@ -11,7 +11,7 @@ from more_itertools import sliced
 
 from sessions.engine.history.items import CONTROL_TOOLS, TOOL_SERVER
 from sessions.engine.history.messages import Block, Message, Part, Texts, label
-from sessions.engine.index.actions import COMMAND_CHARS, COMMAND_KEYS
+from sessions.engine.index.actions import COMMAND_CHARS, COMMAND_KEYS, file_name
 from sessions.engine.index.part_texts import BATCH, Extract
 from sessions.engine.insights.repeats import Output, Repeats
 
@@ -139,8 +139,8 @@ class Causes:
         self._find_repeats(archive, texts, reads)
 
     def _find_repeats(self, archive: Sequence[Message], texts: Texts, reads: list[tuple[Extract, Place]]) -> None:
-        times = Counter(_file_name(call) for call, _ in reads)
-        reads = [(call, place) for call, place in reads if times[_file_name(call)] > 1]
+        times = Counter(file_name(call.action.printed) for call, _ in reads)
+        reads = [(call, place) for call, place in reads if times[file_name(call.action.printed)] > 1]
         repeats = Repeats()
         for (call, place), result in zip(reads, _extracts(archive, [place for _, place in reads], texts), strict=True):
             if result and (output := repeats.add(call, result)) and output.sources:
@@ -197,7 +197,3 @@ def _extracts(archive: Sequence[Message], places: Sequence[Place], texts: Texts)
             message = archive[seq]
             whole = len(read[seq]) == len(message.parts)  # a deleted message is stored blank
             yield Extract(message, message.parts[number], read[seq][number]) if whole else None
-
-
-def _file_name(call: Extract) -> str:
-    return call.action.printed.replace("\\", "/").rpartition("/")[2]

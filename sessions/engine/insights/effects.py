@@ -64,9 +64,9 @@ class Scan:
     def extend(self, messages: Sequence[Message], texts: Texts) -> None:
         """Read what is new among `messages`, the whole conversation. A last reply without results is left for later."""
         answered = next((message.seq for message in reversed(messages) if message.role != "assistant"), -1)
-        for each in results([message for message in messages if self._done < message.seq <= answered], texts):
-            if attempt := self._attempt(each.call, each.result):
-                self.attempts[each.call.message.seq].append(attempt)
+        for call, result in results([message for message in messages if self._done < message.seq <= answered], texts):
+            if attempt := self._attempt(call, result):
+                self.attempts[call.message.seq].append(attempt)
         self._done = max(self._done, answered)
 
     def _attempt(self, call: Extract, result: Extract) -> Attempt | None:

@@ -41,13 +41,8 @@ class Output(Struct, frozen=True, gc=False):
     sources: "Sequence[Sequence[Output]]"
 
 
-class AnsweredCall(Struct, frozen=True, gc=False):
-    call: Extract
-    result: Extract
-
-
-def results(history: Sequence[Message], texts: Texts) -> Iterator[AnsweredCall]:
-    """Each result with its call. Only one batch of content is held at a time."""
+def results(history: Sequence[Message], texts: Texts) -> Iterator[tuple[Extract, Extract]]:
+    """Each call with its result. Only one batch of content is held at a time."""
     calls: dict[str, Extract] = {}
     for batch in sliced([message for message in history if message.paired], BATCH):
         for message, blocks in zip(batch, texts.read(batch), strict=True):
@@ -55,7 +50,7 @@ def results(history: Sequence[Message], texts: Texts) -> Iterator[AnsweredCall]:
                 if block.kind == part.kind == "call":
                     calls[part.call] = Extract(message, part, block)
                 elif block.kind == part.kind == "result" and (call := calls.pop(part.call, None)):
-                    yield AnsweredCall(call, Extract(message, part, block))
+                    yield call, Extract(message, part, block)
 
 
 class FileReads:

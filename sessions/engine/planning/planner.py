@@ -151,7 +151,7 @@ def _bystanders(selection: Selection, texts: Texts) -> set[int]:
     needed = {part.call for part in parts if part.instructs}
     large = {p.item for p in parts if is_bystander(p) and p.call not in needed}
     said = dialogue.entries(selection.kept, selection.kept, Extracts.around(texts)) if large else []
-    return large - {entry.item for entry in said}
+    return large - {entry.part.item for entry in said}
 
 
 def _index_chars(situation: Situation, span_tokens: int | None = None) -> int:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from sessions.engine.conditions.meter import Usage
 from sessions.engine.history.messages import label
 from sessions.models import Request
-from sessions.protocols import event_stream, sse, usages
+from sessions.protocols import usages
 from sessions.services import database
 from sessions.services.archive import events, snapshots, store
 from sessions.services.archive.branches import Route
@@ -26,22 +26,13 @@ class SideCall:
         """Charge it to its session, if it has one and the reply reports any usage."""
         arrival = self.arrival
         try:
-            usage = self._usage(reply)
+            relay = arrival.wire.relay(arrival.envelope.expected, ())
+            usage = relay.read_whole(reply, streamed=not reply.lstrip().startswith(b"{")).usage
             # A title is asked for beside the first request, which has made the session by now.
             if usage.prompt and (session_id := arrival.session_id or recognition.find(arrival)):
                 self._store(session_id, usages.at_tier(usage, requests.unreported_tier(arrival)))
         except Exception as error:
             events.log_fault(arrival.session_id, None, error, "reply")
-
-    def _usage(self, reply: bytes) -> Usage:
-        relay = self.arrival.wire.relay(self.arrival.envelope.expected, ())
-        if reply.lstrip().startswith(b"{"):
-            relay.take(reply)
-        else:
-            reader = event_stream.Reader() if self.arrival.envelope.binary else sse.Reader()
-            for event in (*reader.feed(reply), *reader.rest()):
-                relay.feed(event)
-        return relay.end_round().usage
 
     def _store(self, session_id: int, usage: Usage) -> None:
         """It counts as costing the same without foldctl."""

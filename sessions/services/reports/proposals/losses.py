@@ -81,7 +81,7 @@ def dialogue_fates(before: Surface, after: Surface, fold: Fold, texts: Texts) ->
         if message.slot in after.ledger.covered:
             fate = "summarized" if fold.summary else _fate_in(quoted_after[name], entry)
         glimpse = clean(excerpt(entry.text, GLIMPSE))
-        found[subject].append(Remark(name.strip("§"), message.seq, entry.item, fate, glimpse))
+        found[subject].append(Remark(name.strip("§"), message.seq, entry.part.item, fate, glimpse))
     return [
         Dialogue(subject, sorted(remarks, key=lambda remark: (FATES.index(remark.fate), -remark.seq)))
         for subject, remarks in found.items()
@@ -110,7 +110,7 @@ def volume(before: Surface, after: Surface, texts: Texts, scale: float) -> Volum
 
 def _subject(entry: Entry) -> Subject | None:
     said = entry.said
-    if not said.proven or not entry.item:
+    if not said.proven or not entry.part.item:
         return None
     if said.topic == "plan":
         return "plan"
