@@ -5,9 +5,13 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from foldctl import home
 from sessions.errors import Refused
+
+if TYPE_CHECKING:
+    from django.contrib.auth.models import User
 
 MIGRATION_LOCK = 0x666F6C64  # "fold", among PostgreSQL's advisory locks
 
@@ -37,6 +41,14 @@ def open_store(check_key: bool = True) -> None:
     except OperationalError as error:
         raise Refused(f"The database cannot be opened: {str(error).splitlines()[0]}") from None
     import foldctl.celery  # noqa: F401
+
+
+def open_as(name: str | None) -> "User":
+    """Open the store, and return the user that a command acts for: the one named, or else the first admin."""
+    open_store()
+    from sessions.services.accounts import callers
+
+    return callers.local_user(name)
 
 
 @contextmanager
@@ -80,9 +92,9 @@ def _migrate() -> None:
 
 
 def _is_being_served() -> bool:
-    """A server of this version would not answer yet: it is waiting for its turn to migrate."""
+    """Whether an earlier version's server runs. One of this version would still be waiting to migrate."""
     from foldctl import server
 
-    if not server.is_running() or home.server_pid() == os.getpid():
+    if not home.is_running() or home.server_pid() == os.getpid():
         return False
     return server.status_of(f"{home.address()}/healthz", timeout=2) == 200 and not server.makes_way()

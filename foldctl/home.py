@@ -4,8 +4,10 @@ import json
 import os
 import secrets
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from platformdirs import user_data_path, user_state_path
 
@@ -18,7 +20,7 @@ SHARED = ("DATABASE_URL", "FOLDCTL_SECRET_KEY", "FOLDCTL_UPSTREAM_")
 
 
 def folder() -> Path:
-    """Private to its user: it holds every transcript."""
+    """Returns the data folder, made private to its user, since it holds every transcript."""
     path = Path(os.environ.get("FOLDCTL_HOME") or user_data_path("foldctl", appauthor=False)).expanduser().absolute()
     path.mkdir(mode=0o700, parents=True, exist_ok=True)
     if path.stat().st_mode & 0o077:
@@ -27,20 +29,20 @@ def folder() -> Path:
 
 
 def service_record() -> Path:
-    """Where 0.2.0 left its records, they stay until the next `enable`."""
+    """Returns the path of the login service's record. One that 0.2.0 made stays put until the next `enable`."""
     earlier = user_state_path("foldctl", appauthor=False)
     is_in_use = any((earlier / name).exists() for name in RECORDS)
     return (earlier if is_in_use else state_folder()) / "service.json"
 
 
 def state_folder() -> Path:
-    """Apart from the data folder, so that `disable` needs none. macOS and Windows have one place for both."""
+    """Returns the folder of `enable`'s records. It is never the data folder, which `disable` must do without."""
     path = user_state_path("foldctl", appauthor=False)
     return path.with_name("foldctl-state") if path == user_data_path("foldctl", appauthor=False) else path
 
 
 def service_settings() -> dict[str, str]:
-    """Those by which the login service finds this folder's store and upstreams. A command must find the same."""
+    """Returns the login service's database, key and upstream settings, which a command on its folder shares."""
     try:
         kept: dict[str, str] = json.loads(service_record().read_bytes())["env"]
         is_here = Path(kept["FOLDCTL_HOME"]).resolve() == folder().resolve()
@@ -107,7 +109,7 @@ def secret_key() -> str:
 
 
 def set_secret_key(key: str) -> None:
-    _write(folder() / "secret-key", key)
+    replace(folder() / "secret-key", f"{key}\n".encode())
 
 
 def address() -> str:
@@ -118,11 +120,11 @@ def address() -> str:
 
 
 def set_address(url: str) -> None:
-    _write(folder() / "address", url)
+    replace(folder() / "address", f"{url}\n".encode())
 
 
 def server_pid() -> int:
-    """It stands for a running server only while the lock `serve` is held."""
+    """Returns the last server's process id, which is a running server's only while `is_running`."""
     return int((folder() / "server.pid").read_text())
 
 
@@ -131,20 +133,22 @@ def has_server_pid() -> bool:
 
 
 def set_server_pid() -> None:
-    _write(folder() / "server.pid", str(os.getpid()))
-
-
-def _write(path: Path, text: str) -> None:
-    replace(path, f"{text}\n".encode())
+    replace(folder() / "server.pid", f"{os.getpid()}\n".encode())
 
 
 def replace(path: Path, content: bytes) -> None:
-    """All at once, and through a link. A new file is private; an old one keeps its owner and permissions."""
+    with replacing(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """Write a file whole or not at all, through any link. A new one is private; an old one keeps its owner and mode."""
     path = path.resolve()
     with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
         draft = Path(file.name)
         try:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
             file.close()

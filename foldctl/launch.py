@@ -32,7 +32,7 @@ def call_of(agent: str, args: list[str]) -> Invocation:
 
 
 def call_if_installed(agent: str, args: list[str]) -> Invocation:
-    """With an empty program where there is none on PATH."""
+    """Returns an agent's command, whose program is empty if there is none on PATH."""
     if agent.lower().startswith("gemini"):
         raise Refused(f"Gemini CLI is not supported, since it speaks Google's own protocol. foldctl needs {SPOKEN}.")
     if agent not in TITLES:
@@ -54,7 +54,7 @@ def gateway_for(user: "User", agent: str, address: str) -> Gateway:
 
 @contextmanager
 def set_up(plan: LaunchPlan, gateway: Gateway) -> Iterator[Setup]:
-    """The files stay if they can: an agent names them in its hint for resuming, and in background sessions."""
+    """Write a run's files. Unless they may hold a key they outlast it, since background sessions name them."""
     lasting = home.folder() / "agents" / digest(*plan.setup(gateway).files.values()).hex()[:12]
     with TemporaryDirectory(prefix="foldctl-") if plan.secret else nullcontext(str(lasting)) as folder:
         setup = plan.setup(structs.replace(gateway, folder=folder))

@@ -3,6 +3,7 @@
 Anything out of the ordinary is left to the full command, which migrates, creates what is missing and words the errors.
 """
 
+import argparse
 import json
 import select
 import sqlite3
@@ -19,9 +20,7 @@ from sessions.services.accounts import lookups
 from sessions.services.accounts.lookups import Fetch
 from sessions.services.reports.activity import status
 
-OPTIONS = {"status": ("--user", "--session"), "url": ("--user",)}
-ARGUMENTS = {"status": 0, "url": 1}
-STDIN_SECONDS = 0.2
+STDIN_SECONDS = 0.2  # to wait for a caller that may never write
 PASSING_THROUGH = (
     "server cannot start · requests pass through as sent, so a folded session sends its whole history · foldctl doctor"
 )
@@ -33,10 +32,16 @@ FINGERPRINT = "SELECT key_fingerprint FROM agent_sessions_installation"
 
 def answer(command: str, words: Sequence[str]) -> str | None:
     """What the full command would print, or None if that has to run."""
-    arguments, options = _split(words, OPTIONS[command])
-    if len(arguments) != ARGUMENTS[command] or any(word.startswith("-") for word in arguments):
-        return None
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("--user")
+    if command == "status":
+        parser.add_argument("--session")
+    else:
+        parser.add_argument("provider", nargs="?", default="")
     try:
+        asked, unknown = parser.parse_known_args(words)
+        if unknown:
+            return None
         if command == "status" and home.is_passing_through():  # the store may be what is wrong
             return PASSING_THROUGH
 
@@ -49,34 +54,19 @@ def answer(command: str, words: Sequence[str]) -> str | None:
             def fetch(sql: str, parameters: Sequence[Any]) -> Any:
                 return store.execute(sql.replace("%s", "?"), parameters).fetchone()
 
-            user_id = _is_ready(fetch, settings.SECRET_KEY) and lookups.user_id(fetch, options.get("--user"))
+            user_id = _is_ready(fetch, settings.SECRET_KEY) and lookups.user_id(fetch, asked.user)
             if not user_id:
                 return None
             if command == "status":
-                return status_line(fetch, user_id, options.get("--session"))
-            return _url(fetch, user_id, arguments[0])
-    except (Refused, OSError, sqlite3.Error):
+                return status_line(fetch, user_id, asked.session)
+            return _url(fetch, user_id, asked.provider)
+    except (argparse.ArgumentError, Refused, OSError, sqlite3.Error):
         return None
 
 
 def status_line(fetch: Fetch, user_id: int, key: str | None) -> str:
     line = status.line(fetch, user_id, key or _session_on_stdin())
     return line if not home.is_ours_to_start() or home.is_running() else f"{line} · server stopped"
-
-
-def _split(words: Sequence[str], known: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """The known options with their values, and every other word."""
-    arguments = []
-    options = {}
-    rest = list(words)
-    while rest:
-        word = rest.pop(0)
-        name, joined, value = word.partition("=")
-        if name in known and (joined or rest):
-            options[name] = value if joined else rest.pop(0)
-        else:
-            arguments.append(word)
-    return arguments, options
 
 
 def _is_ready(fetch: Fetch, key: str) -> bool:
@@ -86,7 +76,7 @@ def _is_ready(fetch: Fetch, key: str) -> bool:
 
 
 def _url(fetch: Fetch, user_id: int, upstream: str) -> str | None:
-    """An upstream that both the settings and a command name, in any spelling, may have two addresses."""
+    """Returns the gateway URL, or None if the upstream is named twice in some spelling and so may be ambiguous."""
     from foldctl import settings
 
     names = [*settings.FOLDCTL_UPSTREAMS, *_words(fetch(ADDED, [user_id]))]
@@ -101,7 +91,7 @@ def _words(row: tuple[Any, ...] | None) -> list[str]:
 
 
 def _session_on_stdin() -> str | None:
-    """Claude Code writes JSON there. Another caller may leave it open and silent."""
+    """Returns the session id in the JSON that Claude Code writes to stdin. Another caller may leave it open."""
     try:
         if sys.stdin.isatty() or not (sys.platform == "win32" or select.select([sys.stdin], [], [], STDIN_SECONDS)[0]):
             return None

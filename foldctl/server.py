@@ -18,8 +18,6 @@ import msgspec
 
 from foldctl import home
 from foldctl.always_on import managers, records
-from foldctl.home import is_ours_to_start as is_ours_to_start
-from foldctl.home import is_running as is_running
 from sessions.errors import Refused
 from sessions.services.upstreams.network import bundles, trust
 
@@ -30,7 +28,7 @@ if TYPE_CHECKING:
 
 FOLDCTL = (sys.executable, "-P", "-m", "foldctl")  # -P keeps the user's project off the import path
 START_SECONDS = 60
-MANAGER_SECONDS = 5
+MANAGER_SECONDS = 5  # for the system's service manager to start the login service
 STOP_SECONDS = 15
 WATCH_SECONDS = 0.5
 REPORT_SECONDS = 20
@@ -52,7 +50,7 @@ def status_of(url: str, timeout: float = 5) -> int | None:
 
 
 def network_report(user: "User", probe: bool) -> "NetworkReport | None":
-    """None from a server that is away, or was started before an upgrade."""
+    """Returns the running server's report, or None if it is away or too old to make one."""
     from sessions.services.reports.activity import reachability
 
     url = f"{home.address()}/healthz/network{'?probe' if probe else ''}"
@@ -64,7 +62,7 @@ def network_report(user: "User", probe: bool) -> "NetworkReport | None":
 
 
 def fetch(url: str, headers: Mapping[str, str], timeout: float, body: bytes | None = None) -> tuple[int | None, bytes]:
-    """A POST if there is a body. Without any proxy, since the request carries a token."""
+    """Returns the status and body of a GET, or with a body a POST. No proxy is used, since it carries a token."""
     parts = urlsplit(url)
     target = parts._replace(scheme="", netloc="").geturl()
     try:
@@ -83,7 +81,7 @@ def _connection(parts: SplitResult, timeout: float) -> http.client.HTTPConnectio
 
 
 def takes_token(url: str) -> bool:
-    """Asks for an upstream that cannot exist, so that no provider is called."""
+    """Whether the gateway accepts this URL's token. It names no real upstream, so no provider is called."""
     return status_of(url.rpartition("/")[0] + "/-/") != 401
 
 
@@ -92,9 +90,9 @@ def log_path() -> Path:
 
 
 def ensure(network: Mapping[str, str], port: int | None = None) -> int | None:
-    """Returns the process id, if it had to start one. The server outlives the run: other runs and pages use it."""
+    """Wait for a server, and return its process id if it had to be started. It outlives this process."""
     with home.lock("start"):
-        if not is_ours_to_start() or is_running():
+        if not home.is_ours_to_start() or home.is_running():
             _wait_until_ready()
             return None
         home.set_stopped(False)
@@ -113,7 +111,7 @@ def ensure(network: Mapping[str, str], port: int | None = None) -> int | None:
 def start_service(service: records.Service) -> bool:
     """Returns False if the system's service manager did not start it, and its command was run from here instead."""
     home.set_stopped(False)
-    if not is_running():
+    if not home.is_running():
         home.set_address(service.address)
     managed = home.is_supervised() or (managers.for_system().start() and _soon(home.is_supervised, MANAGER_SECONDS))
     if not managed:
@@ -122,7 +120,7 @@ def start_service(service: records.Service) -> bool:
     # The supervisor takes the lock for an instant too, to see whether it is free. Only a server keeps it.
     patience = RETRY_SECONDS + MANAGER_SECONDS if home.is_passing_through() else START_SECONDS
     _soon(lambda: home.is_supervised() and home.is_locked("serve", patience=0.5), patience)
-    _wait_until_ready(lambda: not is_running())
+    _wait_until_ready(lambda: not home.is_running())
     return managed
 
 
@@ -140,12 +138,12 @@ def service_command() -> list[str]:
 
 
 def _wait_until_ready(has_ended: Callable[[], bool] = lambda: False) -> None:
-    deadline = time.monotonic() + (START_SECONDS if is_ours_to_start() else 0)
+    deadline = time.monotonic() + (START_SECONDS if home.is_ours_to_start() else 0)
     while not has_ended():
         status = status_of(f"{home.address()}/healthz")
         if status == 200:
             return
-        if status == NO_SERVER and is_ours_to_start() and not is_running():
+        if status == NO_SERVER and home.is_ours_to_start() and not home.is_running():
             break
         if status not in (None, NO_SERVER) or time.monotonic() > deadline:
             raise Refused(f"The server at {home.address()} is not ready. `foldctl doctor` may tell why.")
@@ -154,7 +152,7 @@ def _wait_until_ready(has_ended: Callable[[], bool] = lambda: False) -> None:
 
 
 def last_words() -> str:
-    """The log's last line, and where to read the rest. A server that is just being tried again has written none yet."""
+    """Returns the log's last line and its path. Between two tries at starting, that is the earlier log's."""
     for path in (log_path(), log_path().with_suffix(OLD_LOG)):
         with suppress(OSError, IndexError):
             last = path.read_text(errors="replace").strip().splitlines()[-1]
@@ -165,15 +163,19 @@ def last_words() -> str:
 
 
 def stop() -> bool:
-    """Returns whether it has ended; if not, it is letting its streams finish."""
-    if not is_ours_to_start():
+    """Stop the server, and return whether it has ended. If not, it is letting its streams finish."""
+    if not home.is_ours_to_start():
         raise Refused("A team's server is stopped by whatever started it, such as `docker compose stop`.")
     with home.lock("start"):
-        if not is_running() and not home.is_supervised():
+        if not home.is_running() and not home.is_supervised():
             raise Refused(f"No server is listening for {home.folder()}.")
         home.set_stopped(True)
         # Earlier versions do not look for that file. Until a server answers, the id may be the one before's.
-        if sys.platform != "win32" and is_running() and status_of(f"{home.address()}/healthz") not in (None, NO_SERVER):
+        if (
+            sys.platform != "win32"
+            and home.is_running()
+            and status_of(f"{home.address()}/healthz") not in (None, NO_SERVER)
+        ):
             with suppress(ProcessLookupError):
                 os.kill(home.server_pid(), signal.SIGTERM)
     return not (home.is_locked("serve", STOP_SECONDS) or home.is_locked("service", STOP_SECONDS))
@@ -182,11 +184,11 @@ def stop() -> bool:
 def makes_way() -> bool:
     """Whether an earlier version's server ends by itself, as the login service's does once it is idle."""
     earlier = home.server_pid()
-    return home.is_supervised() and _soon(lambda: not is_running() or home.server_pid() != earlier, STOP_SECONDS)
+    return home.is_supervised() and _soon(lambda: not home.is_running() or home.server_pid() != earlier, STOP_SECONDS)
 
 
 def _has_listened() -> bool:
-    """Until a new server has said where it listens, the address is the last one's."""
+    """Whether the new server has stored its address. Until then, `home.address` is the last server's."""
     return b"foldctl is at" in log_path().read_bytes()
 
 
@@ -217,7 +219,7 @@ def last_port() -> int:
 
 
 def free_port() -> int:
-    """The last one, which agents may still be using, or else any."""
+    """Returns the last port if it is free, since agents may still be using it, and otherwise any free one."""
     with suppress(OSError), socket.create_server(("127.0.0.1", last_port())):
         return last_port()
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -234,14 +236,14 @@ def check_free(port: int) -> None:
 
 @contextmanager
 def kept_alive(network: Mapping[str, str]) -> Iterator[None]:
-    """A new server must come up on the same port, since the agent has been given it."""
+    """Meanwhile, start the server again if it dies, on the port that the agent has been given."""
     port = last_port()
     over = threading.Event()
 
     def watch() -> None:
-        while is_ours_to_start() and not over.wait(WATCH_SECONDS):
+        while home.is_ours_to_start() and not over.wait(WATCH_SECONDS):
             with home.lock("start"):
-                has_died = not is_running() and not home.is_stopped()
+                has_died = not home.is_running() and not home.is_stopped()
             if has_died:
                 with suppress(Refused):  # the agent owns the terminal; the log has the reason
                     ensure(network, port)

@@ -36,12 +36,12 @@ def config(application: Callable[..., Any] | str, **options: Any) -> uvicorn.Con
 
 
 def installed_files() -> str | None:
-    """Their hashes, which an installer writes last. None in the middle of an upgrade."""
+    """Returns the installed files' hashes, which an installer writes last, or None in the middle of an upgrade."""
     return next(filter(None, (each.read_text("RECORD") for each in distributions(name="foldctl"))), None)
 
 
 class SharingServer(uvicorn.Server):
-    """One that leaves its port to another without losing a request."""
+    """A server that hands its port on to another without losing a request."""
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """uvicorn would close a connection that it has accepted and not yet read from."""

@@ -46,7 +46,7 @@ class FileChange(Struct):
         return ROUTE.findall(self.before or "") != ROUTE.findall(self.after or "")
 
 
-class Change(Struct):
+class AgentChange(Struct):
     old: Enabled | None
     new: Enabled | None
     files: list[FileChange]  # those whose text changes
@@ -61,14 +61,14 @@ def enabled() -> list[Enabled]:
 
 
 def named(names: Sequence[str]) -> list[Enabled]:
-    """With no names, all."""
+    """Returns the enabled agents of these names or, with no names, all."""
     if unknown := [name for name in names if name not in AGENTS]:
         raise Refused(f"There is no agent named {unknown[0]!r}. Choose from {', '.join(AGENTS)}.")
     return [each for each in enabled() if each.agent in names or not names]
 
 
 def hold(text: str) -> bool:
-    """Whether an enabled agent's files hold it, as far as they can be read."""
+    """Whether any enabled agent's files hold this text, as far as they can be read."""
     for file in (file for each in enabled() for file in each.files):
         with suppress(Refused):
             if text in (edits.read(Path(file.path)) or ""):
@@ -105,7 +105,7 @@ def as_before(agent: str, call: Invocation) -> Invocation:
 
 
 def as_enabled(agent: str, call: Invocation) -> Invocation:
-    """With the endpoint of the shell that enabled it, unless this one names another. A run must not inherit that."""
+    """Returns the call with the endpoint of the shell that enabled the agent, unless this shell names one."""
     found = _find(agent, call)
     return structs.replace(call, env=found.shell | call.env) if found else call
 
@@ -116,8 +116,8 @@ def is_new_from_shell(agent: str, call: Invocation, install: Install) -> bool:
     return bool(install.shell) and (found is None or found.shell != install.shell)
 
 
-def enabling(agent: str, call: Invocation, install: Install, gateway: Gateway, user: str) -> Change:
-    """What an earlier `enable` did is taken back first, which makes it safe to repeat."""
+def enabling(agent: str, call: Invocation, install: Install, gateway: Gateway, user: str) -> AgentChange:
+    """Returns the change that enables an agent. It first takes back any earlier one, so it is safe to repeat."""
     old = _find(agent, call)
     earlier = {Path(file.path): file for file in old.files} if old else {}
     changes = list(install.changes(gateway))
@@ -129,15 +129,15 @@ def enabling(agent: str, call: Invocation, install: Install, gateway: Gateway, u
     new = Enabled(agent, folder, user, install.shell, [file.new for file in files if file.new])
     new.paths = sorted({*(old.all_paths if old else ()), *(str(each.path) for each in changes)})
     new.upstreams = dict(old.upstreams) if old else {}
-    return Change(old, new, _checked(files))
+    return AgentChange(old, new, _checked(files))
 
 
-def disabling(old: Enabled, upstreams: Mapping[str, str] | None = None) -> Change:
-    """`upstreams` are those in the store now, of which the record may lack some."""
+def disabling(old: Enabled, upstreams: Mapping[str, str] | None = None) -> AgentChange:
+    """Returns the change that disables an agent. `upstreams` are the store's, of which its record may lack some."""
     known = {**old.upstreams, **(upstreams or {})}
     recorded = {file.path: file for file in old.files}
     files = (_with_strays(Path(path), recorded.get(path), known) for path in old.all_paths)
-    return Change(old, None, _checked(_file_change(Path(file.path), file, []) for file in files if file))
+    return AgentChange(old, None, _checked(_file_change(Path(file.path), file, []) for file in files if file))
 
 
 def _with_strays(path: Path, file: EditedFile | None, upstreams: Mapping[str, str]) -> EditedFile | None:
@@ -169,8 +169,8 @@ def _checked(files: Iterable[FileChange]) -> list[FileChange]:
     return changed
 
 
-def carry_out(change: Change) -> None:
-    """Until the files are written, the record covers both the old edits and the new, in case this is cut short."""
+def carry_out(change: AgentChange) -> None:
+    """Write the files. Meanwhile the record covers both the old edits and the new, in case this is cut short."""
     others = [each for each in enabled() if each != change.old]
     if change.new:
         records.save(_path(), [*others, _covering(change.old, change.new)])

@@ -27,7 +27,7 @@ TOKEN = re.compile(r"\b(f[a-z]_)[0-9a-f]{48}")
 DATED = re.compile(r"(?:\bf[a-z]_[0-9a-f]{48}|(?<=//127\.0\.0\.1):[0-9]+)")  # what one `enable` changes from the last
 
 
-class Edit(Struct, kw_only=True):
+class SettingEdit(Struct, kw_only=True):
     keys: tuple[str, ...]
     value: Any
     listed: bool
@@ -44,7 +44,7 @@ class Edit(Struct, kw_only=True):
 class EditedFile(Struct):
     path: str
     created: int  # how many names at the end of the path were not there before
-    edits: list[Edit] = []  # none for a file that is ours alone
+    edits: list[SettingEdit] = []  # none for a file that is ours alone
     mode: int | None = None  # its own permissions, if they would let others read our token
 
 
@@ -80,7 +80,7 @@ def write(file: EditedFile, text: str | None) -> None:
 
 
 def open_mode(path: Path) -> int | None:
-    """Its permissions, if they let anyone else in. On Windows they say nothing about that."""
+    """Returns a file's permissions if they let anyone else in. On Windows they say nothing about that."""
     mode = stat.S_IMODE(path.stat().st_mode) if path.exists() else 0
     return mode if mode & 0o077 and sys.platform != "win32" else None
 
@@ -92,14 +92,14 @@ def make_private(file: EditedFile) -> None:
 
 
 def restore_mode(file: EditedFile) -> None:
-    """Unless the user has set another since."""
+    """Give a file its own permissions back, unless the user has set others since."""
     with suppress(OSError):
         if file.mode and stat.S_IMODE(Path(file.path).stat().st_mode) == file.mode & 0o700:
             Path(file.path).chmod(file.mode)
 
 
 def is_same(value: Any, ours: Any) -> bool:
-    """Apart from the port and the token, since a copy from before either changed may have been put back."""
+    """Whether two values differ only in our port and token, as an older copy of the file would."""
     return DATED.sub("", repr(value)) == DATED.sub("", repr(ours))
 
 
@@ -107,7 +107,7 @@ def missing_names(path: Path) -> int:
     return len(list(takewhile(lambda each: not each.exists(), (path.resolve(), *path.resolve().parents))))
 
 
-def apply(path: Path, text: str | None, changes: Iterable[Setting | File]) -> tuple[str, list[Edit]]:
+def apply(path: Path, text: str | None, changes: Iterable[Setting | File]) -> tuple[str, list[SettingEdit]]:
     body = _plain(text)
     edits = []
     for change in changes:
@@ -122,7 +122,7 @@ def apply(path: Path, text: str | None, changes: Iterable[Setting | File]) -> tu
 
 
 def undo(file: EditedFile, text: str | None) -> str | None:
-    """None if the file is to be gone. A value that the user has changed since stays."""
+    """Returns the text without our edits, or None if the file is to go. A value that the user has changed stays."""
     if text is None or not file.edits:
         return None
     body = _plain(text)
@@ -136,8 +136,8 @@ def parse(path: Path, text: str | None) -> Any:
     return formats.of(path).read(_plain(text))
 
 
-def standing(file: EditedFile, text: str | None) -> list[Edit]:
-    """Those of its edits that the text still holds, each with the value that it has there."""
+def standing(file: EditedFile, text: str | None) -> list[SettingEdit]:
+    """Returns those of a file's edits that the text still holds, each with the value that it has there."""
     try:
         data = parse(Path(file.path), text)
     except ValueError:
@@ -158,7 +158,7 @@ def _is_crlf(text: str) -> bool:
 
 
 def _plain(text: str | None) -> str:
-    """Edits are made without a BOM and on bare line feeds, so that they outlast an editor that changes either."""
+    """Returns the text with no BOM and with bare line feeds, so that edits outlast an editor that changes either."""
     body = (text or "").removeprefix(BOM)
     return body.replace("\r\n", "\n") if _is_crlf(body) else body
 
@@ -168,7 +168,7 @@ def _saved_like(text: str | None, plain: str) -> str:
     return BOM + body if text and text.startswith(BOM) else body
 
 
-def _put(form: Format, text: str, setting: Setting) -> tuple[str, Edit | None]:
+def _put(form: Format, text: str, setting: Setting) -> tuple[str, SettingEdit | None]:
     data = form.read(text)
     previous = _value_at(data, setting.keys)
     place: Place = setting.keys
@@ -183,7 +183,7 @@ def _put(form: Format, text: str, setting: Setting) -> tuple[str, Edit | None]:
     wanted = _changed(data, new, value)
     edited = _first_that_reads(form, form.put(text, new, value), wanted)
     removed, inserted = _difference(text, edited)
-    edit = Edit(
+    edit = SettingEdit(
         keys=setting.keys,
         value=setting.value,
         listed=setting.listed,
@@ -202,7 +202,7 @@ def _difference(old: str, new: str) -> tuple[slice, slice]:
     return slice(start, len(old) - end), slice(start, len(new) - end)
 
 
-def _take_back(form: Format, text: str, edit: Edit) -> str:
+def _take_back(form: Format, text: str, edit: SettingEdit) -> str:
     try:
         data = form.read(text)
     except ValueError:
@@ -223,16 +223,16 @@ def _take_back(form: Format, text: str, edit: Edit) -> str:
     return _first_that_reads(form, chain(by_text, by_value), _changed(data, place, edit.previous))
 
 
-def _place_of(edit: Edit, data: Any) -> Place | None:
-    """Where our value still stands."""
+def _place_of(edit: SettingEdit, data: Any) -> Place | None:
+    """Returns the place at which our value still stands, or None if it is gone."""
     if not edit.listed:
         return edit.keys if is_same(_current(edit, data), edit.value) else None
     items = _value_at(data, edit.keys)
     return (*edit.keys, items.index(edit.value)) if isinstance(items, list) and edit.value in items else None
 
 
-def _current(edit: Edit, data: Any) -> Any:
-    """An entry is still ours when the agent has added its own remarks to it."""
+def _current(edit: SettingEdit, data: Any) -> Any:
+    """Returns the value at an edit's place, without any keys that the agent has added to our entry."""
     current = edit.value if edit.listed else _value_at(data, edit.keys)
     if isinstance(current, dict) and isinstance(edit.value, dict):
         return {key: current.get(key) for key in edit.value}
@@ -248,7 +248,7 @@ def _first_that_reads(form: Format, attempts: Iterable[str], wanted: Any) -> str
 
 
 def _without_empty(data: Any) -> Any:
-    """A TOML table that has no header of its own goes with its last key."""
+    """Returns the data without empty tables, since TOML drops one that has no header with its last key."""
     if not isinstance(data, dict):
         return data
     return {key: kept for key, value in data.items() if (kept := _without_empty(value)) != {}}

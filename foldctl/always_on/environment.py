@@ -21,7 +21,7 @@ def is_setting(name: str) -> bool:
 
 
 def settings_in(env: Mapping[str, str], cwd: Path) -> dict[str, str]:
-    """In a form that means the same from any folder, and with one spelling for each proxy."""
+    """Returns the variables to keep, with paths made absolute and each proxy's name in upper case."""
     found = {name: value for name, value in env.items() if is_setting(name) and name.isupper()}
     found |= {name: env[name.lower()] for name in PROXIES if name.lower() in env}
     return found | {name: str(cwd / env[name]) for name in PATHS if env.get(name)}
@@ -33,7 +33,10 @@ def key_hashes(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def by_hand(service: Service, shell: Mapping[str, str]) -> dict[str, str]:
-    """The shell wins. A summary key of its own is for the upstream that it names, or else the default one."""
+    """Returns the environment for a server started from this shell, whose variables win over the service's.
+
+    If the shell has a summary key of its own, the service's summary settings are dropped, lest that key go elsewhere.
+    """
     key = "FOLDCTL_SUMMARY_KEY"
     has_own_key = bool(shell.get(key)) and key_hashes(shell)[key] != service.keys.get(key)
     kept = {name: value for name, value in service.env.items() if not (has_own_key and name.startswith(SUMMARY))}
@@ -41,7 +44,7 @@ def by_hand(service: Service, shell: Mapping[str, str]) -> dict[str, str]:
 
 
 def for_server(service: Service, inherited: Mapping[str, str]) -> dict[str, str]:
-    """A login session's own settings are left out, and so is any key but the one that went with those kept."""
+    """Returns the service's environment: its kept settings, and of the login session's keys only those it was given."""
     strangers = {name for name, hashed in key_hashes(inherited).items() if hashed != service.keys.get(name)}
     others = {name: value for name, value in inherited.items() if not is_setting(name) and name not in strangers}
     return others | service.env

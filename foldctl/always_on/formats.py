@@ -25,7 +25,7 @@ class Format(Struct):
 
 
 class Member(NamedTuple):
-    """Of a JSON object or array. A document is the one member of its text."""
+    """Where a member of a JSON object or array stands in the text. A document is the one member of its text."""
 
     key: str | int
     start: int
@@ -139,7 +139,7 @@ def _yaml_read(text: str) -> Any:
 
 
 def _yaml_append(text: str, _place: Place, value: Any) -> Iterator[str]:
-    """To the list that the document is."""
+    """Yields the text with the value added to the list that the document is."""
     items: Any = yaml.compose(text, yaml.BaseLoader)
     if items and items.flow_style:
         at = items.value[-1].end_mark.index if items.value else items.end_mark.index - 1

@@ -68,7 +68,7 @@ class Manager(Struct, kw_only=True):
     unregister_command: list[str]
 
     def answers(self) -> bool:
-        """None does in a container, for one."""
+        """Whether this service manager is running. In a container, for example, none is."""
         return _succeeds(self.probe_command)
 
     def has(self, command: Sequence[str]) -> bool:

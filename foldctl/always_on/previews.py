@@ -11,8 +11,8 @@ from msgspec import UNSET
 
 from foldctl import server
 from foldctl.always_on import edits, managers, records, service
-from foldctl.always_on.agents import Change, FileChange
-from foldctl.always_on.edits import Edit
+from foldctl.always_on.agents import AgentChange, FileChange
+from foldctl.always_on.edits import SettingEdit
 from foldctl.always_on.proposals import Proposal
 from foldctl.always_on.records import Service
 from sessions.agents.base.launch import host_of
@@ -32,7 +32,7 @@ def of_enabling(proposal: Proposal) -> Iterator[str]:
         yield f"{TITLES[agent]} is left as it is. {reason}\n"
 
 
-def of_disabling(changes: Sequence[Change], with_service: bool) -> Iterator[str]:
+def of_disabling(changes: Sequence[AgentChange], with_service: bool) -> Iterator[str]:
     for change in changes:
         if change.old:
             yield TITLES[change.old.agent]
@@ -68,7 +68,7 @@ def _service(wanted: Service) -> Iterator[str]:
     yield ""
 
 
-def _files(change: Change) -> Iterator[str]:
+def _files(change: AgentChange) -> Iterator[str]:
     for file in change.files:
         yield f"  {_verb(file)} {_short(Path(file.record.path))}"
         if file.after is not None:
@@ -96,7 +96,7 @@ def _settings(file: FileChange) -> Iterator[str]:
             yield f"+ {_setting(edit)}{replaced}"
 
 
-def _setting(edit: Edit) -> str:
+def _setting(edit: SettingEdit) -> str:
     value = edit.value if isinstance(edit.value, str) else json.dumps(edit.value, ensure_ascii=False)
     if not edit.keys:
         return value

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from foldctl import boot, home, launch, server
 from foldctl.always_on import agents, records, service, strays
-from foldctl.always_on.agents import Change
+from foldctl.always_on.agents import AgentChange
 from foldctl.always_on.records import Service
 from sessions.agents.base.launch import Install, Invocation
 from sessions.agents.clients import AGENTS, TITLES
@@ -18,20 +18,20 @@ if TYPE_CHECKING:
     from django.contrib.auth.models import User
 
 
-class Candidate(Struct):
+class FoundAgent(Struct):
     agent: str
     call: Invocation
     install: Install
 
-    def change(self, user: "User", address: str) -> Change:
+    def change(self, user: "User", address: str) -> AgentChange:
         gateway = launch.gateway_for(user, self.agent, address)
         change = agents.enabling(self.agent, self.call, self.install, gateway, user.username)
         if change.new:
             change.new.upstreams |= strays.upstreams_of(user, address)
         return change
 
-    def preview(self, user: "User", address: str) -> Change:
-        """Any upstream or token that this takes is given up again."""
+    def preview(self, user: "User", address: str) -> AgentChange:
+        """Returns the change without keeping any upstream or token that working it out creates."""
         from django.db import transaction
 
         from sessions.services import database
@@ -48,7 +48,7 @@ class Proposal(Struct):
     user: "User"
     service: Service | None  # a team's server needs none
     address: str
-    changes: list[tuple[Candidate, Change]]
+    changes: list[tuple[FoundAgent, AgentChange]]
     skipped: dict[str, str]  # why, for each agent that was found and cannot be enabled
 
     @property
@@ -57,15 +57,15 @@ class Proposal(Struct):
         return not is_set_up or any(change.files for _, change in self.changes)
 
 
-def candidate(agent: str) -> Candidate:
+def candidate(agent: str) -> FoundAgent:
     call = agents.as_enabled(agent, launch.call_if_installed(agent, []))
-    return Candidate(agent, call, AGENTS[agent].install(call))
+    return FoundAgent(agent, call, AGENTS[agent].install(call))
 
 
 def propose(
-    names: Sequence[str], port: int | None, user_name: str | None, is_for_every_session: Callable[[Candidate], bool]
+    names: Sequence[str], port: int | None, user_name: str | None, is_for_every_session: Callable[[FoundAgent], bool]
 ) -> Proposal:
-    """With no names, for every agent that this machine has. The user is asked about each endpoint from the shell."""
+    """Returns what enabling these agents, or by default all that this machine has, would do."""
     shell = dict(os.environ)
     service.enter_folder()
     skipped = {}
@@ -86,11 +86,7 @@ def propose(
         moved = _moved(wanted)
         required |= set(moved)
         candidates += [candidate(agent) for agent in moved if all(each.agent != agent for each in candidates)]
-    boot.open_store()
-
-    from sessions.services.accounts import callers
-
-    user = callers.local_user(user_name or next((each.user for each in agents.enabled()), None))
+    user = boot.open_as(user_name or next((each.user for each in agents.enabled()), None))
     address = wanted.address if wanted else home.address()
     changes = []
     for each in candidates:
@@ -107,7 +103,7 @@ def propose(
     return Proposal(user, wanted, address, changes, skipped)
 
 
-def _unconfirmed(each: Candidate) -> str:
+def _unconfirmed(each: FoundAgent) -> str:
     variables = " ".join(each.install.shell)
     return (
         f"Its endpoint comes from {variables} in this shell, and may not be meant for every session. If it is, add"
@@ -116,7 +112,7 @@ def _unconfirmed(each: Candidate) -> str:
 
 
 def _present() -> list[str]:
-    """An editor's extension puts no command on PATH, but uses the same folder."""
+    """Returns the agents that have a command on PATH or, as with an editor's extension, only a folder."""
     calls = {agent: launch.call_if_installed(agent, []) for agent in TITLES}
     if found := [agent for agent, call in calls.items() if call.program or call.folder.is_dir()]:
         return found
@@ -124,7 +120,7 @@ def _present() -> list[str]:
 
 
 def _moved(wanted: Service) -> list[str]:
-    """On a new port, the agents that were enabled earlier must follow, or their keys go to whatever takes the old."""
+    """Returns the enabled agents if the port changes. They must follow, or their keys go to whatever takes the old."""
     kept = records.service()
     if not kept or kept.port == wanted.port:
         return []

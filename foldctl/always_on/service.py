@@ -31,7 +31,7 @@ def adopt(service: Service) -> None:
 
 
 def wanted(shell: Mapping[str, str], port: int | None) -> Service:
-    """A setting stays in force until a shell gives it another value, or an empty one."""
+    """Returns the service to set up. A setting stays in force until a shell gives it another value, or an empty one."""
     kept = records.service()
     if kept and not records.service_here():
         raise Refused(f"foldctl is enabled with its data in {kept.folder}. Run `foldctl disable` first.")
@@ -64,7 +64,7 @@ def is_installed(service: Service) -> bool:
 
 
 def needs_restart(service: Service) -> bool:
-    """A server that already has these settings is left to its streams. The service starts the next one."""
+    """Whether the server must restart. One that already has these settings is left running."""
     if home.is_supervised() and not is_installed(service):
         return True
     differs = home.address() != service.address or _in_force(records.service()) != service.env
@@ -94,7 +94,7 @@ def install(service: Service) -> bool:
 
 
 def is_folder_missing() -> bool:
-    """It was deleted, or its disk is away. Asking `home` for it would make a new one."""
+    """Whether the service's data folder is gone. Asking `home` for it would make a new one."""
     kept = records.service()
     return kept is not None and not kept.folder.is_dir()
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from foldctl.always_on import edits
-from foldctl.always_on.edits import Edit
+from foldctl.always_on.edits import SettingEdit
 from sessions.agents.base.launch import TOOLS_PATH
 
 if TYPE_CHECKING:
@@ -25,24 +25,26 @@ def upstreams_of(user: "User", address: str) -> dict[str, str]:
     return {address + registry.gateway_path(user, each.name): each.url for each in usable}
 
 
-def as_edits(path: Path, text: str | None, upstreams: Mapping[str, str]) -> Iterator[Edit]:
-    """The edits that would have put them in this text. Taken back, they leave the upstream's own address."""
+def as_edits(path: Path, text: str | None, upstreams: Mapping[str, str]) -> Iterator[SettingEdit]:
+    """Yields edits that would explain our addresses in this text. Undoing one leaves the upstream's own address."""
     ours = [found for url in upstreams if (found := ADDRESS.fullmatch(url))]
     with suppress(ValueError):  # `disable` names a file that still holds one
         for keys, value in _settings(edits.parse(path, text), ()):
             if isinstance(value, dict) and any(value.get("url") == each["origin"] + TOOLS_PATH for each in ours):
                 url = value["url"]
-                yield Edit(keys=keys, value={"url": url}, listed=False, depth=len(keys) - 1, removed="", inserted=url)
+                yield SettingEdit(
+                    keys=keys, value={"url": url}, listed=False, depth=len(keys) - 1, removed="", inserted=url
+                )
             elif isinstance(value, str) and (found := ADDRESS.fullmatch(value)):
                 own = next((upstreams[each[0]] + found["path"] for each in ours if _is_alike(each, found)), None)
                 if own:
-                    yield Edit(
+                    yield SettingEdit(
                         keys=keys, value=value, listed=False, depth=len(keys), previous=own, removed=own, inserted=value
                     )
 
 
 def _is_alike(ours: re.Match[str], found: re.Match[str]) -> bool:
-    """With both another port and another token, it is another foldctl's."""
+    """Whether an address is ours. With both another port and another token, it is another foldctl's."""
     return ours["name"] == found["name"] and (ours["origin"] == found["origin"] or ours["token"] == found["token"])
 
 

@@ -100,7 +100,7 @@ class Supervisor:
         return not self.is_over()
 
     def _probe(self) -> None:
-        """The gateway refuses this path without the database, whose absence no restart would mend."""
+        """Count unanswered probes. Their path needs no database, whose absence no restart would mend."""
         while not self.is_over():
             self.misses = 0 if server.status_of(f"{self.service.address}/g/") else self.misses + 1
             time.sleep(PROBE_SECONDS)
@@ -129,7 +129,7 @@ class Supervisor:
 
 
 def _load_standby() -> "Standby | None":
-    """Ahead of need, since an upgrade that breaks the server may break this code too."""
+    """Load the standby gateway before it is needed, since an upgrade that breaks the server may break it too."""
     try:
         boot.set_up_django()
 

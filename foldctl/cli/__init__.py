@@ -13,6 +13,7 @@ from typer.core import TyperCommand, TyperGroup
 from typer.main import get_group
 
 from foldctl import boot, terminal
+from foldctl.boot import open_as as open_as
 from sessions.errors import NotFound, Refused
 
 if TYPE_CHECKING:
@@ -63,8 +64,8 @@ TASKS = {
     "Run a server": {
         "serve": ("serve", "Start the dashboard, the gateway and the worker."),
         "stop": ("serve", "Stop the server on this data folder, once its streams have ended."),
-        "worker": ("workers", "Run a Celery worker on the Redis at REDIS_URL."),
-        "scheduler": ("workers", "Schedule the workers' periodic jobs, such as retention."),
+        "worker": ("serve", "Run a Celery worker on the Redis at REDIS_URL."),
+        "scheduler": ("serve", "Schedule the workers' periodic jobs, such as retention."),
         "user": ("access", "Add, change and disable the people who may sign in."),
         "accept-key": ("backup", "Switch to a new secret key, when the old one is lost or has leaked."),
     },
@@ -75,7 +76,7 @@ TASKS = {
 }
 COMMANDS = {name: entry for commands in TASKS.values() for name, entry in commands.items()}
 # These change the environment that the settings are read from, or must work when the settings are wrong.
-START_DJANGO_THEMSELVES = ("doctor", "enable", "run", "serve", "workers")
+START_DJANGO_THEMSELVES = ("doctor", "enable", "run", "serve")
 MOST_COMPLETIONS = 50
 SCREENFUL = 20
 LARGEST_COUNT = 1_000_000
@@ -111,14 +112,6 @@ ProjectFolder = Annotated[
 ]
 Limit = Annotated[int | None, typer.Option("--limit", "-n", min=1, max=LARGEST_COUNT, help="Print at most this many.")]
 Everything = Annotated[bool, typer.Option("--all", help=f"In a terminal, do not stop at {SCREENFUL}.")]
-
-
-def open_as(name: str | None) -> "User":
-    """Open the store, and return the user that the command acts for."""
-    from sessions.services.accounts import callers
-
-    boot.open_store()
-    return callers.local_user(name)
 
 
 def how_many(asked: int | None, everything: bool) -> int | None:

@@ -31,17 +31,11 @@ def backup(
     if str(file) == "-":
         count = backups.write(sys.stdout.buffer, key)
     else:
-        draft = file.with_name(f"{file.name}.{os.getpid()}.part")
         try:
-            with draft.open("xb") as out:
+            with home.replacing(file) as out:
                 count = backups.write(out, key)
-                out.flush()
-                os.fsync(out.fileno())
-            draft.replace(file)
         except OSError as error:
             raise Refused(f"Cannot write {file}: {error.strerror}.") from None
-        finally:
-            draft.unlink(missing_ok=True)
     typer.echo(f"Sessions backed up: {count}. {'The file holds' if key else 'Keep with it'} the secret key.", err=True)
 
 

@@ -40,12 +40,10 @@ def doctor(
 
 
 def _live(name: str | None, upstream: str, protocol: str | None, model: str | None, yes: bool) -> Iterator["Diagnosis"]:
-    boot.open_store()
+    user = boot.open_as(name)
 
     from foldctl import live_check, server
-    from sessions.services.accounts import callers
 
-    user = callers.local_user(name)
     target = live_check.target_of(user, upstream, protocol, model)
     terminal.echo(str(target))
     if not yes:

@@ -1,16 +1,14 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from foldctl import boot, home, terminal
-from foldctl.cli import UserName, open_as
-
-if TYPE_CHECKING:
-    from foldctl.always_on.agents import Enabled
-    from foldctl.always_on.proposals import Candidate
+from foldctl.always_on import agents, previews, proposals, records, service, strays
+from foldctl.cli import UserName
+from sessions.agents.clients import TITLES
 
 app = typer.Typer()
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
@@ -37,10 +35,8 @@ def enable(
     """It installs a login service and points each agent's own settings at the gateway. It shows the change and asks
     first, and is safe to repeat.
     """
-    from foldctl.always_on import previews, proposals
-    from sessions.agents.clients import TITLES
 
-    def is_for_every_session(found: "Candidate") -> bool:
+    def is_for_every_session(found: proposals.FoundAgent) -> bool:
         """`--yes` and piped answers were given before the question was known, so they do not answer it."""
         if shell_endpoint:
             return True
@@ -76,7 +72,6 @@ def disable(
 
     It first names the sessions that no longer fit without foldctl. The login service goes with the last agent.
     """
-    from foldctl.always_on import agents, previews, records, service
 
     chosen = agents.named(names or [])
     kept = records.service()
@@ -109,20 +104,18 @@ def disable(
         terminal.echo(f"Your sessions are still in {home.folder()}.")
 
 
-def _upstreams(chosen: Sequence["Enabled"], address: str) -> dict[str, str]:
-    """As far as the store can be opened."""
-    from foldctl.always_on import strays
+def _upstreams(chosen: Sequence[agents.Enabled], address: str) -> dict[str, str]:
+    """Returns each upstream's own address by its gateway URL, or fewer if the store cannot be opened."""
 
     found: dict[str, str] = {}
     with suppress(Exception):
-        boot.set_up_django()
         for name in {each.user for each in chosen}:
-            found |= strays.upstreams_of(open_as(name), address)
+            found |= strays.upstreams_of(boot.open_as(name), address)
     return found
 
 
-def _outgrown(chosen: Sequence["Enabled"]) -> Iterator[str]:
-    """Whatever keeps the store from opening, a broken upgrade included, must not keep anyone from leaving."""
+def _outgrown(chosen: Sequence[agents.Enabled]) -> Iterator[str]:
+    """Yields the warning about sessions that need foldctl to fit. No error here may stop `disable`."""
     try:
         boot.open_store()
 

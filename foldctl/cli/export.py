@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from foldctl import boot, terminal
-from foldctl.cli import SessionOrAll, SessionOrLatest, UserName, find_session, open_as
+from foldctl.cli import SessionOrAll, SessionOrLatest, UserName, find_session
 from sessions.errors import Refused
 from sessions.models import Session
 from sessions.services.accounts import callers
@@ -31,7 +31,7 @@ def export(
     if (markdown and (folder or every)) or (branch is not None and not markdown):
         raise Refused("--markdown prints one branch of one session. It goes with --branch, not with --folder or --all.")
 
-    owner = open_as(user)
+    owner = boot.open_as(user)
     for each in owner.agent_sessions.order_by("pk") if every else [find_session(owner, session)]:
         if markdown:
             sys.stdout.buffer.write(terminal.printable(exports.surface_markdown(each, branch)).encode())
@@ -47,16 +47,14 @@ def export(
 
 
 @app.command()
-def verify(
-    session: SessionOrAll = None,
-    user: UserName = None,
-) -> None:
+def verify(session: SessionOrAll = None, user: UserName = None) -> None:
     """Exits with 1 if one is not."""
     boot.open_store()
+    sessions = Session.objects.order_by("pk")
     if session is not None:
-        sessions = [find_session(callers.local_user(user), session)]
-    else:
-        sessions = list((callers.local_user(user).agent_sessions if user else Session.objects).order_by("pk"))
+        sessions = sessions.filter(pk=find_session(callers.local_user(user), session).pk)
+    elif user:
+        sessions = sessions.filter(owner=callers.local_user(user))
     broken = messages = branches = requests = 0
     for each in sessions:
         verdict = verification.verify(each)

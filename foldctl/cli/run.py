@@ -10,8 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from foldctl import boot, home, terminal
+from foldctl import boot, home, server, terminal
+from foldctl.always_on import records, service
 from foldctl.cli import UserName
+from foldctl.launch import call_of, gateway_for, set_up
+from sessions.agents.base.launch import past_proxy
+from sessions.agents.clients import AGENTS
 from sessions.errors import Refused
 
 if TYPE_CHECKING:
@@ -30,21 +34,16 @@ def run(
     args: Annotated[list[str] | None, typer.Argument(help="Passed to the agent.")] = None,
     user: UserName = None,
 ) -> None:
-    from foldctl import server
-    from foldctl.launch import call_of, gateway_for, set_up
-    from sessions.agents.base.launch import past_proxy
-    from sessions.agents.clients import AGENTS
 
     call = call_of(agent, args or [])
     plan = AGENTS[agent].plan(call)
     if pid := server.ensure(plan.network):
         started = f"foldctl: started the server at {home.address()} (process {pid})."
         typer.echo(f"{started} `foldctl login` signs in, and `foldctl stop` ends it.", err=True)
-    boot.open_store()
+    owner = boot.open_as(user)
 
-    from sessions.services.accounts import callers, tokens
+    from sessions.services.accounts import tokens
 
-    owner = callers.local_user(user)
     address = home.address()
     gateway = gateway_for(owner, agent, address)
     if not server.takes_token(next(iter(gateway.routes.known.values()))):
@@ -60,7 +59,7 @@ def run(
 
 
 def _print_parting_line(user: "User", agent: str, began: datetime, args: list[str]) -> None:
-    """The agent's exit status stands, even if the database or the terminal has gone."""
+    """Print what the run saved. An error must not replace the agent's exit status, so none is raised."""
     from django.db import DatabaseError
 
     from sessions.services import database
@@ -73,10 +72,9 @@ def _print_parting_line(user: "User", agent: str, began: datetime, args: list[st
 
 
 def _network_notices(user: "User", env: Mapping[str, str]) -> Iterator[str]:
-    """A team's server has its operator's settings, which need not be this machine's."""
-    from foldctl import server
+    """Yields how this machine's server reaches providers otherwise than the agent would have."""
 
-    if not server.is_ours_to_start() or not (report := server.network_report(user, probe=False)):
+    if not home.is_ours_to_start() or not (report := server.network_report(user, probe=False)):
         return
     yield from report.problems
     if names := report.differences(env):
@@ -91,7 +89,7 @@ def _first_notices(agent: str) -> Iterator[str]:
 
 
 def _check_batch_file(command: list[str], env: Mapping[str, str]) -> None:
-    """On Windows, npm installs an agent as a batch file, whose arguments cmd.exe reads again by rules of its own."""
+    """Refuse arguments that cmd.exe would act on. On Windows, npm installs an agent as a batch file."""
     if not command[0].lower().endswith((".cmd", ".bat")):
         return
     line = subprocess.list2cmdline(command[1:])
@@ -128,14 +126,12 @@ def route(
     address: str, endpoint: str, folder: Annotated[str, typer.Option("--home")], agent: str = "", user: UserName = None
 ) -> None:
     """The hook inside an agent asks this."""
-    from foldctl.always_on import records, service
 
     os.environ["FOLDCTL_HOME"] = folder
     if kept := records.service_here():  # the agent's environment is its project's, which may name another database
         service.adopt(kept)
-    boot.open_store()
+    owner = boot.open_as(user)
 
-    from sessions.services.accounts import callers
     from sessions.services.proxy import connections
 
-    typer.echo(connections.gateway_url(callers.local_user(user), address, agent, endpoint))
+    typer.echo(connections.gateway_url(owner, address, agent, endpoint))

@@ -1,13 +1,17 @@
+"""Starting and stopping the server, and the worker and scheduler that a team runs beside it."""
+
 import os
 import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from filelock import Timeout
 
 from foldctl import boot, home
+from foldctl.always_on import environment, records
 from sessions.errors import Refused
 
 app = typer.Typer()
@@ -23,9 +27,6 @@ def serve(
     processes: Annotated[int, typer.Option(min=1, help="Web processes. More than one needs REDIS_URL.")] = 1,
     lent: Annotated[int | None, typer.Option("--listener", hidden=True, help="The supervisor's socket.")] = None,
 ) -> None:
-    from filelock import Timeout
-
-    from foldctl.always_on import environment, records
 
     os.umask(0o077)
     _allow_open_files()
@@ -71,7 +72,6 @@ def serve(
 @app.command()
 def stop() -> None:
     from foldctl import server
-    from foldctl.always_on import records
 
     typer.echo("The server has stopped." if server.stop() else "The server will stop when its last stream ends.")
     if records.service_here():
@@ -114,3 +114,43 @@ def _announce(host: str, listener: socket.socket) -> None:
         name = "127.0.0.1"
     os.environ["FOLDCTL_ALLOWED_HOSTS"] = f"{os.environ.get('FOLDCTL_ALLOWED_HOSTS', '')} {name}"
     home.set_address(f"http://{name}:{listener.getsockname()[1]}")
+
+
+@app.command()
+def worker(
+    concurrency: Annotated[int, typer.Option(min=1, help="How many jobs run at once, each in a process.")] = 2,
+    scheduler: Annotated[bool, typer.Option(help="Also do the work of `foldctl scheduler`.")] = True,
+) -> None:
+    beat = ["--beat", "--scheduler=celery.beat:Scheduler"] if scheduler else []
+    _celery().worker_main(
+        ["--quiet", "worker", f"--concurrency={concurrency}", "--without-mingle", "--without-gossip", *beat]
+    )
+
+
+@app.command()
+def scheduler() -> None:
+    """A second scheduler does no harm."""
+    celery = _celery()
+
+    from celery.signals import after_task_publish
+
+    heartbeat = home.folder() / "scheduler-alive"
+    after_task_publish.connect(lambda **_: heartbeat.touch(), weak=False)
+    celery.start(["--quiet", "beat", "--scheduler=celery.beat:Scheduler"])
+
+
+def _celery() -> Any:
+    if not os.environ.get("REDIS_URL"):
+        raise Refused("A standalone worker needs REDIS_URL. Without Redis, `foldctl serve` runs its own.")
+    os.umask(0o077)
+    boot.open_store()
+
+    from celery.signals import setup_logging
+    from kombu.transport.redis import Channel
+
+    from foldctl.celery import app as celery
+
+    setup_logging.connect(lambda **_: None, weak=False)  # with a listener, Celery leaves Django's logging alone
+    # Handing a backlog back to a Redis that has just gone can end the worker. The sweep sends those jobs again.
+    Channel.do_restore = False
+    return celery

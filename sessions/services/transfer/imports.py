@@ -163,7 +163,7 @@ def read_files(
     files: list[InputFile],
     report: ImportReport,
     progress: Callable[[int, int], None] = lambda done, total: None,
-    stored: Callable[[int], None] = lambda session_id: None,
+    stored: Callable[[int], object] = lambda session_id: None,
 ) -> None:
     """Import these files, without the cost report's figures, which a growing log would outdate at once."""
     done = 0
@@ -220,7 +220,7 @@ class LogOrigin(Struct, frozen=True):
 class Run:
     """Stores each log once the next has been read, so that the tokens of one are counted while the other is written."""
 
-    def __init__(self, owner_id: int, report: ImportReport, stored: Callable[[int], None]) -> None:
+    def __init__(self, owner_id: int, report: ImportReport, stored: Callable[[int], object]) -> None:
         """`stored` is given a session's id when the files go on to another."""
         self.owner_id = owner_id
         self.report = report
