@@ -20,6 +20,7 @@ class ResponsesRelay(Relay):
         self.shown: list[Json] = []  # the items of finished rounds that the client has
         self.first: Json = {}  # the response whose opening the client has had; SDKs insist that its id stays
         self.sequence = 0
+        self.begun = 0  # items that the client has seen begin. Ollama leaves some unfinished, so `shown` lacks them.
 
     def reset(self) -> None:
         self.response: Json = {}
@@ -66,10 +67,14 @@ class ResponsesRelay(Relay):
         return number
 
     def _place(self, number: int, item: Json) -> int | None:
-        if number not in self.places:
-            before = len(self.shown) + sum(place is not None for place in self.places.values())
-            self.altered |= self._is_hidden(item)
-            self.places[number] = None if self._is_hidden(item) else before
+        if number in self.places:
+            return self.places[number]
+        if self._is_hidden(item):
+            self.altered = True
+            self.places[number] = None
+        else:
+            self.places[number] = self.begun
+            self.begun += 1
         return self.places[number]
 
     def _is_hidden(self, item: Json) -> bool:

@@ -94,6 +94,23 @@ def test_responses_events_without_an_index_pass_as_they_come(standin):
     assert [event.json()["type"] for event in agent.relay.held] == ["response.completed"]
 
 
+def test_a_responses_item_that_never_ends_keeps_its_index_from_later_rounds():
+    """As Ollama streams a text that a call follows. SDKs find an item by counting those that began."""
+    text = {"type": "message", "role": "assistant", "content": []}
+    call = {"type": "function_call", "id": "fc", "call_id": "call", "name": "context_status", "arguments": "{}"}
+    rounds = [[("added", text | {"id": "first"}), ("added", call), ("done", call)], [("added", text | {"id": "next"})]]
+    wire = WIRES["responses"]
+    relay = wire.relay(wire.split(b'{"model": "m", "input": "go", "stream": true}').expected, HIDDEN)
+    sent = b""
+    for items in rounds:
+        stream = [{"type": f"response.output_item.{stage}", "output_index": 0, "item": item} for stage, item in items]
+        stream.append({"type": "response.completed", "response": {"output": []}})
+        sent += b"".join(map(relay.feed, sse.Reader().feed(b"".join(map(sse.encode, stream)))))
+        relay.end_round()
+    begun = [event.json() for event in sse.Reader().feed(sent)]
+    assert [(data["item"]["id"], data["output_index"]) for data in begun] == [("first", 0), ("next", 1)]
+
+
 @everywhere
 def test_a_reply_of_our_calls_alone_ends_the_turn(standin, protocol, stream):
     standin.script(Reply("Only ours.", calls=[Call("context_status")]))
