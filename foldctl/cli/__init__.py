@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperCommand, TyperGroup, TyperOption
 from typer.main import get_group
 
 from foldctl import boot, terminal
@@ -172,7 +172,17 @@ def load(name: str) -> Any:
         boot.set_up_django()
     command = get_group(import_module(f"{__name__}.{module}").app).commands[name]
     command.help = f"{summary}\n\n{command.help or ''}"
+    _untype_flags(command)
     return command
+
+
+def _untype_flags(command: Any) -> None:
+    """Typer's help puts `<bool>` beside a flag, as if it took a value."""
+    for param in command.get_params(typer.Context(command)):
+        if isinstance(param, TyperOption) and param.is_flag:
+            param.metavar = ""
+    for each in getattr(command, "commands", {}).values():
+        _untype_flags(each)
 
 
 class CommandsByTask(TyperGroup):
@@ -181,6 +191,10 @@ class CommandsByTask(TyperGroup):
         for task, commands in TASKS.items():
             for name, (_, summary) in commands.items():
                 self.add_command(TyperCommand(name, help=summary, hidden=not task, rich_help_panel=task))
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        _untype_flags(self)
+        super().format_help(ctx, formatter)
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         try:

@@ -20,7 +20,7 @@ NAME_CHARS = 80
 NAME_KEYS = ("description", "task_name", "name")
 PROMPT_KEYS = ("prompt", "message")
 SHORTEST_ID = 6
-OPENING = 3  # of a sub-agent's own messages from the user, those that may hold its prompt
+NICKNAME = re.compile(r'"nickname": ?"([^"]{1,40})"')  # what Codex calls the sub-agent, in the call's result
 
 
 class SubAgent(Struct):
@@ -66,9 +66,10 @@ def _of(stamp: Stamp) -> list[SubAgent]:
         messages = [m for m in state.messages if any(STARTS_AGENT.fullmatch(p.tool) for p in m.parts)]
         agents = [SubAgent("", [branch.number for branch in family], family[-1].length) for family in families]
         ids = [first.thread.rpartition("/")[2] for first, *_ in families]
-        openings = [[m for m in first.history[first.shared :] if m.speaks][:OPENING] for first, *_ in families]
+        # A fork of its parent is given its prompt after all of that history, compactions included.
+        spoken = [[m for each in family for m in each.history[each.shared :] if m.speaks] for family in families]
     starts = _starts(archive, messages)
-    prompts = _texts(archive, openings)
+    prompts = _texts(archive, spoken)
     # Ids first, since two sub-agents may be given the same prompt.
     for agent, own_id in zip(agents, ids, strict=True):
         _claim(agent, starts, (start for start in starts if len(own_id) >= SHORTEST_ID and own_id in start.result))
@@ -93,21 +94,23 @@ def _families(branches: Iterable[BranchState]) -> list[list[BranchState]]:
 
 
 def _starts(archive: Archive, messages: list[Message]) -> list[Start]:
-    starts = dict[int, Start]()
+    starts = []
+    by_call = dict[str, Start]()  # a fork and its parent each have a result for the one call
     for message, blocks in zip(messages, archive.read(messages), strict=True):
         for part, block in zip(message.parts, blocks, strict=False):
             if part.kind == "call" and STARTS_AGENT.fullmatch(part.tool):
                 arguments = dict(action_of(block).arguments)
-                starts[part.item] = Start(part.item, _name(arguments), _value(arguments, PROMPT_KEYS), "")
-            elif part.kind == "result" and part.item in starts:
-                starts[part.item].result += block.text
-    return [start for start in starts.values() if start.prompt]
+                by_call[part.call] = Start(part.item, _name(arguments), _value(arguments, PROMPT_KEYS), "")
+                starts.append(by_call[part.call])
+            elif part.kind == "result" and part.call in by_call:
+                by_call[part.call].result += block.text
+    return [start for start in starts if start.prompt]
 
 
-def _texts(archive: Archive, openings: list[list[Message]]) -> list[list[str]]:
-    """For each opening, what its messages say in the user's name."""
-    read = iter(archive.read([message for opening in openings for message in opening]))
-    blocks = [[block for _ in opening for block in next(read)] for opening in openings]
+def _texts(archive: Archive, spoken: list[list[Message]]) -> list[list[str]]:
+    """For each sub-agent, what its messages say in the user's name."""
+    read = iter(archive.read([message for own in spoken for message in own]))
+    blocks = [[block for _ in own for block in next(read)] for own in spoken]
     return [[block.text.strip() for block in own if block.kind == "text" and not block.injected] for own in blocks]
 
 
@@ -115,7 +118,7 @@ def _claim(agent: SubAgent, starts: list[Start], fitting: Iterable[Start]) -> No
     if not agent.item and (start := next(iter(fitting), None)):
         starts.remove(start)
         agent.item = start.item
-        agent.name = start.name
+        agent.name = clean(": ".join([*NICKNAME.findall(start.result)[:1], start.name]))
 
 
 def _name(arguments: dict[str, str]) -> str:
