@@ -3,10 +3,12 @@
 import csv
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.costs.scripts import Billed, report, words
 from tests.importing.conftest import load
+from tests.logs.samples import Claude
 
 __all__ = ["load"]
 MARKUP = "<b class=hostile>x</b>"
@@ -51,3 +53,24 @@ def test_the_bill_leads_to_its_evidence_and_narrows_by_project_and_day(user, loa
     expect(page.get_by_role("alert")).to_contain_text("ends before it starts")
     page.get_by_role("link", name="All time").click()
     expect(page.locator("#bill")).to_contain_text(whole)
+
+
+@pytest.mark.slow
+def test_every_project_is_reached_under_its_own_name_and_a_dated_model_is_one_row(page, load):
+    projects = ["/work/api", "/home/api", *(f"/work/site{n}" for n in range(12))]
+    for n, project in enumerate(projects):
+        log = Claude(f"session{n}", cwd=project)
+        log.user(f"Task {n}.")
+        log.reply(f"reply{n}", {"type": "text", "text": "Done."}, model="claude-opus-4-5" + "-20251101" * (n % 2))
+        load(log.records)
+    page.goto("/costs/?start=2026-05-01")
+    expect(page.locator("#by-model").get_by_role("link")).to_have_text(["claude-opus-4-5"])
+    page.locator("#by-project summary").click()
+    names = page.locator("#by-project").get_by_role("link")
+    expect(names).to_have_count(14)
+    assert {"work/api", "home/api", "site0"} < set(names.all_inner_texts())
+    page.locator("#by-model").get_by_role("link").click()
+    expect(page.locator("#bill")).to_contain_text("14 calls in 14 sessions")
+    page.goto("/sessions/?model=claude-opus-4-5")
+    expect(page.locator("tbody tr")).to_have_count(14)
+    expect(page.locator("tbody")).to_contain_text("home/api")

@@ -53,6 +53,15 @@ def test_a_folder_of_many_files_imports_its_logs(page, go, user, tmp_path):
     expect(page.get_by_label("Or a whole folder")).to_have_value("")
 
 
+def test_a_second_upload_counts_what_is_new_and_lists_it_first(page, go):
+    go("import")
+    expect(upload(page, "Files or archives", {"one.jsonl": log("one")})).to_contain_text("1 session was read.")
+    card = upload(page, "Files or archives", {"one.jsonl": log("one"), "two.jsonl": log("two")})
+    expect(card).to_contain_text(re.compile(r"2 sessions were read\.\s+New messages: \d, in 1 session\."))
+    expect(card.get_by_role("link")).to_have_text(["Work on two", "Work on one"])
+    expect(card).not_to_contain_text("0 new")
+
+
 def test_an_upload_in_which_every_file_failed_has_failed(page, go, user):
     go("import")
     notes = {f"{n}.txt": b"hello" for n in range(101)}
@@ -64,6 +73,8 @@ def test_an_upload_in_which_every_file_failed_has_failed(page, go, user):
         re.compile(r"and 91 more:\s+It is not a log of .*export\.\s*$")
     )
     assert user.jobs.get().state == "failed"
+    go("overview")
+    expect(page.locator("#needs")).to_have_count(0)
 
 
 @pytest.mark.slow

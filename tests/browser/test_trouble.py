@@ -10,7 +10,7 @@ from sessions.services.accounts import tokens
 from sessions.services.retention import deletion
 from tests.browser.test_updates import FAILED
 from tests.standin import Refused, Status
-from tests.work import session_of, settle, turn
+from tests.work import SMALL, fold, revisions, session_of, settle, turn, work_until
 
 pytestmark = pytest.mark.slow
 
@@ -67,6 +67,37 @@ def test_an_open_connect_page_follows_a_revoked_token(page, go, user, agent, gat
     agent.url = gateway()
     agent.work()
     expect(page.locator("#other .good")).to_contain_text("Connected")
+
+
+def test_a_session_that_is_too_long_leads_to_the_approval_that_unblocks_it(open_page, user, agent, provider, policy):
+    policy(**SMALL, mode="review")
+    work_until(lambda: revisions(user, state="proposed"), agent, provider, user)
+    provider.window = provider.last.tokens * 9 // 10
+    with pytest.raises(Refused):
+        agent.say("Go on.")
+    overview, profile = open_page(), open_page()
+    overview.goto("/")
+    profile.goto(reverse("session", args=[session_of(user).pk]))
+    expect(overview.locator("#needs li")).to_have_count(1)
+    for page, place in ((overview, "#needs"), (profile, "#troubles")):
+        expect(page.locator(place)).to_contain_text("Approving the proposal unblocks it.")
+        expect(page.locator(f"{place} .said")).to_contain_text("prompt is too long")
+    overview.locator("#needs").get_by_role("link", name="Review").click()
+    overview.get_by_role("button", name="Approve").click()
+    expect(profile.locator("#troubles")).to_have_count(0)
+    profile.goto(reverse("timeline", args=[session_of(user).pk]))
+    profile.get_by_role("link", name="Problems").click()
+    expect(profile.locator("[data-kind=request-failed]")).to_contain_text("prompt is too long")
+
+
+def test_deleting_warns_once_the_model_has_something_to_fetch_back(page, go, user, agent, provider, policy):
+    policy(**SMALL)
+    agent.say("Hello.")
+    go("session-settings", session_of(user).pk)
+    expect(page.locator("#way-back")).to_have_count(0)
+    fold(agent, provider, user)
+    page.reload()
+    expect(page.locator("#way-back")).to_contain_text("can no longer fetch them back")
 
 
 def test_go_to_with_an_unknown_id_stays_in_the_transcript(page, go, user, agent):

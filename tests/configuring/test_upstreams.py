@@ -125,6 +125,14 @@ def test_a_test_lists_models_or_asks_one_with_only_that_upstreams_key(command, n
     assert "/elsewhere" not in [request.path for request in own.requests]
 
 
+@pytest.mark.parametrize("ending", ["", "/v1"])
+def test_an_anthropic_address_works_with_or_without_its_version(command, gateway, name, own, ending):
+    command("upstream", "add", name, own.url + ending)
+    command("upstream", "test", name, "--protocol", "anthropic")
+    Agent(gateway(name)).say("Hello.")
+    assert [request.path for request in own.requests] == ["/v1/models", "/v1/messages"]
+
+
 def test_a_test_of_a_dead_address_fails(command, name):
     command("upstream", "add", name, "http://127.0.0.1:0/v1")
     assert "could not be reached" in command("upstream", "test", name, status=1).stdout

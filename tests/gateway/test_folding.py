@@ -109,8 +109,10 @@ def test_undo_is_newest_first_and_must_fit(agent, provider, user, policy):
     with pytest.raises(Stale, match="first"):
         reviews.undo(applied[0], user)
     policy(window=provider.last.tokens + 2_000)
-    with pytest.raises(Refused, match="limit"):
+    with pytest.raises(Refused, match="must stay under") as refusal:
         reviews.undo(applied[-1], user)
+    figures = refusal.value.text.params
+    assert figures["most"] < min(figures["tokens"], figures["limit"])
 
 
 def test_a_rejected_proposal_cannot_be_approved_and_is_not_made_again_at_once(agent, provider, user, policy):

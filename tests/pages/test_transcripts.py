@@ -1,15 +1,16 @@
 """A transcript is whole, in order, and leads to its sub-agents."""
 
+import json
 import re
 
 import pytest
 from django.urls import reverse
 
-from sessions.services.reports.transcripts import outlines, sub_agents, turns
+from sessions.services.reports.transcripts import inspections, outlines, sub_agents, turns
 from sessions.services.revisions import reviews
 from tests.imported import import_log
 from tests.logs.samples import Claude, Codex, result, text
-from tests.work import session_of, turn
+from tests.work import SMALL, fold, session_of, turn
 
 
 def test_a_live_session_is_one_transcript_through_its_compactions(client, user, agent):
@@ -105,6 +106,37 @@ def test_sub_agents_with_one_prompt_are_told_apart_by_id_and_others_by_prompt(us
         log.user(prompt, parentUuid=None, isSidechain=True, agentId=agent_id)
     found = sub_agents.of(import_log(user, tmp_path, log.records))
     assert [(agent.name, agent.item) for agent in found] == [("Two", 3), ("One", 2), ("Three", 4), ("Stray.", 0)]
+
+
+@pytest.mark.parametrize(
+    ("answer", "name"),
+    [
+        ('{"agent_id":"child-thread","nickname":"Euler"}', "Euler: Read the tests."),
+        ("You are the newly spawned agent.", "Read the tests."),
+    ],
+)
+def test_a_codex_sub_agent_that_replays_its_parent_has_its_own_name(user, tmp_path, answer, name):
+    log = Codex("child-thread", parent_thread_id="parent-thread")
+    for n in range(4):
+        log.say("user", f"The parent's task {n}.")
+        log.say("assistant", f"Done with {n}.")
+    arguments = json.dumps({"message": "Read the tests."})
+    log.add("response_item", type="function_call", name="spawn_agent", arguments=arguments, call_id="spawn")
+    log.output("spawn", answer)
+    log.say("user", "Read the tests.")
+    assert [agent.name for agent in sub_agents.of(import_log(user, tmp_path, log.records))] == [name]
+
+
+def test_after_several_folds_a_request_has_each_message_in_order_beside_its_own_index(user, agent, provider, policy):
+    policy(**SMALL)
+    turn(agent, provider, steps=2)
+    reviews.pin(session_of(user).pk, user, 3)
+    for _ in range(3):
+        fold(agent, provider, user)
+    request = session_of(user).requests.last()
+    rows = inspections.inspect(request).every
+    assert [message.seq for row in rows for message in row.sent] == list(range(request.length))
+    assert sum(bool(row.kind == "folded" and row.sent and row.text) for row in rows) >= 3
 
 
 def test_every_link_in_a_proposed_index_opens(client, user, agent, provider, policy):

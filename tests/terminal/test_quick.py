@@ -96,3 +96,9 @@ def test_a_store_that_is_not_ready_is_left_to_the_full_command(user, tmp_path, m
 @pytest.mark.parametrize("words", [["status", "--help"], ["status", "--user"], ["url"], ["url", "--help"]])
 def test_help_and_mistakes_are_left_to_the_full_command(words):
     assert quick.answer(words[0], words[1:]) is None
+
+
+@pytest.mark.parametrize("words", [[], ["import"], ["policy"], ["policy", "set"]])
+def test_help_gives_a_flag_no_type(words):
+    text = full(*words, "--help")
+    assert "Show this message" in text and "bool" not in text
