@@ -33,5 +33,5 @@ def job_list(request: SignedIn) -> HttpResponse:
 @require_POST
 def retry(request: SignedIn, job_id: int) -> HttpResponse:
     reviews.retry(listings.job_for(request.user, job_id), request.user)
-    messages.success(request, _("The job is queued again."))
+    messages.info(request, _("The job is queued again."))
     return back(request, address("jobs"))

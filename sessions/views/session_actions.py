@@ -41,9 +41,9 @@ def compact(request: SignedIn, session_id: int) -> HttpResponse:
     here = session_page(request, session_id, "approve")
     reviews.compact_now(session_id, request.user, here.branch)
     if here.outline.snapshot.situation.can_summarize:
-        messages.success(request, _("A summary is being written."))
+        messages.info(request, _("A summary is being written."))
     else:
-        messages.success(request, _("No summary model is set, so a fold is being prepared instead."))
+        messages.info(request, _("No summary model is set, so a fold is being prepared instead."))
     return redirect(here.address("session"))
 
 

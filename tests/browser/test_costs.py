@@ -63,7 +63,7 @@ def test_every_project_is_reached_under_its_own_name_and_a_dated_model_is_one_ro
         log.user(f"Task {n}.")
         log.reply(f"reply{n}", {"type": "text", "text": "Done."}, model="claude-opus-4-5" + "-20251101" * (n % 2))
         load(log.records)
-    page.goto("/costs/?start=2026-05-01")
+    page.goto("/costs/?period=all")
     expect(page.locator("#by-model").get_by_role("link")).to_have_text(["claude-opus-4-5"])
     page.locator("#by-project summary").click()
     names = page.locator("#by-project").get_by_role("link")

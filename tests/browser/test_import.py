@@ -48,7 +48,7 @@ def test_a_folder_of_many_files_imports_its_logs(page, go, user, tmp_path):
     (tmp_path / "logs/picture.png").write_bytes(b"\x89PNG")
     go("import")
     card = upload(page, "Or a whole folder", tmp_path / "logs")
-    expect(card).to_contain_text("1 session was read. 120 files are not logs.")
+    expect(card).to_contain_text("1 session was read. New messages: 3, in 1 session. 120 files are not logs.")
     expect(card.locator("header .badge")).to_have_text("Done")
     expect(page.get_by_label("Or a whole folder")).to_have_value("")
 

@@ -18,6 +18,17 @@ def test_a_change_reaches_a_running_session(command, agent, provider, user):
     assert [revision.state for revision in revisions(user)] == ["proposed"]
 
 
+def test_a_model_pattern_that_matches_no_session_is_saved_with_a_warning(command, client, agent, user):
+    agent.say("Hello.")
+    client.force_login(user)
+    for pattern, warns in (("claude-*", False), ("cluade-*", True)):
+        assert ("no session so far" in command("policy", "set", "mode=off", "--model", pattern).stderr) == warns
+        fields = {"action": "save", "keep_recent": "9"}
+        page = client.post(f"/policy/?model={pattern}", fields, follow=True, headers={"host": "localhost"})
+        assert ("No session so far" in page.text) == warns
+        assert policies.layer(user.pk, pattern)["keep_recent"] == 9
+
+
 def test_each_layer_is_changed_alone_and_says_where_values_come_from(command, agent, user):
     agent.say("Hello.")
     session = session_of(user)

@@ -73,7 +73,7 @@ def test_a_retry_is_the_act_of_whoever_retries(client, visit, session, approver,
     summarizer.script(Status(500))
     visit(approver).post(reverse("compact", args=[session.pk]))
     settle(user)
-    assert "Scripted error 500." in visit(approver).get(reverse("session", args=[session.pk])).text
+    assert "Scripted error 500" in visit(approver).get(reverse("session", args=[session.pk])).text
     permissions.unshare(session, user, approver.username)
     client.post(reverse("retry", args=[user.jobs.get(state="failed").pk]))
     settle(user)

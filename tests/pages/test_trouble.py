@@ -82,6 +82,7 @@ def test_a_failure_is_everywhere_in_the_providers_words_until_an_answer(client, 
     assert saying("Access refused", places) == EVERYWHERE
     assert saying("&lt;b&gt;Expired&lt;/b&gt; key [hidden]", places) == {"overview", "connect", "profile"}
     assert saying("my-own-key", places) == set() and "Expired" in places()["doctor"]
+    assert saying(f"/requests/{session_of(user).requests.get(status=401).pk}/", places) >= {"overview", "connect"}
     agent.work()
     assert saying("Access refused", places) == set()
     assert "Expired" in client.get(f"/sessions/{session_of(user).pk}/timeline/?show=problems").text

@@ -76,8 +76,7 @@ def record_complaint(sent: Sent, complaint: Complaint, now: float) -> None:
     """Record an error that the client gets. The refusals that foldctl answers with another try are not among them."""
     with store.editing(sent.session_id) as state:
         branch = state.branch(sent.branch)
-        details: dict[str, Any] = {"status": complaint.status, "said": complaint.said, "request": sent.request_id}
-        events.log(state, branch.number, "request-failed", complaint.code, **details)
+        events.log(state, branch.number, "request-failed", complaint.code, status=complaint.status, said=complaint.said)
         obstacles.note_failure(state, branch, complaint.code)
         state.changes["active_at"] = datetime.fromtimestamp(now, UTC)
 

@@ -220,7 +220,7 @@ async def _request(method: str, url: str, headers: dict[str, str], body: bytes, 
     ):
         if response.status >= 300:
             secrets = complaints.credentials(url, headers.items())
-            if said := complaints.read(response.status, await response.read(), secrets).said:
+            if said := complaints.read(response.status, await response.read(), secrets).said.removesuffix("."):
                 raise CallFailed("it answered {status}: “{said}”", status=response.status, said=said)
             raise CallFailed("it answered {status}", status=response.status)
         return await response.read()

@@ -17,6 +17,7 @@ from sessions.services.reports.activity import remedies
 
 RECENT = timedelta(hours=24)
 GIVEN_UP = timedelta(minutes=15)  # without another try
+NOT_FAILED = (200, Request.PENDING, Request.CLIENT_LEFT)
 
 
 class Trouble(Struct, kw_only=True):
@@ -108,7 +109,7 @@ def _of_obstacle(session: Session) -> Trouble | None:
         alike = session.events.filter(kind="request-failed", reason=failure.reason, at__gt=_answered_at(session))
         trouble.status = failure.data.get("status")
         trouble.said = failure.data.get("said", "")
-        trouble.request = failure.data.get("request")
+        trouble.request = session.requests.exclude(status__in=NOT_FAILED).aggregate(last=Max("pk"))["last"]
         trouble.count = [data.get("status") for data in alike.values_list("data", flat=True)].count(trouble.status)
     return trouble
 

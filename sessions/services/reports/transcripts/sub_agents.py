@@ -94,17 +94,15 @@ def _families(branches: Iterable[BranchState]) -> list[list[BranchState]]:
 
 
 def _starts(archive: Archive, messages: list[Message]) -> list[Start]:
-    starts = []
-    by_call = dict[str, Start]()  # a fork and its parent each have a result for the one call
+    starts = dict[int, Start]()
     for message, blocks in zip(messages, archive.read(messages), strict=True):
         for part, block in zip(message.parts, blocks, strict=False):
             if part.kind == "call" and STARTS_AGENT.fullmatch(part.tool):
                 arguments = dict(action_of(block).arguments)
-                by_call[part.call] = Start(part.item, _name(arguments), _value(arguments, PROMPT_KEYS), "")
-                starts.append(by_call[part.call])
-            elif part.kind == "result" and part.call in by_call:
-                by_call[part.call].result += block.text
-    return [start for start in starts if start.prompt]
+                starts[part.item] = Start(part.item, _name(arguments), _value(arguments, PROMPT_KEYS), "")
+            elif part.kind == "result" and part.item in starts:
+                starts[part.item].result += block.text
+    return [start for start in starts.values() if start.prompt]
 
 
 def _texts(archive: Archive, spoken: list[list[Message]]) -> list[list[str]]:
