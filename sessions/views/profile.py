@@ -36,6 +36,8 @@ def profile(request: SignedIn, session_id: int) -> HttpResponse:
     named = (*situation.pinned, *outline.ledger.queued)
     held = [outline.items[item] for item in sorted(named)[:SHOWN_QUEUED] if item in outline.items]
     kinds = {labels.label_for(kind, "part").text: tokens for kind, tokens in found.by_kind.items()}
+    waiting = layouts.open_on(session, outline.snapshot.branch)
+    previews = layouts.previews(session, outline.snapshot.branch)
     return here.render(
         "session/profile.html",
         situation=situation,
@@ -43,7 +45,9 @@ def profile(request: SignedIn, session_id: int) -> HttpResponse:
         quota=quotas.of(session),
         next_step=_next_step(session.pk, outline.snapshot.route, outlook.decision.reason),
         fold_options=[option for option in found.fold_options if option.tokens],
-        open=layouts.open_on(session, outline.snapshot.branch),
+        open=waiting,
+        previews=previews,
+        releases_offered=any(one and one.kind == "release" for one in (waiting, *previews)),
         preparing=plans.is_preparing(session.pk),
         course=course,
         chart=_chart(here, course, situation.thresholds) if len(course.points) > 1 else None,

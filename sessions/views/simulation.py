@@ -89,7 +89,8 @@ def _picked(request: SignedIn, form: SimulationForm) -> tuple[Policies, PolicyDr
 
 
 def _page(request: SignedIn, form: SimulationForm, session: Session | None, job: Job | None) -> HttpResponse:
-    picked = list(simulations.candidates_of(job)) if job else USUAL
+    draft = simulations.draft_of(job) if job else None
+    picked = list(simulations.candidates_of(job)) if job and not draft else USUAL
     if form.is_bound:
         picked = form["policy"].value()
     offered = {"current": _("What holds now, with all its layers.")} | descriptions.PRESETS
@@ -103,7 +104,7 @@ def _page(request: SignedIn, form: SimulationForm, session: Session | None, job:
         "choices": [(name, NAMES.get(name, name), about, name in picked) for name, about in offered.items()],
         "anything": session or permissions.sessions_for(request.user, "own").exists(),
     }
-    if job and (draft := simulations.draft_of(job)):
+    if draft:
         scope = PolicyScope(request.user, draft.model, session if draft.session else None)
         context |= {"changes": changes(draft.model, draft.before, draft.settings), "editor": draft_url(scope, draft)}
     if job and (report := simulations.report_of(job)) and report.sessions:

@@ -58,7 +58,6 @@ register.filter(errors.stored_error)
 register.filter("figures", layouts.figures)
 register.filter("forecast", layouts.forecast)
 register.simple_tag(layouts.queued_figures)
-register.simple_tag(layouts.dry_runs)
 
 
 @register.simple_tag

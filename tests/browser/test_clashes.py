@@ -89,6 +89,7 @@ def test_a_draft_is_shown_with_its_result_survives_back_and_clashes_when_adopted
     expect(field).to_be_visible()
     expect(page.get_by_role("radio", name="Thrifty")).to_be_checked()
     page.goto(result)
+    expect(page.get_by_role("checkbox", checked=True)).to_have_count(3)  # the usual policies, to compare next
     policies.save(user.pk, {"keep_recent": 30})
     press(page, "Adopt")
     expect(page.locator("#clashes")).to_contain_text("keep_recent is now 30.")
@@ -133,6 +134,20 @@ def test_an_older_tab_does_not_share_again(tabs, user, agent, make_user):
     older.get_by_label(f"What {other.username} can do").select_option("approve")
     refusal(older).to_contain_text(f"no longer shared with {other.username}")
     assert not shared.shares.exists()
+
+
+def test_an_older_tab_does_not_replace_a_newer_title(tabs, user, agent):
+    agent.say("Hello.")
+    newer, older = tabs(f"/sessions/{session_of(user).pk}/")
+    for tab, title in ((newer, "Parser"), (older, "Lexer")):
+        tab.get_by_label("More actions").click()
+        tab.get_by_label("Title").fill(title)
+        tab.keyboard.press("Enter")
+        expect(newer.locator("h1")).to_have_text("Parser")
+    expect(older.locator("main")).to_contain_text("The title is now “Parser”.")
+    assert session_of(user).title == "Parser"
+    press(older, "Rename")
+    expect(older.locator("h1")).to_have_text("Lexer")
 
 
 def test_an_older_tab_does_not_turn_off_a_newer_retention(page, go, user):
@@ -184,6 +199,10 @@ def test_a_fold_and_a_release_are_said_to_exclude_each_other(page, go, proposal,
     go("session", proposal.session_id)
     press(page, re.compile("^Release T3$"))
     expect(page.locator("#held")).to_contain_text("T3")
+    expect(page.locator("#planner a")).to_have_text(["Fold #1", "Release #2"])
+    expect(page.locator("#planner button")).to_have_count(0)
+    go("timeline", proposal.session_id)
+    expect(page.locator(".timeline")).to_contain_text("Proposed Release #2")
     go("approvals")
     expect(page.locator("#queue .badge")).to_have_text(["Excludes #2", "Excludes #1"])
     for key in "*a":
@@ -199,6 +218,8 @@ def test_a_pin_renews_the_proposal_that_would_have_removed_it(page, go, proposal
     expect(page.locator(".toast.warn:visible")).to_contain_text(
         "Revision 1 is renewed with the pin, and waits as revision 2"
     )
+    go("timeline", proposal.session_id)
+    expect(page.locator(".timeline")).to_contain_text("Proposed Fold #2")
     page.get_by_role("link", name="Review the proposal").click()
     press(page, "Approve")
     expect(page.locator("#approved")).to_be_visible()

@@ -19,6 +19,12 @@ def test_what_is_read_again_is_pinned_and_the_preset_changed_from_the_page(page,
     expect(page.get_by_role("button", name=f"Unpin {dearest}")).to_be_visible()
 
     go("session", session.pk)
+    page.route("**/pulse/**", lambda route: route.fulfill(status=204))  # so the page hears of no change
+    policies.save(user.pk, {"preset": "thrifty"}, session_id=session.pk)
+    page.get_by_role("button", name="Use the cautious preset here").click()
+    expect(page.locator(".toast.bad")).to_contain_text("preset is now Thrifty")
+    policies.save(user.pk, {}, session_id=session.pk)
+    page.reload()
     page.get_by_role("button", name="Use the cautious preset here").click()
     expect(page.get_by_text("The preset is now cautious")).to_be_visible()
     assert policies.layer(user.pk, session_id=session.pk) == {"preset": "cautious"}

@@ -88,6 +88,17 @@ def test_a_verdict_in_the_queue_moves_on_to_the_next_row(page, go, user, make_ag
     expect(page.locator("main")).to_be_focused()
 
 
+def test_the_focus_stays_near_after_pausing_and_resuming_on_profile(page, go, session):
+    go("session", session.pk)
+    page.get_by_label("More actions").press("Enter")
+    button(page, "Pause automatic folding").press("Enter")
+    expect(button(page, "Resume")).to_be_visible()
+    expect(page.locator("#session-head")).to_be_focused()
+    button(page, "Resume").press("Enter")
+    expect(button(page, "Resume")).to_have_count(0)
+    expect(page.locator("#session-head")).to_be_focused()
+
+
 def test_a_pin_leaves_the_focus_in_its_row(page, go, session):
     go("session", session.pk)
     pin = button(page, re.compile(r"^Pin T\d+$")).nth(1)

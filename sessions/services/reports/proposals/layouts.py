@@ -117,9 +117,8 @@ def open_on(session: Session, branch: int) -> Revision | None:
     return next((one for one in _pending(session, branch) if not one.is_preview), None)
 
 
-def dry_runs(session: Session, branch: int | None) -> list[Revision]:
-    number = outlines.outline(session, branch).snapshot.branch
-    return [one for one in _pending(session, number) if one.is_preview]
+def previews(session: Session, branch: int) -> list[Revision]:
+    return [one for one in _pending(session, branch) if one.is_preview]
 
 
 def successor(revision: Revision) -> Revision | None:
