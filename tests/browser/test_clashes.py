@@ -205,6 +205,7 @@ def test_a_fold_and_a_release_are_said_to_exclude_each_other(page, go, proposal,
     expect(page.locator(".timeline")).to_contain_text("Proposed Release #2")
     go("approvals")
     expect(page.locator("#queue .badge")).to_have_text(["Excludes #2", "Excludes #1"])
+    expect(page.locator("#waiting")).to_have_text("2")
     for key in "*a":
         page.keyboard.press(key)
     refusal(page).to_contain_text("Revisions 1, 2 exclude each other, so none was approved")

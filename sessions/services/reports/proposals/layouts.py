@@ -4,7 +4,7 @@ from collections import Counter
 from functools import lru_cache
 
 from django.contrib.auth.models import User
-from django.db.models import BigIntegerField, Prefetch, QuerySet
+from django.db.models import BigIntegerField, Prefetch, Q, QuerySet
 from django.db.models.functions import Coalesce
 from msgspec import Struct, structs
 
@@ -76,8 +76,8 @@ def waiting(user: User) -> QuerySet[Revision]:
 
 
 def approvable(user: User) -> QuerySet[Revision]:
-    """Returns the proposals that this person can decide on and that a running agent waits for."""
-    return waiting(user).filter(session__live=True, dry_run=False)
+    """Returns the proposals that this person can decide on and that a running agent waits for: none `is_trial`."""
+    return waiting(user).filter(Q(dry_run=False) | Q(kind="release"), session__live=True)
 
 
 def decided(user: User) -> QuerySet[Revision]:
