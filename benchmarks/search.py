@@ -2,8 +2,8 @@
 
 python -m benchmarks.search [FOLDER]     without a folder, on generated Claude Code logs
 
-The large archive holds each session ten times, and grep reads ten copies of each log. With TEST_POSTGRES_URL, the
-archive is in a new database on that server, whose own processor time only the wall clock shows.
+The archive holds each session ten times, in copies that share no row, and grep reads ten copies of each log. With
+TEST_POSTGRES_URL, the archive is in a new database on that server, which must run on Linux.
 """
 
 import os
@@ -35,10 +35,20 @@ class Milliseconds(NamedTuple):
     wall: float
 
 
+def server_seconds() -> float:
+    """The processor time of PostgreSQL's process for this connection."""
+    from sessions.services import database
+
+    if database.SQLITE:
+        return 0
+    (times,) = database.fetch("SELECT pg_read_file('/proc/self/schedstat')") or ("0",)
+    return int(times.split()[0]) / 1e9
+
+
 def best(work: Callable[[], object], rounds: int = ROUNDS) -> Milliseconds:
     def clocks() -> tuple[float, float]:
         children = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return time.process_time() + children.ru_utime + children.ru_stime, time.perf_counter()
+        return time.process_time() + children.ru_utime + children.ru_stime + server_seconds(), time.perf_counter()
 
     times = []
     for _ in range(rounds):
@@ -63,16 +73,21 @@ def load(user: Any, logs: Path, raw: Path) -> None:
 
 
 def multiply(user: Any, raw: Path) -> None:
-    """Only the rows that the search page reads. Each copy is indexed by itself."""
+    """Only the rows that the search page reads. A new digest makes each copy's content its own."""
     from sessions.models import Message, Session
     from sessions.services import database
+    from sessions.services.archive import contents
 
     for session in list(user.agent_sessions.all()):
-        rows = list(session.messages.values("seq", "content_id", "role", "shape"))
-        with database.writing():
-            for _ in range(1, COPIES):
+        rows = list(session.messages.values("seq", "role", "shape"))
+        stored = contents.stored_rows(session.pk, [row["seq"] for row in rows])
+        originals = [stored[row["seq"]].content for row in rows]
+        for number in range(1, COPIES):
+            packed = [each._replace(digest=each.digest[:-1] + bytes([each.digest[-1] ^ number])) for each in originals]
+            with database.writing():
                 copy = Session.objects.create(owner=user, active_at=session.active_at)
-                database.insert_many(Message, [row | {"session_id": copy.pk} for row in rows])
+                copied = zip(rows, contents.store_many(user.pk, packed), strict=True)
+                database.insert_many(Message, [row | {"session_id": copy.pk, "content_id": pk} for row, pk in copied])
     for number in range(1, COPIES):
         shutil.copytree(raw, raw.with_name(str(number)))
 
@@ -89,7 +104,7 @@ def compare(user: Any, raw: Path) -> None:
     from django.urls import reverse
 
     from sessions.models import Message
-    from sessions.services.archive import disk, search_filters
+    from sessions.services.archive import disk
 
     client = Client(headers={"host": "localhost"})
     client.force_login(user)
@@ -106,9 +121,8 @@ def compare(user: Any, raw: Path) -> None:
         disk.rebuild()
         return disk.disk().database / 1e6
 
-    search_filters.forget(user.pk)
     before = size()
-    unindexed = best(partial(search, QUERIES[4]), 2)
+    unindexed = best(partial(search, QUERIES[4]), 1)
     making = best(make_filters, 1)
     logs = sum(path.stat().st_size for path in raw.rglob("*") if path.is_file())
     print(f"\n{Message.objects.count():,} messages, from {logs / 1e6:.0f} MB of logs.")
@@ -131,7 +145,6 @@ def main(scratch: Path) -> None:
     user = callers.local_user()
     raw = scratch / "raw"
     load(user, Path(sys.argv[1]) if sys.argv[1:] else generate(scratch / "logs", 21), raw / "0")
-    compare(user, raw)
     multiply(user, raw / "0")
     compare(user, raw)
 
