@@ -104,8 +104,9 @@ def test_each_chat_server_gets_through_an_overflow_and_a_hidden_round(make_agent
     provider.script(Reply(calls=[Call("context_status")]), Reply("Both.", calls=[Call("context_status"), Call("run")]))
     agent.say("How full is it?")
     turn(agent, provider, steps=3, lines=320)
-    # Ollama does not name its limit, so a second overflow may come before the worker's next fold.
-    assert provider.refusals == ["overflow"] or (flavour, provider.refusals) == ("ollama", ["overflow"] * 2)
+    # Ollama names no limit, so its refusal is tried twice. Another may come before the worker's next fold.
+    counts = (2, 4) if flavour == "ollama" else (1,)
+    assert provider.refusals in [["overflow"] * count for count in counts]
     assert len(revisions(user, state="applied")) >= 2
     assert session_of(user).branches.count() == 1
 
