@@ -20,7 +20,6 @@ from tests.server import Server
 NOT_AFTER_RESTORE = {
     "Session.epoch": "A restore changes it, so that no process trusts its cache.",
     "Measurement": "A cache under the epoch, which the worker fills at any time.",
-    "SearchChunk": "Made from its content, which the worker does at any time.",
     "SearchFilter": "A cache under the epoch, which the worker fills at any time.",
 }
 NOT_AFTER_IMPORT = NOT_AFTER_RESTORE | {
