@@ -8,7 +8,7 @@ import pytest
 
 from sessions.agents.base.client import Client
 from sessions.models import Branch, Content, Entry, Message
-from sessions.protocols import WIRES
+from sessions.protocols import WIRES, Operation
 from sessions.protocols.jsonbytes import dumps
 from sessions.services.accounts import callers
 from sessions.services.archive import store
@@ -43,7 +43,7 @@ def weight_after(steps, user, protocol, client, habit):
             history[0] = voice.user(f"{n} steps were dropped.")
         extra = [voice.user(f"It is {n} o'clock.")] * (habit == "remind")
         body = dumps({"model": "m"} | voice.body("Watch.", {"run": None}, [*history, *extra]) | fields)
-        exchange, _ = begin(callers.caller(user.pk), WIRES[protocol], "generate", "openai", body, client)
+        exchange, _ = begin(callers.caller(user.pk), Operation(WIRES[protocol], "generate"), "openai", body, client)
         exchange.close(200)
     del exchange, body
     gc.collect()

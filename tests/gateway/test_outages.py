@@ -46,7 +46,7 @@ def fold(agent, provider):
 def test_after_kill_9_the_next_request_extends_the_last_with_its_fold_and_hidden_round(own, provider):
     agent = Agent(own.base, session="killed")
     fold(agent, provider)
-    provider.script(Reply(thinking="Hm.", calls=[Call("context_search", {"query": "early0 line 7"})]), "Found.")
+    provider.script(Reply(thinking="Hm.", calls=[Call("context_search", {"query": '"early0 line 77"'})]), "Found.")
     agent.say("Look it up.")
     before = provider.last
     own.stop()

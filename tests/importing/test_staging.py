@@ -36,7 +36,8 @@ def progress(done, total):
         os.kill(os.getpid(), signal.SIGKILL)
 
 database.ROWS_AT_ONCE = 5
-imports.import_files(int(sys.argv[1]), imports.find([Path(sys.argv[2])], imports.Report()), imports.Report(), progress)
+report = imports.ImportReport()
+imports.import_files(int(sys.argv[1]), imports.find([Path(sys.argv[2])], report), report, progress)
 """
 
 
