@@ -168,7 +168,7 @@ def _service(service: records.Service) -> tuple[Verdict, str]:
     if not home.is_supervised():
         return "note", "the login service is not running, so nothing would restart the server. Run `foldctl enable`."
     if not home.is_locked("ready"):
-        return "note", "the service does not hold the port yet. Run `foldctl stop`, then `foldctl enable`."
+        return "note", "the service waits for the running server to end. Run `foldctl stop`, then `foldctl enable`."
     if not manager.answers():
         return "note", "the service is running, but no service manager answers, so it will not come back after a reboot"
     return "ok", f"the {manager.title} is running"

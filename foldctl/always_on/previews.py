@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import UNSET
 
-from foldctl import server
+from foldctl import home, server
 from foldctl.always_on import edits, managers, records, service
 from foldctl.always_on.agents import AgentChange, FileChange
 from foldctl.always_on.edits import SettingEdit
@@ -39,7 +39,7 @@ def of_disabling(changes: Sequence[AgentChange], with_service: bool) -> Iterator
             yield from list(_files(change)) or ["  Its files no longer hold what `foldctl enable` wrote."]
             yield ""
     if with_service:
-        yield f"Login service\n  Stop the server, and remove {_short(managers.for_system().path)}\n"
+        yield f"Login service\n  Stop the server with its dashboard, and remove {_short(managers.for_system().path)}\n"
 
 
 def of_missing_manager() -> str:
@@ -61,6 +61,8 @@ def _service(wanted: Service) -> Iterator[str]:
         yield f"  Drop {', '.join(dropped)}"
     if service.needs_restart(wanted):
         yield "  Restart the server, once its streams have ended"
+    elif home.is_running() and not home.is_supervised():
+        yield "  Leave the running server as it is, and take its port over when it ends"
     for name in wanted.keys:
         yield f"  Note: {name} is not stored. The service has it only if your login session sets it too."
     if not manager.answers():
@@ -100,7 +102,7 @@ def _setting(edit: SettingEdit) -> str:
     value = edit.value if isinstance(edit.value, str) else json.dumps(edit.value, ensure_ascii=False)
     if not edit.keys:
         return value
-    return f"{'.'.join(edit.keys)} {'+=' if edit.listed else '='} {value}"
+    return f"{'.'.join(edit.keys)} {'includes' if edit.listed else '='} {value}"
 
 
 def _address_or(value: Any) -> str:

@@ -101,7 +101,7 @@ def disable(
         terminal.echo("The server will stop when its last stream ends.")
     terminal.echo("Done. Restart any agent that is running.")
     if has_archive:
-        terminal.echo(f"Your sessions are still in {home.folder()}.")
+        terminal.echo(f"Your sessions are still in {home.folder()}. `foldctl serve` shows them.")
 
 
 def _upstreams(chosen: Sequence[agents.Enabled], address: str) -> dict[str, str]:

@@ -139,7 +139,7 @@ def _show(report: ImportReport, as_json: bool, sums: bool = True) -> None:
         listed = ", ".join(f"{count:,} {kind!r}" for kind, count in unknown.most_common(DAMAGE_SHOWN))
         notes.append(f"Records of types that foldctl does not know, passed over: {listed}.")
     if sums and not as_json and report.unbilled_calls:
-        notes.append(f"Calls left out because the logs lack their usage: at least {report.unbilled_calls:,}.")
+        notes.append(f"Calls with no usage in the logs, left out of the costs: at least {report.unbilled_calls:,}.")
     if sums and report.deleted:
         notes.append(f"Logs of sessions that you deleted, left out: {report.deleted:,}. Name one to bring it back.")
     if sums and report.sessions and not as_json:

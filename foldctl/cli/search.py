@@ -69,7 +69,10 @@ def search(
     first = _print(results, shown)
     if first is None:
         terminal.echo("Nothing matches.", err=True)
-    elif sys.stdout.isatty():
+        return
+    if lacking := results.lacking(first):
+        terminal.echo(f"The best hit does not have: {', '.join(lacking)}", err=True)
+    if sys.stdout.isatty():
         more = "There are more: --all lists them. " if limit is None and next(hits, None) else ""
         terminal.echo(f"{more}To read one: foldctl show {first.session} --item {_name(first)}", err=True)
 

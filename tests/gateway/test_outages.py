@@ -87,8 +87,8 @@ def test_without_the_vocabulary_it_archives_and_does_not_fold(provider, tmp_path
     env = provider.env | {"PYTHONPATH": str(tmp_path / "code"), "PYTHONSAFEPATH": "1"}
     with Server(tmp_path / "home", **env) as server:
         agent = Agent(server.command("url", "anthropic").stdout.strip(), **SMALL_MODEL)
-        provider.scale = 20
-        turn(agent, provider, steps=8, topic="early")
+        provider.scale = 8
+        turn(agent, provider, steps=20, topic="early")
         until(lambda: "no-meter" in query(server, "SELECT kind FROM agent_sessions_event"))
         assert "early0 line 149" in provider.last.text
         assert len(query(server, "SELECT id FROM agent_sessions_message")) == len(agent.history)

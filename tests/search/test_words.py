@@ -1,6 +1,7 @@
 """Search by words gives the same hits whether the index has caught up or not."""
 
 import random
+import re
 import uuid
 from urllib.parse import urlencode
 
@@ -185,3 +186,12 @@ def test_the_page_filters_by_its_address_and_a_hit_opens_on_its_words(user, load
         assert "No hits" in page(**filters)
     address = page().partition('class="snippet mono" href="')[2].partition('"')[0].replace("&amp;", "&")
     assert '<mark id="match">grey' in client.get(address, follow=True).text
+
+
+def test_the_page_and_the_command_name_the_words_that_the_best_hit_lacks(server, user, load, client):
+    load(OUTPUTS)
+    client.force_login(user)
+    for words, notices in (("giraffe bills", ["giraffe"]), ("never bills", []), ("ouch bil", [])):
+        page = client.get("/search/", {"q": words}, headers={"host": "localhost"}).text
+        printed = server.command("search", words, "--user", user.username).stderr
+        assert [re.findall("does not have: (.*)", text) for text in (page, printed)] == [notices] * 2

@@ -48,7 +48,7 @@ COSTS = [
     "Behind any custom base URL, Claude Code turns off Remote Control, and can skip your organisation's"
     " server-managed settings.",
     f"This setting wins over an {BASE_URL} in your shell. If you switch providers that way, start those sessions with"
-    " `foldctl run claude`. The gateway keeps a key from the wrong endpoint only if it knows both vendors.",
+    " `foldctl run claude`. Otherwise the other provider's key may be sent to this endpoint.",
 ]
 FROM_SHELL = (
     "That endpoint is this shell's. From now on every session goes there, with whichever key or login it has."

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from sessions.engine.history.items import CONTROL_TOOLS, role_of
 from sessions.engine.history.messages import Message, Part, clean
+from sessions.engine.search.words import WORD, Term, Text, folded
 from sessions.errors import Refused
 from sessions.models import Session
 from sessions.protocols.jsonbytes import Json
@@ -68,6 +69,12 @@ class Results:
         while later and (len(found) < size or _message_of(later.peek()) == _message_of(found[-1])):
             found.append(next(later))
         return found, "{}.{}".format(*_message_of(later.peek())) if later else None
+
+    def lacking(self, hit: Hit) -> list[str]:
+        """The words of the query that a hit's text has in no form."""
+        text = Text(f"{hit.subject} {hit.excerpt.whole}")
+        words = [] if hit.excerpt.exact else WORD.findall(self.query.text)
+        return [word for word in words if folded(word) not in text.folded and not any(text.forms(Term.of(word)))]
 
     def state_of(self, session_id: int, message: Message, part: Part) -> str:
         """What has become of a part, or nothing if its session has been deleted meanwhile. It opens the session."""
