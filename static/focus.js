@@ -37,7 +37,7 @@ function remember(form) {
 function take(element, options) {
   if (element && !element.matches(`${CONTROLS}, [tabindex]`)) element.tabIndex = -1;
   element?.focus(options);
-  return element === document.activeElement;
+  return element === document.activeElement && !element.disabled; // one that was just disabled is slow to lose it
 }
 
 function restore(was, options) {

@@ -9,7 +9,7 @@ from sessions.models import Session
 from sessions.services.accounts import permissions
 from sessions.services.revisions import reviews
 from tests.approvals.conftest import proposal, session
-from tests.work import revisions, session_of, turn
+from tests.work import revisions, session_of, settle, turn
 
 pytestmark = pytest.mark.slow
 
@@ -28,7 +28,6 @@ def posts(page):
 
 
 def test_space_after_approve_scrolls(page, go, proposal, user):
-    reviews.dry_run(proposal.session_id, user)  # the next proposal, whose link takes a place beside the buttons
     go("revision", proposal.session_id, 1)
     sent = posts(page)
     button(page, "Approve").click()
@@ -39,12 +38,13 @@ def test_space_after_approve_scrolls(page, go, proposal, user):
     assert len(sent) == 1 and revisions(user)[0].state == "approved"
 
 
-def test_a_refresh_does_not_turn_the_focused_button_into_another(page, go, proposal, user):
-    reviews.dry_run(proposal.session_id, user)
+def test_a_refresh_does_not_turn_the_focused_button_into_another(page, go, proposal, user, make_agent, provider):
+    turn(make_agent(), provider, "Another task.", steps=10)  # its proposal's link takes a place beside the buttons
+    settle(user)
     go("revision", proposal.session_id, 1)
     button(page, "Approve").focus()
     reviews.approve(proposal, user)
-    expect(page.locator("#approved")).to_be_visible()
+    expect(page.get_by_role("link", name="Next proposal")).to_be_visible()
     expect(page.locator("#decide")).to_be_focused()
     go("session", proposal.session_id)
     button(page, re.compile("^Release T5$")).focus()

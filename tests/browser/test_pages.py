@@ -132,8 +132,7 @@ def test_search_shows_hits_from_every_session_newest_first(page, go, make_agent)
 def test_a_failed_job_is_retried_and_the_log_is_downloaded(page, go, user, agent):
     agent.say("Hello.")
     assert jobs.wait(jobs.enqueue(Job.Kind.IMPORT_UPLOAD, user.pk, folder="gone", names=[]), 20)
-    go("overview")
-    page.get_by_role("link", name="A job failed").click()
+    go("jobs")
     page.get_by_role("button", name="Retry").click()
     expect(page.locator("#toasts")).to_contain_text("queued again")
     assert Job.objects.filter(owner=user).count() == 2
