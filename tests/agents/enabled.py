@@ -138,7 +138,7 @@ def main(name):
 
         machine.foldctl("stop", **env)
         print(said := machine.foldctl("disable", "--yes"))
-        assert ("no longer fit" in said) == (name in IN_TERMINAL)
+        assert ("no longer fit" in said) == (name == "codex")  # Claude Code has room for its 306k tokens
         assert (after := {file: machine.read(file) for file in own_files}) == before, after
         assert not (HOME / ".claude.json").exists() or "/mcp/context" not in machine.read(".claude.json")
         assert not [path for pattern in ("foldctl.*js", ".env") for path in HOME.rglob(pattern)]
