@@ -62,7 +62,7 @@ class Run:
     def act(self, name, n):
         """Returns whether the act could be done."""
         agent = self.agent
-        search = Call("context_search", {"query": f"line {n}:"})
+        search = Call("context_search", {"query": f"line {n}:", "roles": ["tool"]})  # it must quote no request
         match name:
             case "work":
                 self.say(None, *(step(40 * n) for _ in range(1 + n % 3)))
