@@ -61,7 +61,7 @@ def _results(request: SignedIn, sessions: QuerySet[Session], with_states: bool =
 
     return context | {
         "groups": [(found[pk], list(map(shown, own))) for pk, own in search_results.by_session(hits) if pk in found],
-        "lacking": results.lacking(hits[0]) if hits else [],
+        "lacking": results.lacking(hits[0]) if hits and not sent["skip"] else [],
         "total": sent["skip"] + len(hits),
         "following": following,
     }

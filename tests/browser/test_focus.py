@@ -44,6 +44,7 @@ def test_a_refresh_does_not_turn_the_focused_button_into_another(page, go, propo
     go("revision", proposal.session_id, 1)
     button(page, "Approve").focus()
     reviews.approve(proposal, user)
+    expect(page.locator("#approved")).to_be_visible()
     expect(page.get_by_role("link", name="Next proposal")).to_be_visible()
     expect(page.locator("#decide")).to_be_focused()
     go("session", proposal.session_id)

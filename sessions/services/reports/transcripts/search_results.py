@@ -72,8 +72,10 @@ class Results:
 
     def lacking(self, hit: Hit) -> list[str]:
         """The words of the query that a hit's text has in no form."""
+        if hit.excerpt.exact:
+            return []
         text = Text(f"{hit.subject} {hit.excerpt.whole}")
-        words = [] if hit.excerpt.exact else WORD.findall(self.query.text)
+        words = WORD.findall(self.query.text)
         return [word for word in words if folded(word) not in text.folded and not any(text.forms(Term.of(word)))]
 
     def state_of(self, session_id: int, message: Message, part: Part) -> str:
